@@ -1,0 +1,187 @@
+"""What every `acl` function shares: a C declaration, arguments held to their C types, and statuses."""
+
+import functools
+import inspect
+import operator
+import threading
+import typing
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from ..core.signature import Parameter, Signature
+from ..core.status import AclError, Status
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Handle: TypeAlias = int | None
+Address: TypeAlias = int | None
+HostAddress: TypeAlias = Any  # an address, None, or any contiguous buffer
+
+OK = 0
+_MESSAGES_KEPT = 8
+
+
+class Export(NamedTuple):
+    signature: Signature
+    function: Callable[..., Any]
+
+
+EXPORTS: dict[str, Export] = {}
+
+
+class _Errors(threading.local):
+    def __init__(self) -> None:
+        self.messages: deque[str] = deque(maxlen=_MESSAGES_KEPT)
+        self.last_status = OK
+
+
+errors = _Errors()
+
+
+def report(function: str, error: Exception) -> int:
+    """Leaves the error's message for aclGetRecentErrMsg, and returns its status."""
+    if not isinstance(error, AclError):
+        if function.startswith("aclnn"):
+            status = Status.ACLNN_ERR_INNER
+        elif isinstance(error, MemoryError):
+            status = Status.ACL_ERROR_RT_MEMORY_ALLOCATION
+        else:
+            status = Status.ACL_ERROR_INTERNAL_ERROR
+        error = AclError(status, f"{type(error).__name__}: {error}")
+    errors.messages.appendleft(f"{function}: {error}")
+    errors.last_status = error.status
+    return error.status
+
+
+class HostBuffer(int):
+    """The address of a Python buffer, which it keeps alive."""
+
+    bytes: np.ndarray
+
+    @classmethod
+    def of(cls, buffer: Any) -> "HostBuffer":
+        if isinstance(buffer, np.ndarray) and buffer.flags.forc:
+            data = buffer.reshape(-1, order="A").view(np.uint8)  # bf16 arrays do not export a buffer
+        else:
+            data = np.frombuffer(buffer, np.uint8)
+        address = cls(data.ctypes.data)
+        address.bytes = data
+        return address
+
+
+def _integer(low: int, high: int) -> Callable[[Any], int]:
+    def convert(value: Any) -> int:
+        number = operator.index(value)
+        if low <= number <= high:
+            return number
+        raise ValueError
+
+    return convert
+
+
+def _address(value: Any) -> int:
+    return 0 if value is None else _uint64(value)
+
+
+def _address_or_buffer(value: Any) -> int:
+    return _address(value) if value is None or isinstance(value, int | np.integer) else HostBuffer.of(value)
+
+
+def _real(value: Any) -> float:
+    if isinstance(value, str | bytes):
+        raise TypeError
+    return float(value)
+
+
+_int32, _uint64 = _integer(-(2**31), 2**31 - 1), _integer(0, 2**64 - 1)
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "int64_t": _integer(-(2**63), 2**63 - 1),
+    "uint64_t": _uint64,
+    "size_t": _uint64,
+    "uint32_t": _integer(0, 2**32 - 1),
+    "aclFloat16": _integer(0, 2**16 - 1),
+    "bool": bool,
+    "float": _real,
+    "double": _real,
+}
+
+
+def converter(parameter: Parameter, annotation: str, status: int) -> Callable[[Any], Any]:
+    """A function that turns a Python argument into what the C parameter could hold, or refuses it."""
+    element = _CONVERTERS.get(parameter.base_type, _address if parameter.is_pointer else _int32)
+    convert: Callable[[Any], Any]
+    if annotation in ("Handle", "Address"):
+        convert = _address
+    elif annotation == "HostAddress":
+        convert = _address_or_buffer
+    elif annotation.startswith("Sequence"):
+
+        def convert(values: Any) -> tuple[Any, ...] | None:
+            return None if values is None else tuple(map(element, values))
+
+    elif annotation in ("int", "float", "bool"):
+        convert = _CONVERTERS.get(parameter.base_type, _int32)
+    else:
+        return lambda value: value
+
+    def checked(value: Any) -> Any:
+        try:
+            return convert(value)
+        except (TypeError, ValueError, OverflowError, BufferError):
+            rule = (
+                "an address or a contiguous buffer"
+                if annotation == "HostAddress"
+                else f"a C {parameter.ctype}"
+            )
+            raise AclError(status, f"{parameter.name} is {value!r:.80}; it must fit {rule}") from None
+
+    return checked
+
+
+def export(declaration: str) -> Callable[[F], F]:
+    """Declares a function by its C signature.
+
+    Its Python parameters have the names of C's. The C parameters that it lacks are counts, which come
+    with a sequence, or outputs, which it returns before the status. It fails by raising AclError.
+    """
+    signature = Signature.parse(declaration)
+    by_name = {parameter.name: parameter for parameter in signature.parameters}
+    has_status = signature.returns in ("aclError", "aclnnStatus")
+    status = (
+        Status.ACLNN_ERR_PARAM_INVALID
+        if signature.returns == "aclnnStatus"
+        else Status.ACL_ERROR_INVALID_PARAM
+    )
+
+    def decorate(function: F) -> F:
+        python = inspect.signature(function)
+        converters = [converter(by_name[name], p.annotation, status) for name, p in python.parameters.items()]
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if keywords or len(arguments) != len(converters):
+                bound = python.bind(*arguments, **keywords)
+                bound.apply_defaults()
+                arguments = bound.args
+            try:
+                return function(*map(operator.call, converters, arguments))
+            except Exception as error:
+                code = report(signature.name, error)
+            if not has_status:
+                return None if signature.returns.endswith("*") else 0
+            outputs = typing.get_args(typing.get_type_hints(function)["return"])[:-1]
+            return (*(output() for output in outputs), code) if outputs else code
+
+        assert function.__name__ == signature.name
+        EXPORTS[signature.name] = Export(signature, call)
+        return cast(F, call)
+
+    return decorate
+
+
+def also_export(name: str, function: F) -> F:
+    EXPORTS[name] = Export(EXPORTS[function.__name__].signature._replace(name=name), function)
+    return function

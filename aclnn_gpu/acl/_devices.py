@@ -1,0 +1,150 @@
+"""Devices and contexts."""
+
+from __future__ import annotations
+
+from ..core.enums import aclrtRunMode
+from ..core.settings import settings
+from ..core.status import AclError, Status
+from ..runtime import context as contexts
+from ..runtime.context import Context, current, this_thread
+from ..runtime.device import Device, system
+from ..runtime.waiting import Deadline
+from ._boundary import OK, Handle, export
+from ._lookup import invalid_parameter, resolve
+
+
+@export("aclError aclrtSetDevice(int32_t deviceId)")
+def aclrtSetDevice(deviceId: int) -> int:
+    """Makes the device's default context current, and adds 1 to its count."""
+    this_thread.context = contexts.retain_default(system().device(deviceId))
+    return OK
+
+
+@export("aclError aclrtResetDevice(int32_t deviceId)")
+def aclrtResetDevice(deviceId: int) -> int:
+    """Subtracts 1 from the count. At 0, waits for the default context's work and destroys it."""
+    contexts.release_default(system().device(deviceId), is_forced=False)
+    return OK
+
+
+@export("aclError aclrtResetDeviceForce(int32_t deviceId)")
+def aclrtResetDeviceForce(deviceId: int) -> int:
+    """Waits for the default context's work and destroys it, whatever its count."""
+    contexts.release_default(system().device(deviceId), is_forced=True)
+    return OK
+
+
+@export("aclError aclrtGetDevice(int32_t *deviceId)")
+def aclrtGetDevice() -> tuple[int, int]:
+    """The device of the current context."""
+    return current().device.index, OK
+
+
+@export("aclError aclrtGetDeviceCount(uint32_t *count)")
+def aclrtGetDeviceCount() -> tuple[int, int]:
+    """The number of visible devices."""
+    return len(system().devices), OK
+
+
+@export("aclError aclrtSynchronizeDevice(void)")
+def aclrtSynchronizeDevice() -> int:
+    """Waits for the streams of the current context, and reports their task errors."""
+    current().synchronize()
+    return OK
+
+
+@export("aclError aclrtSynchronizeDeviceWithTimeout(int32_t timeout)")
+def aclrtSynchronizeDeviceWithTimeout(timeout: int) -> int:
+    """As aclrtSynchronizeDevice, for at most `timeout` milliseconds."""
+    current().synchronize(Deadline.after(timeout, Status.ACL_ERROR_RT_STREAM_SYNC_TIMEOUT))
+    return OK
+
+
+@export("aclError aclrtGetRunMode(aclrtRunMode *runMode)")
+def aclrtGetRunMode() -> tuple[int, int]:
+    """Always ACL_HOST."""
+    return aclrtRunMode.ACL_HOST.value, OK
+
+
+@export("const char *aclrtGetSocName(void)")
+def aclrtGetSocName() -> str | None:
+    """The name of the chip being imitated."""
+    return settings().soc
+
+
+def _peer_of(device: Device, peer_id: int) -> Device:
+    peer = system().device(peer_id, "peerDeviceId")
+    if peer is device:
+        raise invalid_parameter(f"peerDeviceId is {peer_id}, the device itself; it must be another")
+    return peer
+
+
+@export("aclError aclrtDeviceCanAccessPeer(int32_t *canAccessPeer, int32_t deviceId, int32_t peerDeviceId)")
+def aclrtDeviceCanAccessPeer(deviceId: int, peerDeviceId: int) -> tuple[int, int]:
+    """1 if the device can reach the peer's memory, else 0."""
+    device = system().device(deviceId)
+    return int(device.native.can_access(_peer_of(device, peerDeviceId).native)), OK
+
+
+@export("aclError aclrtDeviceEnablePeerAccess(int32_t peerDeviceId, uint32_t flags)")
+def aclrtDeviceEnablePeerAccess(peerDeviceId: int, flags: int) -> int:
+    """Lets the current device reach the peer's memory, and allows copies between the two."""
+    device = current().device
+    if flags:
+        raise AclError(Status.ACL_ERROR_FEATURE_UNSUPPORTED, f"flags is {flags}; it must be 0")
+    peer = _peer_of(device, peerDeviceId)
+    if not device.native.can_access(peer.native):
+        raise AclError(
+            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+            f"device {device.index} cannot reach device {peer.index}; copy through the host",
+        )
+    device.native.enable_access(peer.native)
+    device.peers.add(peer)
+    return OK
+
+
+@export("aclError aclrtDeviceDisablePeerAccess(int32_t peerDeviceId)")
+def aclrtDeviceDisablePeerAccess(peerDeviceId: int) -> int:
+    """Undoes aclrtDeviceEnablePeerAccess."""
+    device = current().device
+    device.forget_peer(_peer_of(device, peerDeviceId))
+    return OK
+
+
+@export("aclError aclrtCreateContext(aclrtContext *context, int32_t deviceId)")
+def aclrtCreateContext(deviceId: int) -> tuple[int, int]:
+    """Creates a context with a default stream of its own, and makes it current."""
+    this_thread.context = created = Context(system().device(deviceId))
+    return created.handle, OK
+
+
+@export("aclError aclrtDestroyContext(aclrtContext context)")
+def aclrtDestroyContext(context: Handle) -> int:
+    """Waits for a created context's work, and destroys it with its streams."""
+    doomed = resolve(context, Context, "context")
+    if doomed is doomed.device.default_context:
+        raise AclError(
+            Status.ACL_ERROR_RT_CONTEXT_NULL,
+            f"context is the default context of device {doomed.device.index}; release that with aclrtResetDevice",
+        )
+    doomed.destroy()
+    return OK
+
+
+@export("aclError aclrtSetCurrentContext(aclrtContext context)")
+def aclrtSetCurrentContext(context: Handle) -> int:
+    """Makes a context, and so its device, current on this thread."""
+    this_thread.context = resolve(context, Context, "context")
+    return OK
+
+
+@export("aclError aclrtGetCurrentContext(aclrtContext *context)")
+def aclrtGetCurrentContext() -> tuple[int, int]:
+    """This thread's context."""
+    return current().handle, OK
+
+
+@export("aclError aclrtCtxGetCurrentDefaultStream(aclrtStream *stream)")
+def aclrtCtxGetCurrentDefaultStream() -> tuple[int, int]:
+    """The stream that NULL stands for."""
+    return current().default_stream.handle, OK

@@ -1,0 +1,97 @@
+"""Events."""
+
+from __future__ import annotations
+
+from ..core import handles
+from ..core.enums import EventFlag, aclrtEventRecordedStatus
+from ..core.status import Status
+from ..runtime.context import current
+from ..runtime.event import Event, Kind
+from ..runtime.waiting import Deadline
+from ._boundary import OK, Handle, export
+from ._lookup import own_stream, resolve_in_context
+
+
+def _create(kind: Kind, flags: int) -> tuple[int, int]:
+    current()
+    return handles.publish(Event(kind, flags)), OK
+
+
+def _event(handle: Handle, name: str = "event") -> Event:
+    return resolve_in_context(handle, Event, name)
+
+
+@export("aclError aclrtCreateEvent(aclrtEvent *event)")
+def aclrtCreateEvent() -> tuple[int, int]:
+    """Creates a timed event, which streams may wait for once it is recorded."""
+    return _create(Kind.PLAIN, EventFlag.ACL_EVENT_SYNC | EventFlag.ACL_EVENT_TIME_LINE)
+
+
+@export("aclError aclrtCreateEventWithFlag(aclrtEvent *event, uint32_t flag)")
+def aclrtCreateEventWithFlag(flag: int) -> tuple[int, int]:
+    """Creates an event for which a stream may wait before it is recorded."""
+    return _create(Kind.FLAGGED, flag)
+
+
+@export("aclError aclrtCreateEventExWithFlag(aclrtEvent *event, uint32_t flag)")
+def aclrtCreateEventExWithFlag(flag: int) -> tuple[int, int]:
+    """Creates an event that is complete until it is recorded, as CUDA's are."""
+    return _create(Kind.CUDA_LIKE, flag)
+
+
+@export("aclError aclrtDestroyEvent(aclrtEvent event)")
+def aclrtDestroyEvent(event: Handle) -> int:
+    """Destroys an event, even a pending one. Never blocks."""
+    _event(event).destroy()
+    handles.withdraw(event)
+    return OK
+
+
+@export("aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream)")
+def aclrtRecordEvent(event: Handle, stream: Handle) -> int:
+    """Marks all that is queued on the stream so far."""
+    _event(event).record(own_stream(stream))
+    return OK
+
+
+@export("aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream)")
+def aclrtResetEvent(event: Handle, stream: Handle) -> int:
+    """Queues a task that returns the event to its unrecorded state."""
+    _event(event).reset(own_stream(stream))
+    return OK
+
+
+@export("aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event)")
+def aclrtStreamWaitEvent(stream: Handle, event: Handle) -> int:
+    """Makes the stream's later tasks wait for the event. The host does not wait."""
+    _event(event).make_wait(own_stream(stream))
+    return OK
+
+
+@export("aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus *status)")
+def aclrtQueryEventStatus(event: Handle) -> tuple[int, int]:
+    """Whether the marked work is done. Never blocks."""
+    if _event(event).is_complete():
+        return aclrtEventRecordedStatus.ACL_EVENT_RECORDED_STATUS_COMPLETE.value, OK
+    return aclrtEventRecordedStatus.ACL_EVENT_RECORDED_STATUS_NOT_READY.value, OK
+
+
+@export("aclError aclrtSynchronizeEvent(aclrtEvent event)")
+def aclrtSynchronizeEvent(event: Handle) -> int:
+    """Waits for the marked work, if there is any."""
+    _event(event).synchronize()
+    return OK
+
+
+@export("aclError aclrtSynchronizeEventWithTimeout(aclrtEvent event, int32_t timeout)")
+def aclrtSynchronizeEventWithTimeout(event: Handle, timeout: int) -> int:
+    """As aclrtSynchronizeEvent, for at most `timeout` milliseconds."""
+    _event(event).synchronize(Deadline.after(timeout, Status.ACL_ERROR_RT_EVENT_SYNC_TIMEOUT))
+    return OK
+
+
+@export("aclError aclrtEventElapsedTime(float *ms, aclrtEvent startEvent, aclrtEvent endEvent)")
+def aclrtEventElapsedTime(startEvent: Handle, endEvent: Handle) -> tuple[float, int]:
+    """The milliseconds between two completed records."""
+    start, end = _event(startEvent, "startEvent"), _event(endEvent, "endEvent")
+    return end.milliseconds_since(start), OK

@@ -1,0 +1,89 @@
+"""Start-up and diagnostics."""
+
+from __future__ import annotations
+
+import json
+import threading
+from pathlib import Path
+
+from ..core.enums import aclrtLastErrLevel
+from ..core.status import AclError, Status
+from ..runtime.device import system
+from ._boundary import OK, errors, export
+from ._lookup import member
+
+_lock = threading.Lock()
+_is_initialised: bool | None = None  # None until the first aclInit or aclFinalize
+
+
+def _start(config_path: str | None) -> None:
+    """The file configures dumps and profiling, which do not exist here. It is only checked."""
+    if config_path:
+        try:
+            json.loads(Path(config_path).read_bytes())
+        except OSError as error:
+            message = f"configPath is {config_path!r}, which cannot be read: {error.strerror}"
+            raise AclError(Status.ACL_ERROR_INVALID_FILE, message) from None
+        except ValueError as error:
+            message = f"configPath is {config_path!r}, which is not JSON: {error}"
+            raise AclError(Status.ACL_ERROR_PARSE_FILE, message) from None
+    system()
+
+
+@export("aclError aclInit(const char *configPath)")
+def aclInit(configPath: str | None = None) -> int:
+    """Starts the back end. No other call depends on this one."""
+    global _is_initialised
+    with _lock:
+        if _is_initialised:
+            raise AclError(Status.ACL_ERROR_REPEAT_INITIALIZE, "already initialised; this is harmless")
+        _start(configPath)
+        _is_initialised = True
+    return OK
+
+
+@export("aclError aclFinalize(void)")
+def aclFinalize() -> int:
+    """Undoes any number of aclInit calls."""
+    global _is_initialised
+    with _lock:
+        if _is_initialised is False:
+            raise AclError(Status.ACL_ERROR_REPEAT_FINALIZE, "already finalised; call aclInit first")
+        _is_initialised = False
+    return OK
+
+
+@export("aclnnStatus aclnnInit(const char *configPath)")
+def aclnnInit(configPath: str | None = None) -> int:
+    """As aclInit, but may be repeated."""
+    _start(configPath)
+    return OK
+
+
+@export("aclnnStatus aclnnFinalize(void)")
+def aclnnFinalize() -> int:
+    """The counterpart of aclnnInit, which leaves nothing to undo."""
+    return OK
+
+
+@export("const char *aclGetRecentErrMsg(void)")
+def aclGetRecentErrMsg() -> str | None:
+    """This thread's error messages since the last call, newest first; NULL if there are none."""
+    text = "\n".join(errors.messages)
+    errors.messages.clear()
+    return text or None
+
+
+@export("aclError aclrtPeekAtLastError(aclrtLastErrLevel level)")
+def aclrtPeekAtLastError(level: int) -> int:
+    """This thread's last error status."""
+    member(level, aclrtLastErrLevel, "level")
+    return errors.last_status
+
+
+@export("aclError aclrtGetLastError(aclrtLastErrLevel level)")
+def aclrtGetLastError(level: int) -> int:
+    """This thread's last error status, which is then reset."""
+    member(level, aclrtLastErrLevel, "level")
+    status, errors.last_status = errors.last_status, OK
+    return status

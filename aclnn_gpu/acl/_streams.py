@@ -1,0 +1,123 @@
+"""Streams."""
+
+from __future__ import annotations
+
+from ..core.enums import FailureMode, StreamFlag, aclrtStreamStatus
+from ..core.status import AclError, Status
+from ..runtime.context import current, require_current
+from ..runtime.stream import Stream
+from ..runtime.waiting import Deadline
+from ._boundary import OK, Handle, export
+from ._lookup import any_stream, member, resolve_in_context
+
+_LOWEST_PRIORITY = 7
+_UNSUPPORTED_FLAGS = (
+    StreamFlag.ACL_STREAM_PERSISTENT,
+    StreamFlag.ACL_STREAM_CPU_SCHEDULE,
+    StreamFlag.ACL_STREAM_DEVICE_USE_ONLY,
+)
+
+
+@export("aclError aclrtCreateStream(aclrtStream *stream)")
+def aclrtCreateStream() -> tuple[int, int]:
+    """Creates an in-order queue in the current context."""
+    return Stream(current()).handle, OK
+
+
+@export("aclError aclrtCreateStreamWithConfig(aclrtStream *stream, uint32_t priority, uint32_t flag)")
+def aclrtCreateStreamWithConfig(priority: int, flag: int) -> tuple[int, int]:
+    """As aclrtCreateStream. The priority and the flags are kept, but are only hints."""
+    context = current()
+    for unsupported in _UNSUPPORTED_FLAGS:
+        if flag & unsupported:
+            raise AclError(
+                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                f"flag is {flag:#x}, and {unsupported.name} is not supported; "
+                "use ACL_STREAM_FAST_LAUNCH, ACL_STREAM_FAST_SYNC or ACL_STREAM_HUGE",
+            )
+    return Stream(context, min(priority, _LOWEST_PRIORITY), flag).handle, OK
+
+
+def _destroyable(handle: Handle) -> Stream:
+    stream = require_current(resolve_in_context(handle, Stream, "stream"))
+    if stream is stream.context.default_stream:
+        raise AclError(
+            Status.ACL_ERROR_RT_PARAM_INVALID, "stream is a default stream, which ends with its context"
+        )
+    return stream
+
+
+@export("aclError aclrtDestroyStream(aclrtStream stream)")
+def aclrtDestroyStream(stream: Handle) -> int:
+    """Waits for the stream's work, then destroys it."""
+    doomed = _destroyable(stream)
+    doomed.drain()
+    doomed.destroy()
+    return OK
+
+
+@export("aclError aclrtDestroyStreamForce(aclrtStream stream)")
+def aclrtDestroyStreamForce(stream: Handle) -> int:
+    """Destroys the stream without waiting, and drops what the host has not yet started."""
+    _destroyable(stream).destroy()
+    return OK
+
+
+@export("aclError aclrtSynchronizeStream(aclrtStream stream)")
+def aclrtSynchronizeStream(stream: Handle) -> int:
+    """Waits for the stream's work, and reports the first task that failed."""
+    any_stream(stream).synchronize()
+    return OK
+
+
+@export("aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout)")
+def aclrtSynchronizeStreamWithTimeout(stream: Handle, timeout: int) -> int:
+    """As aclrtSynchronizeStream, for at most `timeout` milliseconds."""
+    any_stream(stream).synchronize(Deadline.after(timeout, Status.ACL_ERROR_RT_STREAM_SYNC_TIMEOUT))
+    return OK
+
+
+@export("aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus *status)")
+def aclrtStreamQuery(stream: Handle) -> tuple[int, int]:
+    """Whether all of the stream's work is done. Never blocks."""
+    queried = any_stream(stream)
+    if capture := queried.capture:
+        raise capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{queried} was queried")
+    if queried.is_idle():
+        return aclrtStreamStatus.ACL_STREAM_STATUS_COMPLETE.value, OK
+    return aclrtStreamStatus.ACL_STREAM_STATUS_NOT_READY.value, OK
+
+
+@export("aclError aclrtSetStreamFailureMode(aclrtStream stream, uint64_t mode)")
+def aclrtSetStreamFailureMode(stream: Handle, mode: int) -> int:
+    """With ACL_STOP_ON_FAILURE, a failure on this stream halts its whole context."""
+    changed = any_stream(stream)
+    stops = (
+        member(mode, FailureMode, "mode", Status.ACL_ERROR_RT_PARAM_INVALID)
+        == FailureMode.ACL_STOP_ON_FAILURE
+    )
+    if changed.stops_on_failure and not stops:
+        raise AclError(
+            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+            f"mode is {mode}, but {changed} cannot leave ACL_STOP_ON_FAILURE",
+        )
+    changed.stops_on_failure = stops
+    return OK
+
+
+@export("aclError aclrtStreamGetId(aclrtStream stream, int32_t *streamId)")
+def aclrtStreamGetId(stream: Handle) -> tuple[int, int]:
+    """A small number, unique among live streams."""
+    return any_stream(stream).id, OK
+
+
+@export("aclError aclrtStreamGetFlags(aclrtStream stream, uint32_t *flags)")
+def aclrtStreamGetFlags(stream: Handle) -> tuple[int, int]:
+    """The flags that the stream was created with."""
+    return any_stream(stream).flags, OK
+
+
+@export("aclError aclrtStreamGetPriority(aclrtStream stream, uint32_t *priority)")
+def aclrtStreamGetPriority(stream: Handle) -> tuple[int, int]:
+    """The priority that the stream was created with, from 0 (highest) to 7."""
+    return any_stream(stream).priority, OK

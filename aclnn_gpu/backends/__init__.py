@@ -1,0 +1,32 @@
+"""The back ends, and the choice between them."""
+
+import ctypes
+import warnings
+
+from ..core.settings import settings
+from ..core.status import AclError
+from .interface import Backend
+
+
+def start_backend() -> tuple[Backend, str]:
+    """The back end that the environment asks for, and why it was chosen."""
+    from .cpu.backend import CpuBackend
+    from .cuda import start_cuda
+
+    wanted = settings().backend
+    if wanted != "auto":
+        return start_cuda() if wanted == "cuda" else CpuBackend(), f"ACLNN_GPU_BACKEND is {wanted}"
+    try:
+        return start_cuda(), "an NVIDIA GPU is usable"
+    except AclError as error:
+        if _has_nvidia_driver():
+            warnings.warn(f"aclnn-gpu is running on the CPU: {error.message}", RuntimeWarning, stacklevel=1)
+        return CpuBackend(), error.message
+
+
+def _has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True

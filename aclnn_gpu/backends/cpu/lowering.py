@@ -1,0 +1,102 @@
+"""Turns steps into launches of the kernels in kernels/cpu."""
+
+from ...core.division import ceil_div
+from ...core.layout import Axis, loop_axes, transposed_first
+from ...core.sampling import TILE
+from ...core.steps import STATUS, Buffer, Map, RandomBits, Sample, Step
+from ..interface import Launch
+
+_TILE_ELEMENTS = 16384
+# Few enough rows of a transposed operand to stay in cache even when a power-of-two pitch maps them to one set.
+_TRANSPOSED_TILE = (16, 256)
+_ALWAYS_FEW_SAMPLES = 8
+
+
+def lower(step: Step) -> list[Launch]:
+    if isinstance(step, Map):
+        return [_map(step)]
+    if isinstance(step, RandomBits):
+        size = step.out.layout.size
+        arguments = (step.out.buffer, *_source(step), step.word_mask, step.threshold)
+        return [Launch(("philox.random_bits", ()), size, arguments, 3 * size)]
+    assert isinstance(step, Sample)
+    return _inverse_cdf(step) if step.replacement else [_race(step)]
+
+
+def _map(step: Map) -> Launch:
+    layouts = [view.layout for view in step.views]
+    axes = loop_axes(layouts)
+    if transposed := transposed_first(axes):
+        axes, (width, height) = transposed, _TRANSPOSED_TILE
+    else:
+        width = min(axes[0].size, _TILE_ELEMENTS)
+        height = _TILE_ELEMENTS // width
+    if len(axes) == 1:
+        axes.append(Axis(1, (0,) * len(layouts)))
+
+    inner = axes[0].strides
+    is_dense = inner[0] == 1 and set(inner) <= {0, 1}
+    dtypes = tuple(layout.dtype for layout in layouts)
+    scalar_dtypes = tuple(scalar.dtype for scalar in step.scalars)
+    parameters = (
+        step.formula,
+        dtypes,
+        step.compute,
+        scalar_dtypes,
+        inner if is_dense else (None,) * len(inner),
+    )
+
+    arguments: list[int | Buffer] = [scalar.bits for scalar in step.scalars]
+    arguments += [*(view.buffer for view in step.views), width, height, len(axes) - 2]
+    for size, strides in axes:
+        arguments += [size, *(stride * dtype.itemsize for stride, dtype in zip(strides, dtypes, strict=True))]
+    elements = layouts[0].size
+    planes = elements // (axes[0].size * axes[1].size)
+    tiles = planes * ceil_div(axes[0].size, width) * ceil_div(axes[1].size, height)
+    nanoseconds = elements * (0.25 if is_dense else 1)
+    return Launch(("elementwise.apply_formula", parameters), tiles, tuple(arguments), nanoseconds)
+
+
+def _source(step: RandomBits | Sample) -> tuple[int | Buffer, ...]:
+    seed, offset = step.inputs[-2:]
+    return seed.buffer, offset.buffer, step.offset
+
+
+def _operands(step: Sample) -> tuple[tuple[int | Buffer, ...], ...]:
+    """The output and the weights, each as address, row stride, column stride and row length."""
+    return tuple(
+        (view.buffer, *view.layout.strides, view.layout.shape[1]) for view in (step.out, step.inputs[0])
+    )
+
+
+def _inverse_cdf(step: Sample) -> list[Launch]:
+    dtype, (rows, categories), _ = step.inputs[0].layout
+    samples = step.out.layout.shape[1]
+    out, weights = _operands(step)
+    tiles = ceil_div(categories, TILE)
+    masses = Buffer(8 * rows * tiles)
+    reread = samples * min(categories, TILE)
+    is_few = samples <= _ALWAYS_FEW_SAMPLES or reread <= categories
+    sums = 0 if is_few else Buffer(8 * rows * categories)
+    return [
+        Launch(
+            ("inverse_cdf.weigh_tiles", (dtype,)),
+            rows * tiles,
+            (masses, sums, *weights),
+            rows * categories / 2,
+        ),
+        Launch(("inverse_cdf.accumulate_rows", ()), rows, (masses, STATUS, tiles), 2 * rows * tiles),
+        Launch(
+            ("inverse_cdf.draw", (dtype,)),
+            rows * samples,
+            (*out, masses, sums, *weights, *_source(step)),
+            rows * (10 * samples + reread * is_few),
+        ),
+    ]
+
+
+def _race(step: Sample) -> Launch:
+    dtype, (rows, categories), _ = step.inputs[0].layout
+    out, weights = _operands(step)
+    nanoseconds = rows * (2 * categories + 50 * step.out.layout.shape[1])
+    return Launch(("race.race", (dtype,)), rows, (*out, STATUS, *weights, *_source(step)), nanoseconds)

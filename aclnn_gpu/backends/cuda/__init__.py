@@ -1,0 +1,23 @@
+"""The CUDA back end: Triton kernels, with CuPy for memory, streams and launches."""
+
+from importlib.util import find_spec
+
+from ...core.status import AclError, Status
+from ..interface import Backend
+
+_EXTRAS = "install aclnn-gpu with the extra cuda12, or cuda13 for a CUDA 13 driver"
+
+
+def start_cuda() -> Backend:
+    """Raises an AclError that says what is missing."""
+    if missing := [name for name in ("CuPy", "Triton") if find_spec(name.lower()) is None]:
+        raise unusable(f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not installed; {_EXTRAS}")
+    try:
+        from .backend import CudaBackend
+    except ImportError as error:
+        raise unusable(f"CuPy failed to import ({error}); {_EXTRAS}") from error
+    return CudaBackend()
+
+
+def unusable(reason: str) -> AclError:
+    return AclError(Status.ACL_ERROR_RT_NO_DEVICE, f"the CUDA back end cannot start: {reason}")

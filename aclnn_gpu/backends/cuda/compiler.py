@@ -1,0 +1,93 @@
+"""Compiles Triton kernels to cubins, with no GPU, PyTorch or CUDA toolkit.
+
+The only module that touches Triton's compiler API. Triton is imported only on a miss in the cache.
+"""
+
+import functools
+import importlib
+import importlib.metadata
+import pickle
+import tempfile
+import threading
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from .. import kernel_cache
+from .arguments import Constant, Formula, Kernel, Slot
+
+# Triton appends pointers to its global and profiling scratch, which these kernels never use.
+HIDDEN_PARAMETERS = 2
+
+_lock = threading.Lock()
+
+
+class Target(NamedTuple):
+    capability: int  # 90 for 9.0
+    driver_major: int
+
+
+class Binary(NamedTuple):
+    name: str
+    cubin: bytes
+    shared_bytes: int
+
+
+def binary_of(kernel: Kernel, target: Target) -> Binary:
+    key = repr((kernel, target, _triton_version()))
+    if cached := kernel_cache.load(key):
+        return Binary(*pickle.loads(cached))
+    compiled = compile_kernel(kernel, target)
+    binary = Binary(compiled.metadata.name, compiled.asm["cubin"], compiled.metadata.shared)
+    kernel_cache.store(key, pickle.dumps(tuple(binary)))
+    return binary
+
+
+@functools.cache
+def _triton_version() -> str:
+    return importlib.metadata.version("triton")
+
+
+def compile_kernel(kernel: Kernel, target: Target) -> Any:
+    """Triton's compiled kernel, with every stage's output in `asm`."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
+    options = {"num_warps": kernel.warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    knobs = triton.knobs
+    with _lock, knobs.cache.scope(), knobs.nvidia.scope(), tempfile.TemporaryDirectory() as scratch:
+        knobs.cache.dir = scratch
+        # Triton may prefer its CUDA 13 assembler, whose output an older driver cannot load.
+        if int(knobs.nvidia.ptxas_blackwell.version.split(".")[0]) > target.driver_major:
+            knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
+        compiled = triton.compile(_source(kernel), GPUTarget("cuda", target.capability, 32), options)
+    assert not compiled.metadata.global_scratch_size and not compiled.metadata.profile_scratch_size
+    return compiled
+
+
+def _source(kernel: Kernel) -> Any:
+    from triton.compiler import ASTSource
+
+    constants: dict[tuple[int, ...], Any] = {}
+    attributes: dict[tuple[int, ...], Any] = {}
+
+    def declare(item: Hashable, path: tuple[int, ...]) -> Any:
+        if isinstance(item, tuple):
+            return tuple(declare(inner, (*path, k)) for k, inner in enumerate(item))
+        if isinstance(item, Slot):
+            if item.divisor > 1:
+                attributes[path] = [["tt.divisibility", item.divisor]]
+            return item.type
+        if isinstance(item, Formula):
+            item = _function(f"formulas.{item.name}")
+        constants[path] = item.value if isinstance(item, Constant) else item
+        return "constexpr"
+
+    function = _function(kernel.function)
+    signature = dict(zip(function.arg_names, declare(kernel.signature, ()), strict=True))
+    return ASTSource(function, signature, constants, attributes)
+
+
+def _function(name: str) -> Any:
+    module, function = name.split(".")
+    return getattr(importlib.import_module(f"aclnn_gpu.kernels.gpu.{module}"), function)

@@ -1,0 +1,155 @@
+"""Chooses the launches for the random steps. No choice here can change a result."""
+
+from collections.abc import Hashable, Set
+
+from ...core.division import ceil_div
+from ...core.dtypes import I64, U8, U32
+from ...core.sampling import TILE
+from ...core.scalars import Scalar
+from ...core.steps import STATUS, Buffer, RandomBits, Sample
+from ..interface import VECTOR_BYTES, Launch
+from .arguments import Value, divisor, integer, launch, pointer, scalar
+
+_STATUS = pointer(STATUS, I64)
+_BLOCK = 1024  # weights or keys per program
+_ITEMS = 256  # independent searches per program
+_ALWAYS_FEW_SAMPLES = 8
+_TILE_WIDTHS = (8, 32, TILE)
+_CHUNKS = (16, 512)  # of a row's tile masses
+
+_GROUP = 32
+_RACE_WIDTHS = (8, 32, 256, 2048)
+_MOST_PICKS = _RACE_WIDTHS[-1] // _GROUP  # each is a pass over the keys; more are better sorted
+
+
+def lower_random_bits(step: RandomBits, misaligned: Set[Buffer]) -> Launch:
+    lanes = step.out.layout.size // 4
+    out = pointer(step.out.buffer, U8 if step.out.buffer in misaligned else U32)
+    test = (scalar(Scalar(U32, step.word_mask)), scalar(Scalar(U32, step.threshold)))
+    return launch("philox.random_bits", ceil_div(lanes, 128), out, _source(step), *test, integer(lanes), 128)
+
+
+def lower_sample(step: Sample, misaligned: Set[Buffer]) -> list[Launch]:
+    problem = _Problem(step, misaligned)
+    return _inverse_cdf(problem) if step.replacement else _race(problem)
+
+
+def _source(step: RandomBits | Sample) -> tuple[Value, ...]:
+    seed, offset = step.inputs[-2:]
+    return pointer(seed.buffer, I64), pointer(offset.buffer, I64), integer(step.offset)
+
+
+class _Problem:
+    """The sizes of a Sample step, and the arguments that its kernels share."""
+
+    def __init__(self, step: Sample, misaligned: Set[Buffer]) -> None:
+        buffer, (dtype, (self.rows, self.categories), (pitch, stride)) = step.inputs[0]
+        self.samples = step.out.layout.shape[1]
+        self.draws = self.rows * self.samples
+        vector = VECTOR_BYTES // dtype.itemsize
+        if stride != 1 or buffer in misaligned or pitch % vector or self.categories % vector:
+            vector = 1
+        self.weights: Hashable = (
+            pointer(buffer, dtype, vector > 1),
+            integer(pitch, divisor=vector),
+            1 if stride == 1 else integer(stride),
+        )
+        self.row_length = integer(self.categories, 32, vector)
+        self.out = (pointer(step.out.buffer, I64), *map(integer, step.out.layout.strides))
+        self.source = _source(step)
+
+
+def _scratch(words: int) -> Value:
+    return pointer(Buffer(8 * words), I64)
+
+
+def _smallest(choices: tuple[int, ...], wanted: int) -> int:
+    return next((choice for choice in choices if choice >= wanted), choices[-1])
+
+
+def _inverse_cdf(p: _Problem) -> list[Launch]:
+    tiles = ceil_div(p.categories, TILE)
+    width, chunk = _smallest(_TILE_WIDTHS, p.categories), _smallest(_CHUNKS, tiles)
+    items = _BLOCK // width
+    is_few = p.samples <= _ALWAYS_FEW_SAMPLES or p.samples * (width + tiles) <= 2 * p.categories
+    masses = None if is_few and tiles == 1 else _scratch(p.rows * tiles)
+    sums = None if is_few else _scratch(p.rows * p.categories)
+    draws = (p.source, p.row_length, integer(tiles, 32), divisor(p.samples), integer(p.draws))
+
+    launches = []
+    if masses:
+        arguments = (
+            masses,
+            sums,
+            p.weights,
+            p.row_length,
+            divisor(tiles),
+            integer(p.rows * tiles),
+            items,
+            width,
+        )
+        launches.append(launch("inverse_cdf.weigh_tiles", ceil_div(p.rows * tiles, items), *arguments))
+    if is_few:
+        few = (p.out, _STATUS, masses, p.weights, *draws, items, width, chunk)
+        return [*launches, launch("inverse_cdf.draw_few", ceil_div(p.draws, items), *few)]
+    bounds, rows = _scratch(p.rows * tiles), _BLOCK // chunk
+    accumulation = (bounds, _STATUS, masses, integer(tiles, 32), integer(p.rows), rows, chunk)
+    return [
+        *launches,
+        launch("inverse_cdf.accumulate_rows", ceil_div(p.rows, rows), *accumulation),
+        launch("inverse_cdf.draw_many", ceil_div(p.draws, _ITEMS), p.out, bounds, sums, *draws, _ITEMS),
+    ]
+
+
+def _race(p: _Problem) -> list[Launch]:
+    is_few = p.samples <= _MOST_PICKS
+    if p.categories <= _RACE_WIDTHS[-1 if is_few else -2]:
+        return [_pick_first(p, None, p.categories)]
+    group = _GROUP if is_few else 1
+    length, parts = ceil_div(p.categories, group), ceil_div(p.categories, _BLOCK)
+    keys = _scratch(p.rows * length)
+    arguments = (keys, p.weights, p.source, p.row_length, divisor(parts), _BLOCK, group)
+    sorting, least = _sort(keys, p.rows, length, p.samples)
+    if is_few:
+        last = _pick_first(p, least, p.samples * _GROUP)
+    else:
+        emission = (
+            p.out,
+            _STATUS,
+            least,
+            p.source,
+            integer(length, 32),
+            divisor(p.samples),
+            integer(p.draws),
+        )
+        last = launch("race.emit", ceil_div(p.draws, _ITEMS), *emission, _ITEMS)
+    return [launch("race.store_keys", p.rows * parts, *arguments), *sorting, last]
+
+
+def _pick_first(p: _Problem, leaders: Value | None, runners: int) -> Launch:
+    width = _smallest(_RACE_WIDTHS, runners)
+    items = max(_BLOCK // width, 1)
+    sizes = (p.row_length, integer(p.samples, 32), integer(p.rows), items, width, _GROUP)
+    arguments = (p.out, _STATUS, leaders, p.weights, p.source, *sizes)
+    return launch("race.pick_first", ceil_div(p.rows, items), *arguments, warps=4 * items * width // _BLOCK)
+
+
+def _sort(keys: Value, rows: int, length: int, wanted: int) -> tuple[list[Launch], Value]:
+    """Launches that bring each row's `wanted` least keys to its front, and the buffer that they end in."""
+    row_length, spare = integer(length, 32), _scratch(rows * length)
+    run, runs = _BLOCK, ceil_div(length, _BLOCK)
+    launches = [launch("sorting.sort_runs", rows * runs, keys, row_length, divisor(runs), run, warps=8)]
+    while runs > 1:
+        kept = min(run, wanted)
+        count = rows * runs * kept
+        sizes = (
+            row_length,
+            integer(run, 32),
+            integer(wanted, 32),
+            divisor(kept),
+            divisor(runs),
+            integer(count),
+        )
+        launches.append(launch("sorting.merge_runs", ceil_div(count, _ITEMS), spare, keys, *sizes, _ITEMS))
+        keys, spare, run, runs = spare, keys, 2 * run, ceil_div(runs, 2)
+    return launches, keys

@@ -1,0 +1,117 @@
+"""All that the runtime asks of a back end. Ascend's rules are not here, but in the runtime."""
+
+from collections.abc import Callable, Hashable, Sequence, Set
+from typing import Any, NamedTuple, Protocol
+
+from ..core.steps import Buffer, Step
+
+# Operands this well aligned, as all scratch is, may be accessed in whole vectors.
+VECTOR_BYTES = 16
+
+
+class Launch(NamedTuple):
+    """One run of a kernel. Every argument fills 64 bits, and floats travel as bit patterns."""
+
+    kernel: Hashable
+    size: int  # programs on a GPU, units of work on a CPU
+    arguments: tuple[int | Buffer, ...]
+    nanoseconds: float = 0  # a rough estimate of the time that it takes from a host thread
+
+
+class Rows(NamedTuple):
+    """`height` rows of `width` bytes to copy, with the distance between rows on each side."""
+
+    target: int
+    target_pitch: int
+    source: int
+    source_pitch: int
+    width: int
+    height: int
+
+    @property
+    def target_bytes(self) -> int:
+        return (self.height - 1) * self.target_pitch + self.width
+
+    @property
+    def source_bytes(self) -> int:
+        return (self.height - 1) * self.source_pitch + self.width
+
+
+class Fence(Protocol):
+    """A point in a queue."""
+
+    def is_reached(self) -> bool: ...
+
+    def milliseconds_since(self, start: Any) -> float: ...
+
+
+class Queue(Protocol):
+    """Runs commands in order: on the calling thread, or asynchronously on a device."""
+
+    @property
+    def is_asynchronous(self) -> bool: ...
+
+    def copy(self, rows: Rows) -> None: ...
+
+    def fill(self, address: int, byte: int, count: int) -> None: ...
+
+    def record(self, is_timed: bool = False) -> Fence: ...
+
+    def wait(self, fence: Any) -> None: ...
+
+
+Command = Callable[[Any], None]  # takes a Queue of the device that it was made for
+
+
+class GraphNode(NamedTuple):
+    lane: int  # nodes of one lane run in order
+    commands: Sequence[Command]
+    after: frozenset[int]  # positions of earlier nodes
+
+
+class Allocator(Protocol):
+    def allocate(self, size: int) -> int:
+        """An address aligned to 64 bytes or more. Raises MemoryError."""
+
+    def release(self, address: int) -> None: ...
+
+
+class Device(Allocator, Protocol):
+    name: str
+    processors: int
+    total_memory: int
+
+    @property
+    def pinned(self) -> Allocator:
+        """Host memory that every device's kernels and asynchronous copies can reach."""
+
+    def free_memory(self) -> int: ...
+
+    def create_queue(self) -> Queue: ...
+
+    def load(self, kernel: Any) -> object:
+        """Compiles a kernel or reads it from the cache, unless it is loaded already."""
+
+    def bind(self, launch: Launch, arguments: Sequence[int]) -> Command: ...
+
+    def build_graph(self, nodes: Sequence[GraphNode]) -> Command: ...
+
+    def can_access(self, peer: Any) -> bool: ...
+
+    def enable_access(self, peer: Any) -> None: ...
+
+
+class Backend(Protocol):
+    name: str
+
+    @property
+    def devices(self) -> Sequence[Device]: ...
+
+    def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
+        """The scratch that the launches name must not depend on `misaligned`."""
+
+    def owner_of(self, address: int) -> Device | None:
+        """The device whose memory holds an address that we did not allocate; None for host memory."""
+
+    def holds_foreign(self, low: int, high: int) -> bool:
+        """Whether a range that starts in device memory is, as far as can be told, another library's."""

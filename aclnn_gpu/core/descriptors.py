@@ -1,0 +1,54 @@
+"""The host objects that describe an operator's arguments."""
+
+from typing import NamedTuple
+
+from .enums import aclFormat
+from .layout import Layout, Shape
+
+PRIVATE_FORMATS = frozenset(
+    member for member in aclFormat if "FRACTAL" in member.name or "C1HWC0" in member.name
+)
+
+
+class TensorType(NamedTuple):
+    """All that phase 1 may know about a tensor, and so the key under which plans are cached."""
+
+    layout: Layout
+    format: int
+    offset: int  # in elements
+    may_run_backwards: bool = False  # CANN has no negative strides, but NumPy and CuPy do
+
+
+class Tensor:
+    """A view of device memory. It owns none, and its address may be rebound."""
+
+    __slots__ = ("data", "storage_shape", "type")
+
+    def __init__(self, type: TensorType, storage_shape: Shape, data: int) -> None:
+        self.type = type
+        self.storage_shape = storage_shape
+        self.data = data
+
+
+class IntArray(tuple[int, ...]):
+    __slots__ = ()
+
+
+class FloatArray(tuple[float, ...]):
+    __slots__ = ()
+
+
+class BoolArray(tuple[bool, ...]):
+    __slots__ = ()
+
+
+class TensorList(tuple[int, ...]):
+    """Holds handles."""
+
+    __slots__ = ()
+
+
+class ScalarList(tuple[int, ...]):
+    """Holds handles."""
+
+    __slots__ = ()

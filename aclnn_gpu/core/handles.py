@@ -1,0 +1,42 @@
+"""The integers by which programs, in C and in Python, refer to our objects."""
+
+import itertools
+from typing import TypeVar
+
+from .status import AclError
+
+T = TypeVar("T")
+
+# Handles are never reused, so a stale one stays stale. They look like pointers but are never mapped.
+_next_handle = itertools.count(0x0AC1_0000_0000_0010, 16).__next__
+live: dict[int | None, object] = {}
+
+
+def publish(thing: object) -> int:
+    handle = _next_handle()
+    live[handle] = thing
+    return handle
+
+
+def withdraw(handle: int | None) -> bool:
+    """Returns whether the handle was live; of several racing callers, one is told so."""
+    return live.pop(handle, None) is not None
+
+
+def resolve(handle: int | None, kind: type[T], name: str, if_null: int, if_stale: int) -> T:
+    thing = live.get(handle)
+    if isinstance(thing, kind):
+        return thing
+    raise refusal(handle, kind, name, if_null, if_stale)
+
+
+def refusal(handle: int | None, kind: type, name: str, if_null: int, if_stale: int) -> AclError:
+    rule = f"it must be a live {kind.__name__} handle"
+    if not handle:
+        return AclError(if_null, f"{name} is NULL; {rule}")
+    thing = live.get(handle)
+    what = (
+        "was never created, or is destroyed or used up" if thing is None else f"is a {type(thing).__name__}"
+    )
+    shown = f"{handle:#x}" if isinstance(handle, int) else repr(handle)
+    return AclError(if_stale, f"{name} is {shown}, which {what}; {rule}")

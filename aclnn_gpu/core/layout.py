@@ -1,0 +1,122 @@
+"""Where a strided view's elements lie, and the simplest loop that visits them."""
+
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from .dtypes import DType
+
+Shape = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """A view without its address. Strides count elements."""
+
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+
+    @classmethod
+    def row_major(cls, dtype: DType, shape: Shape) -> "Layout":
+        strides, step = [], 1
+        for size in reversed(shape):
+            strides.append(step)
+            step *= max(size, 1)
+        return cls(dtype, shape, tuple(reversed(strides)))
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)} with strides {list(self.strides)}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.coincides_with(Layout.row_major(self.dtype, self.shape))
+
+    def extent(self) -> tuple[int, int]:
+        """The bytes that a non-empty view spans, as a half-open range relative to its first element."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        return below * self.dtype.itemsize, (above + 1) * self.dtype.itemsize
+
+    def coincides_with(self, other: "Layout") -> bool:
+        """Whether, from one address, each element of this view occupies the same bytes as `other`'s."""
+        return (self.dtype.itemsize, self.shape) == (other.dtype.itemsize, other.shape) and all(
+            size == 1 or ours == theirs
+            for size, ours, theirs in zip(self.shape, self.strides, other.strides, strict=True)
+        )
+
+    def broadcast_to(self, shape: Shape) -> "Layout":
+        kept = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return Layout(self.dtype, shape, (0,) * (len(shape) - len(self.shape)) + tuple(kept))
+
+    def without_repeats(self) -> "Layout":
+        """The view with each broadcast dimension cut to size 1."""
+        shape = tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape)
+
+
+def broadcasts_into(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(
+        size in (1, wanted) for size, wanted in zip(reversed(shape), reversed(target), strict=False)
+    )
+
+
+class Axis(NamedTuple):
+    """One level of a loop over several views of one shape."""
+
+    size: int
+    strides: tuple[int, ...]  # one per view
+
+
+def loop_axes(layouts: Sequence[Layout]) -> list[Axis]:
+    """The fewest axes that visit all `layouts` together, innermost first, in the first one's memory order."""
+    axes = [
+        Axis(size, tuple(layout.strides[dim] for layout in layouts))
+        for dim, size in enumerate(layouts[0].shape)
+        if size > 1
+    ]
+    merged: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[0])):
+        if merged and axis.strides == tuple(stride * merged[-1].size for stride in merged[-1].strides):
+            merged[-1] = Axis(merged[-1].size * axis.size, merged[-1].strides)
+        else:
+            merged.append(axis)
+    return merged or [Axis(1, (1,) * len(layouts))]
+
+
+def transposed_first(axes: list[Axis]) -> list[Axis] | None:
+    """If a view strides along the innermost axis but is dense along another: `axes`, with that one second."""
+    for view, inner_stride in enumerate(axes[0].strides):
+        for position, axis in enumerate(axes):
+            if abs(inner_stride) > 1 and axis.strides[view] == 1:
+                return [axes[0], axis, *axes[1:position], *axes[position + 1 :]]
+    return None
+
+
+def may_share_bytes(first: Layout, first_address: int, second: Layout, second_address: int) -> bool:
+    """False only if two non-empty views are disjoint, as interleaved ones can be."""
+    arrays = (_phantom_array(first, first_address), _phantom_array(second, second_address))
+    try:
+        return bool(np.shares_memory(*arrays, max_work=1000))  # type: ignore[arg-type]
+    except (np.exceptions.TooHardError, OverflowError):
+        return True
+
+
+def _phantom_array(layout: Layout, address: int) -> np.ndarray:
+    """An array for NumPy to reason about; nothing reads it."""
+    itemsize = layout.dtype.itemsize
+    axes = loop_axes([layout.without_repeats()])
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "typestr": f"|V{itemsize}",
+        "shape": tuple(axis.size for axis in axes),
+        "strides": tuple(axis.strides[0] * itemsize for axis in axes),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,73 @@
+"""The environment variables. They are read once, on first use."""
+
+import functools
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from .soc import DEFAULT_SOC, PRODUCT_OF_SOC
+from .status import AclError, Status
+
+_MOST_CPU_DEVICES = 64
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str
+    soc: str
+    cpu_devices: int
+    threads: int
+    memory_limit: int | None
+    visible_devices: tuple[int, ...] | None
+    cache_dir: Path
+
+
+@functools.cache
+def settings() -> Settings:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Settings(
+        backend=_choice("ACLNN_GPU_BACKEND", ("auto", "cuda", "cpu")) or "auto",
+        soc=_choice("ACLNN_GPU_SOC", PRODUCT_OF_SOC) or DEFAULT_SOC,
+        cpu_devices=_count("ACLNN_GPU_CPU_DEVICES", _MOST_CPU_DEVICES) or 1,
+        threads=_count("ACLNN_GPU_THREADS", _MOST_THREADS) or _usable_cores(),
+        memory_limit=_count("ACLNN_GPU_MEMORY_LIMIT", 2**63 - 1),
+        visible_devices=_visible_devices(),
+        cache_dir=Path(os.environ.get("ACLNN_GPU_CACHE_DIR") or Path(user_cache, "aclnn-gpu")).absolute(),
+    )
+
+
+def _refusal(name: str, rule: str) -> AclError:
+    return AclError(Status.ACL_ERROR_INVALID_PARAM, f"{name} is {os.environ[name]!r}; it must be {rule}")
+
+
+def _choice(name: str, allowed: Collection[str]) -> str | None:
+    text = os.environ.get(name)
+    if text and text not in allowed:
+        raise _refusal(name, f"one of {', '.join(allowed)}")
+    return text
+
+
+def _count(name: str, most: int) -> int | None:
+    if not (text := os.environ.get(name)):
+        return None
+    if not (text.isdecimal() and 1 <= int(text) <= most):
+        raise _refusal(name, f"a whole number from 1 to {most}")
+    return int(text)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _visible_devices() -> tuple[int, ...] | None:
+    """As on Ascend, the list ends at the first item that is not a larger id."""
+    if (text := os.environ.get("ASCEND_RT_VISIBLE_DEVICES")) is None:
+        return None
+    ids: list[int] = []
+    for item in text.split(","):
+        if not item.isdecimal() or (ids and int(item) <= ids[-1]):
+            break
+        ids.append(int(item))
+    return tuple(ids)

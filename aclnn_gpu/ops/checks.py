@@ -1,0 +1,104 @@
+"""The checks that operators share. Each message names the argument, its value and the rule."""
+
+from collections.abc import Collection
+
+from ..core import dtypes
+from ..core.descriptors import PRIVATE_FORMATS, TensorType
+from ..core.dtypes import DType
+from ..core.enums import aclFormat
+from ..core.layout import broadcasts_into
+from ..core.status import invalid
+from ..core.steps import Buffer, View
+
+MOST_DIMENSIONS = 8
+MOST_ELEMENTS = 2**40
+MOST_BYTES_SPANNED = 2**56
+
+
+class TensorArgument:
+    """A tensor as an operator sees it: under the caller's name for it, and without an address."""
+
+    def __init__(self, name: str, type: TensorType) -> None:
+        layout, self.format, self.offset, may_run_backwards = type
+        self.name = name
+        self.dtype, self.shape, self.size = layout.dtype, layout.shape, layout.size
+        self.view = View(Buffer(), layout)
+        if min(self.shape, default=0) < 0:
+            raise invalid(f"{name} has shape {list(self.shape)}; sizes must not be negative")
+        if min(layout.strides, default=0) < 0 and not may_run_backwards:
+            raise invalid(f"{name} has strides {list(layout.strides)}; they must not be negative")
+        if self.offset < 0:
+            raise invalid(f"{name} has offset {self.offset}; it must not be negative")
+        if self.size > MOST_ELEMENTS:
+            raise invalid(f"{name} has shape {list(self.shape)}; it may have at most 2^40 elements")
+        low, high = layout.extent()
+        if self.size and high - low + self.offset * self.dtype.itemsize > MOST_BYTES_SPANNED:
+            raise invalid(f"{name} is {layout} at offset {self.offset}; it may span at most 2^56 bytes")
+
+
+def require_dtype(name: str, dtype: DType, allowed: Collection[DType]) -> None:
+    if dtype not in allowed:
+        choice = "one of " * (len(allowed) > 1) + ", ".join(map(str, allowed))
+        raise invalid(f"{name} has dtype {dtype}; it must be {choice}")
+
+
+def require_dtypes(allowed: Collection[DType], *tensors: TensorArgument) -> None:
+    for tensor in tensors:
+        require_dtype(tensor.name, tensor.dtype, allowed)
+
+
+def require_same_dtype(tensor: TensorArgument, model: TensorArgument) -> None:
+    if tensor.dtype is not model.dtype:
+        raise invalid(
+            f"{tensor.name} has dtype {tensor.dtype}; it must be that of {model.name}, {model.dtype}"
+        )
+
+
+def require_castable(source: str, dtype: DType, out: TensorArgument) -> None:
+    if not dtypes.can_cast(dtype, out.dtype):
+        raise invalid(
+            f"{out.name} has dtype {out.dtype}, to which {source} ({dtype}) cannot be cast; "
+            "it must be of the same or a higher category (bool < integer < floating < complex)"
+        )
+
+
+def require_public_format(*tensors: TensorArgument) -> None:
+    for tensor in tensors:
+        if tensor.format in PRIVATE_FORMATS:
+            raise invalid(
+                f"{tensor.name} has the private format {aclFormat(tensor.format).name}; "
+                "it must have a public one, such as ACL_FORMAT_ND"
+            )
+
+
+def require_rank_within_limit(*tensors: TensorArgument) -> None:
+    for tensor in tensors:
+        if len(tensor.shape) > MOST_DIMENSIONS:
+            raise invalid(
+                f"{tensor.name} has shape {list(tensor.shape)}, of rank {len(tensor.shape)}; "
+                f"the rank must be at most {MOST_DIMENSIONS}"
+            )
+
+
+def require_same_shape(tensor: TensorArgument, model: TensorArgument) -> None:
+    require_rank_within_limit(model, tensor)
+    if tensor.shape != model.shape:
+        raise invalid(
+            f"{tensor.name} has shape {list(tensor.shape)}; it must be that of {model.name}, {list(model.shape)}"
+        )
+
+
+def require_broadcasts_into(tensor: TensorArgument, target: TensorArgument) -> None:
+    require_rank_within_limit(target, tensor)
+    if not broadcasts_into(tensor.shape, target.shape):
+        raise invalid(
+            f"{tensor.name} has shape {list(tensor.shape)}; "
+            f"it must broadcast to that of {target.name}, {list(target.shape)}"
+        )
+
+
+def require_random_state(*tensors: TensorArgument) -> None:
+    for tensor in tensors:
+        require_dtypes([dtypes.I64], tensor)
+        if tensor.size != 1:
+            raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have exactly one element")

@@ -1,0 +1,117 @@
+"""How an operator is declared, and how a declaration turns arguments into a plan."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ..core.descriptors import TensorType
+from ..core.dtypes import BF16, DType
+from ..core.plan import Operand, Plan
+from ..core.settings import settings
+from ..core.signature import Parameter, Signature, parse_parameters
+from ..core.soc import PRODUCT_OF_SOC, Product
+from ..core.status import invalid
+from ..core.steps import Step
+from .checks import TensorArgument
+
+Planner = Callable[..., Sequence[Step]]
+P = TypeVar("P", bound=Planner)
+
+OPERATORS: dict[str, "Operator"] = {}
+
+_PLANS_KEPT = 1024  # per operator
+_PHASE_1_OUTPUTS = parse_parameters("uint64_t *workspaceSize, aclOpExecutor **executor")
+_PHASE_2 = parse_parameters(
+    "void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream"
+)
+
+
+@dataclass(frozen=True)
+class Support:
+    """The dtypes that an operator takes, and the products that have it. Older products lack bf16."""
+
+    dtypes: tuple[DType, ...]
+    products: tuple[Product, ...] = tuple(Product)
+
+    def here(self) -> tuple[DType, ...]:
+        """The dtypes on the product being imitated."""
+        soc = settings().soc
+        product = PRODUCT_OF_SOC[soc]
+        if product not in self.products:
+            examples = ", ".join(f"Ascend{other.value[0]}" for other in self.products)
+            raise invalid(
+                f"{soc} does not have this operator; set ACLNN_GPU_SOC to one that does: {examples}"
+            )
+        return tuple(dtype for dtype in self.dtypes if dtype is not BF16 or product.has_bf16)
+
+
+@dataclass(eq=False)
+class Operator:
+    name: str
+    parameters: tuple[Parameter, ...]
+    family: str  # names the header, aclnnop/aclnn_FAMILY.h
+    support: Support
+    planner: Planner
+    explain_status: Callable[[int], str] | None
+    is_inplace_twin: bool = False
+    # Takes a TensorType for each tensor, a Scalar for each scalar, a tuple for each array, and plain values.
+    plan: Callable[..., Plan] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.plan = functools.lru_cache(_PLANS_KEPT)(self._plan)
+
+    @property
+    def summary(self) -> str:
+        return (self.planner.__doc__ or "").partition("\n")[0]
+
+    @property
+    def signatures(self) -> tuple[Signature, Signature]:
+        return (
+            Signature("aclnnStatus", f"{self.name}GetWorkspaceSize", self.parameters + _PHASE_1_OUTPUTS),
+            Signature("aclnnStatus", self.name, _PHASE_2),
+        )
+
+    def _plan(self, *values: Hashable) -> Plan:
+        arguments = [
+            TensorArgument(parameter.name, value) if isinstance(value, TensorType) else value
+            for parameter, value in zip(self.parameters, values, strict=True)
+        ]
+        tensors = [argument for argument in arguments if isinstance(argument, TensorArgument)]
+        updates_first = self.parameters[0].name.endswith("Ref")
+        out = tensors[0] if updates_first else tensors[-1]
+        steps = self.planner(*arguments, out) if self.is_inplace_twin else self.planner(*arguments)
+        operands = tuple(
+            Operand(t.name, t.view, t.offset * t.dtype.itemsize, updates_first or t is not out, t is out)
+            for t in tensors
+        )
+        return Plan(self.name, self.family, operands, tuple(steps), self.explain_status)
+
+
+def operator(
+    name: str,
+    parameters: str,
+    *,
+    family: str,
+    support: Support,
+    inplace: str | None = None,
+    explain_status: Callable[[int], str] | None = None,
+) -> Callable[[P], P]:
+    """Declares aclnn`name` by the C `parameters` of its first phase, less the two outputs.
+
+    The decorated function checks those arguments and returns the steps. The result goes to the last
+    tensor, or to the first if its name ends in "Ref". `inplace` gives the parameters of the twin,
+    aclnnInplace`name`, which is the same function with `out` set to the first argument.
+    """
+
+    def declare(planner: P) -> P:
+        forms = [(f"aclnn{name}", parameters, False)]
+        if inplace:
+            forms.append((f"aclnnInplace{name}", inplace, True))
+        for full_name, text, is_twin in forms:
+            OPERATORS[full_name] = Operator(
+                full_name, parse_parameters(text), family, support, planner, explain_status, is_twin
+            )
+        return planner
+
+    return declare

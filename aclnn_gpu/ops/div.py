@@ -1,0 +1,91 @@
+"""aclnnDivMods."""
+
+import numpy as np
+
+from ..core import dtypes
+from ..core.division import multiplier_and_shift
+from ..core.dtypes import F32, I32, I64, PART_OF, UNSIGNED_OF_SIZE, Category, DType
+from ..core.scalars import Scalar
+from ..core.soc import Product
+from ..core.status import invalid
+from ..core.steps import Map, Step, View, fill
+from .checks import (
+    TensorArgument,
+    require_castable,
+    require_dtype,
+    require_dtypes,
+    require_public_format,
+    require_same_shape,
+)
+from .declaration import Support, operator
+
+SUPPORT = Support(dtypes.STANDARD, (Product.A2, Product.A3, Product.TRAINING_910))
+
+TRUE, TRUNC, FLOOR = range(3)
+_FLOAT_FORMULAS = {TRUE: "divide", TRUNC: "trunc_divide", FLOOR: "floor_divide"}
+_CONSTANT_FORMULAS = {TRUNC: "trunc_divide_by_constant", FLOOR: "floor_divide_by_constant"}
+
+
+@operator(
+    "DivMods",
+    "const aclTensor *self, const aclScalar *other, int mode, aclTensor *out",
+    inplace="aclTensor *selfRef, const aclScalar *other, int mode",
+    family="div",
+    support=SUPPORT,
+)
+def div_mods(self: TensorArgument, other: Scalar, mode: int, out: TensorArgument) -> list[Step]:
+    """Divides by a scalar, and leaves the quotient as it is (mode 0), truncates it (1) or floors it (2)."""
+    require_public_format(self, out)
+    require_dtype("other", other.dtype, SUPPORT.here())
+    require_dtypes(SUPPORT.here(), self, out)
+    require_same_shape(out, self)
+    require_castable(self.name, self.dtype, out)
+    if mode not in _FLOAT_FORMULAS:
+        raise invalid(f"mode is {mode}; it must be 0 (no rounding), 1 (trunc) or 2 (floor)")
+    if not out.size:
+        return []
+
+    promoted = dtypes.promote_with_scalar(self.dtype, other.dtype)
+    if promoted.category is Category.COMPLEX:
+        if mode != TRUE:
+            name, dtype = (self.name, self.dtype) if self.dtype is promoted else ("other", other.dtype)
+            raise invalid(f"mode is {mode}, but {name} has dtype {dtype}; complex division needs mode 0")
+        return [_divide_complex(self.view, other.to(promoted), out.view)]
+    if promoted.category <= Category.INTEGER and mode != TRUE:
+        return [_divide_integers(self.view, int(other.value.real), mode, out.view)]
+    compute = dtypes.widened(promoted) if promoted.category is Category.FLOATING else F32
+    return [Map(out.view, (self.view,), _FLOAT_FORMULAS[mode], (compute,), (other.to(compute),))]
+
+
+def _divide_integers(dividend: View, divisor: int, mode: int, out: View) -> Map:
+    if divisor == 0:
+        return fill(out, Scalar.of(0, I32))
+    if divisor == -1 and out.layout.dtype.category >= Category.FLOATING:
+        # The negated minimum fits no i64, but it does fit the output.
+        compute = dtypes.widened(PART_OF.get(out.layout.dtype, out.layout.dtype))
+        return Map(out, (dividend,), "subtract_from", (compute,), (Scalar.of(0, compute),))
+    fits_32_bits = dividend.layout.dtype.itemsize <= 4 and abs(divisor) <= 2**31 and divisor != -1
+    compute = I32 if fits_32_bits else I64
+    unsigned = UNSIGNED_OF_SIZE[compute.itemsize]
+    multiplier, shift = multiplier_and_shift(abs(divisor), compute.bits)
+    scalars = (Scalar(unsigned, multiplier), Scalar(unsigned, shift), Scalar.of(-(divisor < 0), compute))
+    return Map(out, (dividend,), _CONSTANT_FORMULAS[mode], (compute,), scalars)
+
+
+def _divide_complex(dividend: View, divisor: Scalar, out: View) -> Map:
+    part = PART_OF[divisor.dtype]
+    if divisor.value == 0:
+        return Map(out, (dividend,), "divide_parts", (divisor.dtype,), (Scalar.of(0, part),))
+    scalars = tuple(Scalar.of(term, part) for term in _smith_terms(complex(divisor.value), part))
+    return Map(out, (dividend,), "divide_by_smith_terms", (divisor.dtype,), scalars)
+
+
+def _smith_terms(divisor: complex, part: DType) -> list[float]:
+    """(p, q, d) with z / divisor == z * (p - qi) / d, and neither p nor q above 1: Smith's method."""
+    real = np.float32 if part is F32 else np.float64
+    re, im = real(divisor.real), real(divisor.imag)
+    with np.errstate(all="ignore"):
+        p, q = (real(1), im / re) if abs(re) >= abs(im) else (re / im, real(1))
+        if np.isinf(re * p + im * q):
+            p, q = p / real(2), q / real(2)
+        return [float(p), float(q), float(re * p + im * q)]

@@ -1,0 +1,142 @@
+"""Host code in stream order. It runs on ordinary threads: on one of the driver's, taking the GIL could deadlock."""
+
+import queue
+import threading
+from collections.abc import Callable
+
+from ..core.status import AclError, Status
+from .stream import Stream
+from .tasks import Site, Task
+from .waiting import Deadline, Signal, thread_role
+
+_OWN_WORKER = "its own worker"
+
+_lock = threading.Lock()
+_subscribers: dict[int, "_Subscriber"] = {}  # by thread id
+
+
+class HostCall(Task):
+    """Runs on the stream's worker, once the device has finished the earlier work."""
+
+    def __init__(self, name: str, function: Callable[[], object]) -> None:
+        super().__init__(name)
+        self._function = function
+
+    def run(self, stream: Stream) -> None:
+        stream.outwait_device()
+        if not stream.context.failure:
+            _call(self._function)
+
+
+class _Subscriber:
+    """A user's thread that runs the callbacks of some streams."""
+
+    def __init__(self, thread_id: int) -> None:
+        self.thread_id = thread_id
+        self.streams: set[Stream] = set()
+        self.due: queue.SimpleQueue[tuple[_Report, Stream, Signal]] = queue.SimpleQueue()
+
+
+class _Report(Task):
+    def __init__(self, subscriber: _Subscriber, function: Callable[[], object], blocks: bool) -> None:
+        super().__init__("aclrtLaunchCallback")
+        self.function, self.site = function, Site.of_caller()
+        self._subscriber, self._blocks = subscriber, blocks
+
+    def run(self, stream: Stream) -> None:
+        stream.outwait_device()
+        has_returned = Signal()
+        self._subscriber.due.put((self, stream, has_returned))
+        if self._blocks:
+            stream.hold(has_returned)
+
+
+def _call(function: Callable[[], object]) -> None:
+    thread_role.is_in_callback = True
+    try:
+        function()
+    finally:
+        thread_role.is_in_callback = False
+
+
+def _refuse_second_runner(stream: Stream) -> None:
+    runner = stream.callback_runner
+    if runner is not None:
+        current = f"thread {runner.thread_id}" if isinstance(runner, _Subscriber) else "aclrtLaunchHostFunc"
+        raise AclError(
+            Status.ACL_ERROR_RT_STREAM_SUBSCRIBE,
+            f"{stream} already has its callbacks run by {current}; a stream takes one thread, in one style",
+        )
+
+
+def launch_host_function(stream: Stream, function: Callable[[], object]) -> None:
+    if stream.callback_runner is not _OWN_WORKER:
+        _refuse_second_runner(stream)
+    stream.submit(HostCall("aclrtLaunchHostFunc", function))
+    stream.callback_runner = _OWN_WORKER
+
+
+def subscribe(thread_id: int, stream: Stream) -> None:
+    with _lock:
+        _refuse_second_runner(stream)
+        subscriber = _subscriber(thread_id) or _Subscriber(thread_id)
+        if any(other.context.device is not stream.context.device for other in subscriber.streams):
+            raise AclError(
+                Status.ACL_ERROR_RT_STREAM_SUBSCRIBE,
+                f"thread {thread_id} serves another device than {stream}; a thread serves streams of one device",
+            )
+        subscriber.streams.add(stream)
+        _subscribers[thread_id] = stream.callback_runner = subscriber
+
+
+def unsubscribe(thread_id: int, stream: Stream) -> None:
+    with _lock:
+        subscriber = _subscriber(thread_id)
+        if subscriber is None or stream not in subscriber.streams:
+            raise AclError(
+                Status.ACL_ERROR_RT_STREAM_SUBSCRIBE, f"thread {thread_id} is not subscribed to {stream}"
+            )
+        subscriber.streams.remove(stream)
+        stream.callback_runner = None
+
+
+def launch_callback(stream: Stream, function: Callable[[], object], blocks: bool) -> None:
+    subscriber = stream.callback_runner
+    if not isinstance(subscriber, _Subscriber):
+        raise AclError(
+            Status.ACL_ERROR_RT_STREAM_NO_CB_REG,
+            f"{stream} has no thread for callbacks; call aclrtSubscribeReport",
+        )
+    stream.submit(_Report(subscriber, function, blocks))
+
+
+def process_report(deadline: Deadline) -> None:
+    """Waits for a callback that is due on this thread, and runs it."""
+    with _lock:
+        subscriber = _subscriber(threading.get_ident())
+    if subscriber is None:
+        raise AclError(
+            Status.ACL_ERROR_RT_THREAD_SUBSCRIBE,
+            f"thread {threading.get_ident()} serves no stream; pass its id to aclrtSubscribeReport",
+        )
+    while True:
+        try:
+            report, stream, has_returned = subscriber.due.get(timeout=deadline.remaining())
+            break
+        except queue.Empty:
+            continue
+    try:
+        _call(report.function)
+    except Exception as error:
+        stream.fail(error, report.name, report.site)
+    finally:
+        has_returned.set()
+
+
+def _subscriber(thread_id: int) -> _Subscriber | None:
+    """A subscription ends with its last stream, once no callback is left to run."""
+    if subscriber := _subscribers.get(thread_id):
+        subscriber.streams = {stream for stream in subscriber.streams if stream in stream.context.streams}
+        if not subscriber.streams and subscriber.due.empty():
+            del _subscribers[thread_id]
+    return _subscribers.get(thread_id)

@@ -1,0 +1,112 @@
+"""Contexts: groups of streams on one device, of which each thread has at most one current."""
+
+import threading
+
+from ..core import handles
+from ..core.status import AclError, Status
+from .device import Device
+from .stream import Stream
+from .waiting import FOREVER, Deadline, refuse_in_callback
+
+_lock = threading.Lock()  # guards the devices' default contexts and their counts
+
+
+class Context:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.streams: set[Stream] = set()
+        self.failure: AclError | None = None  # set for good once the context is halted
+        self.is_live = True
+        device.status_slots.reserve()
+        self.default_stream = Stream(self)
+        self.handle = handles.publish(self)
+
+    def halt(self, error: AclError) -> None:
+        self.failure = self.failure or error
+        for stream in list(self.streams):
+            stream.cancel_backlog()
+
+    def synchronize(self, deadline: Deadline = FOREVER) -> None:
+        """Waits for every stream, and raises their failures as one."""
+        streams = self._drain(deadline)
+        errors: dict[str, int] = {}
+        for stream in streams:
+            if error := stream.take_error():
+                errors[error.message] = error.status
+        if errors:
+            raise AclError(next(iter(errors.values())), "\n".join(errors))
+
+    def _drain(self, deadline: Deadline) -> list[Stream]:
+        streams = sorted(self.streams.copy(), key=lambda stream: (not stream.capture, stream.id))
+        for stream in streams:  # capturing ones first, as they refuse
+            stream.drain(deadline)
+        return streams
+
+    def destroy(self) -> None:
+        """Waits for queued work first."""
+        refuse_in_callback()
+        for stream in list(self.streams):
+            if capture := stream.capture:
+                capture.abandon(stream)
+        self._drain(FOREVER)
+        self.is_live = False
+        handles.withdraw(self.handle)
+        for stream in list(self.streams):
+            stream.destroy()
+
+
+class _ThreadState(threading.local):
+    context: Context | None = None
+
+
+this_thread = _ThreadState()
+
+
+def current() -> Context:
+    context = this_thread.context
+    if context is None or not context.is_live:
+        state = "has no context" if context is None else "has a context that was destroyed"
+        raise AclError(
+            Status.ACL_ERROR_RT_CONTEXT_NULL,
+            f"this thread {state}; call aclrtSetDevice, aclrtCreateContext or aclrtSetCurrentContext on it first",
+        )
+    return context
+
+
+def require_current(stream: Stream) -> Stream:
+    """`stream`, which must be of the current context if it is to take work."""
+    if stream.context is not current():
+        raise AclError(
+            Status.ACL_ERROR_RT_STREAM_CONTEXT,
+            f"{stream} belongs to the context {stream.context.handle:#x}; "
+            f"it must belong to this thread's current one, {current().handle:#x}",
+        )
+    return stream
+
+
+def retain_default(device: Device) -> Context:
+    with _lock:
+        device.default_context = device.default_context or Context(device)
+        device.default_context_users += 1
+        return device.default_context
+
+
+def release_default(device: Device, is_forced: bool) -> None:
+    refuse_in_callback()
+    with _lock:
+        context = device.default_context
+        if context is None:
+            raise AclError(
+                Status.ACL_ERROR_RT_CONTEXT_RELEASE_ERROR,
+                f"device {device.index} has no default context; each reset must match an earlier aclrtSetDevice",
+            )
+        device.default_context_users = 0 if is_forced else device.default_context_users - 1
+        if device.default_context_users:
+            return
+        device.default_context = None
+    context.destroy()
+    if not device.streams and not context.failure:
+        for peer in list(device.peers):
+            device.forget_peer(peer)
+        device.memory.release_cached()
+        device.pinned_memory.release_cached()

@@ -1,0 +1,120 @@
+"""The devices of this process, started on first use."""
+
+import atexit
+import functools
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ..backends import interface, start_backend
+from ..core.division import round_up
+from ..core.settings import settings
+from ..core.status import AclError, Status
+from .memory import Allocation, Pool, validated
+from .tasks import StatusSlots
+
+if TYPE_CHECKING:
+    from .context import Context
+    from .stream import Stream
+
+MOST_STREAMS = 1984  # as on Atlas A2 and A3
+_MOST_PINNED_BYTES = 2**40
+
+
+class Device:
+    def __init__(self, index: int, native: interface.Device) -> None:
+        self.index, self.native = index, native
+        limit = min(settings().memory_limit or native.total_memory, native.total_memory)
+        self.memory = Pool(self, native, is_pinned=False, limit=limit)
+        self.pinned_memory = Pool(self, native.pinned, is_pinned=True, limit=_MOST_PINNED_BYTES)
+        self.status_slots = StatusSlots(native.pinned)
+        self.peers: set[Device] = set()
+        self.streams: dict[int, Stream] = {}  # by id
+        self.busy_streams: set[Stream] = set()  # those that may hold tasks
+        self.default_context: Context | None = None
+        self.default_context_users = 0
+        self._unused_stream_ids = list(reversed(range(index * MOST_STREAMS, (index + 1) * MOST_STREAMS)))
+
+    @functools.cached_property
+    def transfer_queue(self) -> interface.Queue:
+        """For synchronous copies and fills, which wait for no stream."""
+        return self.native.create_queue()
+
+    def allocate(self, size: int, slack: int = 32) -> Allocation:
+        """Padded as on Atlas A2 and A3, because real programs stray into the padding."""
+        return self.memory.allocate(size, round_up(size, 32) + slack)
+
+    def memory_info(self) -> tuple[int, int]:
+        """Free and total bytes. What the pool holds but the program does not is free."""
+        pool = self.memory
+        return min(self.native.free_memory() + pool.spare_bytes, pool.limit - pool.live_bytes), pool.limit
+
+    def forget_peer(self, peer: "Device") -> None:
+        self.peers.discard(peer)
+        validated.clear()
+
+    def add_stream(self, stream: "Stream") -> int:
+        try:
+            stream_id = self._unused_stream_ids.pop()
+        except IndexError:
+            raise AclError(
+                Status.ACL_ERROR_RT_NO_STREAM_RESOURCE,
+                f"device {self.index} already has {MOST_STREAMS} streams, default ones included; destroy some",
+            ) from None
+        self.streams[stream_id] = stream
+        return stream_id
+
+    def remove_stream(self, stream_id: int) -> None:
+        del self.streams[stream_id]
+        self._unused_stream_ids.append(stream_id)
+
+    def retire_finished_work(self) -> None:
+        """Lets go of the memory that finished tasks hold, on any device."""
+        for stream in _busy_streams():
+            stream.is_idle()
+
+    def outwait_runnable_work(self) -> None:
+        for stream in _busy_streams():
+            stream.drain_unless_held()
+
+
+class System:
+    def __init__(self) -> None:
+        self.backend, self.reason = start_backend()
+        natives = self.backend.devices
+        if (visible := settings().visible_devices) is not None:
+            natives = [natives[k] for k in visible if k < len(natives)]
+        self.devices = [Device(index, native) for index, native in enumerate(natives)]
+        atexit.register(_wind_down)
+
+    def device(self, index: int, name: str = "deviceId") -> Device:
+        if not 0 <= index < len(self.devices):
+            rule = f"it must be from 0 to {len(self.devices) - 1}" if self.devices else "no device is visible"
+            raise AclError(Status.ACL_ERROR_RT_INVALID_DEVICEID, f"{name} is {index}; {rule}")
+        return self.devices[index]
+
+
+_system: System | None = None
+_starting = threading.Lock()
+
+
+def system() -> System:
+    global _system
+    if _system is None:
+        with _starting:
+            _system = _system or System()
+    return _system
+
+
+def _busy_streams() -> Iterator["Stream"]:
+    for device in system().devices:
+        yield from list(device.busy_streams)
+
+
+def _wind_down() -> None:
+    """No kernel may be running in host memory while the interpreter takes itself apart."""
+    streams = list(_busy_streams())
+    for stream in streams:
+        stream.cancel_backlog()
+    for stream in streams:
+        stream.outwait_running_kernel()

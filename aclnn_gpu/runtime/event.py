@@ -1,0 +1,213 @@
+"""Events. Each record makes a fresh mark, and a wait is bound to a mark when it is queued."""
+
+import threading
+from collections import deque
+from enum import Enum
+
+from ..backends.interface import Fence
+from ..core.enums import EventFlag
+from ..core.status import AclError, Status
+from .capture import CapturePoint
+from .stream import Stream
+from .tasks import Task, Work
+from .waiting import FOREVER, Deadline, Signal, poll, refuse_in_callback
+
+_UNSUPPORTED_FLAGS = (
+    EventFlag.ACL_EVENT_EXTERNAL,
+    EventFlag.ACL_EVENT_IPC,
+    EventFlag.ACL_EVENT_DEVICE_USE_ONLY,
+)
+
+
+class Kind(Enum):
+    """By the function that creates it. The kinds differ in what an event means before it is recorded."""
+
+    PLAIN = "aclrtCreateEvent"
+    FLAGGED = "aclrtCreateEventWithFlag"
+    CUDA_LIKE = "aclrtCreateEventExWithFlag"
+
+
+class Mark(Task):
+    """A point in a stream. A wait may be bound to it before it is in one."""
+
+    def __init__(self, name: str, is_timed: bool = False) -> None:
+        super().__init__(name)
+        self.is_timed = is_timed
+        self.is_issued = Signal()
+        self.fence: Fence | None = None  # stays None if the mark is cancelled
+        self.device: object = None
+        self.is_orphan = False  # its event was destroyed before it was recorded
+        self.reset: Mark | None = None  # the queued reset that undoes this record
+
+    def is_prompt(self, stream: Stream) -> bool:
+        return True
+
+    def run(self, stream: Stream) -> None:
+        try:
+            self.device, self.fence = stream.context.device, stream.queue.record(self.is_timed)
+            _note_on_device(stream, self.name)
+        finally:
+            self.is_issued.set()
+
+    def cancel(self) -> None:
+        self.is_issued.set()
+
+    def is_reached(self) -> bool:
+        return self.is_issued.is_set and (self.fence is None or self.fence.is_reached())
+
+    def is_undone(self) -> bool:
+        return self.reset is not None and self.reset.is_reached()
+
+
+class _Wait(Task):
+    def __init__(self, mark: Mark, previous: Mark | None = None) -> None:
+        """`previous` is a record with a reset queued. If that has not run in time, the record still counts."""
+        super().__init__("aclrtStreamWaitEvent")
+        self._mark, self._previous = mark, previous
+
+    def is_prompt(self, stream: Stream) -> bool:
+        return self._mark.is_issued.is_set and self._previous is None
+
+    def run(self, stream: Stream) -> None:
+        mark = self._mark
+        if self._previous:
+            stream.outwait_device()
+            mark = mark if self._previous.is_undone() else self._previous
+        stream.hold(mark.is_issued)
+        if mark.is_orphan:
+            raise AclError(
+                Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded"
+            )
+        if mark.fence:
+            stream.queue.wait(mark.fence)
+            _note_on_device(stream, self.name)
+
+
+def _note_on_device(stream: Stream, name: str) -> None:
+    """Makes the stream's next synchronise cover something that was queued on the device but is not work."""
+    Work(name, (), 0, None).run(stream)
+
+
+class Event:
+    def __init__(self, kind: Kind, flags: int) -> None:
+        if not flags or flags & ~sum(EventFlag):
+            raise AclError(
+                Status.ACL_ERROR_RT_PARAM_INVALID, f"flag is {flags:#x}; it must be an OR of ACL_EVENT_*"
+            )
+        for flag in _UNSUPPORTED_FLAGS:
+            if flags & flag:
+                raise AclError(
+                    Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                    f"flag is {flags:#x}, and {flag.name} is not supported; use ACL_EVENT_SYNC, "
+                    "ACL_EVENT_TIME_LINE or ACL_EVENT_CAPTURE_STREAM_PROGRESS",
+                )
+        self._kind, self._flags = kind, flags
+        self._lock = threading.RLock()
+        self._recorded: Mark | None = None
+        self._awaited: deque[Mark] = deque()  # marks that waits are bound to, for the coming records
+        self._captured: CapturePoint | None = None  # in place of `_recorded`, if that was during a capture
+
+    def record(self, stream: Stream) -> None:
+        with self._lock:
+            if capture := stream.capture:
+                self._captured = capture.point(stream)
+                return
+            mark = self._awaited[0] if self._awaited else self._new_mark()
+            stream.submit(mark)
+            if self._awaited:
+                self._awaited.popleft()
+            self._recorded, self._captured = mark, None
+
+    def make_wait(self, stream: Stream) -> None:
+        self._require_sync_flag("waited for by a stream")
+        with self._lock:
+            if self._captured:
+                self._captured.join(stream)
+                return
+            newest = self._awaited[-1] if self._awaited else self._recorded
+            is_unrecorded = newest is None or newest.is_undone()
+            if is_unrecorded and self._kind is Kind.CUDA_LIKE:
+                return
+            if is_unrecorded and self._kind is Kind.PLAIN:
+                raise AclError(
+                    Status.ACL_ERROR_RT_PARAM_INVALID,
+                    "event has not been recorded; record it first, or create it with aclrtCreateEventWithFlag",
+                )
+            if capture := stream.capture:
+                raise capture.spoil(
+                    Status.ACL_ERROR_RT_CAPTURE_DEPENDENCY,
+                    f"{stream} waited for an event recorded outside it",
+                )
+            if newest and (newest.reset is None or self._kind is Kind.PLAIN):
+                stream.submit(_Wait(newest))
+            else:
+                mark = self._new_mark()
+                stream.submit(_Wait(mark, None if is_unrecorded else newest))
+                self._awaited.append(mark)
+
+    def reset(self, stream: Stream) -> None:
+        if self._kind is Kind.CUDA_LIKE:
+            raise AclError(
+                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                f"event is from {self._kind.value}, and cannot be reset; record it again instead",
+            )
+        self._require_sync_flag("reset")
+        with self._lock:
+            newest = self._awaited[-1] if self._awaited else self._recorded
+            if newest and not newest.reset and not stream.capture:  # a graph has edges, and nothing to reset
+                reset = Mark("aclrtResetEvent")
+                stream.submit(reset)
+                newest.reset = reset
+
+    def is_complete(self) -> bool:
+        mark = self._latest("queried")
+        return self._kind is Kind.CUDA_LIKE if mark is None else mark.is_reached()
+
+    def synchronize(self, deadline: Deadline = FOREVER) -> None:
+        refuse_in_callback()
+        if mark := self._latest("synchronised"):
+            mark.is_issued.wait(threading.Event(), deadline)
+            poll(mark.is_reached, deadline)
+
+    def milliseconds_since(self, start: "Event") -> float:
+        (first, since), (last, until) = start._timestamp("startEvent"), self._timestamp("endEvent")
+        if first is not last:
+            raise AclError(
+                Status.ACL_ERROR_RT_PARAM_INVALID,
+                "the events were recorded on two devices; they must share one",
+            )
+        return until.milliseconds_since(since)
+
+    def destroy(self) -> None:
+        """A wait that can now never end fails, rather than hold its stream for ever."""
+        with self._lock:
+            for mark in self._awaited:
+                mark.is_orphan = True
+                mark.cancel()
+
+    def _new_mark(self) -> Mark:
+        return Mark("aclrtRecordEvent", is_timed=bool(self._flags & EventFlag.ACL_EVENT_TIME_LINE))
+
+    def _require_sync_flag(self, use: str) -> None:
+        if not self._flags & EventFlag.ACL_EVENT_SYNC:
+            raise AclError(
+                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                f"event has flags {self._flags:#x}; it needs ACL_EVENT_SYNC to be {use}",
+            )
+
+    def _latest(self, use: str) -> Mark | None:
+        if captured := self._captured:
+            raise captured.refuse(f"an event recorded in it was {use}")
+        mark = self._recorded
+        return None if mark is None or mark.is_undone() else mark
+
+    def _timestamp(self, name: str) -> tuple[object, Fence]:
+        mark = self._latest("timed")
+        if mark is None:
+            raise AclError(
+                Status.ACL_ERROR_RT_INTERNAL_ERROR, f"{name} has not been recorded; record it first"
+            )
+        if not (mark.is_timed and mark.is_reached() and mark.fence):
+            fix = "synchronise with it first" if mark.is_timed else "create it with ACL_EVENT_TIME_LINE"
+            raise AclError(Status.ACL_ERROR_RT_EVENT_TIMESTAMP_INVALID, f"{name} has no timestamp; {fix}")
+        return mark.device, mark.fence

@@ -1,0 +1,42 @@
+"""Finds out what kind of memory a range of addresses is, and refuses one that is not wholly in it."""
+
+from typing import NamedTuple
+
+from ..core.status import AclError
+from . import memory
+from .device import Device, system
+
+_LOWEST_HOST_ADDRESS, _HIGHEST_HOST_ADDRESS = 4096, 1 << 52
+
+
+class Place(NamedTuple):
+    device: Device | None  # None for host memory
+    allocation: memory.Allocation | None  # None for memory that is not ours
+
+
+def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
+    """The place of the bytes from `low` up to `high`, which were reached from the pointer `anchor`."""
+    if block := memory.block_at(anchor) or memory.block_at(low):
+        allocation = block.allocation
+        if allocation is None:
+            raise AclError(
+                status, f"{name} is at {anchor:#x}, in memory that was freed; it must be allocated"
+            )
+        if low < allocation.base or high > allocation.end:
+            raise AclError(
+                status,
+                f"{name} covers bytes {low - allocation.base} to {high - allocation.base} of {allocation}; "
+                "it must lie inside it",
+            )
+        return Place(None if allocation.pool.is_pinned else allocation.pool.device, allocation)
+
+    backend = system().backend
+    owner = backend.owner_of(low)
+    if owner is None and low >= _LOWEST_HOST_ADDRESS and high <= _HIGHEST_HOST_ADDRESS:
+        return Place(None, None)
+    for device in system().devices:
+        if device.native is owner and backend.holds_foreign(low, high):
+            return Place(device, None)
+    raise AclError(
+        status, f"{name} covers {high - low} bytes at {low:#x}; they must lie inside a live allocation"
+    )

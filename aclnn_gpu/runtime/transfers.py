@@ -1,0 +1,110 @@
+"""Copies and fills. The direction of a copy comes from its pointers."""
+
+import ctypes
+
+from ..backends.host import copy_rows
+from ..backends.interface import Command, Rows
+from ..core.status import AclError, Status
+from . import capture, context
+from .callbacks import HostCall
+from .device import Device
+from .places import Place, locate
+from .stream import Stream
+from .tasks import Work
+from .waiting import poll
+
+_INVALID = Status.ACL_ERROR_RT_PARAM_INVALID
+_BYTES_PER_NANOSECOND = 10
+
+
+def copy_now(rows: Rows) -> None:
+    device = context.current().device
+    capture.refuse_synchronous_transfer()
+    _copy_now(rows, _ends(rows), device)
+
+
+def copy_later(name: str, rows: Rows, stream: Stream) -> None:
+    ends = _ends(rows)
+    if not any(end.device for end in ends):
+        raise AclError(
+            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+            "dst and src are both host memory; one must be device memory",
+        )
+    if Place(None, None) in ends:
+        if stream.capture:
+            raise AclError(
+                _INVALID,
+                f"{stream} is capturing, so the host side must be pinned; allocate it with aclrtMallocHost",
+            )
+        stream.drain()
+        _copy_now(rows, ends, stream.context.device)
+    elif rows.target != rows.source:
+        nanoseconds = rows.width * rows.height / _BYTES_PER_NANOSECOND
+        stream.submit(Work(name, [lambda queue: queue.copy(rows)], nanoseconds, ends))
+
+
+def fill_now(address: int, byte: int, count: int) -> None:
+    context.current()
+    capture.refuse_synchronous_transfer()
+    if device := _fillable(address, count).device:
+        _run_now(lambda queue: queue.fill(address, byte, count), device)
+    else:
+        ctypes.memset(address, byte, count)
+
+
+def fill_later(name: str, address: int, byte: int, count: int, stream: Stream) -> None:
+    place = _fillable(address, count)
+    if place.device:
+        require_access(stream.context.device, place.device, "devPtr", _INVALID)
+        stream.submit(
+            Work(name, [lambda queue: queue.fill(address, byte, count)], count / _BYTES_PER_NANOSECOND, place)
+        )
+    else:
+        stream.submit(HostCall(name, lambda _keeps_alive=place: ctypes.memset(address, byte, count)))  # type: ignore[misc]
+
+
+def require_access(device: Device, owner: Device, name: str, status: int) -> None:
+    if owner is not device and owner not in device.peers:
+        raise AclError(
+            status,
+            f"{name} is on device {owner.index}, but is used from device {device.index}; "
+            "it must be on that device, or on a peer enabled with aclrtDeviceEnablePeerAccess",
+        )
+
+
+def _ends(rows: Rows) -> tuple[Place, Place]:
+    target = locate("dst", rows.target, rows.target, rows.target + rows.target_bytes, _INVALID)
+    source = locate("src", rows.source, rows.source, rows.source + rows.source_bytes, _INVALID)
+    if target.device and source.device:
+        if target.device not in source.device.peers:
+            require_access(target.device, source.device, "src", _INVALID)
+        if rows.height == 1 and 0 < abs(rows.target - rows.source) < rows.width:
+            raise AclError(
+                _INVALID,
+                f"the {rows.width} bytes at dst {rows.target:#x} and src {rows.source:#x} must not overlap",
+            )
+    return target, source
+
+
+def _copy_now(rows: Rows, ends: tuple[Place, Place], device: Device) -> None:
+    if rows.target == rows.source:
+        return
+    if any(end.device for end in ends):
+        _run_now(lambda queue: queue.copy(rows), device)
+    else:
+        copy_rows(rows)
+
+
+def _fillable(address: int, count: int) -> Place:
+    place = locate("devPtr", address, address, address + count, _INVALID)
+    if place == Place(None, None):
+        raise AclError(
+            _INVALID,
+            f"devPtr is {address:#x}, in ordinary host memory; it must be device or pinned host memory",
+        )
+    return place
+
+
+def _run_now(command: Command, device: Device) -> None:
+    command(device.transfer_queue)
+    poll(device.transfer_queue.record().is_reached)

@@ -1,0 +1,1 @@
+"""The kernels. Import them as `aclnn_gpu.kernels`: the top-level name belongs to another package."""

@@ -1,0 +1,118 @@
+"""Raw memory and exact-width arithmetic, which Numba does not offer."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+Kernel = Callable[[int, int, int], None]
+Lowered = tuple[Any, Callable[..., Any]]  # an intrinsic's signature, and what generates its code
+
+WORD = ir.IntType(64)
+
+
+def inlined(function: F) -> F:
+    """Makes `function` callable from kernels. Division follows IEEE and does not raise."""
+    return cast(F, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+@intrinsic
+def pointer(typing: Any, address: Any, dtype: Any) -> Lowered:
+    """`address` as a pointer to the NumPy type `dtype`."""
+    result = types.CPointer(dtype.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, dtype), generate
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(typing: Any, count: Any, dtype: Any) -> Lowered:
+    """A pointer to a constant `count` of uninitialised elements, valid until the caller returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=count.literal_value)
+
+    return types.CPointer(dtype.dtype)(count, dtype), generate
+
+
+@intrinsic(prefer_literal=True)
+def words(typing: Any, address: Any, count: Any) -> Lowered:
+    """A tuple of the constant `count` of int64s at `address`."""
+    result = types.UniTuple(types.int64, count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.inttoptr(arguments[0], WORD.as_pointer())
+        values = [builder.load(builder.gep(start, [WORD(k)])) for k in range(result.count)]
+        return context.make_tuple(builder, result, values)
+
+    return result(types.int64, count), generate
+
+
+@intrinsic
+def like(typing: Any, value: Any, model: Any) -> Lowered:
+    """`value` in the type of `model`. Left alone, Numba widens i32 to i64 and f32 to f64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, arguments[0], value, model)
+
+    return model(value, model), generate
+
+
+@intrinsic
+def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Lowered:
+    """A choice without a branch, in the type of `if_true`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return if_true(types.boolean, if_true, if_true), generate
+
+
+def _reinterpreted(value: Any, result: Any) -> Lowered:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(value), generate
+
+
+@intrinsic
+def bits_of(typing: Any, value: Any) -> Lowered:
+    """A float's bit pattern, as an unsigned integer of its width."""
+    return _reinterpreted(value, types.Integer.from_bitwidth(value.bitwidth, signed=False))
+
+
+@intrinsic
+def float_of(typing: Any, bits: Any) -> Lowered:
+    return _reinterpreted(bits, types.float32 if bits.bitwidth == 32 else types.float64)
+
+
+def _high_half(builder: Any, a: Any, b: Any) -> Any:
+    double = ir.IntType(2 * a.type.width)
+    product = builder.mul(builder.zext(a, double), builder.zext(b, double))
+    return builder.trunc(builder.lshr(product, double(a.type.width)), a.type)
+
+
+@intrinsic
+def high_half(typing: Any, a: Any, b: Any) -> Lowered:
+    """The upper 64 bits of an unsigned 128-bit product."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _high_half(builder, *arguments)
+
+    return types.int64(a, b), generate
+
+
+@intrinsic
+def quotient(typing: Any, dividend: Any, multiplier: Any, shift: Any) -> Lowered:
+    """Unsigned division by the constant that core/division.py turned into `multiplier` and `shift`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        n, m, s = arguments
+        return builder.lshr(builder.add(_high_half(builder, n, m), n), s)
+
+    return dividend(dividend, multiplier, shift), generate

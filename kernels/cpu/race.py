@@ -1,0 +1,105 @@
+"""Sampling without replacement: every category draws an arrival time, and the first arrivals win."""
+
+from typing import Any
+
+import numpy as np
+
+from aclnn_gpu.core.dtypes import DType
+from aclnn_gpu.core.sampling import (
+    INDEX_BITS,
+    INDEX_MASK,
+    INVALID_TIME,
+    INVALID_WEIGHT,
+    NEVER,
+    SHUFFLE_MULTIPLIERS,
+    SQRT_HALF_BITS,
+    TIME_BIAS,
+    UNSHUFFLE_MULTIPLIERS,
+    ZERO_SUM,
+)
+
+from .philox import block_words, open_stream
+from .primitives import Kernel, bits_of, float_of, inlined, on_stack, pointer, select, words
+from .weights import exponent_of, float_type, is_valid, scaled, weight_reader
+
+BATCH = 512
+AFTER_ALL = 2**63 - 1
+f32 = np.float32
+
+
+def race(dtype: DType) -> Kernel:
+    """A unit of work is a row. Its part of the output holds the least keys so far, as a heap."""
+    read, real = weight_reader(dtype), float_type(dtype)
+
+    def kernel(begin: int, end: int, arguments: int) -> None:
+        out, out_row_stride, out_stride, samples, status = words(arguments, 5)
+        weights, row_stride, stride, categories, seed, offset, extra_offset = words(arguments + 40, 7)
+        stream = open_stream(seed, offset, extra_offset)
+        batch_weights, keys = on_stack(BATCH, real), on_stack(BATCH, np.int64)
+        highs, lows = on_stack(BATCH, np.uint32), on_stack(BATCH, np.uint32)
+        for row in range(begin, end):
+            heap = pointer(out + 8 * row * out_row_stride, np.int64)
+            for k in range(samples):
+                heap[k * out_stride] = AFTER_ALL
+            first_block = row * ((categories + 1) // 2 + 1)
+            salt = block_words(first_block, stream)[0]
+            for first in range(0, categories, BATCH):
+                count = min(BATCH, categories - first)
+                read(batch_weights, weights, row * row_stride + first * stride, stride, count)
+                for k in range((count + 1) // 2):
+                    words_of_pair = block_words(first_block + 1 + first // 2 + k, stream)
+                    highs[2 * k], lows[2 * k], highs[2 * k + 1], lows[2 * k + 1] = words_of_pair
+                for k in range(count):
+                    time = _arrival_time(batch_weights[k], highs[k], lows[k])
+                    keys[k] = time << INDEX_BITS | _shuffle(first + k ^ salt, SHUFFLE_MULTIPLIERS)
+                latest = heap[0]
+                for k in range(count):
+                    if keys[k] < latest:
+                        _replace_greatest(heap, out_stride, samples, keys[k])
+                        latest = heap[0]
+
+            for size in range(samples - 1, -1, -1):
+                key = heap[0]
+                _replace_greatest(heap, out_stride, size, heap[size * out_stride])
+                heap[size * out_stride] = (_shuffle(key, UNSHUFFLE_MULTIPLIERS[::-1]) ^ salt) & INDEX_MASK
+            if key >> INDEX_BITS in (INVALID_TIME, NEVER):
+                pointer(status, np.int64)[0] = 4 * row + (ZERO_SUM if key >> INDEX_BITS else INVALID_WEIGHT)
+
+    return kernel
+
+
+@inlined
+def _arrival_time(weight: float, high: int, low: int) -> Any:
+    exponent = exponent_of(weight)
+    ratio = _exponential(high, low) / f32(scaled(weight, -exponent))
+    time = np.int64(bits_of(ratio)) + (TIME_BIAS - exponent << 23)
+    return select(is_valid(weight), select(weight != 0, time, NEVER), INVALID_TIME)
+
+
+@inlined
+def _exponential(high: int, low: int) -> Any:
+    """An exponential variate, fine in both tails, from correctly rounded f32 operations alone."""
+    tail = f32(np.int32(high >> 1)) * f32(2.0**-32) + f32(np.int32(low >> 1 | 1)) * f32(2.0**-63)
+    bits = np.int32(bits_of(select(high & 1 != 0, tail, f32(1) - tail)))
+    octaves = np.int32(np.int32(bits - SQRT_HALF_BITS) >> 23)
+    gap = select(octaves == 0, tail, f32(1) - float_of(np.int32(bits - (octaves << 23))))
+    s = gap / (f32(2) - gap)
+    z = s * s
+    return s * (f32(2) + z * (f32(2 / 3) + z * (f32(2 / 5) + z * f32(2 / 7)))) - f32(octaves) * f32(np.log(2))
+
+
+@inlined
+def _shuffle(index: int, multipliers: Any) -> Any:
+    index = index * multipliers[0] & INDEX_MASK
+    return (index ^ index >> INDEX_BITS // 2) * multipliers[1] & INDEX_MASK
+
+
+@inlined
+def _replace_greatest(heap: Any, stride: int, size: int, key: int) -> None:
+    parent = 0
+    while (child := 2 * parent + 1) < size:
+        child += heap[min(child + 1, size - 1) * stride] > heap[child * stride]
+        if heap[child * stride] <= key:
+            break
+        heap[parent * stride], parent = heap[child * stride], child
+    heap[parent * stride] = key

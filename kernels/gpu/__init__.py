@@ -1,0 +1,1 @@
+"""Triton kernels. The CUDA back end compiles them to cubins and launches them itself."""

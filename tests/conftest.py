@@ -1,0 +1,35 @@
+import os
+
+import hypothesis
+import pytest
+
+os.environ.setdefault("ACLNN_GPU_CPU_DEVICES", "2")
+os.environ.setdefault("ACLNN_GPU_THREADS", "3")  # so that large kernels are split on any machine
+pytest.register_assert_rewrite("harness")
+
+from harness import Program  # noqa: E402
+
+from aclnn_gpu import acl  # noqa: E402
+from aclnn_gpu.runtime.device import system  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    return f"aclnn-gpu: {system().backend.name} back end, {system().devices[0].native.name}"
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("backend"):
+        if mark.args[0] != system().backend.name:
+            pytest.skip(f"concerns the {mark.args[0]} back end")
+    if item.get_closest_marker("two_devices") and len(system().devices) < 2:
+        pytest.skip("needs two devices")
+
+
+@pytest.fixture
+def program():
+    acl.aclGetRecentErrMsg()
+    with Program() as created:
+        yield created

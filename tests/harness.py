@@ -1,0 +1,225 @@
+"""Drives the product through `aclnn_gpu.acl` alone, as a user would."""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import numpy as np
+from reference import BF16, category
+
+from aclnn_gpu import acl
+
+DTYPE_CODES = {
+    np.dtype(name): getattr(acl, f"ACL_{code}")
+    for name, code in [
+        *[("?", "BOOL"), ("u1", "UINT8"), ("u2", "UINT16"), ("u4", "UINT32"), ("u8", "UINT64")],
+        *[("i1", "INT8"), ("i2", "INT16"), ("i4", "INT32"), ("i8", "INT64")],
+        *[("f2", "FLOAT16"), (BF16, "BF16"), ("f4", "FLOAT"), ("f8", "DOUBLE")],
+        *[("c8", "COMPLEX64"), ("c16", "COMPLEX128")],
+    ]
+}
+PATIENCE = 60  # seconds, after which something that should have happened is taken not to have
+H2D, D2H, D2D = acl.ACL_MEMCPY_HOST_TO_DEVICE, acl.ACL_MEMCPY_DEVICE_TO_HOST, acl.ACL_MEMCPY_DEVICE_TO_DEVICE
+
+
+def dtypes(names):
+    return [BF16 if name == "bf16" else np.dtype(name) for name in names.split()]
+
+
+def ok(result):
+    """The outputs of a call that must succeed."""
+    *outputs, status = result if isinstance(result, tuple) else (result,)
+    assert status == 0, acl.aclGetRecentErrMsg()
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def refused(result, status, *phrases):
+    """Asserts a call's status, and that its message has every phrase."""
+    actual = result[-1] if isinstance(result, tuple) else result
+    message = (acl.aclGetRecentErrMsg() or "").partition("\n")[0]
+    assert actual == status, message
+    assert message
+    for phrase in phrases:
+        assert phrase in message
+
+
+def assert_same(actual, expected):
+    """The same bits, but for the payloads of NaNs."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if category(actual.dtype) == 3:
+        assert_same(actual.real, expected.real)
+        assert_same(actual.imag, expected.imag)
+        return
+    unsigned = f"u{actual.itemsize}"
+    with np.errstate(invalid="ignore"):
+        wrong = (actual.view(unsigned) != expected.view(unsigned)) & ~((actual != actual) & (expected != expected))
+    assert not wrong.any(), f"{wrong.sum()} differ, first at {np.argwhere(wrong)[0]}: {actual[wrong][:5]} != {expected[wrong][:5]}"
+
+
+def view_of(storage, shape, strides, offset):
+    return np.lib.stride_tricks.as_strided(
+        storage.view(f"V{storage.itemsize}")[offset:], shape, [stride * storage.itemsize for stride in strides]
+    ).view(storage.dtype)
+
+
+def row_major(shape):
+    return [int(np.prod(shape[k + 1 :])) for k in range(len(shape))]
+
+
+class Tensor:
+    """A view of device storage, of which `storage` is the last known content."""
+
+    def __init__(self, program, storage, address, shape, strides, offset):
+        self.program, self.storage, self.address = program, storage, address
+        self.geometry = (shape, strides, offset)
+        code = DTYPE_CODES[storage.dtype]
+        self.handle = acl.aclCreateTensor(shape, code, strides, offset, acl.ACL_FORMAT_ND, [storage.size], address)
+        program.callback(acl.aclDestroyTensor, self.handle)
+
+    def alias(self, shape, strides, offset):
+        return Tensor(self.program, self.storage, self.address, shape, strides, offset)
+
+    def write(self, values):
+        view_of(self.storage, *self.geometry)[...] = values
+        ok(acl.aclrtMemcpy(self.address, self.storage.nbytes, self.storage, self.storage.nbytes, H2D))
+
+    def read(self):
+        """The view's elements now, with no wait. The storage around them must be untouched."""
+        now = self.program.download(self.address, self.storage.size, self.storage.dtype)
+        values = view_of(now, *self.geometry).copy()
+        view_of(self.storage, *self.geometry)[...] = values
+        assert now.tobytes() == self.storage.tobytes(), "memory outside the view was written"
+        return values
+
+
+class Gate:
+    """Holds a stream until the test opens it."""
+
+    def __init__(self, stream):
+        self.is_reached, self._is_open = threading.Event(), threading.Event()
+        ok(acl.aclrtLaunchHostFunc(stream, self._hold, None))
+
+    def _hold(self, _):
+        self.is_reached.set()
+        assert self._is_open.wait(PATIENCE)
+
+    def open(self):
+        self._is_open.set()
+
+
+class Program(contextlib.ExitStack):
+    """A context with a stream. All that it creates is released at the end."""
+
+    def __init__(self, device=0):
+        super().__init__()
+        self._gates = []
+        self.context = ok(acl.aclrtCreateContext(device))
+        self.callback(acl.aclrtDestroyContext, self.context)
+        self.callback(lambda: [gate.open() for gate in self._gates])
+        self.stream = self.new_stream()
+
+    def new_stream(self):
+        return ok(acl.aclrtCreateStream())
+
+    def event(self, create=acl.aclrtCreateEvent, *flags):
+        event = ok(create(*flags))
+        self.callback(acl.aclrtDestroyEvent, event)
+        return event
+
+    def gate(self, stream=None):
+        self._gates.append(Gate(stream or self.stream))
+        return self._gates[-1]
+
+    def allocate(self, size):
+        address = ok(acl.aclrtMalloc(size, acl.ACL_MEM_MALLOC_HUGE_FIRST))
+        self.callback(acl.aclrtFree, address)
+        return address
+
+    def pinned(self, values):
+        values = np.asarray(values)
+        address = ok(acl.aclrtMallocHost(values.nbytes))
+        self.callback(acl.aclrtFreeHost, address)
+        array = np.frombuffer((ctypes.c_uint8 * values.nbytes).from_address(address), values.dtype)
+        array[:] = values
+        return array
+
+    def download(self, address, count, dtype=np.uint8):
+        array = np.empty(count, dtype)
+        ok(acl.aclrtMemcpy(array, array.nbytes, address, array.nbytes, D2H))
+        return array
+
+    def tensor(self, values, strides=None, offset=0):
+        values = np.asarray(values)
+        strides = row_major(values.shape) if strides is None else strides
+        size = offset + sum(max(n - 1, 0) * stride for n, stride in zip(values.shape, strides, strict=True)) + 41
+        storage = np.full(size * values.itemsize, 1 if values.dtype == bool else 0x5A, np.uint8).view(values.dtype)
+        tensor = Tensor(self, storage, self.allocate(storage.nbytes), values.shape, strides, offset)
+        tensor.write(values)
+        return tensor
+
+    def output(self, shape, dtype, strides=None, offset=0):
+        return self.tensor(np.full(shape, 77).astype(dtype), strides, offset)
+
+    def handle(self, argument):
+        """Tensors, NumPy scalars and tuples become handles."""
+        if isinstance(argument, Tensor):
+            return argument.handle
+        if isinstance(argument, np.generic):
+            handle = acl.aclCreateScalar(argument.item(), DTYPE_CODES[argument.dtype])
+            self.callback(acl.aclDestroyScalar, handle)
+        elif isinstance(argument, tuple):
+            handle = acl.aclCreateIntArray(argument)
+            self.callback(acl.aclDestroyIntArray, handle)
+        else:
+            return argument
+        return handle
+
+    def prepare(self, operator, *arguments):
+        return getattr(acl, f"aclnn{operator}GetWorkspaceSize")(*map(self.handle, arguments))
+
+    def queue(self, operator, *arguments, stream=None):
+        """Both phases. Returns the size of the workspace."""
+        size, executor = ok(self.prepare(operator, *arguments))
+        workspace = self.allocate(size) if size else None
+        ok(getattr(acl, f"aclnn{operator}")(workspace, size, executor, stream or self.stream))
+        return size
+
+    def wait(self, stream=None):
+        ok(acl.aclrtSynchronizeStreamWithTimeout(stream or self.stream, 10 * PATIENCE * 1000))
+
+    def run(self, operator, *arguments):
+        size = self.queue(operator, *arguments)
+        self.wait()
+        return size
+
+    def random_state(self, seed, offset=0):
+        return self.tensor(np.array([seed], np.int64)), self.tensor(np.array([offset], np.int64))
+
+    def multinomial(self, weights, samples, replacement, seed=1, offset=0):
+        out = self.output((*weights.shape[:-1], samples), np.int64)
+        self.run("MultinomialTensor", self.tensor(weights), samples, replacement, *self.random_state(seed), offset, out)
+        return out.read()
+
+
+def on_thread(function):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()))
+    thread.start()
+    thread.join(PATIENCE)
+    return results[0]
+
+
+def run_python(code, check=True, **environment):
+    """Runs `code` in a fresh process, where this module's names are at hand."""
+    source = "from harness import *\n" + textwrap.dedent(code)
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path, **environment}
+    done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300)
+    assert not check or done.returncode == 0, done.stderr
+    return done

@@ -1,0 +1,88 @@
+"""DivMods: mixed dtypes, every kind of divisor, and PyTorch where the contract agrees with it."""
+
+import itertools
+
+import numpy as np
+import pytest
+import reference
+from harness import assert_same, dtypes
+from operator_table import STANDARD, sample
+from reference import category
+
+
+def divided(program, x, scalar, mode, out_dtype=None):
+    out = program.output(np.shape(x), out_dtype or x.dtype)
+    program.run("DivMods", program.tensor(x), scalar, mode, out)
+    return out.read()
+
+
+def check(program, x, scalar, mode, out_dtype=None):
+    expected = reference.div_mods(x, scalar, mode, out_dtype or x.dtype)
+    assert_same(divided(program, x, scalar, mode, out_dtype), expected)
+
+
+PAIRS = [(a, b) for a, b in itertools.permutations(STANDARD, 2) if category(a) <= category(b)]
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS, ids=str)
+def test_every_pair_of_dtypes(program, source, target):
+    # The scalar and the mode take turns, so that each compute type meets each output.
+    turn = PAIRS.index((source, target)) + STANDARD.index(source)
+    scalar, mode = [(np.int32(-3), 2), (np.float64(1e-3), 0), (np.int8(5), 1), (np.float16(0.7), 2)][turn % 4]
+    check(program, sample(300, source), scalar, mode * (category(source) < 3), target)
+
+
+@pytest.mark.parametrize("scalar_dtype", STANDARD, ids=str)
+@pytest.mark.parametrize("dtype", dtypes("? i4 f2 f8"), ids=str)
+def test_every_scalar_dtype(program, dtype, scalar_dtype):
+    scalar = reference.convert(np.complex128(3.3 + 0.5j), scalar_dtype)[()]
+    check(program, sample(200, dtype), scalar, 2 * (category(scalar_dtype) < 3))
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+@pytest.mark.parametrize("dtype", dtypes("i1 i4 i8"), ids=str)
+def test_integer_divisors(program, dtype, mode):
+    magnitudes = [1, 2, 3, 7, 128, 300, 641, 2**31 - 1, 2**31, 2**31 + 1, 2**32, 10**18, 2**62 + 1, 2**63 - 1]
+    x = sample(300, dtype)
+    for divisor in [0, -(2**63), *magnitudes, *(-m for m in magnitudes)]:
+        near_multiples = np.array([(k * divisor + e) % 2**64 for k in (-2, -1, 1, 2) for e in (-1, 0, 1)], np.uint64)
+        check(program, np.concatenate([x, near_multiples.astype(dtype)]), np.int64(divisor), mode)
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2])
+@pytest.mark.parametrize("dtype", dtypes("f4 f8 i4 i8"), ids=str)
+def test_floating_divisors(program, dtype, mode):
+    for divisor in [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-42, -3e38, 1e300, 1e-9, -0.1]:
+        check(program, sample(200, dtype), np.float64(divisor), mode)
+
+
+@pytest.mark.parametrize("dtype", dtypes("c8 c16"), ids=str)
+def test_complex_divisors(program, dtype):
+    for divisor in [0, 2, -2j, 1e30 + 1e29j, 1e-30 - 3e-30j, complex(np.inf, 1), complex(np.nan, 0)]:
+        check(program, sample(200, dtype), np.complex128(divisor), 0)
+
+
+@pytest.mark.parametrize(("divisor", "expected"), [(2 + 2j, 1.5e38), (3e38 + 3e38j, 1)])
+def test_complex_division_does_not_overflow_on_the_way(program, divisor, expected):
+    assert_same(divided(program, np.complex64([3e38 + 3e38j]), np.complex64(divisor), 0), np.complex64([expected]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype", "expected"),
+    [("i4", "i4", -(2**31)), ("i4", "i8", 2**31), ("i1", "i2", 128), ("i8", "i8", -(2**63)), ("i8", "f8", 2.0**63)],
+)
+@pytest.mark.parametrize("mode", [1, 2])
+def test_the_minimum_over_minus_one_is_exact_before_it_is_converted(program, dtype, out_dtype, expected, mode):
+    x = np.array([np.iinfo(dtype).min, 0], dtype)
+    assert_same(divided(program, x, np.int64(-1), mode, out_dtype), np.array([expected, 0], out_dtype))
+
+
+def test_the_scalar_is_not_narrowed_to_the_tensor(program):
+    assert divided(program, np.int8([100]), np.int64(300), 1) == [0]
+    assert divided(program, np.float16([60000]), np.float64(1e5), 0) == np.float16(0.6)
+
+
+def test_a_large_integer_scalar_is_rounded_once(program):
+    # Through f64 it would land on a tie, and then round down to 2**60.
+    quotient = divided(program, np.float32([2**60 + 2**37]), np.int64(2**60 + 2**36 + 1), 0)
+    assert quotient == [1]
