@@ -58,13 +58,19 @@ def assert_same(actual, expected):
         return
     unsigned = f"u{actual.itemsize}"
     with np.errstate(invalid="ignore"):
-        wrong = (actual.view(unsigned) != expected.view(unsigned)) & ~((actual != actual) & (expected != expected))
-    assert not wrong.any(), f"{wrong.sum()} differ, first at {np.argwhere(wrong)[0]}: {actual[wrong][:5]} != {expected[wrong][:5]}"
+        wrong = (actual.view(unsigned) != expected.view(unsigned)) & ~(
+            (actual != actual) & (expected != expected)
+        )
+    assert not wrong.any(), (
+        f"{wrong.sum()} differ, first at {np.argwhere(wrong)[0]}: {actual[wrong][:5]} != {expected[wrong][:5]}"
+    )
 
 
 def view_of(storage, shape, strides, offset):
     return np.lib.stride_tricks.as_strided(
-        storage.view(f"V{storage.itemsize}")[offset:], shape, [stride * storage.itemsize for stride in strides]
+        storage.view(f"V{storage.itemsize}")[offset:],
+        shape,
+        [stride * storage.itemsize for stride in strides],
     ).view(storage.dtype)
 
 
@@ -79,7 +85,9 @@ class Tensor:
         self.program, self.storage, self.address = program, storage, address
         self.geometry = (shape, strides, offset)
         code = DTYPE_CODES[storage.dtype]
-        self.handle = acl.aclCreateTensor(shape, code, strides, offset, acl.ACL_FORMAT_ND, [storage.size], address)
+        self.handle = acl.aclCreateTensor(
+            shape, code, strides, offset, acl.ACL_FORMAT_ND, [storage.size], address
+        )
         program.callback(acl.aclDestroyTensor, self.handle)
 
     def alias(self, shape, strides, offset):
@@ -113,6 +121,15 @@ class Gate:
         self._is_open.set()
 
 
+class Graph:
+    def __init__(self, program):
+        self.program, self.handle = program, None
+
+    def replay(self):
+        ok(acl.aclmdlRIExecuteAsync(self.handle, self.program.stream))
+        self.program.wait()
+
+
 class Program(contextlib.ExitStack):
     """A context with a stream. All that it creates is released at the end."""
 
@@ -136,6 +153,17 @@ class Program(contextlib.ExitStack):
         self._gates.append(Gate(stream or self.stream))
         return self._gates[-1]
 
+    @contextlib.contextmanager
+    def capture(self, mode=acl.ACL_MODEL_RI_CAPTURE_MODE_GLOBAL):
+        ok(acl.aclmdlRICaptureBegin(self.stream, mode))
+        yield (graph := Graph(self))
+        graph.handle = ok(acl.aclmdlRICaptureEnd(self.stream))
+        self.callback(acl.aclmdlRIDestroy, graph.handle)
+
+    def queue_bad_multinomial(self, stream=None):
+        weights, out = self.tensor(np.float32([1, -1])), self.output(1, np.int64)
+        self.queue("MultinomialTensor", weights, 1, True, *self.random_state(0), 0, out, stream=stream)
+
     def allocate(self, size):
         address = ok(acl.aclrtMalloc(size, acl.ACL_MEM_MALLOC_HUGE_FIRST))
         self.callback(acl.aclrtFree, address)
@@ -157,8 +185,12 @@ class Program(contextlib.ExitStack):
     def tensor(self, values, strides=None, offset=0):
         values = np.asarray(values)
         strides = row_major(values.shape) if strides is None else strides
-        size = offset + sum(max(n - 1, 0) * stride for n, stride in zip(values.shape, strides, strict=True)) + 41
-        storage = np.full(size * values.itemsize, 1 if values.dtype == bool else 0x5A, np.uint8).view(values.dtype)
+        size = (
+            offset + sum(max(n - 1, 0) * stride for n, stride in zip(values.shape, strides, strict=True)) + 41
+        )
+        storage = np.full(size * values.itemsize, 1 if values.dtype == bool else 0x5A, np.uint8).view(
+            values.dtype
+        )
         tensor = Tensor(self, storage, self.allocate(storage.nbytes), values.shape, strides, offset)
         tensor.write(values)
         return tensor
@@ -203,7 +235,15 @@ class Program(contextlib.ExitStack):
 
     def multinomial(self, weights, samples, replacement, seed=1, offset=0):
         out = self.output((*weights.shape[:-1], samples), np.int64)
-        self.run("MultinomialTensor", self.tensor(weights), samples, replacement, *self.random_state(seed), offset, out)
+        self.run(
+            "MultinomialTensor",
+            self.tensor(weights),
+            samples,
+            replacement,
+            *self.random_state(seed),
+            offset,
+            out,
+        )
         return out.read()
 
 
@@ -220,6 +260,8 @@ def run_python(code, check=True, **environment):
     source = "from harness import *\n" + textwrap.dedent(code)
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path, **environment}
-    done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300
+    )
     assert not check or done.returncode == 0, done.stderr
     return done

@@ -40,13 +40,25 @@ def test_every_scalar_dtype(program, dtype, scalar_dtype):
 
 
 @pytest.mark.parametrize("mode", [1, 2])
-@pytest.mark.parametrize("dtype", dtypes("i1 i4 i8"), ids=str)
+@pytest.mark.parametrize("dtype", dtypes("i1 i2 i4 i8"), ids=str)
 def test_integer_divisors(program, dtype, mode):
     magnitudes = [1, 2, 3, 7, 128, 300, 641, 2**31 - 1, 2**31, 2**31 + 1, 2**32, 10**18, 2**62 + 1, 2**63 - 1]
     x = sample(300, dtype)
     for divisor in [0, -(2**63), *magnitudes, *(-m for m in magnitudes)]:
-        near_multiples = np.array([(k * divisor + e) % 2**64 for k in (-2, -1, 1, 2) for e in (-1, 0, 1)], np.uint64)
+        near_multiples = np.array(
+            [(k * divisor + e) % 2**64 for k in (-2, -1, 1, 2) for e in (-1, 0, 1)], np.uint64
+        )
         check(program, np.concatenate([x, near_multiples.astype(dtype)]), np.int64(divisor), mode)
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+@pytest.mark.parametrize("dtype", dtypes("u1 i1"), ids=str)
+def test_every_byte_by_every_divisor(program, dtype, mode):
+    x = np.arange(256).astype(dtype)
+    tensor, out = program.tensor(x), program.output(256, np.int16)
+    for divisor in np.arange(-260, 261):
+        program.run("DivMods", tensor, divisor, mode, out)
+        assert_same(out.read(), reference.div_mods(x, divisor, mode, np.int16))
 
 
 @pytest.mark.parametrize("mode", [0, 1, 2])
@@ -64,15 +76,25 @@ def test_complex_divisors(program, dtype):
 
 @pytest.mark.parametrize(("divisor", "expected"), [(2 + 2j, 1.5e38), (3e38 + 3e38j, 1)])
 def test_complex_division_does_not_overflow_on_the_way(program, divisor, expected):
-    assert_same(divided(program, np.complex64([3e38 + 3e38j]), np.complex64(divisor), 0), np.complex64([expected]))
+    assert_same(
+        divided(program, np.complex64([3e38 + 3e38j]), np.complex64(divisor), 0), np.complex64([expected])
+    )
 
 
 @pytest.mark.parametrize(
     ("dtype", "out_dtype", "expected"),
-    [("i4", "i4", -(2**31)), ("i4", "i8", 2**31), ("i1", "i2", 128), ("i8", "i8", -(2**63)), ("i8", "f8", 2.0**63)],
+    [
+        ("i4", "i4", -(2**31)),
+        ("i4", "i8", 2**31),
+        ("i1", "i2", 128),
+        ("i8", "i8", -(2**63)),
+        ("i8", "f8", 2.0**63),
+    ],
 )
 @pytest.mark.parametrize("mode", [1, 2])
-def test_the_minimum_over_minus_one_is_exact_before_it_is_converted(program, dtype, out_dtype, expected, mode):
+def test_the_minimum_over_minus_one_is_exact_before_it_is_converted(
+    program, dtype, out_dtype, expected, mode
+):
     x = np.array([np.iinfo(dtype).min, 0], dtype)
     assert_same(divided(program, x, np.int64(-1), mode, out_dtype), np.array([expected, 0], out_dtype))
 

@@ -13,14 +13,21 @@ VECTORS = json.loads((Path(__file__).parent / "data/mask_vectors.json").read_tex
 
 def mask(program, count, prob, seed=7, base=0, offset=0, dtype=acl.ACL_FLOAT, out=None):
     out = out or program.output(-(-count // 128) * 16, np.uint8)
-    program.run("DropoutGenMaskV2Tensor", (count,), prob, *program.random_state(seed, base), offset, dtype, out)
+    program.run(
+        "DropoutGenMaskV2Tensor", (count,), prob, *program.random_state(seed, base), offset, dtype, out
+    )
     return out.read()
 
 
 def test_the_reference_gives_the_known_answers_of_philox():
     assert reference.philox([0] * 4, [0] * 2).tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
     ones = 2**32 - 1
-    assert reference.philox([ones] * 4, [ones] * 2).tolist() == [0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD]
+    assert reference.philox([ones] * 4, [ones] * 2).tolist() == [
+        0x408F276D,
+        0x41C83B0E,
+        0xA20BC7C6,
+        0x6D5451FD,
+    ]
 
 
 @pytest.mark.parametrize("vector", VECTORS)
@@ -32,7 +39,10 @@ def test_published_vectors(program, vector):
 @pytest.mark.parametrize("dtype", dtypes("f2 bf16 f4"), ids=str)
 @pytest.mark.parametrize("prob", [1e-12, 0.1, 0.9999, 1 - 1e-12])
 def test_prob_is_rounded_to_its_dtype(program, prob, dtype):
-    assert_same(mask(program, 20_000, prob, dtype=DTYPE_CODES[dtype]), reference.dropout_mask(20_000, prob, 7, 0, dtype))
+    assert_same(
+        mask(program, 20_000, prob, dtype=DTYPE_CODES[dtype]),
+        reference.dropout_mask(20_000, prob, 7, 0, dtype),
+    )
 
 
 def test_a_large_mask_with_a_seed_and_offset_that_wrap(program):

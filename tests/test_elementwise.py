@@ -60,7 +60,8 @@ def check(program, row, dtype, shape, first=DENSE, others=DENSE, output=DENSE):
 
 
 @pytest.mark.parametrize(
-    ("row", "dtype"), [pytest.param(row, dtype, id=f"{row.id}-{dtype}") for row in TABLE for dtype in row.dtypes]
+    ("row", "dtype"),
+    [pytest.param(row, dtype, id=f"{row.id}-{dtype}") for row in TABLE for dtype in row.dtypes],
 )
 def test_every_dtype(program, row, dtype):
     check(program, row, dtype, (3, 1409))
@@ -96,6 +97,14 @@ def placements(draw, shape):
 @given(data=st.data(), name=st.sampled_from(["DivMods2", "MaskedFillScalar"]))
 @settings(max_examples=30)
 def test_arbitrary_views(data, name):
-    shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 4, 16, 20]), max_size=6).filter(lambda s: np.prod(s) < 9000))
+    shape = data.draw(
+        st.lists(st.sampled_from([1, 2, 3, 4, 16, 20]), max_size=6).filter(lambda s: np.prod(s) < 9000)
+    )
     with Program() as program:
-        check(program, ROWS[name], np.dtype("f4"), tuple(shape), *(data.draw(placements(shape)) for _ in range(3)))
+        check(
+            program,
+            ROWS[name],
+            np.dtype("f4"),
+            tuple(shape),
+            *(data.draw(placements(shape)) for _ in range(3)),
+        )

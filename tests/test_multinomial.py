@@ -59,13 +59,19 @@ def test_strided_weights_and_output(program, strides, offset, samples, replaceme
     weights = np.tile(softmax_like(2600), (3, 1)) if strides[0] == 0 else softmax_like((3, 2600))
     out = program.output((3, samples), np.int64, [2, 7], 3)
     state = program.random_state(4, 10)
-    program.run("MultinomialTensor", program.tensor(weights, strides, offset), samples, replacement, *state, -1, out)
+    program.run(
+        "MultinomialTensor", program.tensor(weights, strides, offset), samples, replacement, *state, -1, out
+    )
     assert_same(out.read(), reference.multinomial(weights, samples, replacement, 4, 9))
 
 
 @pytest.mark.parametrize(
     ("samples", "replacement", "expected"),
-    [(1, False, None), (12, True, None), (12, False, None)],
+    [
+        (1, False, [[470], [88]]),
+        (6, True, [[470, 94, 465, 278, 477, 510], [84, 285, 12, 156, 359, 555]]),
+        (6, False, [[549, 591, 24, 42, 363, 584], [340, 191, 269, 98, 310, 441]]),
+    ],
 )
 def test_released_results_never_change(program, samples, replacement, expected):
     weights = (np.arange(1200) % 37).astype(np.float32).reshape(2, 600)
@@ -102,14 +108,20 @@ def test_tiny_weights_keep_their_proportions_once_the_large_are_drawn(program):
     drawn = program.multinomial(np.tile(np.float32([1e-44, 1e38, 0, 3e-44]), (8000, 1)), 4, False)
     assert (drawn[:, 0] == 1).all()
     assert (drawn[:, 3] == 2).all()
-    assert fits([(drawn[:, 1] == 0).sum(), (drawn[:, 1] == 3).sum()], np.float32([1e-44, 3e-44]).astype(np.float64))
+    assert fits(
+        [(drawn[:, 1] == 0).sum(), (drawn[:, 1] == 3).sum()], np.float32([1e-44, 3e-44]).astype(np.float64)
+    )
 
 
 def test_the_definition_is_within_its_error_bounds():
     """No feasible number of samples could show an error of 2^-20, so it is computed."""
     weights = np.where(np.arange(4096) % 256, np.nextafter(2.0**-30, 0), 1)  # the worst case for rounding
     shares, amounts = reference.tile_tables(weights)
-    drawn = [Fraction(s, sum(shares)) * int(q) / int(tile.sum()) for s, tile in zip(shares, amounts, strict=True) for q in tile]
+    drawn = [
+        Fraction(s, sum(shares)) * int(q) / int(tile.sum())
+        for s, tile in zip(shares, amounts, strict=True)
+        for q in tile
+    ]
     assert 0 < abs(np.array(drawn, float) - weights / weights.sum()).sum() / 2 < 2**-21
 
     high, low = np.random.default_rng(0).integers(0, 2**32, (2, 500_000), np.uint64)
@@ -128,10 +140,14 @@ def test_a_row_without_a_distribution_is_a_task_error(program, bad, categories, 
     weights = softmax_like((3, categories))
     weights[1, -2 if bad else slice(None)] = bad
     out = program.output((3, samples), np.int64)
-    program.queue("MultinomialTensor", program.tensor(weights), samples, replacement, *program.random_state(1), 0, out)
+    program.queue(
+        "MultinomialTensor", program.tensor(weights), samples, replacement, *program.random_state(1), 0, out
+    )
 
     fault = "row 1 of self has a negative, NaN or infinite" if bad else "row 1 of self sums to 0"
-    refused(acl.aclrtSynchronizeStream(program.stream), 507018, "aclnnMultinomialTensor", "harness.py:", fault)
+    refused(
+        acl.aclrtSynchronizeStream(program.stream), 507018, "aclnnMultinomialTensor", "harness.py:", fault
+    )
     assert_same(out.read(), reference.multinomial(weights, samples, replacement, 1, 0))
     ok(acl.aclrtSynchronizeStream(program.stream))
     assert program.multinomial(np.float32([0, 1]), 1, True) == [1]
@@ -151,6 +167,8 @@ def test_no_categories_leaves_the_output_alone(program):
 def test_workspace_is_in_proportion(program, shape, samples, replacement, bytes_per_weight):
     weights = acl.aclCreateTensor(shape, acl.ACL_FLOAT, None, 0, acl.ACL_FORMAT_ND, None, None)
     out = acl.aclCreateTensor([shape[0], samples], acl.ACL_INT64, None, 0, acl.ACL_FORMAT_ND, None, None)
-    size, executor = ok(program.prepare("MultinomialTensor", weights, samples, replacement, *program.random_state(0), 0, out))
+    size, executor = ok(
+        program.prepare("MultinomialTensor", weights, samples, replacement, *program.random_state(0), 0, out)
+    )
     ok(acl.aclDestroyAclOpExecutor(executor))
     assert size <= bytes_per_weight * np.prod(shape)

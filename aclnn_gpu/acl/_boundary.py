@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import reprlib
 import threading
 import typing
 from collections import deque
@@ -50,7 +51,10 @@ def report(function: str, error: Exception) -> int:
             status = Status.ACL_ERROR_RT_MEMORY_ALLOCATION
         else:
             status = Status.ACL_ERROR_INTERNAL_ERROR
-        error = AclError(status, f"{type(error).__name__}: {error}")
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        error = AclError(status, f"{type(root).__name__}: {root}")
     errors.messages.appendleft(f"{function}: {error}")
     errors.last_status = error.status
     return error.status
@@ -136,7 +140,8 @@ def converter(parameter: Parameter, annotation: str, status: int) -> Callable[[A
                 if annotation == "HostAddress"
                 else f"a C {parameter.ctype}"
             )
-            raise AclError(status, f"{parameter.name} is {value!r:.80}; it must fit {rule}") from None
+            shown = " ".join(reprlib.repr(value).split())
+            raise AclError(status, f"{parameter.name} is {shown}; it must be {rule}") from None
 
     return checked
 

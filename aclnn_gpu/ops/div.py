@@ -24,6 +24,7 @@ SUPPORT = Support(dtypes.STANDARD, (Product.A2, Product.A3, Product.TRAINING_910
 TRUE, TRUNC, FLOOR = range(3)
 _FLOAT_FORMULAS = {TRUE: "divide", TRUNC: "trunc_divide", FLOOR: "floor_divide"}
 _CONSTANT_FORMULAS = {TRUNC: "trunc_divide_by_constant", FLOOR: "floor_divide_by_constant"}
+_FIXED_POINT_BITS = 20
 
 
 @operator(
@@ -64,12 +65,28 @@ def _divide_integers(dividend: View, divisor: int, mode: int, out: View) -> Map:
         # The negated minimum fits no i64, but it does fit the output.
         compute = dtypes.widened(PART_OF.get(out.layout.dtype, out.layout.dtype))
         return Map(out, (dividend,), "subtract_from", (compute,), (Scalar.of(0, compute),))
+    if dividend.layout.dtype.itemsize == 1:
+        return _divide_bytes(dividend, divisor, mode, out)
     fits_32_bits = dividend.layout.dtype.itemsize <= 4 and abs(divisor) <= 2**31 and divisor != -1
     compute = I32 if fits_32_bits else I64
     unsigned = UNSIGNED_OF_SIZE[compute.itemsize]
     multiplier, shift = multiplier_and_shift(abs(divisor), compute.bits)
     scalars = (Scalar(unsigned, multiplier), Scalar(unsigned, shift), Scalar.of(-(divisor < 0), compute))
     return Map(out, (dividend,), _CONSTANT_FORMULAS[mode], (compute,), scalars)
+
+
+def _divide_bytes(dividend: View, divisor: int, mode: int, out: View) -> Map:
+    """In fixed point: on a GPU, the general method cannot keep up with memory at one byte an element.
+
+    A quotient is a multiple of 1 / divisor, so a nudge of half that outweighs the reciprocal's error.
+    """
+    divisor = max(-256, min(divisor, 256))  # larger ones give the same quotients
+    one = 2**_FIXED_POINT_BITS
+    nudge = one // (2 * abs(divisor))
+    terms = (round(one / divisor), nudge, one - nudge if mode == TRUNC else nudge, _FIXED_POINT_BITS)
+    return Map(
+        out, (dividend,), "scale_in_fixed_point", (I32,), tuple(Scalar.of(term, I32) for term in terms)
+    )
 
 
 def _divide_complex(dividend: View, divisor: Scalar, out: View) -> Map:

@@ -58,6 +58,12 @@ class Mark(Task):
     def is_undone(self) -> bool:
         return self.reset is not None and self.reset.is_reached()
 
+    def timestamp(self, name: str) -> Fence:
+        if self.is_timed and self.is_reached() and self.fence:
+            return self.fence
+        fix = "synchronise with it first" if self.is_timed else "create it with ACL_EVENT_TIME_LINE"
+        raise AclError(Status.ACL_ERROR_RT_EVENT_TIMESTAMP_INVALID, f"{name} has no timestamp; {fix}")
+
 
 class _Wait(Task):
     def __init__(self, mark: Mark, previous: Mark | None = None) -> None:
@@ -170,8 +176,9 @@ class Event:
             poll(mark.is_reached, deadline)
 
     def milliseconds_since(self, start: "Event") -> float:
-        (first, since), (last, until) = start._timestamp("startEvent"), self._timestamp("endEvent")
-        if first is not last:
+        marks = start._record_to_time("startEvent"), self._record_to_time("endEvent")
+        since, until = marks[0].timestamp("startEvent"), marks[1].timestamp("endEvent")
+        if marks[0].device is not marks[1].device:
             raise AclError(
                 Status.ACL_ERROR_RT_PARAM_INVALID,
                 "the events were recorded on two devices; they must share one",
@@ -201,13 +208,7 @@ class Event:
         mark = self._recorded
         return None if mark is None or mark.is_undone() else mark
 
-    def _timestamp(self, name: str) -> tuple[object, Fence]:
-        mark = self._latest("timed")
-        if mark is None:
-            raise AclError(
-                Status.ACL_ERROR_RT_INTERNAL_ERROR, f"{name} has not been recorded; record it first"
-            )
-        if not (mark.is_timed and mark.is_reached() and mark.fence):
-            fix = "synchronise with it first" if mark.is_timed else "create it with ACL_EVENT_TIME_LINE"
-            raise AclError(Status.ACL_ERROR_RT_EVENT_TIMESTAMP_INVALID, f"{name} has no timestamp; {fix}")
-        return mark.device, mark.fence
+    def _record_to_time(self, name: str) -> Mark:
+        if mark := self._latest("timed"):
+            return mark
+        raise AclError(Status.ACL_ERROR_RT_INTERNAL_ERROR, f"{name} has not been recorded; record it first")

@@ -14,10 +14,10 @@ from aclnn_gpu.core.dtypes import BF16, BOOL, F16, F32, F64, I32, PART_OF, Categ
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 _NUMBA_TYPES = {
     BOOL: types.boolean,
-    **{dtypes.U8: types.uint8, dtypes.U16: types.uint16, dtypes.U32: types.uint32, dtypes.U64: types.uint64},
-    **{dtypes.I8: types.int8, dtypes.I16: types.int16, I32: types.int32, dtypes.I64: types.int64},
-    **{F32: types.float32, F64: types.float64},
-    **{dtypes.C64: types.UniTuple(types.float32, 2), dtypes.C128: types.UniTuple(types.float64, 2)},
+    dtypes.U8: types.uint8, dtypes.U16: types.uint16, dtypes.U32: types.uint32, dtypes.U64: types.uint64,
+    dtypes.I8: types.int8, dtypes.I16: types.int16, I32: types.int32, dtypes.I64: types.int64,
+    F32: types.float32, F64: types.float64,
+    dtypes.C64: types.UniTuple(types.float32, 2), dtypes.C128: types.UniTuple(types.float64, 2),
 }
 _DTYPES = {numba_type: dtype for dtype, numba_type in _NUMBA_TYPES.items()}
 

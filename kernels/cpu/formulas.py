@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .primitives import inlined, like, quotient, select
+from .primitives import inlined, like, quotient, select, shifted_right
 
 Complex = tuple[float, float]
 
@@ -52,6 +52,12 @@ def floor_divide_by_constant(a: int, multiplier: int, shift: int, sign: int) -> 
     """For n < 0 < d, n // d == ~(~n // d)."""
     flip = like(-((a != 0) & (like(a ^ sign, a) < 0)), a)
     return like(quotient(like(((a ^ sign) - sign) ^ flip, a), multiplier, shift) ^ flip, a)
+
+
+@inlined
+def scale_in_fixed_point(a: int, factor: int, if_positive: int, if_negative: int, shift: int) -> Any:
+    product = like(a * factor, a)
+    return shifted_right(like(product + select(product < 0, if_negative, if_positive), a), shift)
 
 
 @inlined

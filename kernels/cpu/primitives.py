@@ -73,6 +73,16 @@ def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Lowered:
     return if_true(types.boolean, if_true, if_true), generate
 
 
+@intrinsic
+def shifted_right(typing: Any, value: Any, shift: Any) -> Lowered:
+    """`value >> shift`, at the width of `value`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ashr(*arguments)
+
+    return value(value, value), generate
+
+
 def _reinterpreted(value: Any, result: Any) -> Lowered:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(result))

@@ -97,8 +97,9 @@ def _shuffle(index: int, multipliers: Any) -> Any:
 @inlined
 def _replace_greatest(heap: Any, stride: int, size: int, key: int) -> None:
     parent = 0
-    while (child := 2 * parent + 1) < size:
-        child += heap[min(child + 1, size - 1) * stride] > heap[child * stride]
+    while 2 * parent + 1 < size:
+        left = 2 * parent + 1
+        child = left + np.int64(heap[min(left + 1, size - 1) * stride] > heap[left * stride])
         if heap[child * stride] <= key:
             break
         heap[parent * stride], parent = heap[child * stride], child

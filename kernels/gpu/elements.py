@@ -6,22 +6,16 @@ Dtypes go by their short names. A complex value is a pair (real, imaginary), and
 import triton
 import triton.language as tl
 
-_COMPLEX_PARTS = {"c64": "f32", "c128": "f64"}
-_REAL_TYPES = {
-    **{"u8": tl.uint8, "u16": tl.uint16, "u32": tl.uint32, "u64": tl.uint64},
-    **{"i8": tl.int8, "i16": tl.int16, "i32": tl.int32, "i64": tl.int64},
-    **{"f16": tl.float16, "bf16": tl.bfloat16, "f32": tl.float32, "f64": tl.float64},
-}
-
 
 @triton.constexpr_function
 def _part_of(dtype: str) -> str | None:
-    return _COMPLEX_PARTS.get(dtype)
+    return {"c64": "f32", "c128": "f64"}.get(dtype)
 
 
 @triton.constexpr_function
 def _real_type(dtype: str) -> tl.dtype:
-    return _REAL_TYPES[dtype]
+    kind = dtype.rstrip("0123456789")
+    return tl.dtype({"u": "uint", "i": "int", "f": "fp", "bf": "bf"}[kind] + dtype.removeprefix(kind))
 
 
 @triton.constexpr_function
@@ -117,6 +111,11 @@ def _truncate(x: tl.tensor, TARGET: tl.constexpr) -> tl.tensor:
     # PTX saturates, but LLVM may assume that a cast is in range. PTX's result for NaN depends on the widths.
     WIDE: tl.constexpr = TARGET if TARGET.primitive_bitwidth >= 32 else tl.int32
     whole = tl.inline_asm_elementwise(
-        _saturating_instruction(x.dtype, WIDE), _registers(x.dtype, WIDE), [x], WIDE, is_pure=True, pack=1
+        _saturating_instruction(x.dtype, WIDE),
+        _registers(x.dtype, WIDE),
+        [x],
+        WIDE.value,
+        is_pure=True,
+        pack=1,
     )
     return tl.where(x == x, whole, 0).to(TARGET)

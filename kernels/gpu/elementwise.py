@@ -22,7 +22,7 @@ def contiguous(
     count: tl.tensor,
     strides: tl.tuple,
     FORMULA: tl.constexpr,
-    SPEC: tl.constexpr,
+    SPEC: tl.tuple,
     BLOCK: tl.constexpr,
 ) -> None:
     """One axis of `count` elements, along which each operand is dense or constant."""
@@ -46,7 +46,7 @@ def strided(
     strides: tl.tuple,
     lane_strides: tl.tuple,
     FORMULA: tl.constexpr,
-    SPEC: tl.constexpr,
+    SPEC: tl.tuple,
     BLOCK: tl.constexpr,
     BLENDS: tl.constexpr,
 ) -> None:
@@ -71,7 +71,7 @@ def tiled(
     column_strides: tl.tuple,
     row_strides: tl.tuple,
     FORMULA: tl.constexpr,
-    SPEC: tl.constexpr,
+    SPEC: tl.tuple,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
@@ -117,16 +117,15 @@ def _apply(
     inside: tl.tensor,
     scalars: tl.tuple,
     FORMULA: tl.constexpr,
-    SPEC: tl.constexpr,
+    SPEC: tl.tuple,
     BLENDS: tl.constexpr,
 ) -> None:
     """`inside` tells which elements exist, or is None if all do. BLENDS: each row is a whole vector."""
-    DTYPES: tl.constexpr = SPEC[0]
     arguments = ()
-    for k in tl.static_range(1, 1 + len(SPEC[1])):
-        value = convert(load(pointers[k], offsets[k], inside, DTYPES[k]), SPEC[1][k - 1])
+    for k in tl.static_range(1, len(pointers) - SPEC[2]):
+        value = convert(load(pointers[k], offsets[k], inside, SPEC[0][k]), SPEC[1][k - 1])
         arguments += (value,)  # type: ignore[assignment]
-    result = convert(FORMULA(*(arguments + scalars)), DTYPES[0])
+    result = convert(FORMULA(*(arguments + scalars)), SPEC[0][0])
 
     written = inside
     if SPEC[2]:
@@ -137,6 +136,6 @@ def _apply(
         if BLENDS and SPEC[3] > 1:
             # Whole vectors move, but only mixed ones are read and only touched ones are written.
             hits = tl.sum(written.to(tl.int32), 1, keep_dims=True)
-            kept = load(pointers[0], offsets[0], (hits > 0) & (hits < SPEC[3]), DTYPES[0])
+            kept = load(pointers[0], offsets[0], (hits > 0) & (hits < SPEC[3]), SPEC[0][0])
             result, written = tl.where(written, result, kept), hits > 0
-    store(pointers[0], offsets[0], result, written, DTYPES[0])
+    store(pointers[0], offsets[0], result, written, SPEC[0][0])

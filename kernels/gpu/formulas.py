@@ -58,6 +58,14 @@ def floor_divide_by_constant(
 
 
 @triton.jit
+def scale_in_fixed_point(
+    a: tl.tensor, factor: tl.tensor, if_positive: tl.tensor, if_negative: tl.tensor, shift: tl.tensor
+) -> tl.tensor:
+    product = a * factor
+    return (product + tl.where(product < 0, if_negative, if_positive)) >> shift
+
+
+@triton.jit
 def divide_parts(z: tl.tuple, divisor: tl.tensor) -> tl.tuple:
     return divide(z[0], divisor), divide(z[1], divisor)
 

@@ -145,9 +145,14 @@ def _quantise(weight: tl.tensor) -> tl.tuple:
     """A tile's weights as integers, and its mass."""
     top = heaviest(weight)
     exponent = exponent_of(top)
-    amounts = scaled(weight, TOP_BIT - exponent).to(tl.int32).to(tl.uint32).to(tl.int64)
-    mass = (exponent + EXPONENT_BIAS).to(tl.int64) << SUM_BITS | tl.sum(amounts, 1, keep_dims=True)
-    return amounts, tl.where(is_valid(top), tl.where(top == 0, 0, mass), INVALID_EXPONENT << SUM_BITS)
+    amounts = scaled(weight, TOP_BIT - exponent).to(tl.int32).to(tl.uint32)
+    # A warp adds 32-bit numbers in one instruction. The wrapped sum gives the low bits, and the other the rest.
+    wrapped, coarse = tl.sum(amounts, 1, keep_dims=True), tl.sum(amounts >> 8, 1, keep_dims=True)
+    total = (coarse.to(tl.int64) << 8) + (wrapped - (coarse << 8)).to(tl.int64)
+    mass = (exponent + EXPONENT_BIAS).to(tl.int64) << SUM_BITS | total
+    return amounts.to(tl.int64), tl.where(
+        is_valid(top), tl.where(top == 0, 0, mass), INVALID_EXPONENT << SUM_BITS
+    )
 
 
 @triton.jit

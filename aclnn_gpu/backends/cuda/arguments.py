@@ -22,13 +22,6 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Constant:
-    """A compile-time argument that is itself a tuple. Other constants need no wrapping."""
-
-    value: Hashable
-
-
-@dataclass(frozen=True)
 class Formula:
     """A function of kernels/gpu/formulas.py, as a compile-time argument."""
 

@@ -5,14 +5,13 @@ from collections.abc import Sequence, Set
 
 import cupy
 
-from ...core.steps import Buffer, Map, RandomBits, Sample, Step
+from ...core.steps import Buffer, Step
 from ..interface import Command, GraphNode, Launch, Rows
 from . import unusable
 from .arguments import Kernel
 from .compiler import Target, binary_of
 from .driver import CUDA_ERRORS, NOT_READY, PEER_ACCESS_ALREADY_ENABLED, Function, Selection, runtime
-from .elementwise import lower_map
-from .sampling import lower_random_bits, lower_sample
+from .lowering import lower
 
 _OLDEST_CAPABILITY = 75
 _INSUFFICIENT_DRIVER = 35
@@ -184,12 +183,7 @@ class CudaBackend:
                 )
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
-        if isinstance(step, Map):
-            return [lower_map(step, misaligned)]
-        if isinstance(step, RandomBits):
-            return [lower_random_bits(step, misaligned)]
-        assert isinstance(step, Sample)
-        return lower_sample(step, misaligned)
+        return lower(step, misaligned)
 
     def owner_of(self, address: int) -> CudaDevice | None:
         try:

@@ -13,7 +13,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from .. import kernel_cache
-from .arguments import Constant, Formula, Kernel, Slot
+from .arguments import Formula, Kernel, Slot
 
 # Triton appends pointers to its global and profiling scratch, which these kernels never use.
 HIDDEN_PARAMETERS = 2
@@ -80,7 +80,7 @@ def _source(kernel: Kernel) -> Any:
             return item.type
         if isinstance(item, Formula):
             item = _function(f"formulas.{item.name}")
-        constants[path] = item.value if isinstance(item, Constant) else item
+        constants[path] = item
         return "constexpr"
 
     function = _function(kernel.function)

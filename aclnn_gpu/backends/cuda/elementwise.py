@@ -6,7 +6,7 @@ from ...core.division import ceil_div
 from ...core.layout import Axis, loop_axes, transposed_first
 from ...core.steps import Buffer, Map
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import Constant, Formula, are_aligned, divisor, integer, launch, pointer, scalar
+from .arguments import Formula, are_aligned, divisor, integer, launch, pointer, scalar
 
 _THREADS = 128
 _RANKS = (1, 2, 3, 4, 8)  # others are padded to the next, to keep variants few
@@ -98,7 +98,7 @@ def _data(step: Map, vector: int) -> tuple[Hashable, ...]:
 def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:
     dtypes = tuple(view.layout.dtype.short for view in step.views)
     compute = tuple(dtype.short for dtype in step.compute)
-    return Formula(step.formula), Constant((dtypes, compute, step.is_masked, vector))
+    return Formula(step.formula), (dtypes, compute, step.is_masked, vector)
 
 
 def _vectors_per_program(vector: int) -> int:

@@ -88,8 +88,12 @@ def _inverse_cdf(p: _Problem) -> list[Launch]:
             items,
             width,
         )
-        launches.append(launch("inverse_cdf.weigh_tiles", ceil_div(p.rows * tiles, items), *arguments))
+        # One warp, so that a tile's maximum and sum need no shared memory.
+        launches.append(
+            launch("inverse_cdf.weigh_tiles", ceil_div(p.rows * tiles, items), *arguments, warps=1)
+        )
     if is_few:
+        items = min(items, max(_BLOCK // 2 // chunk, 1)) if masses else items
         few = (p.out, _STATUS, masses, p.weights, *draws, items, width, chunk)
         return [*launches, launch("inverse_cdf.draw_few", ceil_div(p.draws, items), *few)]
     bounds, rows = _scratch(p.rows * tiles), _BLOCK // chunk

@@ -1,0 +1,54 @@
+# Each target makes the virtual environment that it needs, with $(PYTHON).
+PYTHON ?= python3
+# The extra for NVIDIA GPUs: cuda12, or cuda13. The demo installs one only if it is named or there is a driver.
+CUDA ?= $(if $(shell command -v nvidia-smi),cuda12)
+DEV_CUDA := $(or $(CUDA),cuda12)
+# A command to run the tests and benchmarks under, such as a simulator's.
+RUNNER ?=
+
+DEMO := .venv-demo$(if $(CUDA),-$(CUDA))
+DEV := .venv-dev-$(DEV_CUDA)
+DEV_PYTHON := PYTHONPATH=.:tests $(RUNNER) $(DEV)/bin/python
+
+.PHONY: demo test lint generate bench evidence gpu-check clean
+
+demo: $(DEMO)/installed
+	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
+
+test: $(DEV)/installed
+	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 $(TESTS)
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+	$(DEV_PYTHON) tools/generate.py --check
+
+generate: $(DEV)/installed
+	$(DEV_PYTHON) tools/generate.py
+
+bench: $(DEV)/installed
+	$(DEV_PYTHON) -m bench "$(CASES)"
+
+evidence: $(DEV)/installed
+	$(DEV_PYTHON) -m bench.compiled
+
+# Given PYTHON, this uses that interpreter as it is and installs nothing.
+ifeq ($(origin PYTHON),file)
+gpu-check: $(DEV)/installed
+	$(DEV_PYTHON) tools/gpu_check.py $(PARTS)
+else
+gpu-check:
+	PYTHONPATH=.:tests:$$PYTHONPATH $(RUNNER) $(PYTHON) tools/gpu_check.py $(PARTS)
+endif
+
+clean:
+	rm -rf .venv-* build dist *.egg-info
+
+$(DEMO)/installed: EXTRAS := $(if $(CUDA),[$(CUDA)])
+$(DEV)/installed: EXTRAS := [$(DEV_CUDA),test,bench,lint]
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --editable ".$(EXTRAS)"
+	touch $@

@@ -1,0 +1,17 @@
+"""Turns steps into launches of the kernels in kernels/gpu. This needs neither a GPU nor CuPy."""
+
+from collections.abc import Set
+
+from ...core.steps import Buffer, Map, RandomBits, Sample, Step
+from ..interface import Launch
+from .elementwise import lower_map
+from .sampling import lower_random_bits, lower_sample
+
+
+def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
+    if isinstance(step, Map):
+        return [lower_map(step, misaligned)]
+    if isinstance(step, RandomBits):
+        return [lower_random_bits(step, misaligned)]
+    assert isinstance(step, Sample)
+    return lower_sample(step, misaligned)

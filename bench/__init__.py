@@ -1,0 +1,1 @@
+"""Benchmarks against PyTorch. `make bench` runs them; docs/performance.md gives the method."""

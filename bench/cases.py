@@ -1,0 +1,246 @@
+"""What is measured, against what, and the ratio aimed for."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import reference
+from harness import Program, ok, row_major
+
+from aclnn_gpu import acl
+
+MEBI = 2**20
+MODES = {"div": None, "trunc": "trunc", "floor": "floor"}
+NAMES = {"u1": "u8", "i1": "i8", "i2": "i16", "i4": "i32", "i8": "i64", "f2": "f16", "f4": "f32", "f8": "f64"}
+
+
+class Data(NamedTuple):
+    """A tensor argument. `values` is called only if the case is run."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    values: Callable[[], np.ndarray] | None = None  # None for an output
+    strides: tuple[int, ...] | None = None
+
+    @property
+    def element_strides(self) -> tuple[int, ...]:
+        return self.strides or tuple(row_major(self.shape))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclasses.dataclass
+class Case:
+    name: str
+    operator: str
+    arguments: tuple[Any, ...]  # Data, and what harness.Program.handle takes
+    peer: Callable[
+        ..., Callable[[], object]
+    ]  # given torch and a tensor for each Data, returns the call to time
+    target: float | None = None  # the peer's time over ours
+    bandwidth_target: float | None = None  # the share of a copy's bandwidth
+    expected: Callable[..., np.ndarray] | None = (
+        None  # the start of the result; by default, all of the peer's
+    )
+    least_bytes: Callable[[], int] | None = None  # by default, every tensor once
+
+    @property
+    def tensors(self) -> list[Data]:
+        return [argument for argument in self.arguments if isinstance(argument, Data)]
+
+    @property
+    def result_position(self) -> int:
+        return 0 if self.operator.startswith("Inplace") else -1
+
+    def bytes_moved(self) -> int:
+        return self.least_bytes() if self.least_bytes else sum(data.nbytes for data in self.tensors)
+
+
+def prepare(program: Program, case: Case) -> tuple[list[np.ndarray], list[Any], Callable[[], int], int]:
+    """The case's arrays and tensors, a function that launches it, and the size of its workspace."""
+    arrays = [data.values() if data.values else np.zeros(data.shape, data.dtype) for data in case.tensors]
+    tensors = [
+        program.tensor(values, data.strides) for data, values in zip(case.tensors, arrays, strict=True)
+    ]
+    remaining = iter(tensors)
+    size, executor = ok(
+        program.prepare(
+            case.operator, *(next(remaining) if isinstance(a, Data) else a for a in case.arguments)
+        )
+    )
+    ok(acl.aclSetAclOpExecutorRepeatable(executor))
+    program.callback(acl.aclDestroyAclOpExecutor, executor)
+    second_phase, workspace, stream = (
+        getattr(acl, f"aclnn{case.operator}"),
+        size and program.allocate(size),
+        program.stream,
+    )
+    return arrays, tensors, lambda: second_phase(workspace, size, executor, stream), size
+
+
+def _numbers(shape: tuple[int, ...], dtype: Any, layout: str = "") -> Data:
+    def values() -> np.ndarray:
+        block = np.random.default_rng(0).normal(0, 1e9 if np.dtype(dtype).kind == "i" else 100, 100_003)
+        return np.resize(
+            block.astype(np.int64).astype(dtype) if reference.category(dtype) == 1 else block.astype(dtype),
+            shape,
+        )
+
+    strides = {"": None, "row-strided": (shape[-1] + 64, 1), "transposed": (1, shape[0])}[layout]
+    return Data(shape, dtype, values, strides)
+
+
+def _matrix(count: int) -> tuple[int, int]:
+    rows = 2 ** (count.bit_length() // 2)
+    return rows, count // rows
+
+
+def elementwise(
+    formula: str, code: str, count: int, layout: str = "", in_place: bool = False, **targets: Any
+) -> Case:
+    dtype = reference.BF16 if code == "bf16" else np.dtype(code)
+    x = _numbers(_matrix(count) if layout else (count,), dtype, layout)
+    divisor = 7 if reference.category(dtype) == 1 else 3.0
+    extra = () if formula == "frac" else (np.array(divisor)[()], list(MODES).index(formula))
+    out = () if in_place else (Data(x.shape, dtype),)
+
+    def peer(torch: Any, source: Any, target: Any = None) -> Callable[[], object]:
+        target = source if in_place else target
+        if formula == "frac":
+            return lambda: torch.frac(source, out=target)
+        return lambda: torch.div(source, divisor, rounding_mode=MODES[formula], out=target)
+
+    def expected(values: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        start = values.ravel()[:50_000]
+        return reference.frac(start) if formula == "frac" else reference.div_mods(start, *extra, dtype)
+
+    name = ", ".join(filter(None, [f"{formula} {NAMES.get(code, code)}", layout, "in place" * in_place]))
+    operator = "Inplace" * in_place + ("Frac" if formula == "frac" else "DivMods")
+    return Case(
+        name,
+        operator,
+        (x, *extra, *out),
+        peer,
+        expected=expected,
+        least_bytes=lambda: 2 * x.nbytes,
+        **targets,
+    )
+
+
+def masked_fill(kind: str, shape: tuple[int, ...], target: float, layout: str = "") -> Case:
+    batch, length = shape[0], shape[-1]
+    mask_shape, values = {
+        "random": (shape, lambda: np.random.default_rng(1).integers(0, 2, shape, np.uint8).view(bool)),
+        "causal": (shape[-2:], lambda: np.triu(np.ones(shape[-2:], bool), 1)),
+        "padding": (
+            (batch, 1, length),
+            lambda: np.arange(length) >= np.linspace(length / 2, length, batch)[:, None, None],
+        ),
+    }[kind]
+    x, mask = _numbers(shape, np.float32, layout), Data(mask_shape, bool, values)
+
+    def least_bytes() -> int:
+        """Memory moves in 32-byte sectors, and one that is written in part must also be read."""
+        sectors = np.broadcast_to(values(), shape).reshape(-1, 8).sum(axis=1)
+        return 32 * int((sectors > 0).sum() + (sectors % 8 > 0).sum()) + mask.nbytes
+
+    return Case(
+        ", ".join(filter(None, [f"masked fill, {kind} mask", layout])),
+        "InplaceMaskedFillScalar",
+        (x, mask, np.float32(-np.inf)),
+        lambda torch, x, mask: lambda: x.masked_fill_(mask, -math.inf),
+        target,
+        least_bytes=least_bytes,
+    )
+
+
+_STATE = (Data((1,), np.int64, lambda: np.int64([7])), Data((1,), np.int64, lambda: np.int64([0])), 0)
+
+
+def dropout_mask(count: int, target: float) -> Case:
+    def peer(torch: Any, seed: Any, *_: Any) -> Callable[[], object]:
+        flags = torch.empty(count, dtype=torch.uint8, device=seed.device)
+        return lambda: flags.bernoulli_(0.9)
+
+    arguments = ((count,), 0.1, *_STATE, 0, Data((count // 8,), np.uint8))
+    expected = lambda *_: reference.dropout_mask(min(count, MEBI), 0.1, 7, 0)  # noqa: E731
+    return Case("dropout mask", "DropoutGenMaskV2Tensor", arguments, peer, target, expected=expected)
+
+
+def multinomial(rows: int, categories: int, samples: int, replacement: bool, target: float | None) -> Case:
+    shape = (rows, categories)
+    weights = Data(
+        shape, np.float32, lambda: np.exp(2 * np.random.default_rng(2).standard_normal(shape, np.float32))
+    )
+
+    def peer(torch: Any, weights: Any, _seed: Any, _offset: Any, out: Any) -> Callable[[], object]:
+        return lambda: torch.multinomial(weights, samples, replacement, out=out)
+
+    def expected(values: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        checked = min(samples, 10_000) if rows == 1 else samples
+        return reference.multinomial(values[:8], checked, replacement, 7, 0)
+
+    name = f"multinomial, {samples:,} from {rows:,} x {categories:,}" + ", no replacement" * (not replacement)
+    arguments = (weights, samples, replacement, *_STATE, Data((rows, samples), np.int64))
+    return Case(name, "MultinomialTensor", arguments, peer, target, expected=expected)
+
+
+def cpu_cases(shrink: int = 1) -> list[Case]:
+    n, level = 16 * MEBI // shrink, 0.8  # "level" is within the 20% that timings vary by
+    memory_bound = {"target": level, "bandwidth_target": level}
+    return [
+        *(elementwise(formula, "f4", n, **memory_bound) for formula in ("frac", "div", "trunc")),
+        elementwise("floor", "f4", n, target=3),
+        *(elementwise(f, code, n, target=1.2) for code in ("f2", "bf16") for f in ("frac", *MODES)),
+        elementwise("trunc", "i4", n, target=5),
+        elementwise("floor", "i4", n, target=8),
+        *(elementwise(formula, "i8", n, target=3) for formula in ("trunc", "floor")),
+        elementwise("frac", "f4", n, in_place=True, **memory_bound),
+        elementwise("floor", "i4", n, in_place=True, target=8),
+        *(elementwise("frac", "f4", n, layout) for layout in ("row-strided", "transposed")),
+        masked_fill("random", (n,), 10),
+        masked_fill("causal", (16, *_matrix(n // 16)), 3),
+        masked_fill("random", _matrix(n), 1.5, "transposed"),
+        dropout_mask(n, 8),
+        multinomial(32, 128_000 // shrink, 1, True, 20),
+        multinomial(1, 10_000, 10**6 // shrink, True, 5),
+        multinomial(64, max(32_000 // shrink, 2100), 50, False, 5),
+        multinomial(1, 10**6 // shrink, 10**6 // shrink, False, None),
+        multinomial(10**6 // shrink, 8, 1, True, 1),
+        multinomial(10**6 // shrink, 8, 3, False, 1),
+    ]
+
+
+def gpu_cases(shrink: int = 1) -> list[Case]:
+    n, memory_bound = 16 * MEBI // shrink, {"target": 1, "bandwidth_target": 0.9}
+    floats, integers = ("f2", "bf16", "f4", "f8"), ("u1", "i1", "i2", "i4", "i8")
+    scores = (32, *_matrix(n // 4))
+    return [
+        *(elementwise("frac", code, 4 * n, **memory_bound) for code in floats[:-1]),
+        *(
+            elementwise(formula, code, 4 * n, **memory_bound)
+            for code in floats
+            for formula in ("div", "floor")
+        ),
+        *(elementwise("floor", code, 4 * n, **memory_bound) for code in integers),
+        elementwise("frac", "f4", 4 * n, in_place=True, **memory_bound),
+        *(
+            elementwise(formula, code, 4 * n, layout, target=target)
+            for layout, target in (("row-strided", 1.2), ("transposed", 1.5))
+            for formula, code in (("frac", "f4"), ("div", "f2"))
+        ),
+        masked_fill("causal", scores, 2),
+        masked_fill("padding", scores, 2),
+        masked_fill("random", (n,), 1),
+        dropout_mask(16 * n, 2),
+        *(multinomial(rows, 128_000, 1, True, 3) for rows in ((1, 32, 256) if shrink == 1 else (4,))),
+        multinomial(1, 10_000, 10**6 // shrink, True, 1.5),
+        multinomial(max(64 // shrink, 2), 32_000, 50, False, 2),
+        multinomial(1, 10**6 // shrink, 10**6 // shrink, False, 0.5),
+        multinomial(10**6 // shrink, 8, 1, True, 1),
+        multinomial(10**6 // shrink, 8, 3, False, 1),
+    ]

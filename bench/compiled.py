@@ -1,0 +1,91 @@
+"""Evidence about the GPU kernels that needs no GPU: what the compiler made of each hot case."""
+
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import triton
+from harness import DTYPE_CODES
+
+from aclnn_gpu.backends.cuda.compiler import Target, binary_of
+from aclnn_gpu.backends.cuda.lowering import lower
+from aclnn_gpu.backends.interface import Launch
+from aclnn_gpu.core import dtypes
+from aclnn_gpu.core.descriptors import TensorType
+from aclnn_gpu.core.layout import Layout
+from aclnn_gpu.core.scalars import Scalar
+from aclnn_gpu.ops import OPERATORS
+
+from .cases import Case, Data, gpu_cases
+
+_OPCODE = r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)"
+
+H100 = Target(capability=90, driver_major=13)
+
+
+class Inspection(NamedTuple):
+    instructions: Counter[str]  # the SASS opcodes of the main path, with a loop's body counted once
+    registers: int
+    stack_bytes: int  # spills
+    shared_bytes: int
+
+    @property
+    def access_bits(self) -> tuple[int, int]:
+        """Per thread, of the widest load and the widest store."""
+        return _widest(self.instructions, "LDG"), _widest(self.instructions, "STG")
+
+
+def _widest(instructions: Counter[str], opcode: str) -> int:
+    widths = [re.search(r"\.[US]?(8|16|64|128)\b", name) for name in instructions if name.startswith(opcode)]
+    return max((int(width[1]) if width else 32 for width in widths), default=0)
+
+
+def launches_of(case: Case) -> list[Launch]:
+    def planned(argument: Any) -> Any:
+        if not isinstance(argument, Data | np.generic):
+            return argument
+        dtype = dtypes.from_code(DTYPE_CODES[np.dtype(argument.dtype)])
+        if isinstance(argument, Data):
+            return TensorType(Layout(dtype, argument.shape, argument.element_strides), format=2, offset=0)
+        return Scalar.of(argument.item(), dtype)
+
+    plan = OPERATORS[f"aclnn{case.operator}"].plan(*map(planned, case.arguments))
+    return [launch for step in plan.steps for launch in lower(step, misaligned=frozenset())]
+
+
+def inspect(kernel: Any, target: Target = H100) -> Inspection:
+    binary, tools = binary_of(kernel, target), triton.knobs.nvidia
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.cubin)
+        file.flush()
+        code = subprocess.check_output([tools.nvdisasm.path, "-c", file.name], text=True)
+        usage = subprocess.check_output([tools.cuobjdump.path, "-res-usage", file.name], text=True)
+    paths = [Counter(re.findall(_OPCODE, path)) for path in re.split(r"\*/\s+EXIT ;", code)]
+    # The branch for a ragged end and division's slow path each follow an exit of their own.
+    main_path = max(paths, key=lambda path: _widest(path, "STG"))
+    resources = dict(re.findall(r"(\w+):(\d+)", usage))
+    return Inspection(main_path, int(resources["REG"]), int(resources["STACK"]), binary.shared_bytes)
+
+
+def main() -> None:
+    print(f"Compiled for compute capability 9.0 by Triton {triton.__version__}, and not run.\n")
+    print(
+        "| Case | Kernel | Load, store (bits) | Registers | Spilled bytes | Shared bytes | Instructions per element |"
+    )
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for case in gpu_cases():
+        elements = max(np.prod(data.shape) for data in case.tensors) * (8 if "dropout" in case.name else 1)
+        launches: dict[Any, Launch] = {launch.kernel: launch for launch in launches_of(case)}
+        for kernel, launch in launches.items():
+            found = inspect(kernel)
+            per_element = found.instructions.total() * launch.size * 32 * kernel.warps / elements
+            widths = ", ".join(map(str, found.access_bits))
+            figures = (widths, found.registers, found.stack_bytes, found.shared_bytes, f"{per_element:.1f}")
+            print(f"| {case.name} | {kernel.function} | {' | '.join(map(str, figures))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Results as tables and as a chart."""
+
+from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
+
+COLUMNS = ("Case", "Ours", "PyTorch", "Ratio", "Target", "Of a copy")
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def ratio(result: Result) -> float | None:
+    return result["peer"] / result["ours"] if "peer" in result else None
+
+
+def cells(result: Result) -> tuple[str, ...]:
+    if "ours" not in result:
+        return result["case"], "checked", "", "", "", ""
+    speedup, target, bandwidth = ratio(result), result["target"], ""
+    if "copy" in result:
+        share = result["copy"] / result["ours"]
+        bandwidth = f"{share:.0%}" + " (missed)" * (share < (result["bandwidth_target"] or 0))
+    if speedup is None:
+        return result["case"], duration(result["ours"]), "", "", "", bandwidth
+    aim = f"{target:.3g}x" + " (missed)" * (speedup < target) if target else ""
+    return (
+        result["case"],
+        duration(result["ours"]),
+        duration(result["peer"]),
+        f"{speedup:.3g}x",
+        aim,
+        bandwidth,
+    )
+
+
+def line(row: tuple[str, ...]) -> str:
+    return f"{row[0]:58}" + "".join(
+        f"{cell:>{width}}" for cell, width in zip(row[1:], (9, 10, 8, 16, 14), strict=True)
+    )
+
+
+def markdown(record: dict[str, Any]) -> str:
+    """One table, with a further column of ratios for each run after the first."""
+    first, *others = record["runs"]
+    header = [*COLUMNS, *(f"Ratio, {run['label']}" for run in others)]
+    rows = [header, ["---", *["--:"] * (len(header) - 1)]]
+    for position, result in enumerate(first["results"]):
+        rows.append([*cells(result), *(cells(run["results"][position])[3] for run in others)])
+    versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
+    caption = f"**{record['hardware']}**, {first['label']}. Commit {record['commit']}; {versions}.\n\n"
+    return caption + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def draw_chart(record: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    run = record["runs"][0]
+    results = [result for result in run["results"] if "peer" in result][::-1]
+    figure = Figure(figsize=(9, 1 + 0.24 * len(results)), layout="constrained")
+    axes, ratios = figure.subplots(), [result["peer"] / result["ours"] for result in results]
+    bars = axes.barh([result["case"] for result in results], [r - 1 for r in ratios], left=1, color="#2a7ab9")
+    axes.bar_label(bars, [f"{r:.3g}x" for r in ratios], padding=3, fontsize=8)
+    targets = [(result["target"], row) for row, result in enumerate(results) if result["target"]]
+    axes.scatter(*zip(*targets, strict=True), marker="|", color="#d1495b", label="target", zorder=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlabel="PyTorch's time over ours", title=f"{record['hardware']}, {run['label']}")
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.margins(x=0.08, y=0.01)
+    axes.tick_params(axis="y", labelsize=8)
+    axes.legend(loc="upper right")
+    figure.savefig(path, dpi=110)

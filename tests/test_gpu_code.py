@@ -1,0 +1,81 @@
+"""What the compiler makes of the Triton kernels. None of this needs a GPU."""
+
+import re
+
+import pytest
+
+from aclnn_gpu.backends.cuda.arguments import Slot
+from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, Target, compile_kernel
+from aclnn_gpu.backends.cuda.lowering import lower
+from aclnn_gpu.core.dtypes import C64, C128, I16, PART_OF
+from aclnn_gpu.core.scalars import Scalar
+from aclnn_gpu.core.steps import Map, View
+from bench import compiled
+from bench.cases import gpu_cases
+
+pytestmark = pytest.mark.backend("cpu")  # they depend on no back end, so once is enough
+
+CASES = {case.name: case for case in gpu_cases()}
+
+
+def kinds():
+    """One launch of each kernel function, and the conversions that use special instructions."""
+    launches = [launch for case in CASES.values() for launch in compiled.launches_of(case)]
+    found = {launch.kernel.function: launch for launch in launches}
+    found["bf16"] = compiled.launches_of(CASES["floor bf16"])[0]
+    for dtype in (C64, C128):
+        zero = Scalar.of(0, PART_OF[dtype])
+        step = Map(View.scratch(I16, (99,)), (View.scratch(dtype, (99,)),), "divide_parts", (dtype,), (zero,))
+        found[f"{dtype.short} to i16"] = lower(step, frozenset())[0]
+    return found
+
+
+KINDS = kinds()
+
+
+def slots(signature):
+    if isinstance(signature, tuple):
+        return [slot for item in signature for slot in slots(item)]
+    return [signature] if isinstance(signature, Slot) else []
+
+
+def test_the_kinds_cover_every_kernel():
+    assert len([name for name in KINDS if "." in name]) == 13
+
+
+@pytest.mark.parametrize("capability", [75, 80, 90, 120])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind, capability):
+    launch = KINDS[kind]
+    result = compile_kernel(launch.kernel, Target(capability, driver_major=12))
+    ptx = result.asm["ptx"]
+    assert result.asm["cubin"].startswith(b"\x7fELF")
+    assert result.metadata.shared <= 48 << 10, "more needs an opt-in that the launcher does not make"
+    assert not re.search(r"\.approx|div\.full|\.ftz|fma\.rn\.f(32|64)", ptx)
+
+    entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]
+    expected = [
+        64 if slot.type[0] == "*" else int(re.sub(r"\D", "", slot.type))
+        for slot in slots(launch.kernel.signature)
+    ]
+    assert [int(bits) for bits in re.findall(r"\.param \.[a-z](\d+)", entry)] == expected + [
+        64
+    ] * HIDDEN_PARAMETERS
+    assert len(launch.arguments) == len(expected)
+    assert re.search(rf"\.reqntid {32 * launch.kernel.warps}\b", ptx)
+
+
+@pytest.mark.parametrize(("driver_major", "release"), [(12, b"release 12."), (13, b"release 1")])
+def test_a_cubin_is_no_newer_than_the_driver(driver_major, release):
+    assert release in compile_kernel(KINDS["bf16"].kernel, Target(90, driver_major)).asm["cubin"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_hot_kernels_move_128_bits_at_a_time_and_do_not_spill(name):
+    for kernel in {launch.kernel for launch in compiled.launches_of(CASES[name])}:
+        found = compiled.inspect(kernel)
+        assert found.stack_bytes == 0, kernel.function
+        if kernel.function.startswith("elementwise"):
+            assert found.access_bits == (128, 128)
+        elif kernel.function.endswith(("weigh_tiles", "store_keys")):
+            assert found.access_bits[0] == 128

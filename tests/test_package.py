@@ -1,0 +1,83 @@
+"""The command line, start-up, and the kernel cache."""
+
+import inspect
+
+import numpy as np
+import pytest
+from harness import run_python
+
+from aclnn_gpu import acl
+from aclnn_gpu.acl._boundary import EXPORTS
+from aclnn_gpu.cli import demo, main
+from aclnn_gpu.runtime.device import system
+
+FRAC = """
+    program = Program()
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    tensor = program.tensor(x)
+    program.run("InplaceFrac", tensor)
+    import reference
+    assert_same(tensor.read(), reference.frac(x))
+"""
+HIDE = "sys.modules[{!r}] = None\n"
+
+
+def test_importing_loads_no_compiler():
+    run_python("assert not {'numba', 'cupy', 'triton', 'torch', 'kernels'} & set(sys.modules)")
+
+
+def test_every_function_has_a_c_declaration_and_a_real_signature():
+    functions = [name for name in acl.__all__ if inspect.isfunction(getattr(acl, name))]
+    assert sorted(functions) == sorted(EXPORTS)
+    assert str(EXPORTS["aclrtFree"].signature) == "aclError aclrtFree(void *devPtr)"
+    assert list(inspect.signature(acl.aclnnDivModsGetWorkspaceSize).parameters) == [
+        "self",
+        "other",
+        "mode",
+        "out",
+    ]
+
+
+def test_info(capsys):
+    assert main(["info"]) == 0
+    assert {system().backend.name, "Ascend910B1", "numpy"} <= set(capsys.readouterr().out.split())
+
+
+def test_the_demo_passes_and_can_fail(capsys, monkeypatch):
+    assert main(["demo"]) == 0
+    assert "5 of 5" in capsys.readouterr().out
+    monkeypatch.setattr(demo, "_download", lambda tensor, like: np.zeros_like(like))
+    assert main(["demo"]) == 1
+    assert capsys.readouterr().out.count("WRONG") == 5
+
+
+@pytest.mark.parametrize("missing", ["CuPy", "Triton"])
+def test_cuda_says_what_is_missing_and_only_auto_falls_back(missing):
+    code = HIDE.format(missing.lower()) + "from aclnn_gpu.cli import main; sys.exit(main(['info']))"
+    asked = run_python(code, check=False, ACLNN_GPU_BACKEND="cuda")
+    assert (asked.returncode, asked.stdout) == (1, "")
+    assert f"{missing} is not installed" in asked.stderr
+    assert "cuda12" in asked.stderr
+    assert run_python(code, ACLNN_GPU_BACKEND="auto").stdout.startswith("back end  cpu")
+
+
+def test_the_cache_is_used_and_survives_damage(tmp_path):
+    run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
+    (entry,) = tmp_path.glob("*/*")
+    run_python(
+        FRAC + "    assert not [name for name in sys.modules if 'kernels' in name.split('.')[:2]]",
+        ACLNN_GPU_CACHE_DIR=str(tmp_path),
+    )
+    entry.write_bytes(entry.read_bytes()[:-9])
+    run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
+    assert run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(entry / "not a folder")).stderr == ""
+
+
+@pytest.mark.backend("cpu")
+def test_f16_on_a_cpu_without_instructions_for_it():
+    narrow = """
+    wide, out = np.arange(0, 2**32, 2**12, dtype=np.uint32).view(np.float32), program.output(2**20, np.float16)
+    program.run("DivMods", program.tensor(wide), np.int8(1), 0, out)
+    assert_same(out.read(), reference.convert(wide, np.float16))
+    """
+    run_python(FRAC + narrow, NUMBA_CPU_NAME="generic")
