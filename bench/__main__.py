@@ -39,12 +39,8 @@ def processor_name() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument(
-        "pattern", nargs="?", default="", help="run only cases with this in their name; keep nothing"
-    )
-    parser.add_argument(
-        "--output", type=Path, default=RESULTS, help="the folder for the results and the chart"
-    )
+    parser.add_argument("pattern", nargs="?", default="", help="run only cases with this in their name; keep nothing")
+    parser.add_argument("--output", type=Path, default=RESULTS, help="the folder for the results and the chart")
     options = parser.parse_args()
 
     device = system().devices[0].native

@@ -38,14 +38,10 @@ class Case:
     name: str
     operator: str
     arguments: tuple[Any, ...]  # Data, and what harness.Program.handle takes
-    peer: Callable[
-        ..., Callable[[], object]
-    ]  # given torch and a tensor for each Data, returns the call to time
+    peer: Callable[..., Callable[[], object]]  # given torch and a tensor for each Data, returns the call to time
     target: float | None = None  # the peer's time over ours
     bandwidth_target: float | None = None  # the share of a copy's bandwidth
-    expected: Callable[..., np.ndarray] | None = (
-        None  # the start of the result; by default, all of the peer's
-    )
+    expected: Callable[..., np.ndarray] | None = None  # the start of the result; by default, all of the peer's
     least_bytes: Callable[[], int] | None = None  # by default, every tensor once
 
     @property
@@ -63,14 +59,10 @@ class Case:
 def prepare(program: Program, case: Case) -> tuple[list[np.ndarray], list[Any], Callable[[], int], int]:
     """The case's arrays and tensors, a function that launches it, and the size of its workspace."""
     arrays = [data.values() if data.values else np.zeros(data.shape, data.dtype) for data in case.tensors]
-    tensors = [
-        program.tensor(values, data.strides) for data, values in zip(case.tensors, arrays, strict=True)
-    ]
+    tensors = [program.tensor(values, data.strides) for data, values in zip(case.tensors, arrays, strict=True)]
     remaining = iter(tensors)
     size, executor = ok(
-        program.prepare(
-            case.operator, *(next(remaining) if isinstance(a, Data) else a for a in case.arguments)
-        )
+        program.prepare(case.operator, *(next(remaining) if isinstance(a, Data) else a for a in case.arguments))
     )
     ok(acl.aclSetAclOpExecutorRepeatable(executor))
     program.callback(acl.aclDestroyAclOpExecutor, executor)
@@ -99,9 +91,7 @@ def _matrix(count: int) -> tuple[int, int]:
     return rows, count // rows
 
 
-def elementwise(
-    formula: str, code: str, count: int, layout: str = "", in_place: bool = False, **targets: Any
-) -> Case:
+def elementwise(formula: str, code: str, count: int, layout: str = "", in_place: bool = False, **targets: Any) -> Case:
     dtype = reference.BF16 if code == "bf16" else np.dtype(code)
     x = _numbers(_matrix(count) if layout else (count,), dtype, layout)
     divisor = 7 if reference.category(dtype) == 1 else 3.0
@@ -173,9 +163,7 @@ def dropout_mask(count: int, target: float) -> Case:
 
 def multinomial(rows: int, categories: int, samples: int, replacement: bool, target: float | None) -> Case:
     shape = (rows, categories)
-    weights = Data(
-        shape, np.float32, lambda: np.exp(2 * np.random.default_rng(2).standard_normal(shape, np.float32))
-    )
+    weights = Data(shape, np.float32, lambda: np.exp(2 * np.random.default_rng(2).standard_normal(shape, np.float32)))
 
     def peer(torch: Any, weights: Any, _seed: Any, _offset: Any, out: Any) -> Callable[[], object]:
         return lambda: torch.multinomial(weights, samples, replacement, out=out)
@@ -221,11 +209,7 @@ def gpu_cases(shrink: int = 1) -> list[Case]:
     scores = (32, *_matrix(n // 4))
     return [
         *(elementwise("frac", code, 4 * n, **memory_bound) for code in floats[:-1]),
-        *(
-            elementwise(formula, code, 4 * n, **memory_bound)
-            for code in floats
-            for formula in ("div", "floor")
-        ),
+        *(elementwise(formula, code, 4 * n, **memory_bound) for code in floats for formula in ("div", "floor")),
         *(elementwise("floor", code, 4 * n, **memory_bound) for code in integers),
         elementwise("frac", "f4", 4 * n, in_place=True, **memory_bound),
         *(

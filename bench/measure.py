@@ -32,9 +32,7 @@ def fastest(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
     return {name: min(run[name] for run in runs) for name in timers}
 
 
-def wall_timer(
-    call: Callable[[], object], calls: int = 1, then: Callable[[], object] = lambda: None
-) -> Timer:
+def wall_timer(call: Callable[[], object], calls: int = 1, then: Callable[[], object] = lambda: None) -> Timer:
     def timer() -> float:
         start = time.perf_counter()
         for _ in range(calls):
@@ -52,9 +50,7 @@ class Bench:
         self.device = "cuda" if self.is_gpu and torch.cuda.is_available() else "cpu"
         # Without a PyTorch for the same device, results are checked but nothing is timed.
         self.is_timed = self.is_gpu == (self.device == "cuda")
-        torch.set_num_threads(
-            torch.get_num_threads() if self.is_gpu else system().devices[0].native.processors
-        )
+        torch.set_num_threads(torch.get_num_threads() if self.is_gpu else system().devices[0].native.processors)
 
     def our_timer(self, program: Program, queue: Callable[[], int]) -> Timer:
         if not self.is_gpu:
@@ -94,31 +90,25 @@ class Bench:
             if values.dtype == BF16
             else torch.from_numpy(values)
         )
-        return torch.empty_strided(
-            data.shape, data.element_strides, dtype=source.dtype, device=self.device
-        ).copy_(source)
+        return torch.empty_strided(data.shape, data.element_strides, dtype=source.dtype, device=self.device).copy_(
+            source
+        )
 
     def run(self, case: Case, has_peer: bool = True) -> Result:
         with Program() as program:
             arrays, tensors, launch, workspace_bytes = prepare(program, case)
-            peer_tensors = [
-                self.peer_tensor(data, values) for data, values in zip(case.tensors, arrays, strict=True)
-            ]
+            peer_tensors = [self.peer_tensor(data, values) for data, values in zip(case.tensors, arrays, strict=True)]
             peer = case.peer(torch, *peer_tensors)
             ok(launch())
             program.wait()
             peer()
-            expected = (
-                case.expected(*arrays) if case.expected else peer_tensors[case.result_position].cpu().numpy()
-            )
+            expected = case.expected(*arrays) if case.expected else peer_tensors[case.result_position].cpu().numpy()
             assert_same(tensors[case.result_position].read().ravel()[: expected.size], expected.ravel())
 
             result = {"case": case.name, "target": case.target, "workspace_bytes": workspace_bytes}
             if not self.is_timed:
                 return result
-            timers = {"ours": self.our_timer(program, launch)} | (
-                {"peer": self.peer_timer(peer)} if has_peer else {}
-            )
+            timers = {"ours": self.our_timer(program, launch)} | ({"peer": self.peer_timer(peer)} if has_peer else {})
             if case.operator.endswith(("Frac", "DivMods")):
                 size = case.bytes_moved() // 2
                 source, target = program.allocate(size), program.allocate(size)
@@ -133,9 +123,7 @@ class Bench:
             case = cases.elementwise("floor", "f4", 1024)
             arrays, (x, out), launch, _ = prepare(program, case)
             arguments, stream = (x.handle, program.handle(np.float32(3)), 2, out.handle), program.stream
-            source, target = (
-                self.peer_tensor(data, values) for data, values in zip(case.tensors, arrays, strict=True)
-            )
+            source, target = (self.peer_tensor(data, values) for data, values in zip(case.tensors, arrays, strict=True))
 
             def both_phases() -> None:
                 size, executor, _ = acl.aclnnDivModsGetWorkspaceSize(*arguments)
@@ -165,9 +153,7 @@ class Bench:
     def start_up(self) -> Result:
         commands = {"ours": ["-m", "aclnn_gpu", "demo"], "peer": ["-c", "import torch"]}
         timers = {
-            name: wall_timer(
-                lambda c=command: subprocess.run([sys.executable, *c], check=True, capture_output=True)
-            )  # type: ignore[misc]
+            name: wall_timer(lambda c=command: subprocess.run([sys.executable, *c], check=True, capture_output=True))  # type: ignore[misc]
             for name, command in commands.items()
         }
         return {

@@ -38,9 +38,7 @@ def cells(result: Result) -> tuple[str, ...]:
 
 
 def line(row: tuple[str, ...]) -> str:
-    return f"{row[0]:58}" + "".join(
-        f"{cell:>{width}}" for cell, width in zip(row[1:], (9, 10, 8, 16, 14), strict=True)
-    )
+    return f"{row[0]:58}" + "".join(f"{cell:>{width}}" for cell, width in zip(row[1:], (9, 10, 8, 16, 14), strict=True))
 
 
 def markdown(record: dict[str, Any]) -> str:

@@ -12,9 +12,7 @@ from harness import Program  # noqa: E402
 from aclnn_gpu import acl  # noqa: E402
 from aclnn_gpu.runtime.device import system  # noqa: E402
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
-)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 
 

@@ -58,9 +58,7 @@ def assert_same(actual, expected):
         return
     unsigned = f"u{actual.itemsize}"
     with np.errstate(invalid="ignore"):
-        wrong = (actual.view(unsigned) != expected.view(unsigned)) & ~(
-            (actual != actual) & (expected != expected)
-        )
+        wrong = (actual.view(unsigned) != expected.view(unsigned)) & ~((actual != actual) & (expected != expected))
     assert not wrong.any(), (
         f"{wrong.sum()} differ, first at {np.argwhere(wrong)[0]}: {actual[wrong][:5]} != {expected[wrong][:5]}"
     )
@@ -85,9 +83,7 @@ class Tensor:
         self.program, self.storage, self.address = program, storage, address
         self.geometry = (shape, strides, offset)
         code = DTYPE_CODES[storage.dtype]
-        self.handle = acl.aclCreateTensor(
-            shape, code, strides, offset, acl.ACL_FORMAT_ND, [storage.size], address
-        )
+        self.handle = acl.aclCreateTensor(shape, code, strides, offset, acl.ACL_FORMAT_ND, [storage.size], address)
         program.callback(acl.aclDestroyTensor, self.handle)
 
     def alias(self, shape, strides, offset):
@@ -185,12 +181,8 @@ class Program(contextlib.ExitStack):
     def tensor(self, values, strides=None, offset=0):
         values = np.asarray(values)
         strides = row_major(values.shape) if strides is None else strides
-        size = (
-            offset + sum(max(n - 1, 0) * stride for n, stride in zip(values.shape, strides, strict=True)) + 41
-        )
-        storage = np.full(size * values.itemsize, 1 if values.dtype == bool else 0x5A, np.uint8).view(
-            values.dtype
-        )
+        size = offset + sum(max(n - 1, 0) * stride for n, stride in zip(values.shape, strides, strict=True)) + 41
+        storage = np.full(size * values.itemsize, 1 if values.dtype == bool else 0x5A, np.uint8).view(values.dtype)
         tensor = Tensor(self, storage, self.allocate(storage.nbytes), values.shape, strides, offset)
         tensor.write(values)
         return tensor
@@ -260,8 +252,6 @@ def run_python(code, check=True, **environment):
     source = "from harness import *\n" + textwrap.dedent(code)
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path, **environment}
-    done = subprocess.run(
-        [sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300
-    )
+    done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300)
     assert not check or done.returncode == 0, done.stderr
     return done

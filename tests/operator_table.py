@@ -31,9 +31,7 @@ def _div_mods(mode, dtypes):
     def extra(dtype):
         return [np.True_, np.int64(-7), np.float64(0.3), np.complex128(2 - 3j)][category(dtype)], mode
 
-    return Row(
-        "DivMods", dtypes, lambda x, s, m: reference.div_mods(x, s, m, x.dtype), extra, label=str(mode)
-    )
+    return Row("DivMods", dtypes, lambda x, s, m: reference.div_mods(x, s, m, x.dtype), extra, label=str(mode))
 
 
 TABLE = [
@@ -69,8 +67,6 @@ def sample(shape, dtype, seed=0):
         limits = np.iinfo(dtype)
         edges = np.array([limits.min, limits.max, limits.min + 1, 0, 1, 7], dtype)
     else:
-        edges = reference.convert(
-            [0, -0.0, np.inf, -np.inf, np.nan, -2.5, 3, -1e-40, 6e-8, 3e9, 5e-324], dtype
-        )
+        edges = reference.convert([0, -0.0, np.inf, -np.inf, np.nan, -2.5, 3, -1e-40, 6e-8, 3e9, 5e-324], dtype)
     values[: len(edges)] = rng.permutation(edges)[:size]
     return values.reshape(shape)

@@ -32,9 +32,7 @@ def convert(values, dtype):
         return values.astype(np.float32).astype(dtype)
     if category(dtype) == 1 and category(values.dtype) == 2:
         limits = np.iinfo(dtype if dtype.itemsize >= 4 else np.int32)
-        whole = [
-            0 if math.isnan(x) else int(min(max(x, limits.min), limits.max)) for x in values.ravel().tolist()
-        ]
+        whole = [0 if math.isnan(x) else int(min(max(x, limits.min), limits.max)) for x in values.ravel().tolist()]
         return np.array(whole, limits.dtype).reshape(values.shape).astype(dtype)
     return values.astype(dtype)
 
@@ -143,9 +141,7 @@ def _with_replacement(row, number, samples, seed, offset):
     drawn = []
     for w0, w1, w2, w3 in blocks(number * samples, samples, seed, offset).tolist():
         tile = bounds.searchsorted((w0 << 32 | w1) * int(bounds[-1]) >> 64, "right")
-        drawn.append(
-            256 * tile + sums[tile].searchsorted((w2 << 32 | w3) * int(sums[tile][-1]) >> 64, "right")
-        )
+        drawn.append(256 * tile + sums[tile].searchsorted((w2 << 32 | w3) * int(sums[tile][-1]) >> 64, "right"))
     return drawn
 
 

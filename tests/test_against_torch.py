@@ -11,11 +11,7 @@ MODES = [None, "trunc", "floor"]
 
 
 def to_torch(array):
-    return (
-        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        if array.dtype == BF16
-        else torch.tensor(array)
-    )
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if array.dtype == BF16 else torch.tensor(array)
 
 
 def to_numpy(tensor):

@@ -9,9 +9,7 @@ from bench.cases import gpu_cases, prepare
 
 pytestmark = pytest.mark.backend("cuda")
 
-STREAMING = [
-    c for c in gpu_cases(shrink=64) if c.operator != "MultinomialTensor" or c.name.endswith("x 128,000")
-]
+STREAMING = [c for c in gpu_cases(shrink=64) if c.operator != "MultinomialTensor" or c.name.endswith("x 128,000")]
 
 
 def test_another_librarys_memory_can_be_used(program):

@@ -45,9 +45,7 @@ def test_integer_divisors(program, dtype, mode):
     magnitudes = [1, 2, 3, 7, 128, 300, 641, 2**31 - 1, 2**31, 2**31 + 1, 2**32, 10**18, 2**62 + 1, 2**63 - 1]
     x = sample(300, dtype)
     for divisor in [0, -(2**63), *magnitudes, *(-m for m in magnitudes)]:
-        near_multiples = np.array(
-            [(k * divisor + e) % 2**64 for k in (-2, -1, 1, 2) for e in (-1, 0, 1)], np.uint64
-        )
+        near_multiples = np.array([(k * divisor + e) % 2**64 for k in (-2, -1, 1, 2) for e in (-1, 0, 1)], np.uint64)
         check(program, np.concatenate([x, near_multiples.astype(dtype)]), np.int64(divisor), mode)
 
 
@@ -76,9 +74,7 @@ def test_complex_divisors(program, dtype):
 
 @pytest.mark.parametrize(("divisor", "expected"), [(2 + 2j, 1.5e38), (3e38 + 3e38j, 1)])
 def test_complex_division_does_not_overflow_on_the_way(program, divisor, expected):
-    assert_same(
-        divided(program, np.complex64([3e38 + 3e38j]), np.complex64(divisor), 0), np.complex64([expected])
-    )
+    assert_same(divided(program, np.complex64([3e38 + 3e38j]), np.complex64(divisor), 0), np.complex64([expected]))
 
 
 @pytest.mark.parametrize(
@@ -92,9 +88,7 @@ def test_complex_division_does_not_overflow_on_the_way(program, divisor, expecte
     ],
 )
 @pytest.mark.parametrize("mode", [1, 2])
-def test_the_minimum_over_minus_one_is_exact_before_it_is_converted(
-    program, dtype, out_dtype, expected, mode
-):
+def test_the_minimum_over_minus_one_is_exact_before_it_is_converted(program, dtype, out_dtype, expected, mode):
     x = np.array([np.iinfo(dtype).min, 0], dtype)
     assert_same(divided(program, x, np.int64(-1), mode, out_dtype), np.array([expected, 0], out_dtype))
 

@@ -13,9 +13,7 @@ VECTORS = json.loads((Path(__file__).parent / "data/mask_vectors.json").read_tex
 
 def mask(program, count, prob, seed=7, base=0, offset=0, dtype=acl.ACL_FLOAT, out=None):
     out = out or program.output(-(-count // 128) * 16, np.uint8)
-    program.run(
-        "DropoutGenMaskV2Tensor", (count,), prob, *program.random_state(seed, base), offset, dtype, out
-    )
+    program.run("DropoutGenMaskV2Tensor", (count,), prob, *program.random_state(seed, base), offset, dtype, out)
     return out.read()
 
 

@@ -97,9 +97,7 @@ def placements(draw, shape):
 @given(data=st.data(), name=st.sampled_from(["DivMods2", "MaskedFillScalar"]))
 @settings(max_examples=30)
 def test_arbitrary_views(data, name):
-    shape = data.draw(
-        st.lists(st.sampled_from([1, 2, 3, 4, 16, 20]), max_size=6).filter(lambda s: np.prod(s) < 9000)
-    )
+    shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 4, 16, 20]), max_size=6).filter(lambda s: np.prod(s) < 9000))
     with Program() as program:
         check(
             program,

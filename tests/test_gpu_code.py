@@ -55,12 +55,9 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]
     expected = [
-        64 if slot.type[0] == "*" else int(re.sub(r"\D", "", slot.type))
-        for slot in slots(launch.kernel.signature)
+        64 if slot.type[0] == "*" else int(re.sub(r"\D", "", slot.type)) for slot in slots(launch.kernel.signature)
     ]
-    assert [int(bits) for bits in re.findall(r"\.param \.[a-z](\d+)", entry)] == expected + [
-        64
-    ] * HIDDEN_PARAMETERS
+    assert [int(bits) for bits in re.findall(r"\.param \.[a-z](\d+)", entry)] == expected + [64] * HIDDEN_PARAMETERS
     assert len(launch.arguments) == len(expected)
     assert re.search(rf"\.reqntid {32 * launch.kernel.warps}\b", ptx)
 

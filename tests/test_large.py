@@ -38,9 +38,7 @@ def test_dropout_mask(program):
     out, address = filled(program, [size], acl.ACL_UINT8, 0)
     program.run("DropoutGenMaskV2Tensor", (COUNT,), 0.5, *program.random_state(1), 0, acl.ACL_FLOAT, out)
     words = reference.blocks(2 * (size - 1000), 2000, 1, 0).ravel()
-    assert_same(
-        program.download(address + size - 1000, 1000), np.packbits(words % 2**23 >= 2**22, bitorder="little")
-    )
+    assert_same(program.download(address + size - 1000, 1000), np.packbits(words % 2**23 >= 2**22, bitorder="little"))
 
 
 def test_multinomial(program):

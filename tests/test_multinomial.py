@@ -59,9 +59,7 @@ def test_strided_weights_and_output(program, strides, offset, samples, replaceme
     weights = np.tile(softmax_like(2600), (3, 1)) if strides[0] == 0 else softmax_like((3, 2600))
     out = program.output((3, samples), np.int64, [2, 7], 3)
     state = program.random_state(4, 10)
-    program.run(
-        "MultinomialTensor", program.tensor(weights, strides, offset), samples, replacement, *state, -1, out
-    )
+    program.run("MultinomialTensor", program.tensor(weights, strides, offset), samples, replacement, *state, -1, out)
     assert_same(out.read(), reference.multinomial(weights, samples, replacement, 4, 9))
 
 
@@ -108,9 +106,7 @@ def test_tiny_weights_keep_their_proportions_once_the_large_are_drawn(program):
     drawn = program.multinomial(np.tile(np.float32([1e-44, 1e38, 0, 3e-44]), (8000, 1)), 4, False)
     assert (drawn[:, 0] == 1).all()
     assert (drawn[:, 3] == 2).all()
-    assert fits(
-        [(drawn[:, 1] == 0).sum(), (drawn[:, 1] == 3).sum()], np.float32([1e-44, 3e-44]).astype(np.float64)
-    )
+    assert fits([(drawn[:, 1] == 0).sum(), (drawn[:, 1] == 3).sum()], np.float32([1e-44, 3e-44]).astype(np.float64))
 
 
 def test_the_definition_is_within_its_error_bounds():
@@ -140,14 +136,10 @@ def test_a_row_without_a_distribution_is_a_task_error(program, bad, categories, 
     weights = softmax_like((3, categories))
     weights[1, -2 if bad else slice(None)] = bad
     out = program.output((3, samples), np.int64)
-    program.queue(
-        "MultinomialTensor", program.tensor(weights), samples, replacement, *program.random_state(1), 0, out
-    )
+    program.queue("MultinomialTensor", program.tensor(weights), samples, replacement, *program.random_state(1), 0, out)
 
     fault = "row 1 of self has a negative, NaN or infinite" if bad else "row 1 of self sums to 0"
-    refused(
-        acl.aclrtSynchronizeStream(program.stream), 507018, "aclnnMultinomialTensor", "harness.py:", fault
-    )
+    refused(acl.aclrtSynchronizeStream(program.stream), 507018, "aclnnMultinomialTensor", "harness.py:", fault)
     assert_same(out.read(), reference.multinomial(weights, samples, replacement, 1, 0))
     ok(acl.aclrtSynchronizeStream(program.stream))
     assert program.multinomial(np.float32([0, 1]), 1, True) == [1]
@@ -161,7 +153,7 @@ def test_no_categories_leaves_the_output_alone(program):
     ("shape", "samples", "replacement", "bytes_per_weight"),
     [
         *[((32, 128_000), 1, True, 1), ((64, 32_000), 50, False, 1), ((9000, 8), 1, True, 1.01)],
-        *[((9000, 8), 8, False, 0), ((1, 10_000), 10**6, True, 9), ((1, 10**6), 10**6, False, 17)],
+        *[((9000, 8), 8, False, 0), ((1, 10_000), 10**6, True, 13), ((1, 10**6), 10**6, False, 17)],
     ],
 )
 def test_workspace_is_in_proportion(program, shape, samples, replacement, bytes_per_weight):

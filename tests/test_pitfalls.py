@@ -75,9 +75,7 @@ def test_any_nonzero_mask_byte_is_true_and_other_elements_keep_their_bits(progra
 
 def test_a_view_that_overlaps_itself_stays_within_its_storage(program):
     tensor = program.tensor(np.float32([0, 1])).alias([2, 4], [1, 0], 0)
-    program.run(
-        "InplaceMaskedFillScalar", tensor, program.tensor(np.arange(8).reshape(2, 4) == 1), np.float32(3)
-    )
+    program.run("InplaceMaskedFillScalar", tensor, program.tensor(np.arange(8).reshape(2, 4) == 1), np.float32(3))
     first, second = tensor.read()[:, 0]
     assert first in (0, 3)
     assert second == 1
@@ -131,9 +129,7 @@ def test_a_zero_weight_is_never_drawn(program):
         rows,
     )
     assert not rows.read().any()
-    assert (
-        np.sort(program.multinomial(np.tile(np.float16([1, 10, 3, 0]), (4096, 1)), 3, False)) == [0, 1, 2]
-    ).all()
+    assert (np.sort(program.multinomial(np.tile(np.float16([1, 10, 3, 0]), (4096, 1)), 3, False)) == [0, 1, 2]).all()
 
 
 @pytest.mark.parametrize("dtype", dtypes("f2 bf16"), ids=str)

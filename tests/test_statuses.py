@@ -9,9 +9,7 @@ from harness import assert_same, ok, on_thread, refused, run_python
 
 from aclnn_gpu import acl
 
-CASES = [
-    json.loads(line) for line in (Path(__file__).parent / "data/status_cases.jsonl").read_text().splitlines()
-]
+CASES = [json.loads(line) for line in (Path(__file__).parent / "data/status_cases.jsonl").read_text().splitlines()]
 NULL, INVALID = acl.ACLNN_ERR_PARAM_NULLPTR, acl.ACLNN_ERR_PARAM_INVALID
 
 
@@ -65,25 +63,15 @@ def test_a_message_names_the_argument_its_value_and_the_rule(tensor, phrases):
 def test_plain_arguments_must_fit_their_c_types(program):
     x = program.tensor(np.float32([1]))
     for mode in (2**32, 1.0, "floor", None):
-        refused(
-            program.prepare("InplaceDivMods", x, np.float32(2), mode), INVALID, f"mode is {mode!r}", "C int"
-        )
+        refused(program.prepare("InplaceDivMods", x, np.float32(2), mode), INVALID, f"mode is {mode!r}", "C int")
     refused(program.prepare("InplaceDivMods", x, None, "floor"), NULL, "other is NULL")
-    ok(
-        acl.aclnnInplaceDivModsGetWorkspaceSize(
-            selfRef=x.handle, other=program.handle(np.int8(2)), mode=np.int64(1)
-        )
-    )
+    ok(acl.aclnnInplaceDivModsGetWorkspaceSize(selfRef=x.handle, other=program.handle(np.int8(2)), mode=np.int64(1)))
 
 
 def test_nan_and_negative_sizes_in_dropout(program):
     state, out = (*program.random_state(0), 0, acl.ACL_FLOAT), program.output(16, np.uint8)
-    refused(
-        program.prepare("DropoutGenMaskV2Tensor", (4,), float("nan"), *state, out), INVALID, "prob is nan"
-    )
-    refused(
-        program.prepare("DropoutGenMaskV2Tensor", (-2, -2), 0.5, *state, out), INVALID, "shape is [-2, -2]"
-    )
+    refused(program.prepare("DropoutGenMaskV2Tensor", (4,), float("nan"), *state, out), INVALID, "prob is nan")
+    refused(program.prepare("DropoutGenMaskV2Tensor", (-2, -2), 0.5, *state, out), INVALID, "shape is [-2, -2]")
 
 
 def test_stale_and_wrong_handles_in_the_first_phase(program):
@@ -136,9 +124,7 @@ def test_a_missing_or_short_workspace_is_refused_and_changes_nothing(program):
     assert size >= 99 * 4
     workspace = program.allocate(size + 1)
     refused(acl.aclnnFrac(None, size, executor, program.stream), NULL, "workspace is NULL", str(size))
-    refused(
-        acl.aclnnFrac(workspace, size - 1, executor, program.stream), INVALID, f"workspaceSize is {size - 1}"
-    )
+    refused(acl.aclnnFrac(workspace, size - 1, executor, program.stream), INVALID, f"workspaceSize is {size - 1}")
     refused(acl.aclnnFrac(program.allocate(8), size, executor, program.stream), INVALID, "workspace covers")
     refused(acl.aclnnFrac(x.address, size, executor, program.stream), INVALID, "overlaps input")
     program.wait()
@@ -173,6 +159,7 @@ def test_each_product_has_its_own_operators_and_dtypes(soc, accepted):
         def t(shape, dtype):
             return acl.aclCreateTensor(shape, dtype, None, 0, acl.ACL_FORMAT_ND, shape, None)
         two, state = acl.aclCreateScalar(2, acl.ACL_INT32), [t([1], acl.ACL_INT64)] * 2 + [0]
+        shape = acl.aclCreateIntArray([4])
         print(acl.aclrtGetSocName())
         assert acl.aclnnInplaceFracGetWorkspaceSize(None)[-1] == 161001
         for dtype, suffix in (acl.ACL_FLOAT, ""), (acl.ACL_BF16, "16"):
@@ -181,7 +168,7 @@ def test_each_product_has_its_own_operators_and_dtypes(soc, accepted):
                 frac=acl.aclnnInplaceFracGetWorkspaceSize(x),
                 fill=acl.aclnnInplaceMaskedFillScalarGetWorkspaceSize(x, t([4], acl.ACL_BOOL), two),
                 div=acl.aclnnInplaceDivModsGetWorkspaceSize(x, two, 0),
-                mask=acl.aclnnDropoutGenMaskV2TensorGetWorkspaceSize(acl.aclCreateIntArray([4]), 0.5, *state, dtype, bits),
+                mask=acl.aclnnDropoutGenMaskV2TensorGetWorkspaceSize(shape, 0.5, *state, dtype, bits),
                 sample=acl.aclnnMultinomialTensorGetWorkspaceSize(x, 4, True, *state, t([4], acl.ACL_INT64)),
             ).items():
                 assert result[-1] in (0, 161002)

@@ -111,11 +111,7 @@ def function_table() -> str:
             outputs = [p.name for p in signature.parameters if p.is_pointer and p.name not in inputs]
             count = function.__annotations__["return"].count(",")
             has_status = signature.returns in ("aclError", "aclnnStatus")
-            result = (
-                ", ".join([*(outputs or inputs)[:count], "status"])
-                if has_status
-                else f"`{signature.returns}`"
-            )
+            result = ", ".join([*(outputs or inputs)[:count], "status"]) if has_status else f"`{signature.returns}`"
             lines.append(f"| `{name}({', '.join(inputs)})` | {result} | {function.__doc__} |")
         lines.append("")
     return "\n".join(lines)
@@ -136,9 +132,7 @@ def operator_table() -> str:
 def formatted(source: str, path: str) -> str:
     for command in (["check", "--fix-only", "--select", "I,RUF022"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--quiet", "--stdin-filename", path]
-        source = subprocess.run(
-            ruff, input=source, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True
-        ).stdout
+        source = subprocess.run(ruff, input=source, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
     return source
 
 
@@ -150,9 +144,7 @@ def with_table(path: str, table: str) -> str:
 def main() -> int:
     modules = {"_constants": constants_module, "_operators": operators_module, "__init__": package_module}
     tables = {"docs/functions.md": function_table, "docs/operators.md": operator_table}
-    outputs = {
-        (path := f"aclnn_gpu/acl/{name}.py"): formatted(make(), path) for name, make in modules.items()
-    }
+    outputs = {(path := f"aclnn_gpu/acl/{name}.py"): formatted(make(), path) for name, make in modules.items()}
     outputs |= {path: with_table(path, make()) for path, make in tables.items()}
     stale = [path for path, text in outputs.items() if (ROOT / path).read_text() != text]
     if "--check" in sys.argv:

@@ -135,11 +135,7 @@ def converter(parameter: Parameter, annotation: str, status: int) -> Callable[[A
         try:
             return convert(value)
         except (TypeError, ValueError, OverflowError, BufferError):
-            rule = (
-                "an address or a contiguous buffer"
-                if annotation == "HostAddress"
-                else f"a C {parameter.ctype}"
-            )
+            rule = "an address or a contiguous buffer" if annotation == "HostAddress" else f"a C {parameter.ctype}"
             shown = " ".join(reprlib.repr(value).split())
             raise AclError(status, f"{parameter.name} is {shown}; it must be {rule}") from None
 
@@ -155,11 +151,7 @@ def export(declaration: str) -> Callable[[F], F]:
     signature = Signature.parse(declaration)
     by_name = {parameter.name: parameter for parameter in signature.parameters}
     has_status = signature.returns in ("aclError", "aclnnStatus")
-    status = (
-        Status.ACLNN_ERR_PARAM_INVALID
-        if signature.returns == "aclnnStatus"
-        else Status.ACL_ERROR_INVALID_PARAM
-    )
+    status = Status.ACLNN_ERR_PARAM_INVALID if signature.returns == "aclnnStatus" else Status.ACL_ERROR_INVALID_PARAM
 
     def decorate(function: F) -> F:
         python = inspect.signature(function)

@@ -61,9 +61,7 @@ def aclCreateTensor(
     elif len(strides) == len(shape) or not shape:
         layout = Layout(dtypes.from_code(dtype), shape, tuple(strides[: len(shape)]))
     else:
-        raise invalid(
-            f"strides is {list(strides)}; it must have one entry for each of view_dims, {list(shape)}"
-        )
+        raise invalid(f"strides is {list(strides)}; it must have one entry for each of view_dims, {list(shape)}")
     return handles.publish(Tensor(TensorType(layout, format, offset), tuple(storage_dims or ()), data or 0))
 
 
@@ -190,17 +188,13 @@ def aclGetViewShape(tensor: Handle) -> tuple[list[int], int]:
     return list(descriptor(tensor, Tensor, "tensor").type.layout.shape), OK
 
 
-@export(
-    "aclnnStatus aclGetStorageShape(const aclTensor *tensor, int64_t **storageDims, uint64_t *storageDimsNum)"
-)
+@export("aclnnStatus aclGetStorageShape(const aclTensor *tensor, int64_t **storageDims, uint64_t *storageDimsNum)")
 def aclGetStorageShape(tensor: Handle) -> tuple[list[int], int]:
     """The storage shape. In C, the caller frees it with delete[]."""
     return list(descriptor(tensor, Tensor, "tensor").storage_shape), OK
 
 
-@export(
-    "aclnnStatus aclGetViewStrides(const aclTensor *tensor, int64_t **stridesValue, uint64_t *stridesNum)"
-)
+@export("aclnnStatus aclGetViewStrides(const aclTensor *tensor, int64_t **stridesValue, uint64_t *stridesNum)")
 def aclGetViewStrides(tensor: Handle) -> tuple[list[int], int]:
     """The strides. In C, the caller frees them with delete[]."""
     return list(descriptor(tensor, Tensor, "tensor").type.layout.strides), OK

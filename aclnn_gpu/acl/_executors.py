@@ -26,9 +26,7 @@ def aclDestroyAclOpExecutor(executor: Handle) -> int:
     return OK
 
 
-def _rebind(
-    executor: Handle, index: int, tensor: Handle, address: Address, inputs: bool, outputs: bool
-) -> int:
+def _rebind(executor: Handle, index: int, tensor: Handle, address: Address, inputs: bool, outputs: bool) -> int:
     """As in CANN, `index` is only checked: the tensor is matched by its handle."""
     owner = handles.resolve(executor, Executor, "executor", *_STATUSES)
     rebound = handles.resolve(tensor, Tensor, "tensor", *_STATUSES)
@@ -36,16 +34,12 @@ def _rebind(
     if index >= count:
         raise invalid(f"index is {index}; for {owner.plan.operator} it must be below {count}")
     if rebound not in owner.tensors:
-        raise invalid(
-            f"tensor is {tensor:#x}; it must be one that was passed to {owner.plan.operator}GetWorkspaceSize"
-        )
+        raise invalid(f"tensor is {tensor:#x}; it must be one that was passed to {owner.plan.operator}GetWorkspaceSize")
     rebound.data = address or 0
     return OK
 
 
-@export(
-    "aclnnStatus aclSetInputTensorAddr(aclOpExecutor *executor, const size_t index, aclTensor *tensor, void *addr)"
-)
+@export("aclnnStatus aclSetInputTensorAddr(aclOpExecutor *executor, const size_t index, aclTensor *tensor, void *addr)")
 def aclSetInputTensorAddr(executor: Handle, index: int, tensor: Handle, addr: Address) -> int:
     """Gives an input a new data pointer for later launches."""
     return _rebind(executor, index, tensor, addr, inputs=True, outputs=False)
@@ -59,9 +53,7 @@ def aclSetOutputTensorAddr(executor: Handle, index: int, tensor: Handle, addr: A
     return _rebind(executor, index, tensor, addr, inputs=False, outputs=True)
 
 
-@export(
-    "aclnnStatus aclSetTensorAddr(aclOpExecutor *executor, const size_t index, aclTensor *tensor, void *addr)"
-)
+@export("aclnnStatus aclSetTensorAddr(aclOpExecutor *executor, const size_t index, aclTensor *tensor, void *addr)")
 def aclSetTensorAddr(executor: Handle, index: int, tensor: Handle, addr: Address) -> int:
     """The same, with `index` counting the inputs and then the outputs."""
     return _rebind(executor, index, tensor, addr, inputs=True, outputs=True)

@@ -37,15 +37,12 @@ def aclmdlRICaptureEnd(stream: Handle) -> tuple[int, int]:
     origin = _named_stream(stream)
     if (capture := origin.capture) is None:
         raise AclError(
-            Status.ACL_ERROR_RT_STREAM_NOT_CAPTURED,
-            f"{origin} is not capturing; call aclmdlRICaptureBegin first",
+            Status.ACL_ERROR_RT_STREAM_NOT_CAPTURED, f"{origin} is not capturing; call aclmdlRICaptureBegin first"
         )
     return capture.end(origin), OK
 
 
-@export(
-    "aclError aclmdlRICaptureGetInfo(aclrtStream stream, aclmdlRICaptureStatus *status, aclmdlRI *modelRI)"
-)
+@export("aclError aclmdlRICaptureGetInfo(aclrtStream stream, aclmdlRICaptureStatus *status, aclmdlRI *modelRI)")
 def aclmdlRICaptureGetInfo(stream: Handle) -> tuple[int, int, int]:
     """Whether the stream is capturing, and the graph under construction."""
     if (capture := any_stream(stream).capture) is None:

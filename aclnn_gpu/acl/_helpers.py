@@ -110,9 +110,7 @@ def aclGetCannAttribute(cannAttr: int) -> tuple[int, int]:
     for attribute, value in _CANN_ATTRIBUTES.items():
         if attribute == cannAttr:
             return value, OK
-    raise invalid_parameter(
-        f"cannAttr is {cannAttr}; it must be one of {', '.join(a.name for a in _CANN_ATTRIBUTES)}"
-    )
+    raise invalid_parameter(f"cannAttr is {cannAttr}; it must be one of {', '.join(a.name for a in _CANN_ATTRIBUTES)}")
 
 
 @export("aclError aclrtCheckArchCompatibility(const char *socVersion, int32_t *canCompatible)")
@@ -123,9 +121,7 @@ def aclrtCheckArchCompatibility(socVersion: str) -> tuple[int, int]:
     return int(socVersion == settings().soc), OK
 
 
-@export(
-    "aclError aclrtGetDeviceCapability(int32_t deviceId, aclrtDevFeatureType devFeatureType, int32_t *value)"
-)
+@export("aclError aclrtGetDeviceCapability(int32_t deviceId, aclrtDevFeatureType devFeatureType, int32_t *value)")
 def aclrtGetDeviceCapability(deviceId: int, devFeatureType: int) -> tuple[int, int]:
     """ACL_DEV_FEATURE_NOT_SUPPORT, for every feature."""
     system().device(deviceId)

@@ -17,9 +17,7 @@ def invalid_parameter(message: str) -> AclError:
 
 
 def resolve(handle: int | None, kind: type[T], name: str) -> T:
-    return handles.resolve(
-        handle, kind, name, Status.ACL_ERROR_INVALID_PARAM, Status.ACL_ERROR_RT_INVALID_HANDLE
-    )
+    return handles.resolve(handle, kind, name, Status.ACL_ERROR_INVALID_PARAM, Status.ACL_ERROR_RT_INVALID_HANDLE)
 
 
 def resolve_in_context(handle: int | None, kind: type[T], name: str) -> T:

@@ -74,9 +74,7 @@ def _require_within(count: int, most: int, name: str) -> None:
 
 def _require_kind(kind: int, first: Kind, last: Kind) -> None:
     if not first <= kind <= last:
-        raise invalid_parameter(
-            f"kind is {kind}; it must be from {first.name} ({first}) to {last.name} ({last})"
-        )
+        raise invalid_parameter(f"kind is {kind}; it must be from {first.name} ({first}) to {last.name} ({last})")
 
 
 def _span(dst: int, dest_max: int, src: int, count: int, kind: int, last_kind: Kind) -> Rows:
@@ -101,9 +99,7 @@ def _in_buffers(rows: Rows) -> Rows:
     return rows
 
 
-@export(
-    "aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count, aclrtMemcpyKind kind)"
-)
+@export("aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count, aclrtMemcpyKind kind)")
 def aclrtMemcpy(dst: HostAddress, destMax: int, src: HostAddress, count: int, kind: int) -> int:
     """Copies now, and waits for no stream. The direction comes from the pointers."""
     if count:
@@ -115,16 +111,13 @@ def aclrtMemcpy(dst: HostAddress, destMax: int, src: HostAddress, count: int, ki
     "aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t count, aclrtMemcpyKind kind, "
     "aclrtStream stream)"
 )
-def aclrtMemcpyAsync(
-    dst: HostAddress, destMax: int, src: HostAddress, count: int, kind: int, stream: Handle
-) -> int:
+def aclrtMemcpyAsync(dst: HostAddress, destMax: int, src: HostAddress, count: int, kind: int, stream: Handle) -> int:
     """Queues a copy. With ordinary host memory, drains the stream and copies before returning."""
     if count:
         rows = _span(dst, destMax, src, count, kind, Kind.ACL_MEMCPY_INTER_DEVICE_TO_DEVICE)
         if kind == Kind.ACL_MEMCPY_HOST_TO_HOST:
             raise AclError(
-                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
-                "kind is ACL_MEMCPY_HOST_TO_HOST, which needs aclrtMemcpy",
+                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "kind is ACL_MEMCPY_HOST_TO_HOST, which needs aclrtMemcpy"
             )
         transfers.copy_later("aclrtMemcpyAsync", rows, own_stream(stream))
     return OK
@@ -148,14 +141,7 @@ def aclrtMemcpy2d(
     "size_t height, aclrtMemcpyKind kind, aclrtStream stream)"
 )
 def aclrtMemcpy2dAsync(
-    dst: HostAddress,
-    dpitch: int,
-    src: HostAddress,
-    spitch: int,
-    width: int,
-    height: int,
-    kind: int,
-    stream: Handle,
+    dst: HostAddress, dpitch: int, src: HostAddress, spitch: int, width: int, height: int, kind: int, stream: Handle
 ) -> int:
     """As aclrtMemcpyAsync, for `height` rows of `width` bytes."""
     if width and height:
@@ -178,9 +164,7 @@ def aclrtMemset(devPtr: HostAddress, maxCount: int, value: int, count: int) -> i
     return OK
 
 
-@export(
-    "aclError aclrtMemsetAsync(void *devPtr, size_t maxCount, int32_t value, size_t count, aclrtStream stream)"
-)
+@export("aclError aclrtMemsetAsync(void *devPtr, size_t maxCount, int32_t value, size_t count, aclrtStream stream)")
 def aclrtMemsetAsync(devPtr: HostAddress, maxCount: int, value: int, count: int, stream: Handle) -> int:
     """Queues what aclrtMemset does."""
     if count:

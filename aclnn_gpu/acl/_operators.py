@@ -41,13 +41,7 @@ _aclnnDropoutGenMaskV2Tensor = second_phase("aclnnDropoutGenMaskV2Tensor")
 
 
 def aclnnDropoutGenMaskV2TensorGetWorkspaceSize(
-    shape: Handle,
-    prob: float,
-    seedTensor: Handle,
-    offsetTensor: Handle,
-    offset: int,
-    probDataType: int,
-    out: Handle,
+    shape: Handle, prob: float, seedTensor: Handle, offsetTensor: Handle, offset: int, probDataType: int, out: Handle
 ) -> tuple[int, int, int]:
     """A dropout mask of one bit per element, 1 to keep, from a seed and offset in device memory."""
     return _aclnnDropoutGenMaskV2TensorGetWorkspaceSize(
@@ -55,16 +49,12 @@ def aclnnDropoutGenMaskV2TensorGetWorkspaceSize(
     )
 
 
-def aclnnDropoutGenMaskV2Tensor(
-    workspace: Address, workspaceSize: int, executor: Handle, stream: Handle
-) -> int:
+def aclnnDropoutGenMaskV2Tensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
     """Queues what aclnnDropoutGenMaskV2TensorGetWorkspaceSize planned."""
     return _aclnnDropoutGenMaskV2Tensor(workspace, workspaceSize, executor, stream)
 
 
-export_phases(
-    "aclnnDropoutGenMaskV2Tensor", aclnnDropoutGenMaskV2TensorGetWorkspaceSize, aclnnDropoutGenMaskV2Tensor
-)
+export_phases("aclnnDropoutGenMaskV2Tensor", aclnnDropoutGenMaskV2TensorGetWorkspaceSize, aclnnDropoutGenMaskV2Tensor)
 _aclnnFracGetWorkspaceSize = first_phase("aclnnFrac")
 _aclnnFrac = second_phase("aclnnFrac")
 
@@ -99,16 +89,12 @@ _aclnnInplaceMaskedFillScalarGetWorkspaceSize = first_phase("aclnnInplaceMaskedF
 _aclnnInplaceMaskedFillScalar = second_phase("aclnnInplaceMaskedFillScalar")
 
 
-def aclnnInplaceMaskedFillScalarGetWorkspaceSize(
-    selfRef: Handle, mask: Handle, value: Handle
-) -> tuple[int, int, int]:
+def aclnnInplaceMaskedFillScalarGetWorkspaceSize(selfRef: Handle, mask: Handle, value: Handle) -> tuple[int, int, int]:
     """Stores a scalar wherever a broadcast mask is true."""
     return _aclnnInplaceMaskedFillScalarGetWorkspaceSize(selfRef, mask, value)
 
 
-def aclnnInplaceMaskedFillScalar(
-    workspace: Address, workspaceSize: int, executor: Handle, stream: Handle
-) -> int:
+def aclnnInplaceMaskedFillScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
     """Queues what aclnnInplaceMaskedFillScalarGetWorkspaceSize planned."""
     return _aclnnInplaceMaskedFillScalar(workspace, workspaceSize, executor, stream)
 
@@ -121,18 +107,10 @@ _aclnnMultinomialTensor = second_phase("aclnnMultinomialTensor")
 
 
 def aclnnMultinomialTensorGetWorkspaceSize(
-    self: Handle,
-    numsamples: int,
-    replacement: bool,
-    seedTensor: Handle,
-    offsetTensor: Handle,
-    offset: int,
-    out: Handle,
+    self: Handle, numsamples: int, replacement: bool, seedTensor: Handle, offsetTensor: Handle, offset: int, out: Handle
 ) -> tuple[int, int, int]:
     """Draws indices in proportion to each row's weights, from a seed and offset in device memory."""
-    return _aclnnMultinomialTensorGetWorkspaceSize(
-        self, numsamples, replacement, seedTensor, offsetTensor, offset, out
-    )
+    return _aclnnMultinomialTensorGetWorkspaceSize(self, numsamples, replacement, seedTensor, offsetTensor, offset, out)
 
 
 def aclnnMultinomialTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:

@@ -57,9 +57,7 @@ def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
     def bad_handle(arguments: tuple[Any, ...]) -> AclError | None:
         """CANN checks for NULL before anything else."""
         errors = []
-        for argument, kind, convert, parameter in zip(
-            arguments, kinds, converters, operator.parameters, strict=True
-        ):
+        for argument, kind, convert, parameter in zip(arguments, kinds, converters, operator.parameters, strict=True):
             try:
                 if kind:
                     descriptor(convert(argument), kind, parameter.name)

@@ -41,9 +41,7 @@ def aclrtCreateStreamWithConfig(priority: int, flag: int) -> tuple[int, int]:
 def _destroyable(handle: Handle) -> Stream:
     stream = require_current(resolve_in_context(handle, Stream, "stream"))
     if stream is stream.context.default_stream:
-        raise AclError(
-            Status.ACL_ERROR_RT_PARAM_INVALID, "stream is a default stream, which ends with its context"
-        )
+        raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, "stream is a default stream, which ends with its context")
     return stream
 
 
@@ -92,14 +90,10 @@ def aclrtStreamQuery(stream: Handle) -> tuple[int, int]:
 def aclrtSetStreamFailureMode(stream: Handle, mode: int) -> int:
     """With ACL_STOP_ON_FAILURE, a failure on this stream halts its whole context."""
     changed = any_stream(stream)
-    stops = (
-        member(mode, FailureMode, "mode", Status.ACL_ERROR_RT_PARAM_INVALID)
-        == FailureMode.ACL_STOP_ON_FAILURE
-    )
+    stops = member(mode, FailureMode, "mode", Status.ACL_ERROR_RT_PARAM_INVALID) == FailureMode.ACL_STOP_ON_FAILURE
     if changed.stops_on_failure and not stops:
         raise AclError(
-            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
-            f"mode is {mode}, but {changed} cannot leave ACL_STOP_ON_FAILURE",
+            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, f"mode is {mode}, but {changed} cannot leave ACL_STOP_ON_FAILURE"
         )
     changed.stops_on_failure = stops
     return OK

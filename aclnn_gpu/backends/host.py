@@ -11,11 +11,9 @@ def copy_rows(rows: Rows) -> None:
     if rows.height == 1:
         ctypes.memmove(rows.target, rows.source, rows.width)
     else:
-        np.copyto(
-            _as_array(rows.target, rows.target_pitch, rows), _as_array(rows.source, rows.source_pitch, rows)
-        )
+        np.copyto(_as_array(rows.target, rows.target_pitch, rows), _as_array(rows.source, rows.source_pitch, rows))
 
 
 def _as_array(address: int, pitch: int, rows: Rows) -> np.ndarray:
     span = (ctypes.c_uint8 * ((rows.height - 1) * pitch + rows.width)).from_address(address)
-    return np.ndarray((rows.height, rows.width), np.uint8, span, strides=(pitch, 1))
+    return np.ndarray((rows.height, rows.width), np.uint8, memoryview(span), strides=(pitch, 1))

@@ -9,9 +9,7 @@ from ..core.status import AclError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="aclnn-gpu", description="Ascend's aclnn API on NVIDIA GPUs and CPUs."
-    )
+    parser = argparse.ArgumentParser(prog="aclnn-gpu", description="Ascend's aclnn API on NVIDIA GPUs and CPUs.")
     parser.add_argument("--version", action="version", version=f"aclnn-gpu {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="show the back end and why it was chosen, the devices and the versions")

@@ -37,9 +37,7 @@ class _Program(contextlib.ExitStack):
     def upload(self, array: np.ndarray) -> Any:
         address = self.allocate(array.nbytes)
         _checked(acl.aclrtMemcpy(address, array.nbytes, array, array.nbytes, acl.ACL_MEMCPY_HOST_TO_DEVICE))
-        tensor = acl.aclCreateTensor(
-            array.shape, _DTYPES[array.dtype.name], None, 0, acl.ACL_FORMAT_ND, None, address
-        )
+        tensor = acl.aclCreateTensor(array.shape, _DTYPES[array.dtype.name], None, 0, acl.ACL_FORMAT_ND, None, address)
         self.callback(acl.aclDestroyTensor, tensor)
         return tensor
 
@@ -61,7 +59,7 @@ def _download(tensor: int, like: np.ndarray) -> np.ndarray:
 
 def _expected_mask(count: int, prob: float) -> np.ndarray:
     """Philox4x32-10 and the mask of docs/random.md, for a small seed and offset."""
-    c0 = np.arange(count // 4, dtype=np.uint64)
+    c0: np.ndarray = np.arange(count // 4, dtype=np.uint64)
     c1, c2, c3 = c0 * 0, c0 * 0 + _OFFSET, c0 * 0
     for k in range(10):
         a, b = c0 * 0xD2511F53, c2 * 0xCD9E8D57
@@ -95,12 +93,8 @@ def _run_operators(program: _Program) -> dict[str, bool]:
     program.launch(arithmetic, "aclnnFrac", source, fraction)
     program.launch(random, "aclnnDropoutGenMaskV2Tensor", shape, 0.25, *state, acl.ACL_FLOAT, mask)
     program.launch(arithmetic, "aclnnDivMods", source, program.scalar(3), 2, quotient)
-    program.launch(
-        random, "aclnnMultinomialTensor", program.upload(weights), samples.size, True, *state, drawn
-    )
-    program.launch(
-        arithmetic, "aclnnInplaceMaskedFillScalar", scores, program.upload(causal), program.scalar(-np.inf)
-    )
+    program.launch(random, "aclnnMultinomialTensor", program.upload(weights), samples.size, True, *state, drawn)
+    program.launch(arithmetic, "aclnnInplaceMaskedFillScalar", scores, program.upload(causal), program.scalar(-np.inf))
     _checked(acl.aclrtSynchronizeStream(arithmetic))
     _checked(acl.aclrtSynchronizeStream(random))
 
@@ -118,10 +112,7 @@ def run() -> int:
     with _Program() as program:
         _checked(acl.aclrtSetDevice(0))
         program.callback(acl.aclrtResetDevice, 0)
-        print(
-            f"Running on {started.devices[0].native.name}, with the {started.backend.name} back end.",
-            flush=True,
-        )
+        print(f"Running on {started.devices[0].native.name}, with the {started.backend.name} back end.", flush=True)
         results = _run_operators(program)
     for operator, is_right in results.items():
         print(f"  {operator:30} {'ok' if is_right else 'WRONG'}")

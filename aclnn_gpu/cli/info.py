@@ -25,9 +25,7 @@ def run() -> int:
     print(f"back end  {started.backend.name} ({started.reason})")
     for device in started.devices:
         gibibytes = device.memory.limit / 2**30
-        print(
-            f"device {device.index}  {device.native.name}, {device.native.processors} {unit}, {gibibytes:.1f} GiB"
-        )
+        print(f"device {device.index}  {device.native.name}, {device.native.processors} {unit}, {gibibytes:.1f} GiB")
     print(f"SoC       {settings().soc}")
     print(f"cache     {settings().cache_dir}")
     print("versions ", ", ".join(f"{name} {version}" for name, version in versions().items()))

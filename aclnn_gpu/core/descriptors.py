@@ -5,9 +5,7 @@ from typing import NamedTuple
 from .enums import aclFormat
 from .layout import Layout, Shape
 
-PRIVATE_FORMATS = frozenset(
-    member for member in aclFormat if "FRACTAL" in member.name or "C1HWC0" in member.name
-)
+PRIVATE_FORMATS = frozenset(member for member in aclFormat if "FRACTAL" in member.name or "C1HWC0" in member.name)
 
 
 class TensorType(NamedTuple):

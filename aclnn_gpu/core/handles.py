@@ -35,8 +35,6 @@ def refusal(handle: int | None, kind: type, name: str, if_null: int, if_stale: i
     if not handle:
         return AclError(if_null, f"{name} is NULL; {rule}")
     thing = live.get(handle)
-    what = (
-        "was never created, or is destroyed or used up" if thing is None else f"is a {type(thing).__name__}"
-    )
+    what = "was never created, or is destroyed or used up" if thing is None else f"is a {type(thing).__name__}"
     shown = f"{handle:#x}" if isinstance(handle, int) else repr(handle)
     return AclError(if_stale, f"{name} is {shown}, which {what}; {rule}")

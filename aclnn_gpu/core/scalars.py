@@ -78,7 +78,7 @@ def _float_bits(value: float, dtype: DType) -> int:
 def _rounded_to_odd(value: int) -> int:
     """`value` cut to 53 bits so that passing through f64 on the way to f32 rounds only once."""
     excess = max(value.bit_length() - 53, 0)
-    kept, dropped = divmod(value, 2**excess)
+    kept, dropped = divmod(value, 1 << excess)
     return (kept | (dropped != 0)) << excess
 
 

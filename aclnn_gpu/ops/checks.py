@@ -49,9 +49,7 @@ def require_dtypes(allowed: Collection[DType], *tensors: TensorArgument) -> None
 
 def require_same_dtype(tensor: TensorArgument, model: TensorArgument) -> None:
     if tensor.dtype is not model.dtype:
-        raise invalid(
-            f"{tensor.name} has dtype {tensor.dtype}; it must be that of {model.name}, {model.dtype}"
-        )
+        raise invalid(f"{tensor.name} has dtype {tensor.dtype}; it must be that of {model.name}, {model.dtype}")
 
 
 def require_castable(source: str, dtype: DType, out: TensorArgument) -> None:

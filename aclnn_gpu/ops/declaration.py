@@ -22,9 +22,7 @@ OPERATORS: dict[str, "Operator"] = {}
 
 _PLANS_KEPT = 1024  # per operator
 _PHASE_1_OUTPUTS = parse_parameters("uint64_t *workspaceSize, aclOpExecutor **executor")
-_PHASE_2 = parse_parameters(
-    "void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream"
-)
+_PHASE_2 = parse_parameters("void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream")
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,7 @@ class Support:
         product = PRODUCT_OF_SOC[soc]
         if product not in self.products:
             examples = ", ".join(f"Ascend{other.value[0]}" for other in self.products)
-            raise invalid(
-                f"{soc} does not have this operator; set ACLNN_GPU_SOC to one that does: {examples}"
-            )
+            raise invalid(f"{soc} does not have this operator; set ACLNN_GPU_SOC to one that does: {examples}")
         return tuple(dtype for dtype in self.dtypes if dtype is not BF16 or product.has_bf16)
 
 

@@ -1,5 +1,7 @@
 """aclnnDivMods."""
 
+from typing import Any
+
 import numpy as np
 
 from ..core import dtypes
@@ -84,9 +86,7 @@ def _divide_bytes(dividend: View, divisor: int, mode: int, out: View) -> Map:
     one = 2**_FIXED_POINT_BITS
     nudge = one // (2 * abs(divisor))
     terms = (round(one / divisor), nudge, one - nudge if mode == TRUNC else nudge, _FIXED_POINT_BITS)
-    return Map(
-        out, (dividend,), "scale_in_fixed_point", (I32,), tuple(Scalar.of(term, I32) for term in terms)
-    )
+    return Map(out, (dividend,), "scale_in_fixed_point", (I32,), tuple(Scalar.of(term, I32) for term in terms))
 
 
 def _divide_complex(dividend: View, divisor: Scalar, out: View) -> Map:
@@ -99,7 +99,7 @@ def _divide_complex(dividend: View, divisor: Scalar, out: View) -> Map:
 
 def _smith_terms(divisor: complex, part: DType) -> list[float]:
     """(p, q, d) with z / divisor == z * (p - qi) / d, and neither p nor q above 1: Smith's method."""
-    real = np.float32 if part is F32 else np.float64
+    real: type[np.floating[Any]] = np.float32 if part is F32 else np.float64
     re, im = real(divisor.real), real(divisor.imag)
     with np.errstate(all="ignore"):
         p, q = (real(1), im / re) if abs(re) >= abs(im) else (re / im, real(1))

@@ -11,11 +11,7 @@ SUPPORT = Support((U8, I8, I16, I32, I64, F16, BF16, F32), (Product.A2, Product.
 
 
 @operator(
-    "Frac",
-    "const aclTensor *input, aclTensor *out",
-    inplace="aclTensor *inputRef",
-    family="frac",
-    support=SUPPORT,
+    "Frac", "const aclTensor *input, aclTensor *out", inplace="aclTensor *inputRef", family="frac", support=SUPPORT
 )
 def frac(input: TensorArgument, out: TensorArgument) -> list[Step]:
     """The fractional part, x - trunc(x)."""

@@ -9,8 +9,7 @@ from .checks import TensorArgument, require_broadcasts_into, require_dtypes
 from .declaration import Support, operator
 
 SUPPORT = Support(
-    (BOOL, I8, I32, I64, F16, BF16, F32),
-    (Product.A2, Product.A3, Product.TRAINING_910, Product.INFERENCE_310P),
+    (BOOL, I8, I32, I64, F16, BF16, F32), (Product.A2, Product.A3, Product.TRAINING_910, Product.INFERENCE_310P)
 )
 
 

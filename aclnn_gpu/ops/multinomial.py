@@ -53,9 +53,7 @@ def multinomial_tensor(
             f"numsamples is {samples}; without replacement it must be at most the {categories} categories of self"
         )
     if categories > sampling.MOST_CATEGORIES:
-        raise invalid(
-            f"self has {categories} categories; it may have at most {sampling.MOST_CATEGORIES} (2^24)"
-        )
+        raise invalid(f"self has {categories} categories; it may have at most {sampling.MOST_CATEGORIES} (2^24)")
     if not self.size or not samples:
         return []
     inputs = (_as_matrix(self), seed.view, base_offset.view)

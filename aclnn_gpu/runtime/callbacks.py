@@ -93,9 +93,7 @@ def unsubscribe(thread_id: int, stream: Stream) -> None:
     with _lock:
         subscriber = _subscriber(thread_id)
         if subscriber is None or stream not in subscriber.streams:
-            raise AclError(
-                Status.ACL_ERROR_RT_STREAM_SUBSCRIBE, f"thread {thread_id} is not subscribed to {stream}"
-            )
+            raise AclError(Status.ACL_ERROR_RT_STREAM_SUBSCRIBE, f"thread {thread_id} is not subscribed to {stream}")
         subscriber.streams.remove(stream)
         stream.callback_runner = None
 
@@ -104,8 +102,7 @@ def launch_callback(stream: Stream, function: Callable[[], object], blocks: bool
     subscriber = stream.callback_runner
     if not isinstance(subscriber, _Subscriber):
         raise AclError(
-            Status.ACL_ERROR_RT_STREAM_NO_CB_REG,
-            f"{stream} has no thread for callbacks; call aclrtSubscribeReport",
+            Status.ACL_ERROR_RT_STREAM_NO_CB_REG, f"{stream} has no thread for callbacks; call aclrtSubscribeReport"
         )
     stream.submit(_Report(subscriber, function, blocks))
 

@@ -25,15 +25,12 @@ class Capture:
     def __init__(self, origin: Stream, mode: Mode) -> None:
         if origin is origin.context.default_stream:
             raise AclError(
-                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
-                "stream is a default stream; capture needs a created one",
+                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "stream is a default stream; capture needs a created one"
             )
         self.origin, self.mode, self.thread = origin, mode, threading.get_ident()
         self.spoilt_by: str | None = None
         self._nodes: list[Node] = []
-        self._frontiers: dict[Stream, frozenset[int]] = {
-            origin: frozenset()
-        }  # what each one's next task follows
+        self._frontiers: dict[Stream, frozenset[int]] = {origin: frozenset()}  # what each one's next task follows
         with _lock:
             if origin.capture:
                 raise AclError(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{origin} is already capturing")
@@ -60,17 +57,11 @@ class Capture:
                 self._frontiers[stream] |= frontier
             elif stream.capture:
                 stream.capture.spoil(0, f"{stream} waited for an event of another capture")
-                raise self.spoil(
-                    Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{stream}, of another capture, waited for it"
-                )
+                raise self.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{stream}, of another capture, waited for it")
             elif stream is stream.context.default_stream:
-                raise self.spoil(
-                    Status.ACL_ERROR_RT_STREAM_CAPTURE_IMPLICIT, "a default stream tried to join it"
-                )
+                raise self.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURE_IMPLICIT, "a default stream tried to join it")
             elif stream.context is not self.origin.context:
-                raise self.spoil(
-                    Status.ACL_ERROR_RT_STREAM_CONTEXT, f"{stream}, of another context, tried to join it"
-                )
+                raise self.spoil(Status.ACL_ERROR_RT_STREAM_CONTEXT, f"{stream}, of another context, tried to join it")
             else:
                 stream.capture, self._frontiers[stream] = self, frontier
                 # So that even a stream with no work must be joined back.
@@ -78,9 +69,7 @@ class Capture:
 
     def spoil(self, status: int, reason: str) -> AclError:
         self.spoilt_by = self.spoilt_by or reason
-        return AclError(
-            status, f"illegal during the capture on {self.origin}, which is now invalid: {reason}"
-        )
+        return AclError(status, f"illegal during the capture on {self.origin}, which is now invalid: {reason}")
 
     def end(self, stream: Stream) -> int:
         """Returns the graph's handle."""
@@ -155,8 +144,7 @@ class CapturePoint(NamedTuple):
         if self.capture in _captures:
             return self.capture.spoil(Status.ACL_ERROR_RT_EVENT_CAPTURED, reason)
         return AclError(
-            Status.ACL_ERROR_RT_EVENT_CAPTURED,
-            "event was last recorded in a capture, which has ended; record it again",
+            Status.ACL_ERROR_RT_EVENT_CAPTURED, "event was last recorded in a capture, which has ended; record it again"
         )
 
 
@@ -165,9 +153,7 @@ def refuse_synchronous_transfer() -> None:
         return
     for capture in _captures.copy():
         binds_all_threads = capture.mode == this_thread.mode == Mode.ACL_MODEL_RI_CAPTURE_MODE_GLOBAL
-        is_own = (
-            capture.thread == threading.get_ident() and capture.mode != Mode.ACL_MODEL_RI_CAPTURE_MODE_RELAXED
-        )
+        is_own = capture.thread == threading.get_ident() and capture.mode != Mode.ACL_MODEL_RI_CAPTURE_MODE_RELAXED
         if binds_all_threads or is_own:
             raise AclError(
                 Status.ACL_ERROR_RT_CAPTURE_MODE_NOT_SUPPORT,

@@ -12,11 +12,7 @@ from .stream import Stream
 from .tasks import Task, Work
 from .waiting import FOREVER, Deadline, Signal, poll, refuse_in_callback
 
-_UNSUPPORTED_FLAGS = (
-    EventFlag.ACL_EVENT_EXTERNAL,
-    EventFlag.ACL_EVENT_IPC,
-    EventFlag.ACL_EVENT_DEVICE_USE_ONLY,
-)
+_UNSUPPORTED_FLAGS = (EventFlag.ACL_EVENT_EXTERNAL, EventFlag.ACL_EVENT_IPC, EventFlag.ACL_EVENT_DEVICE_USE_ONLY)
 
 
 class Kind(Enum):
@@ -81,9 +77,7 @@ class _Wait(Task):
             mark = mark if self._previous.is_undone() else self._previous
         stream.hold(mark.is_issued)
         if mark.is_orphan:
-            raise AclError(
-                Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded"
-            )
+            raise AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded")
         if mark.fence:
             stream.queue.wait(mark.fence)
             _note_on_device(stream, self.name)
@@ -97,9 +91,7 @@ def _note_on_device(stream: Stream, name: str) -> None:
 class Event:
     def __init__(self, kind: Kind, flags: int) -> None:
         if not flags or flags & ~sum(EventFlag):
-            raise AclError(
-                Status.ACL_ERROR_RT_PARAM_INVALID, f"flag is {flags:#x}; it must be an OR of ACL_EVENT_*"
-            )
+            raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, f"flag is {flags:#x}; it must be an OR of ACL_EVENT_*")
         for flag in _UNSUPPORTED_FLAGS:
             if flags & flag:
                 raise AclError(
@@ -141,8 +133,7 @@ class Event:
                 )
             if capture := stream.capture:
                 raise capture.spoil(
-                    Status.ACL_ERROR_RT_CAPTURE_DEPENDENCY,
-                    f"{stream} waited for an event recorded outside it",
+                    Status.ACL_ERROR_RT_CAPTURE_DEPENDENCY, f"{stream} waited for an event recorded outside it"
                 )
             if newest and (newest.reset is None or self._kind is Kind.PLAIN):
                 stream.submit(_Wait(newest))
@@ -180,8 +171,7 @@ class Event:
         since, until = marks[0].timestamp("startEvent"), marks[1].timestamp("endEvent")
         if marks[0].device is not marks[1].device:
             raise AclError(
-                Status.ACL_ERROR_RT_PARAM_INVALID,
-                "the events were recorded on two devices; they must share one",
+                Status.ACL_ERROR_RT_PARAM_INVALID, "the events were recorded on two devices; they must share one"
             )
         return until.milliseconds_since(since)
 

@@ -38,13 +38,10 @@ class Program(NamedTuple):
 @functools.lru_cache(_PROGRAMS_KEPT)
 def program_for(plan: Plan, data: Addresses) -> Program:
     addresses = [
-        pointer and pointer + operand.offset_bytes
-        for operand, pointer in zip(plan.operands, data, strict=True)
+        pointer and pointer + operand.offset_bytes for operand, pointer in zip(plan.operands, data, strict=True)
     ]
     misaligned = frozenset(
-        operand.view.buffer
-        for operand, address in zip(plan.operands, addresses, strict=True)
-        if address % VECTOR_BYTES
+        operand.view.buffer for operand, address in zip(plan.operands, addresses, strict=True) if address % VECTOR_BYTES
     )
     return _lower(plan, plan.overwritten_inputs(addresses), misaligned)
 
@@ -52,9 +49,7 @@ def program_for(plan: Plan, data: Addresses) -> Program:
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _lower(plan: Plan, staged: frozenset[Buffer], misaligned: frozenset[Buffer]) -> Program:
     backend = system().backend
-    launches = tuple(
-        launch for step in plan.steps_staging(staged) for launch in backend.lower(step, misaligned)
-    )
+    launches = tuple(launch for step in plan.steps_staging(staged) for launch in backend.lower(step, misaligned))
     offsets: dict[Buffer, int] = {}
     size = 0
     for argument in (argument for launch in launches for argument in launch.arguments):
@@ -82,13 +77,7 @@ class Executor:
         if self.workspace_bytes:
             self._require_workspace(workspace, workspace_bytes)
         device = stream.context.device
-        key = (
-            self.plan,
-            tuple([tensor.data for tensor in self.tensors]),
-            workspace,
-            self.workspace_bytes,
-            device,
-        )
+        key = (self.plan, tuple([tensor.data for tensor in self.tensors]), workspace, self.workspace_bytes, device)
         work = memory.validated.get(key)
         if work is None:
             work, places = _bind(*key)
@@ -111,9 +100,7 @@ class Executor:
             )
 
 
-def _bind(
-    plan: Plan, data: Addresses, workspace: int, reported_bytes: int, device: Device
-) -> tuple[Work, list[Place]]:
+def _bind(plan: Plan, data: Addresses, workspace: int, reported_bytes: int, device: Device) -> tuple[Work, list[Place]]:
     if not plan.steps:
         return Work(plan.operator, (), 0, None), []
     addresses: dict[Buffer, int] = {}
@@ -135,9 +122,7 @@ def _bind(
             if place == places[-1] and may_share_bytes(
                 layout, workspace, operand.view.layout, addresses[operand.view.buffer]
             ):
-                raise invalid(
-                    f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own"
-                )
+                raise invalid(f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own")
         start = round_up(workspace, _SCRATCH_ALIGNMENT)
         addresses.update({buffer: start + offset for buffer, offset in program.scratch_offsets.items()})
 
@@ -162,9 +147,7 @@ def _on_device(name: str, pointer: int, address: int, layout: Layout, device: De
     except AclError as error:
         raise invalid(f"{error.message} ({name} is {layout})") from None
     if place.device is None:
-        raise invalid(
-            f"{name} is at {pointer:#x}, in host memory; it must be device memory, from aclrtMalloc"
-        )
+        raise invalid(f"{name} is at {pointer:#x}, in host memory; it must be device memory, from aclrtMalloc")
     if address % layout.dtype.itemsize:
         raise invalid(
             f"{name} is at {address:#x}; for {layout.dtype} that must be a multiple of {layout.dtype.itemsize}"

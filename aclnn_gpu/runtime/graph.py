@@ -48,8 +48,7 @@ class Graph:
     def _require_complete(self) -> None:
         if not self._is_complete:
             raise AclError(
-                Status.ACL_ERROR_RT_STREAM_CAPTURED,
-                "modelRI is still being captured; call aclmdlRICaptureEnd first",
+                Status.ACL_ERROR_RT_STREAM_CAPTURED, "modelRI is still being captured; call aclmdlRICaptureEnd first"
             )
 
     def replay(self, stream: Stream) -> None:
@@ -60,9 +59,7 @@ class Graph:
                 f"modelRI was captured in the context {self.context.handle:#x}; it must be replayed there",
             )
         if stream.capture:
-            raise stream.capture.spoil(
-                Status.ACL_ERROR_RT_STREAM_CAPTURED, f"a graph was replayed on {stream}"
-            )
+            raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"a graph was replayed on {stream}")
         for task in self._replay:
             stream.submit(task)
 
@@ -73,14 +70,6 @@ class Graph:
     def trace_events(self) -> list[dict[str, Any]]:
         """The tasks in the trace viewer's format, a tick each."""
         return [
-            {
-                "name": task.name,
-                "ph": "X",
-                "pid": 0,
-                "tid": lane,
-                "ts": k,
-                "dur": 1,
-                "args": {"after": sorted(after)},
-            }
+            {"name": task.name, "ph": "X", "pid": 0, "tid": lane, "ts": k, "dur": 1, "args": {"after": sorted(after)}}
             for k, (lane, task, after) in enumerate(self._nodes)
         ]

@@ -19,9 +19,7 @@ def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
     if block := memory.block_at(anchor) or memory.block_at(low):
         allocation = block.allocation
         if allocation is None:
-            raise AclError(
-                status, f"{name} is at {anchor:#x}, in memory that was freed; it must be allocated"
-            )
+            raise AclError(status, f"{name} is at {anchor:#x}, in memory that was freed; it must be allocated")
         if low < allocation.base or high > allocation.end:
             raise AclError(
                 status,
@@ -37,6 +35,4 @@ def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
     for device in system().devices:
         if device.native is owner and backend.holds_foreign(low, high):
             return Place(device, None)
-    raise AclError(
-        status, f"{name} covers {high - low} bytes at {low:#x}; they must lie inside a live allocation"
-    )
+    raise AclError(status, f"{name} covers {high - low} bytes at {low:#x}; they must lie inside a live allocation")

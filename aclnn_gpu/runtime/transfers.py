@@ -27,14 +27,12 @@ def copy_later(name: str, rows: Rows, stream: Stream) -> None:
     ends = _ends(rows)
     if not any(end.device for end in ends):
         raise AclError(
-            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
-            "dst and src are both host memory; one must be device memory",
+            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "dst and src are both host memory; one must be device memory"
         )
     if Place(None, None) in ends:
         if stream.capture:
             raise AclError(
-                _INVALID,
-                f"{stream} is capturing, so the host side must be pinned; allocate it with aclrtMallocHost",
+                _INVALID, f"{stream} is capturing, so the host side must be pinned; allocate it with aclrtMallocHost"
             )
         stream.drain()
         _copy_now(rows, ends, stream.context.device)
@@ -80,8 +78,7 @@ def _ends(rows: Rows) -> tuple[Place, Place]:
             require_access(target.device, source.device, "src", _INVALID)
         if rows.height == 1 and 0 < abs(rows.target - rows.source) < rows.width:
             raise AclError(
-                _INVALID,
-                f"the {rows.width} bytes at dst {rows.target:#x} and src {rows.source:#x} must not overlap",
+                _INVALID, f"the {rows.width} bytes at dst {rows.target:#x} and src {rows.source:#x} must not overlap"
             )
     return target, source
 
@@ -99,8 +96,7 @@ def _fillable(address: int, count: int) -> Place:
     place = locate("devPtr", address, address, address + count, _INVALID)
     if place == Place(None, None):
         raise AclError(
-            _INVALID,
-            f"devPtr is {address:#x}, in ordinary host memory; it must be device or pinned host memory",
+            _INVALID, f"devPtr is {address:#x}, in ordinary host memory; it must be device or pinned host memory"
         )
     return place
 

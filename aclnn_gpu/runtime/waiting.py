@@ -12,30 +12,22 @@ _LONGEST_NAP_SECONDS = 2e-3
 
 
 class Deadline:
-    def __init__(
-        self, milliseconds: float = math.inf, status: int = Status.ACL_ERROR_RT_WAIT_TIMEOUT
-    ) -> None:
+    def __init__(self, milliseconds: float = math.inf, status: int = Status.ACL_ERROR_RT_WAIT_TIMEOUT) -> None:
         self._milliseconds, self._status = milliseconds, status
         self._expiry = time.monotonic() + milliseconds / 1000
 
     @classmethod
-    def after(
-        cls, timeout: int, status: int, if_invalid: int = Status.ACL_ERROR_RT_PARAM_INVALID
-    ) -> "Deadline":
+    def after(cls, timeout: int, status: int, if_invalid: int = Status.ACL_ERROR_RT_PARAM_INVALID) -> "Deadline":
         """From CANN's form of a timeout. `status` is what its expiry raises."""
         if timeout == 0 or timeout < -1:
-            raise AclError(
-                if_invalid, f"timeout is {timeout}; it must be positive milliseconds, or -1 for none"
-            )
+            raise AclError(if_invalid, f"timeout is {timeout}; it must be positive milliseconds, or -1 for none")
         return cls(math.inf if timeout == -1 else timeout, status)
 
     def remaining(self) -> float:
         """Seconds, at most an hour. Raises once there are none."""
         seconds = self._expiry - time.monotonic()
         if seconds <= 0:
-            raise AclError(
-                self._status, f"the timeout of {self._milliseconds} ms expired; queued work goes on"
-            )
+            raise AclError(self._status, f"the timeout of {self._milliseconds} ms expired; queued work goes on")
         return min(seconds, 3600.0)
 
 
@@ -83,6 +75,5 @@ thread_role = _ThreadRole()
 def refuse_in_callback() -> None:
     if thread_role.is_in_callback:
         raise AclError(
-            Status.ACL_ERROR_RT_PARAM_INVALID,
-            "called from a host callback, where waiting for work could deadlock",
+            Status.ACL_ERROR_RT_PARAM_INVALID, "called from a host callback, where waiting for work could deadlock"
         )

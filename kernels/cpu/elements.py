@@ -14,10 +14,18 @@ from aclnn_gpu.core.dtypes import BF16, BOOL, F16, F32, F64, I32, PART_OF, Categ
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 _NUMBA_TYPES = {
     BOOL: types.boolean,
-    dtypes.U8: types.uint8, dtypes.U16: types.uint16, dtypes.U32: types.uint32, dtypes.U64: types.uint64,
-    dtypes.I8: types.int8, dtypes.I16: types.int16, I32: types.int32, dtypes.I64: types.int64,
-    F32: types.float32, F64: types.float64,
-    dtypes.C64: types.UniTuple(types.float32, 2), dtypes.C128: types.UniTuple(types.float64, 2),
+    dtypes.U8: types.uint8,
+    dtypes.U16: types.uint16,
+    dtypes.U32: types.uint32,
+    dtypes.U64: types.uint64,
+    dtypes.I8: types.int8,
+    dtypes.I16: types.int16,
+    I32: types.int32,
+    dtypes.I64: types.int64,
+    F32: types.float32,
+    F64: types.float64,
+    dtypes.C64: types.UniTuple(types.float32, 2),
+    dtypes.C128: types.UniTuple(types.float64, 2),
 }
 _DTYPES = {numba_type: dtype for dtype, numba_type in _NUMBA_TYPES.items()}
 
@@ -87,9 +95,7 @@ class Elements(NamedTuple):
     def _saturate(self, value: Any, source: DType, target: DType) -> Any:
         name = f"llvm.fpto{'s' if target.is_signed else 'u'}i.sat.i{target.bits}.f{source.bits}"
         signature = ir.FunctionType(storage_type(target), [value.type])
-        return self.builder.call(
-            cgutils.get_or_insert_function(self.builder.module, signature, name), [value]
-        )
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), [value])
 
     def _widen_bf16(self, bits: Any) -> Any:
         b = self.builder

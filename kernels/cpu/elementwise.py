@@ -9,7 +9,7 @@ from aclnn_gpu.core.dtypes import BOOL, DType
 
 from . import formulas
 from .elements import Elements, dtype_of, numba_type
-from .primitives import WORD, Kernel, Lowered, words
+from .primitives import WORD, Kernel, Lowered, branchless_select, words
 
 
 def apply_formula(
@@ -93,16 +93,14 @@ def _visitor(
             for place, dtype, wanted in zip(places[1:], dtypes[1:], compute, strict=False)
         ]
         for k, dtype in enumerate(scalars):
-            values.append(
-                elements.load(builder.add(scalars_address, WORD(8 * k)), WORD(0), dtype, noalias=scope)
-            )
+            values.append(elements.load(builder.add(scalars_address, WORD(8 * k)), WORD(0), dtype, noalias=scope))
         function = context.typing_context.resolve_value_type(formula)
         call = function.get_call_type(context.typing_context, tuple(map(numba_type, compute + scalars)), {})
         result = context.get_function(function, call)(builder, values)
         result = elements.convert(result, dtype_of(call.return_type), dtypes[0])
         if len(dtypes) > 1 + len(compute):
             is_written = elements.load(*places[-1][:2], BOOL, noalias=scope)
-            result = builder.select(is_written, result, elements.load(*places[0], noalias=scope))
+            result = branchless_select(builder, is_written, result, elements.load(*places[0], noalias=scope))
         elements.store(*places[0], result, **{"alias.scope": scope})
 
     @intrinsic

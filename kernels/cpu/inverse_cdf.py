@@ -1,7 +1,7 @@
 """Sampling with replacement: pick a tile by its share of the row, then a category within the tile.
 
-`weigh_tiles`, `accumulate_rows` and `draw` run in turn. Running sums within tiles are stored only for many
-samples; for a few, `sums` is 0 and each draw reads its tile again.
+`weigh_tiles` and `accumulate_rows` run first. For `draw_many` the running sums within tiles are stored too,
+and both levels get guides; for `draw_few`, `sums` is 0.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ from aclnn_gpu.core.sampling import (
     ZERO_SUM,
 )
 
-from .philox import block_words, open_stream
+from .philox import Stream, block_words, open_stream
 from .primitives import Kernel, high_half, inlined, on_stack, pointer, words
 from .weights import exponent_of, float_type, heaviest, is_valid, scaled, weight_reader
 
@@ -70,39 +70,93 @@ def accumulate_rows() -> Kernel:
     return kernel
 
 
-def draw(dtype: DType) -> Kernel:
-    """A unit of work is a sample."""
+def draw_few(dtype: DType) -> Kernel:
+    """A unit of work is a sample, which reads its tile again."""
     read, real = weight_reader(dtype), float_type(dtype)
 
     def kernel(begin: int, end: int, arguments: int) -> None:
-        out, out_row_stride, out_stride, samples, bounds, sums = words(arguments, 6)
-        weights, row_stride, stride, categories, seed, offset, extra_offset = words(arguments + 48, 7)
+        out, out_row_stride, out_stride, samples, bounds, seed, offset, extra_offset = words(arguments, 8)
+        weights, row_stride, stride, categories = words(arguments + 64, 4)
         stream = open_stream(seed, offset, extra_offset)
         tiles = (categories + TILE - 1) // TILE
         tile_weights, amounts = on_stack(TILE, real), on_stack(TILE, np.int32)
-        for_tile, for_category = on_stack(BATCH, np.int64), on_stack(BATCH, np.int64)
         row, sample = divmod(begin, samples)
-        for batch in range(begin, end, BATCH):
-            size = min(BATCH, end - batch)
-            for k in range(size):
-                w0, w1, w2, w3 = block_words(batch + k, stream)
-                for_tile[k], for_category[k] = w0 << 32 | w1, w2 << 32 | w3
-            for k in range(size):
-                row_bounds, category = pointer(bounds + 8 * row * tiles, np.int64), 0
-                if row_bounds[tiles - 1]:
-                    category = TILE * _search(row_bounds, tiles, for_tile[k])
-                    count = min(TILE, categories - category)
-                    if sums:
-                        running_sums = pointer(sums + 8 * (row * categories + category), np.int64)
-                        category += _search(running_sums, count, for_category[k])
-                    else:
-                        read(tile_weights, weights, row * row_stride + category * stride, stride, count)
-                        total = _sum_in(_quantise(amounts, tile_weights, count))
-                        category += _scan(amounts, count, high_half(for_category[k], total))
-                pointer(out, np.int64)[row * out_row_stride + sample * out_stride] = category
-                row, sample = (row, sample + 1) if sample + 1 < samples else (row + 1, 0)
+        for unit in range(begin, end):
+            row_bounds, category = pointer(bounds + 8 * row * tiles, np.int64), 0
+            if row_bounds[tiles - 1]:
+                for_tile, for_category = _uniforms(unit, stream)
+                target = high_half(for_tile, row_bounds[tiles - 1])
+                for tile in range(tiles - 1):
+                    category += TILE * (row_bounds[tile] <= target)
+                count = min(TILE, categories - category)
+                read(tile_weights, weights, row * row_stride + category * stride, stride, count)
+                target = high_half(for_category, _sum_in(_quantise(amounts, tile_weights, count)))
+                for k in range(count - 1):
+                    target -= amounts[k]
+                    category += target >= 0
+            pointer(out, np.int64)[row * out_row_stride + sample * out_stride] = category
+            row, sample = (row, sample + 1) if sample + 1 < samples else (row + 1, 0)
 
     return kernel
+
+
+def build_guides() -> Kernel:
+    """A unit of work is `span` running sums of a row. Their guide says, per bucket, where a search can start."""
+
+    def kernel(begin: int, end: int, arguments: int) -> None:
+        guides_address, sums_address, length, span = words(arguments, 4)
+        spans = (length + span - 1) // span
+        for unit in range(begin, end):
+            row, first = unit // spans, unit % spans * span
+            count, start = min(span, length - first), row * length + first
+            guide, sums = pointer(guides_address + 4 * start, np.int32), pointer(sums_address + 8 * start, np.int64)
+            for bucket in range(count):
+                guide[bucket] = 0
+            scale = _bucket_scale(sums[count - 1], count)
+            for k in range(count):
+                bucket = np.int64(sums[k] * scale) + 1
+                if 0 < bucket < count:
+                    guide[bucket] = k + 1
+            passed = 0
+            for bucket in range(count):
+                guide[bucket] = passed = max(passed, guide[bucket])
+
+    return kernel
+
+
+def draw_many() -> Kernel:
+    """A unit of work is a sample. Each stage takes a batch, so that one sample's loads overlap the next's."""
+
+    def kernel(begin: int, end: int, arguments: int) -> None:
+        out, out_row_stride, out_stride, samples, bounds, seed, offset, extra_offset = words(arguments, 8)
+        tile_guides, sums, guides, categories = words(arguments + 64, 4)
+        stream = open_stream(seed, offset, extra_offset)
+        tiles = (categories + TILE - 1) // TILE
+        for_tile, for_category = on_stack(BATCH, np.int64), on_stack(BATCH, np.int64)
+        found = on_stack(BATCH, np.int64)
+        while begin < end:
+            row, sample = divmod(begin, samples)
+            size = min(BATCH, end - begin, samples - sample)
+            for k in range(size):
+                for_tile[k], for_category[k] = _uniforms(begin + k, stream)
+                found[k] = 0
+            if pointer(bounds, np.int64)[(row + 1) * tiles - 1]:
+                for k in range(size):
+                    found[k] = TILE * _search(bounds, tile_guides, row * tiles, tiles, for_tile[k])
+                for k in range(size):
+                    count = min(TILE, categories - found[k])
+                    found[k] += _search(sums, guides, row * categories + found[k], count, for_category[k])
+            for k in range(size):
+                pointer(out, np.int64)[row * out_row_stride + (sample + k) * out_stride] = found[k]
+            begin += size
+
+    return kernel
+
+
+@inlined
+def _uniforms(block: int, stream: Stream) -> tuple[int, int]:
+    w0, w1, w2, w3 = block_words(block, stream)
+    return w0 << 32 | w1, w2 << 32 | w3
 
 
 @inlined
@@ -110,6 +164,8 @@ def _quantise(amounts: Any, weights: Any, count: int) -> Any:
     """Stores a tile's weights as integers, and returns its mass."""
     top = heaviest(weights, count)
     if not is_valid(top):
+        for k in range(count):
+            amounts[k] = 0
         return INVALID_EXPONENT << SUM_BITS
     exponent, total = exponent_of(top), 0
     for k in range(count):
@@ -124,20 +180,18 @@ def _sum_in(mass: int) -> int:
 
 
 @inlined
-def _scan(amounts: Any, count: int, target: int) -> int:
-    passed = 0
-    for k in range(count - 1):
-        target -= amounts[k]
-        passed += target >= 0
-    return passed
+def _bucket_scale(total: int, count: int) -> float:
+    return count / (total + 1.0)
 
 
 @inlined
-def _search(running_sums: Any, length: int, uniform: int) -> int:
-    """The interval of `running_sums` into which `uniform` falls."""
-    target, found = high_half(uniform, running_sums[length - 1]), 0
-    while length > 1:
-        step = length >> 1
-        found += step & (running_sums[found + step - 1] - target - 1) >> 63  # a branch would be mispredicted
-        length -= step
+def _search(sums_address: int, guides_address: int, start: int, count: int, uniform: int) -> Any:
+    """The interval into which `uniform` falls, of `count` running sums from `start`."""
+    sums, guide = pointer(sums_address + 8 * start, np.int64), pointer(guides_address + 4 * start, np.int32)
+    target = high_half(uniform, sums[count - 1])
+    found = np.int64(guide[min(np.int64(target * _bucket_scale(sums[count - 1], count)), count - 1)])
+    for _ in range(2):  # most searches end here, with no branch to mispredict
+        found += sums[found] <= target
+    while sums[found] <= target:
+        found += 1
     return found

@@ -39,10 +39,7 @@ def block_words(typing: Any, block: Any, stream: Any) -> Lowered:
         keys = [seed, high(seed)]
         for _ in range(PHILOX_ROUNDS):
             a, b = (builder.mul(low(c), WORD(m)) for c, m in zip((c0, c2), PHILOX_MULTIPLIERS, strict=True))
-            c0, c2 = (
-                builder.xor(builder.xor(high(b), c1), keys[0]),
-                builder.xor(builder.xor(high(a), c3), keys[1]),
-            )
+            c0, c2 = (builder.xor(builder.xor(high(b), c1), keys[0]), builder.xor(builder.xor(high(a), c3), keys[1]))
             c1, c3 = b, a
             keys = [builder.add(key, WORD(step)) for key, step in zip(keys, PHILOX_KEY_STEPS, strict=True)]
         return context.make_tuple(builder, result, [low(word) for word in (c0, c1, c2, c3)])

@@ -63,12 +63,18 @@ def like(typing: Any, value: Any, model: Any) -> Lowered:
     return model(value, model), generate
 
 
+def branchless_select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    choice = builder.select(condition, if_true, if_false)
+    choice.set_metadata("unpredictable", builder.module.add_metadata([]))  # or LLVM may turn it into a branch
+    return choice
+
+
 @intrinsic
 def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Lowered:
     """A choice without a branch, in the type of `if_true`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(*arguments)
+        return branchless_select(builder, *arguments)
 
     return if_true(types.boolean, if_true, if_true), generate
 

@@ -20,27 +20,28 @@ from aclnn_gpu.core.sampling import (
 
 from .philox import block_words, open_stream
 from .primitives import Kernel, bits_of, float_of, inlined, on_stack, pointer, select, words
+from .sorting import AFTER_ALL, offer_to_heap, radix_sort, sort_heap
 from .weights import exponent_of, float_type, is_valid, scaled, weight_reader
 
 BATCH = 512
-AFTER_ALL = 2**63 - 1
 f32 = np.float32
 
 
 def race(dtype: DType) -> Kernel:
-    """A unit of work is a row. Its part of the output holds the least keys so far, as a heap."""
+    """A unit of work is a row. Given scratch it sorts all keys; otherwise its output is a heap of the least."""
     read, real = weight_reader(dtype), float_type(dtype)
 
     def kernel(begin: int, end: int, arguments: int) -> None:
-        out, out_row_stride, out_stride, samples, status = words(arguments, 5)
-        weights, row_stride, stride, categories, seed, offset, extra_offset = words(arguments + 40, 7)
+        out, out_row_stride, out_stride, samples, status, scratch = words(arguments, 6)
+        weights, row_stride, stride, categories, seed, offset, extra_offset = words(arguments + 48, 7)
         stream = open_stream(seed, offset, extra_offset)
         batch_weights, keys = on_stack(BATCH, real), on_stack(BATCH, np.int64)
         highs, lows = on_stack(BATCH, np.uint32), on_stack(BATCH, np.uint32)
         for row in range(begin, end):
-            heap = pointer(out + 8 * row * out_row_stride, np.int64)
+            least = pointer(out + 8 * row * out_row_stride, np.int64)
+            all_keys = scratch + 16 * row * categories
             for k in range(samples):
-                heap[k * out_stride] = AFTER_ALL
+                least[k * out_stride] = AFTER_ALL
             first_block = row * ((categories + 1) // 2 + 1)
             salt = block_words(first_block, stream)[0]
             for first in range(0, categories, BATCH):
@@ -52,18 +53,23 @@ def race(dtype: DType) -> Kernel:
                 for k in range(count):
                     time = _arrival_time(batch_weights[k], highs[k], lows[k])
                     keys[k] = time << INDEX_BITS | _shuffle(first + k ^ salt, SHUFFLE_MULTIPLIERS)
-                latest = heap[0]
-                for k in range(count):
-                    if keys[k] < latest:
-                        _replace_greatest(heap, out_stride, samples, keys[k])
-                        latest = heap[0]
+                if scratch:
+                    for k in range(count):
+                        pointer(all_keys, np.int64)[first + k] = keys[k]
+                else:
+                    offer_to_heap(least, out_stride, samples, keys, count)
 
-            for size in range(samples - 1, -1, -1):
-                key = heap[0]
-                _replace_greatest(heap, out_stride, size, heap[size * out_stride])
-                heap[size * out_stride] = (_shuffle(key, UNSHUFFLE_MULTIPLIERS[::-1]) ^ salt) & INDEX_MASK
-            if key >> INDEX_BITS in (INVALID_TIME, NEVER):
-                pointer(status, np.int64)[0] = 4 * row + (ZERO_SUM if key >> INDEX_BITS else INVALID_WEIGHT)
+            if scratch:
+                radix_sort(all_keys, all_keys + 8 * categories, categories)
+                for k in range(samples):
+                    least[k * out_stride] = pointer(all_keys, np.int64)[k]
+            else:
+                sort_heap(least, out_stride, samples)
+            if least[0] >> INDEX_BITS in (INVALID_TIME, NEVER):
+                pointer(status, np.int64)[0] = 4 * row + (ZERO_SUM if least[0] >> INDEX_BITS else INVALID_WEIGHT)
+            for k in range(samples):
+                index = _shuffle(least[k * out_stride], UNSHUFFLE_MULTIPLIERS[::-1])
+                least[k * out_stride] = (index ^ salt) & INDEX_MASK
 
     return kernel
 
@@ -92,15 +98,3 @@ def _exponential(high: int, low: int) -> Any:
 def _shuffle(index: int, multipliers: Any) -> Any:
     index = index * multipliers[0] & INDEX_MASK
     return (index ^ index >> INDEX_BITS // 2) * multipliers[1] & INDEX_MASK
-
-
-@inlined
-def _replace_greatest(heap: Any, stride: int, size: int, key: int) -> None:
-    parent = 0
-    while 2 * parent + 1 < size:
-        left = 2 * parent + 1
-        child = left + np.int64(heap[min(left + 1, size - 1) * stride] > heap[left * stride])
-        if heap[child * stride] <= key:
-            break
-        heap[parent * stride], parent = heap[child * stride], child
-    heap[parent * stride] = key

@@ -44,9 +44,7 @@ def load(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor, DTYPE: tl.cons
 
 
 @triton.jit
-def store(
-    pointer: tl.tensor, offsets: tl.tensor, value: tl.tensor, mask: tl.tensor, DTYPE: tl.constexpr
-) -> None:
+def store(pointer: tl.tensor, offsets: tl.tensor, value: tl.tensor, mask: tl.tensor, DTYPE: tl.constexpr) -> None:
     if DTYPE == "c128":
         if mask is not None:
             mask = mask[:, :, None]
@@ -111,11 +109,6 @@ def _truncate(x: tl.tensor, TARGET: tl.constexpr) -> tl.tensor:
     # PTX saturates, but LLVM may assume that a cast is in range. PTX's result for NaN depends on the widths.
     WIDE: tl.constexpr = TARGET if TARGET.primitive_bitwidth >= 32 else tl.int32
     whole = tl.inline_asm_elementwise(
-        _saturating_instruction(x.dtype, WIDE),
-        _registers(x.dtype, WIDE),
-        [x],
-        WIDE.value,
-        is_pure=True,
-        pack=1,
+        _saturating_instruction(x.dtype, WIDE), _registers(x.dtype, WIDE), [x], WIDE.value, is_pure=True, pack=1
     )
     return tl.where(x == x, whole, 0).to(TARGET)

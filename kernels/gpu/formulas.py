@@ -39,9 +39,7 @@ def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def trunc_divide_by_constant(
-    a: tl.tensor, multiplier: tl.tensor, shift: tl.tensor, sign: tl.tensor
-) -> tl.tensor:
+def trunc_divide_by_constant(a: tl.tensor, multiplier: tl.tensor, shift: tl.tensor, sign: tl.tensor) -> tl.tensor:
     """`sign` is -1 for a negative divisor, else 0."""
     negative = a >> (a.dtype.primitive_bitwidth - 1)
     flip = negative ^ sign
@@ -49,9 +47,7 @@ def trunc_divide_by_constant(
 
 
 @triton.jit
-def floor_divide_by_constant(
-    a: tl.tensor, multiplier: tl.tensor, shift: tl.tensor, sign: tl.tensor
-) -> tl.tensor:
+def floor_divide_by_constant(a: tl.tensor, multiplier: tl.tensor, shift: tl.tensor, sign: tl.tensor) -> tl.tensor:
     """For n < 0 < d, n // d == ~(~n // d)."""
     flip = tl.where(a == 0, 0, (a ^ sign) >> (a.dtype.primitive_bitwidth - 1))
     return quotient(((a ^ sign) - sign) ^ flip, multiplier, shift) ^ flip

@@ -150,9 +150,7 @@ def _quantise(weight: tl.tensor) -> tl.tuple:
     wrapped, coarse = tl.sum(amounts, 1, keep_dims=True), tl.sum(amounts >> 8, 1, keep_dims=True)
     total = (coarse.to(tl.int64) << 8) + (wrapped - (coarse << 8)).to(tl.int64)
     mass = (exponent + EXPONENT_BIAS).to(tl.int64) << SUM_BITS | total
-    return amounts.to(tl.int64), tl.where(
-        is_valid(top), tl.where(top == 0, 0, mass), INVALID_EXPONENT << SUM_BITS
-    )
+    return amounts.to(tl.int64), tl.where(is_valid(top), tl.where(top == 0, 0, mass), INVALID_EXPONENT << SUM_BITS)
 
 
 @triton.jit
@@ -178,12 +176,7 @@ def _top_mass(masses: tl.tensor, tiles: tl.tensor, live: tl.tensor, CHUNK: tl.co
 
 @triton.jit
 def _shares(
-    masses: tl.tensor,
-    start: tl.tensor,
-    tiles: tl.tensor,
-    live: tl.tensor,
-    top: tl.tensor,
-    CHUNK: tl.constexpr,
+    masses: tl.tensor, start: tl.tensor, tiles: tl.tensor, live: tl.tensor, top: tl.tensor, CHUNK: tl.constexpr
 ) -> tl.tensor:
     """A chunk of tiles' sums, on the scale of the row's `top` mass."""
     mass = _load_masses(masses, start, tiles, live, CHUNK)

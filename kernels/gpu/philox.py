@@ -44,12 +44,7 @@ def block_words(block: tl.tensor, stream: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def random_bits(
-    out: tl.tensor,
-    source: tl.tuple,
-    word_mask: tl.tensor,
-    threshold: tl.tensor,
-    count: tl.tensor,
-    BLOCK: tl.constexpr,
+    out: tl.tensor, source: tl.tuple, word_mask: tl.tensor, threshold: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     """Each lane packs 32 bits in a register. `count` counts those; `out` is to u32 if aligned, else to u8."""
     stream = open_stream(source)

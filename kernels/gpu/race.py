@@ -108,12 +108,7 @@ def emit(
 
 @triton.jit
 def _in_leading_groups(
-    leaders: tl.tensor,
-    slot: tl.tensor,
-    samples: tl.tensor,
-    live: tl.tensor,
-    salt: tl.tensor,
-    GROUP: tl.constexpr,
+    leaders: tl.tensor, slot: tl.tensor, samples: tl.tensor, live: tl.tensor, salt: tl.tensor, GROUP: tl.constexpr
 ) -> tl.tensor:
     leader = tl.load(leaders + slot // GROUP, live & (slot < samples * GROUP), other=0)
     return _category_of(leader, salt) // GROUP * GROUP + slot % GROUP
@@ -155,9 +150,7 @@ def _keys(
 @triton.jit
 def _exponential(high: tl.tensor, low: tl.tensor) -> tl.tensor:
     """An exponential variate, fine in both tails, from correctly rounded f32 operations alone."""
-    tail = (high >> 1).to(tl.int32).to(tl.float32) * 2.0**-32 + (low >> 1 | 1).to(tl.int32).to(
-        tl.float32
-    ) * 2.0**-63
+    tail = (high >> 1).to(tl.int32).to(tl.float32) * 2.0**-32 + (low >> 1 | 1).to(tl.int32).to(tl.float32) * 2.0**-63
     is_late = (high & 1) != 0
     bits = tl.where(is_late, tail, 1.0 - tail).to(tl.int32, bitcast=True)
     octaves = (bits - SQRT_HALF_BITS) >> 23

@@ -47,9 +47,7 @@ def merge_runs(
     candidates = kept + 1
     while candidates > 1:
         step = candidates >> 1
-        probe = tl.load(
-            other + (smaller + step - 1), live & (smaller + step <= other_length), other=AFTER_ALL
-        )
+        probe = tl.load(other + (smaller + step - 1), live & (smaller + step <= other_length), other=AFTER_ALL)
         smaller += tl.where(probe < key, step, 0)
         candidates -= step
     rank += smaller

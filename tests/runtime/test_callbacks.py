@@ -13,11 +13,7 @@ def test_a_host_function_sees_earlier_work_and_holds_later_work(program):
     for _ in range(3):
         program.queue("InplaceDivMods", tensor, np.float32(2), 0)
         ok(acl.aclrtMemcpyAsync(host, 4, tensor.address, 4, D2H, program.stream))
-        ok(
-            acl.aclrtLaunchHostFunc(
-                program.stream, lambda data: seen.append((data[0], threading.get_ident())), host
-            )
-        )
+        ok(acl.aclrtLaunchHostFunc(program.stream, lambda data: seen.append((data[0], threading.get_ident())), host))
     program.wait()
     assert [value for value, _ in seen] == [4, 2, 1]
     assert threading.get_ident() not in [thread for _, thread in seen]

@@ -114,9 +114,7 @@ def test_peers(program):
         refused(acl.aclrtDeviceCanAccessPeer(1, 1), 100000)
         refused(acl.aclrtDeviceEnablePeerAccess(1, 0), 100000)
         refused(acl.aclrtDeviceEnablePeerAccess(0, 1), 200006)
-        refused(
-            acl.aclrtMemcpy(there.address, 8, here.address, 8, D2D), 107000, "aclrtDeviceEnablePeerAccess"
-        )
+        refused(acl.aclrtMemcpy(there.address, 8, here.address, 8, D2D), 107000, "aclrtDeviceEnablePeerAccess")
         if not ok(acl.aclrtDeviceCanAccessPeer(1, 0)):
             refused(acl.aclrtDeviceEnablePeerAccess(0, 0), 207000)
             return

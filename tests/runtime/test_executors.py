@@ -116,9 +116,7 @@ def test_bad_rebinding(program):
 
 def test_a_launch_allocates_nothing(program):
     weights, out = program.tensor(np.ones(5000, np.float32)), program.output(5000, np.int64)
-    size, executor = repeatable(
-        program, "MultinomialTensor", weights, 5000, True, *program.random_state(0), 0, out
-    )
+    size, executor = repeatable(program, "MultinomialTensor", weights, 5000, True, *program.random_state(0), 0, out)
     workspace = program.tensor(np.zeros(size, np.uint8), offset=64)
     before = ok(acl.aclrtGetMemInfo(acl.ACL_HBM_MEM))
     ok(acl.aclnnMultinomialTensor(workspace.address + 64, size, executor, program.stream))

@@ -63,9 +63,7 @@ def test_streams_fork_and_join(program):
 
 def test_an_empty_graph(program):
     with program.capture() as graph:
-        program.queue(
-            "InplaceFrac", acl.aclCreateTensor([0], acl.ACL_FLOAT, None, 0, acl.ACL_FORMAT_ND, None, None)
-        )
+        program.queue("InplaceFrac", acl.aclCreateTensor([0], acl.ACL_FLOAT, None, 0, acl.ACL_FORMAT_ND, None, None))
     graph.replay()
 
 

@@ -103,9 +103,7 @@ class CpuDevice(HostAllocator):
         pieces = min(size, int(launch.nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads)
         if threads == 1 or pieces < 2:
             return lambda _: entry(0, size, packed.buffer_info()[0])
-        return lambda _: self._workers.run(
-            lambda begin, end: entry(begin, end, packed.buffer_info()[0]), size, pieces
-        )
+        return lambda _: self._workers.run(lambda begin, end: entry(begin, end, packed.buffer_info()[0]), size, pieces)
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command:
         commands = [command for node in nodes for command in node.commands]

@@ -32,15 +32,7 @@ def compile_kernel(builder: str, parameters: tuple[Hashable, ...]) -> Entry:
 def _compiled(builder: str, parameters: tuple[Hashable, ...]) -> Any:
     # Numba's own cache is tied to the path of the install, and does not notice edits to inlined functions.
     context = cpu_target.target_context
-    key = repr(
-        (
-            builder,
-            parameters,
-            numba.__version__,
-            sys.implementation.cache_tag,
-            context.codegen().magic_tuple(),
-        )
-    )
+    key = repr((builder, parameters, numba.__version__, sys.implementation.cache_tag, context.codegen().magic_tuple()))
     if cached := kernel_cache.load(key):
         return CompileResult._rebuild(context, *pickle.loads(cached))
 

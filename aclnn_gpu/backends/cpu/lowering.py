@@ -8,8 +8,11 @@ from ..interface import Launch
 
 _TILE_ELEMENTS = 16384
 # Few enough rows of a transposed operand to stay in cache even when a power-of-two pitch maps them to one set.
-_TRANSPOSED_TILE = (16, 256)
+_TRANSPOSED_TILE = (8, 512)
 _ALWAYS_FEW_SAMPLES = 8
+_TABLE_COST = 2  # per weight, in weights read again
+_LEAST_SORTED = 1024
+_HEAP_COST = 16  # of a sample taken through the heap, in keys sorted
 
 
 def lower(step: Step) -> list[Launch]:
@@ -38,13 +41,7 @@ def _map(step: Map) -> Launch:
     is_dense = inner[0] == 1 and set(inner) <= {0, 1}
     dtypes = tuple(layout.dtype for layout in layouts)
     scalar_dtypes = tuple(scalar.dtype for scalar in step.scalars)
-    parameters = (
-        step.formula,
-        dtypes,
-        step.compute,
-        scalar_dtypes,
-        inner if is_dense else (None,) * len(inner),
-    )
+    parameters = (step.formula, dtypes, step.compute, scalar_dtypes, inner if is_dense else (None,) * len(inner))
 
     arguments: list[int | Buffer] = [scalar.bits for scalar in step.scalars]
     arguments += [*(view.buffer for view in step.views), width, height, len(axes) - 2]
@@ -64,9 +61,7 @@ def _source(step: RandomBits | Sample) -> tuple[int | Buffer, ...]:
 
 def _operands(step: Sample) -> tuple[tuple[int | Buffer, ...], ...]:
     """The output and the weights, each as address, row stride, column stride and row length."""
-    return tuple(
-        (view.buffer, *view.layout.strides, view.layout.shape[1]) for view in (step.out, step.inputs[0])
-    )
+    return tuple((view.buffer, *view.layout.strides, view.layout.shape[1]) for view in (step.out, step.inputs[0]))
 
 
 def _inverse_cdf(step: Sample) -> list[Launch]:
@@ -76,27 +71,29 @@ def _inverse_cdf(step: Sample) -> list[Launch]:
     tiles = ceil_div(categories, TILE)
     masses = Buffer(8 * rows * tiles)
     reread = samples * min(categories, TILE)
-    is_few = samples <= _ALWAYS_FEW_SAMPLES or reread <= categories
-    sums = 0 if is_few else Buffer(8 * rows * categories)
-    return [
-        Launch(
-            ("inverse_cdf.weigh_tiles", (dtype,)),
-            rows * tiles,
-            (masses, sums, *weights),
-            rows * categories / 2,
-        ),
+    is_few = samples <= _ALWAYS_FEW_SAMPLES or reread <= _TABLE_COST * categories
+    sums, size, draws = 0 if is_few else Buffer(8 * rows * categories), rows * categories, rows * samples
+    drawing = (*out, masses, *_source(step))
+    launches = [
+        Launch(("inverse_cdf.weigh_tiles", (dtype,)), rows * tiles, (masses, sums, *weights), size / 2),
         Launch(("inverse_cdf.accumulate_rows", ()), rows, (masses, STATUS, tiles), 2 * rows * tiles),
-        Launch(
-            ("inverse_cdf.draw", (dtype,)),
-            rows * samples,
-            (*out, masses, sums, *weights, *_source(step)),
-            rows * (10 * samples + reread * is_few),
-        ),
+    ]
+    if is_few:
+        cost = 20 * draws + rows * reread
+        return [*launches, Launch(("inverse_cdf.draw_few", (dtype,)), draws, (*drawing, *weights), cost)]
+    tile_guides, guides = Buffer(4 * rows * tiles), Buffer(4 * size)
+    return [
+        *launches,
+        Launch(("inverse_cdf.build_guides", ()), rows, (tile_guides, masses, tiles, tiles), 2 * rows * tiles),
+        Launch(("inverse_cdf.build_guides", ()), rows * tiles, (guides, sums, categories, TILE), 2 * size),
+        Launch(("inverse_cdf.draw_many", ()), draws, (*drawing, tile_guides, sums, guides, categories), 10 * draws),
     ]
 
 
 def _race(step: Sample) -> Launch:
     dtype, (rows, categories), _ = step.inputs[0].layout
+    samples = step.out.layout.shape[1]
     out, weights = _operands(step)
-    nanoseconds = rows * (2 * categories + 50 * step.out.layout.shape[1])
-    return Launch(("race.race", (dtype,)), rows, (*out, STATUS, *weights, *_source(step)), nanoseconds)
+    sorts_all = categories >= _LEAST_SORTED and samples * _HEAP_COST >= categories
+    arguments = (*out, STATUS, Buffer(16 * rows * categories) if sorts_all else 0, *weights, *_source(step))
+    return Launch(("race.race", (dtype,)), rows, arguments, rows * (3 * categories + 50 * samples))

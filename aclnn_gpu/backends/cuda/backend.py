@@ -178,9 +178,7 @@ class CudaBackend:
             raise unusable("the driver sees no GPU")
         for device in self.devices:
             if device.target.capability < _OLDEST_CAPABILITY:
-                raise unusable(
-                    f"{device.name} is older than compute capability 7.5; hide it with CUDA_VISIBLE_DEVICES"
-                )
+                raise unusable(f"{device.name} is older than compute capability 7.5; hide it with CUDA_VISIBLE_DEVICES")
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         return lower(step, misaligned)

@@ -27,8 +27,7 @@ def translated(error: Any) -> Exception:
         return MemoryError(str(error))
     if error.status in _FAULTS:
         return AclError(
-            Status.ACL_ERROR_RT_AICORE_EXCEPTION,
-            f"the GPU faulted ({error}); this process cannot use it again",
+            Status.ACL_ERROR_RT_AICORE_EXCEPTION, f"the GPU faulted ({error}); this process cannot use it again"
         )
     return AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, f"CUDA refused a call ({error})")
 
@@ -52,9 +51,7 @@ class Selection(threading.local):
             raise translated(error) from error
         self._outer.append(outer)
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         if (outer := self._outer.pop()) != self._ordinal:
             runtime.setDevice(outer)
         if isinstance(error, CUDA_ERRORS):

@@ -31,9 +31,7 @@ def _usable(vector: int, axes: list[Axis], dense_axes: int) -> int:
     """`vector` if every operand that is dense along one of the first `dense_axes` falls into whole vectors."""
     for dense, axis in enumerate(axes[:dense_axes]):
         others = axes[:dense] + axes[dense + 1 :]
-        pitches = [
-            other.strides[k] for other in others for k, stride in enumerate(axis.strides) if stride == 1
-        ]
+        pitches = [other.strides[k] for other in others for k, stride in enumerate(axis.strides) if stride == 1]
         if any(n % vector for n in (axis.size, *pitches)):
             return 1
     return vector

@@ -78,20 +78,9 @@ def _inverse_cdf(p: _Problem) -> list[Launch]:
 
     launches = []
     if masses:
-        arguments = (
-            masses,
-            sums,
-            p.weights,
-            p.row_length,
-            divisor(tiles),
-            integer(p.rows * tiles),
-            items,
-            width,
-        )
+        arguments = (masses, sums, p.weights, p.row_length, divisor(tiles), integer(p.rows * tiles), items, width)
         # One warp, so that a tile's maximum and sum need no shared memory.
-        launches.append(
-            launch("inverse_cdf.weigh_tiles", ceil_div(p.rows * tiles, items), *arguments, warps=1)
-        )
+        launches.append(launch("inverse_cdf.weigh_tiles", ceil_div(p.rows * tiles, items), *arguments, warps=1))
     if is_few:
         items = min(items, max(_BLOCK // 2 // chunk, 1)) if masses else items
         few = (p.out, _STATUS, masses, p.weights, *draws, items, width, chunk)
@@ -117,15 +106,7 @@ def _race(p: _Problem) -> list[Launch]:
     if is_few:
         last = _pick_first(p, least, p.samples * _GROUP)
     else:
-        emission = (
-            p.out,
-            _STATUS,
-            least,
-            p.source,
-            integer(length, 32),
-            divisor(p.samples),
-            integer(p.draws),
-        )
+        emission = (p.out, _STATUS, least, p.source, integer(length, 32), divisor(p.samples), integer(p.draws))
         last = launch("race.emit", ceil_div(p.draws, _ITEMS), *emission, _ITEMS)
     return [launch("race.store_keys", p.rows * parts, *arguments), *sorting, last]
 
@@ -146,14 +127,7 @@ def _sort(keys: Value, rows: int, length: int, wanted: int) -> tuple[list[Launch
     while runs > 1:
         kept = min(run, wanted)
         count = rows * runs * kept
-        sizes = (
-            row_length,
-            integer(run, 32),
-            integer(wanted, 32),
-            divisor(kept),
-            divisor(runs),
-            integer(count),
-        )
+        sizes = (row_length, integer(run, 32), integer(wanted, 32), divisor(kept), divisor(runs), integer(count))
         launches.append(launch("sorting.merge_runs", ceil_div(count, _ITEMS), spare, keys, *sizes, _ITEMS))
         keys, spare, run, runs = spare, keys, 2 * run, ceil_div(runs, 2)
     return launches, keys
