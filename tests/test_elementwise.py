@@ -84,6 +84,12 @@ def test_large_enough_to_be_split_between_threads(program, shape):
     check(program, ROWS["Frac"], np.dtype("f4"), shape, first)
 
 
+@pytest.mark.backend("cpu")
+@pytest.mark.parametrize("output", [DENSE, (None, 1)])
+def test_large_enough_to_bypass_the_cache(program, output):
+    check(program, ROWS["DivMods2"], np.dtype("f4"), (2**22 + 77,), output=output)
+
+
 @st.composite
 def placements(draw, shape):
     """Strides in any order, with gaps, under which no two elements coincide."""

@@ -62,9 +62,9 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
     assert re.search(rf"\.reqntid {32 * launch.kernel.warps}\b", ptx)
 
 
-@pytest.mark.parametrize(("driver_major", "release"), [(12, b"release 12."), (13, b"release 1")])
-def test_a_cubin_is_no_newer_than_the_driver(driver_major, release):
-    assert release in compile_kernel(KINDS["bf16"].kernel, Target(90, driver_major)).asm["cubin"]
+@pytest.mark.parametrize("capability", [90, 120])
+def test_a_cuda_12_driver_gets_code_from_a_cuda_12_assembler(capability):
+    assert ".version 8." in compile_kernel(KINDS["bf16"].kernel, Target(capability, driver_major=12)).asm["ptx"]
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -64,12 +64,12 @@ def test_cuda_says_what_is_missing_and_only_auto_falls_back(missing):
 def test_the_cache_is_used_and_survives_damage(tmp_path):
     run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
     (entry,) = tmp_path.glob("*/*")
-    run_python(
-        FRAC + "    assert not [name for name in sys.modules if 'kernels' in name.split('.')[:2]]",
-        ACLNN_GPU_CACHE_DIR=str(tmp_path),
-    )
+    written = entry.stat().st_mtime_ns
+    run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
+    assert entry.stat().st_mtime_ns == written
     entry.write_bytes(entry.read_bytes()[:-9])
     run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
+    assert entry.stat().st_mtime_ns > written
     assert run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(entry / "not a folder")).stderr == ""
 
 

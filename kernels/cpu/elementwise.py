@@ -2,14 +2,29 @@
 
 from typing import Any
 
+import numpy as np
 from numba.core import cgutils, types
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
 
 from aclnn_gpu.core.dtypes import BOOL, DType
 
 from . import formulas
 from .elements import Elements, dtype_of, numba_type
-from .primitives import WORD, Kernel, Lowered, branchless_select, words
+from .primitives import (
+    WORD,
+    Kernel,
+    Lowered,
+    address_of,
+    branchless_select,
+    finish_streaming,
+    on_stack,
+    stream_line,
+    words,
+)
+
+LINE_BYTES = 64
+STAGING_BYTES = 256
 
 
 def apply_formula(
@@ -18,11 +33,13 @@ def apply_formula(
     compute: tuple[DType, ...],
     scalars: tuple[DType, ...],
     inner_strides: tuple[int | None, ...],
+    bypasses_cache: bool,
 ) -> Kernel:
     """The operands are the output, an input per entry of `compute`, and perhaps a mask.
 
     A unit of work is a tile of the two innermost axes. `inner_strides` holds those strides along the
-    innermost axis that are known now, as 0 or 1, which is what lets LLVM vectorise.
+    innermost axis that are known now, as 0 or 1, which is what lets LLVM vectorise. With `bypasses_cache`, an
+    output that is not also an input is written in whole lines, which then need not be read first.
 
     Arguments: the scalars; the operands' addresses; the tile's width and height and the number of outer
     axes; then for each axis its size and the operands' strides in bytes.
@@ -30,6 +47,7 @@ def apply_formula(
     operands = len(dtypes)
     addresses_at = 8 * len(scalars)
     axis_bytes = 8 * (1 + operands)
+    batch = STAGING_BYTES // dtypes[0].itemsize
     visit = _visitor(getattr(formulas, formula), dtypes, compute, scalars, inner_strides)
 
     def kernel(begin: int, end: int, arguments: int) -> None:
@@ -38,6 +56,7 @@ def apply_formula(
         (columns,), column_strides = words(axes, 1), words(axes + 8, operands)
         (rows,), row_strides = words(axes + axis_bytes, 1), words(axes + axis_bytes + 8, operands)
         across, down = (columns + width - 1) // width, (rows + height - 1) // height
+        staging = address_of(on_stack(STAGING_BYTES, np.uint8))
         for unit in range(begin, end):
             rest = unit // across
             column, row = (unit - rest * across) * width, rest % down * height
@@ -49,8 +68,19 @@ def apply_formula(
                 rest //= size
             for y in range(row, min(row + height, rows)):
                 starts = _advance(corner, row_strides, y)
-                for x in range(min(width, columns - column)):
+                count, done = min(width, columns - column), 0
+                if bypasses_cache and starts[0] % LINE_BYTES == 0 and starts[0] not in starts[1:]:
+                    while done + batch <= count:
+                        at = _advance(starts, column_strides, done)
+                        for x in range(batch):
+                            visit(tuple_setitem(at, 0, staging), column_strides, x, arguments)
+                        for line in range(0, STAGING_BYTES, LINE_BYTES):
+                            stream_line(at[0] + line, staging + line)
+                        done += batch
+                for x in range(done, count):
                     visit(starts, column_strides, x, arguments)
+        if bypasses_cache:
+            finish_streaming()
 
     return kernel
 

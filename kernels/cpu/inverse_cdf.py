@@ -114,7 +114,7 @@ def build_guides() -> Kernel:
                 guide[bucket] = 0
             scale = _bucket_scale(sums[count - 1], count)
             for k in range(count):
-                bucket = np.int64(sums[k] * scale) + 1
+                bucket = int(sums[k] * scale) + 1
                 if 0 < bucket < count:
                     guide[bucket] = k + 1
             passed = 0

@@ -132,3 +132,31 @@ def quotient(typing: Any, dividend: Any, multiplier: Any, shift: Any) -> Lowered
         return builder.lshr(builder.add(_high_half(builder, n, m), n), s)
 
     return dividend(dividend, multiplier, shift), generate
+
+
+@intrinsic
+def address_of(typing: Any, target: Any) -> Lowered:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(arguments[0], WORD)
+
+    return types.int64(target), generate
+
+
+@intrinsic
+def stream_line(typing: Any, target: Any, source: Any) -> Lowered:
+    """Copies 64 bytes to an aligned address, past the cache. `finish_streaming` makes them visible."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, origin = (builder.inttoptr(a, ir.VectorType(WORD, 8).as_pointer()) for a in arguments)
+        store = builder.store(builder.load(origin, align=1), to, align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def finish_streaming(typing: Any) -> Lowered:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
