@@ -24,6 +24,7 @@ Result = dict[str, Any]
 ROUNDS = 7
 GPU_LAUNCHES = 20  # between two events
 HOST_CALLS = 2000
+SETTLING_SECONDS = 0.03  # PyTorch's threads spin for a while after a call, and would slow the next
 
 
 def fastest(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
@@ -34,6 +35,7 @@ def fastest(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
 
 def wall_timer(call: Callable[[], object], calls: int = 1, then: Callable[[], object] = lambda: None) -> Timer:
     def timer() -> float:
+        time.sleep(SETTLING_SECONDS)
         start = time.perf_counter()
         for _ in range(calls):
             call()

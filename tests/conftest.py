@@ -7,7 +7,7 @@ os.environ.setdefault("ACLNN_GPU_CPU_DEVICES", "2")
 os.environ.setdefault("ACLNN_GPU_THREADS", "3")  # so that large kernels are split on any machine
 pytest.register_assert_rewrite("harness")
 
-from harness import Program  # noqa: E402
+from harness import Program, Sdk  # noqa: E402
 
 from aclnn_gpu import acl  # noqa: E402
 from aclnn_gpu.runtime.device import system  # noqa: E402
@@ -33,3 +33,8 @@ def program():
     acl.aclGetRecentErrMsg()
     with Program() as created:
         yield created
+
+
+@pytest.fixture(scope="session")
+def sdk(tmp_path_factory):
+    return Sdk(tmp_path_factory.mktemp("sdk") / "a folder é")

@@ -13,6 +13,7 @@ import numpy as np
 from reference import BF16, category
 
 from aclnn_gpu import acl
+from aclnn_gpu.core.status import AclError
 
 DTYPE_CODES = {
     np.dtype(name): getattr(acl, f"ACL_{code}")
@@ -46,6 +47,33 @@ def refused(result, status, *phrases):
     assert message
     for phrase in phrases:
         assert phrase in message
+
+
+@contextlib.contextmanager
+def raises(status, *phrases):
+    """As `refused`, for the array layer."""
+    try:
+        yield
+    except AclError as error:
+        assert error.status == status, error
+        for phrase in phrases:
+            assert phrase in str(error)
+    else:
+        raise AssertionError("nothing was raised")
+
+
+def to_torch(array):
+    import torch
+
+    array = np.array(array)
+    return (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if array.dtype == BF16 else torch.from_numpy(array)
+    )
+
+
+def from_torch(tensor):
+    is_bf16 = str(tensor.dtype) == "torch.bfloat16"
+    return tensor.float().cpu().numpy().astype(BF16) if is_bf16 else tensor.cpu().numpy()
 
 
 def assert_same(actual, expected):
@@ -255,3 +283,25 @@ def run_python(code, check=True, **environment):
     done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+class Sdk:
+    """An SDK, and a shell that has sourced it but has no virtual environment on its PATH."""
+
+    def __init__(self, root):
+        self.root = root
+        subprocess.run([sys.executable, "-m", "aclnn_gpu", "sdk", root], check=True, capture_output=True)
+
+    def run(self, *command, check=True, **environment):
+        shell = ["sh", "-c", '. "$0" && exec "$@"', self.root / "set_env.sh", *command]
+        environment = {**os.environ, "PATH": os.defpath, **environment}
+        done = subprocess.run(shell, env=environment, capture_output=True, text=True, timeout=300)
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def build(self, source, folder, *flags):
+        compiler = ["cc", "-std=c99"] if source.suffix == ".c" else ["c++", "-std=c++11"]
+        paths = [f"-I{self.root}/include", f"-I{Path(__file__).parent.parent}/examples/c"]
+        program = folder / source.stem
+        self.run(*compiler, "-g", "-pthread", *paths, source, "-o", program, *(flags or ["-lascendcl"]))
+        return program

@@ -1,6 +1,7 @@
 """One row per elementwise form. The generic tests cross it with dtypes and layouts."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,18 @@ STANDARD = dtypes("? u1 i1 i2 i4 i8 f2 bf16 f4 f8 c8 c16")
 REAL = STANDARD[:-2]
 
 
+WIDE_UNSIGNED = dtypes("u2 u4 u8")
+BOOL = np.dtype(bool)
+
+
 class Row(NamedTuple):
     operator: str
-    dtypes: list  # of the first tensor
-    expected: Callable  # of the arrays and the extra arguments
+    dtypes: list
+    expected: Callable  # of the arrays and the extra arguments; it is then converted to the output's dtype
     extra: Callable = lambda dtype: ()  # the arguments after the input tensors
     input_dtypes: Callable = lambda dtype: [dtype]
-    has_plain_form: bool = True
-    has_inplace_form: bool = True
+    out_dtype: Callable = lambda dtype: dtype
+    forms: tuple = ("", "Inplace")
     label: str = ""
 
     @property
@@ -27,26 +32,69 @@ class Row(NamedTuple):
         return self.operator + self.label
 
 
-def _div_mods(mode, dtypes):
-    def extra(dtype):
-        return [np.True_, np.int64(-7), np.float64(0.3), np.complex128(2 - 3j)][category(dtype)], mode
+def scalar_for(dtype):
+    if dtype in WIDE_UNSIGNED:
+        return dtype.type(7)
+    return [np.True_, np.int64(-7), np.float64(0.3), np.complex128(2 - 3j)][category(dtype)]
 
-    return Row("DivMods", dtypes, lambda x, s, m: reference.div_mods(x, s, m, x.dtype), extra, label=str(mode))
+
+def _scalars(count, *more):
+    return lambda dtype: (*[scalar_for(dtype)] * count, *more)
 
 
+def _pair(dtype):
+    return [dtype, dtype]
+
+
+def _div_mods(x, scalar, mode=0):
+    return reference.div_mods(x, scalar, mode, x.dtype)
+
+
+def _div_mod(x, other, mode=0):
+    return reference.div_mod(x, other, mode, x.dtype)
+
+
+def _sub(x, other, alpha):
+    return reference.add(x, other, alpha, sign=-1)
+
+
+def _comparison(name, function, dtypes):
+    return Row(name, dtypes, partial(reference.compare, function), _scalars(1), out_dtype=lambda dtype: BOOL)
+
+
+FILLABLE, PLAIN, INPLACE = dtypes("? i1 i4 i8 f2 bf16 f4"), ("",), ("Inplace",)
 TABLE = [
     Row("Frac", dtypes("u1 i1 i2 i4 i8 f2 bf16 f4"), reference.frac),
-    _div_mods(0, STANDARD),
-    _div_mods(1, REAL),
-    _div_mods(2, REAL),
+    *(Row("DivMods", REAL if m else STANDARD, _div_mods, _scalars(1, m), label=str(m)) for m in range(3)),
     Row(
         "MaskedFillScalar",
-        dtypes("? i1 i4 i8 f2 bf16 f4"),
+        FILLABLE,
         reference.masked_fill,
-        lambda dtype: (np.float64(-2.7),),
-        lambda dtype: [dtype, np.dtype(bool)],
-        has_plain_form=False,
+        lambda _: (np.float64(-2.7),),
+        lambda t: [t, BOOL],
+        forms=INPLACE,
     ),
+    Row("Divs", dtypes("i4 bf16 c8"), _div_mods, _scalars(1)),
+    Row("Div", STANDARD, _div_mod, input_dtypes=_pair),
+    *(Row("DivMod", REAL, _div_mod, _scalars(0, m), _pair, label=str(m)) for m in (1, 2)),
+    Row("Add", STANDARD, reference.add, _scalars(1), _pair),
+    Row("Adds", STANDARD, reference.add, _scalars(2)),
+    Row("Sub", STANDARD, _sub, lambda dtype: (np.int8(1),), _pair),
+    Row("Subs", dtypes("? u1 i8 f2 c16"), _sub, _scalars(2)),
+    Row("Mul", STANDARD, reference.mul, input_dtypes=_pair),
+    Row("Muls", STANDARD, reference.mul, _scalars(1)),
+    Row("Trunc", dtypes("f2 bf16 f4"), partial(reference.unary, np.trunc)),
+    Row("Floor", REAL[1:] + WIDE_UNSIGNED, partial(reference.unary, np.floor)),
+    Row("Ceil", dtypes("f2 bf16 f4 f8"), partial(reference.unary, np.ceil)),
+    Row("Abs", STANDARD[:-1], reference.absolute, out_dtype=lambda t: np.float32 if t == "c8" else t, forms=PLAIN),
+    Row("Neg", dtypes("i1 i4 i8 f2 bf16 f4 f8 c8 c16"), partial(reference.unary, np.negative)),
+    Row("Sign", dtypes("? i4 i8 f2 bf16 f4 f8 c8 c16"), reference.sign, forms=PLAIN),
+    _comparison("LtScalar", np.less, REAL + WIDE_UNSIGNED),
+    _comparison("GtScalar", np.greater, dtypes("? i1 u8 i8 bf16 f4")),
+    _comparison("EqScalar", np.equal, dtypes("? u1 i4 f2 f8 c8 c16")),
+    Row("SWhere", STANDARD + WIDE_UNSIGNED, reference.where, input_dtypes=lambda t: [BOOL, t, t], forms=PLAIN),
+    Row("Copy", STANDARD + WIDE_UNSIGNED, lambda x, source: source, input_dtypes=_pair, forms=INPLACE),
+    Row("FillScalar", STANDARD + WIDE_UNSIGNED, lambda x, s: np.full(x.shape, s), _scalars(1), forms=INPLACE),
 ]
 
 

@@ -172,3 +172,100 @@ def _without_replacement(row, number, samples, seed, offset):
     time_fraction = np.where(is_invalid | (row == 0), 0, time_fraction)
     mixed = (np.arange(len(row), dtype=np.uint64) ^ words[0, 0]) * 0x9E3779 % 2**24
     return np.lexsort(((mixed ^ mixed >> 12) * 0x85EBCB % 2**24, time_fraction, time_power))[:samples]
+
+
+def promote(a, b):
+    """NumPy's rule within a category; across categories the higher wins, as in PyTorch."""
+    low, high = sorted((np.dtype(a), np.dtype(b)), key=category)
+    if category(low) < 2 <= category(high) or low == high:
+        return high
+    return np.result_type(*(np.float32 if is_half(dtype) else dtype for dtype in (low, high)))
+
+
+def _operands(x, other):
+    """Both in the type that they are computed in. A NumPy scalar stands for an aclScalar."""
+    promoted = promote_with_scalar(x.dtype, other.dtype) if np.isscalar(other) else promote(x.dtype, other.dtype)
+    compute = np.float32 if is_half(promoted) else promoted
+    return convert(x, compute), convert(other, compute)
+
+
+def _complex(real, imag):
+    result = np.empty(np.shape(real), np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result
+
+
+def _product(a, b):
+    if category(a.dtype) < 3:
+        return a * b
+    return _complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+@np.errstate(all="ignore")
+def add(x, other, alpha, sign=1):
+    a, b = _operands(x, other)
+    alpha = convert(alpha, a.dtype)
+    is_real_alpha = category(a.dtype) == 3 and not alpha.imag
+    scaled = _complex(b.real * alpha.real, b.imag * alpha.real) if is_real_alpha else _product(b, alpha)
+    return a + scaled if sign > 0 else a ^ scaled if a.dtype == bool else a - scaled
+
+
+@np.errstate(all="ignore")
+def mul(x, other):
+    return _product(*_operands(x, other))
+
+
+def div_mod(x, other, mode, out_dtype):
+    a, b = np.broadcast_arrays(*_operands(x, other))
+    each = [div_mods(np.asarray(a[i]), b[i], mode, out_dtype) for i in np.ndindex(a.shape)]
+    return np.array(each, out_dtype).reshape(a.shape)
+
+
+@np.errstate(all="ignore")
+def compare(function, x, scalar):
+    promoted = promote_with_scalar(x.dtype, scalar.dtype)
+    if category(promoted) <= 1:
+        return np.asarray(function(x.astype(object), scalar.item()), bool)
+    return function(convert(x, promoted), convert(scalar, promoted))
+
+
+def where(condition, a, b):
+    promoted = promote(a.dtype, b.dtype)
+    return np.where(condition != 0, convert(a, promoted), convert(b, promoted))
+
+
+@np.errstate(all="ignore")
+def unary(function, x):
+    if category(x.dtype) <= 1 and function in (np.floor, np.abs) and x.dtype.kind != "i":
+        return x
+    return convert(function(x.astype(np.float32)), x.dtype) if is_half(x.dtype) else function(x)
+
+
+@np.errstate(all="ignore")
+def absolute(x):
+    return np.abs(x.astype(np.complex128)).astype(np.float32) if category(x.dtype) == 3 else unary(np.abs, x)
+
+
+@np.errstate(all="ignore")
+def sign(x):
+    if category(x.dtype) < 3:
+        return convert((x > 0).astype(np.int8) - (x < 0), x.dtype)
+    z = x.astype(np.complex128)
+    real, imag = (part / np.maximum(abs(z.real), abs(z.imag)) for part in (z.real, z.imag))
+    length = np.sqrt(real * real + imag * imag)
+    return np.where(z == 0, 0, _complex(real / length, imag / length)).astype(x.dtype)
+
+
+@np.errstate(all="ignore")
+def softmax(x, dim):
+    """In extended precision, but for the subtraction, which the contract does in f32 or f64."""
+    wide = x.astype(np.float64 if x.dtype == "f8" else np.float32)
+    powers = np.exp((wide - wide.max(dim, keepdims=True)).astype(np.longdouble))
+    return (powers / powers.sum(dim, keepdims=True)).astype(np.float64)
+
+
+@np.errstate(all="ignore")
+def dropout_do_mask(x, mask, prob):
+    is_kept = np.unpackbits(mask.ravel(), bitorder="little")[: x.size].reshape(x.shape)
+    scale = np.float32(1) / convert(convert(np.float32(1 - prob), x.dtype), np.float32)
+    return convert(np.where(is_kept, x.astype(np.float32) * scale, np.float32(0)), x.dtype)

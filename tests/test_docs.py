@@ -27,7 +27,16 @@ def test_the_code_on_a_page(page):
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(example):
-    run(example)
+    if "torch" in example.read_text():
+        pytest.importorskip("torch")
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=localhost:0",
+    ]
+    run(*torchrun * (example.stem == "data_parallel"), example)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

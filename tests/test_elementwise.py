@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import reference
 from harness import Program, assert_same, row_major
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,7 +30,7 @@ LAYOUTS = {
 }
 # One dtype of each width and each kind of storage meets every layout.
 LAYOUT_CASES = [("Frac", "f2"), ("DivMods2", "i4"), ("DivMods0", "c16"), ("MaskedFillScalar", "f4")]
-LAYOUT_CASES += [("MaskedFillScalar", "i1")]
+LAYOUT_CASES += [("MaskedFillScalar", "i1"), ("SWhere", "f4")]
 
 
 def with_repeats(values, strides):
@@ -48,15 +49,15 @@ def check(program, row, dtype, shape, first=DENSE, others=DENSE, output=DENSE):
     extra = row.extra(dtype)
     expected = np.asarray(row.expected(*arrays, *extra))
 
-    if row.has_plain_form:
-        out = program.output(shape, expected.dtype, *output)
+    if "" in row.forms:
+        out = program.output(shape, row.out_dtype(dtype), *output)
         assert program.run(row.operator, *inputs, *extra, out) == 0, "no workspace is needed"
-        assert_same(out.read(), expected)
+        assert_same(out.read(), reference.convert(expected, row.out_dtype(dtype)))
         for tensor, array in zip(inputs, arrays, strict=True):
             assert_same(tensor.read(), array)
-    if row.has_inplace_form and (0 not in (first[0] or ())):
+    if "Inplace" in row.forms and (0 not in (first[0] or ())):
         assert program.run(f"Inplace{row.operator}", *inputs, *extra) == 0
-        assert_same(inputs[0].read(), expected.astype(dtype))
+        assert_same(inputs[0].read(), reference.convert(expected, dtype))
 
 
 @pytest.mark.parametrize(

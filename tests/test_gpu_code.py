@@ -40,7 +40,7 @@ def slots(signature):
 
 
 def test_the_kinds_cover_every_kernel():
-    assert len([name for name in KINDS if "." in name]) == 13
+    assert len([name for name in KINDS if "." in name]) == 17
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90, 120])
@@ -51,7 +51,8 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
     ptx = result.asm["ptx"]
     assert result.asm["cubin"].startswith(b"\x7fELF")
     assert result.metadata.shared <= 48 << 10, "more needs an opt-in that the launcher does not make"
-    assert not re.search(r"\.approx|div\.full|\.ftz|fma\.rn\.f(32|64)", ptx)
+    is_exact = not re.search(r"\.approx|div\.full|\.ftz|fma\.rn\.f(32|64)", ptx)
+    assert is_exact != kind.startswith("softmax"), "only exp may be approximate"
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]
     expected = [

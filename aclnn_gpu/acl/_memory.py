@@ -7,6 +7,7 @@ from ..core.enums import aclrtMemcpyKind as Kind
 from ..core.status import AclError, Status
 from ..runtime import memory, transfers
 from ..runtime.context import current
+from ..runtime.observer import note_creation
 from ._boundary import OK, Address, Handle, HostAddress, HostBuffer, export
 from ._lookup import invalid_parameter, not_null, own_stream
 
@@ -19,16 +20,21 @@ def _positive(size: int) -> int:
     return size
 
 
+def _publish(allocation: memory.Allocation) -> tuple[int, int]:
+    note_creation(allocation)
+    return allocation.base, OK
+
+
 @export("aclError aclrtMalloc(void **devPtr, size_t size, aclrtMemMallocPolicy policy)")
 def aclrtMalloc(size: int, policy: int) -> tuple[int, int]:
     """Allocates device memory, padded as on Ascend: the size rounded up to 32 bytes, plus 32."""
-    return current().device.allocate(_positive(size)).base, OK
+    return _publish(current().device.allocate(_positive(size)))
 
 
 @export("aclError aclrtMallocAlign32(void **devPtr, size_t size, aclrtMemMallocPolicy policy)")
 def aclrtMallocAlign32(size: int, policy: int) -> tuple[int, int]:
     """As aclrtMalloc, without the extra 32 bytes."""
-    return current().device.allocate(_positive(size), slack=0).base, OK
+    return _publish(current().device.allocate(_positive(size), slack=0))
 
 
 @export("aclError aclrtFree(void *devPtr)")
@@ -41,7 +47,7 @@ def aclrtFree(devPtr: Address) -> int:
 @export("aclError aclrtMallocHost(void **hostPtr, size_t size)")
 def aclrtMallocHost(size: int) -> tuple[int, int]:
     """Allocates pinned host memory, which asynchronous copies need."""
-    return current().device.pinned_memory.allocate(_positive(size), size).base, OK
+    return _publish(current().device.pinned_memory.allocate(_positive(size), size))
 
 
 @export("aclError aclrtFreeHost(void *hostPtr)")
@@ -103,7 +109,7 @@ def _in_buffers(rows: Rows) -> Rows:
 def aclrtMemcpy(dst: HostAddress, destMax: int, src: HostAddress, count: int, kind: int) -> int:
     """Copies now, and waits for no stream. The direction comes from the pointers."""
     if count:
-        transfers.copy_now(_span(dst, destMax, src, count, kind, Kind.ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE))
+        transfers.copy_now("aclrtMemcpy", _span(dst, destMax, src, count, kind, Kind.ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE))
     return OK
 
 
@@ -132,7 +138,7 @@ def aclrtMemcpy2d(
 ) -> int:
     """As aclrtMemcpy, for `height` rows of `width` bytes."""
     if width and height:
-        transfers.copy_now(_plane(Rows(dst, dpitch, src, spitch, width, height), kind))
+        transfers.copy_now("aclrtMemcpy2d", _plane(Rows(dst, dpitch, src, spitch, width, height), kind))
     return OK
 
 
@@ -160,7 +166,7 @@ def _fill_target(address: int, most: int, count: int) -> int:
 def aclrtMemset(devPtr: HostAddress, maxCount: int, value: int, count: int) -> int:
     """Sets device or pinned bytes to the low byte of `value` now, and waits for no stream."""
     if count:
-        transfers.fill_now(_fill_target(devPtr, maxCount, count), value & 0xFF, count)
+        transfers.fill_now("aclrtMemset", _fill_target(devPtr, maxCount, count), value & 0xFF, count)
     return OK
 
 

@@ -6,6 +6,291 @@ from __future__ import annotations
 from ._boundary import Address, Handle
 from ._phases import export_phases, first_phase, second_phase
 
+_aclnnAddGetWorkspaceSize = first_phase("aclnnAdd")
+_aclnnAdd = second_phase("aclnnAdd")
+
+
+def aclnnAddGetWorkspaceSize(self: Handle, other: Handle, alpha: Handle, out: Handle) -> tuple[int, int, int]:
+    """self + alpha * other."""
+    return _aclnnAddGetWorkspaceSize(self, other, alpha, out)
+
+
+def aclnnAdd(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnAddGetWorkspaceSize planned."""
+    return _aclnnAdd(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnAdd", aclnnAddGetWorkspaceSize, aclnnAdd)
+_aclnnInplaceAddGetWorkspaceSize = first_phase("aclnnInplaceAdd")
+_aclnnInplaceAdd = second_phase("aclnnInplaceAdd")
+
+
+def aclnnInplaceAddGetWorkspaceSize(selfRef: Handle, other: Handle, alpha: Handle) -> tuple[int, int, int]:
+    """self + alpha * other."""
+    return _aclnnInplaceAddGetWorkspaceSize(selfRef, other, alpha)
+
+
+def aclnnInplaceAdd(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceAddGetWorkspaceSize planned."""
+    return _aclnnInplaceAdd(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceAdd", aclnnInplaceAddGetWorkspaceSize, aclnnInplaceAdd)
+_aclnnAddsGetWorkspaceSize = first_phase("aclnnAdds")
+_aclnnAdds = second_phase("aclnnAdds")
+
+
+def aclnnAddsGetWorkspaceSize(self: Handle, other: Handle, alpha: Handle, out: Handle) -> tuple[int, int, int]:
+    """self + alpha * other."""
+    return _aclnnAddsGetWorkspaceSize(self, other, alpha, out)
+
+
+def aclnnAdds(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnAddsGetWorkspaceSize planned."""
+    return _aclnnAdds(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnAdds", aclnnAddsGetWorkspaceSize, aclnnAdds)
+_aclnnInplaceAddsGetWorkspaceSize = first_phase("aclnnInplaceAdds")
+_aclnnInplaceAdds = second_phase("aclnnInplaceAdds")
+
+
+def aclnnInplaceAddsGetWorkspaceSize(selfRef: Handle, other: Handle, alpha: Handle) -> tuple[int, int, int]:
+    """self + alpha * other."""
+    return _aclnnInplaceAddsGetWorkspaceSize(selfRef, other, alpha)
+
+
+def aclnnInplaceAdds(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceAddsGetWorkspaceSize planned."""
+    return _aclnnInplaceAdds(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceAdds", aclnnInplaceAddsGetWorkspaceSize, aclnnInplaceAdds)
+_aclnnSubGetWorkspaceSize = first_phase("aclnnSub")
+_aclnnSub = second_phase("aclnnSub")
+
+
+def aclnnSubGetWorkspaceSize(self: Handle, other: Handle, alpha: Handle, out: Handle) -> tuple[int, int, int]:
+    """self - alpha * other."""
+    return _aclnnSubGetWorkspaceSize(self, other, alpha, out)
+
+
+def aclnnSub(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnSubGetWorkspaceSize planned."""
+    return _aclnnSub(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnSub", aclnnSubGetWorkspaceSize, aclnnSub)
+_aclnnInplaceSubGetWorkspaceSize = first_phase("aclnnInplaceSub")
+_aclnnInplaceSub = second_phase("aclnnInplaceSub")
+
+
+def aclnnInplaceSubGetWorkspaceSize(selfRef: Handle, other: Handle, alpha: Handle) -> tuple[int, int, int]:
+    """self - alpha * other."""
+    return _aclnnInplaceSubGetWorkspaceSize(selfRef, other, alpha)
+
+
+def aclnnInplaceSub(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceSubGetWorkspaceSize planned."""
+    return _aclnnInplaceSub(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceSub", aclnnInplaceSubGetWorkspaceSize, aclnnInplaceSub)
+_aclnnSubsGetWorkspaceSize = first_phase("aclnnSubs")
+_aclnnSubs = second_phase("aclnnSubs")
+
+
+def aclnnSubsGetWorkspaceSize(self: Handle, other: Handle, alpha: Handle, out: Handle) -> tuple[int, int, int]:
+    """self - alpha * other."""
+    return _aclnnSubsGetWorkspaceSize(self, other, alpha, out)
+
+
+def aclnnSubs(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnSubsGetWorkspaceSize planned."""
+    return _aclnnSubs(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnSubs", aclnnSubsGetWorkspaceSize, aclnnSubs)
+_aclnnInplaceSubsGetWorkspaceSize = first_phase("aclnnInplaceSubs")
+_aclnnInplaceSubs = second_phase("aclnnInplaceSubs")
+
+
+def aclnnInplaceSubsGetWorkspaceSize(selfRef: Handle, other: Handle, alpha: Handle) -> tuple[int, int, int]:
+    """self - alpha * other."""
+    return _aclnnInplaceSubsGetWorkspaceSize(selfRef, other, alpha)
+
+
+def aclnnInplaceSubs(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceSubsGetWorkspaceSize planned."""
+    return _aclnnInplaceSubs(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceSubs", aclnnInplaceSubsGetWorkspaceSize, aclnnInplaceSubs)
+_aclnnMulGetWorkspaceSize = first_phase("aclnnMul")
+_aclnnMul = second_phase("aclnnMul")
+
+
+def aclnnMulGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """self * other."""
+    return _aclnnMulGetWorkspaceSize(self, other, out)
+
+
+def aclnnMul(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnMulGetWorkspaceSize planned."""
+    return _aclnnMul(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnMul", aclnnMulGetWorkspaceSize, aclnnMul)
+_aclnnInplaceMulGetWorkspaceSize = first_phase("aclnnInplaceMul")
+_aclnnInplaceMul = second_phase("aclnnInplaceMul")
+
+
+def aclnnInplaceMulGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """self * other."""
+    return _aclnnInplaceMulGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceMul(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceMulGetWorkspaceSize planned."""
+    return _aclnnInplaceMul(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceMul", aclnnInplaceMulGetWorkspaceSize, aclnnInplaceMul)
+_aclnnMulsGetWorkspaceSize = first_phase("aclnnMuls")
+_aclnnMuls = second_phase("aclnnMuls")
+
+
+def aclnnMulsGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """self * other."""
+    return _aclnnMulsGetWorkspaceSize(self, other, out)
+
+
+def aclnnMuls(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnMulsGetWorkspaceSize planned."""
+    return _aclnnMuls(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnMuls", aclnnMulsGetWorkspaceSize, aclnnMuls)
+_aclnnInplaceMulsGetWorkspaceSize = first_phase("aclnnInplaceMuls")
+_aclnnInplaceMuls = second_phase("aclnnInplaceMuls")
+
+
+def aclnnInplaceMulsGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """self * other."""
+    return _aclnnInplaceMulsGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceMuls(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceMulsGetWorkspaceSize planned."""
+    return _aclnnInplaceMuls(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceMuls", aclnnInplaceMulsGetWorkspaceSize, aclnnInplaceMuls)
+_aclnnLtScalarGetWorkspaceSize = first_phase("aclnnLtScalar")
+_aclnnLtScalar = second_phase("aclnnLtScalar")
+
+
+def aclnnLtScalarGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self < other, else 0."""
+    return _aclnnLtScalarGetWorkspaceSize(self, other, out)
+
+
+def aclnnLtScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnLtScalarGetWorkspaceSize planned."""
+    return _aclnnLtScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnLtScalar", aclnnLtScalarGetWorkspaceSize, aclnnLtScalar)
+_aclnnInplaceLtScalarGetWorkspaceSize = first_phase("aclnnInplaceLtScalar")
+_aclnnInplaceLtScalar = second_phase("aclnnInplaceLtScalar")
+
+
+def aclnnInplaceLtScalarGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self < other, else 0."""
+    return _aclnnInplaceLtScalarGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceLtScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceLtScalarGetWorkspaceSize planned."""
+    return _aclnnInplaceLtScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceLtScalar", aclnnInplaceLtScalarGetWorkspaceSize, aclnnInplaceLtScalar)
+_aclnnGtScalarGetWorkspaceSize = first_phase("aclnnGtScalar")
+_aclnnGtScalar = second_phase("aclnnGtScalar")
+
+
+def aclnnGtScalarGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self > other, else 0."""
+    return _aclnnGtScalarGetWorkspaceSize(self, other, out)
+
+
+def aclnnGtScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnGtScalarGetWorkspaceSize planned."""
+    return _aclnnGtScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnGtScalar", aclnnGtScalarGetWorkspaceSize, aclnnGtScalar)
+_aclnnInplaceGtScalarGetWorkspaceSize = first_phase("aclnnInplaceGtScalar")
+_aclnnInplaceGtScalar = second_phase("aclnnInplaceGtScalar")
+
+
+def aclnnInplaceGtScalarGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self > other, else 0."""
+    return _aclnnInplaceGtScalarGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceGtScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceGtScalarGetWorkspaceSize planned."""
+    return _aclnnInplaceGtScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceGtScalar", aclnnInplaceGtScalarGetWorkspaceSize, aclnnInplaceGtScalar)
+_aclnnEqScalarGetWorkspaceSize = first_phase("aclnnEqScalar")
+_aclnnEqScalar = second_phase("aclnnEqScalar")
+
+
+def aclnnEqScalarGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self == other, else 0."""
+    return _aclnnEqScalarGetWorkspaceSize(self, other, out)
+
+
+def aclnnEqScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnEqScalarGetWorkspaceSize planned."""
+    return _aclnnEqScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnEqScalar", aclnnEqScalarGetWorkspaceSize, aclnnEqScalar)
+_aclnnInplaceEqScalarGetWorkspaceSize = first_phase("aclnnInplaceEqScalar")
+_aclnnInplaceEqScalar = second_phase("aclnnInplaceEqScalar")
+
+
+def aclnnInplaceEqScalarGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self == other, else 0."""
+    return _aclnnInplaceEqScalarGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceEqScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceEqScalarGetWorkspaceSize planned."""
+    return _aclnnInplaceEqScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceEqScalar", aclnnInplaceEqScalarGetWorkspaceSize, aclnnInplaceEqScalar)
+_aclnnSWhereGetWorkspaceSize = first_phase("aclnnSWhere")
+_aclnnSWhere = second_phase("aclnnSWhere")
+
+
+def aclnnSWhereGetWorkspaceSize(condition: Handle, self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """self where the condition is non-zero, else other."""
+    return _aclnnSWhereGetWorkspaceSize(condition, self, other, out)
+
+
+def aclnnSWhere(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnSWhereGetWorkspaceSize planned."""
+    return _aclnnSWhere(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnSWhere", aclnnSWhereGetWorkspaceSize, aclnnSWhere)
 _aclnnDivModsGetWorkspaceSize = first_phase("aclnnDivMods")
 _aclnnDivMods = second_phase("aclnnDivMods")
 
@@ -36,6 +321,96 @@ def aclnnInplaceDivMods(workspace: Address, workspaceSize: int, executor: Handle
 
 
 export_phases("aclnnInplaceDivMods", aclnnInplaceDivModsGetWorkspaceSize, aclnnInplaceDivMods)
+_aclnnDivsGetWorkspaceSize = first_phase("aclnnDivs")
+_aclnnDivs = second_phase("aclnnDivs")
+
+
+def aclnnDivsGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """DivMods in mode 0."""
+    return _aclnnDivsGetWorkspaceSize(self, other, out)
+
+
+def aclnnDivs(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnDivsGetWorkspaceSize planned."""
+    return _aclnnDivs(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnDivs", aclnnDivsGetWorkspaceSize, aclnnDivs)
+_aclnnInplaceDivsGetWorkspaceSize = first_phase("aclnnInplaceDivs")
+_aclnnInplaceDivs = second_phase("aclnnInplaceDivs")
+
+
+def aclnnInplaceDivsGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """DivMods in mode 0."""
+    return _aclnnInplaceDivsGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceDivs(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceDivsGetWorkspaceSize planned."""
+    return _aclnnInplaceDivs(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceDivs", aclnnInplaceDivsGetWorkspaceSize, aclnnInplaceDivs)
+_aclnnDivModGetWorkspaceSize = first_phase("aclnnDivMod")
+_aclnnDivMod = second_phase("aclnnDivMod")
+
+
+def aclnnDivModGetWorkspaceSize(self: Handle, other: Handle, mode: int, out: Handle) -> tuple[int, int, int]:
+    """As DivMods, by a tensor."""
+    return _aclnnDivModGetWorkspaceSize(self, other, mode, out)
+
+
+def aclnnDivMod(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnDivModGetWorkspaceSize planned."""
+    return _aclnnDivMod(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnDivMod", aclnnDivModGetWorkspaceSize, aclnnDivMod)
+_aclnnInplaceDivModGetWorkspaceSize = first_phase("aclnnInplaceDivMod")
+_aclnnInplaceDivMod = second_phase("aclnnInplaceDivMod")
+
+
+def aclnnInplaceDivModGetWorkspaceSize(selfRef: Handle, other: Handle, mode: int) -> tuple[int, int, int]:
+    """As DivMods, by a tensor."""
+    return _aclnnInplaceDivModGetWorkspaceSize(selfRef, other, mode)
+
+
+def aclnnInplaceDivMod(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceDivModGetWorkspaceSize planned."""
+    return _aclnnInplaceDivMod(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceDivMod", aclnnInplaceDivModGetWorkspaceSize, aclnnInplaceDivMod)
+_aclnnDivGetWorkspaceSize = first_phase("aclnnDiv")
+_aclnnDiv = second_phase("aclnnDiv")
+
+
+def aclnnDivGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """DivMod in mode 0."""
+    return _aclnnDivGetWorkspaceSize(self, other, out)
+
+
+def aclnnDiv(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnDivGetWorkspaceSize planned."""
+    return _aclnnDiv(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnDiv", aclnnDivGetWorkspaceSize, aclnnDiv)
+_aclnnInplaceDivGetWorkspaceSize = first_phase("aclnnInplaceDiv")
+_aclnnInplaceDiv = second_phase("aclnnInplaceDiv")
+
+
+def aclnnInplaceDivGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """DivMod in mode 0."""
+    return _aclnnInplaceDivGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceDiv(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceDivGetWorkspaceSize planned."""
+    return _aclnnInplaceDiv(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceDiv", aclnnInplaceDivGetWorkspaceSize, aclnnInplaceDiv)
 _aclnnDropoutGenMaskV2TensorGetWorkspaceSize = first_phase("aclnnDropoutGenMaskV2Tensor")
 _aclnnDropoutGenMaskV2Tensor = second_phase("aclnnDropoutGenMaskV2Tensor")
 
@@ -55,6 +430,55 @@ def aclnnDropoutGenMaskV2Tensor(workspace: Address, workspaceSize: int, executor
 
 
 export_phases("aclnnDropoutGenMaskV2Tensor", aclnnDropoutGenMaskV2TensorGetWorkspaceSize, aclnnDropoutGenMaskV2Tensor)
+_aclnnDropoutGenMaskV2GetWorkspaceSize = first_phase("aclnnDropoutGenMaskV2")
+_aclnnDropoutGenMaskV2 = second_phase("aclnnDropoutGenMaskV2")
+
+
+def aclnnDropoutGenMaskV2GetWorkspaceSize(
+    shape: Handle, prob: float, seed: int, offset: int, probDataType: int, out: Handle
+) -> tuple[int, int, int]:
+    """DropoutGenMaskV2Tensor, with the seed and offset as numbers."""
+    return _aclnnDropoutGenMaskV2GetWorkspaceSize(shape, prob, seed, offset, probDataType, out)
+
+
+def aclnnDropoutGenMaskV2(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnDropoutGenMaskV2GetWorkspaceSize planned."""
+    return _aclnnDropoutGenMaskV2(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnDropoutGenMaskV2", aclnnDropoutGenMaskV2GetWorkspaceSize, aclnnDropoutGenMaskV2)
+_aclnnDropoutGenMaskGetWorkspaceSize = first_phase("aclnnDropoutGenMask")
+_aclnnDropoutGenMask = second_phase("aclnnDropoutGenMask")
+
+
+def aclnnDropoutGenMaskGetWorkspaceSize(
+    shape: Handle, prob: float, seed: int, offset: int, out: Handle
+) -> tuple[int, int, int]:
+    """DropoutGenMaskV2 with `prob` in f32."""
+    return _aclnnDropoutGenMaskGetWorkspaceSize(shape, prob, seed, offset, out)
+
+
+def aclnnDropoutGenMask(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnDropoutGenMaskGetWorkspaceSize planned."""
+    return _aclnnDropoutGenMask(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnDropoutGenMask", aclnnDropoutGenMaskGetWorkspaceSize, aclnnDropoutGenMask)
+_aclnnDropoutDoMaskGetWorkspaceSize = first_phase("aclnnDropoutDoMask")
+_aclnnDropoutDoMask = second_phase("aclnnDropoutDoMask")
+
+
+def aclnnDropoutDoMaskGetWorkspaceSize(self: Handle, mask: Handle, prob: float, out: Handle) -> tuple[int, int, int]:
+    """Applies a dropout mask: zero where its bit is 0, else scaled by 1 / (1 - prob)."""
+    return _aclnnDropoutDoMaskGetWorkspaceSize(self, mask, prob, out)
+
+
+def aclnnDropoutDoMask(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnDropoutDoMaskGetWorkspaceSize planned."""
+    return _aclnnDropoutDoMask(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnDropoutDoMask", aclnnDropoutDoMaskGetWorkspaceSize, aclnnDropoutDoMask)
 _aclnnFracGetWorkspaceSize = first_phase("aclnnFrac")
 _aclnnFrac = second_phase("aclnnFrac")
 
@@ -102,6 +526,68 @@ def aclnnInplaceMaskedFillScalar(workspace: Address, workspaceSize: int, executo
 export_phases(
     "aclnnInplaceMaskedFillScalar", aclnnInplaceMaskedFillScalarGetWorkspaceSize, aclnnInplaceMaskedFillScalar
 )
+_aclnnInplaceMaskedFillTensorGetWorkspaceSize = first_phase("aclnnInplaceMaskedFillTensor")
+_aclnnInplaceMaskedFillTensor = second_phase("aclnnInplaceMaskedFillTensor")
+
+
+def aclnnInplaceMaskedFillTensorGetWorkspaceSize(selfRef: Handle, mask: Handle, value: Handle) -> tuple[int, int, int]:
+    """Stores a 0-dim tensor's value wherever a broadcast mask is true."""
+    return _aclnnInplaceMaskedFillTensorGetWorkspaceSize(selfRef, mask, value)
+
+
+def aclnnInplaceMaskedFillTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceMaskedFillTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceMaskedFillTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases(
+    "aclnnInplaceMaskedFillTensor", aclnnInplaceMaskedFillTensorGetWorkspaceSize, aclnnInplaceMaskedFillTensor
+)
+_aclnnCastGetWorkspaceSize = first_phase("aclnnCast")
+_aclnnCast = second_phase("aclnnCast")
+
+
+def aclnnCastGetWorkspaceSize(self: Handle, dtype: int, out: Handle) -> tuple[int, int, int]:
+    """Converts to another dtype."""
+    return _aclnnCastGetWorkspaceSize(self, dtype, out)
+
+
+def aclnnCast(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnCastGetWorkspaceSize planned."""
+    return _aclnnCast(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnCast", aclnnCastGetWorkspaceSize, aclnnCast)
+_aclnnInplaceCopyGetWorkspaceSize = first_phase("aclnnInplaceCopy")
+_aclnnInplaceCopy = second_phase("aclnnInplaceCopy")
+
+
+def aclnnInplaceCopyGetWorkspaceSize(selfRef: Handle, src: Handle) -> tuple[int, int, int]:
+    """Copies, broadcasting and converting."""
+    return _aclnnInplaceCopyGetWorkspaceSize(selfRef, src)
+
+
+def aclnnInplaceCopy(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceCopyGetWorkspaceSize planned."""
+    return _aclnnInplaceCopy(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceCopy", aclnnInplaceCopyGetWorkspaceSize, aclnnInplaceCopy)
+_aclnnInplaceFillScalarGetWorkspaceSize = first_phase("aclnnInplaceFillScalar")
+_aclnnInplaceFillScalar = second_phase("aclnnInplaceFillScalar")
+
+
+def aclnnInplaceFillScalarGetWorkspaceSize(selfRef: Handle, value: Handle) -> tuple[int, int, int]:
+    """Stores a scalar in every element."""
+    return _aclnnInplaceFillScalarGetWorkspaceSize(selfRef, value)
+
+
+def aclnnInplaceFillScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceFillScalarGetWorkspaceSize planned."""
+    return _aclnnInplaceFillScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceFillScalar", aclnnInplaceFillScalarGetWorkspaceSize, aclnnInplaceFillScalar)
 _aclnnMultinomialTensorGetWorkspaceSize = first_phase("aclnnMultinomialTensor")
 _aclnnMultinomialTensor = second_phase("aclnnMultinomialTensor")
 
@@ -119,3 +605,185 @@ def aclnnMultinomialTensor(workspace: Address, workspaceSize: int, executor: Han
 
 
 export_phases("aclnnMultinomialTensor", aclnnMultinomialTensorGetWorkspaceSize, aclnnMultinomialTensor)
+_aclnnMultinomialGetWorkspaceSize = first_phase("aclnnMultinomial")
+_aclnnMultinomial = second_phase("aclnnMultinomial")
+
+
+def aclnnMultinomialGetWorkspaceSize(
+    self: Handle, numsamples: int, replacement: bool, seed: int, offset: int, out: Handle
+) -> tuple[int, int, int]:
+    """MultinomialTensor, with the seed and offset as numbers."""
+    return _aclnnMultinomialGetWorkspaceSize(self, numsamples, replacement, seed, offset, out)
+
+
+def aclnnMultinomial(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnMultinomialGetWorkspaceSize planned."""
+    return _aclnnMultinomial(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnMultinomial", aclnnMultinomialGetWorkspaceSize, aclnnMultinomial)
+_aclnnSoftmaxGetWorkspaceSize = first_phase("aclnnSoftmax")
+_aclnnSoftmax = second_phase("aclnnSoftmax")
+
+
+def aclnnSoftmaxGetWorkspaceSize(self: Handle, dim: int, out: Handle) -> tuple[int, int, int]:
+    """exp(x - max) over its sum, along one dimension."""
+    return _aclnnSoftmaxGetWorkspaceSize(self, dim, out)
+
+
+def aclnnSoftmax(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnSoftmaxGetWorkspaceSize planned."""
+    return _aclnnSoftmax(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnSoftmax", aclnnSoftmaxGetWorkspaceSize, aclnnSoftmax)
+_aclnnTruncGetWorkspaceSize = first_phase("aclnnTrunc")
+_aclnnTrunc = second_phase("aclnnTrunc")
+
+
+def aclnnTruncGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """Rounds toward zero."""
+    return _aclnnTruncGetWorkspaceSize(self, out)
+
+
+def aclnnTrunc(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnTruncGetWorkspaceSize planned."""
+    return _aclnnTrunc(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnTrunc", aclnnTruncGetWorkspaceSize, aclnnTrunc)
+_aclnnInplaceTruncGetWorkspaceSize = first_phase("aclnnInplaceTrunc")
+_aclnnInplaceTrunc = second_phase("aclnnInplaceTrunc")
+
+
+def aclnnInplaceTruncGetWorkspaceSize(selfRef: Handle) -> tuple[int, int, int]:
+    """Rounds toward zero."""
+    return _aclnnInplaceTruncGetWorkspaceSize(selfRef)
+
+
+def aclnnInplaceTrunc(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceTruncGetWorkspaceSize planned."""
+    return _aclnnInplaceTrunc(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceTrunc", aclnnInplaceTruncGetWorkspaceSize, aclnnInplaceTrunc)
+_aclnnFloorGetWorkspaceSize = first_phase("aclnnFloor")
+_aclnnFloor = second_phase("aclnnFloor")
+
+
+def aclnnFloorGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """Rounds toward -inf."""
+    return _aclnnFloorGetWorkspaceSize(self, out)
+
+
+def aclnnFloor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnFloorGetWorkspaceSize planned."""
+    return _aclnnFloor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnFloor", aclnnFloorGetWorkspaceSize, aclnnFloor)
+_aclnnInplaceFloorGetWorkspaceSize = first_phase("aclnnInplaceFloor")
+_aclnnInplaceFloor = second_phase("aclnnInplaceFloor")
+
+
+def aclnnInplaceFloorGetWorkspaceSize(selfRef: Handle) -> tuple[int, int, int]:
+    """Rounds toward -inf."""
+    return _aclnnInplaceFloorGetWorkspaceSize(selfRef)
+
+
+def aclnnInplaceFloor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceFloorGetWorkspaceSize planned."""
+    return _aclnnInplaceFloor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceFloor", aclnnInplaceFloorGetWorkspaceSize, aclnnInplaceFloor)
+_aclnnCeilGetWorkspaceSize = first_phase("aclnnCeil")
+_aclnnCeil = second_phase("aclnnCeil")
+
+
+def aclnnCeilGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """Rounds toward +inf."""
+    return _aclnnCeilGetWorkspaceSize(self, out)
+
+
+def aclnnCeil(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnCeilGetWorkspaceSize planned."""
+    return _aclnnCeil(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnCeil", aclnnCeilGetWorkspaceSize, aclnnCeil)
+_aclnnInplaceCeilGetWorkspaceSize = first_phase("aclnnInplaceCeil")
+_aclnnInplaceCeil = second_phase("aclnnInplaceCeil")
+
+
+def aclnnInplaceCeilGetWorkspaceSize(selfRef: Handle) -> tuple[int, int, int]:
+    """Rounds toward +inf."""
+    return _aclnnInplaceCeilGetWorkspaceSize(selfRef)
+
+
+def aclnnInplaceCeil(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceCeilGetWorkspaceSize planned."""
+    return _aclnnInplaceCeil(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceCeil", aclnnInplaceCeilGetWorkspaceSize, aclnnInplaceCeil)
+_aclnnAbsGetWorkspaceSize = first_phase("aclnnAbs")
+_aclnnAbs = second_phase("aclnnAbs")
+
+
+def aclnnAbsGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """The magnitude; f32 for c64."""
+    return _aclnnAbsGetWorkspaceSize(self, out)
+
+
+def aclnnAbs(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnAbsGetWorkspaceSize planned."""
+    return _aclnnAbs(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnAbs", aclnnAbsGetWorkspaceSize, aclnnAbs)
+_aclnnNegGetWorkspaceSize = first_phase("aclnnNeg")
+_aclnnNeg = second_phase("aclnnNeg")
+
+
+def aclnnNegGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """The negation."""
+    return _aclnnNegGetWorkspaceSize(self, out)
+
+
+def aclnnNeg(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnNegGetWorkspaceSize planned."""
+    return _aclnnNeg(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnNeg", aclnnNegGetWorkspaceSize, aclnnNeg)
+_aclnnInplaceNegGetWorkspaceSize = first_phase("aclnnInplaceNeg")
+_aclnnInplaceNeg = second_phase("aclnnInplaceNeg")
+
+
+def aclnnInplaceNegGetWorkspaceSize(selfRef: Handle) -> tuple[int, int, int]:
+    """The negation."""
+    return _aclnnInplaceNegGetWorkspaceSize(selfRef)
+
+
+def aclnnInplaceNeg(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceNegGetWorkspaceSize planned."""
+    return _aclnnInplaceNeg(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceNeg", aclnnInplaceNegGetWorkspaceSize, aclnnInplaceNeg)
+_aclnnSignGetWorkspaceSize = first_phase("aclnnSign")
+_aclnnSign = second_phase("aclnnSign")
+
+
+def aclnnSignGetWorkspaceSize(self: Handle, result: Handle) -> tuple[int, int, int]:
+    """-1, 0 or 1; for a complex number, its direction."""
+    return _aclnnSignGetWorkspaceSize(self, result)
+
+
+def aclnnSign(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnSignGetWorkspaceSize planned."""
+    return _aclnnSign(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnSign", aclnnSignGetWorkspaceSize, aclnnSign)

@@ -11,6 +11,7 @@ from ..core.status import AclError, Status, invalid
 from ..ops import OPERATORS
 from ..runtime.context import this_thread
 from ..runtime.executor import Executor
+from ..runtime.observer import note_creation, observers
 from ..runtime.stream import Stream
 from ._boundary import EXPORTS, OK, Export, converter, report
 from ._descriptors import descriptor
@@ -52,6 +53,8 @@ def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
             executor = Executor(plan(*values), tensors)
         except Exception as error:
             return 0, 0, report(f"{name}GetWorkspaceSize", bad_handle(arguments) or error)
+        if observers:
+            note_creation(executor)
         return executor.workspace_bytes, publish(executor), OK
 
     def bad_handle(arguments: tuple[Any, ...]) -> AclError | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..core.enums import FailureMode, StreamFlag, aclrtStreamStatus
 from ..core.status import AclError, Status
 from ..runtime.context import current, require_current
+from ..runtime.observer import note_creation
 from ..runtime.stream import Stream
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Handle, export
@@ -18,10 +19,15 @@ _UNSUPPORTED_FLAGS = (
 )
 
 
+def _publish(stream: Stream) -> tuple[int, int]:
+    note_creation(stream)
+    return stream.handle, OK
+
+
 @export("aclError aclrtCreateStream(aclrtStream *stream)")
 def aclrtCreateStream() -> tuple[int, int]:
     """Creates an in-order queue in the current context."""
-    return Stream(current()).handle, OK
+    return _publish(Stream(current()))
 
 
 @export("aclError aclrtCreateStreamWithConfig(aclrtStream *stream, uint32_t priority, uint32_t flag)")
@@ -35,7 +41,7 @@ def aclrtCreateStreamWithConfig(priority: int, flag: int) -> tuple[int, int]:
                 f"flag is {flag:#x}, and {unsupported.name} is not supported; "
                 "use ACL_STREAM_FAST_LAUNCH, ACL_STREAM_FAST_SYNC or ACL_STREAM_HUGE",
             )
-    return Stream(context, min(priority, _LOWEST_PRIORITY), flag).handle, OK
+    return _publish(Stream(context, min(priority, _LOWEST_PRIORITY), flag))
 
 
 def _destroyable(handle: Handle) -> Stream:
@@ -78,10 +84,7 @@ def aclrtSynchronizeStreamWithTimeout(stream: Handle, timeout: int) -> int:
 @export("aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus *status)")
 def aclrtStreamQuery(stream: Handle) -> tuple[int, int]:
     """Whether all of the stream's work is done. Never blocks."""
-    queried = any_stream(stream)
-    if capture := queried.capture:
-        raise capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{queried} was queried")
-    if queried.is_idle():
+    if any_stream(stream).query():
         return aclrtStreamStatus.ACL_STREAM_STATUS_COMPLETE.value, OK
     return aclrtStreamStatus.ACL_STREAM_STATUS_NOT_READY.value, OK
 

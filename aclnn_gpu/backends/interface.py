@@ -80,6 +80,11 @@ class Device(Allocator, Protocol):
     name: str
     processors: int
     total_memory: int
+    address_tag: int  # bits of our addresses that other libraries must not see
+
+    @property
+    def ordinal(self) -> int | None:
+        """CUDA's number for it; None if its memory is the host's."""
 
     @property
     def pinned(self) -> Allocator:
@@ -87,7 +92,8 @@ class Device(Allocator, Protocol):
 
     def free_memory(self) -> int: ...
 
-    def create_queue(self) -> Queue: ...
+    def create_queue(self, handle: int | None = None) -> Queue:
+        """A new queue, or one over another library's CUDA stream."""
 
     def load(self, kernel: Any) -> object:
         """Compiles a kernel or reads it from the cache, unless it is loaded already."""

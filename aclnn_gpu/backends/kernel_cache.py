@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import threading
 import uuid
 import zlib
 from pathlib import Path
@@ -11,6 +12,10 @@ from pathlib import Path
 from ..core.settings import settings
 
 _PACKAGE = Path(__file__).parent.parent
+
+# Held while a kernel is compiled or loaded. A process must neither fork nor exit in the middle of that.
+compiling = threading.RLock()
+os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
 def load(key: str) -> bytes | None:

@@ -60,8 +60,12 @@ F64 = _define(aclDataType.ACL_DOUBLE, "f64", 8, Category.FLOATING)
 C32 = _define(aclDataType.ACL_COMPLEX32, "c32", 4, Category.COMPLEX)
 C64 = _define(aclDataType.ACL_COMPLEX64, "c64", 8, Category.COMPLEX)
 C128 = _define(aclDataType.ACL_COMPLEX128, "c128", 16, Category.COMPLEX)
+# One bit of a packed mask. Its strides and offsets count bits. It exists only inside steps.
+BIT = DType(-2, "bit", 1, Category.BOOL)
 
 STANDARD = (BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128)
+WIDE_UNSIGNED = (U16, U32, U64)
+ALL = STANDARD + WIDE_UNSIGNED
 UNSIGNED_OF_SIZE = {1: U8, 2: U16, 4: U32, 8: U64}
 PART_OF = {C32: F16, C64: F32, C128: F64}
 
@@ -81,6 +85,18 @@ for _code, _itemsize in {
 def from_code(code: int) -> DType:
     """Every code is a type: CANN refuses one only where it is used, and gives unlisted ones 8 bytes."""
     return _BY_CODE.get(code) or DType(code, "", 8, Category.OPAQUE)
+
+
+def promote(a: DType, b: DType) -> DType | None:
+    """The type in which two tensors meet, if there is one."""
+    low, high = sorted((a, b), key=lambda dtype: (dtype.category, dtype.itemsize))
+    if a is b:
+        return a
+    if a in WIDE_UNSIGNED or b in WIDE_UNSIGNED:
+        return None
+    return {frozenset((I8, U8)): I16, frozenset((F16, BF16)): F32, frozenset((F64, C64)): C128}.get(
+        frozenset((low, high)), high
+    )
 
 
 def promote_with_scalar(tensor: DType, scalar: DType) -> DType:

@@ -1,5 +1,6 @@
 """Where a strided view's elements lie, and the simplest loop that visits them."""
 
+import functools
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,6 +11,8 @@ import numpy as np
 from .dtypes import DType
 
 Shape = tuple[int, ...]
+
+_ANYWHERE = 2**60
 
 
 class Layout(NamedTuple):
@@ -67,6 +70,13 @@ def broadcasts_into(shape: Shape, target: Shape) -> bool:
     )
 
 
+def broadcast_shape(*shapes: Shape) -> Shape | None:
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    result = tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*padded, strict=True))
+    return result if all(broadcasts_into(shape, result) for shape in shapes) else None
+
+
 class Axis(NamedTuple):
     """One level of a loop over several views of one shape."""
 
@@ -99,24 +109,51 @@ def transposed_first(axes: list[Axis]) -> list[Axis] | None:
     return None
 
 
-def may_share_bytes(first: Layout, first_address: int, second: Layout, second_address: int) -> bool:
-    """False only if two non-empty views are disjoint, as interleaved ones can be."""
+def may_share_bytes(
+    first: Layout, first_address: int, second: Layout, second_address: int, if_unsure: bool = True
+) -> bool:
+    """Whether two non-empty views have a byte in common, which interleaved ones need not."""
     arrays = (_phantom_array(first, first_address), _phantom_array(second, second_address))
     try:
-        return bool(np.shares_memory(*arrays, max_work=1000))  # type: ignore[arg-type]
+        return bool(np.shares_memory(*arrays, max_work=100_000))  # type: ignore[arg-type]
     except (np.exceptions.TooHardError, OverflowError):
-        return True
+        return if_unsure
+
+
+@functools.lru_cache(1024)
+def overlaps_itself(layout: Layout) -> bool:
+    """Whether two elements are known to share memory."""
+    dtype, shape, strides = layout
+    reach = 0
+    for stride, size in sorted((abs(stride), size) for stride, size in zip(strides, shape, strict=True) if size > 1):
+        if stride <= reach and layout.size:
+            break
+        reach += stride * (size - 1)
+    else:
+        return False
+    # Two such elements first differ along some dimension, and may be moved so that one has index 0 there.
+    for dim, size in enumerate(shape):
+        first, rest = (Layout(dtype, (count, *shape[dim + 1 :]), strides[dim:]) for count in (1, size - 1))
+        if size > 1 and may_share_bytes(first, _ANYWHERE, rest, _ANYWHERE + strides[dim] * dtype.itemsize, False):
+            return True
+    return False
 
 
 def _phantom_array(layout: Layout, address: int) -> np.ndarray:
-    """An array for NumPy to reason about; nothing reads it."""
     itemsize = layout.dtype.itemsize
     axes = loop_axes([layout.without_repeats()])
+    return array_at(address, f"|V{itemsize}", [a.size for a in axes], [a.strides[0] * itemsize for a in axes])
+
+
+def array_at(
+    address: int, typestr: str, shape: Sequence[int], byte_strides: Sequence[int], owner: object = None
+) -> np.ndarray:
+    """An array that keeps `owner` alive. If the address is not the host's, it serves only to reason about."""
     interface = {
         "version": 3,
-        "data": (address, True),
-        "typestr": f"|V{itemsize}",
-        "shape": tuple(axis.size for axis in axes),
-        "strides": tuple(axis.strides[0] * itemsize for axis in axes),
+        "data": (address, False),
+        "typestr": typestr,
+        "shape": tuple(shape),
+        "strides": tuple(byte_strides),
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .layout import may_share_bytes
-from .steps import Buffer, Map, Step, View, copy
+from .steps import Buffer, Step, View, copy
 
 
 class Operand(NamedTuple):
@@ -47,10 +47,10 @@ class Plan:
         return frozenset(found)
 
     def _hazards(self) -> list[_Hazard]:
-        is_elementwise = len(self.steps) == 1 and isinstance(self.steps[0], Map)
+        works_in_place = all(step.works_in_place for step in self.steps)
         read = {view.buffer for step in self.steps for view in step.inputs}
         return [
-            _Hazard(i, j, is_elementwise and source.view.layout.coincides_with(target.view.layout))
+            _Hazard(i, j, works_in_place and source.view.layout.coincides_with(target.view.layout))
             for i, source in enumerate(self.operands)
             for j, target in enumerate(self.operands)
             if i != j and target.is_written and source.view.buffer in read

@@ -36,14 +36,19 @@ class Scalar(NamedTuple):
         if dtype.category is Category.FLOATING:
             return _float_value(bits, dtype)
         if dtype.category is Category.COMPLEX:
-            part = PART_OF[dtype]
-            return complex(_float_value(bits % 2**part.bits, part), _float_value(bits >> part.bits, part))
+            return complex(*(part.value for part in self.parts()))
         if dtype.category is Category.BOOL:
             return bits != 0
         return bits - 2**dtype.bits if dtype.is_signed and bits >> (dtype.bits - 1) else bits
 
     def to(self, dtype: DType) -> "Scalar":
         return self if dtype is self.dtype else Scalar.of(self.value, dtype)
+
+    def parts(self) -> tuple["Scalar", ...]:
+        """The real and imaginary parts, or the scalar itself if it is real."""
+        if part := PART_OF.get(self.dtype):
+            return Scalar(part, self.bits % 2**part.bits), Scalar(part, self.bits >> part.bits)
+        return (self,)
 
     def as_unsigned(self) -> "Scalar":
         """The same bits, as an integer of the same width."""

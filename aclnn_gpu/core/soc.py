@@ -13,7 +13,7 @@ class Product(Enum):
     INFERENCE_310B = ("310B1", "310B4")
 
     @property
-    def has_bf16(self) -> bool:
+    def is_a2_or_later(self) -> bool:
         return self in (Product.A2, Product.A3)
 
 

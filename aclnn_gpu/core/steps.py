@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .dtypes import UNSIGNED_OF_SIZE, DType
+from .dtypes import BIT, UNSIGNED_OF_SIZE, DType, widened
 from .layout import Layout, Shape
 from .scalars import Scalar
 
@@ -45,12 +45,18 @@ class Step:
     def reading(self, inputs: tuple[View, ...]) -> "Step":
         return replace(self, inputs=inputs)
 
+    @property
+    def works_in_place(self) -> bool:
+        """Whether `out` may be the very same view as an input."""
+        return isinstance(self, Map | Softmax)
+
 
 @dataclass(frozen=True)
 class Map(Step):
     """out = formula(*inputs, *scalars), element by element. All views have one shape.
 
-    Each input is first converted to its entry in `compute`, and the result to the dtype of `out`.
+    Each input is first converted to its entry in `compute` (and then, from f16 or bf16, to f32), and the result
+    to the dtype of `out`. An input whose entry is BIT is dense bytes with a bit for each element of `out`.
     With `is_masked`, the last input is no argument but a mask: where it is false, `out` keeps its bits.
     """
 
@@ -61,35 +67,71 @@ class Map(Step):
 
     @property
     def views(self) -> tuple[View, ...]:
-        return (self.out, *self.inputs)
+        bits = Layout.row_major(BIT, self.out.layout.shape)
+        packed = [position for position, dtype in enumerate(self.compute) if dtype is BIT]
+        return (self.out, *(View(v.buffer, bits) if k in packed else v for k, v in enumerate(self.inputs)))
 
 
 @dataclass(frozen=True)
-class RandomBits(Step):
-    """Bit i of the dense bytes `out` is (W[i] & word_mask) >= threshold. The inputs are seed and offset."""
+class Random(Step):
+    """The seed and the offset are these numbers, plus the two last inputs if `has_state_tensors`."""
 
+    seed: int
     offset: int
+    has_state_tensors: bool
+
+    @property
+    def source(self) -> tuple[int | Buffer, ...]:
+        """The addresses of the two tensors, or zeros, then the two numbers."""
+        addresses = [view.buffer for view in self.inputs[-2:]] if self.has_state_tensors else [0, 0]
+        return (*addresses, self.seed, self.offset)
+
+
+@dataclass(frozen=True)
+class RandomBits(Random):
+    """Bit i of the dense bytes `out` is (W[i] & word_mask) >= threshold."""
+
     word_mask: int
     threshold: int
 
 
 @dataclass(frozen=True)
-class Sample(Step):
-    """Fills `out` (rows, samples) with draws. The inputs are weights (rows, categories), seed and offset."""
+class Sample(Random):
+    """Fills `out` (rows, samples) with draws by the weights (rows, categories) of the first input."""
 
-    offset: int
     replacement: bool
 
 
+@dataclass(frozen=True)
+class Softmax(Step):
+    """Along the middle axis. The input and `out` are dense, of shape (outer, length, inner)."""
+
+
 def copy(out: View, source: View) -> Map:
-    """Copies bits between views of one shape and dtype."""
-    source = source.as_unsigned()
-    return Map(out.as_unsigned(), (source,), "identity", (source.layout.dtype,))
+    """Converts between views of one shape. Equal dtypes copy bits."""
+    if out.layout.dtype is source.layout.dtype:
+        out, source = out.as_unsigned(), source.as_unsigned()
+    return Map(out, (source,), "identity", (widened(source.layout.dtype),))
 
 
 def fill(out: View, value: Scalar, mask: View | None = None) -> Map:
-    """Stores the real `value`, converted, in all of `out` or where `mask` is true."""
-    if out.layout.dtype.itemsize in UNSIGNED_OF_SIZE:
-        out, value = out.as_unsigned(), value.to(out.layout.dtype).as_unsigned()
+    """Stores `value`, converted, in all of `out` or where `mask` is true."""
+    value = value.to(out.layout.dtype)
+    if value.dtype.itemsize in UNSIGNED_OF_SIZE:
+        out, value = out.as_unsigned(), value.as_unsigned()
     inputs = (mask.broadcast_to(out.layout.shape),) if mask else ()
     return Map(out, inputs, "identity", scalars=(value,), is_masked=bool(mask))
+
+
+def dense_input(view: View) -> tuple[View, list[Step]]:
+    """A row-major form of `view`, and the steps to run before it is read."""
+    if view.layout.is_row_major:
+        return view, []
+    scratch = View.scratch(view.layout.dtype, view.layout.shape)
+    return scratch, [copy(scratch, view)]
+
+
+def dense_output(view: View) -> tuple[View, list[Step]]:
+    """A row-major stand-in for `view`, and the steps to run after it is written."""
+    scratch, _ = dense_input(view)
+    return scratch, [] if scratch is view else [copy(view, scratch)]

@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 from ..core import dtypes
 from ..core.descriptors import PRIVATE_FORMATS, TensorType
-from ..core.dtypes import DType
+from ..core.dtypes import Category, DType
 from ..core.enums import aclFormat
-from ..core.layout import broadcasts_into
+from ..core.layout import broadcast_shape, broadcasts_into
+from ..core.scalars import Scalar
 from ..core.status import invalid
 from ..core.steps import Buffer, View
 
@@ -78,8 +79,9 @@ def require_rank_within_limit(*tensors: TensorArgument) -> None:
             )
 
 
-def require_same_shape(tensor: TensorArgument, model: TensorArgument) -> None:
-    require_rank_within_limit(model, tensor)
+def require_same_shape(tensor: TensorArgument, model: TensorArgument, *, any_rank: bool = False) -> None:
+    if not any_rank:
+        require_rank_within_limit(model, tensor)
     if tensor.shape != model.shape:
         raise invalid(
             f"{tensor.name} has shape {list(tensor.shape)}; it must be that of {model.name}, {list(model.shape)}"
@@ -95,8 +97,40 @@ def require_broadcasts_into(tensor: TensorArgument, target: TensorArgument) -> N
         )
 
 
-def require_random_state(*tensors: TensorArgument) -> None:
+def broadcast_inputs(out: TensorArgument, *inputs: TensorArgument) -> tuple[View, ...]:
+    """The inputs as views of the shape of `out`, which must be exactly the shape that they broadcast to."""
+    require_rank_within_limit(*inputs, out)
+    shape = broadcast_shape(*(tensor.shape for tensor in inputs))
+    if shape != out.shape:
+        given = " and ".join(f"{tensor.name} has shape {list(tensor.shape)}" for tensor in inputs)
+        if shape is None:
+            raise invalid(f"{given}; they must broadcast together")
+        raise invalid(f"{given}; so {out.name} must have shape {list(shape)}, not {list(out.shape)}")
+    return tuple(tensor.view.broadcast_to(shape) for tensor in inputs)
+
+
+def require_promotion(tensor: TensorArgument, other_name: str, other: DType) -> DType:
+    if promoted := dtypes.promote(tensor.dtype, other):
+        return promoted
+    raise invalid(
+        f"{tensor.name} has dtype {tensor.dtype} and {other_name} has {other}; "
+        "ACL_UINT16, ACL_UINT32 and ACL_UINT64 mix with no other dtype"
+    )
+
+
+def require_numeric(name: str, scalar: Scalar) -> None:
+    if scalar.dtype.category is Category.OPAQUE:
+        raise invalid(f"{name} has dtype {scalar.dtype}; it must be a bool, integer, floating or complex type")
+
+
+def require_probability(prob: float) -> None:
+    if not 0 <= prob <= 1:
+        raise invalid(f"prob is {prob}; it must be from 0 to 1")
+
+
+def require_random_state(*tensors: TensorArgument) -> tuple[View, ...]:
     for tensor in tensors:
         require_dtypes([dtypes.I64], tensor)
         if tensor.size != 1:
             raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have exactly one element")
+    return tuple(tensor.view for tensor in tensors)

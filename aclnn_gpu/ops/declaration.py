@@ -25,6 +25,10 @@ _PHASE_1_OUTPUTS = parse_parameters("uint64_t *workspaceSize, aclOpExecutor **ex
 _PHASE_2 = parse_parameters("void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream")
 
 
+def product() -> Product:
+    return PRODUCT_OF_SOC[settings().soc]
+
+
 @dataclass(frozen=True)
 class Support:
     """The dtypes that an operator takes, and the products that have it. Older products lack bf16."""
@@ -34,12 +38,12 @@ class Support:
 
     def here(self) -> tuple[DType, ...]:
         """The dtypes on the product being imitated."""
-        soc = settings().soc
-        product = PRODUCT_OF_SOC[soc]
-        if product not in self.products:
+        if product() not in self.products:
             examples = ", ".join(f"Ascend{other.value[0]}" for other in self.products)
-            raise invalid(f"{soc} does not have this operator; set ACLNN_GPU_SOC to one that does: {examples}")
-        return tuple(dtype for dtype in self.dtypes if dtype is not BF16 or product.has_bf16)
+            raise invalid(
+                f"{settings().soc} does not have this operator; set ACLNN_GPU_SOC to one that does: {examples}"
+            )
+        return tuple(dtype for dtype in self.dtypes if dtype is not BF16 or product().is_a2_or_later)
 
 
 @dataclass(eq=False)
@@ -77,6 +81,8 @@ class Operator:
         updates_first = self.parameters[0].name.endswith("Ref")
         out = tensors[0] if updates_first else tensors[-1]
         steps = self.planner(*arguments, out) if self.is_inplace_twin else self.planner(*arguments)
+        if not all(tensor.size for tensor in tensors):
+            steps = []
         operands = tuple(
             Operand(t.name, t.view, t.offset * t.dtype.itemsize, updates_first or t is not out, t is out)
             for t in tensors
@@ -95,9 +101,9 @@ def operator(
 ) -> Callable[[P], P]:
     """Declares aclnn`name` by the C `parameters` of its first phase, less the two outputs.
 
-    The decorated function checks those arguments and returns the steps. The result goes to the last
-    tensor, or to the first if its name ends in "Ref". `inplace` gives the parameters of the twin,
-    aclnnInplace`name`, which is the same function with `out` set to the first argument.
+    The decorated function checks those arguments and returns the steps, which are dropped if any tensor is empty.
+    The result goes to the last tensor, or to the first if its name ends in "Ref". `inplace` gives the parameters of
+    the twin, aclnnInplace`name`, which is the same function with `out` set to the first argument.
     """
 
     def declare(planner: P) -> P:

@@ -18,8 +18,6 @@ def frac(input: TensorArgument, out: TensorArgument) -> list[Step]:
     require_dtypes(SUPPORT.here(), input)
     require_same_dtype(out, input)
     require_same_shape(out, input)
-    if not out.size:
-        return []
     if input.dtype.category is Category.INTEGER:
         return [fill(out.view, Scalar.of(0, out.dtype))]
     return [Map(out.view, (input.view,), "frac", (F32,))]

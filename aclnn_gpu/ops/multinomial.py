@@ -1,4 +1,4 @@
-"""aclnnMultinomialTensor."""
+"""Multinomial sampling."""
 
 from ..core import sampling
 from ..core.dtypes import BF16, F16, F32, F64, I64
@@ -9,6 +9,7 @@ from .checks import TensorArgument, require_dtypes, require_random_state
 from .declaration import Support, operator
 
 SUPPORT = Support((F16, BF16, F32, F64), (Product.A2, Product.A3))
+EVERYWHERE = Support(SUPPORT.dtypes)
 
 
 def _explain_status(status: int) -> str:
@@ -36,8 +37,34 @@ def multinomial_tensor(
 ) -> list[Step]:
     """Draws indices in proportion to each row's weights, from a seed and offset in device memory."""
     require_dtypes(SUPPORT.here(), self)
+    return _sample(self, samples, replacement, require_random_state(seed, base_offset), 0, offset, out)
+
+
+@operator(
+    "Multinomial",
+    "const aclTensor *self, int64_t numsamples, bool replacement, int64_t seed, int64_t offset, aclTensor *out",
+    family="multinomial",
+    support=EVERYWHERE,
+    explain_status=_explain_status,
+)
+def multinomial(
+    self: TensorArgument, samples: int, replacement: bool, seed: int, offset: int, out: TensorArgument
+) -> list[Step]:
+    """MultinomialTensor, with the seed and offset as numbers."""
+    require_dtypes(EVERYWHERE.here(), self)
+    return _sample(self, samples, replacement, (), seed, offset, out)
+
+
+def _sample(
+    self: TensorArgument,
+    samples: int,
+    replacement: bool,
+    state: tuple[View, ...],
+    seed: int,
+    offset: int,
+    out: TensorArgument,
+) -> list[Step]:
     require_dtypes([I64], out)
-    require_random_state(seed, base_offset)
     if len(self.shape) not in (1, 2):
         raise invalid(f"self has shape {list(self.shape)}; it must be [categories] or [rows, categories]")
     if samples < 0:
@@ -54,10 +81,7 @@ def multinomial_tensor(
         )
     if categories > sampling.MOST_CATEGORIES:
         raise invalid(f"self has {categories} categories; it may have at most {sampling.MOST_CATEGORIES} (2^24)")
-    if not self.size or not samples:
-        return []
-    inputs = (_as_matrix(self), seed.view, base_offset.view)
-    return [Sample(_as_matrix(out), inputs, offset, replacement or samples == 1)]
+    return [Sample(_as_matrix(out), (_as_matrix(self), *state), seed, offset, bool(state), replacement or samples == 1)]
 
 
 def _as_matrix(tensor: TensorArgument) -> View:

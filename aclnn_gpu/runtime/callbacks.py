@@ -1,12 +1,15 @@
 """Host code in stream order. It runs on ordinary threads: on one of the driver's, taking the GIL could deadlock."""
 
+import copy
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from ..core.status import AclError, Status
+from .sites import caller
 from .stream import Stream
-from .tasks import Site, Task
+from .tasks import Subject, Task
 from .waiting import Deadline, Signal, thread_role
 
 _OWN_WORKER = "its own worker"
@@ -15,17 +18,30 @@ _lock = threading.Lock()
 _subscribers: dict[int, "_Subscriber"] = {}  # by thread id
 
 
-class HostCall(Task):
-    """Runs on the stream's worker, once the device has finished the earlier work."""
+class Callback(Task):
+    def __init__(self, name: str, function: Callable[[], object], subject: Subject = None) -> None:
+        super().__init__(name, subject)
+        self.function = function
 
-    def __init__(self, name: str, function: Callable[[], object]) -> None:
-        super().__init__(name)
-        self._function = function
+    def within(self, scope: Callable[[], AbstractContextManager[object]]) -> "Callback":
+        """The same task, with its function called inside a `with`."""
+
+        def function() -> None:
+            with scope():
+                self.function()
+
+        wrapped = copy.copy(self)
+        wrapped.function = function
+        return wrapped
+
+
+class HostCall(Callback):
+    """Runs on the stream's worker, once the device has finished the earlier work."""
 
     def run(self, stream: Stream) -> None:
         stream.outwait_device()
         if not stream.context.failure:
-            _call(self._function)
+            _call(self.function)
 
 
 class _Subscriber:
@@ -34,13 +50,15 @@ class _Subscriber:
     def __init__(self, thread_id: int) -> None:
         self.thread_id = thread_id
         self.streams: set[Stream] = set()
-        self.due: queue.SimpleQueue[tuple[_Report, Stream, Signal]] = queue.SimpleQueue()
+        self.due: queue.SimpleQueue[tuple[Report, Stream, Signal]] = queue.SimpleQueue()
 
 
-class _Report(Task):
+class Report(Callback):
+    """Runs on a subscribed thread."""
+
     def __init__(self, subscriber: _Subscriber, function: Callable[[], object], blocks: bool) -> None:
-        super().__init__("aclrtLaunchCallback")
-        self.function, self.site = function, Site.of_caller()
+        super().__init__("aclrtLaunchCallback", function)
+        self.site = caller()
         self._subscriber, self._blocks = subscriber, blocks
 
     def run(self, stream: Stream) -> None:
@@ -104,7 +122,7 @@ def launch_callback(stream: Stream, function: Callable[[], object], blocks: bool
         raise AclError(
             Status.ACL_ERROR_RT_STREAM_NO_CB_REG, f"{stream} has no thread for callbacks; call aclrtSubscribeReport"
         )
-    stream.submit(_Report(subscriber, function, blocks))
+    stream.submit(Report(subscriber, function, blocks))
 
 
 def process_report(deadline: Deadline) -> None:

@@ -7,6 +7,7 @@ from ..core import handles
 from ..core.enums import aclmdlRICaptureMode as Mode
 from ..core.status import AclError, Status
 from .graph import Graph, Node
+from .observer import observers
 from .stream import Stream
 from .tasks import Task, Work
 
@@ -44,6 +45,8 @@ class Capture:
             self._refuse_if_spoilt()
             self._nodes.append(Node(stream.id, task, self._frontiers[stream]))
             self._frontiers[stream] = frozenset([len(self._nodes) - 1])
+            for observer in observers:
+                observer.captured(self.graph, stream, self._nodes[-1])
 
     def point(self, stream: Stream) -> "CapturePoint":
         with _lock:
@@ -89,7 +92,7 @@ class Capture:
             self._refuse_if_unjoined()
             self.graph.build(self._nodes)
         except BaseException:
-            handles.withdraw(self.handle)
+            self._discard_graph()
             raise
         finally:
             self._nodes = []  # events may go on naming this capture, and must not keep its memory
@@ -102,7 +105,11 @@ class Capture:
         if stream is self.origin:
             self._release_streams()
             self._nodes = []
-            handles.withdraw(self.handle)
+            self._discard_graph()
+
+    def _discard_graph(self) -> None:
+        self.graph.is_destroyed = True
+        handles.withdraw(self.handle)
 
     def _release_streams(self) -> None:
         with _lock:

@@ -40,9 +40,9 @@ class Device:
         """For synchronous copies and fills, which wait for no stream."""
         return self.native.create_queue()
 
-    def allocate(self, size: int, slack: int = 32) -> Allocation:
+    def allocate(self, size: int, slack: int = 32, stream: "Stream | None" = None) -> Allocation:
         """Padded as on Atlas A2 and A3, because real programs stray into the padding."""
-        return self.memory.allocate(size, round_up(size, 32) + slack)
+        return self.memory.allocate(size, round_up(size, 32) + slack, stream)
 
     def memory_info(self) -> tuple[int, int]:
         """Free and total bytes. What the pool holds but the program does not is free."""

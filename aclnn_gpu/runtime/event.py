@@ -8,6 +8,7 @@ from ..backends.interface import Fence
 from ..core.enums import EventFlag
 from ..core.status import AclError, Status
 from .capture import CapturePoint
+from .observer import awaiting, confirm
 from .stream import Stream
 from .tasks import Task, Work
 from .waiting import FOREVER, Deadline, Signal, poll, refuse_in_callback
@@ -61,20 +62,20 @@ class Mark(Task):
         raise AclError(Status.ACL_ERROR_RT_EVENT_TIMESTAMP_INVALID, f"{name} has no timestamp; {fix}")
 
 
-class _Wait(Task):
+class Wait(Task):
     def __init__(self, mark: Mark, previous: Mark | None = None) -> None:
         """`previous` is a record with a reset queued. If that has not run in time, the record still counts."""
         super().__init__("aclrtStreamWaitEvent")
-        self._mark, self._previous = mark, previous
+        self.mark, self.previous = mark, previous
 
     def is_prompt(self, stream: Stream) -> bool:
-        return self._mark.is_issued.is_set and self._previous is None
+        return self.mark.is_issued.is_set and self.previous is None
 
     def run(self, stream: Stream) -> None:
-        mark = self._mark
-        if self._previous:
+        mark = self.mark
+        if self.previous:
             stream.outwait_device()
-            mark = mark if self._previous.is_undone() else self._previous
+            mark = mark if self.previous.is_undone() else self.previous
         stream.hold(mark.is_issued)
         if mark.is_orphan:
             raise AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded")
@@ -136,10 +137,10 @@ class Event:
                     Status.ACL_ERROR_RT_CAPTURE_DEPENDENCY, f"{stream} waited for an event recorded outside it"
                 )
             if newest and (newest.reset is None or self._kind is Kind.PLAIN):
-                stream.submit(_Wait(newest))
+                stream.submit(Wait(newest))
             else:
                 mark = self._new_mark()
-                stream.submit(_Wait(mark, None if is_unrecorded else newest))
+                stream.submit(Wait(mark, None if is_unrecorded else newest))
                 self._awaited.append(mark)
 
     def reset(self, stream: Stream) -> None:
@@ -158,13 +159,21 @@ class Event:
 
     def is_complete(self) -> bool:
         mark = self._latest("queried")
-        return self._kind is Kind.CUDA_LIKE if mark is None else mark.is_reached()
+        if mark is None:
+            return self._kind is Kind.CUDA_LIKE
+        if is_reached := mark.is_reached():
+            confirm(awaiting(mark))
+        return is_reached
 
     def synchronize(self, deadline: Deadline = FOREVER) -> None:
         refuse_in_callback()
         if mark := self._latest("synchronised"):
+            answers = awaiting(mark)
             mark.is_issued.wait(threading.Event(), deadline)
             poll(mark.is_reached, deadline)
+            confirm(answers)
+        elif self._recorded:  # and since reset, which is later still
+            confirm(awaiting(self._recorded))
 
     def milliseconds_since(self, start: "Event") -> float:
         marks = start._record_to_time("startEvent"), self._record_to_time("endEvent")

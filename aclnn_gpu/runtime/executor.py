@@ -8,7 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..backends.interface import VECTOR_BYTES, Launch
+from ..backends.interface import VECTOR_BYTES, Command, Launch
 from ..core.descriptors import Tensor
 from ..core.division import round_up
 from ..core.dtypes import U8
@@ -20,7 +20,7 @@ from . import context, memory
 from .device import Device, system
 from .places import Place, locate
 from .stream import Stream
-from .tasks import StatusSlot, Work
+from .tasks import Call, StatusSlot, Work
 from .transfers import require_access
 
 _SCRATCH_ALIGNMENT = 64
@@ -65,7 +65,7 @@ def _lower(plan: Plan, staged: frozenset[Buffer], misaligned: frozenset[Buffer])
 
 
 class Executor:
-    __slots__ = ("is_repeatable", "plan", "tensors", "workspace_bytes")
+    __slots__ = ("__weakref__", "is_repeatable", "plan", "tensors", "workspace_bytes")
 
     def __init__(self, plan: Plan, tensors: Sequence[Tensor]) -> None:
         self.plan, self.tensors = plan, tensors
@@ -80,7 +80,8 @@ class Executor:
         key = (self.plan, tuple([tensor.data for tensor in self.tensors]), workspace, self.workspace_bytes, device)
         work = memory.validated.get(key)
         if work is None:
-            work, places = _bind(*key)
+            places = _places(*key)
+            work = bind(self.plan, key[1], workspace, device, places)
             # A status slot serves one launch, and foreign memory can be freed without our knowledge.
             allocations = [place.allocation for place in places if place.allocation]
             if not work.slots and len(allocations) == len(places):
@@ -100,42 +101,52 @@ class Executor:
             )
 
 
-def _bind(plan: Plan, data: Addresses, workspace: int, reported_bytes: int, device: Device) -> tuple[Work, list[Place]]:
-    if not plan.steps:
-        return Work(plan.operator, (), 0, None), []
-    addresses: dict[Buffer, int] = {}
-    places = []
+def bind(plan: Plan, data: Addresses, workspace: int, device: Device, keeps_alive: object) -> Work:
+    """The work on addresses that are known to be sound."""
+    slots = [StatusSlot(device.status_slots, plan.operator, plan.explain_status)] if plan.explain_status else []
+    commands, nanoseconds, call = _commands(plan, data, workspace, slots[0].address if slots else 0, device)
+    return Work(plan.operator, commands, nanoseconds, keeps_alive, call, slots)
+
+
+@functools.lru_cache(_PROGRAMS_KEPT)
+def _commands(
+    plan: Plan, data: Addresses, workspace: int, status: int, device: Device
+) -> tuple[list[Command], float, Call]:
+    program, start = program_for(plan, data), round_up(workspace, _SCRATCH_ALIGNMENT)
+    addresses = {buffer: start + offset for buffer, offset in program.scratch_offsets.items()}
+    addresses[STATUS] = status
     for operand, pointer in zip(plan.operands, data, strict=True):
-        addresses[operand.view.buffer] = address = pointer + operand.offset_bytes
-        places.append(_on_device(operand.name, pointer, address, operand.view.layout, device))
-
-    program = program_for(plan, data)
-    if program.workspace_bytes > reported_bytes:
-        raise invalid(
-            f"at their new addresses the tensors overlap, which needs {program.workspace_bytes} bytes of workspace "
-            f"and not the {reported_bytes} reported; call {plan.operator}GetWorkspaceSize again"
-        )
-    if program.workspace_bytes:
-        layout = Layout.row_major(U8, (program.workspace_bytes,))
-        places.append(_on_device("workspace", workspace, workspace, layout, device))
-        for operand, place in zip(plan.operands, places, strict=False):
-            if place == places[-1] and may_share_bytes(
-                layout, workspace, operand.view.layout, addresses[operand.view.buffer]
-            ):
-                raise invalid(f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own")
-        start = round_up(workspace, _SCRATCH_ALIGNMENT)
-        addresses.update({buffer: start + offset for buffer, offset in program.scratch_offsets.items()})
-
-    slots = []
-    if plan.explain_status:
-        slots.append(StatusSlot(device.status_slots, plan.operator, plan.explain_status))
-        addresses[STATUS] = slots[0].address
+        addresses[operand.view.buffer] = pointer + operand.offset_bytes
     commands = [
         device.native.bind(launch, [addresses[a] if isinstance(a, Buffer) else a for a in launch.arguments])
         for launch in program.launches
     ]
     nanoseconds = sum(launch.nanoseconds for launch in program.launches)
-    return Work(plan.operator, commands, nanoseconds, places, slots), places
+    return commands, nanoseconds, Call(plan, data, workspace, program.workspace_bytes)
+
+
+def _places(plan: Plan, data: Addresses, workspace: int, reported_bytes: int, device: Device) -> list[Place]:
+    """Refuses a launch unless all that it touches is in the device's reach."""
+    if not plan.steps:
+        return []
+    addresses = [pointer + operand.offset_bytes for operand, pointer in zip(plan.operands, data, strict=True)]
+    places = [
+        _on_device(operand.name, pointer, address, operand.view.layout, device)
+        for operand, pointer, address in zip(plan.operands, data, addresses, strict=True)
+    ]
+    needed = program_for(plan, data).workspace_bytes
+    if needed > reported_bytes:
+        raise invalid(
+            f"at their new addresses the tensors overlap, which needs {needed} bytes of workspace "
+            f"and not the {reported_bytes} reported; call {plan.operator}GetWorkspaceSize again"
+        )
+    if needed:
+        layout = Layout.row_major(U8, (needed,))
+        places.append(_on_device("workspace", workspace, workspace, layout, device))
+        for operand, address, place in zip(plan.operands, addresses, places, strict=False):
+            if place == places[-1] and may_share_bytes(layout, workspace, operand.view.layout, address):
+                raise invalid(f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own")
+    return places
 
 
 def _on_device(name: str, pointer: int, address: int, layout: Layout, device: Device) -> Place:

@@ -22,7 +22,7 @@ class Node(NamedTuple):
 class Graph:
     def __init__(self, context: "Context") -> None:
         self.context = context
-        self._is_complete = False
+        self._is_complete = self.is_destroyed = False
         self._nodes: Sequence[Node] = ()
         self._replay: list[Task] = []
 
@@ -43,7 +43,7 @@ class Graph:
         ]
         command = self.context.device.native.build_graph(native)
         slots = [slot for work in works for slot in work.slots]
-        return Work("aclmdlRIExecuteAsync", [command], sum(work.nanoseconds for work in works), works, slots)
+        return Work("aclmdlRIExecuteAsync", [command], sum(work.nanoseconds for work in works), works, works, slots)
 
     def _require_complete(self) -> None:
         if not self._is_complete:
@@ -65,7 +65,7 @@ class Graph:
 
     def destroy(self) -> None:
         self._require_complete()
-        self._nodes, self._replay = (), []
+        self._nodes, self._replay, self.is_destroyed = (), [], True
 
     def trace_events(self) -> list[dict[str, Any]]:
         """The tasks in the trace viewer's format, a tick each."""

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 from ..backends.interface import Fence
 from ..core import handles
 from ..core.status import AclError, Status
-from .tasks import Site, Task, Work
+from .observer import awaiting, confirm, observers
+from .sites import Site, caller
+from .tasks import Task, Work
 from .waiting import FOREVER, Deadline, Signal, poll, refuse_in_callback
 
 if TYPE_CHECKING:
@@ -66,27 +68,44 @@ class Stream:
                 self.capture.add(self, task)
             elif self.context.failure or self._is_destroyed:
                 raise self._refusal()
-            elif not self._backlog and task.is_prompt(self):
-                try:
-                    task.run(self)
-                except Exception as error:
-                    self.fail(error, task.name, Site.of_caller())
+            elif observers:
+                self._accept_observed(task)
             else:
-                self._enqueue(task)
+                self._accept(task)
+
+    def _accept_observed(self, task: Task) -> None:
+        self._outwait_room()  # so that no observer hears of a task that is refused
+        tasks = [task]
+        for observer in observers:
+            tasks = [stand_in for task in tasks for stand_in in observer.submitting(self, task)]
+        for task in tasks:
+            self._accept(task)
+
+    def _accept(self, task: Task) -> None:
+        if self._backlog or not task.is_prompt(self):
+            self._enqueue(task)
+            return
+        try:
+            task.run(self)
+        except Exception as error:
+            self.fail(error, task.name, caller())
 
     def _refusal(self) -> AclError:
         if failure := self.context.failure:
             return failure.within("the context takes no more work after a failure")
         return AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, f"{self} is destroyed")
 
-    def _enqueue(self, task: Task) -> None:
+    def _outwait_room(self) -> None:
         while len(self._backlog) >= MOST_TASKS:
             if not self._outwait_unless_held(self._finished + 1):
                 raise AclError(
                     Status.ACL_ERROR_RT_NO_STREAM_RESOURCE,
                     f"{self} holds {MOST_TASKS} tasks, the most allowed, behind {self._backlog[0][0].name}",
                 )
-        self._backlog.append((task, Site.of_caller()))
+
+    def _enqueue(self, task: Task) -> None:
+        self._outwait_room()
+        self._backlog.append((task, caller()))
         self._accepted += 1
         self.context.device.busy_streams.add(self)
         if not self._has_worker:
@@ -159,8 +178,15 @@ class Stream:
     def synchronize(self, deadline: Deadline = FOREVER) -> None:
         """Waits for all that was submitted so far, and raises the first failure since the last call."""
         self.drain(deadline)
+        self.raise_error()
+
+    def raise_error(self) -> None:
         if error := self.take_error():
             raise AclError(error.status, error.message)
+
+    @property
+    def has_error(self) -> bool:
+        return self._error is not None
 
     def take_error(self) -> AclError | None:
         with self._lock:
@@ -172,10 +198,21 @@ class Stream:
         if self.capture:
             raise self.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{self} was waited for")
         with self._lock:
-            goal = self._accepted
+            goal, answers = self._accepted, awaiting(self)
             while not self._outwait(goal, 0):
                 self._outwait(goal, deadline.remaining())
         self.outwait_device(deadline)
+        confirm(answers)
+
+    def query(self) -> bool:
+        """Tells the program whether all its work here is done."""
+        if capture := self.capture:
+            raise capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{self} was queried")
+        with self._lock:
+            answers, is_idle = awaiting(self), self.is_idle()
+        if is_idle:
+            confirm(answers)
+        return is_idle
 
     def drain_unless_held(self) -> None:
         with self._lock:

@@ -1,13 +1,13 @@
 """What streams run."""
 
 import ctypes
-import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..backends.interface import Allocator, Command
+from ..backends.interface import Allocator, Command, Rows
+from ..core.plan import Plan
 from ..core.status import AclError, Status
+from .sites import caller
 
 if TYPE_CHECKING:
     from .stream import Stream
@@ -16,28 +16,28 @@ _SLOTS_PER_SLAB = 8192
 _HANDOVER_NANOSECONDS = 20_000  # what passing work to another thread costs
 
 
-class Site(NamedTuple):
-    """The place in the user's program from which a task was queued."""
+class Call(NamedTuple):
+    plan: Plan
+    data: tuple[int, ...]  # the tensors' data pointers
+    workspace: int
+    workspace_bytes: int
 
-    file: str
-    line: int
 
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+class Fill(NamedTuple):
+    address: int
+    size: int
 
-    @classmethod
-    def of_caller(cls) -> "Site":
-        frame: FrameType = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith("aclnn_gpu."):
-            frame = frame.f_back
-        return cls(frame.f_code.co_filename, frame.f_lineno)
+
+Transfer = Rows | Fill
+# What a task does to memory. For a replay, that is the work in it.
+Subject = Call | Transfer | list["Work"] | None
 
 
 class Task:
-    __slots__ = ("name",)
+    __slots__ = ("name", "subject")
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, subject: Subject = None) -> None:
+        self.name, self.subject = name, subject
 
     def is_prompt(self, stream: "Stream") -> bool:
         """Whether `run` returns so soon that an idle stream may call it on the submitting thread."""
@@ -61,10 +61,11 @@ class Work(Task):
         commands: Sequence[Command],
         nanoseconds: float,
         keeps_alive: object,
+        subject: Subject = None,
         slots: Sequence["StatusSlot"] = (),
     ) -> None:
         self.name, self.commands, self.keeps_alive, self.slots = name, commands, keeps_alive, slots
-        self.nanoseconds = nanoseconds
+        self.nanoseconds, self.subject = nanoseconds, subject
 
     def is_prompt(self, stream: "Stream") -> bool:
         if stream.queue.is_asynchronous:
@@ -117,7 +118,7 @@ class StatusSlot:
     def __init__(self, slots: StatusSlots, operator: str, explain: Callable[[int], str]) -> None:
         self.address = slots.take()
         self._slots, self._explain = slots, explain
-        self.operator, self.site = operator, Site.of_caller()
+        self.operator, self.site = operator, caller()
         self._word = ctypes.c_int64.from_address(self.address)
         self._word.value = 0
 

@@ -8,19 +8,37 @@ from ..core.status import AclError, Status
 from . import capture, context
 from .callbacks import HostCall
 from .device import Device
+from .observer import observers
 from .places import Place, locate
 from .stream import Stream
-from .tasks import Work
+from .tasks import Fill, Work
 from .waiting import poll
 
 _INVALID = Status.ACL_ERROR_RT_PARAM_INVALID
 _BYTES_PER_NANOSECOND = 10
 
 
-def copy_now(rows: Rows) -> None:
+def copy_now(name: str, rows: Rows) -> None:
     device = context.current().device
     capture.refuse_synchronous_transfer()
-    _copy_now(rows, _ends(rows), device)
+    copy_unchecked(name, rows, device if any(end.device for end in _ends(rows)) else None)
+
+
+def copy_unchecked(name: str, rows: Rows, device: Device | None) -> None:
+    """Copies now, between ranges that are known to be sound. With no device, both are host memory."""
+    if rows.target == rows.source:
+        return
+    for observer in observers:
+        observer.transferring(name, rows)
+    if device:
+        _run_now(lambda queue: queue.copy(rows), device)
+    else:
+        copy_rows(rows)
+
+
+def queued_copy(name: str, rows: Rows, keeps_alive: object) -> Work:
+    nanoseconds = rows.width * rows.height / _BYTES_PER_NANOSECOND
+    return Work(name, [lambda queue: queue.copy(rows)], nanoseconds, keeps_alive, rows)
 
 
 def copy_later(name: str, rows: Rows, stream: Stream) -> None:
@@ -35,30 +53,35 @@ def copy_later(name: str, rows: Rows, stream: Stream) -> None:
                 _INVALID, f"{stream} is capturing, so the host side must be pinned; allocate it with aclrtMallocHost"
             )
         stream.drain()
-        _copy_now(rows, ends, stream.context.device)
+        copy_unchecked(name, rows, stream.context.device)
     elif rows.target != rows.source:
-        nanoseconds = rows.width * rows.height / _BYTES_PER_NANOSECOND
-        stream.submit(Work(name, [lambda queue: queue.copy(rows)], nanoseconds, ends))
+        stream.submit(queued_copy(name, rows, ends))
 
 
-def fill_now(address: int, byte: int, count: int) -> None:
+def fill_now(name: str, address: int, byte: int, count: int) -> None:
     context.current()
     capture.refuse_synchronous_transfer()
-    if device := _fillable(address, count).device:
+    device = _fillable(address, count).device
+    for observer in observers:
+        observer.transferring(name, Fill(address, count))
+    if device:
         _run_now(lambda queue: queue.fill(address, byte, count), device)
     else:
         ctypes.memset(address, byte, count)
 
 
 def fill_later(name: str, address: int, byte: int, count: int, stream: Stream) -> None:
-    place = _fillable(address, count)
+    place, fill = _fillable(address, count), Fill(address, count)
     if place.device:
         require_access(stream.context.device, place.device, "devPtr", _INVALID)
-        stream.submit(
-            Work(name, [lambda queue: queue.fill(address, byte, count)], count / _BYTES_PER_NANOSECOND, place)
-        )
+        nanoseconds = count / _BYTES_PER_NANOSECOND
+        stream.submit(Work(name, [lambda queue: queue.fill(address, byte, count)], nanoseconds, place, fill))
     else:
-        stream.submit(HostCall(name, lambda _keeps_alive=place: ctypes.memset(address, byte, count)))  # type: ignore[misc]
+
+        def fill_pinned(_keeps_alive: object = place) -> None:
+            ctypes.memset(address, byte, count)
+
+        stream.submit(HostCall(name, fill_pinned, fill))
 
 
 def require_access(device: Device, owner: Device, name: str, status: int) -> None:
@@ -81,15 +104,6 @@ def _ends(rows: Rows) -> tuple[Place, Place]:
                 _INVALID, f"the {rows.width} bytes at dst {rows.target:#x} and src {rows.source:#x} must not overlap"
             )
     return target, source
-
-
-def _copy_now(rows: Rows, ends: tuple[Place, Place], device: Device) -> None:
-    if rows.target == rows.source:
-        return
-    if any(end.device for end in ends):
-        _run_now(lambda queue: queue.copy(rows), device)
-    else:
-        copy_rows(rows)
 
 
 def _fillable(address: int, count: int) -> Place:

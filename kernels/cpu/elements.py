@@ -5,14 +5,19 @@ A complex value is a pair (real, imaginary), a bool is an i1, and a 16-bit float
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.extending import intrinsic
 
 from aclnn_gpu.core import dtypes
 from aclnn_gpu.core.dtypes import BF16, BOOL, F16, F32, F64, I32, PART_OF, Category, DType
 
+from .primitives import Lowered
+
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 _NUMBA_TYPES = {
+    dtypes.BIT: types.boolean,
     BOOL: types.boolean,
     dtypes.U8: types.uint8,
     dtypes.U16: types.uint16,
@@ -52,6 +57,11 @@ class Elements(NamedTuple):
         value = self.builder.load(self._locate(address, index, dtype), align=1)
         value.metadata.update(metadata)
         return cgutils.as_bool_bit(self.builder, value) if dtype is BOOL else value
+
+    def load_bit(self, address: Any, position: Any, **metadata: Any) -> Any:
+        b = self.builder
+        byte = b.zext(self.load(address, b.lshr(position, position.type(3)), dtypes.U8, **metadata), position.type)
+        return b.trunc(b.lshr(byte, b.and_(position, position.type(7))), ir.IntType(1))
 
     def store(self, address: Any, index: Any, dtype: DType, value: Any, **metadata: Any) -> None:
         if dtype is BOOL:
@@ -142,3 +152,36 @@ class Elements(NamedTuple):
         ):
             result = b.select(b.icmp_unsigned(comparison, magnitude, _I32(bound)), choice, result)
         return b.trunc(b.or_(result, b.and_(b.lshr(word, _I32(16)), _I32(0x8000))), _I16)
+
+
+def float_type(dtype: DType) -> type:
+    return np.float64 if dtype is F64 else np.float32
+
+
+def loader(dtype: DType) -> Any:
+    """An intrinsic `load(address, index)` that gives a floating element as f32 or f64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        elements = Elements(context, builder)
+        return elements.convert(elements.load(arguments[0], arguments[1], dtype), dtype, dtypes.widened(dtype))
+
+    @intrinsic
+    def load(typing: Any, address: Any, index: Any) -> Lowered:
+        return numba_type(dtypes.widened(dtype))(types.int64, types.int64), generate
+
+    return load
+
+
+def storer(dtype: DType) -> Any:
+    """An intrinsic `store(address, index, value)` that converts to `dtype`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        elements = Elements(context, builder)
+        value = elements.convert(arguments[2], dtype_of(signature.args[2]), dtype)
+        elements.store(arguments[0], arguments[1], dtype, value)
+
+    @intrinsic
+    def store(typing: Any, address: Any, index: Any, value: Any) -> Lowered:
+        return types.void(types.int64, types.int64, value), generate
+
+    return store

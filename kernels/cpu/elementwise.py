@@ -7,7 +7,7 @@ from numba.core import cgutils, types
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
 
-from aclnn_gpu.core.dtypes import BOOL, DType
+from aclnn_gpu.core.dtypes import BIT, BOOL, I64, DType, widened
 
 from . import formulas
 from .elements import Elements, dtype_of, numba_type
@@ -41,11 +41,11 @@ def apply_formula(
     innermost axis that are known now, as 0 or 1, which is what lets LLVM vectorise. With `bypasses_cache`, an
     output that is not also an input is written in whole lines, which then need not be read first.
 
-    Arguments: the scalars; the operands' addresses; the tile's width and height and the number of outer
+    Arguments: the scalars, two words each; the operands' addresses; the tile's width and height and the number of outer
     axes; then for each axis its size and the operands' strides in bytes.
     """
     operands = len(dtypes)
-    addresses_at = 8 * len(scalars)
+    addresses_at = 16 * len(scalars)
     axis_bytes = 8 * (1 + operands)
     batch = STAGING_BYTES // dtypes[0].itemsize
     visit = _visitor(getattr(formulas, formula), dtypes, compute, scalars, inner_strides)
@@ -118,14 +118,21 @@ def _visitor(
         # other than exactly. Unless told so, LLVM runs in-place calls through its scalar loop.
         scope = _alias_scope(builder.module)
 
-        values = [
-            elements.convert(elements.load(*place, noalias=scope), dtype, wanted)
-            for place, dtype, wanted in zip(places[1:], dtypes[1:], compute, strict=False)
-        ]
+        values = []
+        for k, wanted in enumerate(compute, start=1):
+            if wanted is BIT:  # its "address" has advanced by a byte for each bit
+                base = elements.load(scalars_address, WORD(2 * len(scalars) + k), I64, noalias=scope)
+                position = builder.sub(builder.add(*places[k][:2]), base)
+                values.append(elements.load_bit(base, position, noalias=scope))
+            else:
+                value = elements.convert(elements.load(*places[k], noalias=scope), dtypes[k], wanted)
+                values.append(elements.convert(value, wanted, widened(wanted)))
         for k, dtype in enumerate(scalars):
-            values.append(elements.load(builder.add(scalars_address, WORD(8 * k)), WORD(0), dtype, noalias=scope))
+            values.append(elements.load(builder.add(scalars_address, WORD(16 * k)), WORD(0), dtype, noalias=scope))
         function = context.typing_context.resolve_value_type(formula)
-        call = function.get_call_type(context.typing_context, tuple(map(numba_type, compute + scalars)), {})
+        call = function.get_call_type(
+            context.typing_context, tuple(map(numba_type, (*map(widened, compute), *scalars))), {}
+        )
         result = context.get_function(function, call)(builder, values)
         result = elements.convert(result, dtype_of(call.return_type), dtypes[0])
         if len(dtypes) > 1 + len(compute):

@@ -20,9 +20,10 @@ from aclnn_gpu.core.sampling import (
     ZERO_SUM,
 )
 
+from .elements import float_type
 from .philox import Stream, block_words, open_stream
 from .primitives import Kernel, high_half, inlined, on_stack, pointer, words
-from .weights import exponent_of, float_type, heaviest, is_valid, scaled, weight_reader
+from .weights import exponent_of, heaviest, is_valid, scaled, weight_reader
 
 BATCH = 256
 
@@ -75,9 +76,9 @@ def draw_few(dtype: DType) -> Kernel:
     read, real = weight_reader(dtype), float_type(dtype)
 
     def kernel(begin: int, end: int, arguments: int) -> None:
-        out, out_row_stride, out_stride, samples, bounds, seed, offset, extra_offset = words(arguments, 8)
-        weights, row_stride, stride, categories = words(arguments + 64, 4)
-        stream = open_stream(seed, offset, extra_offset)
+        out, out_row_stride, out_stride, samples, bounds = words(arguments, 5)
+        weights, row_stride, stride, categories = words(arguments + 72, 4)
+        stream = open_stream(arguments + 40)
         tiles = (categories + TILE - 1) // TILE
         tile_weights, amounts = on_stack(TILE, real), on_stack(TILE, np.int32)
         row, sample = divmod(begin, samples)
@@ -128,9 +129,9 @@ def draw_many() -> Kernel:
     """A unit of work is a sample. Each stage takes a batch, so that one sample's loads overlap the next's."""
 
     def kernel(begin: int, end: int, arguments: int) -> None:
-        out, out_row_stride, out_stride, samples, bounds, seed, offset, extra_offset = words(arguments, 8)
-        tile_guides, sums, guides, categories = words(arguments + 64, 4)
-        stream = open_stream(seed, offset, extra_offset)
+        out, out_row_stride, out_stride, samples, bounds = words(arguments, 5)
+        tile_guides, sums, guides, categories = words(arguments + 72, 4)
+        stream = open_stream(arguments + 40)
         tiles = (categories + TILE - 1) // TILE
         for_tile, for_category = on_stack(BATCH, np.int64), on_stack(BATCH, np.int64)
         found = on_stack(BATCH, np.int64)

@@ -14,8 +14,12 @@ Stream = tuple[int, int]  # seed and offset
 
 
 @inlined
-def open_stream(seed_address: int, offset_address: int, extra_offset: int) -> Stream:
-    return words(seed_address, 1)[0], words(offset_address, 1)[0] + extra_offset
+def open_stream(source: int) -> Stream:
+    """`source` is the address of four arguments: pointers to a seed and an offset, or 0, and what to add to each."""
+    seed_address, offset_address, seed, offset = words(source, 4)
+    if seed_address:
+        return words(seed_address, 1)[0] + seed, words(offset_address, 1)[0] + offset
+    return seed, offset
 
 
 @intrinsic
@@ -62,8 +66,8 @@ def random_bits() -> Kernel:
     """A unit of work is a byte of the mask."""
 
     def kernel(begin: int, end: int, arguments: int) -> None:
-        address, seed, offset, extra_offset, word_mask, threshold = words(arguments, 6)
-        stream, out = open_stream(seed, offset, extra_offset), pointer(address, np.uint8)
+        address, word_mask, threshold = words(arguments, 3)
+        stream, out = open_stream(arguments + 24), pointer(address, np.uint8)
         for byte in range(begin, end):
             low = _nibble(2 * byte, stream, word_mask, threshold)
             out[byte] = low | _nibble(2 * byte + 1, stream, word_mask, threshold) << 4

@@ -135,6 +135,36 @@ def quotient(typing: Any, dividend: Any, multiplier: Any, shift: Any) -> Lowered
 
 
 @intrinsic
+def signed_quotient(typing: Any, a: Any, b: Any) -> Lowered:
+    """Truncating division, for `b` neither 0 nor -1. On i32 it goes through f64, which is exact and vectorises."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if a.bitwidth == 64:
+            return builder.sdiv(*arguments)
+        return builder.fptosi(builder.fdiv(*(builder.sitofp(x, ir.DoubleType()) for x in arguments)), arguments[0].type)
+
+    return a(a, a), generate
+
+
+@intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Lowered:
+    """Fused where the processor can, so only for results that need not be the same everywhere."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(builder.fmul(*arguments[:2], flags=["contract"]), arguments[2], flags=["contract"])
+
+    return a(a, a, a), generate
+
+
+@intrinsic
+def add_in_any_order(typing: Any, total: Any, term: Any) -> Lowered:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(*arguments, flags=["reassoc", "nsz"])
+
+    return total(total, total), generate
+
+
+@intrinsic
 def address_of(typing: Any, target: Any) -> Lowered:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ptrtoint(arguments[0], WORD)

@@ -18,10 +18,11 @@ from aclnn_gpu.core.sampling import (
     ZERO_SUM,
 )
 
+from .elements import float_type
 from .philox import block_words, open_stream
 from .primitives import Kernel, bits_of, float_of, inlined, on_stack, pointer, select, words
 from .sorting import AFTER_ALL, offer_to_heap, radix_sort, sort_heap
-from .weights import exponent_of, float_type, is_valid, scaled, weight_reader
+from .weights import exponent_of, is_valid, scaled, weight_reader
 
 BATCH = 512
 f32 = np.float32
@@ -33,8 +34,8 @@ def race(dtype: DType) -> Kernel:
 
     def kernel(begin: int, end: int, arguments: int) -> None:
         out, out_row_stride, out_stride, samples, status, scratch = words(arguments, 6)
-        weights, row_stride, stride, categories, seed, offset, extra_offset = words(arguments + 48, 7)
-        stream = open_stream(seed, offset, extra_offset)
+        weights, row_stride, stride, categories = words(arguments + 48, 4)
+        stream = open_stream(arguments + 80)
         batch_weights, keys = on_stack(BATCH, real), on_stack(BATCH, np.int64)
         highs, lows = on_stack(BATCH, np.uint32), on_stack(BATCH, np.uint32)
         for row in range(begin, end):

@@ -3,39 +3,26 @@
 from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.extending import intrinsic
 
-from aclnn_gpu.core.dtypes import F64, DType, widened
+from aclnn_gpu.core.dtypes import DType
 
-from .elements import Elements, numba_type
-from .primitives import Lowered, bits_of, float_of, inlined, like, select
-
-
-def float_type(dtype: DType) -> type:
-    return np.float64 if dtype is F64 else np.float32
+from .elements import float_type, loader
+from .primitives import bits_of, float_of, inlined, like, select
 
 
 def weight_reader(dtype: DType) -> Any:
     """A function that copies `count` weights, `stride` elements apart, as f32 or f64 and with +0.0 for -0.0."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        elements = Elements(context, builder)
-        value = elements.convert(elements.load(arguments[0], arguments[1], dtype), dtype, widened(dtype))
-        return builder.fadd(value, value.type(0))
-
-    @intrinsic
-    def load(typing: Any, address: Any, index: Any) -> Lowered:
-        return numba_type(widened(dtype))(types.int64, types.int64), generate
+    load, zero = loader(dtype), float_type(dtype)(0)
 
     @inlined
     def read(target: Any, address: int, first: int, stride: int, count: int) -> None:
         if stride == 1:  # spelled out so that it is vectorised
             for k in range(count):
-                target[k] = load(address, first + k)
+                target[k] = load(address, first + k) + zero
         else:
             for k in range(count):
-                target[k] = load(address, first + k * stride)
+                target[k] = load(address, first + k * stride) + zero
 
     return read
 

@@ -25,7 +25,7 @@ def _is_pair(value: tl.tensor) -> bool:
 
 @triton.jit
 def load(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """`pointer` is to u8 for bool, u64 for c64 and f64 for c128. `mask` may be None."""
+    """`pointer` is to u8 for bool and bit, u64 for c64 and f64 for c128. `mask` may be None."""
     if DTYPE == "c128":
         if mask is not None:
             mask = mask[:, :, None]
@@ -38,6 +38,8 @@ def load(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor, DTYPE: tl.cons
         )
     elif DTYPE == "bool":
         value = tl.load(pointer + offsets, mask) != 0
+    elif DTYPE == "bit":
+        value = (tl.load(pointer + offsets // 8, mask).to(tl.int32) >> (offsets & 7).to(tl.int32)) & 1 != 0
     else:
         value = tl.load(pointer + offsets, mask)
     return value
@@ -78,7 +80,7 @@ def convert(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _convert_real(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    if DTYPE == "bool":
+    if DTYPE == "bool" or DTYPE == "bit":
         result = x != 0
     else:
         TARGET: tl.constexpr = _real_type(DTYPE)

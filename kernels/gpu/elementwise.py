@@ -124,6 +124,8 @@ def _apply(
     arguments = ()
     for k in tl.static_range(1, len(pointers) - SPEC[2]):
         value = convert(load(pointers[k], offsets[k], inside, SPEC[0][k]), SPEC[1][k - 1])
+        if SPEC[1][k - 1] == "f16" or SPEC[1][k - 1] == "bf16":
+            value = value.to(tl.float32)
         arguments += (value,)  # type: ignore[assignment]
     result = convert(FORMULA(*(arguments + scalars)), SPEC[0][0])
 

@@ -19,8 +19,10 @@ def _halves(x: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def open_stream(source: tl.tuple) -> tl.tuple:
-    """`source` is (pointer to the seed, pointer to the offset, extra offset)."""
-    return _halves(tl.load(source[0])) + _halves(tl.load(source[1]) + source[2])
+    """`source` is pointers to a seed and an offset, which may be null, then a number to add to each."""
+    exists = source[0].to(tl.int64) != 0
+    seed, offset = tl.load(source[0], exists, other=0), tl.load(source[1], exists, other=0)
+    return _halves(seed + source[2]) + _halves(offset + source[3])
 
 
 @triton.jit

@@ -7,6 +7,7 @@ import pytest
 from harness import PATIENCE, ok, refused, run_python
 
 from aclnn_gpu import acl
+from aclnn_gpu.runtime.device import system
 
 NOT_READY, COMPLETE = acl.ACL_STREAM_STATUS_NOT_READY, acl.ACL_STREAM_STATUS_COMPLETE
 
@@ -65,7 +66,8 @@ def test_configuration(program):
 
 
 def test_the_stream_limit_counts_default_streams(program):
-    streams = [program.new_stream() for _ in range(1984 - 2)]
+    others = 2 + sum(stream.context.handle != program.context for stream in system().devices[0].streams.values())
+    streams = [program.new_stream() for _ in range(1984 - others)]
     refused(acl.aclrtCreateStream(), 207008, "1984")
     refused(acl.aclrtCreateContext(0), 207008)
     ok(acl.aclrtDestroyStream(streams[0]))

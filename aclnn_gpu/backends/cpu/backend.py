@@ -15,6 +15,7 @@ from ...core.settings import settings
 from ...core.steps import Buffer, Step
 from ..host import copy_rows
 from ..interface import Command, GraphNode, Launch, Rows
+from ..kernel_cache import compiling
 from . import lowering
 from .workers import Workers
 
@@ -68,6 +69,9 @@ class CpuQueue:
 
 
 class CpuDevice(HostAllocator):
+    address_tag = DEVICE_TAG
+    ordinal = None
+
     def __init__(self, workers: Workers) -> None:
         super().__init__(DEVICE_TAG)
         self._workers = workers
@@ -80,14 +84,15 @@ class CpuDevice(HostAllocator):
     def free_memory(self) -> int:
         return self.total_memory - sum(storage.size for storage in list(self._arrays.values()))
 
-    def create_queue(self) -> CpuQueue:
+    def create_queue(self, handle: int | None = None) -> CpuQueue:
         return CpuQueue()
 
     def load(self, kernel: tuple[str, tuple[Hashable, ...]]) -> Callable[[int, int, int], None]:
         if (entry := self._kernels.get(kernel)) is None:
-            from .compiler import compile_kernel
+            with compiling:
+                from .compiler import compile_kernel
 
-            entry = self._kernels[kernel] = compile_kernel(*kernel)
+                entry = self._kernels[kernel] = compile_kernel(*kernel)
         return entry
 
     def bind(self, launch: Launch, arguments: Sequence[int]) -> Command:

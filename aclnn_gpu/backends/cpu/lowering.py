@@ -3,7 +3,7 @@
 from ...core.division import ceil_div
 from ...core.layout import Axis, loop_axes, transposed_first
 from ...core.sampling import TILE
-from ...core.steps import STATUS, Buffer, Map, RandomBits, Sample, Step
+from ...core.steps import STATUS, Buffer, Map, RandomBits, Sample, Softmax, Step
 from ..interface import Launch
 
 _TILE_ELEMENTS = 16384
@@ -12,6 +12,7 @@ _TRANSPOSED_TILE = (8, 512)
 _LEAST_UNCACHED_BYTES = 16 << 20  # with its input, too much for a cache to keep anyway
 _ALWAYS_FEW_SAMPLES = 8
 _TABLE_COST = 2  # per weight, in weights read again
+_SOFTMAX_BLOCK = 1024
 _LEAST_SORTED = 1024
 _HEAP_COST = 16  # of a sample taken through the heap, in keys sorted
 
@@ -21,8 +22,10 @@ def lower(step: Step) -> list[Launch]:
         return [_map(step)]
     if isinstance(step, RandomBits):
         size = step.out.layout.size
-        arguments = (step.out.buffer, *_source(step), step.word_mask, step.threshold)
+        arguments = (step.out.buffer, step.word_mask, step.threshold, *step.source)
         return [Launch(("philox.random_bits", ()), size, arguments, 3 * size)]
+    if isinstance(step, Softmax):
+        return [_softmax(step)]
     assert isinstance(step, Sample)
     return _inverse_cdf(step) if step.replacement else [_race(step)]
 
@@ -47,7 +50,9 @@ def _map(step: Map) -> Launch:
     known_strides = inner if is_dense else (None,) * len(inner)
     parameters = (step.formula, dtypes, step.compute, scalar_dtypes, known_strides, bypasses_cache)
 
-    arguments: list[int | Buffer] = [scalar.bits for scalar in step.scalars]
+    arguments: list[int | Buffer] = [
+        word for scalar in step.scalars for word in (scalar.bits % 2**64, scalar.bits >> 64)
+    ]
     arguments += [*(view.buffer for view in step.views), width, height, len(axes) - 2]
     for size, strides in axes:
         arguments += [size, *(stride * dtype.itemsize for stride, dtype in zip(strides, dtypes, strict=True))]
@@ -58,9 +63,11 @@ def _map(step: Map) -> Launch:
     return Launch(("elementwise.apply_formula", parameters), tiles, tuple(arguments), nanoseconds)
 
 
-def _source(step: RandomBits | Sample) -> tuple[int | Buffer, ...]:
-    seed, offset = step.inputs[-2:]
-    return seed.buffer, offset.buffer, step.offset
+def _softmax(step: Softmax) -> Launch:
+    (source, (dtype, (outer, length, inner), _)), out = step.inputs[0], step.out
+    kernel, units = ("along_rows", outer) if inner == 1 else ("across_rows", outer * ceil_div(inner, _SOFTMAX_BLOCK))
+    arguments = (out.buffer, source, length, inner)
+    return Launch((f"softmax.{kernel}", (dtype, out.layout.dtype, _SOFTMAX_BLOCK)), units, arguments, out.layout.size)
 
 
 def _operands(step: Sample) -> tuple[tuple[int | Buffer, ...], ...]:
@@ -77,7 +84,7 @@ def _inverse_cdf(step: Sample) -> list[Launch]:
     reread = samples * min(categories, TILE)
     is_few = samples <= _ALWAYS_FEW_SAMPLES or reread <= _TABLE_COST * categories
     sums, size, draws = 0 if is_few else Buffer(8 * rows * categories), rows * categories, rows * samples
-    drawing = (*out, masses, *_source(step))
+    drawing = (*out, masses, *step.source)
     launches = [
         Launch(("inverse_cdf.weigh_tiles", (dtype,)), rows * tiles, (masses, sums, *weights), size / 2),
         Launch(("inverse_cdf.accumulate_rows", ()), rows, (masses, STATUS, tiles), 2 * rows * tiles),
@@ -99,5 +106,5 @@ def _race(step: Sample) -> Launch:
     samples = step.out.layout.shape[1]
     out, weights = _operands(step)
     sorts_all = categories >= _LEAST_SORTED and samples * _HEAP_COST >= categories
-    arguments = (*out, STATUS, Buffer(16 * rows * categories) if sorts_all else 0, *weights, *_source(step))
+    arguments = (*out, STATUS, Buffer(16 * rows * categories) if sorts_all else 0, *weights, *step.source)
     return Launch(("race.race", (dtype,)), rows, arguments, rows * (3 * categories + 50 * samples))

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...core.division import multiplier_and_shift
-from ...core.dtypes import BOOL, C64, C128, DType
+from ...core.dtypes import BIT, BOOL, C64, C128, DType
 from ...core.scalars import Scalar
 from ...core.steps import Buffer, View
 from ..interface import VECTOR_BYTES, Launch
 
-_STORED_AS = {BOOL: "u8", C64: "u64", C128: "fp64"}
+_STORED_AS = {BIT: "u8", BOOL: "u8", C64: "u64", C128: "fp64"}
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,9 @@ def integer(value: int, bits: int = 64, divisor: int = 1) -> Value:
     return Value(Slot(f"i{bits}", divisor), value)
 
 
-def scalar(value: Scalar) -> Value:
-    return Value(Slot(_triton_type(value.dtype)), value.bits)
+def scalar(value: Scalar) -> Hashable:
+    parts = tuple(Value(Slot(_triton_type(part.dtype)), part.bits) for part in value.parts())
+    return parts if len(parts) > 1 else parts[0]
 
 
 def divisor(value: int, bits: int = 64) -> tuple[Value, ...]:
@@ -76,7 +77,7 @@ def divisor(value: int, bits: int = 64) -> tuple[Value, ...]:
     return (integer(value, bits), *(Value(Slot(f"u{bits}"), n) for n in multiplier_and_shift(value, bits)))
 
 
-def pointer(buffer: Buffer, dtype: DType, is_aligned: bool = False) -> Value:
+def pointer(buffer: Buffer | int, dtype: DType, is_aligned: bool = False) -> Value:
     is_aligned = is_aligned or dtype.itemsize == VECTOR_BYTES
     return Value(Slot(f"*{_triton_type(dtype)}", VECTOR_BYTES if is_aligned else 1), buffer)
 

@@ -1,12 +1,12 @@
-"""Devices, memory and queues on NVIDIA GPUs. Nothing here needs NVRTC, or touches CUDA's null stream."""
+"""Devices, memory and queues on NVIDIA GPUs. Nothing here needs NVRTC, or queues work on CUDA's null stream."""
 
-import threading
 from collections.abc import Sequence, Set
 
 import cupy
 
 from ...core.steps import Buffer, Step
 from ..interface import Command, GraphNode, Launch, Rows
+from ..kernel_cache import compiling
 from . import unusable
 from .arguments import Kernel
 from .compiler import Target, binary_of
@@ -39,11 +39,12 @@ class CudaFence:
 class CudaQueue:
     is_asynchronous = True
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, handle: int | None) -> None:
         self.selection = selection
-        with selection:
-            self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.handle: int = self.stream.ptr
+        if handle is None:
+            with selection:
+                self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.handle: int = self.stream.ptr if handle is None else handle
 
     def copy(self, rows: Rows) -> None:
         with self.selection:
@@ -65,6 +66,8 @@ class CudaQueue:
 
 
 class CudaDevice:
+    address_tag = 0
+
     def __init__(self, ordinal: int, driver_major: int) -> None:
         properties = runtime.getDeviceProperties(ordinal)
         self.ordinal = ordinal
@@ -75,7 +78,6 @@ class CudaDevice:
         self.selection = Selection(ordinal)
         self.pinned = PinnedAllocator(self.selection)
         self._functions: dict[Kernel, Function] = {}
-        self._loading = threading.Lock()
 
     def allocate(self, size: int) -> int:
         with self.selection:
@@ -89,12 +91,12 @@ class CudaDevice:
         with self.selection:
             return int(runtime.memGetInfo()[0])
 
-    def create_queue(self) -> CudaQueue:
-        return CudaQueue(self.selection)
+    def create_queue(self, handle: int | None = None) -> CudaQueue:
+        return CudaQueue(self.selection, handle)
 
     def load(self, kernel: Kernel) -> Function:
         if (function := self._functions.get(kernel)) is None:
-            with self._loading:
+            with compiling:
                 if (function := self._functions.get(kernel)) is None:
                     function = Function(binary_of(kernel, self.target), 32 * kernel.warps, self.selection)
                     self._functions[kernel] = function

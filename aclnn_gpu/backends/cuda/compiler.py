@@ -8,7 +8,6 @@ import importlib
 import importlib.metadata
 import pickle
 import tempfile
-import threading
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -17,8 +16,6 @@ from .arguments import Formula, Kernel, Slot
 
 # Triton appends pointers to its global and profiling scratch, which these kernels never use.
 HIDDEN_PARAMETERS = 2
-
-_lock = threading.Lock()
 
 
 class Target(NamedTuple):
@@ -55,7 +52,7 @@ def compile_kernel(kernel: Kernel, target: Target) -> Any:
     # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
     options = {"num_warps": kernel.warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
     knobs = triton.knobs
-    with _lock, knobs.cache.scope(), knobs.nvidia.scope(), tempfile.TemporaryDirectory() as scratch:
+    with kernel_cache.compiling, knobs.cache.scope(), knobs.nvidia.scope(), tempfile.TemporaryDirectory() as scratch:
         knobs.cache.dir = scratch
         # Triton may prefer its CUDA 13 assembler, whose output an older driver cannot load.
         if int(knobs.nvidia.ptxas_blackwell.version.split(".")[0]) > target.driver_major:

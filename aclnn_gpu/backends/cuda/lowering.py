@@ -2,10 +2,11 @@
 
 from collections.abc import Set
 
-from ...core.steps import Buffer, Map, RandomBits, Sample, Step
+from ...core.steps import Buffer, Map, RandomBits, Sample, Softmax, Step
 from ..interface import Launch
 from .elementwise import lower_map
 from .sampling import lower_random_bits, lower_sample
+from .softmax import lower_softmax
 
 
 def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
@@ -13,5 +14,7 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         return [lower_map(step, misaligned)]
     if isinstance(step, RandomBits):
         return [lower_random_bits(step, misaligned)]
+    if isinstance(step, Softmax):
+        return lower_softmax(step, misaligned)
     assert isinstance(step, Sample)
     return lower_sample(step, misaligned)

@@ -6,9 +6,9 @@ from ...core.division import ceil_div
 from ...core.dtypes import I64, U8, U32
 from ...core.sampling import TILE
 from ...core.scalars import Scalar
-from ...core.steps import STATUS, Buffer, RandomBits, Sample
+from ...core.steps import STATUS, Buffer, Random, RandomBits, Sample
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import Value, divisor, integer, launch, pointer, scalar
+from .arguments import Slot, Value, divisor, integer, launch, pointer, scalar
 
 _STATUS = pointer(STATUS, I64)
 _BLOCK = 1024  # weights or keys per program
@@ -34,9 +34,9 @@ def lower_sample(step: Sample, misaligned: Set[Buffer]) -> list[Launch]:
     return _inverse_cdf(problem) if step.replacement else _race(problem)
 
 
-def _source(step: RandomBits | Sample) -> tuple[Value, ...]:
-    seed, offset = step.inputs[-2:]
-    return pointer(seed.buffer, I64), pointer(offset.buffer, I64), integer(step.offset)
+def _source(step: Random) -> tuple[Value, ...]:
+    seed_address, offset_address, *numbers = step.source
+    return (pointer(seed_address, I64), pointer(offset_address, I64), *(Value(Slot("i64"), n) for n in numbers))
 
 
 class _Problem:

@@ -1,0 +1,45 @@
+"""Chooses the launches for a softmax."""
+
+from collections.abc import Set
+
+from ...core.division import ceil_div
+from ...core.dtypes import widened
+from ...core.steps import Buffer, Softmax
+from ..interface import VECTOR_BYTES, Launch
+from .arguments import are_aligned, divisor, integer, launch, pointer
+
+_PER_THREAD = 16
+_LEAST_BLOCK = 128 * _PER_THREAD
+_LONGEST_WHOLE_ROW = 4 * _LEAST_BLOCK
+_CHUNK = 2 * _LEAST_BLOCK
+_COLUMNS = (8, 32)
+
+
+def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
+    views = (step.out, *step.inputs)
+    dtype, (outer, length, inner), _ = step.inputs[0].layout
+    vector = VECTOR_BYTES // min(view.layout.dtype.itemsize for view in views)
+    if not are_aligned(views, misaligned) or (inner if inner > 1 else length) % vector:
+        vector = 1
+    out, x = (pointer(view.buffer, view.layout.dtype, vector > 1) for view in views)
+
+    if inner > 1:
+        columns = _COLUMNS[inner > _COLUMNS[0]]
+        across = ceil_div(inner, columns)
+        sizes = (integer(length), integer(inner, divisor=vector), divisor(across), _CHUNK // columns, columns)
+        return [launch("softmax.across_rows", outer * across, out, x, *sizes, warps=8)]
+
+    row_length = integer(length, divisor=vector)
+    if length <= _LONGEST_WHOLE_ROW:
+        width = max(1 << (length - 1).bit_length(), 8)
+        rows = max(_LEAST_BLOCK // width, 1)
+        whole = (out, x, row_length, integer(outer), rows, width)
+        return [launch("softmax.whole_rows", ceil_div(outer, rows), *whole, warps=rows * width // 32 // _PER_THREAD)]
+
+    chunks = ceil_div(length, _CHUNK)
+    partials = pointer(Buffer(2 * outer * chunks * widened(dtype).itemsize), widened(dtype))
+    arguments = (partials, x, row_length, divisor(chunks), _CHUNK)
+    return [
+        launch("softmax.summarise_chunks", outer * chunks, *arguments, warps=8),
+        launch("softmax.finish_chunks", outer * chunks, out, *arguments, warps=8),
+    ]

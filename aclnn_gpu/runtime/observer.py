@@ -1,0 +1,56 @@
+"""How tools watch the runtime. Each event is told in the order in which the host caused it."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .event import Mark
+    from .graph import Graph, Node
+    from .memory import Allocation
+    from .stream import Stream
+    from .tasks import Task, Transfer
+
+
+class Observer:
+    def submitting(self, stream: "Stream", task: "Task") -> Sequence["Task"]:
+        """Returns the tasks to queue in place of `task`. The stream is locked."""
+        return (task,)
+
+    def captured(self, graph: "Graph", stream: "Stream", node: "Node") -> None:
+        pass
+
+    def awaiting(self, point: "Stream | Mark") -> Callable[[], None]:
+        """The host asks after a stream's tasks so far, or a mark. The result is called if it learns they are done."""
+        return lambda: None
+
+    def transferring(self, name: str, transfer: "Transfer") -> None:
+        """The host copies or fills, outside all streams."""
+
+    def allocated(self, allocation: "Allocation") -> None:
+        pass
+
+    def shared(self, allocation: "Allocation") -> None:
+        """Another library can now write to it unseen."""
+
+    def freeing(self, allocation: "Allocation", is_by_program: bool) -> None:
+        """If not by the program, this may be called from a finaliser, inside any other code."""
+
+    def created(self, resource: object) -> None:
+        """The program got an allocation, a stream or an executor that it must release."""
+
+
+observers: list[Observer] = []
+
+
+def awaiting(point: "Stream | Mark") -> list[Callable[[], None]]:
+    return [observer.awaiting(point) for observer in observers]
+
+
+def confirm(answers: list[Callable[[], None]]) -> None:
+    for answer in answers:
+        answer()
+
+
+def note_creation(resource: object) -> None:
+    for observer in observers:
+        observer.created(resource)
