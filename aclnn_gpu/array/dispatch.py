@@ -1,0 +1,160 @@
+"""Runs an operator on operands: finds the device, provides memory, and queues the work in order."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from ..backends.interface import Rows
+from ..core.dtypes import DType
+from ..core.layout import Layout, Shape, overlaps_itself
+from ..core.plan import Plan
+from ..core.status import AclError, invalid
+from ..ops import OPERATORS
+from ..runtime.device import Device
+from ..runtime.executor import bind, program_for
+from ..runtime.stream import Stream
+from ..runtime.tasks import Work
+from ..runtime.transfers import copy_unchecked
+from .storage import Operand, Storage, submit, type_of
+from .streams import as_device, refuse_while_capturing, selection, stream_on
+from .values import NUMPY_DTYPES
+
+
+@functools.lru_cache(1024)
+def new(dtype: DType, shape: Shape) -> Operand:
+    """A result for `run` to allocate, once the arguments have passed their checks."""
+    return Operand(type_of(Layout.row_major(dtype, shape)), 0, None)
+
+
+def allocate(like: Operand, device: Device, stream: Stream | None) -> Operand:
+    storage = Storage.allocate(like.layout.size * like.layout.dtype.itemsize, device, stream)
+    assert storage.allocation
+    return Operand(like.type, storage.allocation.base, storage)
+
+
+def run(name: str, *arguments: Operand | Hashable, device: Device | None = None) -> Operand:
+    """Returns the operand that was written."""
+    operands: list[Operand] = []
+    values = []
+    for argument in arguments:
+        if type(argument) is Operand:
+            operands.append(argument)
+            argument = argument.type
+        values.append(argument)
+    try:
+        plan = OPERATORS[name].plan(*values)
+        written = 0 if plan.operands[0].is_written else -1
+        _require_writable(plan.operands[written].name, operands[written])
+        device = _common_device(plan, operands) or device or as_device(None)
+    except AclError as error:
+        raise error.within(name) from None
+
+    stream, target = stream_on(device), operands[written]
+    for operand in operands:
+        if operand.host is not None:
+            refuse_while_capturing("a host array was used before `asarray` had copied it to the device")
+            if device.native.ordinal is not None or not operand.address:
+                return _run_on_copies(name, arguments, target, device, is_read=plan.operands[written].is_read)
+    if target.storage is None:
+        target = operands[written] = allocate(target, device, stream)
+    _launch(plan, operands, written, stream)
+    return target
+
+
+def _require_writable(name: str, target: Operand) -> None:
+    if target.storage and target.storage.is_read_only:
+        raise invalid(f"{name} is read-only; it must be writable")
+    if overlaps_itself(target.type.layout):
+        raise invalid(f"{name} is {target.layout}, which overlaps itself; each element must have memory of its own")
+
+
+def _common_device(plan: Plan, operands: Sequence[Operand]) -> Device | None:
+    found, first = None, 0
+    for position, operand in enumerate(operands):
+        device = operand.storage and operand.storage.device
+        if device and device is not found:
+            if found:
+                raise invalid(
+                    f"{plan.operands[first].name} is on device {found.index} and {plan.operands[position].name} is on "
+                    f"device {device.index}; they must be on one device (`asarray(x, device=...)` copies)"
+                )
+            found, first = device, position
+    return found
+
+
+def _launch(plan: Plan, operands: Sequence[Operand], written: int, stream: Stream) -> None:
+    device, data = stream.context.device, tuple([operand.address for operand in operands])
+    reads = [operand.storage for operand in operands if operand.storage]
+    writes, workspace = [reads.pop(written)], 0
+    if size := program_for(plan, data).workspace_bytes:
+        writes.append(Storage.allocate(size, device, stream))
+        workspace = writes[-1].allocation.base  # type: ignore[union-attr]
+    work = bind(plan, data, workspace, device, [storage.keeper for storage in (*reads, *writes)])
+    queue(stream, lambda: stream.submit(work), reads, writes)
+
+
+def queue(stream: Stream, action: Callable[[], None], reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
+    if recording := selection.recording:
+        action()
+        recording.reads.update(reads)
+        recording.writes.update(writes)
+    else:
+        submit(stream, action, reads, writes)
+
+
+def _run_on_copies(
+    name: str, arguments: Sequence[Operand | Hashable], target: Operand, device: Device, is_read: bool
+) -> Operand:
+    """For host arrays that the kernels cannot reach."""
+
+    def on_device(argument: Operand | Hashable) -> Operand | Hashable:
+        if type(argument) is not Operand or argument.host is None:
+            return argument
+        if argument is target and not is_read:
+            return new(argument.layout.dtype, argument.layout.shape)
+        return upload(argument, device)
+
+    result = run(name, *map(on_device, arguments), device=device)
+    if target.host is None:
+        stream_on(device).synchronize()  # as on the CPU, so that errors are raised at the same point
+        return result
+    target.host[...] = download(result)
+    return target
+
+
+def upload(source: Operand, device: Device) -> Operand:
+    assert source.host is not None
+    dense = np.asarray(source.host, order="C")
+    target = allocate(new(source.layout.dtype, dense.shape), device, None)
+    _copy("asarray", target.address, dense.ctypes.data, dense.nbytes, device)
+    return target
+
+
+def download(source: Operand) -> np.ndarray:
+    refuse_while_capturing("a tensor was read")
+    dtype, shape, _ = source.layout
+    if not source.layout.is_row_major:
+        settle(source)
+        source = run("aclnnInplaceCopy", new(dtype, shape), source)
+    array = np.empty(shape, NUMPY_DTYPES[dtype])
+    _copy("Tensor.numpy", array.ctypes.data, source.address, array.nbytes, settle(source))
+    return array
+
+
+def settle(operand: Operand, is_for_writing: bool = False) -> Device:
+    """Waits until the host may read the operand, or write it, and raises the errors of the streams involved."""
+    storage = operand.storage
+    assert storage and storage.device
+    stream, writer = stream_on(storage.device), storage.writer
+    # The empty work gives the stream something to wait for behind another library's.
+    submit(stream, lambda: stream.submit(Work("a wait", (), 0, None)), [storage], [storage] * is_for_writing)
+    stream.synchronize()
+    if writer and writer is not stream:
+        writer.synchronize()
+    return storage.device
+
+
+def _copy(name: str, target: int, source: int, size: int, device: Device) -> None:
+    if size:
+        copy_unchecked(name, Rows(target, size, source, size, size, 1), device)

@@ -1,0 +1,149 @@
+"""Other libraries' arrays as operands, with no copy. None of those libraries is imported here."""
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..core.descriptors import TensorType
+from ..core.layout import Layout, array_at
+from ..core.status import invalid
+from ..runtime.device import system
+from . import dlpack
+from .storage import ForeignStreams, Operand, Storage, type_of
+from .values import NUMPY_DTYPES, as_dtype, refusal
+
+LEGACY_STREAM = 1
+
+
+def borrow(array: Any, name: str, is_written: bool = False) -> Operand:
+    if isinstance(array, np.ndarray):
+        return _from_numpy(array, name)
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(array, torch.Tensor):
+        return _from_torch(torch, array, name, is_written)
+    if cupy and isinstance(array, cupy.ndarray):
+        layout = _layout(array.dtype, array.shape, array.strides, name)
+        return _on_gpu(layout, array.data.ptr, array.device.id, array, _cupy_streams, name)
+    if interface := getattr(array, "__cuda_array_interface__", None):
+        return _from_cuda_interface(interface, array, name)
+    if hasattr(array, "__dlpack__"):
+        return from_dlpack(array, name)
+    if is_written or array is None:
+        raise refusal(name, array, "a Tensor, or an array of NumPy, CuPy or PyTorch")
+    try:
+        return _from_numpy(np.asarray(array), name)
+    except ValueError as error:
+        raise refusal(name, array, f"an array, or nested sequences of one shape ({error})") from None
+
+
+def _cupy_streams(ordinal: int) -> list[int]:
+    return [sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr]
+
+
+def _torch_streams(ordinal: int) -> list[int]:
+    torch = sys.modules.get("torch")
+    return [torch.cuda.current_stream(ordinal).cuda_stream] if torch and torch.cuda.is_initialized() else []
+
+
+def all_streams(ordinal: int) -> list[int]:
+    """For memory whose other user is not known."""
+    return _cupy_streams(ordinal) + _torch_streams(ordinal)
+
+
+def _layout(dtype: Any, shape: tuple[int, ...], byte_strides: tuple[int, ...] | None, name: str) -> Layout:
+    ours = as_dtype(dtype, f"the dtype of {name}")
+    if byte_strides is None:
+        return Layout.row_major(ours, tuple(shape))
+    if any(stride % ours.itemsize for stride, size in zip(byte_strides, shape, strict=True) if size > 1):
+        raise invalid(f"{name} has strides of {list(byte_strides)} bytes; they must be multiples of {ours.itemsize}")
+    return Layout(ours, tuple(shape), tuple(stride // ours.itemsize for stride in byte_strides))
+
+
+@functools.lru_cache(1024)
+def _host_type(dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...], name: str) -> tuple[TensorType, bool]:
+    """And whether its strides are whole elements, which those of a field of a structured array need not be."""
+    is_whole = not any(stride % (dtype.itemsize or 1) for stride in strides)
+    return type_of(_layout(dtype, shape, strides if is_whole else None, name)), is_whole
+
+
+def _from_numpy(array: np.ndarray, name: str) -> Operand:
+    tensor_type, is_whole = _host_type(array.dtype, array.shape, array.strides, name)
+    storage, address = Storage(None), array.ctypes.data
+    storage.owner, storage.is_host_visible, storage.is_read_only = array, True, not array.flags.writeable
+    return Operand(tensor_type, address if is_whole and not address % array.itemsize else 0, storage, array)
+
+
+def host_array(layout: Layout, address: int, owner: object) -> np.ndarray:
+    size = layout.dtype.itemsize
+    if not layout.size:
+        return np.empty(layout.shape, NUMPY_DTYPES[layout.dtype])
+    untyped = array_at(address, f"|V{size}", layout.shape, [stride * size for stride in layout.strides], owner)
+    return untyped.view(NUMPY_DTYPES[layout.dtype])
+
+
+def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> Operand:
+    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+        raise invalid(f"{name} is a {tensor.layout} tensor on {tensor.device}; it must be strided, on a CPU or a GPU")
+    if tensor.is_conj() or tensor.is_neg():
+        if is_written:
+            raise invalid(f"{name} is a lazily conjugated or negated view; it must be an ordinary tensor")
+        tensor = tensor.resolve_conj().resolve_neg()
+    if is_written:
+        torch.autograd.graph.increment_version(tensor)  # so that autograd notices if it had saved the old values
+    layout = Layout(as_dtype(tensor.dtype, f"the dtype of {name}"), tuple(tensor.shape), tensor.stride())
+    if tensor.is_cpu:
+        return _from_numpy(host_array(layout, tensor.data_ptr(), tensor), name)
+    return _on_gpu(layout, tensor.data_ptr(), tensor.device.index, tensor, _torch_streams, name)
+
+
+def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) -> Operand:
+    layout = _layout(interface["typestr"], interface["shape"], interface.get("strides"), name)
+    (address, is_read_only), stream = interface["data"], interface.get("stream")
+    native = system().backend.owner_of(address) if address else system().device(0).native
+    operand = _on_gpu(
+        layout, address, native.ordinal if native else None, owner, lambda _: [stream or LEGACY_STREAM], name
+    )
+    assert operand.storage
+    operand.storage.is_read_only = is_read_only
+    return operand
+
+
+def from_dlpack(array: Any, name: str) -> Operand:
+    kind, _ = array.__dlpack_device__()
+    if kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.CUDA, dlpack.CUDA_MANAGED):
+        raise invalid(f"{name} is on a device of DLPack type {kind}; it must be on the host or on a CUDA device")
+    is_on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
+    stream = None if is_on_host else LEGACY_STREAM
+    try:
+        capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # the protocol's way of saying that it has no versions
+        capsule = array.__dlpack__(stream=stream)
+    layout, address, (_, ordinal), is_read_only = dlpack.unpack(capsule, name)
+    if is_on_host:
+        operand = _from_numpy(host_array(layout, address, capsule), name)
+    else:
+        operand = _on_gpu(layout, address, ordinal, capsule, lambda k: [LEGACY_STREAM, *all_streams(k)], name)
+    assert operand.storage
+    operand.storage.is_read_only = is_read_only
+    return operand
+
+
+def _on_gpu(
+    layout: Layout, address: int, ordinal: int | None, owner: object, streams: ForeignStreams, name: str
+) -> Operand:
+    started = system()
+    device = next((d for d in started.devices if ordinal is not None and d.native.ordinal == ordinal), None)
+    if device is None:
+        raise invalid(
+            f"{name} is on CUDA device {ordinal}, which the {started.backend.name} back end does not have "
+            f"({started.reason}); it must be on one of our devices, or on the host"
+        )
+    if address % layout.dtype.itemsize:
+        raise invalid(
+            f"{name} is at {address:#x}; for {layout.dtype} that must be a multiple of {layout.dtype.itemsize}"
+        )
+    storage = Storage(device)
+    storage.owner, storage.foreign_streams = owner, streams
+    return Operand(type_of(layout), address, storage)

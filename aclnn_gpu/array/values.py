@@ -1,0 +1,90 @@
+"""From Python's dtypes, numbers and shapes to the operators'."""
+
+import numbers
+import operator
+import reprlib
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from ..core import dtypes
+from ..core.dtypes import BF16, BOOL, C128, F64, I64, U64, WIDE_UNSIGNED, Category, DType
+from ..core.layout import Shape
+from ..core.scalars import Number, Scalar
+from ..core.status import AclError, invalid
+
+DTypeLike: TypeAlias = Any  # a NumPy or PyTorch dtype, or its name
+
+NUMPY_DTYPES = {
+    dtype: np.dtype(
+        ml_dtypes.bfloat16 if dtype is BF16 else bool if dtype is BOOL else f"{dtype.short[0]}{dtype.itemsize}"
+    )
+    for dtype in dtypes.ALL
+}
+_BY_SPELLING: dict[object, DType] = {numpy: dtype for dtype, numpy in NUMPY_DTYPES.items()}
+_NUMBERS = (int, float, complex, np.generic)
+
+
+def refusal(name: str, value: object, rule: str) -> AclError:
+    return invalid(f"{name} is {' '.join(reprlib.repr(value).split())}; it must be {rule}")
+
+
+def as_dtype(dtype: DTypeLike, name: str = "dtype") -> DType:
+    try:
+        return _BY_SPELLING[dtype]
+    except (KeyError, TypeError):
+        pass
+    try:
+        numpy = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype or "")
+        found = _BY_SPELLING[dtype] = _BY_SPELLING[numpy]
+    except (KeyError, TypeError, ValueError):
+        choices = ", ".join(map(str, NUMPY_DTYPES.values()))
+        raise invalid(f"{name} is {dtype}; it must be one of {choices}, in this machine's byte order") from None
+    return found
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, _NUMBERS)
+
+
+def as_scalar(value: Number, name: str, beside: DType) -> Scalar:
+    """As in PyTorch, only a number's category counts, and not its width."""
+    if type(value) is int:
+        if beside in WIDE_UNSIGNED and 0 <= value < 2**beside.bits:
+            return Scalar(beside, value)
+        if -(2**63) <= value < 2**64:
+            return Scalar(I64 if value < 2**63 else U64, value % 2**64)
+        if beside.category >= Category.FLOATING and value.bit_length() < 1024:
+            return Scalar.of(float(value), F64)
+        raise refusal(name, value, "an integer of at most 64 bits")
+    number = value.item() if isinstance(value, np.generic) else value
+    for kind, dtype in ((float, F64), (bool, BOOL), (complex, C128)):
+        if isinstance(number, kind):
+            return Scalar.of(number, dtype)
+    if isinstance(number, int):
+        return as_scalar(int(number), name, beside)
+    raise refusal(name, value, "a number")
+
+
+def as_integer(value: Any, name: str) -> int:
+    """Unsigned values wrap to negative ones, which suits seeds and offsets."""
+    if not isinstance(value, numbers.Integral) or not -(2**63) <= operator.index(value) < 2**64:
+        raise refusal(name, value, "an integer of at most 64 bits")
+    return (operator.index(value) + 2**63) % 2**64 - 2**63
+
+
+def as_real(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise refusal(name, value, "a real number")
+    return float(value)
+
+
+def as_shape(shape: Any, name: str = "shape") -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    except TypeError:
+        raise refusal(name, shape, "a sequence of integers") from None
+    if min(sizes, default=0) < 0:
+        raise refusal(name, shape, "free of negative sizes")
+    return sizes
