@@ -1,25 +1,32 @@
 """The `aclnn-gpu` command."""
 
 import argparse
+import importlib
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from .. import __version__
 from ..core.status import AclError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="aclnn-gpu", description="Ascend's aclnn API on NVIDIA GPUs and CPUs.")
     parser.add_argument("--version", action="version", version=f"aclnn-gpu {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(dest="subcommand", required=True)
     commands.add_parser("info", help="show the back end and why it was chosen, the devices and the versions")
     commands.add_parser("demo", help="run the five core operators on two streams, and check the results")
-    options = parser.parse_args(arguments)
+    sdk = commands.add_parser("sdk", help="write headers, libraries and set_env.sh, laid out as CANN's are")
+    sdk.add_argument("directory", type=Path, metavar="DIR")
+    return parser
 
-    from . import demo, info
 
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    subcommand = importlib.import_module(f".{options.pop('subcommand')}", __name__)
     try:
-        return demo.run() if options.command == "demo" else info.run()
+        status: int = subcommand.run(**options)
     except AclError as error:
         print(f"aclnn-gpu: {error.message}", file=sys.stderr)
         return 1
+    return status

@@ -1,0 +1,76 @@
+"""The Python side of runtime.c. The library calls `acl` functions directly, but for the few adapted here."""
+
+import atexit
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .. import acl
+from ..acl._boundary import report
+from ..backends.kernel_cache import compiling
+from ..core import dtypes, handles
+from ..core.scalars import Scalar
+from ..core.status import AclError, Status
+from ..runtime import sites
+from .declarations import EXPORTS, fingerprint
+from .native_sites import NativeSite
+
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_LONGEST_COMPILATION_SECONDS = 60
+
+
+def attach(names: str, expected: str, current_caller: int, owns_python: bool) -> list[Callable[..., Any]] | None:
+    """The functions that the library exports, in its order; None if it is stale."""
+    if fingerprint(names.split()) != expected:
+        return None
+    return_address = ctypes.PYFUNCTYPE(ctypes.c_size_t)(current_caller)
+    sites.native_caller = lambda: NativeSite(return_address())
+    return [_create_scalar if name == "aclCreateScalar" else _with_c_callback(name) for name in names.split()]
+
+
+def _create_scalar(address: int, code: int) -> int | None:
+    if not address:
+        return acl.aclCreateScalar(None, code)  # type: ignore[arg-type]
+    dtype = dtypes.from_code(code)
+    size = 0 if dtype.category is dtypes.Category.OPAQUE else dtype.itemsize
+    return handles.publish(Scalar(dtype, int.from_bytes(ctypes.string_at(address, size), "little")))
+
+
+def _with_c_callback(name: str) -> Callable[..., Any]:
+    signature, function = EXPORTS[name]
+    takes_callback = [p.ctype in ("aclrtCallback", "aclrtHostFunc") for p in signature.parameters]
+    if not any(takes_callback):
+        return function
+    return lambda *values: function(
+        *(
+            _CALLBACK(value) if value and is_callback else value
+            for value, is_callback in zip(values, takes_callback, strict=True)
+        )
+    )
+
+
+def refuse_null(function: str, parameter: str) -> object:
+    """What `function` would return on such a failure."""
+    returns = EXPORTS[function].signature.returns
+    status = Status.ACL_ERROR_INVALID_PARAM if returns == "aclError" else Status.ACLNN_ERR_PARAM_NULLPTR
+    report(function, AclError(status, f"{parameter} is NULL; it must be a valid pointer"))
+    return None if returns.endswith("*") else (status.value,)
+
+
+def printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+@functools.cache
+def wind_down() -> None:
+    """Does what Python does at exit, short of taking itself apart."""
+    atexit._run_exitfuncs()
+    compiling.acquire(timeout=_LONGEST_COMPILATION_SECONDS)
+    for output in filter(None, (sys.stdout, sys.stderr)):
+        output.flush()
+
+
+def finish() -> None:
+    """After the program's static destructors."""

@@ -1,0 +1,27 @@
+"""Every declared function, and where it belongs."""
+
+import hashlib
+
+from .. import acl  # noqa: F401  (importing it declares the functions)
+from ..acl._boundary import EXPORTS
+from ..ops import OPERATORS
+
+__all__ = ["EXPORTS", "fingerprint", "header_of"]
+
+_FAMILIES = {signature.name: operator.family for operator in OPERATORS.values() for signature in operator.signatures}
+_HEADERS = {"_descriptors": "aclnn/acl_meta.h", "_executors": "aclnn/acl_meta.h", "_helpers": "acl/acl_base_rt.h"}
+_PROTOCOL = 1  # of what runtime.c and bridge.py expect of each other
+
+
+def header_of(name: str) -> str:
+    if name in _FAMILIES:
+        return f"aclnnop/aclnn_{_FAMILIES[name]}.h"
+    if name.startswith("aclnn"):
+        return "aclnn/aclnn_base.h"
+    return _HEADERS.get(EXPORTS[name].function.__module__.rpartition(".")[2], "acl/acl_rt.h")
+
+
+def fingerprint(names: list[str]) -> str:
+    """Stays the same while a library that exports `names` can call this release, even if it has more functions."""
+    declared = [str(EXPORTS[name].signature) if name in EXPORTS else "" for name in names]
+    return hashlib.sha256(repr((_PROTOCOL, declared)).encode()).hexdigest()

@@ -1,0 +1,148 @@
+"""The source of the shared library: runtime.c, and for each declaration a function that calls Python's."""
+
+import inspect
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+from ..core.signature import Parameter, Signature
+from ..core.status import Status
+from .declarations import EXPORTS, fingerprint
+from .headers import headers
+
+_HERE = Path(__file__).parent
+_UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
+_POINTERS = ("aclrtContext", "aclrtStream", "aclrtEvent", "aclmdlRI", "aclrtCallback", "aclrtHostFunc")
+_ELEMENTS = {"int64_t": "INT64", "float": "FLOAT", "bool": "BOOL"}  # any other is a handle
+_FAILURES = {"aclError": Status.ACL_ERROR_INTERNAL_ERROR.name, "aclnnStatus": Status.ACLNN_ERR_INNER.name}
+
+
+def libpython() -> Path:
+    """Where this Python's shared library is, or should be. A statically linked Python can have one too."""
+    name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
+    folder = Path(sysconfig.get_config_var("LIBDIR"))
+    folders = (folder, folder / (sysconfig.get_config_var("MULTIARCH") or ""), Path(sys.base_prefix, "lib"))
+    return next((path / name for path in folders if (path / name).exists()), folder / name)
+
+
+def no_libpython() -> str:
+    return (
+        f"C programs need Python's shared library, {libpython()}, which cannot be loaded. Install it (on Debian, "
+        f"libpython{sysconfig.get_python_version()}) or use a Python built with --enable-shared, "
+        "then run `aclnn-gpu sdk` again"
+    )
+
+
+def source() -> str:
+    # Python holds undecodable bytes of a path as surrogates, which makes this right in any locale.
+    executable = ", ".join(str(byte if byte < 128 else 0xDC00 + byte) for byte in os.fsencode(sys.executable))
+    texts = {
+        "LIBPYTHON": str(libpython()),
+        "NO_LIBPYTHON": no_libpython(),
+        "PACKAGE_PARENT": str(_HERE.parent.parent),
+        "NAMES": " ".join(EXPORTS),
+        "FINGERPRINT": fingerprint(list(EXPORTS)),
+    }
+    return "\n".join(
+        [
+            "#define _GNU_SOURCE",
+            *(f'#include "{path}"' for path in headers()),
+            *(f"#define {name} {_literal(text)}" for name, text in texts.items()),
+            f"#define FUNCTIONS {len(EXPORTS)}",
+            f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",
+            (_HERE / "runtime.c").read_text(),
+            *(_definition(number, name) for number, name in enumerate(EXPORTS)),
+        ]
+    )
+
+
+def _literal(text: str) -> str:
+    return (
+        '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in os.fsencode(text)) + '"'
+    )
+
+
+def _definition(number: int, name: str) -> str:
+    signature, function = EXPORTS[name]
+    annotations = {p.name: str(p.annotation) for p in inspect.signature(function).parameters.values()}
+    formats, arguments, outputs, required = "", "", [], []
+    for position, parameter in enumerate(signature.parameters):
+        annotation = annotations.get(parameter.name)
+        if parameter.is_pointer and annotation in (None, "int"):  # an output; with "int", an input too
+            outputs.append(parameter)
+            required.append((parameter.name, "true"))
+        if annotation is None:
+            continue
+        if annotation.startswith("Sequence"):
+            counts = [k for k, p in enumerate(signature.parameters) if not p.is_pointer and p.name not in annotations]
+            count = signature.parameters[max(k for k in counts if k <= position + 1)].name
+            if position + 1 in counts:  # an array that shares another's count is optional
+                required.append((parameter.name, count))
+            code, value = "N", f"sequence({parameter.name}, {count}, {_ELEMENTS.get(parameter.base_type, 'HANDLE')})"
+        else:
+            code, value = _argument(parameter, annotation)
+        formats, arguments = formats + code, f"{arguments}, {value}"
+
+    returns, if_not_started = signature.returns, "failure" if name == "aclGetRecentErrMsg" else "returned"
+    lines = [
+        f"{signature}\n{{",
+        f"    {Parameter(returns, 'returned')} = {_FAILURES.get(returns, 0)};",
+        "    struct call call;",
+        f"    if (!enter(&call, __builtin_return_address(0))) return {if_not_started};",
+        "    object *reply;",
+        *(
+            f'    if ({condition} && !{pointer}) reply = refuse_null(__func__, "{pointer}"); else'
+            for pointer, condition in required
+        ),
+        f'    reply = PyObject_CallFunction(functions[{number}], "({formats})"{arguments});',
+        "    if (reply) {",
+        *(f"        {line}" for line in _results(signature, outputs)),
+        "    }",
+        "    leave(&call, reply);",
+        "    return returned;",
+        "}\n",
+    ]
+    return "\n".join(lines)
+
+
+def _argument(parameter: Parameter, annotation: str) -> tuple[str, str]:
+    """A format unit of Py_BuildValue, and its value."""
+    name, base = parameter.name, parameter.base_type
+    if base == "char":
+        return "N", f"text({name})"
+    if parameter.is_pointer and annotation == "int":
+        return "L", f"(long long)*{name}"
+    if parameter.is_pointer or base in _POINTERS:
+        return "K", f"(unsigned long long)(uintptr_t){name}"
+    if base in ("float", "double"):
+        return "d", f"(double){name}"
+    if base in _UNSIGNED:
+        return "K", f"(unsigned long long){name}"
+    return "L", f"(long long)({'int64_t' if base == 'int64_t' else 'int'}){name}"
+
+
+def _results(signature: Signature, outputs: list[Parameter]) -> list[str]:
+    if signature.returns == "const char *":
+        return ["static __thread char *kept;", "returned = keep_text(&kept, reply);"]
+    if not outputs:
+        return [f"returned = {_value(signature.returns, 'reply')};"]
+    stores: list[str] = []
+    remaining = iter(outputs)
+    for output in remaining:
+        item, target = f"PyTuple_GetItem(reply, {len(stores)})", output.ctype.removesuffix("*").rstrip()
+        if target == "char":
+            stores.append(f'snprintf({output.name}, ACL_PKG_VERSION_MAX_SIZE, "%s", PyUnicode_AsUTF8({item}));')
+        elif target == "aclrtErrorInfo":
+            stores.append(f"store_error_info({output.name}, {item});")
+        elif target == "int64_t *":
+            stores.append(f"STORE_ARRAY({output.name}, {next(remaining).name}, {item}, false);")
+        elif target.startswith("const"):
+            stores.append(f"STORE_ARRAY({output.name}, {next(remaining).name}, {item}, true);")
+        else:
+            stores.append(f"*{output.name} = {_value(target, item)};")
+    return ["returned = status_of(reply);", "if (!returned) {", *(f"    {store}" for store in stores), "}"]
+
+
+def _value(ctype: str, item: str) -> str:
+    return f"(float)PyFloat_AsDouble({item})" if ctype == "float" else f"({ctype})integer({item})"

@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.14)
+project(examples C CXX)
+find_package(AclnnGpu REQUIRED)
+enable_testing()
+
+file(GLOB sources *.c *.cpp)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} AclnnGpu::ascendcl AclnnGpu::nnopbase AclnnGpu::opapi)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

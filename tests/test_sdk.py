@@ -1,0 +1,105 @@
+"""C and C++ programs, built against the SDK."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from harness import Sdk
+
+from aclnn_gpu.cli import main
+from aclnn_gpu.sdk import declarations, shim, tree
+
+SOURCES, EXAMPLES = Path(__file__).parent / "c", Path(__file__).parent.parent / "examples/c"
+once = pytest.mark.backend("cpu")  # for what no back end affects
+
+
+def test_the_examples(sdk, tmp_path):
+    assert sdk.run("make", "-j2", "-C", EXAMPLES, f"BUILD={tmp_path}").stdout.count(": ok") == 7
+
+
+@once
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_the_cmake_package(sdk, tmp_path):
+    sdk.run(shutil.which("cmake"), "-S", EXAMPLES, "-B", tmp_path)
+    sdk.run(shutil.which("cmake"), "--build", tmp_path, "--target", "frac")
+    assert sdk.run(tmp_path / "frac", LD_LIBRARY_PATH="").stdout == "ok\n"
+
+
+@once
+@pytest.mark.parametrize("language", [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]], ids=["c", "c++"])
+def test_each_header_stands_alone(sdk, tmp_path, language):
+    headers = sorted(sdk.root.glob("include/**/*.h"))
+    assert len(headers) == 10 + 24
+    for number, header in enumerate(headers):
+        (tmp_path / str(number)).write_text(f'#include "{header}"\n')
+    sdk.run(*language, "-fsyntax-only", "-Wall", "-Wextra", "-pedantic", "-Werror", *tmp_path.iterdir())
+
+
+@once
+def test_the_library_exports_the_declared_functions_and_no_others(sdk):
+    symbols = sdk.run("nm", "-D", "--defined-only", "-j", sdk.root / "lib64/libopapi_math.so").stdout.split()
+    assert {name for name in symbols if name[0] != "_"} == set(declarations.EXPORTS)
+
+
+@pytest.mark.parametrize("name", ["marshalling.cpp", "threads.cpp"])
+def test_program(sdk, tmp_path, name):
+    done = sdk.run(sdk.build(SOURCES / name, tmp_path))
+    assert (done.stdout, done.stderr) == ("ok\n", "")
+
+
+@pytest.mark.parametrize("how", ["with work queued", "from another thread", "while compiling", "after a fork"])
+def test_exit_is_clean(sdk, tmp_path, how):
+    cold = {"ACLNN_GPU_CACHE_DIR": str(tmp_path)} if how == "while compiling" else {}
+    done = sdk.run(sdk.build(SOURCES / "exits.cpp", tmp_path), how, check=False, **cold)
+    assert (done.returncode, done.stdout, done.stderr) == (7, "freed: 0\n", "")
+
+
+def test_python_shares_handles_through_ctypes_and_pyacl(sdk):
+    code = """if True:
+        import ctypes, numpy as np, acl
+        from aclnn_gpu import acl as ours
+        library, P = ctypes.CDLL("libopapi.so"), ctypes.c_void_p
+        assert (acl.init(), acl.rt.set_device(0), acl.get_soc_name()) == (0, 0, "Ascend910B1")
+        (stream, _), (address, _) = acl.rt.create_stream(), acl.rt.malloc(8, 0)
+        data = np.float32([1.5, -2.25]).tobytes()
+        assert acl.rt.memcpy(address, 8, acl.util.bytes_to_ptr(data), 8, 1) == 0
+        tensor = ours.aclCreateTensor([2], ours.ACL_FLOAT, None, 0, 2, None, address)
+        size, executor = ctypes.c_uint64(), P()
+        assert library.aclnnInplaceFracGetWorkspaceSize(P(tensor), ctypes.byref(size), ctypes.byref(executor)) == 0
+        assert library.aclnnInplaceFrac(None, size, executor, P(stream)) == acl.rt.synchronize_stream(stream) == 0
+        host, _ = acl.rt.malloc_host(8)
+        assert acl.rt.memcpy2d(host, 4, address, 4, 4, 2, 2) == 0
+        assert acl.util.ptr_to_numpy(host, (2,), np.dtype("f4").num).tolist() == [0.5, -0.25]
+        assert acl.rt.get_context() == ours.aclrtGetCurrentContext() and acl.mdl.ri_capture_begin(stream, 9)
+        assert "mode is 9" in acl.get_recent_err_msg()
+        # A C destructor that runs when this Python is gone gets a status, and does not crash.
+        getattr(ctypes.CDLL(None), "__cxa_atexit")(library.aclrtFree, P(address), None)
+    """
+    assert sdk.run(sys.executable, "-c", code).stderr == ""
+
+
+@once
+@pytest.mark.parametrize(
+    ("fault", "phrase"),
+    [(None, "0 \n"), ("fingerprint", "500000 this SDK is stale"), ("libpython", "500000 C programs need Python's")],
+)
+def test_dlopen_and_failures_to_start(sdk, tmp_path, monkeypatch, fault, phrase):
+    other = Sdk(tmp_path / "sdk")
+    if fault:
+        monkeypatch.setattr(shim, fault, lambda *_: "missing")
+        tree.write(other.root)
+    done = other.run(sdk.build(SOURCES / "loading.c", tmp_path, "-ldl"))
+    assert done.stdout.startswith(phrase)
+    assert bool(fault) == ("`aclnn-gpu sdk` again" in done.stderr)
+
+
+@once
+def test_a_refusal_writes_nothing(tmp_path, monkeypatch, capsys):
+    (tmp_path / "set_env.sh").write_text("the vendor's")
+    assert main(["sdk", str(tmp_path)]) == 1
+    monkeypatch.setenv("CC", "no-such-cc")
+    assert main(["sdk", str(tmp_path / "new")]) == 1
+    first, second = capsys.readouterr().err.splitlines()
+    assert "set_env.sh that is not ours" in first and "'no-such-cc' was not found; install" in second
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the vendor's"]
