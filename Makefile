@@ -10,7 +10,7 @@ DEMO := .venv-demo$(if $(CUDA),-$(CUDA))
 DEV := .venv-dev-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH=.:tests $(RUNNER) $(DEV)/bin/python
 
-.PHONY: demo test lint generate bench evidence gpu-check clean
+.PHONY: demo test check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -18,11 +18,29 @@ demo: $(DEMO)/installed
 test: $(DEV)/installed
 	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 $(TESTS)
 
+# The suite under the checker. The examples run under it in any case.
+check: $(DEV)/installed
+	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --aclnn-check -m "not large and not slow" $(TESTS)
+
+soak: $(DEV)/installed
+	SOAK=1 $(DEV_PYTHON) -m pytest -n auto --maxprocesses 2 -m "soak or large" $(TESTS)
+
+package-check:
+	tools/package_check.sh $(PYTHON)
+
+image-check:
+	tools/image_check.sh $(TARGETS)
+
+docker-test:
+	docker build --target test --build-arg CUDA=$(DEV_CUDA) --tag aclnn-gpu:test .
+	docker run --rm $(DOCKER_FLAGS) aclnn-gpu:test
+
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+	$(DEV)/bin/hadolint Dockerfile
 	$(DEV_PYTHON) tools/generate.py --check
 
 generate: $(DEV)/installed

@@ -42,6 +42,7 @@ class Case:
     target: float | None = None  # the peer's time over ours
     bandwidth_target: float | None = None  # the share of a copy's bandwidth
     expected: Callable[..., np.ndarray] | None = None  # the start of the result; by default, all of the peer's
+    tolerance: float = 0  # relative; by default the bits must be the same
     least_bytes: Callable[[], int] | None = None  # by default, every tensor once
 
     @property
@@ -177,6 +178,57 @@ def multinomial(rows: int, categories: int, samples: int, replacement: bool, tar
     return Case(name, "MultinomialTensor", arguments, peer, target, expected=expected)
 
 
+def broadcast(operator: str, code: str, count: int, along: str) -> Case:
+    dtype, (rows, columns) = reference.BF16 if code == "bf16" else np.dtype(code), _matrix(count)
+    x, y = _numbers((rows, columns), dtype), _numbers({"row": (columns,), "column": (rows, 1)}[along], dtype)
+    alpha = (np.int8(1),) if operator == "Add" else ()
+
+    def peer(torch: Any, x: Any, y: Any, out: Any) -> Callable[[], object]:
+        return lambda: getattr(torch, operator.lower())(x, y, out=out)
+
+    return Case(
+        f"{operator.lower()} {NAMES.get(code, code)}, by a {along}",
+        operator,
+        (x, y, *alpha, Data(x.shape, dtype)),
+        peer,
+        1,
+    )
+
+
+def softmax(shape: tuple[int, ...], dim: int, code: str = "f4") -> Case:
+    dtype = reference.BF16 if code == "bf16" else np.dtype(code)
+    x = Data(shape, dtype, lambda: (3 * np.random.default_rng(3).standard_normal(shape, np.float32)).astype(dtype))
+
+    def peer(torch: Any, x: Any, out: Any) -> Callable[[], object]:
+        return lambda: torch.softmax(x, dim, out=out)
+
+    slices = f"rows of {shape[dim]:,}" if dim == -1 else f"middle of {' x '.join(map(str, shape))}"
+    name, tolerance = f"softmax {NAMES.get(code, code)}, {slices}", 1e-6 if code == "f4" else 2**-8
+    expected = lambda values, _: reference.softmax(values[:1], dim)  # noqa: E731
+    return Case(name, "Softmax", (x, dim, Data(shape, dtype)), peer, 1, expected=expected, tolerance=tolerance)
+
+
+def companion_cases(n: int) -> list[Case]:
+    x, flags = _numbers(_matrix(n), np.float32), masked_fill("random", _matrix(n), 1).tensors[1]
+    row, out = _numbers(x.shape[1:], np.float32), Data(x.shape, np.float32)
+    return [
+        broadcast("Add", "f4", n, "row"),
+        broadcast("Add", "bf16", n, "row"),
+        broadcast("Mul", "f2", n, "column"),
+        broadcast("Div", "f4", n, "column"),
+        Case(
+            "where f32, by a row",
+            "SWhere",
+            (flags, x, row, out),
+            lambda t, c, x, y, o: lambda: t.where(c, x, y, out=o),
+            1,
+        ),
+        *(softmax((max(n // length, 2), length), -1) for length in (128, 4096, 128_000)),
+        softmax((n // 4096, 4096), -1, "bf16"),
+        softmax((max(n // 2**18, 1), 256, 1024), 1),
+    ]
+
+
 def cpu_cases(shrink: int = 1) -> list[Case]:
     n, level = 16 * MEBI // shrink, 0.8  # "level" is within the 20% that timings vary by
     memory_bound = {"target": level, "bandwidth_target": level}
@@ -200,6 +252,7 @@ def cpu_cases(shrink: int = 1) -> list[Case]:
         multinomial(1, 10**6 // shrink, 10**6 // shrink, False, None),
         multinomial(10**6 // shrink, 8, 1, True, 1),
         multinomial(10**6 // shrink, 8, 3, False, 1),
+        *companion_cases(n),
     ]
 
 
@@ -227,4 +280,5 @@ def gpu_cases(shrink: int = 1) -> list[Case]:
         multinomial(1, 10**6 // shrink, 10**6 // shrink, False, 0.5),
         multinomial(10**6 // shrink, 8, 1, True, 1),
         multinomial(10**6 // shrink, 8, 3, False, 1),
+        *companion_cases(n),
     ]

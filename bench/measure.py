@@ -3,47 +3,20 @@
 import json
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from harness import D2D, Program, assert_same, ok
-from reference import BF16
+from harness import D2D, Program, assert_same, from_torch, ok, to_torch
 
+import aclnn_gpu as ag
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
 
-from . import cases
+from . import cases, host, workloads
 from .cases import MEBI, Case, Data, prepare
-
-Timer = Callable[[], float]  # runs something, and returns the seconds for one run of it
-Result = dict[str, Any]
-
-ROUNDS = 7
-GPU_LAUNCHES = 20  # between two events
-HOST_CALLS = 2000
-SETTLING_SECONDS = 0.03  # PyTorch's threads spin for a while after a call, and would slow the next
-
-
-def fastest(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
-    """Interleaved, so that a noisy moment harms all alike."""
-    runs = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
-    return {name: min(run[name] for run in runs) for name in timers}
-
-
-def wall_timer(call: Callable[[], object], calls: int = 1, then: Callable[[], object] = lambda: None) -> Timer:
-    def timer() -> float:
-        time.sleep(SETTLING_SECONDS)
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        seconds = time.perf_counter() - start
-        then()
-        return seconds / calls
-
-    return timer
+from .timing import GPU_LAUNCHES, Result, Timer, event_timer, fastest, wall_timer
 
 
 class Bench:
@@ -71,27 +44,13 @@ class Bench:
         return timer
 
     def peer_timer(self, call: Callable[[], object]) -> Timer:
-        if not self.is_gpu:
-            return wall_timer(call)
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        return event_timer(call, torch.cuda.Event) if self.is_gpu else wall_timer(call)
 
-        def timer() -> float:
-            call()
-            start.record()
-            for _ in range(GPU_LAUNCHES):
-                call()
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1000 / GPU_LAUNCHES
-
-        return timer
+    def array_timer(self, call: Callable[[], object]) -> Timer:
+        return event_timer(call, ag.Event) if self.is_gpu else wall_timer(lambda: (call(), ag.synchronize()))
 
     def peer_tensor(self, data: Data, values: np.ndarray) -> Any:
-        source = (
-            torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
-            if values.dtype == BF16
-            else torch.from_numpy(values)
-        )
+        source = to_torch(values)
         return torch.empty_strided(data.shape, data.element_strides, dtype=source.dtype, device=self.device).copy_(
             source
         )
@@ -104,8 +63,12 @@ class Bench:
             ok(launch())
             program.wait()
             peer()
-            expected = case.expected(*arrays) if case.expected else peer_tensors[case.result_position].cpu().numpy()
-            assert_same(tensors[case.result_position].read().ravel()[: expected.size], expected.ravel())
+            expected = case.expected(*arrays) if case.expected else from_torch(peer_tensors[case.result_position])
+            actual = tensors[case.result_position].read().ravel()[: expected.size]
+            if case.tolerance:
+                np.testing.assert_allclose(actual.astype(np.float64), expected.ravel(), case.tolerance)
+            else:
+                assert_same(actual, expected.ravel())
 
             result = {"case": case.name, "target": case.target, "workspace_bytes": workspace_bytes}
             if not self.is_timed:
@@ -119,33 +82,10 @@ class Bench:
                 timers["copy"] = self.our_timer(program, copy)
             return result | {"bandwidth_target": case.bandwidth_target} | fastest(timers)
 
-    def host_times(self) -> Iterator[Result]:
-        """What a call costs the calling thread, on 1,024 elements."""
-        with Program() as program:
-            case = cases.elementwise("floor", "f4", 1024)
-            arrays, (x, out), launch, _ = prepare(program, case)
-            arguments, stream = (x.handle, program.handle(np.float32(3)), 2, out.handle), program.stream
-            source, target = (self.peer_tensor(data, values) for data, values in zip(case.tensors, arrays, strict=True))
-
-            def both_phases() -> None:
-                size, executor, _ = acl.aclnnDivModsGetWorkspaceSize(*arguments)
-                acl.aclnnDivMods(None, size, executor, stream)
-
-            def peer() -> None:
-                torch.div(source, 3.0, rounding_mode="floor", out=target)
-
-            peer_wait = torch.cuda.synchronize if self.is_gpu else lambda: None
-            calls = HOST_CALLS // 4 if self.is_gpu else HOST_CALLS  # too few to fill the driver's queue
-            for name, call, ratio in [
-                ("both phases", both_phases, None if self.is_gpu else 1 / 3),
-                ("repeatable executor", launch, 1 if self.is_gpu else 0.8),
-            ]:
-                timers = {
-                    "ours": wall_timer(call, calls, program.wait),
-                    "peer": wall_timer(peer, calls, peer_wait),
-                }
-                yield {"case": f"host time, {name}", "target": ratio} | fastest(timers, 3 * ROUNDS)
-            assert acl.aclGetRecentErrMsg() is None
+    def workload(self, name: str, prepare: workloads.Workload, target: float, shrink: int) -> Result:
+        ours, peer = prepare(self.device, shrink)
+        timers = {"ours": self.array_timer(ours), "peer": self.peer_timer(peer)} if self.is_timed else {}
+        return {"case": name, "target": target} | fastest(timers)
 
     def growth(self) -> Iterator[Result]:
         for count in (MEBI, 16 * MEBI, 160 * MEBI):
@@ -168,8 +108,15 @@ class Bench:
         for case in (cases.gpu_cases if self.is_gpu else cases.cpu_cases)(shrink):
             if pattern in case.name:
                 yield self.run(case)
+        for name, workload, target in [
+            ("dropout: GenMask and DoMask", workloads.dropout, 1 if self.is_gpu else 3),
+            ("decode step, 32 x 128,000", workloads.decode_step, 3),
+        ]:
+            if pattern in name:
+                yield self.workload(name, workload, target, shrink)
         if self.is_timed and pattern in "host time":
-            yield from self.host_times()
+            yield from host.against_pytorch(self.device)
+            yield from host.against_ourselves()
         if self.is_timed and not pattern:
             yield from self.growth()
             yield self.start_up()

@@ -5,7 +5,7 @@ from typing import Any
 
 Result = dict[str, Any]
 
-COLUMNS = ("Case", "Ours", "PyTorch", "Ratio", "Target", "Of a copy")
+COLUMNS = ("Case", "Ours", "Peer", "Ratio", "Target", "Of a copy")
 
 
 def duration(seconds: float) -> str:
@@ -24,6 +24,9 @@ def cells(result: Result) -> tuple[str, ...]:
     if "copy" in result:
         share = result["copy"] / result["ours"]
         bandwidth = f"{share:.0%}" + " (missed)" * (share < (result["bandwidth_target"] or 0))
+    if "baseline" in result:
+        aim = result["aim"] + " (missed)" * (result["ours"] > result["most"])
+        return result["case"], duration(result["ours"]), duration(result["baseline"]), "", aim, ""
     if speedup is None:
         return result["case"], duration(result["ours"]), "", "", "", bandwidth
     aim = f"{target:.3g}x" + " (missed)" * (speedup < target) if target else ""

@@ -1,7 +1,5 @@
 """One decode step of a language model, captured once and replayed, with fresh random numbers each time."""
 
-import sys
-
 import numpy as np
 
 import aclnn_gpu as ag
@@ -41,4 +39,4 @@ def main(batch=32, vocabulary=128_000):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -10,7 +10,10 @@ pytest.register_assert_rewrite("harness")
 from harness import Program, Sdk  # noqa: E402
 
 from aclnn_gpu import acl  # noqa: E402
+from aclnn_gpu.diagnostics.checker import Checker  # noqa: E402
+from aclnn_gpu.diagnostics.findings import Findings  # noqa: E402
 from aclnn_gpu.runtime.device import system  # noqa: E402
+from aclnn_gpu.runtime.observer import observers  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
@@ -38,3 +41,12 @@ def program():
 @pytest.fixture(scope="session")
 def sdk(tmp_path_factory):
     return Sdk(tmp_path_factory.mktemp("sdk") / "a folder é")
+
+
+@pytest.fixture
+def findings():
+    """Switches a fresh checker on. Request it before `program`."""
+    outer, checker = observers.copy(), Checker(Findings())
+    observers[:] = [checker]
+    yield checker.findings
+    observers[:] = outer

@@ -24,6 +24,7 @@ DTYPE_CODES = {
         *[("c8", "COMPLEX64"), ("c16", "COMPLEX128")],
     ]
 }
+SOAK = bool(os.environ.get("SOAK"))  # the long versions of tests, for `make soak`
 PATIENCE = 60  # seconds, after which something that should have happened is taken not to have
 H2D, D2H, D2D = acl.ACL_MEMCPY_HOST_TO_DEVICE, acl.ACL_MEMCPY_DEVICE_TO_HOST, acl.ACL_MEMCPY_DEVICE_TO_DEVICE
 

@@ -2,24 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
-from harness import assert_same, dtypes
+from harness import assert_same, dtypes, from_torch, to_torch
 from operator_table import sample
-from reference import BF16
+
+torch = pytest.importorskip("torch")
 
 MODES = [None, "trunc", "floor"]
-
-
-def to_torch(array):
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if array.dtype == BF16 else torch.tensor(array)
-
-
-def to_numpy(tensor):
-    return tensor.view(torch.int16).numpy().view(BF16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
-
-
-def every_value(dtype):
-    return np.arange(2**16, dtype=np.uint16).view(dtype) if dtype.itemsize == 2 else sample(5000, dtype)
 
 
 @pytest.mark.parametrize("dtype", dtypes("f2 bf16 f4"), ids=str)
@@ -27,7 +15,7 @@ def test_frac(program, dtype):
     x = every_value(dtype)
     tensor = program.tensor(x)
     program.run("InplaceFrac", tensor)
-    assert_same(tensor.read(), to_numpy(torch.frac(to_torch(x))))
+    assert_same(tensor.read(), from_torch(torch.frac(to_torch(x))))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +28,7 @@ def test_div(program, dtype, mode):
     x = every_value(dtype)
     tensor = program.tensor(x)
     program.run("InplaceDivMods", tensor, np.int64(3), mode)
-    assert_same(tensor.read(), to_numpy(torch.div(to_torch(x), 3, rounding_mode=MODES[mode])))
+    assert_same(tensor.read(), from_torch(torch.div(to_torch(x), 3, rounding_mode=MODES[mode])))
 
 
 @pytest.mark.parametrize("mask_shape", [(), (1,), (32,), (6, 1), (5, 1, 32), (5, 6, 32)], ids=str)
@@ -48,4 +36,4 @@ def test_masked_fill_broadcasts(program, mask_shape):
     x, mask = sample((5, 6, 32), np.float32), np.asarray(np.random.default_rng(3).random(mask_shape) < 0.5)
     tensor = program.tensor(x)
     program.run("InplaceMaskedFillScalar", tensor, program.tensor(mask), np.float32(-np.inf))
-    assert_same(tensor.read(), to_numpy(to_torch(x).masked_fill(to_torch(mask), -np.inf)))
+    assert_same(tensor.read(), from_torch(to_torch(x).masked_fill(to_torch(mask), -np.inf)))

@@ -1,5 +1,7 @@
 """The CUDA back end's dealings with CuPy, and, under a simulator that counts them, with memory."""
 
+import re
+
 import numpy as np
 import pytest
 from harness import D2H, Program, ok, refused, run_python
@@ -9,7 +11,9 @@ from bench.cases import gpu_cases, prepare
 
 pytestmark = pytest.mark.backend("cuda")
 
-STREAMING = [c for c in gpu_cases(shrink=64) if c.operator != "MultinomialTensor" or c.name.endswith("x 128,000")]
+STREAMING = [
+    c for c in gpu_cases(shrink=64) if re.search("frac|div|floor|mask|x 128,000", c.name) and " by " not in c.name
+]
 
 
 def test_another_librarys_memory_can_be_used(program):

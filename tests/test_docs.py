@@ -1,4 +1,4 @@
-"""The examples, and every Python block in the docs, run and check themselves."""
+"""The examples, and every Python block in the docs, run clean under the checker and check themselves."""
 
 import re
 import subprocess
@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,13 +18,17 @@ def blocks(page):
 
 
 def run(*arguments):
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=600)
+    checked = [sys.executable, "-m", "aclnn_gpu", "run", "--check", "--"]
+    done = subprocess.run([*checked, sys.executable, *arguments], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_code_on_a_page(page):
-    run("-c", "\n".join(blocks(page)))
+    code = "\n".join(blocks(page))
+    if "import torch" in code:
+        pytest.importorskip("torch")
+    run("-c", code)
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

@@ -13,7 +13,7 @@ from aclnn_gpu.core.steps import Map, View
 from bench import compiled
 from bench.cases import gpu_cases
 
-pytestmark = pytest.mark.backend("cpu")  # they depend on no back end, so once is enough
+pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no back end, so once is enough
 
 CASES = {case.name: case for case in gpu_cases()}
 

@@ -10,12 +10,16 @@ from harness import Sdk
 from aclnn_gpu.cli import main
 from aclnn_gpu.sdk import declarations, shim, tree
 
+pytestmark = pytest.mark.slow
+
 SOURCES, EXAMPLES = Path(__file__).parent / "c", Path(__file__).parent.parent / "examples/c"
 once = pytest.mark.backend("cpu")  # for what no back end affects
 
 
 def test_the_examples(sdk, tmp_path):
-    assert sdk.run("make", "-j2", "-C", EXAMPLES, f"BUILD={tmp_path}").stdout.count(": ok") == 7
+    checked = [sys.executable, "-m", "aclnn_gpu", "run", "--check", "--"]
+    done = sdk.run(*checked, "make", "-j2", "-C", EXAMPLES, f"BUILD={tmp_path}")
+    assert (done.stdout.count(": ok"), done.stderr) == (7, "")
 
 
 @once

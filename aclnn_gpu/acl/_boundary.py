@@ -14,6 +14,9 @@ import numpy as np
 
 from ..core.signature import Parameter, Signature
 from ..core.status import AclError, Status
+from ..diagnostics import start_if_asked
+
+start_if_asked()
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from ..core.enums import EventFlag
 from ..core.status import AclError, Status
+from ..diagnostics import start_if_asked
 from ..runtime import event, stream
 from ..runtime.context import Context
 from ..runtime.device import Device, system
@@ -14,6 +15,8 @@ from .values import as_integer, refusal
 
 if TYPE_CHECKING:
     from .graphs import Recording
+
+start_if_asked()
 
 
 class _Selection(threading.local):

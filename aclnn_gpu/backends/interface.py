@@ -59,6 +59,8 @@ class Queue(Protocol):
 
     def wait(self, fence: Any) -> None: ...
 
+    def is_empty(self) -> bool: ...
+
 
 Command = Callable[[Any], None]  # takes a Queue of the device that it was made for
 

@@ -28,6 +28,7 @@ class _Hazard(NamedTuple):
 class Plan:
     operator: str
     family: str
+    arguments: tuple[tuple[str, str], ...]  # each one's name and, unless it is a tensor, its value in words
     operands: tuple[Operand, ...]
     steps: tuple[Step, ...]
     explain_status: Callable[[int], str] | None  # for steps that can fail on their data

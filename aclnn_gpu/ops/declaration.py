@@ -87,7 +87,11 @@ class Operator:
             Operand(t.name, t.view, t.offset * t.dtype.itemsize, updates_first or t is not out, t is out)
             for t in tensors
         )
-        return Plan(self.name, self.family, operands, tuple(steps), self.explain_status)
+        described = tuple(
+            (parameter.name, "" if isinstance(value, TensorType) else str(getattr(value, "value", value)))
+            for parameter, value in zip(self.parameters, values, strict=True)
+        )
+        return Plan(self.name, self.family, described, operands, tuple(steps), self.explain_status)
 
 
 def operator(

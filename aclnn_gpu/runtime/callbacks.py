@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from ..core.status import AclError, Status
+from .observer import confirm
 from .sites import caller
 from .stream import Stream
 from .tasks import Subject, Task
@@ -59,6 +60,7 @@ class Report(Callback):
     def __init__(self, subscriber: _Subscriber, function: Callable[[], object], blocks: bool) -> None:
         super().__init__("aclrtLaunchCallback", function)
         self.site = caller()
+        self.answers: list[Callable[[], None]] = []  # for observers: its thread learns that the earlier work is done
         self._subscriber, self._blocks = subscriber, blocks
 
     def run(self, stream: Stream) -> None:
@@ -141,6 +143,7 @@ def process_report(deadline: Deadline) -> None:
         except queue.Empty:
             continue
     try:
+        confirm(report.answers)
         _call(report.function)
     except Exception as error:
         stream.fail(error, report.name, report.site)

@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 class Site(Protocol):
     def __str__(self) -> str: ...
 
+    def __hash__(self) -> int: ...
+
 
 class PythonSite(NamedTuple):
     file: str

@@ -50,7 +50,7 @@ class Stream:
         self._is_destroyed = False
         self._error: AclError | None = None
         # Work that is on the device: in batches that a fence ends, and after the last fence.
-        self._batches: deque[tuple[Fence, list[Work]]] = deque()
+        self._batches: deque[tuple[Fence | None, list[Work]]] = deque()
         self._unfenced: list[Work] = []
 
         self.id = context.device.add_stream(self)
@@ -241,7 +241,7 @@ class Stream:
     def is_idle(self) -> bool:
         with self._lock:
             if not self._backlog:
-                self._fence()
+                self._fence(unless_done=True)
             self._retire()
             is_idle = not (self._backlog or self._batches or self._unfenced)
             if is_idle:
@@ -265,17 +265,19 @@ class Stream:
             if self._finished == before and not isinstance(self._backlog[0][0], Work):
                 return False
 
-    def _fence(self) -> None:
+    def _fence(self, unless_done: bool = False) -> None:
+        """Even on an empty queue a new fence takes a while to be reached, which a query cannot wait for."""
         if self._unfenced:
             try:
-                self._batches.append((self.queue.record(), self._unfenced))
+                fence = None if unless_done and self.queue.is_empty() else self.queue.record()
+                self._batches.append((fence, self._unfenced))
                 self._unfenced = []
             except AclError as error:
                 self._lose_device(error)
 
     def _retire(self) -> None:
         try:
-            while self._batches and self._batches[0][0].is_reached():
+            while self._batches and ((fence := self._batches[0][0]) is None or fence.is_reached()):
                 for work in self._batches.popleft()[1]:
                     work.finish(self)
         except AclError as error:

@@ -13,6 +13,7 @@ from ..backends.kernel_cache import compiling
 from ..core import dtypes, handles
 from ..core.scalars import Scalar
 from ..core.status import AclError, Status
+from ..diagnostics import finish
 from ..runtime import sites
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
@@ -25,6 +26,8 @@ def attach(names: str, expected: str, current_caller: int, owns_python: bool) ->
     """The functions that the library exports, in its order; None if it is stale."""
     if fingerprint(names.split()) != expected:
         return None
+    if owns_python:
+        atexit.unregister(finish)  # the library calls it, after the static destructors
     return_address = ctypes.PYFUNCTYPE(ctypes.c_size_t)(current_caller)
     sites.native_caller = lambda: NativeSite(return_address())
     return [_create_scalar if name == "aclCreateScalar" else _with_c_callback(name) for name in names.split()]
@@ -70,7 +73,3 @@ def wind_down() -> None:
     compiling.acquire(timeout=_LONGEST_COMPILATION_SECONDS)
     for output in filter(None, (sys.stdout, sys.stderr)):
         output.flush()
-
-
-def finish() -> None:
-    """After the program's static destructors."""

@@ -137,3 +137,11 @@ def test_elapsed_time(program):
     program.wait()
     assert ok(acl.aclrtEventElapsedTime(start, end)) >= 19
     assert ok(acl.aclrtEventElapsedTime(end, start)) <= -19
+
+
+def test_a_stream_is_complete_once_its_last_event_is(program):
+    event = program.event()
+    ok(acl.aclrtMemsetAsync(program.allocate(8), 8, 0, 8, program.stream))
+    ok(acl.aclrtRecordEvent(event, program.stream))
+    ok(acl.aclrtSynchronizeEvent(event))
+    assert ok(acl.aclrtStreamQuery(program.stream)) == acl.ACL_STREAM_STATUS_COMPLETE

@@ -67,6 +67,9 @@ class CpuQueue:
     def wait(self, fence: CpuFence) -> None:
         """A fence exists only once it is reached."""
 
+    def is_empty(self) -> bool:
+        return True
+
 
 class CpuDevice(HostAllocator):
     address_tag = DEVICE_TAG

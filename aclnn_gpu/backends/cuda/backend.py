@@ -64,6 +64,10 @@ class CudaQueue:
         with self.selection:
             runtime.streamWaitEvent(self.handle, fence.event.ptr)
 
+    def is_empty(self) -> bool:
+        with self.selection:
+            return not runtime.streamQuery(self.handle)
+
 
 class CudaDevice:
     address_tag = 0

@@ -1,0 +1,58 @@
+# Targets: cpu (the default), cuda and test. See docs/ci.md.
+ARG BASE_IMAGE=debian:bookworm-slim
+
+FROM ${BASE_IMAGE} AS base
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates cmake g++ make python3-venv \
+    && apt-get install -y --no-install-recommends \
+        "libpython$(python3 -c 'import sysconfig; print(sysconfig.get_python_version())')" \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv \
+    && install -d -m 1777 /cache /project
+ENV PATH=/opt/venv/bin:$PATH \
+    ACLNN_GPU_CACHE_DIR=/cache \
+    ASCEND_HOME_PATH=/opt/Ascend \
+    ASCEND_TOOLKIT_HOME=/opt/Ascend \
+    ASCEND_CUSTOM_PATH=/opt/Ascend \
+    ASCEND_INSTALL_PATH=/opt/Ascend \
+    CMAKE_PREFIX_PATH=/opt/Ascend \
+    LD_LIBRARY_PATH=/opt/Ascend/lib64 \
+    LIBRARY_PATH=/opt/Ascend/lib64 \
+    PYTHONPATH=/opt/Ascend/python/site-packages
+COPY pyproject.toml tools/install_dependencies.py /opt/dependencies/
+RUN python /opt/dependencies/install_dependencies.py
+WORKDIR /project
+CMD ["aclnn-gpu", "demo"]
+
+# Our own files are built once and copied in last, so that changing them reinstalls no dependency.
+FROM base AS package
+COPY . /src
+RUN pip install --no-cache-dir --no-deps /src \
+    && aclnn-gpu sdk /opt/Ascend \
+    && mkdir /out \
+    && cp -a --parents /opt/Ascend /opt/venv/bin/aclnn-gpu /opt/venv/lib/*/site-packages/aclnn_gpu* /out
+
+FROM base AS cuda-base
+ARG CUDA=cuda12
+RUN python /opt/dependencies/install_dependencies.py "$CUDA"
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM cuda-base AS cuda
+COPY --from=package /out /
+USER 1000:1000
+
+FROM cuda-base AS test
+# Add `bench` for PyTorch, which is several GB. Without it, the tests that need it are skipped.
+ARG EXTRAS=test
+# hadolint ignore=SC2086
+RUN python /opt/dependencies/install_dependencies.py $EXTRAS
+COPY --from=package /out /
+COPY . /project
+RUN rm -r aclnn_gpu kernels
+USER 1000:1000
+CMD ["python", "-m", "pytest", "-n", "auto", "--maxprocesses", "8", "-p", "no:cacheprovider"]
+
+FROM base AS cpu
+COPY --from=package /out /
+USER 1000:1000

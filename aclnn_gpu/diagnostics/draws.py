@@ -1,0 +1,60 @@
+"""Finds random operators that use a seed and offset twice. Those may be known only to the device, in stream order."""
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable
+
+import numpy as np
+
+from ..backends.interface import Queue, Rows
+from ..core.plan import Plan
+from ..core.steps import Random
+from ..runtime.tasks import Call, Work
+from .ordering import Operation
+
+_MOST_REMEMBERED = 4096
+
+
+@functools.lru_cache(4096)
+def random_step(plan: Plan) -> Random | None:
+    return next((step for step in plan.steps if isinstance(step, Random)), None)
+
+
+def state_addresses(call: Call, step: Random) -> list[int]:
+    addresses = {op.view.buffer: data + op.offset_bytes for op, data in zip(call.plan.operands, call.data, strict=True)}
+    return [addresses[view.buffer] for view in step.inputs[-2:]] if step.has_state_tensors else []
+
+
+class Draws:
+    def __init__(self, on_repeat: Callable[[Operation, Operation, int, int], None]) -> None:
+        self._on_repeat = on_repeat
+        self._pending: list[tuple[Operation, Random, np.ndarray]] = []
+        self._seen: OrderedDict[tuple[int, int], Operation] = OrderedDict()
+
+    def probe(self, operation: Operation, step: Random, addresses: list[int], keeps_alive: object) -> Work:
+        """Work that reads the tensors, to queue just before the operator."""
+        words = np.zeros(3, np.uint64)  # the seed, the offset, and whether the work ran
+        self._pending.append((operation, step, words))
+
+        def read(queue: Queue) -> None:
+            for position, address in enumerate(addresses):
+                queue.copy(Rows(words.ctypes.data + 8 * position, 8, address, 8, 8, 1))
+            words[2] = 1
+
+        return Work(operation.name, [read], 0, keeps_alive)
+
+    def after_wait(self) -> None:
+        pending, self._pending = self._pending, []
+        for operation, step, words in pending:
+            seed, offset, has_run = words.tolist()
+            if not operation.is_known_done:
+                self._pending.append((operation, step, words))
+            elif has_run:
+                self._note(operation, ((seed + step.seed) % 2**64, (offset + step.offset) % 2**64))
+
+    def _note(self, operation: Operation, state: tuple[int, int]) -> None:
+        if earlier := self._seen.pop(state, None):
+            self._on_repeat(earlier, operation, *state)
+        self._seen[state] = operation
+        if len(self._seen) > _MOST_REMEMBERED:
+            self._seen.popitem(last=False)

@@ -1,0 +1,98 @@
+"""What a call costs the calling thread: floor division of 1,024 f32."""
+
+import ctypes
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from harness import Program, Sdk
+
+import aclnn_gpu as ag
+from aclnn_gpu import acl
+from aclnn_gpu.diagnostics.checker import Checker
+from aclnn_gpu.diagnostics.findings import Findings
+from aclnn_gpu.runtime.observer import observers
+
+from .cases import elementwise, prepare
+from .timing import ROUNDS, Result, Timer, fastest, wall_timer
+
+CALLS = 500  # too few to fill a driver's queue
+
+
+class Division:
+    def __init__(self, program: Program) -> None:
+        (self.values, _), (x, out), self.launch, _ = prepare(program, elementwise("floor", "f4", 1024))
+        self.handles = x.handle, program.handle(np.float32(3)), out.handle, program.stream
+
+    def both_phases(self) -> None:
+        x, divisor, out, stream = self.handles
+        size, executor, _ = acl.aclnnDivModsGetWorkspaceSize(x, divisor, 2, out)
+        acl.aclnnDivMods(None, size, executor, stream)
+
+
+def against_pytorch(device: str) -> Iterator[Result]:
+    is_gpu = device == "cuda"
+    with Program() as program:
+        division = Division(program)
+
+        def through(library: Any, x: Any, out: Any) -> Callable[[], object]:
+            return lambda: library.div(x, 3.0, rounding_mode="floor", out=out)
+
+        values = division.values
+        peer = through(torch, *(torch.tensor(values, device=device) for _ in range(2)))
+        for name, call, target in [
+            ("both phases", division.both_phases, None if is_gpu else 1 / 3),
+            ("repeatable executor", division.launch, 1 if is_gpu else 0.8),
+            ("ag.div on Tensors", through(ag, ag.asarray(values), ag.empty(1024)), 1 / 4),
+            ("ag.div on NumPy arrays", through(ag, values, values.copy()), None),
+        ]:
+            timers = {
+                "ours": wall_timer(call, CALLS, lambda: (program.wait(), ag.synchronize())),
+                "peer": wall_timer(peer, CALLS, torch.cuda.synchronize if is_gpu else lambda: None),
+            }
+            yield {"case": f"host time, {name}", "target": target} | fastest(timers, 3 * ROUNDS)
+        assert acl.aclGetRecentErrMsg() is None
+
+
+def against_ourselves() -> Iterator[Result]:
+    """The peer is the plain call from Python."""
+    with Program() as program, tempfile.TemporaryDirectory() as folder:
+        division, sdk = Division(program), Sdk(Path(folder, "sdk"))
+        flags = ("-O2", "-shared", "-fPIC", "-lascendcl", f"-Wl,-rpath,{sdk.root}/lib64")
+        library = ctypes.CDLL(sdk.build(Path(__file__).with_name("calls.c"), Path(folder), *flags))
+
+        def descriptors() -> None:
+            shape = (2, 3, 4)
+            acl.aclDestroyTensor(acl.aclCreateTensor(shape, 0, (12, 4, 1), 0, 2, shape, None))
+
+        for name, in_python, arguments in [
+            ("both_phases", division.both_phases, [*map(ctypes.c_void_p, division.handles)]),
+            ("descriptors", descriptors, []),
+        ]:
+            in_c = wall_timer(lambda f=library[name], a=arguments: f(CALLS, *a), 1, program.wait)  # type: ignore[misc]
+            timers = {"ours": lambda t=in_c: t() / CALLS, "baseline": wall_timer(in_python, CALLS, program.wait)}
+            times = {key: pair / 2 for key, pair in fastest(timers, 3 * ROUNDS).items()}  # type: ignore[arg-type]
+            case = f"host time, a call from C: {name.replace('_', ' ')}"
+            yield {"case": case, "target": None, "aim": "+2 µs", "most": times["baseline"] + 2e-6} | times
+
+        checker = Checker(Findings())
+        plain = wall_timer(division.both_phases, CALLS, program.wait)
+        watched = _observed(checker, lambda: wall_timer(Division(program).both_phases, CALLS, program.wait))()
+        times = fastest({"ours": _observed(checker, watched), "baseline": plain}, 3 * ROUNDS)
+        case = "host time, both phases under the checker"
+        yield {"case": case, "target": None, "aim": "5 times", "most": 5 * times["baseline"]} | times
+        assert acl.aclGetRecentErrMsg() is None and not checker.findings.take()
+
+
+def _observed(checker: Checker, function: Callable[[], Any]) -> Timer:
+    def call() -> Any:
+        observers.append(checker)
+        try:
+            return function()
+        finally:
+            observers.clear()
+
+    return call

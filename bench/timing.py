@@ -1,0 +1,47 @@
+"""Timers."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+Timer = Callable[[], float]  # runs something, and returns the seconds for one run of it
+Result = dict[str, Any]
+
+ROUNDS = 7
+GPU_LAUNCHES = 20  # between two events
+SETTLING_SECONDS = 0.03  # PyTorch's threads spin for a while after a call, and would slow the next
+
+
+def fastest(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
+    """Interleaved, so that a noisy moment harms all alike."""
+    runs = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    return {name: min(run[name] for run in runs) for name in timers}
+
+
+def wall_timer(call: Callable[[], object], calls: int = 1, then: Callable[[], object] = lambda: None) -> Timer:
+    def timer() -> float:
+        time.sleep(SETTLING_SECONDS)
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        seconds = time.perf_counter() - start
+        then()
+        return seconds / calls
+
+    return timer
+
+
+def event_timer(call: Callable[[], object], new_event: Callable[..., Any]) -> Timer:
+    """With PyTorch's events or ours, which have the same methods."""
+    start, end = (new_event(enable_timing=True) for _ in range(2))
+
+    def timer() -> float:
+        call()  # keeps the device busy, so that the first launch's latency is not counted
+        start.record()
+        for _ in range(GPU_LAUNCHES):
+            call()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000 / GPU_LAUNCHES
+
+    return timer
