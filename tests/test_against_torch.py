@@ -10,6 +10,10 @@ torch = pytest.importorskip("torch")
 MODES = [None, "trunc", "floor"]
 
 
+def every_value(dtype):
+    return np.arange(2**16, dtype=np.uint16).view(dtype) if dtype.itemsize == 2 else sample(5000, dtype)
+
+
 @pytest.mark.parametrize("dtype", dtypes("f2 bf16 f4"), ids=str)
 def test_frac(program, dtype):
     x = every_value(dtype)

@@ -12,6 +12,7 @@ from aclnn_gpu.core.dtypes import BIT, BOOL, I64, DType, widened
 from . import formulas
 from .elements import Elements, dtype_of, numba_type
 from .primitives import (
+    LINE_BYTES,
     WORD,
     Kernel,
     Lowered,
@@ -23,7 +24,6 @@ from .primitives import (
     words,
 )
 
-LINE_BYTES = 64
 STAGING_BYTES = 256
 
 

@@ -12,6 +12,7 @@ Kernel = Callable[[int, int, int], None]
 Lowered = tuple[Any, Callable[..., Any]]  # an intrinsic's signature, and what generates its code
 
 WORD = ir.IntType(64)
+LINE_BYTES = 64
 
 
 def inlined(function: F) -> F:
@@ -190,3 +191,16 @@ def finish_streaming(typing: Any) -> Lowered:
         builder.fence("seq_cst")
 
     return types.void(), generate
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Lowered:
+    """Starts to load a line. Any address will do."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        number, start = ir.IntType(32), builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [start, number(0), number(2), number(1)])
+
+    return types.void(types.int64), generate

@@ -9,17 +9,22 @@ from aclnn_gpu.core.dtypes import DType, widened
 
 from .elements import float_type, loader, storer
 from .primitives import (
+    LINE_BYTES,
     Kernel,
     add_in_any_order,
+    address_of,
     bits_of,
     float_of,
     inlined,
     like,
     multiply_add,
     on_stack,
+    prefetch,
     select,
     words,
 )
+
+PIECE = 256
 
 f32 = np.float32
 LN2_HIGH, LN2_LOW = f32(0.693359375), f32(math.log(2) - 0.693359375)  # the first has few bits, so multiples are exact
@@ -27,36 +32,53 @@ ROUNDER = f32(1.5 * 2**23)
 
 
 def along_rows(dtype: DType, out_dtype: DType, block: int) -> Kernel:
-    """A unit of work is a row. Sums are kept in f64 between blocks, so that long rows lose nothing."""
-    load, store, reload, real = loader(dtype), storer(out_dtype), loader(out_dtype), float_type(dtype)
-    out_holds_powers = out_dtype is widened(dtype)
+    """A unit of work is a row. Sums are kept in f64 between pieces, so that long rows lose nothing."""
+    load, store, real = loader(dtype), storer(out_dtype), float_type(dtype)
+    recall, remember = loader(widened(dtype)), storer(widened(dtype))
+    in_bytes, out_bytes, power_bytes = dtype.itemsize, out_dtype.itemsize, widened(dtype).itemsize
+    out_holds_powers, room = out_dtype is widened(dtype), 8 * block
 
     def kernel(begin: int, end: int, arguments: int) -> None:
         out, x, length = words(arguments, 3)
-        powers = on_stack(block, real)
+        stack, spare = address_of(on_stack(room, real)), address_of(on_stack(PIECE, real))
         for row in range(begin, end):
-            start, total = row * length, 0.0
-            rank = _rank(load(x, start))
+            source, target, total = x + row * length * in_bytes, out + row * length * out_bytes, 0.0
+            # The powers of the first `kept` elements are saved. Any others are computed again.
+            powers, kept = (target, length) if out_holds_powers and length > room else (stack, min(length, room))
+            rank = _rank(load(source, 0))
             for k in range(length):
-                rank = max(rank, _rank(load(x, start + k)))
+                rank = max(rank, _rank(load(source, k)))
             top = float_of(_flip_negative(rank))
-            for first in range(start, start + length, block):
-                count, subtotal = min(block, start + length - first), real(0)
+            for first in range(0, length, PIECE):
+                count, subtotal = min(PIECE, length - first), real(0)
+                # Memory would otherwise idle through this pass, and the next two would wait for it.
+                for k in range(0, count * in_bytes, LINE_BYTES):
+                    prefetch(source + (length + first) * in_bytes + k)
+                for k in range(0, count * out_bytes, LINE_BYTES):
+                    prefetch(target + (first + PIECE) * out_bytes + k)
+                # LLVM does not vectorise a loop that may store where it loads.
+                piece = powers + first * power_bytes if first < kept and powers != source else spare
                 for k in range(count):
-                    powers[k] = _exp(load(x, first + k) - top)
-                    subtotal = add_in_any_order(subtotal, powers[k])
+                    power = _exp(load(source, first + k) - top)
+                    remember(piece, k, power)
+                    subtotal = add_in_any_order(subtotal, power)
                 total += subtotal
-                if out_holds_powers and length > block:
+                if powers == source:
                     for k in range(count):
-                        store(out, first + k, powers[k])
+                        remember(powers, first + k, recall(spare, k))
             scale = real(1 / total)
-            for first in range(start, start + length, block):
-                count = min(block, start + length - first)
-                if length > block:
-                    for k in range(count):
-                        powers[k] = reload(out, first + k) if out_holds_powers else _exp(load(x, first + k) - top)
+            if powers == target:
+                for k in range(length):
+                    store(target, k, recall(target, k) * scale)
+            else:
+                for k in range(kept):
+                    store(target, k, recall(stack, k) * scale)
+            for first in range(kept, length, PIECE):
+                count = min(PIECE, length - first)
                 for k in range(count):
-                    store(out, first + k, powers[k] * scale)
+                    remember(spare, k, _exp(load(source, first + k) - top))
+                for k in range(count):
+                    store(target, first + k, recall(spare, k) * scale)
 
     return kernel
 

@@ -10,6 +10,7 @@ _TILE_ELEMENTS = 16384
 # Few enough rows of a transposed operand to stay in cache even when a power-of-two pitch maps them to one set.
 _TRANSPOSED_TILE = (8, 512)
 _LEAST_UNCACHED_BYTES = 16 << 20  # with its input, too much for a cache to keep anyway
+_LEAST_UNCACHED_ROW = 512
 _ALWAYS_FEW_SAMPLES = 8
 _TABLE_COST = 2  # per weight, in weights read again
 _SOFTMAX_BLOCK = 1024
@@ -45,8 +46,8 @@ def _map(step: Map) -> Launch:
     is_dense = inner[0] == 1 and set(inner) <= {0, 1}
     dtypes = tuple(layout.dtype for layout in layouts)
     scalar_dtypes = tuple(scalar.dtype for scalar in step.scalars)
-    is_flat = is_dense and axes[1].size == 1 and bool(step.compute) and not step.is_masked
-    bypasses_cache = is_flat and axes[0].size * dtypes[0].itemsize >= _LEAST_UNCACHED_BYTES
+    has_long_rows = is_dense and width >= _LEAST_UNCACHED_ROW and bool(step.compute) and not step.is_masked
+    bypasses_cache = has_long_rows and layouts[0].size * dtypes[0].itemsize >= _LEAST_UNCACHED_BYTES
     known_strides = inner if is_dense else (None,) * len(inner)
     parameters = (step.formula, dtypes, step.compute, scalar_dtypes, known_strides, bypasses_cache)
 
