@@ -31,7 +31,7 @@ COPY . /src
 RUN pip install --no-cache-dir --no-deps /src \
     && aclnn-gpu sdk /opt/Ascend \
     && mkdir /out \
-    && cp -a --parents /opt/Ascend /opt/venv/bin/aclnn-gpu /opt/venv/lib/*/site-packages/aclnn_gpu* /out
+    && cp -r --parents /opt/Ascend /opt/venv/bin/aclnn-gpu /opt/venv/lib/*/site-packages/aclnn_gpu* /out
 
 FROM base AS cuda-base
 ARG CUDA=cuda12

@@ -39,11 +39,11 @@ def with_repeats(values, strides):
     return np.broadcast_to(values[index], values.shape) if values.size else values
 
 
-def check(program, row, dtype, shape, first=DENSE, others=DENSE, output=DENSE):
+def check(program, row, dtype, shape, first=DENSE, others=DENSE, output=DENSE, seed=0):
     placements = [first, others, others]
     arrays = [
-        with_repeats(sample(shape, input_dtype, seed), placements[seed][0])
-        for seed, input_dtype in enumerate(row.input_dtypes(dtype))
+        with_repeats(sample(shape, input_dtype, seed + k), placements[k][0])
+        for k, input_dtype in enumerate(row.input_dtypes(dtype))
     ]
     inputs = [program.tensor(array, *placement) for array, placement in zip(arrays, placements, strict=False)]
     extra = row.extra(dtype)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import os
 import reprlib
 import threading
 import typing
@@ -25,6 +26,7 @@ Address: TypeAlias = int | None
 HostAddress: TypeAlias = Any  # an address, None, or any contiguous buffer
 
 OK = 0
+LONGEST_SEQUENCE = 2**20
 _MESSAGES_KEPT = 8
 
 
@@ -97,6 +99,12 @@ def _address_or_buffer(value: Any) -> int:
     return _address(value) if value is None or isinstance(value, int | np.integer) else HostBuffer.of(value)
 
 
+def _text(value: Any) -> str | None:
+    if value is not None and "\0" in (value := os.fsdecode(value)):
+        raise ValueError
+    return cast(str | None, value)
+
+
 def _real(value: Any) -> float:
     if isinstance(value, str | bytes):
         raise TypeError
@@ -127,8 +135,12 @@ def converter(parameter: Parameter, annotation: str, status: int) -> Callable[[A
     elif annotation.startswith("Sequence"):
 
         def convert(values: Any) -> tuple[Any, ...] | None:
+            if values is not None and len(values) > LONGEST_SEQUENCE:
+                raise AclError(status, f"{parameter.name} has {len(values)} entries; it may have {LONGEST_SEQUENCE}")
             return None if values is None else tuple(map(element, values))
 
+    elif annotation.startswith("str"):
+        convert = _text
     elif annotation in ("int", "float", "bool"):
         convert = _CONVERTERS.get(parameter.base_type, _int32)
     else:

@@ -16,7 +16,9 @@ from ._lookup import any_stream, invalid_parameter, member, own_stream
 
 def _bound(function: Callable[[Any], object] | None, argument: Any) -> Callable[[], object]:
     if not callable(function):
-        raise invalid_parameter(f"fn is {function or 'NULL'}; it must be a function of one argument")
+        raise invalid_parameter(
+            f"fn is {'NULL' if function is None else repr(function)}; it must be a function of one argument"
+        )
     return functools.partial(function, argument)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import dtypes, handles
 from ..core.descriptors import BoolArray, FloatArray, IntArray, ScalarList, Tensor, TensorList, TensorType
-from ..core.layout import Layout
+from ..core.layout import Layout, require_short
 from ..core.scalars import Number, Scalar
 from ..core.status import Status, invalid
 from ._boundary import OK, Address, Handle, export
@@ -56,6 +56,7 @@ def aclCreateTensor(
 ) -> int | None:
     """Describes a view of device memory. Strides and offset count elements; NULL strides are row-major."""
     shape = tuple(view_dims or ())
+    require_short("view_dims", shape)
     if strides is None:
         layout = Layout.row_major(dtypes.from_code(dtype), shape)
     elif len(strides) == len(shape) or not shape:

@@ -78,7 +78,8 @@ def second_phase(name: str) -> Callable[[Any, Any, Any, Any], int]:
 
     def launch(workspace: Any, workspace_bytes: Any, handle: Any, stream_handle: Any) -> int:
         try:
-            executor, stream = find(handle), find(stream_handle)
+            executor = find(handle) if type(handle) is int else None
+            stream = find(stream_handle) if type(stream_handle) is int else None
             if type(executor) is not Executor:
                 executor = descriptor(as_handle(handle), Executor, "executor")
             if executor.plan.family != operator.family:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from ..core.dtypes import BF16
-from ..core.layout import Layout, Shape, array_at
+from ..core.layout import ANYWHERE, Layout, Shape, array_at
 from ..core.scalars import Number
 from ..core.status import invalid
 from ..runtime.device import Device
@@ -19,7 +19,6 @@ from .values import NUMPY_DTYPES, DTypeLike, as_dtype, is_number, refusal
 
 Array: TypeAlias = Any  # a Tensor, or an array of NumPy, CuPy, PyTorch or any library with DLPack
 
-_ANYWHERE = 2**60
 _MOST_SHOWN = 1000
 
 
@@ -86,9 +85,9 @@ class Tensor:
         """What `transform` makes of a NumPy array of this layout, which must be a view."""
         dtype, shape, strides = self._operand.layout
         size = dtype.itemsize
-        view = transform(array_at(_ANYWHERE, f"|V{size}", shape, [stride * size for stride in strides]))
+        view = transform(array_at(ANYWHERE, f"|V{size}", shape, [stride * size for stride in strides]))
         layout = Layout(dtype, view.shape, tuple(stride // size for stride in view.strides))
-        address = self._operand.address + (view.ctypes.data - _ANYWHERE if view.size else 0)
+        address = self._operand.address + (view.ctypes.data - ANYWHERE if view.size else 0)
         return wrap(Operand(type_of(layout), address, self._storage))
 
     def __getitem__(self, key: Any) -> Tensor:

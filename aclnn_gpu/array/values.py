@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.dtypes import BF16, BOOL, C128, F64, I64, U64, WIDE_UNSIGNED, Category, DType
-from ..core.layout import Shape
+from ..core.layout import Shape, require_short
 from ..core.scalars import Number, Scalar
 from ..core.status import AclError, invalid
 
@@ -87,4 +87,5 @@ def as_shape(shape: Any, name: str = "shape") -> Shape:
         raise refusal(name, shape, "a sequence of integers") from None
     if min(sizes, default=0) < 0:
         raise refusal(name, shape, "free of negative sizes")
+    require_short(name, sizes)
     return sizes

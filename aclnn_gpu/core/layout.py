@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .dtypes import DType
+from .status import invalid
 
 Shape = tuple[int, ...]
 
-_ANYWHERE = 2**60
+ANYWHERE = 2**60  # an address for views that are only reasoned about
+_LONGEST_SHAPE = 64
 
 
 class Layout(NamedTuple):
@@ -62,6 +64,12 @@ class Layout(NamedTuple):
         """The view with each broadcast dimension cut to size 1."""
         shape = tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape)
+
+
+def require_short(name: str, shape: Sequence[int]) -> None:
+    """Far above any operator's limit. It bounds the time spent on a shape before that is checked."""
+    if len(shape) > _LONGEST_SHAPE:
+        raise invalid(f"{name} has {len(shape)} dimensions; it may have at most {_LONGEST_SHAPE}")
 
 
 def broadcasts_into(shape: Shape, target: Shape) -> bool:
@@ -134,7 +142,7 @@ def overlaps_itself(layout: Layout) -> bool:
     # Two such elements first differ along some dimension, and may be moved so that one has index 0 there.
     for dim, size in enumerate(shape):
         first, rest = (Layout(dtype, (count, *shape[dim + 1 :]), strides[dim:]) for count in (1, size - 1))
-        if size > 1 and may_share_bytes(first, _ANYWHERE, rest, _ANYWHERE + strides[dim] * dtype.itemsize, False):
+        if size > 1 and may_share_bytes(first, ANYWHERE, rest, ANYWHERE + strides[dim] * dtype.itemsize, False):
             return True
     return False
 

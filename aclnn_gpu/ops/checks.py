@@ -14,6 +14,7 @@ from ..core.steps import Buffer, View
 MOST_DIMENSIONS = 8
 MOST_ELEMENTS = 2**40
 MOST_BYTES_SPANNED = 2**56
+MOST_OVERLAPPING_ELEMENTS = 2**24
 
 
 class TensorArgument:
@@ -35,6 +36,13 @@ class TensorArgument:
         low, high = layout.extent()
         if self.size and high - low + self.offset * self.dtype.itemsize > MOST_BYTES_SPANNED:
             raise invalid(f"{name} is {layout} at offset {self.offset}; it may span at most 2^56 bytes")
+
+
+def require_bounded_work(out: TensorArgument) -> None:
+    """Memory bounds the time that a kernel takes, unless its output folds onto itself."""
+    low, high = out.view.layout.extent()
+    if out.size > max((high - low) // out.dtype.itemsize, MOST_OVERLAPPING_ELEMENTS):
+        raise invalid(f"{out.name} is {out.view.layout}, which overlaps itself; such an output may have 2^24 elements")
 
 
 def require_dtype(name: str, dtype: DType, allowed: Collection[DType]) -> None:

@@ -13,7 +13,7 @@ from ..core.signature import Parameter, Signature, parse_parameters
 from ..core.soc import PRODUCT_OF_SOC, Product
 from ..core.status import invalid
 from ..core.steps import Step
-from .checks import TensorArgument
+from .checks import TensorArgument, require_bounded_work
 
 Planner = Callable[..., Sequence[Step]]
 P = TypeVar("P", bound=Planner)
@@ -83,6 +83,8 @@ class Operator:
         steps = self.planner(*arguments, out) if self.is_inplace_twin else self.planner(*arguments)
         if not all(tensor.size for tensor in tensors):
             steps = []
+        else:
+            require_bounded_work(out)
         operands = tuple(
             Operand(t.name, t.view, t.offset * t.dtype.itemsize, updates_first or t is not out, t is out)
             for t in tensors

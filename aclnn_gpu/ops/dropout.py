@@ -5,7 +5,7 @@ import math
 from ..core import dtypes
 from ..core.division import round_up
 from ..core.dtypes import BF16, BIT, F16, F32, U8, DType
-from ..core.layout import Shape
+from ..core.layout import Shape, require_short
 from ..core.scalars import Scalar
 from ..core.soc import Product
 from ..core.status import AclError, Status, invalid
@@ -90,6 +90,7 @@ def _generate(
 ) -> list[Step]:
     require_dtypes([U8], out)
     require_probability(prob)
+    require_short("shape", shape)
     if min(shape, default=0) < 0:
         raise invalid(f"shape is {list(shape)}; sizes must not be negative")
     if out.size != mask_bytes(shape):

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -86,6 +87,7 @@ class System:
             natives = [natives[k] for k in visible if k < len(natives)]
         self.devices = [Device(index, native) for index, native in enumerate(natives)]
         atexit.register(_wind_down)
+        os.register_at_fork(after_in_child=_restart_streams)
 
     def device(self, index: int, name: str = "deviceId") -> Device:
         if not 0 <= index < len(self.devices):
@@ -109,6 +111,12 @@ def system() -> System:
 def _busy_streams() -> Iterator["Stream"]:
     for device in system().devices:
         yield from list(device.busy_streams)
+
+
+def _restart_streams() -> None:
+    for device in system().devices:
+        for stream in {*device.streams.values(), *device.busy_streams}:
+            stream.restart_after_fork()
 
 
 def _wind_down() -> None:

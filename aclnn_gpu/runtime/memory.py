@@ -5,6 +5,7 @@ corrupts nothing. Pooled blocks stay in the table, which is how a use after free
 """
 
 import bisect
+import os
 import threading
 import weakref
 from collections import deque
@@ -25,6 +26,7 @@ _MOST_VALIDATED = 4096
 _MOST_LEFT = 64
 
 _lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _bases: list[int] = []
 _blocks: dict[int, "Block"] = {}
 

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from ..backends.host import is_mapped
 from ..core.status import AclError
 from . import memory
 from .device import Device, system
 
-_LOWEST_HOST_ADDRESS, _HIGHEST_HOST_ADDRESS = 4096, 1 << 52
+_HIGHEST_HOST_ADDRESS = 1 << 52
 
 
 class Place(NamedTuple):
@@ -30,9 +31,12 @@ def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
 
     backend = system().backend
     owner = backend.owner_of(low)
-    if owner is None and low >= _LOWEST_HOST_ADDRESS and high <= _HIGHEST_HOST_ADDRESS:
+    if owner is None and low >= 0 and high <= _HIGHEST_HOST_ADDRESS and is_mapped(low, high):
         return Place(None, None)
     for device in system().devices:
         if device.native is owner and backend.holds_foreign(low, high):
             return Place(device, None)
-    raise AclError(status, f"{name} covers {high - low} bytes at {low:#x}; they must lie inside a live allocation")
+    raise AclError(
+        status,
+        f"{name} covers {high - low} bytes at {low:#x}; they must lie inside an allocation or mapped host memory",
+    )

@@ -296,6 +296,17 @@ class Stream:
         self._cancelled = self._accepted
         self._alarm.set()
 
+    def restart_after_fork(self) -> None:
+        """The worker is gone, and may have left a task half done."""
+        self._lock = threading.RLock()
+        self._changed, self._alarm = threading.Condition(self._lock), threading.Event()
+        self._has_worker, self._finished = False, self._accepted
+        for task, site in self._backlog:
+            task.cancel()
+            reason = "the process was forked before it had run; synchronise before forking"
+            self.fail(AclError(Status.ACL_ERROR_RT_STREAM_ABORT, reason), task.name, site)
+        self._backlog.clear()
+
     def destroy(self) -> None:
         """Does not wait. Work that has started keeps its memory until it ends."""
         if capture := self.capture:

@@ -48,7 +48,7 @@ def _with_c_callback(name: str) -> Callable[..., Any]:
         return function
     return lambda *values: function(
         *(
-            _CALLBACK(value) if value and is_callback else value
+            (_CALLBACK(value) if value else None) if is_callback else value
             for value, is_callback in zip(values, takes_callback, strict=True)
         )
     )
@@ -60,6 +60,11 @@ def refuse_null(function: str, parameter: str) -> object:
     status = Status.ACL_ERROR_INVALID_PARAM if returns == "aclError" else Status.ACLNN_ERR_PARAM_NULLPTR
     report(function, AclError(status, f"{parameter} is NULL; it must be a valid pointer"))
     return None if returns.endswith("*") else (status.value,)
+
+
+def too_long(count: int) -> range:
+    """Stands for an array that will be refused for its length, and so is not read."""
+    return range(min(count, sys.maxsize))
 
 
 def printable(text: str) -> str:

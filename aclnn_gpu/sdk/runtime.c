@@ -42,7 +42,6 @@ typedef struct object object;
     X(object *, PyUnicode_DecodeFSDefault, (const char *)) \
     X(const char *, PyUnicode_AsUTF8, (object *)) \
     X(object *, PyErr_Occurred, (void)) \
-    X(object *, PyErr_NoMemory, (void)) \
     X(int, PyErr_ExceptionMatches, (object *)) \
     X(void, PyErr_Clear, (void)) \
     X(void, PyErr_SetInterrupt, (void)) \
@@ -203,7 +202,8 @@ enum element { INT64, FLOAT, BOOL, HANDLE };
 static object *sequence(const void *items, uint64_t count, enum element kind)
 {
     if (!items) return Py_BuildValue("");
-    object *tuple = count < INT32_MAX ? PyTuple_New((ssize_t)count) : PyErr_NoMemory();
+    if (count > LONGEST_SEQUENCE) return PyObject_CallMethod(bridge, "too_long", "K", (unsigned long long)count);
+    object *tuple = PyTuple_New((ssize_t)count);
     for (uint64_t k = 0; tuple && k < count; k++)
         PyTuple_SetItem(tuple, (ssize_t)k,
                         kind == FLOAT   ? PyFloat_FromDouble(((const float *)items)[k])

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from ..acl._boundary import LONGEST_SEQUENCE
 from ..core.signature import Parameter, Signature
 from ..core.status import Status
 from .declarations import EXPORTS, fingerprint
@@ -49,6 +50,7 @@ def source() -> str:
             "#define _GNU_SOURCE",
             *(f'#include "{path}"' for path in headers()),
             *(f"#define {name} {_literal(text)}" for name, text in texts.items()),
+            f"#define LONGEST_SEQUENCE {LONGEST_SEQUENCE}",
             f"#define FUNCTIONS {len(EXPORTS)}",
             f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",
             (_HERE / "runtime.c").read_text(),

@@ -61,6 +61,7 @@ int main()
     EXPECT(aclrtMalloc(nullptr, 8, ACL_MEM_MALLOC_HUGE_FIRST) == ACL_ERROR_INVALID_PARAM && says("devPtr is NULL"));
     EXPECT(aclnnInplaceFillScalarGetWorkspaceSize(x.tensor, scalar, &rank, nullptr) == 161001 && says("executor"));
     EXPECT(!aclCreateIntArray(nullptr, 2) && says("values is NULL") && aclCreateIntArray(nullptr, 0));
+    EXPECT(!aclCreateIntArray(shape, UINT64_MAX) && says("entries"));
     EXPECT(!aclCreateScalar(nullptr, ACL_FLOAT) && says("value is NULL"));
     EXPECT(aclrtLaunchHostFunc(stream, nullptr, nullptr) == ACL_ERROR_INVALID_PARAM && says("fn is NULL"));
     EXPECT(aclnnInit("/missing/\xff") == ACL_ERROR_INVALID_FILE && says("/missing/"));

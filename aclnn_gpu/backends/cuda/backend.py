@@ -15,6 +15,7 @@ from .lowering import lower
 
 _OLDEST_CAPABILITY = 75
 _INSUFFICIENT_DRIVER = 35
+_LARGEST_PITCH = 2**31 - 1  # of a 2D copy
 
 
 class CudaFence:
@@ -48,8 +49,10 @@ class CudaQueue:
 
     def copy(self, rows: Rows) -> None:
         with self.selection:
-            if rows.height == 1:
-                runtime.memcpyAsync(rows.target, rows.source, rows.width, runtime.memcpyDefault, self.handle)
+            if rows.height == 1 or max(rows.target_pitch, rows.source_pitch) > _LARGEST_PITCH:
+                for row in range(rows.height):
+                    target, source = rows.target + row * rows.target_pitch, rows.source + row * rows.source_pitch
+                    runtime.memcpyAsync(target, source, rows.width, runtime.memcpyDefault, self.handle)
             else:
                 runtime.memcpy2DAsync(*rows, runtime.memcpyDefault, self.handle)
 

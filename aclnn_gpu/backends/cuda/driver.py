@@ -1,6 +1,7 @@
 """Selects devices, translates CUDA's errors and launches cubins. The only user of CuPy's private API."""
 
 import array
+import os
 import threading
 from collections.abc import Sequence
 from types import TracebackType
@@ -20,6 +21,9 @@ NOT_READY = 600
 PEER_ACCESS_ALREADY_ENABLED = 704
 # After one of these, every CUDA call of the process fails.
 _FAULTS = {214, 700, 702, 710, 714, 715, 716, 717, 718, 719}
+
+_is_forked = threading.Event()
+os.register_at_fork(after_in_child=_is_forked.set)
 
 
 def translated(error: Any) -> Exception:
@@ -42,6 +46,11 @@ class Selection(threading.local):
         self._is_bound = False
 
     def __enter__(self) -> None:
+        if _is_forked.is_set():
+            raise AclError(
+                Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR,
+                "CUDA does not work in a process that was forked after it started; use the spawn method",
+            )
         try:
             outer = runtime.getDevice()
             if outer != self._ordinal or not self._is_bound:

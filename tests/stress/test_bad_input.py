@@ -1,0 +1,32 @@
+"""Whatever the arguments, a status and a message."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import D2H, SOAK, refused, run_python
+
+from aclnn_gpu import acl
+
+
+@pytest.mark.soak
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10 if SOAK else 1))
+def test_wild_calls(seed):
+    script = Path(__file__).with_name("wild_calls.py")
+    code = f"import runpy; runpy.run_path({str(script)!r})['Wild']({seed}).run({1000 if SOAK else 100})"
+    assert run_python(code, ACLNN_GPU_MEMORY_LIMIT=str(2**24)).stderr == ""
+
+
+def test_unmapped_host_memory(program):
+    refused(acl.aclrtMemcpy(0x1234_5000, 8, program.allocate(8), 8, D2H), 107000, "dst covers 8 bytes at 0x12345000")
+
+
+def test_limits(program):
+    assert acl.aclCreateIntArray(range(2**40)) is None
+    assert "values has 1099511627776 entries" in acl.aclGetRecentErrMsg()
+    assert acl.aclCreateTensor([2**62] * 10**5, 0, None, 0, 2, None, None) is None
+    assert "view_dims has 100000 dimensions" in acl.aclGetRecentErrMsg()
+    mask = program.output(16, np.uint8)
+    refused(program.prepare("DropoutGenMask", (2**62,) * 10**5, 0.5, 0, 0, mask), 161002, "shape has 100000 dimensions")
+    refused(program.prepare("InplaceFrac", mask.alias([2**20, 2**20], [0, 0], 0)), 161002, "overlaps itself", "2^24")
