@@ -20,7 +20,7 @@ test: $(DEV)/installed
 
 # The suite under the checker. The examples run under it in any case.
 check: $(DEV)/installed
-	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --aclnn-check -m "not large and not slow" $(TESTS)
+	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --aclnn-check -m "not (large or slow or soak)" $(TESTS)
 
 soak: $(DEV)/installed
 	SOAK=1 $(DEV_PYTHON) -m pytest -n auto --maxprocesses 2 -m "soak or large" $(TESTS)

@@ -87,6 +87,29 @@ def against_ourselves() -> Iterator[Result]:
         assert acl.aclGetRecentErrMsg() is None and not checker.findings.take()
 
 
+def crowded() -> Iterator[Result]:
+    """A call, an allocation and a wait, beside many live objects and beside a tenth as many."""
+
+    def timer(count: int) -> float:
+        with Program() as program:
+            division = Division(program)
+            for _ in range(count):
+                program.new_stream()
+            for _ in range(20 * count):
+                program.tensor(np.zeros(1))
+
+            def calls() -> None:
+                acl.aclrtFree(acl.aclrtMalloc(64, 0)[0])
+                division.both_phases()
+                program.wait()
+
+            return min(wall_timer(calls, CALLS)() for _ in range(3))
+
+    times = fastest({"ours": lambda: timer(1000), "baseline": lambda: timer(100)}, 3)
+    case = "host time, beside ten times the objects"
+    yield {"case": case, "target": None, "aim": "level", "most": 1.2 * times["baseline"]} | times
+
+
 def _observed(checker: Checker, function: Callable[[], Any]) -> Timer:
     def call() -> Any:
         observers.append(checker)

@@ -1,8 +1,8 @@
 """Times the cases in this process, and prints a line of JSON for each."""
 
 import json
-import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,7 +16,7 @@ from aclnn_gpu.runtime.device import system
 
 from . import cases, host, workloads
 from .cases import MEBI, Case, Data, prepare
-from .timing import GPU_LAUNCHES, Result, Timer, event_timer, fastest, wall_timer
+from .timing import GPU_LAUNCHES, Result, Timer, event_timer, fastest, python_timer, wall_timer
 
 
 class Bench:
@@ -93,15 +93,18 @@ class Bench:
             yield result | {"case": f"div f16, {count // MEBI}M elements"}
 
     def start_up(self) -> Result:
-        commands = {"ours": ["-m", "aclnn_gpu", "demo"], "peer": ["-c", "import torch"]}
-        timers = {
-            name: wall_timer(lambda c=command: subprocess.run([sys.executable, *c], check=True, capture_output=True))  # type: ignore[misc]
-            for name, command in commands.items()
-        }
+        timers = {"ours": python_timer("-m", "aclnn_gpu", "demo"), "peer": python_timer("-c", "import torch")}
         return {
             "case": "the demo, against `import torch`",
             "target": None if self.is_gpu else 1 / 3,
         } | fastest(timers, 3)
+
+    def cold_start(self) -> Result:
+        def timer() -> float:
+            with tempfile.TemporaryDirectory() as cache:
+                return python_timer("-m", "aclnn_gpu", "demo", ACLNN_GPU_CACHE_DIR=cache)()
+
+        return {"case": "the demo, with an empty kernel cache", "target": None} | fastest({"ours": timer}, 2)
 
     def results(self, pattern: str) -> Iterator[Result]:
         shrink = 1 if self.is_timed else 256
@@ -117,9 +120,11 @@ class Bench:
         if self.is_timed and pattern in "host time":
             yield from host.against_pytorch(self.device)
             yield from host.against_ourselves()
+            yield from host.crowded()
         if self.is_timed and not pattern:
             yield from self.growth()
             yield self.start_up()
+            yield self.cold_start()
 
 
 if __name__ == "__main__":

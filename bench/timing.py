@@ -1,5 +1,8 @@
 """Timers."""
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -45,3 +48,8 @@ def event_timer(call: Callable[[], object], new_event: Callable[..., Any]) -> Ti
         return float(start.elapsed_time(end)) / 1000 / GPU_LAUNCHES
 
     return timer
+
+
+def python_timer(*arguments: str, **environment: str) -> Timer:
+    command = [sys.executable, *arguments]
+    return wall_timer(lambda: subprocess.run(command, env=os.environ | environment, check=True, capture_output=True))

@@ -6,7 +6,7 @@ import numpy as np
 
 from aclnn_gpu import acl
 
-CHUNKS, LENGTH = 8, 1 << 16
+CHUNKS, LENGTH = 8, 1 << 20
 SIZE = 4 * LENGTH
 
 

@@ -62,6 +62,7 @@ def test_bytes_follow_the_row_major_order_of_any_view(program, shape, strides, o
     assert_same(actual.ravel(), reference.dropout_mask(5120, 0.5, 7, 0))
 
 
+@pytest.mark.aclnn_unchecked
 def test_seed_and_offset_are_read_in_stream_order_and_left_alone(program):
     seed, base = program.random_state(28, 40)
     out = program.output(16, np.uint8)

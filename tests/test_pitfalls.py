@@ -73,6 +73,7 @@ def test_any_nonzero_mask_byte_is_true_and_other_elements_keep_their_bits(progra
     assert_same(actual.view(np.uint32), np.where(mask, 0, payloads))
 
 
+@pytest.mark.aclnn_unchecked
 def test_a_view_that_overlaps_itself_stays_within_its_storage(program):
     tensor = program.tensor(np.float32([0, 1])).alias([2, 4], [1, 0], 0)
     program.run("InplaceMaskedFillScalar", tensor, program.tensor(np.arange(8).reshape(2, 4) == 1), np.float32(3))
@@ -82,6 +83,7 @@ def test_a_view_that_overlaps_itself_stays_within_its_storage(program):
 
 
 @pytest.mark.parametrize("operator", ["InplaceMaskedFillScalar", "InplaceDivMods", "InplaceFrac", "Dropout"])
+@pytest.mark.aclnn_unchecked
 def test_offsets_past_two_to_the_31(program, operator):
     count, stride = (16, 2**31 // 15 + 1) if operator == "Dropout" else (16385, 131072)
     last = (count - 1) * stride

@@ -101,6 +101,7 @@ def test_a_view_may_stray_into_the_padding_and_no_further(program):
     program.wait()
     assert (program.download(address, 96) == 0x3F).all()
     ok(launch_frac(program, described([24], data=address)))
+    program.wait()
 
 
 def test_data_must_be_live_aligned_device_memory(program):
@@ -142,6 +143,7 @@ def test_the_second_phase_checks_its_executor_and_stream(program):
     assert on_thread(lambda: acl.aclnnInplaceFrac(None, 0, executor, program.stream)) == 107002
     ok(acl.aclnnInplaceFrac(None, 0, executor, None))
     refused(acl.aclnnInplaceFrac(None, 0, executor, None), INVALID, "used up")
+    program.wait()
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ for target in "${@:-cpu}"; do
         --volume "$certificates:$certificates:ro" --tag "localhost/$target" .
     b images "localhost/$target"
     container=$(b from --pull-never "localhost/$target")
-    read -ra default_command < <(b inspect --type image --format '{{join .OCIv1.Config.Cmd " "}}' "localhost/$target")
+    read -ra default_command < <(b inspect --type image --format '{{range .OCIv1.Config.Cmd}}{{.}} {{end}}{{println}}' "localhost/$target")
 
     test "$(b run "$container" -- id -u)" != 0
     stranger=(--user 12345:12345 --env HOME=/usr)

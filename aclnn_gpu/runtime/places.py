@@ -38,5 +38,5 @@ def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
             return Place(device, None)
     raise AclError(
         status,
-        f"{name} covers {high - low} bytes at {low:#x}; they must lie inside an allocation or mapped host memory",
+        f"{name} covers {high - low} bytes at {low:#x}; they must lie in a live allocation or mapped host memory",
     )

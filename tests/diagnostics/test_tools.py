@@ -81,7 +81,7 @@ def test_a_trace(tmp_path, capfd):
     assert sorted(tracks.values()) == ["host", "stream", "stream"]
     kernels = [event for event in events if event["name"] == "aclnnInplaceFrac" and event["ph"] == "X"]
     assert len(kernels) == 8 and all(event["dur"] > 0 and tracks[event["tid"]] == "stream" for event in kernels)
-    assert kernels[0]["args"]["inputRef"].startswith("ACL_FLOAT [65536]") and kernels[0]["args"]["bytes"] == 2**19
+    assert kernels[0]["args"]["inputRef"].startswith("ACL_FLOAT [1048576]") and kernels[0]["args"]["bytes"] == 2**23
     starts, ends = ({event["id"]: event for event in events if event["ph"] == phase} for phase in "sf")
     assert len(starts) == 16
     assert all(start["tid"] != ends[k]["tid"] and start["ts"] <= ends[k]["ts"] for k, start in starts.items())

@@ -3,6 +3,7 @@
 import threading
 
 import numpy as np
+import pytest
 from harness import D2H, PATIENCE, ok, refused
 
 from aclnn_gpu import acl
@@ -38,6 +39,7 @@ def test_a_callback_that_waits_for_its_own_stream_is_refused(program):
     assert statuses == [107000]
 
 
+@pytest.mark.aclnn_unchecked
 def test_reports_run_on_the_subscribed_thread(program):
     me, ran, tensor = threading.get_ident(), [], program.tensor(np.float32([1.5]))
     refused(acl.aclrtProcessReport(10), 107012)

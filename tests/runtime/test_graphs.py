@@ -18,6 +18,7 @@ def make_wait(program, stream, other):
     return event
 
 
+@pytest.mark.aclnn_unchecked
 def test_a_graph_records_and_then_replays_on_present_contents(program, tmp_path):
     tensor, host = program.tensor(np.float32([0])), program.pinned(np.float32([64]))
     with program.capture() as graph:

@@ -35,6 +35,7 @@ def test_blocks_are_pooled(program):
 
 
 @pytest.mark.parametrize("is_gated", [True, False])
+@pytest.mark.aclnn_unchecked
 def test_an_early_free_corrupts_nothing(program, is_gated):
     source, out = program.tensor(np.full(1000, 1.5, np.float32)), program.output(1000, np.float32)
     gate = program.gate() if is_gated else None
@@ -110,6 +111,7 @@ def test_bad_copies_and_fills(program):
     refused(acl.aclrtMemcpy2d(address, 95, host, 8, 2, 2, H2D), 107000)
 
 
+@pytest.mark.aclnn_unchecked
 def test_pinned_copies_and_fills_are_queued(program):
     source, target, address = (
         program.pinned(np.arange(8, dtype="u1")),

@@ -12,6 +12,7 @@ from aclnn_gpu.runtime.device import system
 NOT_READY, COMPLETE = acl.ACL_STREAM_STATUS_NOT_READY, acl.ACL_STREAM_STATUS_COMPLETE
 
 
+@pytest.mark.aclnn_unchecked
 def test_a_blocked_stream_holds_up_only_itself(program):
     held, free, by_default = (program.tensor(np.float32([1.5])) for _ in range(3))
     gate, other = program.gate(), program.new_stream()
@@ -41,6 +42,7 @@ def test_two_streams_run_at_once(program):
 
 
 @pytest.mark.backend("cpu")
+@pytest.mark.aclnn_unchecked
 def test_the_second_phase_returns_before_a_long_kernel_ends(program):
     weights, out = program.tensor(np.ones(2**22, np.float32)), program.output(2**20, np.int64)
     program.queue("MultinomialTensor", weights, 2**20, False, *program.random_state(0), 0, out)
@@ -140,6 +142,7 @@ def test_in_stop_mode_a_failure_halts_the_context(program):
     refused(acl.aclrtMemsetAsync(later.address, 4, 0, 4, other), 507018, "no more work")
 
 
+@pytest.mark.aclnn_unchecked
 def test_many_threads(program):
     def work(tensor):
         ok(acl.aclrtSetCurrentContext(program.context))

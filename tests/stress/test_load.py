@@ -19,6 +19,8 @@ pytestmark = pytest.mark.soak
 
 def python_blocks():
     gc.collect()
+    gc.collect()  # for what the first pass took out of weak dictionaries
+    sys._clear_type_cache()
     return sys.getallocatedblocks()
 
 
