@@ -36,7 +36,8 @@ RUN pip install --no-cache-dir --no-deps /src \
 FROM base AS cuda-base
 ARG CUDA=cuda12
 RUN python /opt/dependencies/install_dependencies.py "$CUDA"
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# CuPy cannot be imported unless its cache folder exists or can be made.
+ENV CUPY_CACHE_DIR=/tmp NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 FROM cuda-base AS cuda
 COPY --from=package /out /

@@ -119,8 +119,9 @@ class Bench:
                 yield self.workload(name, workload, target, shrink)
         if self.is_timed and pattern in "host time":
             yield from host.against_pytorch(self.device)
-            yield from host.against_ourselves()
-            yield from host.crowded()
+            if not self.is_gpu:  # these do not depend on the back end
+                yield from host.against_ourselves()
+                yield from host.crowded()
         if self.is_timed and not pattern:
             yield from self.growth()
             yield self.start_up()

@@ -61,6 +61,13 @@ def test_cuda_says_what_is_missing_and_only_auto_falls_back(missing):
     assert run_python(code, ACLNN_GPU_BACKEND="auto").stdout.startswith("back end  cpu")
 
 
+@pytest.mark.backend("cpu")
+def test_auto_falls_back_if_cupy_has_no_home():
+    pytest.importorskip("cupy")
+    code = "from aclnn_gpu.cli import main; sys.exit(main(['info']))"
+    assert run_python(code, ACLNN_GPU_BACKEND="auto", HOME="/dev/null").stdout.startswith("back end  cpu")
+
+
 def test_the_cache_is_used_and_survives_damage(tmp_path):
     run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
     (entry,) = tmp_path.glob("*/*")

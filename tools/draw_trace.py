@@ -27,6 +27,11 @@ for task in tasks:
 starts = {event["id"]: event for event in events if event["ph"] == "s"}
 for end in (event for event in events if event["ph"] == "f"):
     axes.annotate("", place(end), place(starts[end["id"]]), arrowprops={"arrowstyle": "->", "linewidth": 0.7})
-axes.set(xlabel="ms", xlim=0, yticks=range(len(rows)), yticklabels=[tracks[row] for row in rows])
+axes.set(
+    xlabel="ms",
+    xlim=(0, max(place(task)[0] + task["dur"] / 1000 for task in tasks)),
+    yticks=range(len(rows)),
+    yticklabels=[tracks[row] for row in rows],
+)
 figure.legend(bars.values(), bars, loc="outside upper center", ncols=len(bars), frameon=False)
 figure.savefig(sys.argv[2], dpi=110)

@@ -6,7 +6,7 @@ from ..core import dtypes
 from ..core.dtypes import BOOL
 from ..core.scalars import Number
 from ..ops.checks import TensorArgument
-from . import dispatch
+from . import dispatch, interop
 from .storage import Operand
 from .streams import as_device, stream_on
 from .tensor import Array, Tensor, as_operand, wrap
@@ -15,6 +15,8 @@ from .values import DTypeLike, as_dtype, as_scalar, as_shape, refusal
 
 def asarray(array: Array, dtype: DTypeLike = None, device: int | None = None) -> Tensor:
     """Host data is copied to the device. Device data is shared, unless its dtype or its device must change."""
+    if dtype is not None and isinstance(array, list | tuple | float | complex):
+        array = interop.from_sequences(array, "array", is_narrowed=False)
     source, target = as_operand(array, "array"), as_device(device)
     if source.host is not None:
         tensor = wrap(dispatch.upload(source, target))

@@ -32,10 +32,21 @@ def borrow(array: Any, name: str, is_written: bool = False) -> Operand:
         return from_dlpack(array, name)
     if is_written or array is None:
         raise refusal(name, array, "a Tensor, or an array of NumPy, CuPy or PyTorch")
+    return _from_numpy(from_sequences(array, name, is_narrowed=True), name)
+
+
+def from_sequences(values: Any, name: str, is_narrowed: bool) -> np.ndarray:
+    """With `is_narrowed`, Python's floats become f32, as in PyTorch."""
     try:
-        return _from_numpy(np.asarray(array), name)
+        array = np.asarray(values)
     except ValueError as error:
-        raise refusal(name, array, f"an array, or nested sequences of one shape ({error})") from None
+        raise refusal(name, values, f"an array, or nested sequences of one shape ({error})") from None
+    while isinstance(values, list | tuple):
+        values = values[0] if values else 0.0
+    if is_narrowed and type(values) in (bool, int, float, complex) and array.dtype.char in "dD":
+        with np.errstate(over="ignore"):
+            return array.astype(array.dtype.char.replace("d", "f").replace("D", "F"))
+    return array
 
 
 def _cupy_streams(ordinal: int) -> list[int]:

@@ -94,6 +94,12 @@ def test_slices_are_views(key):
     assert_same(tensor.numpy(), x)
 
 
+@pytest.mark.parametrize("values", [0.1, [[1, 0.1]], [], [1], [True], [0.1j], [np.float64(0.1)]], ids=str)
+def test_python_numbers_get_pytorchs_dtypes(values):
+    assert_agrees(ag.asarray(values), torch.tensor(values))
+    assert_agrees(ag.asarray(values, "complex128"), torch.tensor(values, dtype=torch.complex128))
+
+
 def test_a_tensor_describes_itself():
     x = np.arange(6, dtype=np.int32).reshape(2, 3)
     tensor = ag.asarray(x)

@@ -117,7 +117,7 @@ from aclnn_gpu import acl
 
 def test_error(acl_stream):
     weights, out = ag.asarray([1.0, -1.0]), ag.asarray([0])
-    codes = ((weights, acl.ACL_DOUBLE), (out, acl.ACL_INT64))
+    codes = ((weights, acl.ACL_FLOAT), (out, acl.ACL_INT64))
     tensors = [acl.aclCreateTensor(x.shape, code, None, 0, 2, None, x.data_ptr()) for x, code in codes]
     size, executor, _ = acl.aclnnMultinomialGetWorkspaceSize(tensors[0], 1, True, 0, 0, tensors[1])
     assert acl.aclnnMultinomial(acl.aclrtMalloc(size + 1, 0)[0], size, executor, acl_stream) == 0

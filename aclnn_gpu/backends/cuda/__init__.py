@@ -16,6 +16,8 @@ def start_cuda() -> Backend:
         from .backend import CudaBackend
     except ImportError as error:
         raise unusable(f"CuPy failed to import ({error}); {_EXTRAS}") from error
+    except OSError as error:
+        raise unusable(f"CuPy failed to import ({error}); set CUPY_CACHE_DIR to a folder that exists") from error
     return CudaBackend()
 
 

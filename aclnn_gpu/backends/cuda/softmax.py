@@ -12,7 +12,6 @@ _PER_THREAD = 16
 _LEAST_BLOCK = 128 * _PER_THREAD
 _LONGEST_WHOLE_ROW = 4 * _LEAST_BLOCK
 _CHUNK = 2 * _LEAST_BLOCK
-_COLUMNS = (8, 32)
 
 
 def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
@@ -24,7 +23,7 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
     out, x = (pointer(view.buffer, view.layout.dtype, vector > 1) for view in views)
 
     if inner > 1:
-        columns = _COLUMNS[inner > _COLUMNS[0]]
+        columns = _columns(length, inner)
         across = ceil_div(inner, columns)
         sizes = (integer(length), integer(inner, divisor=vector), divisor(across), _CHUNK // columns, columns)
         return [launch("softmax.across_rows", outer * across, out, x, *sizes, warps=8)]
@@ -43,3 +42,10 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
         launch("softmax.summarise_chunks", outer * chunks, *arguments, warps=8),
         launch("softmax.finish_chunks", outer * chunks, out, *arguments, warps=8),
     ]
+
+
+def _columns(length: int, inner: int) -> int:
+    """Of a tile of _CHUNK elements, so that few of them lie outside the tensor."""
+    if length <= 64 and inner >= 256:
+        return 512
+    return 32 if inner > 8 else 8
