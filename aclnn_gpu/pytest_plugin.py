@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from .diagnostics.findings import Findings
+    from .diagnostics.checker import Checker
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -22,12 +22,12 @@ def pytest_configure(config: pytest.Config) -> None:
         from .diagnostics.checker import start_checker
         from .diagnostics.findings import Findings
 
-        config.pluginmanager.register(_Checking(start_checker(Findings()).findings))
+        config.pluginmanager.register(_Checking(start_checker(Findings())))
 
 
 class _Checking:
-    def __init__(self, findings: "Findings") -> None:
-        self._findings = findings
+    def __init__(self, checker: "Checker") -> None:
+        self._checker = checker
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -36,7 +36,7 @@ class _Checking:
         try:
             yield
         finally:
-            errors = [finding for finding in self._findings.take() if finding["severity"] == "error"]
+            errors = [finding for finding in self._checker.take_findings() if finding["severity"] == "error"]
         if errors and not item.get_closest_marker("aclnn_unchecked"):
             pytest.fail("\n".join(map(in_words, errors)), pytrace=False)
 

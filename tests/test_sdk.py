@@ -46,9 +46,9 @@ def test_the_library_exports_the_declared_functions_and_no_others(sdk):
     assert {name for name in symbols if name[0] != "_"} == set(declarations.EXPORTS)
 
 
-@pytest.mark.parametrize("name", ["marshalling.cpp", "threads.cpp"])
+@pytest.mark.parametrize("name", ["marshalling.cpp", "threads.cpp", "fast_math.c"])
 def test_program(sdk, tmp_path, name):
-    done = sdk.run(sdk.build(SOURCES / name, tmp_path))
+    done = sdk.run(sdk.build(SOURCES / name, tmp_path, "-lascendcl", "-Ofast" if "fast" in name else "-O0"))
     assert (done.stdout, done.stderr) == ("ok\n", "")
 
 

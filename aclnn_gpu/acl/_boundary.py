@@ -100,9 +100,10 @@ def _address_or_buffer(value: Any) -> int:
 
 
 def _text(value: Any) -> str | None:
-    if value is not None and "\0" in (value := os.fsdecode(value)):
+    text = None if value is None else os.fsdecode(value)
+    if text and "\0" in text:
         raise ValueError
-    return cast(str | None, value)
+    return text
 
 
 def _real(value: Any) -> float:

@@ -57,4 +57,4 @@ def full(shape: Any, fill_value: Number, dtype: DTypeLike = None, device: int | 
 
 
 def zeros(shape: Any, dtype: DTypeLike = "float32", device: int | None = None) -> Tensor:
-    return full(shape, 0, dtype, device)
+    return full(shape, 0.0 if dtype is None else 0, dtype, device)

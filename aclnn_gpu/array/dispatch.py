@@ -17,7 +17,7 @@ from ..runtime.stream import Stream
 from ..runtime.tasks import Work
 from ..runtime.transfers import copy_unchecked
 from .storage import Operand, Storage, submit, type_of
-from .streams import as_device, refuse_while_capturing, selection, stream_on
+from .streams import as_device, raise_errors, refuse_while_capturing, selection, stream_on
 from .values import NUMPY_DTYPES
 
 
@@ -51,6 +51,8 @@ def run(name: str, *arguments: Operand | Hashable, device: Device | None = None)
         raise error.within(name) from None
 
     stream, target = stream_on(device), operands[written]
+    if target.storage and target.storage.on_write:
+        target.storage.on_write()
     for operand in operands:
         if operand.host is not None:
             refuse_while_capturing("a host array was used before `asarray` had copied it to the device")
@@ -116,11 +118,13 @@ def _run_on_copies(
         return upload(argument, device)
 
     result = run(name, *map(on_device, arguments), device=device)
+    # As on the CPU, the call is complete before any error is raised.
     if target.host is None:
-        stream_on(device).synchronize()  # as on the CPU, so that errors are raised at the same point
-        return result
-    target.host[...] = download(result)
-    return target
+        stream_on(device).drain()
+    else:
+        target.host[...] = _fetch(result)
+    raise_errors(stream_on(device))
+    return result if target.host is None else target
 
 
 def upload(source: Operand, device: Device) -> Operand:
@@ -133,26 +137,30 @@ def upload(source: Operand, device: Device) -> Operand:
 
 def download(source: Operand) -> np.ndarray:
     refuse_while_capturing("a tensor was read")
+    settle(source)
+    return _fetch(source)
+
+
+def _fetch(source: Operand) -> np.ndarray:
     dtype, shape, _ = source.layout
     if not source.layout.is_row_major:
-        settle(source)
         source = run("aclnnInplaceCopy", new(dtype, shape), source)
+    assert source.storage and source.storage.device
+    stream_on(source.storage.device).drain()
     array = np.empty(shape, NUMPY_DTYPES[dtype])
-    _copy("Tensor.numpy", array.ctypes.data, source.address, array.nbytes, settle(source))
+    _copy("Tensor.numpy", array.ctypes.data, source.address, array.nbytes, source.storage.device)
     return array
 
 
-def settle(operand: Operand, is_for_writing: bool = False) -> Device:
+def settle(operand: Operand, is_for_writing: bool = False) -> None:
     """Waits until the host may read the operand, or write it, and raises the errors of the streams involved."""
     storage = operand.storage
     assert storage and storage.device
-    stream, writer = stream_on(storage.device), storage.writer
+    stream = stream_on(storage.device)
     # The empty work gives the stream something to wait for behind another library's.
     submit(stream, lambda: stream.submit(Work("a wait", (), 0, None)), [storage], [storage] * is_for_writing)
-    stream.synchronize()
-    if writer and writer is not stream:
-        writer.synchronize()
-    return storage.device
+    stream.drain()
+    raise_errors(stream)
 
 
 def _copy(name: str, target: int, source: int, size: int, device: Device) -> None:

@@ -35,6 +35,11 @@ def device_of(*operands: Operand) -> Device | None:
     return next((x.storage.device for x in operands if x.storage and x.storage.device), None)
 
 
+def home_of(*arrays: Array) -> Device | None:
+    """The device of those of a call's other arguments that are on one."""
+    return device_of(*(as_operand(array, "out") for array in arrays if array is not None))
+
+
 def _unary(name: str, input: Array, out: Array) -> Tensor:
     x = as_operand(input, "input")
     dtype, shape, _ = x.type.layout
@@ -46,11 +51,11 @@ def _update(name: str, input: A, *arguments: Operand) -> A:
     return input
 
 
-def _pair(input: Array | Number, other: Array | Number) -> tuple[Operand, Operand | Scalar, DType]:
+def _pair(input: Array | Number, other: Array | Number, *others: Array) -> tuple[Operand, Operand | Scalar, DType]:
     """Two operands, of which the second may stay a scalar, and the dtype of their result."""
     if is_number(input) and not is_number(other):
         y = as_operand(other, "other")
-        x, dtype = _beside(input, "input", y)
+        x, dtype = _beside(input, "input", y, others)
         return x, y, dtype
     x = as_operand(input, "input")
     second = _second(other, x)
@@ -63,12 +68,14 @@ def _second(other: Array | Number, x: Operand) -> Operand | Scalar:
     return as_scalar(other, "other", x.type.layout.dtype) if is_number(other) else as_operand(other, "other")
 
 
-def _beside(number: Number, name: str, other: Operand) -> tuple[Operand, DType]:
+def _beside(number: Number, name: str, other: Operand, others: tuple[Array, ...]) -> tuple[Operand, DType]:
     """A number as a tensor, for where an operator takes no scalar, and the dtype of its result with `other`."""
     scalar = as_scalar(number, name, other.layout.dtype)
     dtype = dtypes.promote_with_scalar(other.layout.dtype, scalar.dtype)
     is_too_large = dtype.category is Category.INTEGER and scalar.to(dtype).value != scalar.value
-    return constant(scalar, scalar.dtype if is_too_large else widened(dtype), device_of(other)), dtype
+    return constant(
+        scalar, scalar.dtype if is_too_large else widened(dtype), device_of(other) or home_of(*others)
+    ), dtype
 
 
 def _result_dtype(x: Operand, y: Operand) -> DType:
@@ -94,7 +101,7 @@ def _form(name: str, other: Operand | Scalar) -> str:
 def _arithmetic(
     name: str, input: Array | Number, other: Array | Number, alphas: tuple[Number, ...], out: Array
 ) -> Tensor:
-    x, y, dtype = _pair(input, other)
+    x, y, dtype = _pair(input, other, out)
     scalars = [as_scalar(alpha, "alpha", dtype) for alpha in alphas]
     return compute(_form(name, y), (x, y, *scalars), out, dtype, _result_shape(x, y))
 
@@ -107,7 +114,7 @@ def _arithmetic_(name: str, input: A, other: Array | Number, *alphas: Number, mo
 
 
 def _mode(rounding_mode: RoundingMode) -> int:
-    if rounding_mode not in _MODES:
+    if not isinstance(rounding_mode, str | None) or rounding_mode not in _MODES:
         raise refusal("rounding_mode", rounding_mode, "None, 'trunc' or 'floor'")
     return _MODES.index(rounding_mode)
 
@@ -117,7 +124,7 @@ def div(
 ) -> Tensor:
     """input / other, left as it is, truncated or floored."""
     mode = _mode(rounding_mode)
-    x, y, dtype = _pair(input, other)
+    x, y, dtype = _pair(input, other, out)
     if not mode and dtype.category <= Category.INTEGER:
         dtype = F32
     return compute(_form("aclnnDivMod", y), (x, y, mode), out, dtype, _result_shape(x, y))
@@ -242,10 +249,10 @@ def where(condition: Array, input: Array | Number, other: Array | Number, *, out
     mask = as_operand(condition, "condition")
     if is_number(input) and is_number(other):
         first = as_scalar(input, "input", BOOL)
-        input = wrap(constant(first, dtypes.promote_with_scalar(BOOL, first.dtype), device_of(mask)))
-    x, y, dtype = _pair(input, other)
+        input = wrap(constant(first, dtypes.promote_with_scalar(BOOL, first.dtype), home_of(condition, out)))
+    x, y, dtype = _pair(input, other, condition, out)
     if isinstance(y, Scalar):
-        y, _ = _beside(other, "other", x)
+        y, _ = _beside(other, "other", x, (condition, out))
     return compute("aclnnSWhere", (mask, x, y), out, dtype, _result_shape(mask, x, y))
 
 
@@ -272,5 +279,5 @@ def softmax(input: Array, dim: int, dtype: DTypeLike = None, *, out: Array = Non
     x = as_operand(input, "input")
     result = x.layout.dtype if dtype is None else as_dtype(dtype)
     if widened(result) is not widened(x.layout.dtype) or result.itemsize < x.layout.dtype.itemsize:
-        x = run("aclnnCast", x, result.code, new(result, x.layout.shape))
+        x = run("aclnnCast", x, result.code, new(result, x.layout.shape), device=home_of(out))
     return compute("aclnnSoftmax", (x, as_integer(dim, "dim")), out, result, x.layout.shape)

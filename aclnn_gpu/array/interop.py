@@ -101,12 +101,19 @@ def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> Operand
         if is_written:
             raise invalid(f"{name} is a lazily conjugated or negated view; it must be an ordinary tensor")
         tensor = tensor.resolve_conj().resolve_neg()
-    if is_written:
-        torch.autograd.graph.increment_version(tensor)  # so that autograd notices if it had saved the old values
-    layout = Layout(as_dtype(tensor.dtype, f"the dtype of {name}"), tuple(tensor.shape), tensor.stride())
+    try:
+        shape, strides, address = tuple(tensor.shape), tensor.stride(), tensor.data_ptr()
+    except RuntimeError as error:
+        raise invalid(f"{name} is a tensor with no plain memory ({error}); it must be an ordinary one") from None
+    layout = Layout(as_dtype(tensor.dtype, f"the dtype of {name}"), shape, strides)
     if tensor.is_cpu:
-        return _from_numpy(host_array(layout, tensor.data_ptr(), tensor), name)
-    return _on_gpu(layout, tensor.data_ptr(), tensor.device.index, tensor, _torch_streams, name)
+        operand = _from_numpy(host_array(layout, address, tensor), name)
+    else:
+        operand = _on_gpu(layout, address, tensor.device.index, tensor, _torch_streams, name)
+    assert operand.storage
+    # So that autograd notices if it had saved the old values.
+    operand.storage.on_write = lambda: torch.autograd.graph.increment_version(tensor)
+    return operand
 
 
 def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) -> Operand:

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..core.dtypes import I64, U8
 from ..core.scalars import Scalar
-from ..core.status import invalid
+from ..core.status import AclError, Status, invalid
 from ..ops.dropout import mask_bytes
 from ..runtime.device import Device
 from .creation import asarray
-from .functions import add_, compute, constant, device_of
+from .functions import add_, compute, constant, device_of, home_of
 from .storage import Operand
 from .streams import as_device
 from .tensor import Array, Tensor, as_operand
@@ -94,7 +94,12 @@ def _draw(
     elif not isinstance(generator, Generator):
         raise refusal("generator", generator, "an aclnn_gpu.Generator")
     with generator._lock:
-        result = launch("Tensor", (generator._seed._operand, generator._offset._operand, 0))
+        try:
+            result = launch("Tensor", (generator._seed._operand, generator._offset._operand, 0))
+        except AclError as error:
+            if error.status == Status.ACL_ERROR_RT_AICPU_EXCEPTION:  # no refusal: it ran, and waited for a host array
+                add_(generator._offset, 1)
+            raise
         add_(generator._offset, 1)
     return result
 
@@ -129,7 +134,7 @@ def multinomial(
     def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Tensor:
         return compute(f"aclnnMultinomial{form}", (weights, count, bool(replacement), *state), out, I64, shape)
 
-    return _draw(launch, device_of(weights) or _device_of_output(out), seed, offset, generator)
+    return _draw(launch, device_of(weights) or home_of(out), seed, offset, generator)
 
 
 def dropout_gen_mask(
@@ -148,14 +153,10 @@ def dropout_gen_mask(
     def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Tensor:
         return compute(f"aclnnDropoutGenMaskV2{form}", (sizes, prob, *state, code), out, U8, (mask_bytes(sizes),))
 
-    return _draw(launch, _device_of_output(out), seed, offset, generator)
+    return _draw(launch, home_of(out), seed, offset, generator)
 
 
 def dropout_do_mask(input: Array, mask: Array, p: float, *, out: Array = None) -> Tensor:
     """0 where the bit of `mask` is 0, else `input` / (1 - p)."""
     x = as_operand(input, "input")
     return compute("aclnnDropoutDoMask", (x, as_operand(mask, "mask"), as_real(p, "p")), out, *x.layout[:2])
-
-
-def _device_of_output(out: Array) -> Device | None:
-    return None if out is None else device_of(as_operand(out, "out"))

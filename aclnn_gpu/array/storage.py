@@ -10,12 +10,11 @@ from ..core.descriptors import TensorType
 from ..core.enums import aclFormat
 from ..core.layout import Layout
 from ..runtime.device import Device
-from ..runtime.event import Mark, Wait
 from ..runtime.memory import Allocation
 from ..runtime.observer import observers
 from ..runtime.stream import Stream
 from ..runtime.tasks import Work
-from .streams import stream_on
+from .streams import follow, raise_errors, stream_on
 
 _ND = aclFormat.ACL_FORMAT_ND.value
 
@@ -34,6 +33,7 @@ class Storage:
     is_read_only = False
     is_host_visible = False  # so a call must be done with it when it returns
     foreign_streams: ForeignStreams | None = None
+    on_write: Callable[[], None] | None = None
     writer: Stream | None = None
     readers: frozenset[Stream] = frozenset()  # since the last write; each already follows the writer
 
@@ -99,13 +99,13 @@ def submit(stream: Stream, queue: Callable[[], None], reads: Sequence[Storage], 
     for storage in reads:
         if stream not in storage.readers:
             if storage.writer and storage.writer is not stream:
-                _follow(stream, storage.writer)
+                follow(stream, storage.writer)
             storage.readers |= {stream}
     for storage in writes:
         if storage.writer is not stream or len(storage.readers) > (stream in storage.readers):
             for other in storage.readers | {storage.writer}:
                 if other and other is not stream:
-                    _follow(stream, other)
+                    follow(stream, other)
             storage.writer, storage.readers = stream, frozenset()
     for storage in (*reads, *writes):
         must_finish |= storage.is_host_visible
@@ -120,19 +120,14 @@ def submit(stream: Stream, queue: Callable[[], None], reads: Sequence[Storage], 
     for theirs in others:
         theirs.wait(stream.queue.record())
     if must_finish:
-        stream.synchronize()
+        stream.drain()
+        raise_errors(stream)
 
 
 def hand_over(storage: Storage, stream: Stream, consumer: int) -> None:
     """Orders another library's CUDA stream after all our work on `storage`."""
     theirs = stream.context.device.native.create_queue(consumer)
     submit(stream, lambda: theirs.wait(stream.queue.record()), [], [storage])
-
-
-def _follow(stream: Stream, leader: Stream) -> None:
-    mark = Mark("aclrtRecordEvent")
-    leader.submit(mark)
-    stream.submit(Wait(mark))
 
 
 def _reclaim_lent(device: Device) -> None:

@@ -30,6 +30,7 @@ class _Selection(threading.local):
 selection = _Selection()
 _lock = threading.Lock()
 _contexts: dict[Device, Context] = {}
+_leaders: dict[stream.Stream, set[stream.Stream]] = {}
 _abandoned: list[stream.Stream] = []  # to reuse: a finaliser can neither wait for a stream nor drop its work
 
 
@@ -52,6 +53,24 @@ def stream_on(device: Device) -> stream.Stream:
         return recording.stream_on(device)
     chosen = selection.streams.get(device)
     return chosen._stream if chosen else context_of(device).default_stream
+
+
+def follow(stream: stream.Stream, leader: stream.Stream) -> None:
+    """Orders the stream's next work after all that is now on `leader`."""
+    leader.is_idle()  # fences the work so far, so that its errors are known once the mark is reached
+    mark = event.Mark("aclrtRecordEvent")
+    leader.submit(mark)
+    stream.submit(event.Wait(mark))
+    _leaders[stream] = _leaders.get(stream, set()) | _leaders.get(leader, set()) | {leader}
+
+
+def raise_errors(stream: stream.Stream) -> None:
+    """After a wait: those of the stream, and of the streams whose results it has used."""
+    for source in (*_leaders.get(stream, ()), stream):
+        if source is not stream:
+            source.is_idle()
+        source.raise_error()
+    _leaders.pop(stream, None)
 
 
 def refuse_while_capturing(action: str) -> None:
@@ -139,7 +158,8 @@ class Stream:
 
     def synchronize(self) -> None:
         refuse_while_capturing("a stream was waited for")
-        self._stream.synchronize()
+        self._stream.drain()
+        raise_errors(self._stream)
 
     def record_event(self) -> "Event":
         return Event().record(self)

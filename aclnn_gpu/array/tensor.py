@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -20,13 +20,21 @@ from .values import NUMPY_DTYPES, DTypeLike, as_dtype, is_number, refusal
 Array: TypeAlias = Any  # a Tensor, or an array of NumPy, CuPy, PyTorch or any library with DLPack
 
 _MOST_SHOWN = 1000
+_ARITHMETIC: dict[str, Callable[..., Any]] = {  # by NumPy's names
+    "add": lambda *pair, **options: functions.add(*pair, **options),
+    "subtract": lambda *pair, **options: functions.sub(*pair, **options),
+    "multiply": lambda *pair, **options: functions.mul(*pair, **options),
+    "divide": lambda *pair, **options: functions.div(*pair, **options),
+    "floor_divide": lambda *pair, **options: functions.div(*pair, rounding_mode="floor", **options),
+}
+_UFUNC_OF_TORCH_METHOD = dict(zip(("add_", "sub_", "mul_", "div_", "floor_divide_"), _ARITHMETIC, strict=True))
 
 
 class Tensor:
     """A strided view of device memory. Make one with `asarray`, `empty`, `zeros` or `full`."""
 
     __slots__ = ("__weakref__", "_operand")
-    __array_priority__ = 1000  # so that NumPy's and CuPy's operators defer to ours
+    __array_priority__ = 1000  # so that CuPy's operators defer to ours
     _operand: Operand
 
     def __init__(self, *_: object) -> None:
@@ -97,7 +105,9 @@ class Tensor:
             if not (is_index or item is None or item is ... or isinstance(item, slice)):
                 raise refusal("an index", item, "an integer, a slice, None or `...`")
         # With an ellipsis, NumPy gives a view even of one element.
-        return self._view(lambda array: array[items if ... in items else (*items, ...)])
+        return self._rearranged(
+            "the index", key, "a slice", lambda array: array[items if ... in items else (*items, ...)]
+        )
 
     def __setitem__(self, key: Any, value: Array | Number) -> None:
         (functions.fill_ if is_number(value) else functions.copy_)(self[key], value)
@@ -113,7 +123,7 @@ class Tensor:
     def _rearranged(self, name: str, value: object, rule: str, transform: Any) -> Tensor:
         try:
             return self._view(transform)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise refusal(name, value, f"{rule} of shape {list(self.shape)}") from None
 
     @property
@@ -182,6 +192,21 @@ class Tensor:
         if copy is False:
             raise ValueError("a Tensor reaches the host only as a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
+        """Without this, `array += tensor` would rebind the name and leave the array as it was."""
+        if ufunc.__name__ in _ARITHMETIC and method == "__call__" and not options:
+            return _ARITHMETIC[ufunc.__name__](*inputs, out=out[0] if out else None)
+        if method == "at" or any(isinstance(array, Tensor) for array in out):
+            return NotImplemented
+        arrays = [array.numpy() if isinstance(array, Tensor) else array for array in inputs]
+        return getattr(ufunc, method)(*arrays, **options, **({"out": out} if out else {}))
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: object, arguments: Any = (), options: Any = None) -> Any:
+        """Likewise for PyTorch's in-place operators."""
+        name = _UFUNC_OF_TORCH_METHOD.get(getattr(function, "__name__", ""))
+        return _ARITHMETIC[name](*arguments, out=arguments[0], **options or {}) if name else NotImplemented
 
     def data_ptr(self) -> int:
         """The device address of the first element. Synchronise before and after using it through `acl`."""

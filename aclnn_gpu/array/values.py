@@ -1,5 +1,6 @@
 """From Python's dtypes, numbers and shapes to the operators'."""
 
+import contextlib
 import numbers
 import operator
 import reprlib
@@ -75,9 +76,10 @@ def as_integer(value: Any, name: str) -> int:
 
 
 def as_real(value: Any, name: str) -> float:
-    if not isinstance(value, numbers.Real):
-        raise refusal(name, value, "a real number")
-    return float(value)
+    if isinstance(value, numbers.Real):
+        with contextlib.suppress(OverflowError):
+            return float(value)
+    raise refusal(name, value, "a real number that fits in f64")
 
 
 def as_shape(shape: Any, name: str = "shape") -> Shape:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 CHECK_VARIABLE, TRACE_VARIABLE = "_ACLNN_GPU_FINDINGS", "_ACLNN_GPU_TRACE"
 
 _last_tasks: list[Callable[[], None]] = []
+_hooks: list[object] = []  # multiprocessing holds them only weakly
 
 
 @functools.cache
@@ -18,11 +19,26 @@ def start_if_asked() -> None:
         from .findings import Findings
 
         _last_tasks.append(start_checker(Findings(path)).finish)
-        atexit.register(finish)
+        _at_exit(finish)
     if path := os.environ.get(TRACE_VARIABLE):
         from .tracer import start_tracer
 
-        atexit.register(start_tracer(path).finish)
+        _at_exit(start_tracer(path).finish)
+
+
+def _at_exit(function: Callable[[], None]) -> None:
+    """A child that `multiprocessing` forks ends with its own hooks, and without Python's."""
+    from multiprocessing import parent_process, util
+
+    def register(hook: Callable[[], None]) -> None:
+        util.Finalize(None, hook, exitpriority=-100)
+
+    atexit.register(function)
+    hook = functools.partial(function)
+    _hooks.append(hook)
+    util.register_after_fork(hook, register)
+    if parent_process():
+        register(hook)
 
 
 def finish() -> None:

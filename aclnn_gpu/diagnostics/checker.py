@@ -1,10 +1,11 @@
 """The checker: applies the rules to each event of the runtime."""
 
+import contextlib
 import functools
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -18,12 +19,13 @@ from ..runtime.graph import Graph, Node
 from ..runtime.observer import Observer, observers
 from ..runtime.sites import Site, caller
 from ..runtime.stream import Stream
-from ..runtime.tasks import Call, Task, Transfer, Work
+from ..runtime.tasks import Call, Fill, Task, Transfer, Work
 from .draws import Draws, random_step, state_addresses
 from .findings import Findings, Kind, Party
 from .footprints import WORKSPACE, Access, footprint
 from .ordering import Clock, Operation, Ordering, Point, Track, WaitFor
-from .pinned import PinnedMemory
+from .pinned import PinnedMemory, Turn
+from .records import Record
 from .regions import History, Region
 
 
@@ -36,12 +38,18 @@ class _Captured:
     histories: dict[Region, History] = field(default_factory=lambda: defaultdict(History))
 
 
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.clock: Clock = {}  # in a callback, what came before it
+
+
 class Checker(Observer):
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self._lock = threading.RLock()  # taken inside streams' locks
         self._ordering = Ordering(self._check)
-        self._pinned = PinnedMemory(self._lock, self._report_change)
+        self._pinned = PinnedMemory(self._report_change)
+        self._thread = _ThreadState()
         self._draws = Draws(self._report_repeat)
         self._tracks: WeakKeyDictionary[Stream, Track] = WeakKeyDictionary()
         self._points: WeakKeyDictionary[Mark, Point] = WeakKeyDictionary()
@@ -92,11 +100,26 @@ class Checker(Observer):
         ]
 
     def _as_callback(self, callback: Callback, track: Track) -> Callback:
+        turn = Turn(Operation(callback.name, Fill(0, 0), (), "", track))
+        self._ordering.add(track, turn.operation)
         self._ordering.add(track, point := Point())
-        wrapped = callback.within(lambda: self._pinned.callback(point))
+        self._pinned.expect_callback(turn)
+        wrapped = callback.within(lambda: self._inside_callback(turn, point))
         if isinstance(wrapped, Report):
             wrapped.answers = [functools.partial(self._learn, point)]
         return wrapped
+
+    @contextlib.contextmanager
+    def _inside_callback(self, turn: Turn, point: Point) -> Iterator[None]:
+        with self._lock:
+            self._thread.clock = point.clock or {}
+            self._pinned.catch_up(self._thread.clock)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._thread.clock = {}
+                self._pinned.end_callback(turn)
 
     def _with_pinned_memory(self, work: Work, operation: Operation, track: Track, before: list[Task]) -> Work:
         for access in operation.accesses:
@@ -148,7 +171,7 @@ class Checker(Observer):
             for region in self._busy:
                 region.history.forget_finished()
             self._busy = {region for region in self._busy if region.history}
-            self._pinned.after_wait()
+            self._pinned.catch_up({})
             self._draws.after_wait()
 
     def _track(self, stream: Stream) -> Track:
@@ -161,7 +184,7 @@ class Checker(Observer):
 
     def transferring(self, name: str, transfer: Transfer) -> None:
         with self._lock:
-            self._check(Operation(name, transfer, footprint(transfer), caller(), None), {})
+            self._check(Operation(name, transfer, footprint(transfer), caller(), None), self._thread.clock)
 
     def _region(self, access: Access) -> Region | None:
         """None for memory that is not ours, whose other users and lifetime we cannot see."""
@@ -185,7 +208,7 @@ class Checker(Observer):
                 if access.name != WORKSPACE:
                     region.note_write(access)
             elif region.is_pinned and operation.track:
-                self._pinned.watch(operation, access)
+                self._pinned.watch(operation, access, clock)
             elif (address := region.first_unwritten(access)) is not None:
                 self.findings.report(Kind.UNINITIALISED, party, region, (address, access.high))
 
@@ -196,8 +219,7 @@ class Checker(Observer):
             self.findings.report(
                 Kind.RACE if operation.track else Kind.HOST_RACE, [earlier, (operation, access)], region
             )
-        if operation.track:
-            history.add(operation, access)
+        history.add(operation, access)
 
     def _report_change(self, operation: Operation, access: Access, span: tuple[int, int]) -> None:
         self.findings.report(Kind.PINNED_CHANGED, [(operation, access)], self._region(access), span)
@@ -228,13 +250,13 @@ class Checker(Observer):
             return
         with self._lock:
             if region := self._regions.get(allocation.base):
-                self._pinned.verify(lambda source: self._region(source.access) is region)
+                self._pinned.verify(lambda access: self._region(access) is region)
                 for kind, party in self._users(region):
                     self.findings.report(kind, [party], region, detail=f"Freed at {caller()}")
                 self._forget(region.base)
 
     def _users(self, region: Region) -> list[tuple[Kind, Party]]:
-        queued = list(region.history.not_before({}))
+        queued = list(region.history.not_before(self._thread.clock))
         for item in (item for track in self._ordering.held_tracks for item in track.held):
             if isinstance(item, Operation):
                 queued += [(item, access) for access in item.accesses if self._region(access) is region]
@@ -245,9 +267,14 @@ class Checker(Observer):
     def created(self, resource: object) -> None:
         self._resources[resource] = caller()
 
+    def take_findings(self) -> list[Record]:
+        """All since the last call, with what is so far known of copies that nobody has waited for."""
+        with self._lock:
+            self._pinned.verify(lambda _: True)
+            return self.findings.take()
+
     def finish(self) -> None:
         with self._lock:
-            self._pinned.verify()
             published = set(map(id, list(handles.live.values())))
             for resource, site in list(self._resources.items()):
                 if isinstance(resource, memory.Allocation):
@@ -257,7 +284,7 @@ class Checker(Observer):
                 elif id(resource) in published:
                     kind = Kind.LEAKED_STREAM if isinstance(resource, Stream) else Kind.LEAKED_EXECUTOR
                     self.findings.report(kind, detail=f"Created at {site}", key=site)
-            self.findings.take()
+            self.take_findings()
 
 
 def start_checker(findings: Findings) -> Checker:

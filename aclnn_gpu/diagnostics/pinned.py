@@ -4,10 +4,9 @@ A queued copy's source is compared with a snapshot when the copy is known to be 
 to a side buffer, and lands only when the host waits for it or a later task needs it, so an early read always fails.
 """
 
-import contextlib
-import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,100 +15,106 @@ from ..core.layout import array_at
 from ..runtime.tasks import Work
 from ..runtime.transfers import queued_copy
 from .footprints import Access
-from .ordering import Clock, Operation, Point
+from .ordering import Clock, Operation, Track
 
 
-@dataclass
+@dataclass(eq=False)
 class _Buffer:
     operation: Operation
     access: Access
-    contents: np.ndarray  # a source's snapshot, or a target's side buffer
+    contents: np.ndarray | None = None  # a source's snapshot, or a target's side buffer
     keeps_alive: object = None
+    writers: int = 0  # callbacks before the copy that may yet fill the source; the snapshot waits for them
 
     @property
     def memory(self) -> np.ndarray:
-        return _memory(self.access)
+        return array_at(self.access.address, "|u1", self.access.layout.shape, self.access.layout.strides)
 
 
-def _memory(access: Access) -> np.ndarray:
-    return array_at(access.address, "|u1", access.layout.shape, access.layout.strides)
+@dataclass(eq=False)
+class Turn:
+    """A callback's place in its stream, and the sources that wait for it."""
+
+    operation: Operation
+    sources: list[_Buffer] = field(default_factory=list)
 
 
 class PinnedMemory:
-    def __init__(self, lock: threading.RLock, on_change: Callable[[Operation, Access, tuple[int, int]], None]) -> None:
-        self._lock, self._on_change = lock, on_change
-        self._sources: dict[Access, _Buffer] = {}
+    def __init__(self, on_change: Callable[[Operation, Access, tuple[int, int]], None]) -> None:
+        self._on_change = on_change
+        self._sources: dict[Track | None, OrderedDict[Access, _Buffer]] = defaultdict(OrderedDict)
+        self._turns: dict[Track | None, deque[Turn]] = defaultdict(deque)  # of callbacks that have not returned
         self._landings: list[_Buffer] = []
         self._undiverted: list[tuple[Operation, Access]] = []  # writes by graphs, whose addresses are fixed
-        self._callbacks_running = 0
 
     def divert(self, copy: Work, operation: Operation) -> Work:
-        rows, access = operation.subject, operation.accesses[-1]
+        rows, landing = operation.subject, _Buffer(operation, operation.accesses[-1], keeps_alive=copy)
         assert isinstance(rows, Rows)
-        side = _memory(access).copy()
-        self._landings.append(_Buffer(operation, access, side, copy))
-        diverted = queued_copy(copy.name, rows._replace(target=side.ctypes.data, target_pitch=rows.width), (copy, side))
+        landing.contents = side = landing.memory.copy()
+        self._landings.append(landing)
+        diverted = queued_copy(copy.name, rows._replace(target=side.ctypes.data, target_pitch=rows.width), landing)
         diverted.subject = rows
         return diverted
 
+    def has_landing_in(self, access: Access) -> bool:
+        return any(landing.access.overlaps(access) for landing in reversed(self._landings))
+
     def expect_write(self, operation: Operation, access: Access) -> None:
         self._undiverted.append((operation, access))
-        self.verify(lambda source: source.access.overlaps(access))
+        self.verify(access.overlaps)
 
-    def watch(self, operation: Operation, access: Access) -> None:
-        if earlier := self._sources.pop(access, None):
+    def watch(self, operation: Operation, access: Access, clock: Clock) -> None:
+        sources = self._sources[operation.track]
+        if earlier := sources.pop(access, None):
             self._compare(earlier)
-        if not any(access.overlaps(written) for _, written in self._undiverted):
-            self._sources[access] = _Buffer(operation, access, _memory(access).copy())
+        if any(access.overlaps(written) for _, written in self._undiverted):
+            return
+        sources[access] = source = _Buffer(operation, access)
+        for turns in self._turns.values():
+            if last := next((turn for turn in reversed(turns) if turn.operation.precedes(clock)), None):
+                last.sources.append(source)
+                source.writers += 1
+        if not source.writers:
+            source.contents = source.memory.copy()
 
-    def has_landing_in(self, access: Access) -> bool:
-        return any(landing.access.overlaps(access) for landing in self._landings)
+    def expect_callback(self, turn: Turn) -> None:
+        self._turns[turn.operation.track].append(turn)
 
-    def verify(self, is_over: Callable[[_Buffer], bool] = lambda _: True) -> None:
+    def end_callback(self, turn: Turn) -> None:
+        track = turn.operation.track
+        self._turns[track].remove(turn)
+        if not self._turns[track]:
+            del self._turns[track]
+        for source in turn.sources:
+            source.writers -= 1
+            if not source.writers and self._sources[source.operation.track].get(source.access) is source:
+                source.contents = source.memory.copy()
+
+    def verify(self, is_chosen: Callable[[Access], bool]) -> None:
         """Compares the chosen sources for the last time."""
-        for source in [source for source in self._sources.values() if is_over(source)]:
-            self._compare(self._sources.pop(source.access))
+        for sources in self._sources.values():
+            for access in list(filter(is_chosen, sources)):
+                self._compare(sources.pop(access))
 
-    def after_wait(self) -> None:
-        self.verify(lambda source: source.operation.is_known_done)
+    def catch_up(self, clock: Clock) -> None:
+        """Before host code runs that comes after `clock`, and after all that the host has waited for."""
+        for track, sources in list(self._sources.items()):
+            while sources and next(iter(sources.values())).operation.precedes(clock):
+                self._compare(sources.popitem(last=False)[1])
+            if not sources:
+                del self._sources[track]
         self._undiverted = [write for write in self._undiverted if not write[0].is_known_done]
-        self._land({})
-
-    @contextlib.contextmanager
-    def callback(self, point: Point) -> Iterator[None]:
-        """Around host code in a stream, which may read what came before it and write what is read after it."""
-        with self._lock:
-            self._land(point.clock or {})
-            for source in self._sources.values():
-                self._compare(source)
-            self._callbacks_running += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._callbacks_running -= 1
-                for source in self._sources.values():
-                    source.contents[...] = source.memory
-
-    def _land(self, clock: Clock) -> None:
         landings, self._landings = self._landings, []
         for landing in landings:
-            if not landing.operation.precedes(clock):
+            if landing.operation.precedes(clock):
+                landing.memory[...] = landing.contents
+            else:
                 self._landings.append(landing)
-                continue
-            sources = [source for source in self._sources.values() if source.access.overlaps(landing.access)]
-            for source in sources:
-                self._compare(source)
-            landing.memory[...] = landing.contents
-            for source in sources:
-                source.contents[...] = source.memory
 
     def _compare(self, source: _Buffer) -> None:
-        if self._callbacks_running:
+        if source.contents is None or not (differs := source.memory != source.contents).any():
             return
-        rows, columns = np.nonzero(source.memory != source.contents)
-        if rows.size:
-            first, last = (
-                source.access.address + int(rows[k] * source.memory.strides[0] + columns[k]) for k in (0, -1)
-            )
-            self._on_change(source.operation, source.access, (first, last + 1))
+        rows, columns = np.nonzero(differs)
+        pitch = source.access.layout.strides[0]
+        first, last = (source.access.address + int(rows[k] * pitch + columns[k]) for k in (0, -1))
+        self._on_change(source.operation, source.access, (first, last + 1))

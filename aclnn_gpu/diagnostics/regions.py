@@ -1,5 +1,8 @@
 """What the checker remembers of an allocation: who touched it lately, and which bytes were ever written."""
 
+import bisect
+import operator
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,45 +13,68 @@ from .footprints import Access
 from .ordering import Clock, Operation, Track
 
 _MOST_REMEMBERED = 256
+_LOW = operator.attrgetter("low")
+
+
+class _Records:
+    """One track's accesses. A repeat of an access stands for the earlier ones too."""
+
+    def __init__(self) -> None:
+        self.latest: dict[Access, Operation] = {}
+        self._by_address: list[Access] = []
+        self._longest = 0
+
+    def add(self, operation: Operation, access: Access) -> None:
+        if access not in self.latest:
+            bisect.insort(self._by_address, access, key=_LOW)
+            self._longest = max(self._longest, access.high - access.low)
+        self.latest[access] = operation
+
+    def near(self, access: Access) -> list[Access]:
+        first = bisect.bisect_right(self._by_address, access.low - self._longest, key=_LOW)
+        return self._by_address[first : bisect.bisect_left(self._by_address, access.high, key=_LOW)]
+
+    def forget_finished(self) -> None:
+        self.latest = {access: operation for access, operation in self.latest.items() if not operation.is_known_done}
+        self._by_address = [access for access in self._by_address if access in self.latest]
 
 
 class History:
-    """The accesses that may be unfinished. On one track, a repeat of an access stands for the earlier ones too."""
+    """The accesses that may be unfinished."""
 
     def __init__(self) -> None:
-        self._tracks: dict[Track | None, dict[Access, Operation]] = {}  # each in order
+        self._tracks: dict[Track, _Records] = defaultdict(_Records)
+        self._known: dict[Track, int] = {}  # as of the last forgetting
 
     def __bool__(self) -> bool:
         return bool(self._tracks)
 
     def add(self, operation: Operation, access: Access) -> None:
-        records = self._tracks.setdefault(operation.track, {})
-        records.pop(access, None)
-        records[access] = operation
+        if operation.track:
+            self._tracks[operation.track].add(operation, access)
 
-    def not_before(self, clock: Clock, track: Track | None = None) -> Iterator[tuple[Operation, Access]]:
-        for other, records in self._tracks.items():
-            if other is not track:
-                for access, operation in reversed(records.items()):
-                    if operation.precedes(clock):
-                        break
-                    yield operation, access
+    def not_before(self, clock: Clock) -> Iterator[tuple[Operation, Access]]:
+        for records in self._tracks.values():
+            yield from ((op, access) for access, op in reversed(records.latest.items()) if not op.precedes(clock))
 
     def conflicts(self, operation: Operation, access: Access, clock: Clock) -> list[tuple[Operation, Access]]:
-        if len(self._tracks) == (operation.track in self._tracks):
-            return []
         return [
-            (earlier, theirs)
-            for earlier, theirs in self.not_before(clock, operation.track)
-            if (theirs.is_written or access.is_written) and theirs.overlaps(access)
+            (records.latest[theirs], theirs)
+            for track, records in self._tracks.items()
+            if track is not operation.track
+            for theirs in records.near(access)
+            if (theirs.is_written or access.is_written)
+            and not records.latest[theirs].precedes(clock)
+            and theirs.overlaps(access)
         ]
 
     def forget_finished(self) -> None:
         for track, records in list(self._tracks.items()):
-            if next(reversed(records.values())).is_known_done:
-                del self._tracks[track]
-            elif next(iter(records.values())).is_known_done:
-                self._tracks[track] = {access: op for access, op in records.items() if not op.is_known_done}
+            if self._known.get(track) != track.known:
+                records.forget_finished()
+                if not records.latest:
+                    del self._tracks[track]
+        self._known = {track: track.known for track in self._tracks}
 
 
 class Region:

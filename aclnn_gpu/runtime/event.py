@@ -182,6 +182,7 @@ class Event:
             raise AclError(
                 Status.ACL_ERROR_RT_PARAM_INVALID, "the events were recorded on two devices; they must share one"
             )
+        confirm(awaiting(marks[0]) + awaiting(marks[1]))
         return until.milliseconds_since(since)
 
     def destroy(self) -> None:

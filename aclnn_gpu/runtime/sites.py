@@ -20,12 +20,14 @@ class PythonSite(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+_NOT_THE_USERS = ("aclnn_gpu.", "threading")
+
 # The C door replaces this. It gives the caller of the C function that this thread is in.
 native_caller: Callable[[], Site] = lambda: "an unknown place"  # noqa: E731
 
 
 def caller() -> Site:
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").startswith("aclnn_gpu."):
+    while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         frame = frame.f_back
     return PythonSite(frame.f_code.co_filename, frame.f_lineno) if frame else native_caller()

@@ -15,6 +15,7 @@ from ..core.scalars import Scalar
 from ..core.status import AclError, Status
 from ..diagnostics import finish
 from ..runtime import sites
+from ..runtime.context import this_thread
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 
@@ -60,6 +61,14 @@ def refuse_null(function: str, parameter: str) -> object:
     status = Status.ACL_ERROR_INVALID_PARAM if returns == "aclError" else Status.ACLNN_ERR_PARAM_NULLPTR
     report(function, AclError(status, f"{parameter} is NULL; it must be a valid pointer"))
     return None if returns.endswith("*") else (status.value,)
+
+
+def current_context() -> int:
+    return this_thread.context.handle if this_thread.context else 0
+
+
+def restore_context(handle: int) -> None:
+    acl.aclrtSetCurrentContext(handle)
 
 
 def too_long(count: int) -> range:

@@ -2,6 +2,7 @@
  * Python's API is looked up at run time, so that building needs neither its headers nor its library. */
 
 #include <dlfcn.h>
+#include <fenv.h>
 #include <locale.h>
 #include <pthread.h>
 #include <signal.h>
@@ -58,6 +59,7 @@ static const char *failure; /* why no call can work */
 static bool is_ready, owns_python;
 static object *none, **keyboard_interrupt, *bridge, *functions[FUNCTIONS];
 static __thread void *caller;
+static __thread unsigned long long parked_context;
 
 static void *current_caller(void) { return caller; }
 
@@ -74,6 +76,7 @@ static void fail(const char *reason)
 struct call {
     int gil;
     void *outer_caller;
+    fenv_t floating_point;
 };
 
 static void start(void);
@@ -82,18 +85,29 @@ static void drop_thread_state(void *state)
 {
     if (Py_IsInitialized() && !failure) {
         PyEval_RestoreThread(state);
+        /* The program's own thread_local destructors may yet call, and need their context. */
+        object *context = PyObject_CallMethod(bridge, "current_context", NULL);
+        parked_context = context ? PyLong_AsUnsignedLongLongMask(context) : 0;
+        Py_DecRef(context);
         PyGILState_Release(1);
     }
 }
 
 static bool enter(struct call *call, void *return_address)
 {
+    /* A program built with -ffast-math flushes subnormals, and our threads would inherit that. */
+    fegetenv(&call->floating_point);
+    fesetenv(FE_DFL_ENV);
     pthread_once(&once, start);
     if (!failure && !Py_IsInitialized()) failure = "the Python that loaded this library has ended";
-    if (failure) return false;
+    if (failure) {
+        fesetenv(&call->floating_point);
+        return false;
+    }
     /* Without this, Python would forget a C thread, and so its current context, after every call. */
     if (!PyGILState_GetThisThreadState()) {
         PyGILState_Ensure();
+        if (parked_context) Py_DecRef(PyObject_CallMethod(bridge, "restore_context", "K", parked_context));
         void *state = PyEval_SaveThread();
         /* A pthread key's destructor would run too late, after Python's own key is cleared. */
         if (!is_main_thread()) __cxa_thread_atexit_impl(drop_thread_state, state, &__dso_handle);
@@ -115,6 +129,7 @@ static void leave(struct call *call, object *reply)
     }
     caller = call->outer_caller;
     PyGILState_Release(call->gil);
+    fesetenv(&call->floating_point);
 }
 
 static void tell_bridge(const char *event)

@@ -81,7 +81,7 @@ def _build(root: Path, files: dict[str, str]) -> None:
     library, *aliases = (root / f"lib64/lib{name}.so" for name in LIBRARIES)
     library.parent.mkdir()
     command = [*compiler, "-std=gnu11", "-O1", "-shared", "-fPIC", "-pthread", f"-I{root}/include", f"-o{library}"]
-    command += [f"-Wl,-z,nodelete,-soname,{library.name}", "-x", "c", "-", "-ldl"]
+    command += [f"-Wl,-z,nodelete,-soname,{library.name}", "-x", "c", "-", "-ldl", "-lm"]
     built = subprocess.run(command, input=shim.source(), capture_output=True, text=True)
     if built.returncode:
         raise _refusal(f"{compiler[0]} failed; it needs the C library's headers (on Debian, libc6-dev)\n{built.stderr}")

@@ -1,6 +1,7 @@
 """Other libraries' arrays."""
 
 import gc
+import operator
 import sys
 import weakref
 from types import SimpleNamespace
@@ -151,3 +152,19 @@ def test_cupy_can_take_our_tensors(cupy, consume):
         del ours, theirs
         ag.full(X.shape, 9.0).numpy()
         assert_same(copied.get(), X.T % 1 * 2)
+
+
+@pytest.mark.parametrize("update", [operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ifloordiv])
+def test_their_in_place_operators_write_back(torch, update):
+    for array in (X.copy(), torch.tensor(X)):
+        assert update(array, ag.full(8, 2.0)) is array
+        assert_same(np.asarray(array), update(X.copy(), np.float32(2)))
+    assert isinstance(X + ag.asarray(X), ag.Tensor) and isinstance(torch.tensor(X) * ag.asarray(X), ag.Tensor)
+    assert np.isnan(ag.asarray([np.nan, 1])).tolist() == [True, False]
+
+
+def test_a_refused_call_leaves_autograd_alone(torch):
+    y = torch.zeros(3, requires_grad=True).exp()
+    with raises(161002):
+        ag.add_(y, X)
+    assert y._version == 0

@@ -42,15 +42,23 @@ def test_events():
     assert end.query() and stream.query()
 
 
-@pytest.mark.parametrize("wait", ["numpy", "stream", "event", "everything"])
+@pytest.mark.parametrize("wait", ["numpy", "stream", "event", "everything", "a later result"])
 def test_an_asynchronous_error_is_raised_once_by_the_next_wait(wait):
     weights = ag.asarray(np.float32([1, -1]))
     with ag.Stream() as stream:
         drawn, event = ag.multinomial(weights, 1), ag.Event().record()
     waits = {"numpy": drawn.numpy, "stream": stream.synchronize, "event": event.synchronize}
+    waits["a later result"] = lambda: (drawn + 0).numpy()
     with raises(507018, "row 0", "test_ordering.py"):
         waits.get(wait, ag.synchronize)()
     assert drawn.item() in (0, 1)
+
+
+def test_a_call_on_a_host_array_completes_before_it_raises():
+    generator, drawn = ag.Generator(1), np.array([-1])
+    with raises(507018):
+        ag.multinomial(np.float32([1, -1]), 1, generator=generator, out=drawn)
+    assert drawn[0] in (0, 1) and generator.get_state() == (1, 1)
 
 
 @pytest.mark.two_devices
@@ -58,6 +66,7 @@ def test_devices():
     with ag.device(1):
         there = ag.asarray(WEIGHTS)
     assert (ag.current_device(), (there * 2).device, ag.multinomial(there, 1).device) == (0, 1, 1)
+    assert ag.where(there > 1, WEIGHTS, 0).device == ag.sub(1, WEIGHTS, out=there * 1).device == 1
     here = ag.asarray(there, device=0)
     assert_same(here.numpy(), WEIGHTS)
     with raises(161002, "self is on device 0 and other is on device 1"):

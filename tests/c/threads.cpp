@@ -6,19 +6,27 @@
 #include "aclnnop/aclnn_frac.h"
 #include "common.h"
 
+struct OwnContext {
+    aclrtContext context;
+    ~OwnContext()
+    {
+        CHECK(aclrtSynchronizeDevice());
+        CHECK(aclrtDestroyContext(context));
+    }
+};
+
 static void work(int number)
 {
+    thread_local OwnContext own;  // made before the thread's first call, so destroyed after all that the library makes
     int32_t device;
-    aclrtContext context;
     EXPECT(aclrtGetDevice(&device) == ACL_ERROR_RT_CONTEXT_NULL);
-    CHECK(aclrtCreateContext(&context, 0));
+    CHECK(aclrtCreateContext(&own.context, 0));
     float value = number + 0.5f;
     Matrix x = upload(&value, 1, 1, ACL_FLOAT);
     RUN(nullptr, aclnnInplaceFrac, x.tensor);
     download(x, &value);
     EXPECT(value == 0.5f);
     release(x);
-    CHECK(aclrtDestroyContext(context));
 }
 
 int main()

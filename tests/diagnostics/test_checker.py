@@ -47,7 +47,9 @@ def test_a_race_is_described_in_full_and_folded(findings, program):
     assert race["allocation"]["address"] == hex(x.address) and "event" in race["fix"]
 
 
-@pytest.mark.parametrize("order", ["wait", "early wait", "stream", "event", "query", "event query", "device", "report"])
+@pytest.mark.parametrize(
+    "order", ["wait", "early wait", "stream", "event", "query", "event query", "device", "report", "time"]
+)
 def test_every_way_to_order_two_streams(findings, program, order):
     x, other = program.tensor(X), program.new_stream()
     event = program.event(acl.aclrtCreateEventWithFlag, acl.ACL_EVENT_SYNC)
@@ -68,6 +70,10 @@ def test_every_way_to_order_two_streams(findings, program, order):
                 pass
         case "event query":
             while ok(acl.aclrtQueryEventStatus(event)) != acl.ACL_EVENT_RECORDED_STATUS_COMPLETE:
+                pass
+        case "time":
+            ok(acl.aclrtRecordEvent(timed := program.event(), program.stream))
+            while acl.aclrtEventElapsedTime(timed, timed)[-1]:
                 pass
         case "device":
             ok(acl.aclrtSynchronizeDevice())
@@ -117,6 +123,20 @@ def test_changing_a_pinned_source(findings, program, is_correct):
     source[2:4] = np.float32(0.1)
     program.wait()
     assert [(f["kind"], f["bytes"]) for f in findings.take()] == [("pinned-changed", [8, 16])] * (not is_correct)
+
+
+def test_a_callback_excuses_only_what_is_ordered_with_it(findings, program):
+    address, staging, source = program.allocate(64), ok(acl.aclrtMallocHost(64)), program.pinned(X)
+    gate = program.gate(program.new_stream())
+    assert gate.is_reached.wait(PATIENCE)
+    ok(acl.aclrtMemcpyAsync(address, 64, staging, 64, H2D, program.stream))
+    ok(acl.aclrtLaunchHostFunc(program.stream, acl.aclrtFreeHost, staging))
+    program.wait()
+    assert kinds(findings) == []
+    ok(acl.aclrtMemcpyAsync(address, 64, source, 64, H2D, program.stream))
+    source[0] = 9
+    program.wait()
+    assert kinds(findings) == ["pinned-changed"]
 
 
 def test_a_copy_into_pinned_memory_lands_only_when_it_is_needed(findings, program):

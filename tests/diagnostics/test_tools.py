@@ -44,6 +44,18 @@ def test_warnings_leave_the_status_alone(tmp_path):
     assert (status, [f["kind"] for f in found]) == (3, ["leaked-memory", "leaked-stream", "leaked-executor"])
 
 
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_a_forked_child_reports_at_its_end(tmp_path, is_imported_first):
+    code = (
+        "import aclnn_gpu.acl\n" * is_imported_first
+        + f"""if True:
+        import multiprocessing
+        multiprocessing.get_context("fork").Process(target=exec, args=({RACY!r}, {{}})).start()
+    """
+    )
+    assert len(check(tmp_path, sys.executable, "-c", code, 1)[1]) == 3
+
+
 def test_a_c_program_is_told_its_lines(sdk, tmp_path):
     command = [
         sys.executable,
@@ -112,6 +124,7 @@ def test_the_plugin_loads_nothing_unless_it_is_used(tmp_path):
 @pytest.mark.parametrize("options", [(), ("--aclnn-check",)])
 def test_the_plugin_fails_the_test_at_fault(tmp_path, options):
     tests = """
+import ctypes
 import aclnn_gpu as ag
 from aclnn_gpu import acl
 
@@ -126,9 +139,17 @@ def test_race(acl_stream):
     address, _ = acl.aclrtMalloc(8, 0)
     assert acl.aclrtMemsetAsync(address, 8, 0, 8, acl_stream) == acl.aclrtMemsetAsync(address, 8, 0, 8, None) == 0
 
+def test_pinned():
+    acl.aclrtSetDevice(0)
+    (address, _), (host, _) = acl.aclrtMalloc(8, 0), acl.aclrtMallocHost(8)
+    acl.aclrtMemset(host, 8, 0, 8)
+    acl.aclrtMemcpyAsync(address, 8, host, 8, 1, None)
+    ctypes.memset(host, 1, 8)
+
 def test_fine(acl_device):
     assert acl.aclrtGetDevice() == (acl_device, 0)
 """
     outcomes, output = run_pytest(tmp_path, tests, *options)
-    assert outcomes == [("error", "FAILED"), ("fine", "PASSED"), ("race", "FAILED" if options else "PASSED")]
+    checked = "FAILED" if options else "PASSED"
+    assert outcomes == [("error", "FAILED"), ("fine", "PASSED"), ("pinned", checked), ("race", checked)]
     assert "left an asynchronous error behind" in output and "row 0" in output
