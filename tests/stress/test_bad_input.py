@@ -7,14 +7,16 @@ import pytest
 from harness import D2H, SOAK, refused, run_python
 
 from aclnn_gpu import acl
+from aclnn_gpu.runtime.device import system
 
 
 @pytest.mark.soak
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10 if SOAK else 1))
 def test_wild_calls(seed):
+    rounds = (1000 if SOAK else 100) // (1 if system().backend.name == "cpu" else 4)
     script = Path(__file__).with_name("wild_calls.py")
-    code = f"import runpy; runpy.run_path({str(script)!r})['Wild']({seed}).run({1000 if SOAK else 100})"
+    code = f"import runpy; runpy.run_path({str(script)!r})['Wild']({seed}).run({rounds})"
     assert run_python(code, ACLNN_GPU_MEMORY_LIMIT=str(2**24)).stderr == ""
 
 

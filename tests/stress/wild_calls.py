@@ -120,6 +120,20 @@ class Wild(random.Random):
             for stream in self.handles["aclrtStream"]:
                 self.call("aclmdlRICaptureEnd", stream)
 
+    def try_the_rest(self):
+        """In a context of their own, which no callback or event is left to hold."""
+        context = ok(acl.aclrtCreateContext(0))
+        event = ok(acl.aclrtCreateEventWithFlag(acl.ACL_EVENT_SYNC))
+        self.handles |= {"aclrtStream": [ok(acl.aclrtCreateStream())], "aclrtEvent": [event], "aclrtContext": [context]}
+        for name in ("aclrtStreamWaitEvent", "aclrtLaunchCallback", "aclrtSetStreamFailureMode"):
+            self.call(name)
+        self.call("aclrtProcessReport", self.choice([0, 1, -2, 2**31, None]))
+        self.call("aclmdlRIDebugJsonPrint", self.handle("aclmdlRI"), self.choice([None, 7, "/no/such/file", "\0"]), 0)
+        ok(acl.aclrtDestroyEvent(event))
+        for name in ("aclrtResetDevice", "aclrtResetDeviceForce", "aclrtDestroyContext"):
+            self.call(name)
+        acl.aclrtDestroyContext(context)
+
     def run(self, rounds):
         names = [name for name in EXPORTS if not any(part in name for part in LEFT_OUT)]
         for _ in range(rounds):
@@ -134,12 +148,7 @@ class Wild(random.Random):
             ok(acl.aclrtMemcpy(contents, SIZE, address, SIZE, 2))
             assert contents.raw == bytes([1]) * SIZE
         for _ in range(rounds):
-            for name in sorted(set(EXPORTS) - set(names) - {"aclmdlRIDebugJsonPrint", "aclrtProcessReport"}):
-                self.call(name)
-            self.call("aclrtProcessReport", self.choice([0, 1, -2, 2**31, None]))
-            self.call(
-                "aclmdlRIDebugJsonPrint", self.handle("aclmdlRI"), self.choice([None, 7, "/no/such/file", "\0"]), 0
-            )
+            self.try_the_rest()
         assert min(self.outcomes[key] for key in (False, True, "launches")) > 0, self.outcomes
         print(dict(self.outcomes))
 
