@@ -72,6 +72,13 @@ def test_complex_divisors(program, dtype):
         check(program, sample(200, dtype), np.complex128(divisor), 0)
 
 
+def test_a_subnormal_keeps_its_sign_over_an_infinite_divisor(program):
+    x, divisor, expected = np.array([5e-324 + 3j]), np.complex128(complex(3, np.inf)), [complex(0, -0.0)]
+    assert_same(divided(program, x, divisor, 0), expected)
+    program.run("InplaceDiv", tensor := program.tensor(x), program.tensor([divisor]))
+    assert_same(tensor.read(), expected)
+
+
 @pytest.mark.parametrize(("divisor", "expected"), [(2 + 2j, 1.5e38), (3e38 + 3e38j, 1)])
 def test_complex_division_does_not_overflow_on_the_way(program, divisor, expected):
     assert_same(divided(program, np.complex64([3e38 + 3e38j]), np.complex64(divisor), 0), np.complex64([expected]))

@@ -121,8 +121,8 @@ def may_share_bytes(
     first: Layout, first_address: int, second: Layout, second_address: int, if_unsure: bool = True
 ) -> bool:
     """Whether two non-empty views have a byte in common, which interleaved ones need not."""
-    arrays = (_phantom_array(first, first_address), _phantom_array(second, second_address))
     try:
+        arrays = (_phantom_array(first, ANYWHERE), _phantom_array(second, ANYWHERE + second_address - first_address))
         return bool(np.shares_memory(*arrays, max_work=100_000))  # type: ignore[arg-type]
     except (np.exceptions.TooHardError, OverflowError):
         return if_unsure

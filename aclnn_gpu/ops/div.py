@@ -166,6 +166,6 @@ def _smith_terms(divisor: complex, part: DType) -> list[float]:
     re, im = real(divisor.real), real(divisor.imag)
     with np.errstate(all="ignore"):
         p, q = (real(1), im / re) if abs(re) >= abs(im) else (re / im, real(1))
-        if np.isinf(re * p + im * q):
+        if np.isfinite([re, im]).all() and np.isinf(re * p + im * q):
             p, q = p / real(2), q / real(2)
         return [float(p), float(q), float(re * p + im * q)]

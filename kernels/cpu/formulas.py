@@ -84,7 +84,8 @@ def divide_complex(z: Complex, w: Complex) -> Complex:
     is_wide, one = abs(w[0]) >= abs(w[1]), like(1, w[0])
     ratio = select(is_wide, w[1], w[0]) / select(is_wide, w[0], w[1])
     p, q = select(is_wide, one, ratio), select(is_wide, ratio, one)
-    shrink = select(np.isinf(w[0] * p + w[1] * q), like(0.5, one), one)
+    overflows = np.isfinite(select(is_wide, w[0], w[1])) & np.isinf(w[0] * p + w[1] * q)
+    shrink = select(overflows, like(0.5, one), one)
     p, q = p * shrink, q * shrink
     is_zero = (w[0] == 0) & (w[1] == 0)
     infinite = multiply_parts(z, like(np.inf, one))

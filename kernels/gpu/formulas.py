@@ -85,7 +85,8 @@ def divide_complex(z: tl.tuple, w: tl.tuple) -> tl.tuple:
     is_wide = tl.abs(w[0]) >= tl.abs(w[1])
     ratio = divide(tl.where(is_wide, w[1], w[0]), tl.where(is_wide, w[0], w[1]))
     p, q = tl.where(is_wide, 1.0, ratio), tl.where(is_wide, ratio, 1.0)
-    shrink = tl.where(tl.abs(w[0] * p + w[1] * q) == float("inf"), 0.5, 1.0)
+    is_finite = tl.abs(tl.where(is_wide, w[0], w[1])) < float("inf")
+    shrink = tl.where(is_finite & (tl.abs(w[0] * p + w[1] * q) == float("inf")), 0.5, 1.0)
     p, q = p * shrink, q * shrink
     is_zero = (w[0] == 0) & (w[1] == 0)
     infinite = multiply_parts(z, tl.full((), float("inf"), ratio.dtype))

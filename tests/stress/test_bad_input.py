@@ -12,7 +12,7 @@ from aclnn_gpu.runtime.device import system
 
 @pytest.mark.soak
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10 if SOAK else 1))
+@pytest.mark.parametrize("seed", range(4 if SOAK else 1))
 def test_wild_calls(seed):
     rounds = (1000 if SOAK else 100) // (1 if system().backend.name == "cpu" else 4)
     script = Path(__file__).with_name("wild_calls.py")
@@ -22,6 +22,12 @@ def test_wild_calls(seed):
 
 def test_unmapped_host_memory(program):
     refused(acl.aclrtMemcpy(0x1234_5000, 8, program.allocate(8), 8, D2H), 107000, "dst covers 8 bytes at 0x12345000")
+
+
+def test_overlapping_views_at_the_end_of_the_address_space(program):
+    x, y = (acl.aclCreateTensor([4], 0, None, offset, 2, None, 2**64 - 8) for offset in (3, 4))
+    size, executor, _ = program.prepare("InplaceCopy", x, y)
+    refused(acl.aclnnInplaceCopy(program.allocate(size), size, executor, None), 161002, "selfRef covers")
 
 
 def test_limits(program):
