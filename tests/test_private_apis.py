@@ -1,8 +1,8 @@
 """What the CUDA back end assumes of CuPy, against the real package. Triton's and Numba's are run by other tests."""
 
 import functools
-import importlib.util
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +10,7 @@ import pytest
 import aclnn_gpu
 
 cupy = pytest.importorskip("cupy")
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("cupy_backends"), reason="needs the real CuPy")
+pytestmark = pytest.mark.skipif("cupy_backends" not in sys.modules, reason="needs the real CuPy")
 
 PACKAGE = Path(aclnn_gpu.__file__).parent
 

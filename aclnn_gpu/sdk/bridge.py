@@ -83,7 +83,7 @@ def printable(text: str) -> str:
 @functools.cache
 def wind_down() -> None:
     """Does what Python does at exit, short of taking itself apart."""
+    compiling.acquire(timeout=_LONGEST_COMPILATION_SECONDS)  # for good, and before the hooks delete its files
     atexit._run_exitfuncs()
-    compiling.acquire(timeout=_LONGEST_COMPILATION_SECONDS)
     for output in filter(None, (sys.stdout, sys.stderr)):
         output.flush()

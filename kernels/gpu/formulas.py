@@ -133,7 +133,9 @@ def absolute(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def sign(x: tl.tensor) -> tl.tensor:
-    return tl.where(x > 0, 1, tl.where(x < 0, -1, 0)).to(x.dtype)
+    # Not through integers: Triton 3.6 loses the sign when it converts that -1 to bf16.
+    one = tl.full((), 1, x.dtype)
+    return tl.where(x > 0, one, tl.where(x < 0, -one, one - one))
 
 
 @triton.jit
