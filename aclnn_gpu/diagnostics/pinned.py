@@ -4,6 +4,7 @@ A queued copy's source is compared with a snapshot when the copy is known to be 
 to a side buffer, and lands only when the host waits for it or a later task needs it, so an early read always fails.
 """
 
+import functools
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from ..runtime.transfers import queued_copy
 from .footprints import Access
 from .ordering import Clock, Operation, Track
 
+_PIECE = 1 << 16
+
 
 @dataclass(eq=False)
 class _Buffer:
@@ -26,7 +29,7 @@ class _Buffer:
     keeps_alive: object = None
     writers: int = 0  # callbacks before the copy that may yet fill the source; the snapshot waits for them
 
-    @property
+    @functools.cached_property
     def memory(self) -> np.ndarray:
         return array_at(self.access.address, "|u1", self.access.layout.shape, self.access.layout.strides)
 
@@ -112,9 +115,13 @@ class PinnedMemory:
                 self._landings.append(landing)
 
     def _compare(self, source: _Buffer) -> None:
-        if source.contents is None or not (differs := source.memory != source.contents).any():
+        if source.contents is None:
             return
-        rows, columns = np.nonzero(differs)
+        # In pieces, because a large temporary would cost more than the comparison.
+        pieces = (np.s_[:, start : start + _PIECE] for start in range(0, source.contents.shape[1], _PIECE))
+        if all(np.array_equal(source.memory[piece], source.contents[piece]) for piece in pieces):
+            return
+        rows, columns = np.nonzero(source.memory != source.contents)
         pitch = source.access.layout.strides[0]
         first, last = (source.access.address + int(rows[k] * pitch + columns[k]) for k in (0, -1))
         self._on_change(source.operation, source.access, (first, last + 1))

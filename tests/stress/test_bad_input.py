@@ -12,9 +12,9 @@ from aclnn_gpu.runtime.device import system
 
 @pytest.mark.soak
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4 if SOAK else 1))
+@pytest.mark.parametrize("seed", range(8 if SOAK else 1))
 def test_wild_calls(seed):
-    rounds = (1000 if SOAK else 100) // (1 if system().backend.name == "cpu" else 4)
+    rounds = (300 if SOAK else 100) // (1 if system().backend.name == "cpu" else 4)
     script = Path(__file__).with_name("wild_calls.py")
     code = f"import runpy; runpy.run_path({str(script)!r})['Wild']({seed}).run({rounds})"
     assert run_python(code, ACLNN_GPU_MEMORY_LIMIT=str(2**24)).stderr == ""
