@@ -12,7 +12,8 @@ events = json.loads(Path(sys.argv[1]).read_text())["traceEvents"]
 tasks = [event for event in events if event.get("cat") == "device"]
 tracks = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
 rows = sorted({task["tid"] for task in tasks})
-origin = min(task["ts"] for task in tasks if task["name"].startswith("aclnn"))
+# The first operator waits for memory to be paged in, which would dwarf the rest.
+origin = sorted(task["ts"] for task in tasks if task["name"].startswith("aclnn"))[1]
 
 
 def place(event: dict) -> tuple[float, int]:

@@ -20,11 +20,13 @@ from .primitives import (
     branchless_select,
     finish_streaming,
     on_stack,
+    prefetch,
     stream_line,
     words,
 )
 
 STAGING_BYTES = 256
+PREFETCH_BYTES = 4096
 
 
 def apply_formula(
@@ -48,6 +50,7 @@ def apply_formula(
     addresses_at = 16 * len(scalars)
     axis_bytes = 8 * (1 + operands)
     batch = STAGING_BYTES // dtypes[0].itemsize
+    looks_ahead = inner_strides[0] == 1 and operands > 1 + len(compute)  # it pays only for masked outputs
     visit = _visitor(getattr(formulas, formula), dtypes, compute, scalars, inner_strides)
 
     def kernel(begin: int, end: int, arguments: int) -> None:
@@ -77,6 +80,14 @@ def apply_formula(
                         for line in range(0, STAGING_BYTES, LINE_BYTES):
                             stream_line(at[0] + line, staging + line)
                         done += batch
+                if looks_ahead:
+                    while done + 4 * batch <= count:
+                        at = _advance(starts, column_strides, done)
+                        for line in range(0, 4 * STAGING_BYTES, LINE_BYTES):
+                            prefetch(at[0] + PREFETCH_BYTES + line)
+                        for x in range(4 * batch):
+                            visit(at, column_strides, x, arguments)
+                        done += 4 * batch
                 for x in range(done, count):
                     visit(starts, column_strides, x, arguments)
         if bypasses_cache:
