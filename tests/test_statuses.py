@@ -104,6 +104,7 @@ def test_a_view_may_stray_into_the_padding_and_no_further(program):
     program.wait()
 
 
+@pytest.mark.aclnn_unchecked
 def test_data_must_be_live_aligned_device_memory(program):
     host, address = np.zeros(4, np.float32), ok(acl.aclrtMalloc(16, 0))
     for data, phrase in [
@@ -143,7 +144,7 @@ def test_the_second_phase_checks_its_executor_and_stream(program):
     assert on_thread(lambda: acl.aclnnInplaceFrac(None, 0, executor, program.stream)) == 107002
     ok(acl.aclnnInplaceFrac(None, 0, executor, None))
     refused(acl.aclnnInplaceFrac(None, 0, executor, None), INVALID, "used up")
-    program.wait()
+    ok(acl.aclrtSynchronizeStream(None))
 
 
 @pytest.mark.parametrize(
