@@ -1,7 +1,7 @@
 """Runs an operator on operands: finds the device, provides memory, and queues the work in order."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..runtime.stream import Stream
 from ..runtime.tasks import Work
 from ..runtime.transfers import copy_unchecked
 from .storage import Operand, Storage, submit, type_of
-from .streams import as_device, raise_errors, refuse_while_capturing, selection, stream_on
+from .streams import as_device, raise_errors, refuse_while_capturing, selection, stream_on, wait_for
 from .values import NUMPY_DTYPES
 
 
@@ -93,16 +93,12 @@ def _launch(plan: Plan, operands: Sequence[Operand], written: int, stream: Strea
         writes.append(Storage.allocate(size, device, stream))
         workspace = writes[-1].allocation.base  # type: ignore[union-attr]
     work = bind(plan, data, workspace, device, [storage.keeper for storage in (*reads, *writes)])
-    queue(stream, lambda: stream.submit(work), reads, writes)
-
-
-def queue(stream: Stream, action: Callable[[], None], reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
     if recording := selection.recording:
-        action()
+        stream.submit(work)
         recording.reads.update(reads)
         recording.writes.update(writes)
     else:
-        submit(stream, action, reads, writes)
+        submit(stream, lambda: stream.submit(work), reads, writes)
 
 
 def _run_on_copies(
@@ -159,8 +155,7 @@ def settle(operand: Operand, is_for_writing: bool = False) -> None:
     stream = stream_on(storage.device)
     # The empty work gives the stream something to wait for behind another library's.
     submit(stream, lambda: stream.submit(Work("a wait", (), 0, None)), [storage], [storage] * is_for_writing)
-    stream.drain()
-    raise_errors(stream)
+    wait_for(stream)
 
 
 def _copy(name: str, target: int, source: int, size: int, device: Device) -> None:

@@ -14,7 +14,7 @@ from ..runtime.memory import Allocation
 from ..runtime.observer import observers
 from ..runtime.stream import Stream
 from ..runtime.tasks import Work
-from .streams import follow, raise_errors, stream_on
+from .streams import follow, stream_on, wait_for
 
 _ND = aclFormat.ACL_FORMAT_ND.value
 
@@ -120,8 +120,7 @@ def submit(stream: Stream, queue: Callable[[], None], reads: Sequence[Storage], 
     for theirs in others:
         theirs.wait(stream.queue.record())
     if must_finish:
-        stream.drain()
-        raise_errors(stream)
+        wait_for(stream)
 
 
 def hand_over(storage: Storage, stream: Stream, consumer: int) -> None:

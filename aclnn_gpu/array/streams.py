@@ -73,6 +73,11 @@ def raise_errors(stream: stream.Stream) -> None:
     _leaders.pop(stream, None)
 
 
+def wait_for(stream: stream.Stream) -> None:
+    stream.drain()
+    raise_errors(stream)
+
+
 def refuse_while_capturing(action: str) -> None:
     if selection.recording:
         raise AclError(
@@ -158,8 +163,7 @@ class Stream:
 
     def synchronize(self) -> None:
         refuse_while_capturing("a stream was waited for")
-        self._stream.drain()
-        raise_errors(self._stream)
+        wait_for(self._stream)
 
     def record_event(self) -> "Event":
         return Event().record(self)
