@@ -52,25 +52,28 @@ def finish_chunks(
 def across_rows(
     out: tl.tensor,
     x: tl.tensor,
+    planes: tl.tensor,
     length: tl.tensor,
     inner: tl.tensor,
     across: tl.tuple,
+    PLANES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Along a middle axis: a program walks down COLUMNS neighbouring slices, twice."""
-    plane, block = divide(tl.program_id(0).to(tl.int64), across)
-    row, column = tl.arange(0, ROWS)[:, None], block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    offsets = (plane * length + row) * inner + column
-    top = tl.full((1, COLUMNS), float("-inf"), tl.float64 if x.dtype.element_ty == tl.float64 else tl.float32)
+    """Along a middle axis: a program walks down COLUMNS neighbouring slices in each of PLANES planes, twice."""
+    group, block = divide(tl.program_id(0).to(tl.int64), across)
+    plane = group * PLANES + tl.arange(0, PLANES)[:, None, None]
+    row, column = tl.arange(0, ROWS)[None, :, None], block * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
+    offsets, exists = (plane * length + row) * inner + column, (plane < planes) & (column < inner)
+    top = tl.full((PLANES, 1, COLUMNS), float("-inf"), tl.float64 if x.dtype.element_ty == tl.float64 else tl.float32)
     total = tl.zeros_like(top)
     for start in range(0, length, ROWS):
-        value = _load(x + offsets + start * inner, (start + row < length) & (column < inner))
-        higher = tl.maximum(top, tl.max(value, 0, keep_dims=True))
-        top, total = higher, total * _exp_below(top, higher) + tl.sum(_exp_below(value, higher), 0, keep_dims=True)
+        value = _load(x + offsets + start * inner, exists & (start + row < length))
+        higher = tl.maximum(top, tl.max(value, 1, keep_dims=True))
+        top, total = higher, total * _exp_below(top, higher) + tl.sum(_exp_below(value, higher), 1, keep_dims=True)
     scale = _reciprocal(total)
     for start in range(0, length, ROWS):
-        inside = (start + row < length) & (column < inner)
+        inside = exists & (start + row < length)
         value = _load(x + offsets + start * inner, inside)
         _store(out + offsets + start * inner, libdevice.exp(value - top) * scale, inside)
 

@@ -23,10 +23,11 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
     out, x = (pointer(view.buffer, view.layout.dtype, vector > 1) for view in views)
 
     if inner > 1:
-        columns = _columns(length, inner)
+        planes, rows, columns = _tile(outer, length, inner)
         across = ceil_div(inner, columns)
-        sizes = (integer(length), integer(inner, divisor=vector), divisor(across), _CHUNK // columns, columns)
-        return [launch("softmax.across_rows", outer * across, out, x, *sizes, warps=8)]
+        sizes = (integer(outer), integer(length), integer(inner, divisor=vector), divisor(across))
+        programs = ceil_div(outer, planes) * across
+        return [launch("softmax.across_rows", programs, out, x, *sizes, planes, rows, columns, warps=8)]
 
     row_length = integer(length, divisor=vector)
     if length <= _LONGEST_WHOLE_ROW:
@@ -44,8 +45,9 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
     ]
 
 
-def _columns(length: int, inner: int) -> int:
-    """Of a tile of _CHUNK elements, so that few of them lie outside the tensor."""
-    if length <= 64 and inner >= 256:
-        return 512
-    return 32 if inner > 8 else 8
+def _tile(outer: int, length: int, inner: int) -> tuple[int, int, int]:
+    """Its planes, rows and columns, chosen so that few of its elements lie outside the tensor."""
+    is_short = length <= 64 and (inner >= 256 or outer >= 64)
+    columns = 512 if is_short and inner >= 256 else 32 if inner > 8 else 8
+    rows = 8 if is_short else _CHUNK // columns
+    return _CHUNK // (rows * columns), rows, columns
