@@ -1,14 +1,18 @@
 """Host memory."""
 
 import ctypes
+import errno
 import mmap
+import os
 
 import numpy as np
 
 from .interface import Rows
 
 _MS_ASYNC = 1
-_msync = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("msync", ctypes.pythonapi))
+_libc = ctypes.PyDLL(None, use_errno=True)
+_libc.msync.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_libc.access.argtypes = (ctypes.c_void_p, ctypes.c_int)
 
 
 def copy_rows(rows: Rows) -> None:
@@ -24,6 +28,14 @@ def _as_array(address: int, pitch: int, rows: Rows) -> np.ndarray:
 
 
 def is_mapped(low: int, high: int) -> bool:
-    """msync does nothing here but fail on a range with a hole."""
-    start = low - low % mmap.PAGESIZE
-    return not _msync(start, high - start, _MS_ASYNC)
+    """msync does nothing here but fail on a range with a hole.
+
+    CUDA reserves its device addresses as unreadable pages, so a stale device pointer gets past that test alone.
+    """
+    first, last = (address - address % mmap.PAGESIZE for address in (low, max(low, high - 1)))
+    return not _libc.msync(first, high - first, _MS_ASYNC) and all(map(_is_readable, {first, last}))
+
+
+def _is_readable(page: int) -> bool:
+    """The kernel reads a path of at most a page, and reports a fault in place of a signal. Which path is no matter."""
+    return not _libc.access(page, os.F_OK) or ctypes.get_errno() != errno.EFAULT

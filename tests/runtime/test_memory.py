@@ -1,5 +1,7 @@
 """Allocation, copies and fills."""
 
+import ctypes
+import mmap
 import signal
 
 import numpy as np
@@ -148,3 +150,14 @@ def test_two_dimensional_copies(program):
     ok(acl.aclrtMemcpy2dAsync(pinned, 5, address, 8, 4, 4, D2H, program.stream))
     program.wait()
     assert pinned.reshape(4, 5).tolist() == [[*row[:3], 0, 99] for row in matrix.tolist()]
+
+
+@pytest.mark.parametrize("reserved", [0, 1])
+def test_reserved_addresses_are_not_host_memory(program, reserved):
+    """As a stale CUDA pointer is: its pages are mapped, but cannot be read."""
+    pages, device = mmap.mmap(-1, 2 * mmap.PAGESIZE), program.allocate(2 * mmap.PAGESIZE)
+    start = np.frombuffer(pages, np.uint8).ctypes.data
+    pages.write(b"x" * len(pages))
+    ok(acl.aclrtMemcpy(device, len(pages), start, len(pages), H2D))
+    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(start + reserved * mmap.PAGESIZE), mmap.PAGESIZE, 0)
+    refused(acl.aclrtMemcpy(device, len(pages), start, len(pages), H2D), 107000, "src covers")
