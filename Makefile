@@ -8,7 +8,7 @@ RUNNER ?=
 
 DEMO := .venv-demo$(if $(CUDA),-$(CUDA))
 DEV := .venv-dev-$(DEV_CUDA)
-DEV_PYTHON := PYTHONPATH=.:tests $(RUNNER) $(DEV)/bin/python
+DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
 
 .PHONY: demo test check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 

@@ -10,7 +10,8 @@ import numpy as np
 import triton
 from harness import DTYPE_CODES
 
-from aclnn_gpu.backends.cuda.compiler import Target, binary_of
+from aclnn_gpu.backends.cuda.compiler import Target
+from aclnn_gpu.backends.cuda.compiler_process import binary_of
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.backends.interface import Launch
 from aclnn_gpu.core import dtypes

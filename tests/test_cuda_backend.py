@@ -4,10 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from harness import D2H, Program, ok, refused, run_python
+from harness import D2H, ok, raises, refused, run_python
 
 from aclnn_gpu import acl
+from aclnn_gpu.runtime.device import system
 from bench.cases import gpu_cases, prepare
+from bench.compiled import launches_of
 
 pytestmark = pytest.mark.backend("cuda")
 
@@ -29,17 +31,12 @@ def test_another_librarys_memory_can_be_used(program):
     refused(acl.aclnnInplaceFrac(None, 0, executor, None), 161002, "inputRef covers")
 
 
-@pytest.mark.two_devices
-def test_the_callers_device_and_stream_are_left_as_they_were():
-    import cupy
-
-    with cupy.cuda.Device(0), cupy.cuda.Stream() as theirs, Program(device=1) as program:
-        tensor = program.tensor(np.float32([1.5]))
-        with program.capture() as graph:
-            program.queue("InplaceFrac", tensor)
-        graph.replay()
-        assert tensor.read() == [0.5]
-        assert (cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream()) == (0, theirs)
+def test_a_launch_has_at_most_2_to_the_31_blocks():
+    (launch,) = launches_of(STREAMING[0])
+    device = system().devices[0].native
+    device.bind(launch._replace(size=2**31 - 1), [])
+    with raises(161002, "2147483648 blocks"):
+        device.bind(launch._replace(size=2**31), [])
 
 
 def test_no_operator_computes_on_the_host_or_needs_pytorch():

@@ -61,6 +61,14 @@ def test_cuda_says_what_is_missing_and_only_auto_falls_back(missing):
     assert run_python(code, ACLNN_GPU_BACKEND="auto").stdout.startswith("back end  cpu")
 
 
+@pytest.mark.parametrize(("version", "is_refused"), [("3.5.1", True), ("2.10", True), ("3.10.0+git1a2b", False)])
+def test_triton_is_judged_by_its_module_and_not_its_distribution(tmp_path, version, is_refused):
+    pytest.importorskip("cupy")
+    (tmp_path / "triton.py").write_text(f"__version__ = {version!r}\n")
+    code = f"sys.path.insert(0, {str(tmp_path)!r}); from aclnn_gpu.cli import main; main(['info'])"
+    assert (f"Triton {version} is older" in run_python(code, ACLNN_GPU_BACKEND="cuda").stderr) == is_refused
+
+
 @pytest.mark.backend("cpu")
 def test_auto_falls_back_if_cupy_has_no_home():
     pytest.importorskip("cupy")

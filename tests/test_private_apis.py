@@ -2,10 +2,12 @@
 
 import functools
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from harness import run_python
 
 import aclnn_gpu
 
@@ -16,28 +18,42 @@ PACKAGE = Path(aclnn_gpu.__file__).parent
 
 
 def resolve(name):
-    return functools.reduce(
-        getattr, name.replace("runtime.", "cupy.cuda.runtime.", name[0] == "r").split(".")[1:], cupy
-    )
+    return functools.reduce(getattr, name.removeprefix("cupy.cuda.").split("."), cupy.cuda)
 
 
 def test_every_name_that_we_use_exists():
     source = "".join(path.read_text() for path in PACKAGE.glob("backends/cuda/*.py"))
-    names = set(re.findall(r"(?<![.\w])(?:cupy|runtime)(?:\.\w+)+", source))
-    assert len(names) > 25
-    for name in [*names, "runtime.PointerAttributes.type", "cupy.cuda.function.Function.ptr", "cupy.cuda.Graph.launch"]:
+    names = set(re.findall(r"(?<![.\w])(?:cupy|runtime|driver)(?:\.\w+)+", source))
+    assert len(names) > 35
+    for name in [*names, "runtime.PointerAttributes.type", "runtime.PointerAttributes.device"]:
         resolve(name)
+
+
+def test_what_cupy_hands_to_the_driver(tmp_path):
+    source = Path(__file__).parent / "c/driver.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", tmp_path / "libcuda.so.1"])
+    code = """
+        from types import SimpleNamespace as Queue
+        from aclnn_gpu.backends.cuda.driver import Binary, Function, Selection, driver, runtime
+
+        runtime.setDevice = lambda ordinal: driver.ctxSetCurrent(0x100 + ordinal)  # this needs the real driver
+        launch = Function(Binary("kernel", b"cubin", 512), 128, Selection(1)).bind(2**31 - 1, [2**47, -5, 0x3C00])
+        launch(Queue(handle=0x30))
+        with raises(507015, "A_NAME: a reason"):
+            launch(Queue(handle=0))
+        assert driver.ctxGetCurrent() == 0
+    """
+    assert run_python(code, LD_LIBRARY_PATH=str(tmp_path)).stdout.splitlines() == [
+        "load cubin in 0x101",
+        "find kernel in 0x10",
+        "launch 0x20 in 0x101 on 0x30: grid 2147483647 1 1, block 128 1 1, shared 512; "
+        "0x800000000000 -5 0x3c00, then 0",
+    ]
 
 
 @pytest.mark.parametrize(
     ("name", "parameters"),
     [
-        (
-            "cupy.cuda.driver.launchKernel",
-            "f grid_dim_x grid_dim_y grid_dim_z block_dim_x block_dim_y block_dim_z "
-            "shared_mem_bytes stream kernel_params extra",
-        ),
-        ("cupy.cuda.function.Module.load", "self cubin"),
         ("cupy.cuda.get_current_stream", "device_id"),
         ("runtime.memcpyAsync", "dst src size kind stream"),
         ("runtime.memcpy2DAsync", "dst dpitch src spitch width height kind stream"),
@@ -45,6 +61,10 @@ def test_every_name_that_we_use_exists():
         ("runtime.eventRecord", "event stream"),
         ("runtime.streamWaitEvent", "stream event flags"),
         ("runtime.eventElapsedTime", "start end"),
+        ("runtime.streamBeginCapture", "stream mode"),
+        ("runtime.graphInstantiate", "graph"),
+        ("runtime.graphLaunch", "graphExec stream"),
+        ("runtime.hostAlloc", "size flags"),
     ],
 )
 def test_the_order_of_parameters(name, parameters):

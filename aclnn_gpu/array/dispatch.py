@@ -16,8 +16,9 @@ from ..runtime.executor import bind, program_for
 from ..runtime.stream import Stream
 from ..runtime.tasks import Work
 from ..runtime.transfers import copy_unchecked
-from .storage import Operand, Storage, submit, type_of
-from .streams import as_device, raise_errors, refuse_while_capturing, selection, stream_on, wait_for
+from .ordering import submit
+from .storage import Operand, Storage, type_of
+from .streams import as_device, context_of, raise_errors, refuse_while_capturing, selection, stream_on, wait_for
 from .values import NUMPY_DTYPES
 
 
@@ -51,13 +52,15 @@ def run(name: str, *arguments: Operand | Hashable, device: Device | None = None)
         raise error.within(name) from None
 
     stream, target = stream_on(device), operands[written]
-    if target.storage and target.storage.on_write:
-        target.storage.on_write()
+    needs_copies = False
     for operand in operands:
         if operand.host is not None:
             refuse_while_capturing("a host array was used before `asarray` had copied it to the device")
-            if device.native.ordinal is not None or not operand.address:
-                return _run_on_copies(name, arguments, target, device, is_read=plan.operands[written].is_read)
+            needs_copies |= device.native.ordinal is not None or not operand.address
+    if target.storage and target.storage.on_write:
+        target.storage.on_write()
+    if needs_copies:
+        return _run_on_copies(name, arguments, target, device, is_read=plan.operands[written].is_read)
     if target.storage is None:
         target = operands[written] = allocate(target, device, stream)
     _launch(plan, operands, written, stream)
@@ -98,7 +101,7 @@ def _launch(plan: Plan, operands: Sequence[Operand], written: int, stream: Strea
         recording.reads.update(reads)
         recording.writes.update(writes)
     else:
-        submit(stream, lambda: stream.submit(work), reads, writes)
+        submit(stream, work, reads, writes)
 
 
 def _run_on_copies(
@@ -126,6 +129,7 @@ def _run_on_copies(
 def upload(source: Operand, device: Device) -> Operand:
     assert source.host is not None
     dense = np.asarray(source.host, order="C")
+    context_of(device)  # starts the device, which must not happen under the pool's lock
     target = allocate(new(source.layout.dtype, dense.shape), device, None)
     _copy("asarray", target.address, dense.ctypes.data, dense.nbytes, device)
     return target

@@ -10,7 +10,8 @@ from ..runtime import graph
 from ..runtime.capture import Capture
 from ..runtime.device import Device
 from ..runtime.stream import Stream
-from .storage import Storage, submit
+from .ordering import submit
+from .storage import Storage
 from .streams import as_device, context_of, refuse_while_capturing, selection, stream_on
 
 

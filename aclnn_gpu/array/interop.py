@@ -11,10 +11,9 @@ from ..core.layout import Layout, array_at
 from ..core.status import invalid
 from ..runtime.device import system
 from . import dlpack
-from .storage import ForeignStreams, Operand, Storage, type_of
+from .foreign import LEGACY_STREAM, ForeignStreams, all_streams, cupy_streams, torch_streams
+from .storage import Operand, Storage, type_of
 from .values import NUMPY_DTYPES, as_dtype, refusal
-
-LEGACY_STREAM = 1
 
 
 def borrow(array: Any, name: str, is_written: bool = False) -> Operand:
@@ -25,11 +24,14 @@ def borrow(array: Any, name: str, is_written: bool = False) -> Operand:
         return _from_torch(torch, array, name, is_written)
     if cupy and isinstance(array, cupy.ndarray):
         layout = _layout(array.dtype, array.shape, array.strides, name)
-        return _on_gpu(layout, array.data.ptr, array.device.id, array, _cupy_streams, name)
-    if interface := getattr(array, "__cuda_array_interface__", None):
-        return _from_cuda_interface(interface, array, name)
-    if hasattr(array, "__dlpack__"):
-        return from_dlpack(array, name)
+        return _on_gpu(layout, array.data.ptr, array.device.id, array, cupy_streams, name)
+    try:
+        if interface := getattr(array, "__cuda_array_interface__", None):
+            return _from_cuda_interface(interface, array, name)
+        if hasattr(array, "__dlpack__"):
+            return from_dlpack(array, name)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise refusal(name, array, f"an array that can be exported ({type(error).__name__}: {error})") from error
     if is_written or array is None:
         raise refusal(name, array, "a Tensor, or an array of NumPy, CuPy or PyTorch")
     return _from_numpy(from_sequences(array, name, is_narrowed=True), name)
@@ -47,20 +49,6 @@ def from_sequences(values: Any, name: str, is_narrowed: bool) -> np.ndarray:
         with np.errstate(over="ignore"):
             return array.astype(array.dtype.char.replace("d", "f").replace("D", "F"))
     return array
-
-
-def _cupy_streams(ordinal: int) -> list[int]:
-    return [sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr]
-
-
-def _torch_streams(ordinal: int) -> list[int]:
-    torch = sys.modules.get("torch")
-    return [torch.cuda.current_stream(ordinal).cuda_stream] if torch and torch.cuda.is_initialized() else []
-
-
-def all_streams(ordinal: int) -> list[int]:
-    """For memory whose other user is not known."""
-    return _cupy_streams(ordinal) + _torch_streams(ordinal)
 
 
 def _layout(dtype: Any, shape: tuple[int, ...], byte_strides: tuple[int, ...] | None, name: str) -> Layout:
@@ -109,7 +97,7 @@ def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> Operand
     if tensor.is_cpu:
         operand = _from_numpy(host_array(layout, address, tensor), name)
     else:
-        operand = _on_gpu(layout, address, tensor.device.index, tensor, _torch_streams, name)
+        operand = _on_gpu(layout, address, tensor.device.index, tensor, torch_streams, name)
     assert operand.storage
     # So that autograd notices if it had saved the old values.
     operand.storage.on_write = lambda: torch.autograd.graph.increment_version(tensor)
@@ -119,10 +107,14 @@ def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> Operand
 def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) -> Operand:
     layout = _layout(interface["typestr"], interface["shape"], interface.get("strides"), name)
     (address, is_read_only), stream = interface["data"], interface.get("stream")
-    native = system().backend.owner_of(address) if address else system().device(0).native
-    operand = _on_gpu(
-        layout, address, native.ordinal if native else None, owner, lambda _: [stream or LEGACY_STREAM], name
-    )
+    if interface.get("mask") is not None:
+        raise invalid(f"{name} is a masked array; it must have no mask")
+    backend = system().backend
+    native = backend.owner_of(address) if address else system().device(0).native
+    if native is None and backend.name == "cuda":
+        raise invalid(f"{name} is at {address:#x}, in host memory; a CUDA array must be in device memory")
+    ordinal = native.ordinal if native else None
+    operand = _on_gpu(layout, address, ordinal, owner, lambda _: [stream or LEGACY_STREAM], name)
     assert operand.storage
     operand.storage.is_read_only = is_read_only
     return operand
@@ -154,8 +146,9 @@ def _on_gpu(
     started = system()
     device = next((d for d in started.devices if ordinal is not None and d.native.ordinal == ordinal), None)
     if device is None:
+        where = "a CUDA device" if ordinal is None else f"CUDA device {ordinal}"
         raise invalid(
-            f"{name} is on CUDA device {ordinal}, which the {started.backend.name} back end does not have "
+            f"{name} is on {where}, which the {started.backend.name} back end does not have "
             f"({started.reason}); it must be on one of our devices, or on the host"
         )
     if address % layout.dtype.itemsize:

@@ -16,7 +16,7 @@ from .functions import add_, compute, constant, device_of, home_of
 from .storage import Operand
 from .streams import as_device
 from .tensor import Array, Tensor, as_operand
-from .values import DTypeLike, as_dtype, as_integer, as_real, as_shape, is_number, refusal
+from .values import DTypeLike, as_dtype, as_flag, as_integer, as_real, as_shape, is_number, refusal
 
 
 class Generator:
@@ -130,9 +130,10 @@ def multinomial(
     """Indices drawn in proportion to each row's weights. `seed` and `offset` are integers or int64 tensors."""
     weights, count = as_operand(input, "input"), as_integer(num_samples, "num_samples")
     shape = (*weights.layout.shape[:-1], max(count, 0))
+    replaces = as_flag(replacement, "replacement")
 
     def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Tensor:
-        return compute(f"aclnnMultinomial{form}", (weights, count, bool(replacement), *state), out, I64, shape)
+        return compute(f"aclnnMultinomial{form}", (weights, count, replaces, *state), out, I64, shape)
 
     return _draw(launch, device_of(weights) or home_of(out), seed, offset, generator)
 

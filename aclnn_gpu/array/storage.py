@@ -1,7 +1,7 @@
-"""The memory behind arrays, and the ordering of the work that touches it."""
+"""The memory behind arrays."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,10 @@ from ..runtime.memory import Allocation
 from ..runtime.observer import observers
 from ..runtime.stream import Stream
 from ..runtime.tasks import Work
-from .streams import follow, stream_on, wait_for
+from .foreign import ForeignStreams, foreign_queues
+from .streams import stream_on
 
 _ND = aclFormat.ACL_FORMAT_ND.value
-
-# Gives the CUDA streams on which other libraries are now working, on the device with that ordinal.
-ForeignStreams = Callable[[int], Iterable[int]]
 
 # Freed allocations that another library's queued kernels may still use.
 _lent: deque[tuple[Allocation, ForeignStreams]] = deque()
@@ -92,43 +90,6 @@ def type_of(layout: Layout) -> TensorType:
     return TensorType(layout, _ND, 0, True)
 
 
-def submit(stream: Stream, queue: Callable[[], None], reads: Sequence[Storage], writes: Sequence[Storage]) -> None:
-    """Calls `queue`, with the stream ordered against all other work on the storages, ours or not."""
-    foreign: set[int] = set()
-    must_finish = False
-    for storage in reads:
-        if stream not in storage.readers:
-            if storage.writer and storage.writer is not stream:
-                follow(stream, storage.writer)
-            storage.readers |= {stream}
-    for storage in writes:
-        if storage.writer is not stream or len(storage.readers) > (stream in storage.readers):
-            for other in storage.readers | {storage.writer}:
-                if other and other is not stream:
-                    follow(stream, other)
-            storage.writer, storage.readers = stream, frozenset()
-    for storage in (*reads, *writes):
-        must_finish |= storage.is_host_visible
-        if storage.foreign_streams:
-            foreign.update(storage.foreign_streams(stream.context.device.native.ordinal or 0))
-
-    # On CUDA an array stream never has a backlog, so its queue can be used directly.
-    others = [stream.context.device.native.create_queue(handle) for handle in foreign] if foreign else ()
-    for theirs in others:
-        stream.queue.wait(theirs.record())
-    queue()
-    for theirs in others:
-        theirs.wait(stream.queue.record())
-    if must_finish:
-        wait_for(stream)
-
-
-def hand_over(storage: Storage, stream: Stream, consumer: int) -> None:
-    """Orders another library's CUDA stream after all our work on `storage`."""
-    theirs = stream.context.device.native.create_queue(consumer)
-    submit(stream, lambda: theirs.wait(stream.queue.record()), [], [storage])
-
-
 def _reclaim_lent(device: Device) -> None:
     while _lent and not stream_on(device).capture:
         try:
@@ -137,6 +98,10 @@ def _reclaim_lent(device: Device) -> None:
             return
         home = allocation.pool.device
         stream = stream_on(home)
-        for handle in foreign_streams(home.native.ordinal or 0):
-            stream.queue.wait(home.native.create_queue(handle).record())
+        others = foreign_queues(home, [foreign_streams])
+        if any(theirs.is_capturing() for theirs in others):  # a wait would draw our stream into their graph
+            _lent.appendleft((allocation, foreign_streams))
+            return
+        for theirs in others:
+            stream.queue.wait(theirs.record())
         stream.submit(Work("the release of a shared tensor", (), 0, allocation))

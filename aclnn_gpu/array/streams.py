@@ -11,7 +11,8 @@ from ..diagnostics import start_if_asked
 from ..runtime import event, stream
 from ..runtime.context import Context
 from ..runtime.device import Device, system
-from .values import as_integer, refusal
+from ..runtime.tasks import Work
+from .values import as_flag, as_integer, refusal
 
 if TYPE_CHECKING:
     from .graphs import Recording
@@ -32,6 +33,8 @@ _lock = threading.Lock()
 _contexts: dict[Device, Context] = {}
 _leaders: dict[stream.Stream, set[stream.Stream]] = {}
 _abandoned: list[stream.Stream] = []  # to reuse: a finaliser can neither wait for a stream nor drop its work
+_kept: list[Work] = []
+_kept_checks: dict[Context, list[Work]] = {}  # those of `_kept` that may report bad data
 
 
 def context_of(device: Device) -> Context:
@@ -61,11 +64,28 @@ def follow(stream: stream.Stream, leader: stream.Stream) -> None:
     mark = event.Mark("aclrtRecordEvent")
     leader.submit(mark)
     stream.submit(event.Wait(mark))
-    _leaders[stream] = _leaders.get(stream, set()) | _leaders.get(leader, set()) | {leader}
+    _leaders[stream] = _leaders.get(stream, set()) | _with_leaders(leader)
+
+
+def _with_leaders(stream: stream.Stream) -> set[stream.Stream]:
+    return _leaders.get(stream, set()) | {stream}
+
+
+def keep_for_good(work: Work, context: Context) -> None:
+    """For work in another library's graph, as nothing tells us when that runs or ends."""
+    _kept.append(work)
+    if work.slots:
+        _kept_checks.setdefault(context, []).append(work)
+
+
+def _collect_kept_errors(stream: stream.Stream) -> None:
+    for work in _kept_checks.get(stream.context, ()):
+        work.finish(stream)
 
 
 def raise_errors(stream: stream.Stream) -> None:
     """After a wait: those of the stream, and of the streams whose results it has used."""
+    _collect_kept_errors(stream)
     for source in (*_leaders.get(stream, ()), stream):
         if source is not stream:
             source.is_idle()
@@ -112,6 +132,7 @@ def synchronize(device: int | None = None) -> None:
     """Waits for all work on arrays, or for one device's, and raises its errors."""
     refuse_while_capturing("synchronize() was called")
     for context in list(_contexts.values()) if device is None else [context_of(as_device(device))]:
+        _collect_kept_errors(context.default_stream)
         context.synchronize()
 
 
@@ -196,14 +217,15 @@ class Event:
     """A point in a stream. Until it is recorded, it counts as reached."""
 
     def __init__(self, enable_timing: bool = True) -> None:
-        flags = EventFlag.ACL_EVENT_SYNC | EventFlag.ACL_EVENT_TIME_LINE * bool(enable_timing)
+        flags = EventFlag.ACL_EVENT_SYNC | EventFlag.ACL_EVENT_TIME_LINE * as_flag(enable_timing, "enable_timing")
         self._event = event.Event(event.Kind.CUDA_LIKE, flags)
-        self._stream: stream.Stream | None = None
+        self._sources: set[stream.Stream] = set()  # whose errors are known once it is reached
 
     def record(self, stream: Stream | None = None) -> Self:
-        self._stream = target_of(stream)
-        self._stream.is_idle()  # fences the work so far, so that its errors are known once the event is reached
-        self._event.record(self._stream)
+        target = target_of(stream)
+        target.is_idle()  # fences the work so far
+        self._event.record(target)
+        self._sources = _with_leaders(target)
         return self
 
     def wait(self, stream: Stream | None = None) -> None:
@@ -215,9 +237,9 @@ class Event:
 
     def synchronize(self) -> None:
         self._event.synchronize()
-        if self._stream:
-            self._stream.is_idle()
-            self._stream.raise_error()
+        for source in self._sources:
+            source.is_idle()
+            source.raise_error()
 
     def elapsed_time(self, end_event: "Event") -> float:
         """Waits for both events, and gives the milliseconds from this one to the other."""

@@ -13,7 +13,9 @@ from ..core.scalars import Number
 from ..core.status import invalid
 from ..runtime.device import Device
 from . import dispatch, dlpack, interop
-from .storage import Operand, Storage, hand_over, type_of
+from .foreign import LEGACY_STREAM, all_streams
+from .ordering import hand_over
+from .storage import Operand, Storage, type_of
 from .streams import refuse_while_capturing, selection, stream_on
 from .values import NUMPY_DTYPES, DTypeLike, as_dtype, is_number, refusal
 
@@ -236,8 +238,8 @@ class Tensor:
         if place[0] == dlpack.CPU:
             dispatch.settle(self._operand, is_for_writing=True)
         elif stream != -1:
-            hand_over(self._storage, stream_on(self._device), stream or interop.LEGACY_STREAM)
-        self._storage.share(interop.all_streams)
+            hand_over(self._storage, stream_on(self._device), stream or LEGACY_STREAM)
+        self._storage.share(all_streams)
         address = self._operand.address & ~self._device.native.address_tag
         return dlpack.pack(dlpack.Contents(layout, address, place, self._storage.is_read_only), self, max_version)
 
@@ -248,7 +250,7 @@ class Tensor:
             raise AttributeError("the CUDA array interface needs the CUDA back end, and has no bfloat16; use DLPack")
         refuse_while_capturing("a tensor was exported")
         dispatch.settle(self._operand, is_for_writing=True)
-        self._storage.share(interop.all_streams)
+        self._storage.share(all_streams)
         return {
             "version": 3,
             "shape": self.shape,

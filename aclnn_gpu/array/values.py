@@ -75,6 +75,13 @@ def as_integer(value: Any, name: str) -> int:
     return (operator.index(value) + 2**63) % 2**64 - 2**63
 
 
+def as_flag(value: Any, name: str) -> bool:
+    try:
+        return bool(value)
+    except (ValueError, RuntimeError, AclError):  # as NumPy, PyTorch and we say that an array has no one truth
+        raise refusal(name, value, "True or False") from None
+
+
 def as_real(value: Any, name: str) -> float:
     if isinstance(value, numbers.Real):
         with contextlib.suppress(OverflowError):

@@ -61,6 +61,9 @@ class Queue(Protocol):
 
     def is_empty(self) -> bool: ...
 
+    def is_capturing(self) -> bool:
+        """Whether another library is recording a CUDA graph on it."""
+
 
 Command = Callable[[Any], None]  # takes a Queue of the device that it was made for
 

@@ -167,4 +167,16 @@ def test_a_refused_call_leaves_autograd_alone(torch):
     y = torch.zeros(3, requires_grad=True).exp()
     with raises(161002):
         ag.add_(y, X)
+    with raises(107027), ag.capture():
+        ag.frac_(y)
     assert y._version == 0
+
+
+@pytest.mark.backend("cuda")
+@pytest.mark.parametrize(
+    ("change", "phrase"), [({"mask": X}, "masked"), ({"data": (X.ctypes.data, False)}, "in host memory")]
+)
+def test_cuda_interfaces_that_are_refused(cupy, change, phrase):
+    theirs = cupy.asarray(X)
+    with raises(161002, phrase):
+        ag.frac(SimpleNamespace(__cuda_array_interface__=theirs.__cuda_array_interface__ | change))

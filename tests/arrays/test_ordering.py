@@ -42,13 +42,14 @@ def test_events():
     assert end.query() and stream.query()
 
 
-@pytest.mark.parametrize("wait", ["numpy", "stream", "event", "everything", "a later result"])
+@pytest.mark.parametrize("wait", ["numpy", "stream", "event", "everything", "a later result", "a later event"])
 def test_an_asynchronous_error_is_raised_once_by_the_next_wait(wait):
     weights = ag.asarray(np.float32([1, -1]))
     with ag.Stream() as stream:
         drawn, event = ag.multinomial(weights, 1), ag.Event().record()
     waits = {"numpy": drawn.numpy, "stream": stream.synchronize, "event": event.synchronize}
     waits["a later result"] = lambda: (drawn + 0).numpy()
+    waits["a later event"] = lambda: (drawn + 0, ag.Event().record().synchronize())
     with raises(507018, "row 0", "test_ordering.py"):
         waits.get(wait, ag.synchronize)()
     assert drawn.item() in (0, 1)

@@ -70,6 +70,9 @@ class CpuQueue:
     def is_empty(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
 
 class CpuDevice(HostAllocator):
     address_tag = DEVICE_TAG

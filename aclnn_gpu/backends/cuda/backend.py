@@ -1,75 +1,22 @@
-"""Devices, memory and queues on NVIDIA GPUs. Nothing here needs NVRTC, or queues work on CUDA's null stream."""
+"""Devices and memory on NVIDIA GPUs. Nothing here needs NVRTC."""
 
+import contextlib
 from collections.abc import Sequence, Set
 
-import cupy
-
 from ...core.steps import Buffer, Step
-from ..interface import Command, GraphNode, Launch, Rows
+from ..interface import Command, GraphNode, Launch
 from ..kernel_cache import compiling
 from . import unusable
 from .arguments import Kernel
-from .compiler import Target, binary_of
-from .driver import CUDA_ERRORS, NOT_READY, PEER_ACCESS_ALREADY_ENABLED, Function, Selection, runtime
+from .compiler import Target
+from .compiler_process import binary_of
+from .driver import CUDA_ERRORS, PEER_ACCESS_ALREADY_ENABLED, Function, Selection, runtime
 from .lowering import lower
+from .queues import CudaGraph, CudaQueue
 
 _OLDEST_CAPABILITY = 75
+_INITIALIZATION_ERROR = 3
 _INSUFFICIENT_DRIVER = 35
-_LARGEST_PITCH = 2**31 - 1  # of a 2D copy
-
-
-class CudaFence:
-    def __init__(self, queue: "CudaQueue", is_timed: bool) -> None:
-        self._selection = queue.selection
-        with self._selection:
-            self.event = cupy.cuda.Event(disable_timing=not is_timed)
-            runtime.eventRecord(self.event.ptr, queue.handle)
-
-    def is_reached(self) -> bool:
-        with self._selection:
-            status = runtime.eventQuery(self.event.ptr)
-            if status not in (0, NOT_READY):
-                raise runtime.CUDARuntimeError(status)
-        return not status
-
-    def milliseconds_since(self, start: "CudaFence") -> float:
-        with self._selection:
-            return float(runtime.eventElapsedTime(start.event.ptr, self.event.ptr))
-
-
-class CudaQueue:
-    is_asynchronous = True
-
-    def __init__(self, selection: Selection, handle: int | None) -> None:
-        self.selection = selection
-        if handle is None:
-            with selection:
-                self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.handle: int = self.stream.ptr if handle is None else handle
-
-    def copy(self, rows: Rows) -> None:
-        with self.selection:
-            if rows.height == 1 or max(rows.target_pitch, rows.source_pitch) > _LARGEST_PITCH:
-                for row in range(rows.height):
-                    target, source = rows.target + row * rows.target_pitch, rows.source + row * rows.source_pitch
-                    runtime.memcpyAsync(target, source, rows.width, runtime.memcpyDefault, self.handle)
-            else:
-                runtime.memcpy2DAsync(*rows, runtime.memcpyDefault, self.handle)
-
-    def fill(self, address: int, byte: int, count: int) -> None:
-        with self.selection:
-            runtime.memsetAsync(address, byte, count, self.handle)
-
-    def record(self, is_timed: bool = False) -> CudaFence:
-        return CudaFence(self, is_timed)
-
-    def wait(self, fence: CudaFence) -> None:
-        with self.selection:
-            runtime.streamWaitEvent(self.handle, fence.event.ptr)
-
-    def is_empty(self) -> bool:
-        with self.selection:
-            return not runtime.streamQuery(self.handle)
 
 
 class CudaDevice:
@@ -113,21 +60,7 @@ class CudaDevice:
         return self.load(launch.kernel).bind(launch.size, arguments)  # type: ignore[arg-type]
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command:
-        """Plays the nodes to private streams under CUDA's own capture, so that lanes stay parallel."""
-        origin = self.create_queue()
-        lanes = {lane: self.create_queue() for lane in {node.lane for node in nodes}}
-        with self.selection:
-            origin.stream.begin_capture(runtime.streamCaptureModeRelaxed)
-            try:
-                _play(nodes, origin, lanes)
-            finally:
-                graph = origin.stream.end_capture()
-
-        def replay(queue: CudaQueue) -> None:
-            with self.selection:
-                graph.launch(queue.stream)
-
-        return replay
+        return CudaGraph(nodes, self.selection)
 
     def can_access(self, peer: "CudaDevice") -> bool:
         with self.selection:
@@ -141,22 +74,6 @@ class CudaDevice:
             except runtime.CUDARuntimeError as error:
                 if error.status != PEER_ACCESS_ALREADY_ENABLED:
                     raise
-
-
-def _play(nodes: Sequence[GraphNode], origin: CudaQueue, lanes: dict[int, CudaQueue]) -> None:
-    start = origin.record()
-    for queue in lanes.values():
-        queue.wait(start)
-    ends: list[CudaFence] = []
-    for lane, commands, after in nodes:
-        queue = lanes[lane]
-        for position in after:
-            queue.wait(ends[position])
-        for command in commands:
-            command(queue)
-        ends.append(queue.record())
-    for queue in lanes.values():
-        origin.wait(queue.record())
 
 
 class PinnedAllocator:
@@ -193,10 +110,13 @@ class CudaBackend:
         return lower(step, misaligned)
 
     def owner_of(self, address: int) -> CudaDevice | None:
-        try:
-            attributes = runtime.pointerGetAttributes(address)
-        except (*CUDA_ERRORS, OverflowError):
-            return None
+        # The query would start a context on the thread's device, so it is made on one that has its own already.
+        started = (device.selection for device in self.devices if device.selection.is_started)
+        with next(started, contextlib.nullcontext()):
+            try:
+                attributes = runtime.pointerGetAttributes(address)
+            except (*CUDA_ERRORS, OverflowError):
+                return None
         is_on_device = attributes.type in (runtime.memoryTypeDevice, runtime.memoryTypeManaged)
         return self.devices[attributes.device] if is_on_device else None
 
@@ -205,6 +125,8 @@ class CudaBackend:
 
 
 def _advice(status: int, driver_version: int) -> str:
+    if status == _INITIALIZATION_ERROR:
+        return "If this process was forked from one that had used CUDA, use the spawn method"
     if status != _INSUFFICIENT_DRIVER:
         return "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
     return (

@@ -1,17 +1,17 @@
 """Compiles Triton kernels to cubins, with no GPU, PyTorch or CUDA toolkit.
 
-The only module that touches Triton's compiler API. Triton is imported only on a miss in the cache.
+The only module that touches Triton's compiler API. The product runs it in `compiler_process`.
 """
 
 import functools
 import importlib
-import importlib.metadata
-import pickle
+import importlib.util
+import re
 import tempfile
 from collections.abc import Hashable
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import kernel_cache
 from .arguments import Formula, Kernel, Slot
 
 # Triton appends pointers to its global and profiling scratch, which these kernels never use.
@@ -29,19 +29,12 @@ class Binary(NamedTuple):
     shared_bytes: int
 
 
-def binary_of(kernel: Kernel, target: Target) -> Binary:
-    key = repr((kernel, target, _triton_version()))
-    if cached := kernel_cache.load(key):
-        return Binary(*pickle.loads(cached))
-    compiled = compile_kernel(kernel, target)
-    binary = Binary(compiled.metadata.name, compiled.asm["cubin"], compiled.metadata.shared)
-    kernel_cache.store(key, pickle.dumps(tuple(binary)))
-    return binary
-
-
 @functools.cache
-def _triton_version() -> str:
-    return importlib.metadata.version("triton")
+def triton_version() -> str:
+    """Of the module that would be imported: several distributions provide one, each under its own name."""
+    spec = importlib.util.find_spec("triton")
+    found = spec and spec.origin and re.search(r"__version__ = ['\"](.+)['\"]", Path(spec.origin).read_text())
+    return found[1] if found else "0"
 
 
 def compile_kernel(kernel: Kernel, target: Target) -> Any:
@@ -52,7 +45,7 @@ def compile_kernel(kernel: Kernel, target: Target) -> Any:
     # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
     options = {"num_warps": kernel.warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
     knobs = triton.knobs
-    with kernel_cache.compiling, knobs.cache.scope(), knobs.nvidia.scope(), tempfile.TemporaryDirectory() as scratch:
+    with knobs.cache.scope(), knobs.nvidia.scope(), tempfile.TemporaryDirectory() as scratch:
         knobs.cache.dir = scratch
         # Triton may prefer its CUDA 13 assembler, whose output an older driver cannot load.
         if int(knobs.nvidia.ptxas_blackwell.version.split(".")[0]) > target.driver_major:

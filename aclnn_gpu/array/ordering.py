@@ -1,0 +1,86 @@
+"""Orders each call against all other work on its memory, ours or another library's."""
+
+from collections.abc import Callable, Sequence
+
+from ..backends.interface import Queue
+from ..core.status import AclError, Status
+from ..runtime.stream import Stream
+from ..runtime.tasks import Work
+from .foreign import all_streams, foreign_queues
+from .storage import Storage
+from .streams import follow, keep_for_good, wait_for
+
+
+def submit(
+    stream: Stream, queue: Callable[[], None] | Work, reads: Sequence[Storage], writes: Sequence[Storage]
+) -> None:
+    """Submits work, or calls `queue`, with the stream ordered against all other work on the storages, ours or not."""
+    sources, must_finish = [], False
+    for storage in (*reads, *writes):
+        must_finish |= storage.is_host_visible
+        if storage.foreign_streams:
+            sources.append(storage.foreign_streams)
+    others = foreign_queues(stream.context.device, sources) if sources else ()
+    for theirs in others:
+        if theirs.is_capturing():
+            return _add_to_their_graph(theirs, queue, (*reads, *writes), stream)
+
+    for storage in reads:
+        if stream not in storage.readers:
+            if storage.writer and storage.writer is not stream:
+                follow(stream, storage.writer)
+            storage.readers |= {stream}
+    for storage in writes:
+        if storage.writer is not stream or len(storage.readers) > (stream in storage.readers):
+            for other in storage.readers | {storage.writer}:
+                if other and other is not stream:
+                    follow(stream, other)
+            storage.writer, storage.readers = stream, frozenset()
+
+    # On CUDA an array stream never has a backlog, so its queue can be used directly.
+    for theirs in others:
+        stream.queue.wait(theirs.record())
+    if isinstance(queue, Work):
+        stream.submit(queue)
+    else:
+        queue()
+    if others:
+        done = stream.queue.record()
+        for theirs in others:
+            theirs.wait(done)
+    if must_finish:
+        wait_for(stream)
+
+
+def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage], stream: Stream) -> None:
+    """Our stream stays out of it: once it had joined their capture, all its other work would be recorded too."""
+    if not isinstance(work, Work):
+        raise AclError(
+            Status.ACL_ERROR_RT_STREAM_CAPTURED,
+            "a shared tensor was read, or a graph replayed, while another library is capturing; do that outside it",
+        )
+    ours = [storage for storage in storages if storage.allocation]
+    for storage in ours:
+        _finish_work_on(storage)
+    for command in work.commands:
+        command(theirs)
+    for storage in ours:
+        storage.share(all_streams)
+    if ours or work.slots:
+        keep_for_good(work, stream.context)
+
+
+def _finish_work_on(storage: Storage) -> None:
+    """For a capturing stream, which cannot wait for work outside its graph."""
+    for stream in storage.readers | {storage.writer}:
+        if stream:
+            stream.drain()
+
+
+def hand_over(storage: Storage, stream: Stream, consumer: int) -> None:
+    """Orders another library's CUDA stream after all our work on `storage`."""
+    theirs = stream.context.device.native.create_queue(consumer)
+    if theirs.is_capturing():
+        _finish_work_on(storage)
+    else:
+        submit(stream, lambda: theirs.wait(stream.queue.record()), [], [storage])
