@@ -56,7 +56,7 @@ def aclCreateTensor(
 ) -> int | None:
     """Describes a view of device memory. Strides and offset count elements; NULL strides are row-major."""
     shape = tuple(view_dims or ())
-    require_short("view_dims", shape)
+    require_short("view_dims", len(shape))
     if strides is None:
         layout = Layout.row_major(dtypes.from_code(dtype), shape)
     elif len(strides) == len(shape) or not shape:

@@ -128,9 +128,9 @@ def _run_on_copies(
 
 def upload(source: Operand, device: Device) -> Operand:
     assert source.host is not None
-    dense = np.asarray(source.host, order="C")
     context_of(device)  # starts the device, which must not happen under the pool's lock
-    target = allocate(new(source.layout.dtype, dense.shape), device, None)
+    target = allocate(new(source.layout.dtype, source.layout.shape), device, None)
+    dense = np.asarray(source.host, order="C")  # only now, as a broadcast array can be larger than any memory
     _copy("asarray", target.address, dense.ctypes.data, dense.nbytes, device)
     return target
 

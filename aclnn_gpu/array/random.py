@@ -37,9 +37,11 @@ class Generator:
         return seed, offset
 
     def set_state(self, state: tuple[int, int]) -> Self:
-        if np.shape(np.asarray(state, object)) != (2,):
-            raise refusal("state", state, "a seed and an offset, as get_state gives")
-        seed, offset = as_integer(state[0], "the seed"), as_integer(state[1], "the offset")
+        try:
+            seed, offset = state
+        except (TypeError, ValueError):
+            raise refusal("state", state, "a seed and an offset, as get_state gives") from None
+        seed, offset = as_integer(seed, "the seed"), as_integer(offset, "the offset")
         with self._lock:
             self._state[0], self._state[1] = seed, offset
         return self

@@ -91,10 +91,12 @@ def as_real(value: Any, name: str) -> float:
 
 def as_shape(shape: Any, name: str = "shape") -> Shape:
     try:
-        sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-    except TypeError:
+        given = shape if np.iterable(shape) else [shape]
+        require_short(name, operator.length_hint(given))
+        sizes = tuple(map(operator.index, given))
+    except (TypeError, OverflowError):
         raise refusal(name, shape, "a sequence of integers") from None
     if min(sizes, default=0) < 0:
         raise refusal(name, shape, "free of negative sizes")
-    require_short(name, sizes)
+    require_short(name, len(sizes))
     return sizes

@@ -66,10 +66,10 @@ class Layout(NamedTuple):
         return self._replace(shape=shape)
 
 
-def require_short(name: str, shape: Sequence[int]) -> None:
+def require_short(name: str, rank: int) -> None:
     """Far above any operator's limit. It bounds the time spent on a shape before that is checked."""
-    if len(shape) > _LONGEST_SHAPE:
-        raise invalid(f"{name} has {len(shape)} dimensions; it may have at most {_LONGEST_SHAPE}")
+    if rank > _LONGEST_SHAPE:
+        raise invalid(f"{name} has {rank} dimensions; it may have at most {_LONGEST_SHAPE}")
 
 
 def broadcasts_into(shape: Shape, target: Shape) -> bool:

@@ -90,7 +90,7 @@ def _generate(
 ) -> list[Step]:
     require_dtypes([U8], out)
     require_probability(prob)
-    require_short("shape", shape)
+    require_short("shape", len(shape))
     if min(shape, default=0) < 0:
         raise invalid(f"shape is {list(shape)}; sizes must not be negative")
     if out.size != mask_bytes(shape):

@@ -13,10 +13,10 @@ from aclnn_gpu.runtime.device import system
 @pytest.mark.soak
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8 if SOAK else 1))
-def test_wild_calls(seed):
+@pytest.mark.parametrize(("module", "caller"), [("wild_calls", "Wild"), ("wild_arrays", "WildArrays")])
+def test_wild_calls(seed, module, caller):
     rounds = (300 if SOAK else 100) // (1 if system().backend.name == "cpu" else 4)
-    script = Path(__file__).with_name("wild_calls.py")
-    code = f"import runpy; runpy.run_path({str(script)!r})['Wild']({seed}).run({rounds})"
+    code = f"sys.path.append({str(Path(__file__).parent)!r}); import {module}; {module}.{caller}({seed}).run({rounds})"
     assert run_python(code, ACLNN_GPU_MEMORY_LIMIT=str(2**24)).stderr == ""
 
 
@@ -38,3 +38,21 @@ def test_limits(program):
     mask = program.output(16, np.uint8)
     refused(program.prepare("DropoutGenMask", (2**62,) * 10**5, 0.5, 0, 0, mask), 161002, "shape has 100000 dimensions")
     refused(program.prepare("InplaceFrac", mask.alias([2**20, 2**20], [0, 0], 0)), 161002, "overlaps itself", "2^24")
+
+
+def test_lazy_arguments_are_refused_before_they_are_expanded():
+    code = """
+        import tracemalloc
+        import aclnn_gpu as ag
+
+        generator = ag.Generator()
+        tracemalloc.start()
+        with raises(207001):
+            ag.asarray(np.broadcast_to(np.float32(1), 2**25))
+        with raises(161002, "shape has 8388608 dimensions"):
+            ag.empty(range(2**23))
+        with raises(161002, "a seed and an offset"):
+            generator.set_state(range(2**23))
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    """
+    run_python(code, ACLNN_GPU_MEMORY_LIMIT=str(2**24))
