@@ -47,6 +47,8 @@ def run(name: str, *arguments: Operand | Hashable, device: Device | None = None)
         plan = OPERATORS[name].plan(*values)
         written = 0 if plan.operands[0].is_written else -1
         _require_writable(plan.operands[written].name, operands[written])
+        if not plan.steps:
+            _require_a_result(plan, written)
         device = _common_device(plan, operands) or device or as_device(None)
     except AclError as error:
         raise error.within(name) from None
@@ -72,6 +74,17 @@ def _require_writable(name: str, target: Operand) -> None:
         raise invalid(f"{name} is read-only; it must be writable")
     if overlaps_itself(target.type.layout):
         raise invalid(f"{name} is {target.layout}, which overlaps itself; each element must have memory of its own")
+
+
+def _require_a_result(plan: Plan, written: int) -> None:
+    """CANN skips a call with an empty input, which here would pass off untouched memory as the result."""
+    result = plan.operands[written].view.layout
+    for operand in plan.operands:
+        if result.size and not operand.view.layout.size:
+            raise invalid(
+                f"{operand.name} has shape {list(operand.view.layout.shape)}; "
+                f"it must not be empty, as the result has shape {list(result.shape)}"
+            )
 
 
 def _common_device(plan: Plan, operands: Sequence[Operand]) -> Device | None:

@@ -154,6 +154,9 @@ X = np.ones((2, 3), np.float32)
         (lambda: ag.multinomial(X, 1, offset=3), "offset is 3"),
         (lambda: ag.multinomial(X, 1, seed=1, generator=ag.Generator()), "both given"),
         (lambda: ag.dropout_gen_mask((4,), "half"), "p is 'half'"),
+        (lambda: ag.dropout_do_mask(X, np.uint8([]), 0.5), "mask has shape [0]; it must not be empty"),
+        (lambda: ag.multinomial(X[:, :0], 1, True), "self has shape [2, 0]; it must not be empty"),
+        (lambda: ag.softmax(X[:0], 0, out=X), "as the result has shape [2, 3]"),
     ],
 )
 def test_refusals(call, phrase):
