@@ -13,6 +13,8 @@ _MS_ASYNC = 1
 _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.msync.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _libc.access.argtypes = (ctypes.c_void_p, ctypes.c_int)
+_IoVector = ctypes.c_size_t * 2
+_libc.process_vm_readv.argtypes = (ctypes.c_int, _IoVector, ctypes.c_ulong, _IoVector, ctypes.c_ulong, ctypes.c_ulong)
 
 
 def copy_rows(rows: Rows) -> None:
@@ -39,3 +41,14 @@ def is_mapped(low: int, high: int) -> bool:
 def _is_readable(page: int) -> bool:
     """The kernel reads a path of at most a page, and reports a fault in place of a signal. Which path is no matter."""
     return not _libc.access(page, os.F_OK) or ctypes.get_errno() != errno.EFAULT
+
+
+def is_writable(low: int, high: int) -> bool:
+    """Writes each end of a mapped range back onto itself, so nothing else may be writing there."""
+    return _can_rewrite(low) and (low // mmap.PAGESIZE == (high - 1) // mmap.PAGESIZE or _can_rewrite(high - 1))
+
+
+def _can_rewrite(address: int) -> bool:
+    saved = ctypes.c_char(ctypes.c_char.from_address(address).value)
+    copied = _libc.process_vm_readv(os.getpid(), _IoVector(address, 1), 1, _IoVector(ctypes.addressof(saved), 1), 1, 0)
+    return copied == 1 or ctypes.get_errno() != errno.EFAULT

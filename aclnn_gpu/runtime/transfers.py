@@ -2,7 +2,7 @@
 
 import ctypes
 
-from ..backends.host import copy_rows
+from ..backends.host import copy_rows, is_writable
 from ..backends.interface import Command, Rows
 from ..core.status import AclError, Status
 from . import capture, context
@@ -16,12 +16,15 @@ from .waiting import poll
 
 _INVALID = Status.ACL_ERROR_RT_PARAM_INVALID
 _BYTES_PER_NANOSECOND = 10
+_ORDINARY_HOST = Place(None, None)
 
 
 def copy_now(name: str, rows: Rows) -> None:
     device = context.current().device
     capture.refuse_synchronous_transfer()
-    copy_unchecked(name, rows, device if any(end.device for end in _ends(rows)) else None)
+    target, source = _ends(rows)
+    _require_writable(rows, target)
+    copy_unchecked(name, rows, device if target.device or source.device else None)
 
 
 def copy_unchecked(name: str, rows: Rows, device: Device | None) -> None:
@@ -47,12 +50,13 @@ def copy_later(name: str, rows: Rows, stream: Stream) -> None:
         raise AclError(
             Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "dst and src are both host memory; one must be device memory"
         )
-    if Place(None, None) in ends:
+    if _ORDINARY_HOST in ends:
         if stream.capture:
             raise AclError(
                 _INVALID, f"{stream} is capturing, so the host side must be pinned; allocate it with aclrtMallocHost"
             )
         stream.drain()
+        _require_writable(rows, ends[0])
         copy_unchecked(name, rows, stream.context.device)
     elif rows.target != rows.source:
         stream.submit(queued_copy(name, rows, ends))
@@ -106,9 +110,16 @@ def _ends(rows: Rows) -> tuple[Place, Place]:
     return target, source
 
 
+def _require_writable(rows: Rows, target: Place) -> None:
+    """The test writes, so it comes just before the copy, when the bytes are the copy's own."""
+    low, size = rows.target, rows.target_bytes
+    if target == _ORDINARY_HOST and low != rows.source and not is_writable(low, low + size):
+        raise AclError(_INVALID, f"dst covers {size} bytes at {low:#x}, in read-only host memory; it must be writable")
+
+
 def _fillable(address: int, count: int) -> Place:
     place = locate("devPtr", address, address, address + count, _INVALID)
-    if place == Place(None, None):
+    if place == _ORDINARY_HOST:
         raise AclError(
             _INVALID, f"devPtr is {address:#x}, in ordinary host memory; it must be device or pinned host memory"
         )

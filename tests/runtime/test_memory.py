@@ -161,3 +161,26 @@ def test_reserved_addresses_are_not_host_memory(program, reserved):
     ok(acl.aclrtMemcpy(device, len(pages), start, len(pages), H2D))
     assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(start + reserved * mmap.PAGESIZE), mmap.PAGESIZE, 0)
     refused(acl.aclrtMemcpy(device, len(pages), start, len(pages), H2D), 107000, "src covers")
+
+
+@pytest.mark.parametrize("protected", [0, 1])
+def test_read_only_pages_are_no_destination(program, protected):
+    """As when dst and src are swapped, and src is a constant or a mapped file."""
+    size = 2 * mmap.PAGESIZE
+    pages, device, other = mmap.mmap(-1, size), program.allocate(size), np.zeros(size, np.uint8)
+    start = np.frombuffer(pages, np.uint8).ctypes.data
+    pages.write(b"x" * size)
+    page = ctypes.c_void_p(start + protected * mmap.PAGESIZE)
+    assert not ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, mmap.PROT_READ)
+    ok(acl.aclrtMemcpy(device, size, start, size, H2D))
+    ok(acl.aclrtMemset(device, size, 0, size))
+    plane = (start, mmap.PAGESIZE, device, 8, 8, 2, D2H)
+    for copy in (
+        lambda: acl.aclrtMemcpy(start, size, device, size, D2H),
+        lambda: acl.aclrtMemcpy(start, size, other, size, acl.ACL_MEMCPY_HOST_TO_HOST),
+        lambda: acl.aclrtMemcpyAsync(start, size, device, size, D2H, program.stream),
+        lambda: acl.aclrtMemcpy2d(*plane),
+        lambda: acl.aclrtMemcpy2dAsync(*plane, program.stream),
+    ):
+        refused(copy(), 107000, "read-only host memory")
+        assert pages[:] == b"x" * size
