@@ -276,12 +276,13 @@ def on_thread(function):
     return results[0]
 
 
-def run_python(code, check=True, **environment):
+def run_python(code, check=True, timeout=300, **environment):
     """Runs `code` in a fresh process, where this module's names are at hand."""
     source = "from harness import *\n" + textwrap.dedent(code)
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path, **environment}
-    done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-c", source]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
     assert not check or done.returncode == 0, done.stderr
     return done
 

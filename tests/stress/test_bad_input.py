@@ -17,7 +17,8 @@ from aclnn_gpu.runtime.device import system
 def test_wild_calls(seed, module, caller):
     rounds = (300 if SOAK else 100) // (1 if system().backend.name == "cpu" else 4)
     code = f"sys.path.append({str(Path(__file__).parent)!r}); import {module}; {module}.{caller}({seed}).run({rounds})"
-    assert run_python(code, ACLNN_GPU_MEMORY_LIMIT=str(2**24)).stderr == ""
+    # Each round has its own watchdog. The total depends on how many of several hundred kernels are cached.
+    assert run_python(code, timeout=None, ACLNN_GPU_MEMORY_LIMIT=str(2**24)).stderr == ""
 
 
 def test_unmapped_host_memory(program):
