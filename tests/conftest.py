@@ -1,10 +1,12 @@
 import os
+import signal
 
 import hypothesis
 import pytest
 
 os.environ.setdefault("ACLNN_GPU_CPU_DEVICES", "2")
 os.environ.setdefault("ACLNN_GPU_THREADS", "3")  # so that large kernels are split on any machine
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would our children
 pytest.register_assert_rewrite("harness")
 
 from harness import Program, Sdk  # noqa: E402
