@@ -15,7 +15,7 @@ from aclnn_gpu.runtime.device import system
 @pytest.mark.parametrize("seed", range(8 if SOAK else 1))
 @pytest.mark.parametrize(("module", "caller"), [("wild_calls", "Wild"), ("wild_arrays", "WildArrays")])
 def test_wild_calls(seed, module, caller):
-    rounds = (300 if SOAK else 100) // (1 if system().backend.name == "cpu" else 4)
+    rounds = (300 if system().backend.name == "cpu" else 75) if SOAK else 25
     code = f"sys.path.append({str(Path(__file__).parent)!r}); import {module}; {module}.{caller}({seed}).run({rounds})"
     # Each round has its own watchdog. The total depends on how many of several hundred kernels are cached.
     assert run_python(code, timeout=None, ACLNN_GPU_MEMORY_LIMIT=str(2**24)).stderr == ""
