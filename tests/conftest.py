@@ -40,6 +40,13 @@ def program():
         yield created
 
 
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
 @pytest.fixture(scope="session")
 def sdk(tmp_path_factory):
     return Sdk(tmp_path_factory.mktemp("sdk") / "a folder é")

@@ -39,13 +39,6 @@ ON_DEVICE_1 = """
 """
 
 
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
 @pytest.mark.two_devices
 def test_the_callers_device_and_stream_are_left_as_they_were(cupy):
     with cupy.cuda.Device(0), cupy.cuda.Stream() as theirs, Program(device=1) as program:

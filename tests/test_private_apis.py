@@ -31,7 +31,8 @@ def test_every_name_that_we_use_exists():
 
 def test_what_cupy_hands_to_the_driver(tmp_path):
     source = Path(__file__).parent / "c/driver.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", tmp_path / "libcuda.so.1"])
+    library = tmp_path / "libcuda.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
     code = """
         from types import SimpleNamespace as Queue
         from aclnn_gpu.backends.cuda.driver import Binary, Function, Selection, driver, runtime

@@ -28,13 +28,6 @@ def torch():
     return pytest.importorskip("torch")
 
 
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
 def halved(base, view):
     expected = base.copy()
     view(expected)[...] = view(base) / base.dtype.type(2)
