@@ -171,6 +171,7 @@ def settle(operand: Operand, is_for_writing: bool = False) -> None:
     assert storage and storage.device
     stream = stream_on(storage.device)
     # The empty work gives the stream something to wait for behind another library's.
+    # It is wrapped, as bare work would join their capture, where a read must be refused.
     submit(stream, lambda: stream.submit(Work("a wait", (), 0, None)), [storage], [storage] * is_for_writing)
     wait_for(stream)
 

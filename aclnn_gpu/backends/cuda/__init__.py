@@ -7,7 +7,7 @@ from ...core.status import AclError, Status
 from ..interface import Backend
 from .compiler import triton_version
 
-_OLDEST_TRITON = [3, 6]
+_OLDEST_TRITON = "3.6"
 _EXTRAS = "install aclnn-gpu with the extra cuda12, or cuda13 for a CUDA 13 driver"
 
 
@@ -15,8 +15,8 @@ def start_cuda() -> Backend:
     """Raises an AclError that says what is missing."""
     if missing := [name for name in ("CuPy", "Triton") if find_spec(name.lower()) is None]:
         raise unusable(f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not installed; {_EXTRAS}")
-    if [int(number) for number in re.findall(r"\d+", triton_version())] < _OLDEST_TRITON:
-        raise unusable(f"Triton {triton_version()} is older than 3.6; {_EXTRAS}")
+    if _numbers(triton_version()) < _numbers(_OLDEST_TRITON):
+        raise unusable(f"Triton {triton_version()} is older than {_OLDEST_TRITON}; {_EXTRAS}")
     try:
         from .backend import CudaBackend
     except ImportError as error:
@@ -28,3 +28,7 @@ def start_cuda() -> Backend:
 
 def unusable(reason: str) -> AclError:
     return AclError(Status.ACL_ERROR_RT_NO_DEVICE, f"the CUDA back end cannot start: {reason}")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]

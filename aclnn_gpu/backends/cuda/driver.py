@@ -30,7 +30,7 @@ _FAULTS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810,
 _MOST_PROGRAMS = 2**31 - 1
 
 # A thread that has not used CUDA has no context. Only these private calls can put it back in that state; the public
-# ones can stand in for them, at the cost of a context on device 0, which is some 500 MB for each process of a job.
+# ones can stand in for them, at the cost of a context on device 0, and its memory, for each process of a job.
 _current_context = getattr(driver, "ctxGetCurrent", runtime.getDevice)
 _make_current = getattr(driver, "ctxSetCurrent", runtime.setDevice)
 

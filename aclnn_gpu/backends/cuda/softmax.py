@@ -47,7 +47,9 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
 
 def _tile(outer: int, length: int, inner: int) -> tuple[int, int, int]:
     """Its planes, rows and columns, chosen so that few of its elements lie outside the tensor."""
-    is_short = length <= 64 and (inner >= 256 or outer >= 64)
-    columns = 512 if is_short and inner >= 256 else 32 if inner > 8 else 8
-    rows = 8 if is_short else _CHUNK // columns
+    if length <= 64 and inner >= 256:
+        rows, columns = 8, 512
+    else:
+        columns = 32 if inner > 8 else 8
+        rows = 8 if length <= 64 and outer >= 64 else _CHUNK // columns
     return _CHUNK // (rows * columns), rows, columns
