@@ -43,50 +43,62 @@ class _Checking:
     pytest_runtest_teardown = pytest_runtest_call
 
 
-class _ErrorsLeftBehind:
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if _uses_device(item) and "aclnn_gpu.runtime.device" in sys.modules:
+        _leftovers()  # of tests that use no fixture of ours
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Makes the test itself fail, where a fixture's teardown could only add an error."""
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+    if not _uses_device(item):
+        return (yield)
+    try:
         yield
-        if "acl_device" in getattr(item, "fixturenames", ()):
-            _require_no_error()
+    except (Exception, pytest.fail.Exception) as failure:
+        if leftovers := _leftovers():
+            failure.add_note(leftovers)
+        raise
+    _require_nothing_left()
 
 
-def _require(status: int, context: str = "") -> None:
+def _uses_device(item: pytest.Item) -> bool:
+    return "acl_device" in getattr(item, "fixturenames", ())
+
+
+def _leftovers() -> str:
+    from .diagnostics.leftovers import bring_to_rest, take_errors
+
+    lines = [f"The test left {fault}." for fault in bring_to_rest()]
+    if arrays := sys.modules.get("aclnn_gpu.array.streams"):
+        arrays.collect_all_kept_errors()
+    return "\n".join(lines + [f"The test left an asynchronous error behind. {error}" for error in take_errors()])
+
+
+def _require_nothing_left() -> None:
+    if leftovers := _leftovers():
+        pytest.fail(leftovers, pytrace=False)
+
+
+def _require(status: int) -> None:
     from . import acl
 
     if status:
-        pytest.fail(context + (acl.aclGetRecentErrMsg() or ""), pytrace=False)
-
-
-def _require_no_error() -> None:
-    from . import acl
-    from .core.status import AclError
-
-    acl.aclGetRecentErrMsg()
-    _require(acl.aclrtSetDevice(0))
-    status = acl.aclrtSynchronizeDevice()
-    acl.aclrtResetDevice(0)
-    _require(status, "The test left an asynchronous error behind. ")
-    if arrays := sys.modules.get("aclnn_gpu.array"):
-        try:
-            arrays.synchronize()
-        except AclError as error:
-            raise pytest.fail.Exception(f"The test left an asynchronous error behind. {error}", pytrace=False) from None
+        pytest.fail(acl.aclGetRecentErrMsg() or "", pytrace=False)
 
 
 @pytest.fixture
-def acl_device(pytestconfig: pytest.Config) -> Iterator[int]:
-    """Device 0, made current. The test fails if it leaves an asynchronous error behind."""
+def acl_device() -> Iterator[int]:
+    """Device 0, made current. The test fails if it leaves an error, an open capture or a stream that cannot finish."""
     from . import acl
 
-    if not pytestconfig.pluginmanager.has_plugin("aclnn-gpu-errors"):
-        pytestconfig.pluginmanager.register(_ErrorsLeftBehind(), "aclnn-gpu-errors")
+    acl.aclGetRecentErrMsg()
+    acl.aclrtGetLastError(acl.ACL_RT_THREAD_LEVEL)
     _require(acl.aclrtSetDevice(0))
     yield 0
     try:
-        _require_no_error()
+        _require_nothing_left()
     finally:
         acl.aclrtResetDevice(0)
 
@@ -100,6 +112,8 @@ def acl_stream(acl_device: int) -> Iterator[int]:
     _require(status)
     yield stream
     try:
-        _require_no_error()
+        _require_nothing_left()
     finally:
+        acl.aclrtSetDevice(0)  # the test may have left no context current
         acl.aclrtDestroyStream(stream)
+        acl.aclrtResetDevice(0)

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from harness import Program, assert_same, ok, raises, run_python
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
+from aclnn_gpu.runtime import memory
 
 pytestmark = pytest.mark.backend("cuda")
 
@@ -220,3 +222,30 @@ def test_compiling_goes_on_after_an_interruption(victim):
         compiler.compile(kernels["sorting.sort_runs"], target)
     assert compiler.compile(kernels["elementwise.contiguous"], target).name == "contiguous"
     compiler._stop()
+
+
+def test_a_refused_query_lets_go_of_nothing(program, cupy, monkeypatch):
+    address = ok(acl.aclrtMalloc(64, 0))
+    ok(acl.aclrtMemsetAsync(address, 64, 1, 64, program.stream))
+    held = weakref.ref(memory.block_at(address).allocation)
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy.cuda.runtime, "eventQuery", lambda _: 900)  # "not permitted when stream is capturing"
+        assert acl.aclrtSynchronizeStream(program.stream) == 507899
+        ok(acl.aclrtFree(address))
+        assert held()
+    program.wait()
+    assert not held()
+
+
+def test_a_cupy_that_fails_to_import_means_the_cpu(tmp_path):
+    (tmp_path / "cupy.py").write_text("raise TypeError('built for another CUDA')")
+    code = f"""
+        import pytest
+        from aclnn_gpu import backends
+        sys.modules.pop("cupy", None)
+        sys.path.insert(0, {str(tmp_path)!r})
+        backends._has_nvidia_driver = lambda: True
+        with pytest.warns(match="TypeError: built for another CUDA"):
+            assert backends.start_backend()[0].name == "cpu"
+    """
+    run_python(code, ACLNN_GPU_BACKEND="auto")

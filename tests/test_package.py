@@ -96,3 +96,15 @@ def test_f16_on_a_cpu_without_instructions_for_it():
     assert_same(out.read(), reference.convert(wide, np.float16))
     """
     run_python(FRAC + narrow, NUMBA_CPU_NAME="generic")
+
+
+def test_a_full_disk_leaves_no_drafts_in_the_cache(tmp_path):
+    code = """
+        import resource, signal
+        from aclnn_gpu.backends import kernel_cache
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        kernel_cache.store("key", os.urandom(1000))
+    """
+    run_python(code, ACLNN_GPU_CACHE_DIR=str(tmp_path))
+    assert [path.is_dir() for path in tmp_path.rglob("*")] == [True]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import reference
-from harness import H2D, assert_same, dtypes, ok
+from harness import H2D, assert_same, dtypes, ok, refused, run_python
 from reference import BF16
 
 from aclnn_gpu import acl
@@ -161,3 +161,63 @@ def test_a_replay_reads_the_seed_and_offset_afresh(program, operator):
             assert_same(out.read(), reference.dropout_mask(1024, 0.5, *state))
         else:
             assert_same(out.read(), reference.multinomial(weights, 20, True, *state))
+
+
+def test_a_view_that_reaches_past_its_declared_storage(program):
+    source, out = program.tensor(np.arange(6, dtype=np.float32)), program.output(3, np.float32)
+
+    def view(stride, storage, offset=0):
+        handle = acl.aclCreateTensor([3], acl.ACL_FLOAT, [stride], offset, 2, storage, source.address)
+        program.callback(acl.aclDestroyTensor, handle)
+        return handle
+
+    for stride, storage, expected in [
+        (2, [6], [0, 2, 4]),
+        (2, [5], [0, 2, 4]),
+        (2, None, [0, 2, 4]),
+        (1, [1], [0, 1, 2]),
+    ]:
+        program.run("InplaceCopy", out, view(stride, storage))
+        assert out.read().tolist() == expected
+    refused(program.prepare("InplaceCopy", out, view(2, [3])), 561103, "src", "storage shape [3]", "5 elements")
+    refused(program.prepare("Frac", view(2, [5], offset=1), out), 561103, "input")
+    refused(program.prepare("InplaceFrac", view(2, [2, 2])), 561103, "inputRef")
+    program.run("InplaceCopy", view(2, [3]), out)
+
+
+def test_the_old_event_query_is_the_reverse_of_the_new(program):
+    event, gate = program.event(), program.gate()
+    assert ok(acl.aclrtQueryEvent(event)) == 0
+    ok(acl.aclrtRecordEvent(event, program.stream))
+    assert (ok(acl.aclrtQueryEvent(event)), ok(acl.aclrtQueryEventStatus(event))) == (1, 0)
+    gate.open()
+    program.wait()
+    assert (ok(acl.aclrtQueryEvent(event)), ok(acl.aclrtQueryEventStatus(event))) == (0, 1)
+
+
+def test_a_graph_has_a_name_and_no_synchronous_form(program):
+    with program.capture() as graph:
+        pass
+    ok(acl.aclmdlRISetName(graph.handle, "décode"))
+    assert ok(acl.aclmdlRIGetName(graph.handle, 8)) == "décode"
+    refused(acl.aclmdlRIGetName(graph.handle, 7), 107000, "maxLen is 7", "at least 8")
+    refused(acl.aclmdlRISetName(graph.handle, None), 100000, "name is NULL")
+    refused(acl.aclmdlRIExecute(graph.handle, -1), 107000, "aclmdlRIExecuteAsync")
+
+
+def test_less_than_into_a_complex_output(program):
+    out = program.output(2, np.complex64)
+    program.run("LtScalar", program.tensor(np.float32([1, 3])), np.float32(2), out)
+    assert out.read().tolist() == [1, 0]
+
+
+@pytest.mark.slow
+def test_the_first_910_compares_wide_unsigned_integers():
+    code = """
+        with Program() as program:
+            for dtype in (np.uint32, np.uint64):
+                top, out = np.iinfo(dtype).max, program.output(2, bool)
+                program.run("EqScalar", program.tensor(np.array([top, top - 1], dtype)), dtype(top), out)
+                assert out.read().tolist() == [True, False]
+    """
+    run_python(code, ACLNN_GPU_SOC="Ascend910A")

@@ -45,10 +45,10 @@ def test_what_cupy_hands_to_the_driver(tmp_path):
         assert driver.ctxGetCurrent() == 0
     """
     assert run_python(code, LD_LIBRARY_PATH=str(tmp_path)).stdout.splitlines() == [
-        "load cubin in 0x101",
+        "load cubin in 0x101, in capture mode 2",
         "find kernel in 0x10",
         "launch 0x20 in 0x101 on 0x30: grid 2147483647 1 1, block 128 1 1, shared 512; "
-        "0x800000000000 -5 0x3c00, then 0",
+        "mode 0; 0x800000000000 -5 0x3c00, then 0",
     ]
 
 

@@ -1,5 +1,6 @@
 """C and C++ programs, built against the SDK."""
 
+import ctypes
 import shutil
 import sys
 from pathlib import Path
@@ -57,6 +58,62 @@ def test_exit_is_clean(sdk, tmp_path, how):
     cold = {"ACLNN_GPU_CACHE_DIR": str(tmp_path)} if how == "while compiling" else {}
     done = sdk.run(sdk.build(SOURCES / "exits.cpp", tmp_path), how, check=False, **cold)
     assert (done.returncode, done.stdout, done.stderr) == (7, "freed: 0\n", "")
+
+
+@pytest.mark.parametrize("cache", ["empty", "full"])
+def test_a_static_destructor_can_finish_and_run_work(sdk, tmp_path, cache):
+    program = sdk.build(SOURCES / "exits.cpp", tmp_path)
+    for _ in range(1 + (cache == "full")):
+        done = sdk.run(program, "with a late operator", check=False, ACLNN_GPU_CACHE_DIR=str(tmp_path))
+    assert (done.returncode, done.stdout, done.stderr) == (7, "-0.25\nfreed: 0\n", "")
+
+
+@once
+def test_the_address_sanitizer_sees_only_the_programs_leaks(sdk, tmp_path):
+    program = sdk.build(SOURCES / "leaks.cpp", tmp_path, "-fsanitize=address", "-lascendcl")
+    assert sdk.run(program, "nothing", ACLNN_GPU_CACHE_DIR=str(tmp_path)).stderr == ""
+    for where, size in [("its own code", 1234), ("a callback", 4321), ("a shape", 24)]:
+        done = sdk.run(program, where, check=False)
+        assert done.returncode == 1 and f" {size} byte(s) leaked in 1 allocation(s)" in done.stderr, where
+
+
+@once
+def test_what_frameworks_look_up_at_their_start(sdk):
+    wanted = {
+        "ascendcl": ["aclrtQueryEvent", "aclmdlRIExecute", "aclmdlRISetName", "aclmdlRIGetName"],
+        "opapi_nn": ["aclnnSoftmax"],
+        "aclnn_ops_infer": ["aclnnSoftmax"],
+        "aclnn_math": ["aclnnFrac"],
+    }
+    for library, names in wanted.items():
+        loaded = ctypes.CDLL(sdk.root / f"lib64/lib{library}.so")
+        assert all(hasattr(loaded, name) for name in names)
+
+
+@once
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+@pytest.mark.parametrize("kernels", ["", "ascendc_library(kernels STATIC add.cpp)"])
+def test_the_kernel_compilers_cmake_file_fails_only_for_kernels(sdk, tmp_path, kernels):
+    (script := tmp_path / "script").write_text(
+        f'include("{sdk.root}/tikcpp/ascendc_kernel_cmake/ascendc.cmake")\n{kernels}'
+    )
+    done = sdk.run(shutil.which("cmake"), "-P", script, check=False)
+    assert (done.returncode, "has Ascend C kernels" in done.stderr) == (bool(kernels),) * 2
+
+
+@once
+def test_pyacl_is_an_ordinary_package(sdk):
+    code = """if True:
+        import importlib.util, inspect, pickle, pkgutil
+        import acl.rt
+        from acl.util import bytes_to_ptr
+        from acl import create_tensor, nn
+        assert importlib.util.find_spec("acl").origin == acl.__file__ == inspect.getfile(acl)
+        assert importlib.reload(acl.rt) is acl.rt and importlib.reload(acl) is acl
+        assert {module.name for module in pkgutil.iter_modules(acl.__path__)} >= {"rt", "mdl", "util"}
+        assert pickle.loads(pickle.dumps(acl.rt.query_event)) is acl.rt.query_event
+    """
+    sdk.run(sys.executable, "-c", code)
 
 
 def test_python_shares_handles_through_ctypes_and_pyacl(sdk):

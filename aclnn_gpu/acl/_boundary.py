@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from ..core.layout import address_of
 from ..core.signature import Parameter, Signature
 from ..core.status import AclError, Status
 from ..diagnostics import start_if_asked
@@ -76,7 +77,7 @@ class HostBuffer(int):
             data = buffer.reshape(-1, order="A").view(np.uint8)  # bf16 arrays do not export a buffer
         else:
             data = np.frombuffer(buffer, np.uint8)
-        address = cls(data.ctypes.data)
+        address = cls(address_of(data))
         address.bytes = data
         return address
 

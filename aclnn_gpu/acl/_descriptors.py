@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import numbers
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -57,13 +59,17 @@ def aclCreateTensor(
     """Describes a view of device memory. Strides and offset count elements; NULL strides are row-major."""
     shape = tuple(view_dims or ())
     require_short("view_dims", len(shape))
+    require_short("storage_dims", len(storage_dims or ()))
     if strides is None:
         layout = Layout.row_major(dtypes.from_code(dtype), shape)
     elif len(strides) == len(shape) or not shape:
         layout = Layout(dtypes.from_code(dtype), shape, tuple(strides[: len(shape)]))
     else:
         raise invalid(f"strides is {list(strides)}; it must have one entry for each of view_dims, {list(shape)}")
-    return handles.publish(Tensor(TensorType(layout, format, offset), tuple(storage_dims or ()), data or 0))
+    storage = tuple(storage_dims or ())
+    last = offset + sum(map(operator.mul, shape, layout.strides)) - sum(layout.strides)
+    outgrown = storage if storage and last >= math.prod(storage) else None
+    return handles.publish(Tensor(TensorType(layout, format, offset, False, outgrown), storage, data or 0))
 
 
 @export("aclnnStatus aclDestroyTensor(const aclTensor *tensor)")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core import handles
-from ..core.enums import EventFlag, aclrtEventRecordedStatus
+from ..core.enums import EventFlag, aclrtEventRecordedStatus, aclrtEventStatus
 from ..core.status import Status
 from ..runtime.context import current
 from ..runtime.event import Event, Kind
@@ -74,6 +74,14 @@ def aclrtQueryEventStatus(event: Handle) -> tuple[int, int]:
     if _event(event).is_complete():
         return aclrtEventRecordedStatus.ACL_EVENT_RECORDED_STATUS_COMPLETE.value, OK
     return aclrtEventRecordedStatus.ACL_EVENT_RECORDED_STATUS_NOT_READY.value, OK
+
+
+@export("aclError aclrtQueryEvent(aclrtEvent event, aclrtEventStatus *status)")
+def aclrtQueryEvent(event: Handle) -> tuple[int, int]:
+    """The deprecated query. It gives 0 for complete and 1 for not ready, the reverse of aclrtQueryEventStatus."""
+    if _event(event).is_pending():
+        return aclrtEventStatus.ACL_EVENT_STATUS_NOT_READY.value, OK
+    return aclrtEventStatus.ACL_EVENT_STATUS_COMPLETE.value, OK
 
 
 @export("aclError aclrtSynchronizeEvent(aclrtEvent event)")

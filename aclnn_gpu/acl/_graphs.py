@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 
 from ..core import handles
@@ -64,6 +65,31 @@ def aclmdlRIExecuteAsync(modelRI: Handle, stream: Handle) -> int:
     """Queues one replay, on the captured addresses and their present contents."""
     resolve_in_context(modelRI, Graph, "modelRI").replay(own_stream(stream))
     return OK
+
+
+@export("aclError aclmdlRIExecute(aclmdlRI modelRI, int32_t timeout)")
+def aclmdlRIExecute(modelRI: Handle, timeout: int) -> int:
+    """Refuses a captured graph, as CANN does, and there is no other kind here."""
+    resolve_in_context(modelRI, Graph, "modelRI")
+    raise AclError(_INVALID, "modelRI is a captured graph; it must be run with aclmdlRIExecuteAsync")
+
+
+@export("aclError aclmdlRISetName(aclmdlRI modelRI, const char *name)")
+def aclmdlRISetName(modelRI: Handle, name: str) -> int:
+    """Names the graph."""
+    graph = resolve_in_context(modelRI, Graph, "modelRI")
+    not_null(name is not None, "name")
+    graph.name = name
+    return OK
+
+
+@export("aclError aclmdlRIGetName(aclmdlRI modelRI, uint32_t maxLen, char *name)")
+def aclmdlRIGetName(modelRI: Handle, maxLen: int) -> tuple[str, int]:
+    """The graph's name, which with its final NUL must fit in `maxLen` bytes."""
+    name = resolve_in_context(modelRI, Graph, "modelRI").name
+    if maxLen <= (length := len(os.fsencode(name))):
+        raise AclError(_INVALID, f"maxLen is {maxLen}; for the name {name!r} it must be at least {length + 1}")
+    return name, OK
 
 
 @export("aclError aclmdlRIDestroy(aclmdlRI modelRI)")

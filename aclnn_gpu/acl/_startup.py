@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-import threading
 from pathlib import Path
 
 from ..core.enums import aclrtLastErrLevel
 from ..core.status import AclError, Status
+from ..core.threads import new_lock
 from ..runtime.device import system
 from ._boundary import OK, errors, export
 from ._lookup import member
 
-_lock = threading.Lock()
+_lock = new_lock()
 _is_initialised: bool | None = None  # None until the first aclInit or aclFinalize
 
 

@@ -37,6 +37,7 @@ from .functions import (
 )
 from .graphs import Graph, capture
 from .random import Generator, dropout_do_mask, dropout_gen_mask, manual_seed, multinomial
+from .storage import empty_cache
 from .streams import Event, Stream, current_device, current_stream, device, device_count, set_device, synchronize
 from .tensor import Tensor
 
@@ -64,6 +65,7 @@ __all__ = [
     "dropout_do_mask",
     "dropout_gen_mask",
     "empty",
+    "empty_cache",
     "eq",
     "eq_",
     "fill_",

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends.interface import Rows
 from ..core.dtypes import DType
-from ..core.layout import Layout, Shape, overlaps_itself
+from ..core.layout import Layout, Shape, address_of, overlaps_itself
 from ..core.plan import Plan
 from ..core.status import AclError, invalid
 from ..ops import OPERATORS
@@ -144,7 +144,7 @@ def upload(source: Operand, device: Device) -> Operand:
     context_of(device)  # starts the device, which must not happen under the pool's lock
     target = allocate(new(source.layout.dtype, source.layout.shape), device, None)
     dense = np.asarray(source.host, order="C")  # only now, as a broadcast array can be larger than any memory
-    _copy("asarray", target.address, dense.ctypes.data, dense.nbytes, device)
+    _copy("asarray", target.address, address_of(dense), dense.nbytes, device)
     return target
 
 
@@ -161,7 +161,7 @@ def _fetch(source: Operand) -> np.ndarray:
     assert source.storage and source.storage.device
     stream_on(source.storage.device).drain()
     array = np.empty(shape, NUMPY_DTYPES[dtype])
-    _copy("Tensor.numpy", array.ctypes.data, source.address, array.nbytes, source.storage.device)
+    _copy("Tensor.numpy", address_of(array), source.address, array.nbytes, source.storage.device)
     return array
 
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..core.descriptors import TensorType
-from ..core.layout import Layout, array_at
+from ..core.layout import Layout, address_of, array_at
 from ..core.status import invalid
 from ..runtime.device import system
 from . import dlpack
 from .foreign import LEGACY_STREAM, ForeignStreams, all_streams, cupy_streams, torch_streams
 from .storage import Operand, Storage, type_of
-from .values import NUMPY_DTYPES, as_dtype, refusal
+from .streams import as_device
+from .values import NUMPY_DTYPES, as_dtype, refusal, require_expandable
 
 
 def borrow(array: Any, name: str, is_written: bool = False) -> Operand:
@@ -39,6 +40,7 @@ def borrow(array: Any, name: str, is_written: bool = False) -> Operand:
 
 def from_sequences(values: Any, name: str, is_narrowed: bool) -> np.ndarray:
     """With `is_narrowed`, Python's floats become f32, as in PyTorch."""
+    require_expandable(values, name)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -69,7 +71,7 @@ def _host_type(dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
 
 def _from_numpy(array: np.ndarray, name: str) -> Operand:
     tensor_type, is_whole = _host_type(array.dtype, array.shape, array.strides, name)
-    storage, address = Storage(None), array.ctypes.data
+    storage, address = Storage(None), address_of(array)
     storage.owner, storage.is_host_visible, storage.is_read_only = array, True, not array.flags.writeable
     return Operand(tensor_type, address if is_whole and not address % array.itemsize else 0, storage, array)
 
@@ -110,7 +112,7 @@ def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) ->
     if interface.get("mask") is not None:
         raise invalid(f"{name} is a masked array; it must have no mask")
     backend = system().backend
-    native = backend.owner_of(address) if address else system().device(0).native
+    native = backend.owner_of(address) if address else as_device(None).native
     if native is None and backend.name == "cuda":
         raise invalid(f"{name} is at {address:#x}, in host memory; a CUDA array must be in device memory")
     ordinal = native.ordinal if native else None
@@ -156,5 +158,5 @@ def _on_gpu(
             f"{name} is at {address:#x}; for {layout.dtype} that must be a multiple of {layout.dtype.itemsize}"
         )
     storage = Storage(device)
-    storage.owner, storage.foreign_streams = owner, streams
+    storage.owner, storage.usage.foreign_streams = owner, streams
     return Operand(type_of(layout), address, storage)

@@ -18,38 +18,50 @@ def submit(
     sources, must_finish = [], False
     for storage in (*reads, *writes):
         must_finish |= storage.is_host_visible
-        if storage.foreign_streams:
-            sources.append(storage.foreign_streams)
+        if storage.usage.foreign_streams:
+            sources.append(storage.usage.foreign_streams)
     others = foreign_queues(stream.context.device, sources) if sources else ()
     for theirs in others:
         if theirs.is_capturing():
             return _add_to_their_graph(theirs, queue, (*reads, *writes), stream)
 
     for storage in reads:
-        if stream not in storage.readers:
-            if storage.writer and storage.writer is not stream:
-                follow(stream, storage.writer)
-            storage.readers |= {stream}
+        usage = storage.usage
+        if stream not in usage.readers:
+            if usage.writer and usage.writer is not stream:
+                follow(stream, usage.writer)
+            usage.readers |= {stream}
     for storage in writes:
-        if storage.writer is not stream or len(storage.readers) > (stream in storage.readers):
-            for other in storage.readers | {storage.writer}:
+        usage = storage.usage
+        if usage.writer is not stream or len(usage.readers) > (stream in usage.readers):
+            for other in usage.readers | {usage.writer}:
                 if other and other is not stream:
                     follow(stream, other)
-            storage.writer, storage.readers = stream, frozenset()
+            usage.writer, usage.readers = stream, frozenset()
 
     # On CUDA an array stream never has a backlog, so its queue can be used directly.
     for theirs in others:
         stream.queue.wait(theirs.record())
-    if isinstance(queue, Work):
-        stream.submit(queue)
-    else:
-        queue()
-    if others:
-        done = stream.queue.record()
-        for theirs in others:
-            theirs.wait(done)
+    try:
+        if isinstance(queue, Work):
+            stream.submit(queue)
+        else:
+            queue()
+        if others:
+            _hand_back(stream, others)
+    except KeyboardInterrupt:  # the work may be queued, on memory that the program can reach without us
+        if others:
+            _hand_back(stream, others)
+        raise
     if must_finish:
         wait_for(stream)
+
+
+def _hand_back(stream: Stream, others: Sequence[Queue]) -> None:
+    done = stream.queue.record()
+    for theirs in others:
+        theirs.wait(done)
+    stream.checkpoint()  # so that their arrays are held no longer than they must be
 
 
 def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage], stream: Stream) -> None:
@@ -72,7 +84,7 @@ def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage]
 
 def _finish_work_on(storage: Storage) -> None:
     """For a capturing stream, which cannot wait for work outside its graph."""
-    for stream in storage.readers | {storage.writer}:
+    for stream in storage.usage.readers | {storage.usage.writer}:
         if stream:
             stream.drain()
 

@@ -1,6 +1,5 @@
 """The random operators, and generators of their seeds and offsets."""
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
@@ -9,6 +8,7 @@ import numpy as np
 from ..core.dtypes import I64, U8
 from ..core.scalars import Scalar
 from ..core.status import AclError, Status, invalid
+from ..core.threads import new_lock
 from ..ops.dropout import mask_bytes
 from ..runtime.device import Device
 from .creation import asarray
@@ -25,7 +25,7 @@ class Generator:
     def __init__(self, seed: int = 0, device: int | None = None) -> None:
         self._state = asarray(np.array([as_integer(seed, "seed"), 0]), device=device)
         self._seed, self._offset = self._state
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     @property
     def device(self) -> int:
@@ -56,7 +56,7 @@ class Generator:
         self.set_state(state)
 
 
-_lock = threading.Lock()
+_lock = new_lock()
 _defaults: dict[Device, Generator] = {}
 _default_seed = 0
 

@@ -1,6 +1,5 @@
 """The memory behind arrays."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from ..core.descriptors import TensorType
 from ..core.enums import aclFormat
+from ..core.finalisers import on_release
 from ..core.layout import Layout
-from ..runtime.device import Device
+from ..runtime import memory
+from ..runtime.device import Device, started_devices
 from ..runtime.memory import Allocation
 from ..runtime.observer import observers
 from ..runtime.stream import Stream
@@ -20,7 +21,23 @@ from .streams import stream_on
 _ND = aclFormat.ACL_FORMAT_ND.value
 
 # Freed allocations that another library's queued kernels may still use.
-_lent: deque[tuple[Allocation, ForeignStreams]] = deque()
+_lent: dict[Allocation, ForeignStreams] = {}
+
+
+class Usage(memory.Lease):
+    """Which streams may have work on a storage. It outlives the storage, to decide who may have the memory next."""
+
+    writer: Stream | None = None
+    readers: frozenset[Stream] = frozenset()  # since the last write; each already follows the writer
+    foreign_streams: ForeignStreams | None = None
+
+    def end(self, allocation: Allocation) -> None:
+        for observer in observers:
+            observer.freeing(allocation, is_by_program=False)
+        if self.foreign_streams:
+            _lent[allocation] = self.foreign_streams
+        is_on_one_stream = not self.foreign_streams and self.readers <= {self.writer}
+        allocation.pool.free(allocation, self.writer if is_on_one_stream else None)
 
 
 class Storage:
@@ -30,28 +47,28 @@ class Storage:
     owner: object = None
     is_read_only = False
     is_host_visible = False  # so a call must be done with it when it returns
-    foreign_streams: ForeignStreams | None = None
     on_write: Callable[[], None] | None = None
-    writer: Stream | None = None
-    readers: frozenset[Stream] = frozenset()  # since the last write; each already follows the writer
+    _token: object = None
 
     def __init__(self, device: Device | None) -> None:
-        self.device = device
+        self.device, self.usage = device, Usage()
 
     @classmethod
     def allocate(cls, size: int, device: Device, stream: Stream | None = None) -> "Storage":
         """With a `stream`, the memory may still be in use by work that is queued there."""
-        _reclaim_lent(device)
+        if _lent:
+            _reclaim_lent(device)
         storage = cls(device)
         if stream and not stream.capture:
-            storage.writer = stream
-        storage.allocation = device.allocate(size, stream=storage.writer)
+            storage.usage.writer = stream
+        storage._token = on_release(memory.expired.setdefault, storage.usage)
+        storage.allocation = device.allocate(size, lease=storage.usage)
         return storage
 
     @property
     def keeper(self) -> object:
-        """What queued work must hold. Another library's CUDA memory is safe, as its stream waits for ours."""
-        return self.allocation or (self.owner if self.is_host_visible else None)
+        """What queued work must hold. Another library may reuse a buffer the moment that its array is dropped."""
+        return self.allocation or self.owner
 
     def share(self, foreign_streams: ForeignStreams) -> None:
         """From now on another library can reach this memory."""
@@ -59,18 +76,9 @@ class Storage:
         if self.device.native.ordinal is None:
             self.is_host_visible = True
         else:
-            self.foreign_streams = foreign_streams
+            self.usage.foreign_streams = foreign_streams
         for observer in observers if self.allocation else ():
             observer.shared(self.allocation)  # type: ignore[arg-type]
-
-    def __del__(self) -> None:
-        if allocation := self.allocation:
-            for observer in observers:
-                observer.freeing(allocation, is_by_program=False)
-            if self.foreign_streams:
-                _lent.append((allocation, self.foreign_streams))
-            is_on_one_stream = not self.foreign_streams and self.readers <= {self.writer}
-            allocation.pool.free(allocation, self.writer if is_on_one_stream else None)
 
 
 class Operand(NamedTuple):
@@ -90,18 +98,25 @@ def type_of(layout: Layout) -> TensorType:
     return TensorType(layout, _ND, 0, True)
 
 
+def empty_cache() -> None:
+    """Gives back all device and pinned memory that is freed. This waits for work that still uses some."""
+    memory.end_expired_leases()
+    for device in {allocation.pool.device for allocation in list(_lent)}:
+        _reclaim_lent(device)
+    for device in started_devices():
+        device.empty_cache()
+
+
 def _reclaim_lent(device: Device) -> None:
-    while _lent and not stream_on(device).capture:
-        try:
-            allocation, foreign_streams = _lent.popleft()
-        except IndexError:  # another thread took it
-            return
+    if stream_on(device).capture:
+        return
+    for allocation, foreign_streams in list(_lent.items()):
         home = allocation.pool.device
         stream = stream_on(home)
         others = foreign_queues(home, [foreign_streams])
         if any(theirs.is_capturing() for theirs in others):  # a wait would draw our stream into their graph
-            _lent.appendleft((allocation, foreign_streams))
             return
         for theirs in others:
             stream.queue.wait(theirs.record())
         stream.submit(Work("the release of a shared tensor", (), 0, allocation))
+        _lent.pop(allocation, None)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
 from ..core.enums import EventFlag
+from ..core.finalisers import on_release
 from ..core.status import AclError, Status
+from ..core.threads import new_lock
 from ..diagnostics import start_if_asked
 from ..runtime import event, stream
 from ..runtime.context import Context
@@ -29,7 +31,7 @@ class _Selection(threading.local):
 
 
 selection = _Selection()
-_lock = threading.Lock()
+_lock = new_lock()
 _contexts: dict[Device, Context] = {}
 _leaders: dict[stream.Stream, set[stream.Stream]] = {}
 _abandoned: list[stream.Stream] = []  # to reuse: a finaliser can neither wait for a stream nor drop its work
@@ -63,8 +65,12 @@ def follow(stream: stream.Stream, leader: stream.Stream) -> None:
     leader.is_idle()  # fences the work so far, so that its errors are known once the mark is reached
     mark = event.Mark("aclrtRecordEvent")
     leader.submit(mark)
+    _note_leaders(stream, _with_leaders(leader))
     stream.submit(event.Wait(mark))
-    _leaders[stream] = _leaders.get(stream, set()) | _with_leaders(leader)
+
+
+def _note_leaders(stream: stream.Stream, leaders: set[stream.Stream]) -> None:
+    _leaders[stream] = _leaders.get(stream, set()) | leaders
 
 
 def _with_leaders(stream: stream.Stream) -> set[stream.Stream]:
@@ -81,6 +87,11 @@ def keep_for_good(work: Work, context: Context) -> None:
 def _collect_kept_errors(stream: stream.Stream) -> None:
     for work in _kept_checks.get(stream.context, ()):
         work.finish(stream)
+
+
+def collect_all_kept_errors() -> None:
+    for context in list(_kept_checks):
+        _collect_kept_errors(context.default_stream)
 
 
 def raise_errors(stream: stream.Stream) -> None:
@@ -151,10 +162,7 @@ class Stream:
             if spare:
                 _abandoned.remove(spare)
         self._stream = spare or stream.Stream(context)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_stream") and self._stream is not self._stream.context.default_stream:
-            _abandoned.append(self._stream)
+        self._token = on_release(_abandoned.append, self._stream)
 
     def __repr__(self) -> str:
         return f"<{self._stream}>"
@@ -166,13 +174,14 @@ class Stream:
         return hash(self._stream)
 
     def __enter__(self) -> Self:
-        selection.outer.append((selection.device, selection.streams))
+        selection.outer += [(selection.device, selection.streams)]  # no call: see Note [Abandoned sections]
         selection.device = self._stream.context.device
         selection.streams = selection.streams | {selection.device: self}
         return self
 
     def __exit__(self, *_: object) -> None:
-        selection.device, selection.streams = selection.outer.pop()
+        selection.device, selection.streams = selection.outer[-1]
+        del selection.outer[-1]
 
     @property
     def device(self) -> int:
@@ -230,7 +239,10 @@ class Event:
 
     def wait(self, stream: Stream | None = None) -> None:
         """Holds the stream's later work until this is reached. The host does not wait."""
-        self._event.make_wait(target_of(stream))
+        target = target_of(stream)
+        self._event.make_wait(target)
+        if not target.capture:
+            _note_leaders(target, self._sources)
 
     def query(self) -> bool:
         return self._event.is_complete()
@@ -238,6 +250,7 @@ class Event:
     def synchronize(self) -> None:
         self._event.synchronize()
         for source in self._sources:
+            _collect_kept_errors(source)
             source.is_idle()
             source.raise_error()
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from ..core.dtypes import BF16
-from ..core.layout import ANYWHERE, Layout, Shape, array_at
+from ..core.layout import ANYWHERE, Layout, Shape, address_of, array_at
 from ..core.scalars import Number
 from ..core.status import invalid
 from ..runtime.device import Device
@@ -97,7 +97,7 @@ class Tensor:
         size = dtype.itemsize
         view = transform(array_at(ANYWHERE, f"|V{size}", shape, [stride * size for stride in strides]))
         layout = Layout(dtype, view.shape, tuple(stride // size for stride in view.strides))
-        address = self._operand.address + (view.ctypes.data - ANYWHERE if view.size else 0)
+        address = self._operand.address + (address_of(view) - ANYWHERE if view.size else 0)
         return wrap(Operand(type_of(layout), address, self._storage))
 
     def __getitem__(self, key: Any) -> Tensor:

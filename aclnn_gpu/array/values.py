@@ -1,5 +1,6 @@
 """From Python's dtypes, numbers and shapes to the operators'."""
 
+import array
 import contextlib
 import numbers
 import operator
@@ -9,6 +10,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from ..backends.host import physical_memory
 from ..core import dtypes
 from ..core.dtypes import BF16, BOOL, C128, F64, I64, U64, WIDE_UNSIGNED, Category, DType
 from ..core.layout import Shape, require_short
@@ -25,6 +27,9 @@ NUMPY_DTYPES = {
 }
 _BY_SPELLING: dict[object, DType] = {numpy: dtype for dtype, numpy in NUMPY_DTYPES.items()}
 _NUMBERS = (int, float, complex, np.generic)
+_NOT_EXPANDED = (*_NUMBERS, str, bytes, bytearray, memoryview, array.array, dict)
+_DEEPEST_NESTING = 64
+_BYTES_PER_LAZY_ITEM = 48  # NumPy first makes a list of objects
 
 
 def refusal(name: str, value: object, rule: str) -> AclError:
@@ -100,3 +105,36 @@ def as_shape(shape: Any, name: str = "shape") -> Shape:
         raise refusal(name, shape, "free of negative sizes")
     require_short(name, len(sizes))
     return sizes
+
+
+def require_expandable(values: Any, name: str) -> None:
+    """Refuses nested sequences, such as `range(2**40)`, that NumPy would fill the host's memory with."""
+    most, known = physical_memory(), dict[int, tuple[object, int]]()
+
+    def bytes_of(item: Any, depth: int) -> int:
+        if isinstance(item, np.ndarray):
+            return item.nbytes
+        if depth > _DEEPEST_NESTING or not _is_expanded(type(item)):
+            return 0
+        if id(item) not in known:  # a list may hold the same row a million times
+            size = len(item) * (8 if isinstance(item, list | tuple) else _BYTES_PER_LAZY_ITEM)
+            if size <= most and not isinstance(item, range) and any(map(_is_nested, set(map(type, item)))):
+                size += sum(bytes_of(inner, depth + 1) for inner in item)
+            if size > most:
+                raise OverflowError
+            known[id(item)] = item, size
+        return known[id(item)][1]
+
+    try:
+        bytes_of(values, 0)
+    except OverflowError:
+        raise refusal(name, values, f"small enough to expand in the host's {most >> 30} GiB") from None
+
+
+def _is_expanded(kind: type) -> bool:
+    is_sequence = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+    return is_sequence and not issubclass(kind, _NOT_EXPANDED) and not hasattr(kind, "__array__")
+
+
+def _is_nested(kind: type) -> bool:
+    return kind is np.ndarray or _is_expanded(kind)

@@ -17,6 +17,10 @@ _IoVector = ctypes.c_size_t * 2
 _libc.process_vm_readv.argtypes = (ctypes.c_int, _IoVector, ctypes.c_ulong, _IoVector, ctypes.c_ulong, ctypes.c_ulong)
 
 
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+
 def copy_rows(rows: Rows) -> None:
     if rows.height == 1:
         ctypes.memmove(rows.target, rows.source, rows.width)

@@ -75,6 +75,8 @@ class GraphNode(NamedTuple):
 
 
 class Allocator(Protocol):
+    granule: int  # a large allocation takes up a multiple of this
+
     def allocate(self, size: int) -> int:
         """An address aligned to 64 bytes or more. Raises MemoryError."""
 

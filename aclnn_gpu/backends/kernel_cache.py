@@ -4,7 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
-import threading
+import time
 import uuid
 import zlib
 from pathlib import Path
@@ -12,10 +12,7 @@ from pathlib import Path
 from ..core.settings import settings
 
 _PACKAGE = Path(__file__).parent.parent
-
-# Held while a kernel is compiled or loaded. A process must neither fork nor exit in the middle of that.
-compiling = threading.RLock()
-os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 def load(key: str) -> bytes | None:
@@ -30,8 +27,20 @@ def store(key: str, data: bytes) -> None:
     draft = path.with_name(f"{uuid.uuid4().hex}.partial")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(zlib.compress(data))
-        os.replace(draft, path)  # atomic, so parallel jobs can share the cache
+        try:
+            draft.write_bytes(zlib.compress(data))
+            os.replace(draft, path)  # atomic, so parallel jobs can share the cache
+        finally:
+            draft.unlink(missing_ok=True)
+            _remove_abandoned_drafts()
+
+
+@functools.cache
+def _remove_abandoned_drafts() -> None:
+    """Those of processes that were killed."""
+    for draft in settings().cache_dir.glob("*/*.partial"):
+        if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+            draft.unlink()
 
 
 def _path(key: str) -> Path:

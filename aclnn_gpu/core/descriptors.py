@@ -15,6 +15,7 @@ class TensorType(NamedTuple):
     format: int
     offset: int  # in elements
     may_run_backwards: bool = False  # CANN has no negative strides, but NumPy and CuPy do
+    outgrown_storage: Shape | None = None  # the storage shape, if the view reaches past it
 
 
 class Tensor:

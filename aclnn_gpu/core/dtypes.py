@@ -26,6 +26,9 @@ class DType:
     def __repr__(self) -> str:
         return _C_NAMES.get(self.code, f"unknown dtype {self.code}")
 
+    def __reduce__(self) -> tuple[object, ...] | str:
+        return "BIT" if self is BIT else (from_code, (self.code,))
+
     @property
     def bits(self) -> int:
         return 8 * self.itemsize

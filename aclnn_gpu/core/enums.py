@@ -114,6 +114,12 @@ class aclrtStreamStatus(IntEnum):
     ACL_STREAM_STATUS_RESERVED = 0xFFFF
 
 
+class aclrtEventStatus(IntEnum):
+    ACL_EVENT_STATUS_COMPLETE = 0
+    ACL_EVENT_STATUS_NOT_READY = 1
+    ACL_EVENT_STATUS_RESERVED = 2
+
+
 class aclrtEventRecordedStatus(IntEnum):
     ACL_EVENT_RECORDED_STATUS_NOT_READY = 0
     ACL_EVENT_RECORDED_STATUS_COMPLETE = 1

@@ -165,3 +165,8 @@ def array_at(
         "strides": tuple(byte_strides),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def address_of(array: np.ndarray) -> int:
+    """`array.ctypes` imports a module, which fails while Python shuts down."""
+    return int(array.__array_interface__["data"][0])

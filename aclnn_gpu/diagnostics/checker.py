@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from ..backends.interface import Rows
 from ..core import handles
 from ..core.layout import overlaps_itself
+from ..core.threads import new_lock
 from ..runtime import memory
 from ..runtime.callbacks import Callback, HostCall, Report
 from ..runtime.event import Mark, Wait
@@ -46,7 +47,7 @@ class _ThreadState(threading.local):
 class Checker(Observer):
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
-        self._lock = threading.RLock()  # taken inside streams' locks
+        self._lock = new_lock()  # taken inside streams' locks
         self._ordering = Ordering(self._check)
         self._pinned = PinnedMemory(self._report_change)
         self._thread = _ThreadState()

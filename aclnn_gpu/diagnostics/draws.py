@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..backends.interface import Queue, Rows
+from ..core.layout import address_of
 from ..core.plan import Plan
 from ..core.steps import Random
 from ..runtime.tasks import Call, Work
@@ -38,7 +39,7 @@ class Draws:
 
         def read(queue: Queue) -> None:
             for position, address in enumerate(addresses):
-                queue.copy(Rows(words.ctypes.data + 8 * position, 8, address, 8, 8, 1))
+                queue.copy(Rows(address_of(words) + 8 * position, 8, address, 8, 8, 1))
             words[2] = 1
 
         return Work(operation.name, [read], 0, keeps_alive)

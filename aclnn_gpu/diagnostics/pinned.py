@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..backends.interface import Rows
-from ..core.layout import array_at
+from ..core.layout import address_of, array_at
 from ..runtime.tasks import Work
 from ..runtime.transfers import queued_copy
 from .footprints import Access
@@ -55,7 +55,7 @@ class PinnedMemory:
         assert isinstance(rows, Rows)
         landing.contents = side = landing.memory.copy()
         self._landings.append(landing)
-        diverted = queued_copy(copy.name, rows._replace(target=side.ctypes.data, target_pitch=rows.width), landing)
+        diverted = queued_copy(copy.name, rows._replace(target=address_of(side), target_pitch=rows.width), landing)
         diverted.subject = rows
         return diverted
 

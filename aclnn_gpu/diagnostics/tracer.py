@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from ..backends.interface import Fence, Queue
 from ..core.status import AclError
+from ..core.threads import new_lock
 from ..runtime.device import Device
 from ..runtime.event import Mark, Wait
 from ..runtime.observer import Observer, observers
@@ -57,7 +58,7 @@ class Tracer(Observer):
         os.register_at_fork(after_in_child=self._restart)
 
     def _restart(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._events: list[Record] = []
         self._spans: list[_Span] = []
         self._tracks: set[int] = set()

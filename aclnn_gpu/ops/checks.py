@@ -8,7 +8,7 @@ from ..core.dtypes import Category, DType
 from ..core.enums import aclFormat
 from ..core.layout import broadcast_shape, broadcasts_into
 from ..core.scalars import Scalar
-from ..core.status import invalid
+from ..core.status import AclError, Status, invalid
 from ..core.steps import Buffer, View
 
 MOST_DIMENSIONS = 8
@@ -21,7 +21,7 @@ class TensorArgument:
     """A tensor as an operator sees it: under the caller's name for it, and without an address."""
 
     def __init__(self, name: str, type: TensorType) -> None:
-        layout, self.format, self.offset, may_run_backwards = type
+        layout, self.format, self.offset, may_run_backwards, self.outgrown_storage = type
         self.name = name
         self.dtype, self.shape, self.size = layout.dtype, layout.shape, layout.size
         self.view = View(Buffer(), layout)
@@ -43,6 +43,19 @@ def require_bounded_work(out: TensorArgument) -> None:
     low, high = out.view.layout.extent()
     if out.size > max((high - low) // out.dtype.itemsize, MOST_OVERLAPPING_ELEMENTS):
         raise invalid(f"{out.name} is {out.view.layout}, which overlaps itself; such an output may have 2^24 elements")
+
+
+def require_within_storage(tensor: TensorArgument) -> None:
+    """CANN first copies an input that is not contiguous, and only that copy looks at the storage shape."""
+    layout = tensor.view.layout
+    if tensor.outgrown_storage and not layout.is_row_major:
+        reach = tensor.offset + layout.extent()[1] // tensor.dtype.itemsize
+        raise AclError(
+            Status.ACLNN_ERR_INNER_NULLPTR,
+            f"{tensor.name} is {layout} at offset {tensor.offset}, and has storage shape "
+            f"{list(tensor.outgrown_storage)}; a view that is not contiguous must lie within its storage, "
+            f"which here needs {reach} elements",
+        )
 
 
 def require_dtype(name: str, dtype: DType, allowed: Collection[DType]) -> None:

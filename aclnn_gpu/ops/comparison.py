@@ -4,8 +4,9 @@ from collections.abc import Callable
 from operator import eq, gt, lt
 
 from ..core import dtypes
-from ..core.dtypes import BOOL, PART_OF, U8, Category
+from ..core.dtypes import BOOL, PART_OF, U8, U32, U64, Category
 from ..core.scalars import Scalar
+from ..core.soc import Product
 from ..core.steps import Map, Step, fill
 from .checks import (
     TensorArgument,
@@ -15,11 +16,12 @@ from .checks import (
     require_promotion,
     require_same_shape,
 )
-from .declaration import P, Support, operator
+from .declaration import P, Support, operator, product
 
 ALL = Support(dtypes.ALL)
 REAL = Support(tuple(dtype for dtype in dtypes.ALL if dtype not in PART_OF))
 STANDARD = Support(dtypes.STANDARD)
+_EQ_ON_910 = Support((*dtypes.STANDARD, U32, U64))
 
 
 def _comparison(name: str, support: Support, self_ref: str) -> Callable[[P], P]:
@@ -35,7 +37,7 @@ def _comparison(name: str, support: Support, self_ref: str) -> Callable[[P], P]:
 @_comparison("Lt", REAL, "const aclTensor *selfRef")
 def lt_scalar(self: TensorArgument, other: Scalar, out: TensorArgument) -> list[Step]:
     """1 where self < other, else 0."""
-    return _compare("less", lt, (REAL, REAL), self, other, out, mixes=self.dtype.category is Category.FLOATING)
+    return _compare("less", lt, (REAL, ALL), self, other, out, mixes=self.dtype.category is Category.FLOATING)
 
 
 @_comparison("Gt", REAL, "aclTensor *selfRef")
@@ -47,7 +49,8 @@ def gt_scalar(self: TensorArgument, other: Scalar, out: TensorArgument) -> list[
 @_comparison("Eq", STANDARD, "const aclTensor *selfRef")
 def eq_scalar(self: TensorArgument, other: Scalar, out: TensorArgument) -> list[Step]:
     """1 where self == other, else 0."""
-    return _compare("equal", eq, (STANDARD, STANDARD), self, other, out)
+    support = _EQ_ON_910 if product() is Product.TRAINING_910 else STANDARD
+    return _compare("equal", eq, (support, support), self, other, out)
 
 
 def _compare(

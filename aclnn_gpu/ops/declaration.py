@@ -13,7 +13,7 @@ from ..core.signature import Parameter, Signature, parse_parameters
 from ..core.soc import PRODUCT_OF_SOC, Product
 from ..core.status import invalid
 from ..core.steps import Step
-from .checks import TensorArgument, require_bounded_work
+from .checks import TensorArgument, require_bounded_work, require_within_storage
 
 Planner = Callable[..., Sequence[Step]]
 P = TypeVar("P", bound=Planner)
@@ -55,6 +55,7 @@ class Operator:
     planner: Planner
     explain_status: Callable[[int], str] | None
     is_inplace_twin: bool = False
+    overwrites: bool = False
     # Takes a TensorType for each tensor, a Scalar for each scalar, a tuple for each array, and plain values.
     plan: Callable[..., Plan] = field(init=False)
 
@@ -85,6 +86,9 @@ class Operator:
             steps = []
         else:
             require_bounded_work(out)
+            for tensor in tensors:
+                if tensor is not out or (updates_first and not self.overwrites):
+                    require_within_storage(tensor)
         operands = tuple(
             Operand(t.name, t.view, t.offset * t.dtype.itemsize, updates_first or t is not out, t is out)
             for t in tensors
@@ -103,13 +107,15 @@ def operator(
     family: str,
     support: Support,
     inplace: str | None = None,
+    overwrites: bool = False,
     explain_status: Callable[[int], str] | None = None,
 ) -> Callable[[P], P]:
     """Declares aclnn`name` by the C `parameters` of its first phase, less the two outputs.
 
     The decorated function checks those arguments and returns the steps, which are dropped if any tensor is empty.
-    The result goes to the last tensor, or to the first if its name ends in "Ref". `inplace` gives the parameters of
-    the twin, aclnnInplace`name`, which is the same function with `out` set to the first argument.
+    The result goes to the last tensor, or to the first if its name ends in "Ref"; with `overwrites`, CANN does not
+    read that one. `inplace` gives the parameters of the twin, aclnnInplace`name`, which is the same function with
+    `out` set to the first argument.
     """
 
     def declare(planner: P) -> P:
@@ -118,7 +124,7 @@ def operator(
             forms.append((f"aclnnInplace{name}", inplace, True))
         for full_name, text, is_twin in forms:
             OPERATORS[full_name] = Operator(
-                full_name, parse_parameters(text), family, support, planner, explain_status, is_twin
+                full_name, parse_parameters(text), family, support, planner, explain_status, is_twin, overwrites
             )
         return planner
 

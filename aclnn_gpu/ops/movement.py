@@ -31,7 +31,7 @@ def cast(self: TensorArgument, dtype_code: int, out: TensorArgument) -> list[Ste
     return [copy(out.view, self.view)]
 
 
-@operator("InplaceCopy", "aclTensor *selfRef, const aclTensor *src", family="copy", support=SUPPORT)
+@operator("InplaceCopy", "aclTensor *selfRef, const aclTensor *src", family="copy", support=SUPPORT, overwrites=True)
 def inplace_copy(self: TensorArgument, source: TensorArgument) -> list[Step]:
     """Copies, broadcasting and converting."""
     require_dtypes(SUPPORT.here(), self, source)
@@ -39,7 +39,13 @@ def inplace_copy(self: TensorArgument, source: TensorArgument) -> list[Step]:
     return [copy(self.view, source.view.broadcast_to(self.shape))]
 
 
-@operator("InplaceFillScalar", "aclTensor *selfRef, const aclScalar *value", family="fill_scalar", support=SUPPORT)
+@operator(
+    "InplaceFillScalar",
+    "aclTensor *selfRef, const aclScalar *value",
+    family="fill_scalar",
+    support=SUPPORT,
+    overwrites=True,
+)
 def fill_scalar(self: TensorArgument, value: Scalar) -> list[Step]:
     """Stores a scalar in every element."""
     require_dtypes((SUPPORT if product().is_a2_or_later else Support(dtypes.STANDARD)).here(), self)

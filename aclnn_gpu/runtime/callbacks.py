@@ -1,12 +1,14 @@
 """Host code in stream order. It runs on ordinary threads: on one of the driver's, taking the GIL could deadlock."""
 
 import copy
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from ..core.status import AclError, Status
+from ..core.threads import new_lock
+from .backlog import outwait
 from .observer import confirm
 from .sites import caller
 from .stream import Stream
@@ -15,7 +17,7 @@ from .waiting import Deadline, Signal, thread_role
 
 _OWN_WORKER = "its own worker"
 
-_lock = threading.Lock()
+_lock = new_lock()
 _subscribers: dict[int, "_Subscriber"] = {}  # by thread id
 
 
@@ -51,7 +53,8 @@ class _Subscriber:
     def __init__(self, thread_id: int) -> None:
         self.thread_id = thread_id
         self.streams: set[Stream] = set()
-        self.due: queue.SimpleQueue[tuple[Report, Stream, Signal]] = queue.SimpleQueue()
+        self.due: deque[tuple[Report, Stream, Signal]] = deque()
+        self.arrival = Signal()  # its thread puts a new one here before it looks at `due`
 
 
 class Report(Callback):
@@ -63,12 +66,21 @@ class Report(Callback):
         self.answers: list[Callable[[], None]] = []  # for observers: its thread learns that the earlier work is done
         self._subscriber, self._blocks = subscriber, blocks
 
-    def run(self, stream: Stream) -> None:
+    def run(self, stream: Stream) -> Task | None:
         stream.outwait_device()
         has_returned = Signal()
-        self._subscriber.due.put((self, stream, has_returned))
-        if self._blocks:
-            stream.hold(has_returned)
+        self._subscriber.due.append((self, stream, has_returned))
+        self._subscriber.arrival.set()
+        return _Pause(self.name, has_returned) if self._blocks else None
+
+
+class _Pause(Task):
+    def __init__(self, name: str, blocker: Signal) -> None:
+        super().__init__(name)
+        self.blocker = blocker
+
+    def run(self, stream: Stream) -> None:
+        """Its blocker was all there is to it."""
 
 
 def _call(function: Callable[[], object]) -> None:
@@ -136,18 +148,19 @@ def process_report(deadline: Deadline) -> None:
             Status.ACL_ERROR_RT_THREAD_SUBSCRIBE,
             f"thread {threading.get_ident()} serves no stream; pass its id to aclrtSubscribeReport",
         )
-    while True:
-        try:
-            report, stream, has_returned = subscriber.due.get(timeout=deadline.remaining())
-            break
-        except queue.Empty:
-            continue
+    while not subscriber.due:
+        subscriber.arrival = Signal()
+        if not subscriber.due:
+            outwait(subscriber.arrival, deadline)
+    report, stream, has_returned = subscriber.due[0]
+    del subscriber.due[0]
     try:
         confirm(report.answers)
         _call(report.function)
     except Exception as error:
         stream.fail(error, report.name, report.site)
     finally:
+        has_returned.is_set = True  # before any call, where an interrupt could land
         has_returned.set()
 
 
@@ -155,6 +168,6 @@ def _subscriber(thread_id: int) -> _Subscriber | None:
     """A subscription ends with its last stream, once no callback is left to run."""
     if subscriber := _subscribers.get(thread_id):
         subscriber.streams = {stream for stream in subscriber.streams if stream in stream.context.streams}
-        if not subscriber.streams and subscriber.due.empty():
+        if not subscriber.streams and not subscriber.due:
             del _subscribers[thread_id]
     return _subscribers.get(thread_id)

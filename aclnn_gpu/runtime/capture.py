@@ -6,12 +6,13 @@ from typing import NamedTuple
 from ..core import handles
 from ..core.enums import aclmdlRICaptureMode as Mode
 from ..core.status import AclError, Status
+from ..core.threads import new_lock
 from .graph import Graph, Node
 from .observer import observers
 from .stream import Stream
 from .tasks import Task, Work
 
-_lock = threading.RLock()  # taken inside streams' locks, so never the other way round
+_lock = new_lock()  # taken inside streams' locks, so never the other way round
 _captures: set["Capture"] = set()
 
 

@@ -1,14 +1,16 @@
 """Contexts: groups of streams on one device, of which each thread has at most one current."""
 
+import contextlib
 import threading
 
 from ..core import handles
 from ..core.status import AclError, Status
+from ..core.threads import new_lock
 from .device import Device
 from .stream import Stream
 from .waiting import FOREVER, Deadline, refuse_in_callback
 
-_lock = threading.Lock()  # guards the devices' default contexts and their counts
+_lock = new_lock()  # guards the devices' default contexts and their counts
 
 
 class Context:
@@ -24,7 +26,7 @@ class Context:
     def halt(self, error: AclError) -> None:
         self.failure = self.failure or error
         for stream in list(self.streams):
-            stream.cancel_backlog()
+            stream.backlog.cancel()
 
     def synchronize(self, deadline: Deadline = FOREVER) -> None:
         """Waits for every stream, and raises their failures as one."""
@@ -108,5 +110,5 @@ def release_default(device: Device, is_forced: bool) -> None:
     if not device.streams and not context.failure:
         for peer in list(device.peers):
             device.forget_peer(peer)
-        device.memory.release_cached()
-        device.pinned_memory.release_cached()
+        with contextlib.suppress(AclError):  # as when CUDA has ended before a static destructor
+            device.release_cached()

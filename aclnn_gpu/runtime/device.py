@@ -1,17 +1,17 @@
 """The devices of this process, started on first use."""
 
 import atexit
-import functools
 import os
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..backends import interface, start_backend
+from ..backends import compilation, interface, start_backend
+from ..core import threads
 from ..core.division import round_up
 from ..core.settings import settings
 from ..core.status import AclError, Status
-from .memory import Allocation, Pool, validated
+from .backlog import dismiss_workers
+from .memory import Allocation, Lease, Pool, validated
 from .tasks import StatusSlots
 
 if TYPE_CHECKING:
@@ -20,14 +20,17 @@ if TYPE_CHECKING:
 
 MOST_STREAMS = 1984  # as on Atlas A2 and A3
 _MOST_PINNED_BYTES = 2**40
+_MOST_PINNED_CACHED = 2**30
 
 
 class Device:
     def __init__(self, index: int, native: interface.Device) -> None:
         self.index, self.native = index, native
         limit = min(settings().memory_limit or native.total_memory, native.total_memory)
-        self.memory = Pool(self, native, is_pinned=False, limit=limit)
-        self.pinned_memory = Pool(self, native.pinned, is_pinned=True, limit=_MOST_PINNED_BYTES)
+        self.memory = Pool(self, native, is_pinned=False, limit=limit, most_cached=limit // 4)
+        self.pinned_memory = Pool(
+            self, native.pinned, is_pinned=True, limit=_MOST_PINNED_BYTES, most_cached=_MOST_PINNED_CACHED
+        )
         self.status_slots = StatusSlots(native.pinned)
         self.peers: set[Device] = set()
         self.streams: dict[int, Stream] = {}  # by id
@@ -35,39 +38,57 @@ class Device:
         self.default_context: Context | None = None
         self.default_context_users = 0
         self._unused_stream_ids = list(reversed(range(index * MOST_STREAMS, (index + 1) * MOST_STREAMS)))
+        self._transfer_queue: interface.Queue | None = None
 
-    @functools.cached_property
+    @property
     def transfer_queue(self) -> interface.Queue:
         """For synchronous copies and fills, which wait for no stream."""
-        return self.native.create_queue()
+        self._transfer_queue = self._transfer_queue or self.native.create_queue()
+        return self._transfer_queue
 
-    def allocate(self, size: int, slack: int = 32, stream: "Stream | None" = None) -> Allocation:
+    def allocate(self, size: int, slack: int = 32, lease: Lease | None = None) -> Allocation:
         """Padded as on Atlas A2 and A3, because real programs stray into the padding."""
-        return self.memory.allocate(size, round_up(size, 32) + slack, stream)
+        return self.memory.allocate(size, round_up(size, 32) + slack, lease)
 
     def memory_info(self) -> tuple[int, int]:
         """Free and total bytes. What the pool holds but the program does not is free."""
         pool = self.memory
-        return min(self.native.free_memory() + pool.spare_bytes, pool.limit - pool.live_bytes), pool.limit
+        return min(self.native.free_memory() + pool.releasable_bytes, pool.limit - pool.live_bytes), pool.limit
+
+    def release_cached(self) -> None:
+        self.memory.release_cached()
+        self.pinned_memory.release_cached()
+
+    def empty_cache(self) -> None:
+        if self.memory.has_lingering or self.pinned_memory.has_lingering:
+            self.outwait_runnable_work()
+        self.release_cached()
+
+    def trim(self) -> None:
+        self.memory.trim()
+        self.pinned_memory.trim()
+
+    def can_release_at_once(self) -> bool:
+        """CUDA waits for the whole device when it is given memory back."""
+        return self.native.ordinal is None or all(stream.is_idle() for stream in _busy_streams())
 
     def forget_peer(self, peer: "Device") -> None:
         self.peers.discard(peer)
         validated.clear()
 
-    def add_stream(self, stream: "Stream") -> int:
-        try:
-            stream_id = self._unused_stream_ids.pop()
-        except IndexError:
+    def add_stream(self, stream: "Stream") -> None:
+        if not self._unused_stream_ids:
             raise AclError(
                 Status.ACL_ERROR_RT_NO_STREAM_RESOURCE,
                 f"device {self.index} already has {MOST_STREAMS} streams, default ones included; destroy some",
-            ) from None
-        self.streams[stream_id] = stream
-        return stream_id
+            )
+        stream.id = self._unused_stream_ids[-1]
+        self.streams[stream.id] = stream
+        del self._unused_stream_ids[-1]
 
-    def remove_stream(self, stream_id: int) -> None:
-        del self.streams[stream_id]
-        self._unused_stream_ids.append(stream_id)
+    def remove_stream(self, stream: "Stream") -> None:
+        del self.streams[stream.id]
+        self._unused_stream_ids.append(stream.id)
 
     def retire_finished_work(self) -> None:
         """Lets go of the memory that finished tasks hold, on any device."""
@@ -86,7 +107,6 @@ class System:
         if (visible := settings().visible_devices) is not None:
             natives = [natives[k] for k in visible if k < len(natives)]
         self.devices = [Device(index, native) for index, native in enumerate(natives)]
-        atexit.register(_wind_down)
         os.register_at_fork(after_in_child=_restart_streams)
 
     def device(self, index: int, name: str = "deviceId") -> Device:
@@ -97,7 +117,7 @@ class System:
 
 
 _system: System | None = None
-_starting = threading.Lock()
+_starting = threads.new_lock()
 
 
 def system() -> System:
@@ -108,21 +128,25 @@ def system() -> System:
     return _system
 
 
+def started_devices() -> list[Device]:
+    return _system.devices if _system else []
+
+
 def _busy_streams() -> Iterator["Stream"]:
-    for device in system().devices:
+    for device in started_devices():
         yield from list(device.busy_streams)
 
 
 def _restart_streams() -> None:
-    for device in system().devices:
+    for device in started_devices():
         for stream in {*device.streams.values(), *device.busy_streams}:
-            stream.restart_after_fork()
+            stream.backlog.restart_after_fork()
 
 
-def _wind_down() -> None:
-    """No kernel may be running in host memory while the interpreter takes itself apart."""
-    streams = list(_busy_streams())
-    for stream in streams:
-        stream.cancel_backlog()
-    for stream in streams:
-        stream.outwait_running_kernel()
+@atexit.register
+def wind_down() -> None:
+    """Leaves no thread of ours at work. The runtime stays usable, for handlers and destructors that come later."""
+    if not threads.is_exiting():
+        threads.begin_exit()
+        dismiss_workers()
+        compilation.outwait()

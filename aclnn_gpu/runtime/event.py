@@ -1,12 +1,13 @@
 """Events. Each record makes a fresh mark, and a wait is bound to a mark when it is queued."""
 
-import threading
 from collections import deque
 from enum import Enum
 
-from ..backends.interface import Fence
+from ..backends.interface import Command, Fence, Queue
 from ..core.enums import EventFlag
 from ..core.status import AclError, Status
+from ..core.threads import new_lock
+from .backlog import outwait, run_unattended
 from .capture import CapturePoint
 from .observer import awaiting, confirm
 from .stream import Stream
@@ -40,11 +41,15 @@ class Mark(Task):
         return True
 
     def run(self, stream: Stream) -> None:
+        def record(queue: Queue) -> None:
+            self.device, self.fence = stream.context.device, queue.record(self.is_timed)
+
         try:
-            self.device, self.fence = stream.context.device, stream.queue.record(self.is_timed)
-            _note_on_device(stream, self.name)
-        finally:
-            self.is_issued.set()
+            _issue(stream, self.name, record)
+        except Exception:
+            self.cancel()
+            raise
+        self.is_issued.set()
 
     def cancel(self) -> None:
         self.is_issued.set()
@@ -67,26 +72,25 @@ class Wait(Task):
         """`previous` is a record with a reset queued. If that has not run in time, the record still counts."""
         super().__init__("aclrtStreamWaitEvent")
         self.mark, self.previous = mark, previous
+        self.blocker = None if previous else mark.is_issued
 
     def is_prompt(self, stream: Stream) -> bool:
         return self.mark.is_issued.is_set and self.previous is None
 
-    def run(self, stream: Stream) -> None:
-        mark = self.mark
+    def run(self, stream: Stream) -> Task | None:
         if self.previous:
             stream.outwait_device()
-            mark = mark if self.previous.is_undone() else self.previous
-        stream.hold(mark.is_issued)
-        if mark.is_orphan:
+            return Wait(self.mark if self.previous.is_undone() else self.previous)
+        if self.mark.is_orphan:
             raise AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded")
-        if mark.fence:
-            stream.queue.wait(mark.fence)
-            _note_on_device(stream, self.name)
+        if fence := self.mark.fence:
+            _issue(stream, self.name, lambda queue: queue.wait(fence))
+        return None
 
 
-def _note_on_device(stream: Stream, name: str) -> None:
-    """Makes the stream's next synchronise cover something that was queued on the device but is not work."""
-    Work(name, (), 0, None).run(stream)
+def _issue(stream: Stream, name: str, command: Command) -> None:
+    """As work, so that the stream's next synchronise covers it."""
+    Work(name, [command], 0, None).run(stream)
 
 
 class Event:
@@ -101,7 +105,7 @@ class Event:
                     "ACL_EVENT_TIME_LINE or ACL_EVENT_CAPTURE_STREAM_PROGRESS",
                 )
         self._kind, self._flags = kind, flags
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._recorded: Mark | None = None
         self._awaited: deque[Mark] = deque()  # marks that waits are bound to, for the coming records
         self._captured: CapturePoint | None = None  # in place of `_recorded`, if that was during a capture
@@ -112,10 +116,13 @@ class Event:
                 self._captured = capture.point(stream)
                 return
             mark = self._awaited[0] if self._awaited else self._new_mark()
-            stream.submit(mark)
-            if self._awaited:
-                self._awaited.popleft()
-            self._recorded, self._captured = mark, None
+            try:
+                stream.submit(mark)
+            finally:
+                if mark.is_queued or mark.is_issued.is_set:  # even if the call was interrupted
+                    self._recorded, self._captured = mark, None
+                    if self._awaited:
+                        del self._awaited[0]
 
     def make_wait(self, stream: Stream) -> None:
         self._require_sync_flag("waited for by a stream")
@@ -139,9 +146,9 @@ class Event:
             if newest and (newest.reset is None or self._kind is Kind.PLAIN):
                 stream.submit(Wait(newest))
             else:
-                mark = self._new_mark()
+                # In this order, an interrupt cannot leave a wait that no record will end.
+                self._awaited.append(mark := self._new_mark())
                 stream.submit(Wait(mark, None if is_unrecorded else newest))
-                self._awaited.append(mark)
 
     def reset(self, stream: Stream) -> None:
         if self._kind is Kind.CUDA_LIKE:
@@ -158,9 +165,22 @@ class Event:
                 newest.reset = reset
 
     def is_complete(self) -> bool:
+        if mark := self._latest("queried"):
+            return self._is_reached(mark)
+        return self._kind is Kind.CUDA_LIKE
+
+    def is_pending(self) -> bool:
+        """The old query, to which an event that was never recorded is complete."""
+        if self._kind is Kind.CUDA_LIKE:
+            raise AclError(
+                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                f"event is from {self._kind.value}; it must be queried with aclrtQueryEventStatus",
+            )
         mark = self._latest("queried")
-        if mark is None:
-            return self._kind is Kind.CUDA_LIKE
+        return mark is not None and not self._is_reached(mark)
+
+    def _is_reached(self, mark: Mark) -> bool:
+        run_unattended()
         if is_reached := mark.is_reached():
             confirm(awaiting(mark))
         return is_reached
@@ -169,7 +189,7 @@ class Event:
         refuse_in_callback()
         if mark := self._latest("synchronised"):
             answers = awaiting(mark)
-            mark.is_issued.wait(threading.Event(), deadline)
+            outwait(mark.is_issued, deadline)
             poll(mark.is_reached, deadline)
             confirm(answers)
         elif self._recorded:  # and since reset, which is later still

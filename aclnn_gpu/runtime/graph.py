@@ -21,7 +21,7 @@ class Node(NamedTuple):
 
 class Graph:
     def __init__(self, context: "Context") -> None:
-        self.context = context
+        self.context, self.name = context, ""
         self._is_complete = self.is_destroyed = False
         self._nodes: Sequence[Node] = ()
         self._replay: list[Task] = []

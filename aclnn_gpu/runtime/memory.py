@@ -2,19 +2,21 @@
 
 A freed allocation returns to its pool only when the last task that names it has gone, so an early free
 corrupts nothing. Pooled blocks stay in the table, which is how a use after free is told from a foreign pointer.
+The books stay right through an interrupt by Note [Abandoned sections].
 """
 
 import bisect
-import os
-import threading
+import functools
+import operator
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..backends.interface import Allocator
 from ..core.division import round_up
 from ..core.status import AclError, Status
+from ..core.threads import new_lock
 from .observer import observers
 
 if TYPE_CHECKING:
@@ -22,23 +24,33 @@ if TYPE_CHECKING:
 
 _SMALLEST_BLOCK = 512
 _COARSEST_STEP = 2 << 20
+_MOST_BLOCKS_PER_SLAB = 16
 _MOST_VALIDATED = 4096
 _MOST_LEFT = 64
 
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-_bases: list[int] = []
-_blocks: dict[int, "Block"] = {}
+_lock = new_lock()
+_slabs: list["Slab"] = []  # by address
+_base_of = operator.attrgetter("base")
 
 # Work whose ranges were checked against the table. It holds until something is freed.
 validated: dict[Hashable, Any] = {}
 
 
-class Block:
-    __slots__ = ("allocation", "base", "capacity", "user")
+class Slab:
+    """One allocation of the back end's, cut into equal blocks."""
 
-    def __init__(self, base: int, capacity: int) -> None:
-        self.base, self.capacity = base, capacity
+    def __init__(self, pool: "Pool", base: int, capacity: int, count: int) -> None:
+        self.pool, self.base, self.size, self.capacity = pool, base, count * capacity, capacity
+        self.blocks = [Block(self, base + k * capacity) for k in range(count)]
+        self.idle = dict.fromkeys(self.blocks)
+        self.users = 0
+
+
+class Block:
+    __slots__ = ("allocation", "base", "slab", "user")
+
+    def __init__(self, slab: Slab, base: int) -> None:
+        self.slab, self.base = slab, base
         self.allocation: Allocation | None = None
         self.user: weakref.ref[Allocation] | None = None  # outlives `allocation` while tasks hold it
 
@@ -48,9 +60,10 @@ class Allocation:
 
     __slots__ = ("__weakref__", "base", "block", "end", "pool", "size")
 
-    def __init__(self, pool: "Pool", block: Block, size: int, padded_size: int) -> None:
+    def __init__(self, pool: "Pool", block: Block) -> None:
         self.pool, self.block = pool, block
-        self.base, self.size, self.end = block.base, size, block.base + padded_size
+        self.base = self.end = block.base
+        self.size = 0
 
     def __str__(self) -> str:
         return f"the allocation of {self.size} bytes at {self.base:#x}"
@@ -60,135 +73,215 @@ class Allocation:
         return self.block.allocation is self
 
 
+class Lease:
+    """An allocation that belongs to an object, whose finaliser puts the lease in `expired`."""
+
+    allocation: Allocation | None = None
+    writer: Hashable = None  # if set when allocating, the stream that will first use the memory
+
+    def end(self, allocation: Allocation) -> None:
+        """Frees it. This is called again if it is interrupted."""
+        raise NotImplementedError
+
+
+expired: dict[Lease, None] = {}
+
+
+def end_expired_leases() -> None:
+    with _lock:
+        for lease in tuple(expired):
+            if lease.allocation and lease.allocation.is_live:
+                lease.end(lease.allocation)
+            lease.allocation = None
+            expired.pop(lease, None)
+
+
 class Pool:
     """A device's memory, or the pinned host memory that was allocated through it."""
 
-    def __init__(self, device: "Device", allocator: Allocator, is_pinned: bool, limit: int) -> None:
+    def __init__(self, device: "Device", allocator: Allocator, is_pinned: bool, limit: int, most_cached: int) -> None:
         self.device, self.is_pinned, self.limit = device, is_pinned, limit
-        self._returned: deque[Block] = deque()
-        self.live_bytes = 0  # allocated and not freed
+        self._allocator, self._most_cached = allocator, most_cached
         self.reserved_bytes = 0  # taken from the back end
-        self._allocator = allocator
-        self._cached: dict[int, list[Block]] = {}
+        self._live_bytes = 0  # allocated and not freed
+        self._lingering_bytes = 0  # freed, but held by tasks
         self._cached_bytes = 0
-        self._lingering = 0  # blocks that were freed but that tasks still hold
+        self._cached: dict[Slab, None] = {}  # those that nothing uses, oldest first
+        self._roomy: defaultdict[int, dict[Slab, None]] = defaultdict(dict)  # those with an idle block, by capacity
+        self._returned: dict[Block, object] = {}  # whose last user has gone
         self._left_on: dict[tuple[Hashable, int], deque[weakref.ref[Allocation]]] = {}  # by stream and capacity
 
     @property
-    def spare_bytes(self) -> int:
-        return self.reserved_bytes - self.live_bytes
+    def live_bytes(self) -> int:
+        self._collect()
+        return self._live_bytes
 
-    def allocate(self, size: int, padded_size: int, stream: Hashable = None) -> Allocation:
-        """If the memory's first use will be on `stream`, it may be a block that earlier work there still uses."""
-        allocation = self._take_over(size, padded_size, stream) or self._find_room(size, padded_size)
+    @property
+    def has_lingering(self) -> bool:
+        self._collect()
+        return bool(self._lingering_bytes)
+
+    @property
+    def releasable_bytes(self) -> int:
+        """What could go back to the back end once queued work is done."""
+        self._collect()
+        ours = (slab for slab in _slabs.copy() if slab.pool is self)
+        return sum(slab.size for slab in ours if not any(block.allocation for block in slab.blocks))
+
+    def allocate(self, size: int, padded_size: int, lease: Lease | None = None) -> Allocation:
+        """If the lease names a stream, the memory may be a block that earlier work there still uses."""
+        request = (size, padded_size, _capacity(padded_size), lease)
+        allocation = self._take_over(*request) or self._find_room(*request)
         for observer in observers:
             observer.allocated(allocation)
         return allocation
 
-    def _take_over(self, size: int, padded_size: int, stream: Hashable) -> Allocation | None:
+    def _take_over(self, size: int, padded_size: int, capacity: int, lease: Lease | None) -> Allocation | None:
         with _lock:
-            candidates = self._left_on.get((stream, _capacity(padded_size)))
-            while candidates and self.live_bytes + padded_size <= self.limit:
+            self._collect()
+            candidates = lease and self._left_on.get((lease.writer, capacity))
+            while lease and candidates and self._live_bytes + padded_size <= self.limit:
                 if allocation := candidates.pop()():
                     allocation.size, allocation.end = size, allocation.base + padded_size
-                    allocation.block.allocation = allocation
-                    self.live_bytes += padded_size
-                    self._lingering -= 1
+                    allocation.block.allocation = lease.allocation = allocation
+                    self._live_bytes += padded_size
+                    self._lingering_bytes -= capacity
                     return allocation
         return None
 
-    def _find_room(self, size: int, padded_size: int) -> Allocation:
-        if self.live_bytes + padded_size <= self.limit:
-            if self._lingering > len(self._returned):
-                self.device.retire_finished_work()
-            if allocation := self._try_to_allocate(size, padded_size):
+    def _find_room(self, size: int, padded_size: int, capacity: int, lease: Lease | None) -> Allocation:
+        for is_last_try in (False, True):
+            if self._live_bytes + padded_size > self.limit:
+                break
+            if self._lingering_bytes:
+                (self.device.outwait_runnable_work if is_last_try else self.device.retire_finished_work)()
+            if allocation := self._take(size, padded_size, capacity, lease):
                 return allocation
-            if self._lingering:
-                self.device.outwait_runnable_work()
-            if allocation := self._try_to_allocate(size, padded_size, is_last_try=True):
-                return allocation
+            # Or a producer far ahead of its stream would take all the memory.
+            is_far_ahead = self._lingering_bytes > self._most_cached and not is_last_try
+            if is_far_ahead or self._live_bytes + self._lingering_bytes + padded_size > self.limit:
+                continue
+            room = self.limit - (self.reserved_bytes - self._cached_bytes) - capacity
+            self.release_cached(keep=min(room, self._most_cached))
+            for count in (max(min(_blocks_per_slab(capacity, self._allocator.granule), room // capacity), 1), 1):
+                with _lock:
+                    if self._add_slab(capacity, count) and (new := self._take(size, padded_size, capacity, lease)):
+                        return new
+                self.release_cached()
         where = "pinned host memory" if self.is_pinned else f"device {self.device.index}"
         raise AclError(
             Status.ACL_ERROR_RT_MEMORY_ALLOCATION,
-            f"size is {size} bytes, which do not fit: {self.live_bytes} of the {self.limit} bytes "
+            f"size is {size} bytes, which do not fit: {self._live_bytes} of the {self.limit} bytes "
             f"of {where} are allocated by this process",
         )
 
+    def _take(self, size: int, padded_size: int, capacity: int, lease: Lease | None) -> Allocation | None:
+        with _lock:
+            self._collect()
+            roomy = self._roomy[capacity]
+            while roomy and self._live_bytes + padded_size <= self.limit:
+                slab = next(reversed(roomy))
+                allocation = Allocation(self, block := next(reversed(slab.idle)))
+                on_return = functools.partial(self._returned.__setitem__, block)
+                if block.user or slab not in roomy:  # the collector ran a finaliser, which took it
+                    continue
+                block.user = weakref.ref(allocation, on_return)
+                allocation.size, allocation.end = size, allocation.base + padded_size
+                block.allocation = allocation
+                self._live_bytes += padded_size
+                if lease:
+                    lease.allocation = allocation
+                if not slab.users:
+                    self._cached_bytes -= slab.size
+                    del self._cached[slab]
+                slab.users += 1
+                del slab.idle[block]
+                if not slab.idle:
+                    del roomy[slab]
+                return allocation
+        return None
+
+    def _add_slab(self, capacity: int, count: int) -> bool:
+        try:
+            slab = Slab(self, self._allocator.allocate(count * capacity), capacity, count)
+        except MemoryError:
+            return False
+        self._roomy[capacity][slab] = self._cached[slab] = None
+        self.reserved_bytes += slab.size
+        self._cached_bytes += slab.size
+        bisect.insort(_slabs, slab, key=_base_of)
+        return True
+
     def free(self, allocation: Allocation, stream: Hashable = None) -> None:
         """Name a `stream` if all work that uses the memory comes before that stream's next task."""
-        block = allocation.block
+        block, capacity = allocation.block, allocation.block.slab.capacity
         with _lock:
-            block.allocation = None
-            self.live_bytes -= allocation.end - allocation.base
-            self._lingering += 1
             validated.clear()
+            block.allocation = None
+            self._live_bytes -= allocation.end - allocation.base
+            self._lingering_bytes += capacity
             if stream and block.user:
-                self._left_on.setdefault((stream, block.capacity), deque(maxlen=_MOST_LEFT)).append(block.user)
-
-    def release_cached(self) -> None:
-        with _lock:
-            self._collect()
-            blocks = [block for same_size in self._cached.values() for block in same_size]
-            self._cached, self._cached_bytes = {}, 0
-            for block in blocks:
-                del _blocks[block.base], _bases[bisect.bisect_left(_bases, block.base)]
-                self.reserved_bytes -= block.capacity
-        for block in blocks:  # outside the lock, because CUDA waits for the device here
-            self._allocator.release(block.base)
+                if (stream, capacity) not in self._left_on:
+                    self._left_on[stream, capacity] = deque(maxlen=_MOST_LEFT)
+                self._left_on[stream, capacity].append(block.user)
 
     def _collect(self) -> None:
-        while self._returned:
-            block = self._returned.popleft()
-            self._cached.setdefault(block.capacity, []).append(block)
-            self._cached_bytes += block.capacity
-            self._lingering -= 1
-
-    def _try_to_allocate(self, size: int, padded_size: int, is_last_try: bool = False) -> Allocation | None:
-        capacity = _capacity(padded_size)
-        if self._cached_bytes > self.limit // 4 and not self._cached.get(capacity):
-            self.release_cached()
-        if allocation := self._take(size, padded_size, capacity, is_last_try):
-            return allocation
-        self.release_cached()
-        return self._take(size, padded_size, capacity, is_last_try)
-
-    def _take(self, size: int, padded_size: int, capacity: int, is_last_try: bool) -> Allocation | None:
+        if expired:
+            end_expired_leases()
+        if not self._returned:
+            return
         with _lock:
-            self._collect()
-            if self.live_bytes + padded_size > self.limit:
-                return None
-            if self._cached.get(capacity):
-                block = self._cached[capacity].pop()
-                self._cached_bytes -= capacity
-            elif self.reserved_bytes + padded_size > self.limit and (self._cached_bytes or self._lingering):
-                return None
-            elif self._lingering and self.spare_bytes - self._cached_bytes > self.limit // 4 and not is_last_try:
-                return None  # or a producer far ahead of its stream would take all the memory
-            else:
-                try:
-                    block = Block(self._allocator.allocate(capacity), capacity)
-                except MemoryError:
-                    return None
-                self.reserved_bytes += capacity
-                _blocks[block.base] = block
-                bisect.insort(_bases, block.base)
-            self.live_bytes += padded_size
-            block.allocation = Allocation(self, block, size, padded_size)
-            # The callback can run inside any other code, so it takes no lock.
-            block.user = weakref.ref(block.allocation, lambda _: self._returned.append(block))
-            return block.allocation
+            for block in tuple(self._returned):
+                slab = block.slab
+                if block not in self._returned:
+                    continue
+                del self._returned[block]
+                self._roomy[slab.capacity][slab] = slab.idle[block] = block.user = None
+                self._lingering_bytes -= slab.capacity
+                slab.users -= 1
+                if not slab.users:
+                    self._cached[slab] = None
+                    self._cached_bytes += slab.size
+
+    def trim(self) -> None:
+        """Keeps the cache within its bound, unless that would mean waiting."""
+        self._collect()
+        if self._cached_bytes > self._most_cached and self.device.can_release_at_once():
+            self.release_cached(keep=self._most_cached)
+
+    def release_cached(self, keep: int = 0) -> None:
+        self._collect()
+        while self._cached_bytes > max(keep, 0):
+            with _lock:
+                if (slab := next(iter(self._cached), None)) is None:
+                    return
+                position = bisect.bisect_left(_slabs, slab.base, key=_base_of)
+                del _slabs[position], self._cached[slab], self._roomy[slab.capacity][slab]
+                self.reserved_bytes -= slab.size
+                self._cached_bytes -= slab.size
+            self._allocator.release(slab.base)  # outside the lock, because CUDA waits for the device here
 
 
 def _capacity(padded_size: int) -> int:
-    """Eight sizes per doubling, so that blocks are often reused and waste at most an eighth."""
-    return round_up(padded_size, min(max(1 << padded_size.bit_length() >> 4, _SMALLEST_BLOCK), _COARSEST_STEP))
+    """Eight sizes per doubling, so that blocks are often reused. Each has room for padding beyond a round size."""
+    size = padded_size - _SMALLEST_BLOCK
+    step = min(max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK), _COARSEST_STEP)
+    return round_up(size, step) + _SMALLEST_BLOCK
+
+
+def _blocks_per_slab(capacity: int, granule: int) -> int:
+    """The fewest that nearly fill whole granules. Alone, 2 MiB and its padding would take 4 MiB of a GPU."""
+    if capacity < granule // 8:  # the back end packs these itself
+        return 1
+    counts = range(1, _MOST_BLOCKS_PER_SLAB)
+    return next((n for n in counts if 16 * n * capacity >= 15 * round_up(n * capacity, granule)), _MOST_BLOCKS_PER_SLAB)
 
 
 def block_at(address: int) -> Block | None:
     with _lock:
-        position = bisect.bisect_right(_bases, address)
-        block = _blocks[_bases[position - 1]] if position else None
-    return block if block and address < block.base + block.capacity else None
+        position = bisect.bisect_right(_slabs, address, key=_base_of)
+        slab = _slabs[position - 1] if position else None
+    return slab.blocks[(address - slab.base) // slab.capacity] if slab and address < slab.base + slab.size else None
 
 
 def free(name: str, address: int, is_pinned: bool) -> None:
@@ -201,6 +294,9 @@ def free(name: str, address: int, is_pinned: bool) -> None:
             raise _refusal_to_free(name, address, is_pinned, block)
     for observer in observers:
         observer.freeing(allocation, is_by_program=True)
+    pool = allocation.pool
+    del allocation
+    pool.trim()
 
 
 def _refusal_to_free(name: str, address: int, is_pinned: bool, block: Block | None) -> AclError:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..backends.interface import Allocator, Command, Rows
+from ..core.finalisers import on_release
 from ..core.plan import Plan
 from ..core.status import AclError, Status
 from .sites import caller
+from .waiting import Signal
 
 if TYPE_CHECKING:
     from .stream import Stream
@@ -34,7 +36,8 @@ Subject = Call | Transfer | list["Work"] | None
 
 
 class Task:
-    __slots__ = ("name", "subject")
+    blocker: Signal | None = None  # until it is set, the task holds its stream and does not start
+    is_queued = False  # whether it has joined a backlog
 
     def __init__(self, name: str, subject: Subject = None) -> None:
         self.name, self.subject = name, subject
@@ -43,7 +46,8 @@ class Task:
         """Whether `run` returns so soon that an idle stream may call it on the submitting thread."""
         return False
 
-    def run(self, stream: "Stream") -> None:
+    def run(self, stream: "Stream") -> "Task | None":
+        """A task that is not prompt may return another to take its place, which is how it waits midway."""
         raise NotImplementedError
 
     def cancel(self) -> None:
@@ -52,8 +56,6 @@ class Task:
 
 class Work(Task):
     """Kernels, copies or fills. It may be submitted many times."""
-
-    __slots__ = ("commands", "keeps_alive", "nanoseconds", "slots")
 
     def __init__(
         self,
@@ -74,12 +76,11 @@ class Work(Task):
 
     def run(self, stream: "Stream") -> None:
         queue = stream.queue
-        try:
+        if queue.is_asynchronous:
+            stream.issue(self)
+        else:
             for command in self.commands:
                 command(queue)
-        finally:
-            if queue.is_asynchronous:
-                stream.track(self)
         if self.slots:
             if not queue.is_asynchronous:
                 self.finish(stream)
@@ -88,8 +89,7 @@ class Work(Task):
 
     def finish(self, stream: "Stream") -> None:
         for slot in self.slots:
-            if error := slot.take_error():
-                stream.fail(error, slot.operator, slot.site)
+            slot.report_to(stream)
 
 
 class StatusSlots:
@@ -117,17 +117,14 @@ class StatusSlot:
 
     def __init__(self, slots: StatusSlots, operator: str, explain: Callable[[int], str]) -> None:
         self.address = slots.take()
-        self._slots, self._explain = slots, explain
-        self.operator, self.site = operator, caller()
+        self._token = on_release(slots.unused.append, self.address)
+        self._operator, self._explain, self._site = operator, explain, caller()
         self._word = ctypes.c_int64.from_address(self.address)
         self._word.value = 0
 
-    def take_error(self) -> AclError | None:
-        if not (status := self._word.value):
-            return None
-        self._word.value = 0  # a graph runs the launch again
-        return AclError(Status.ACL_ERROR_RT_AICPU_EXCEPTION, self._explain(status))
-
-    def __del__(self) -> None:
-        if hasattr(self, "_slots"):
-            self._slots.unused.append(self.address)
+    def report_to(self, stream: "Stream") -> None:
+        if status := self._word.value:
+            stream.fail(
+                AclError(Status.ACL_ERROR_RT_AICPU_EXCEPTION, self._explain(status)), self._operator, self._site
+            )
+            self._word.value = 0  # a graph runs the launch again

@@ -127,5 +127,10 @@ def _fillable(address: int, count: int) -> Place:
 
 
 def _run_now(command: Command, device: Device) -> None:
-    command(device.transfer_queue)
-    poll(device.transfer_queue.record().is_reached)
+    queue = device.transfer_queue
+    try:
+        command(queue)
+        poll(queue.record().is_reached)
+    except KeyboardInterrupt:  # the caller may be about to free either side
+        poll(queue.record().is_reached)
+        raise

@@ -1,14 +1,18 @@
 """Ways to wait that release the GIL, keep a deadline, and let Ctrl-C through."""
 
 import math
+import queue
 import threading
 import time
 from collections.abc import Callable
 
 from ..core.status import AclError, Status
+from ..core.threads import NAP_SECONDS
 
 _SPIN_SECONDS = 300e-6
-_LONGEST_NAP_SECONDS = 2e-3
+_LONGEST_POLL_SECONDS = 2e-3
+
+Bell = queue.SimpleQueue[None]  # rung with `put`
 
 
 class Deadline:
@@ -23,12 +27,12 @@ class Deadline:
             raise AclError(if_invalid, f"timeout is {timeout}; it must be positive milliseconds, or -1 for none")
         return cls(math.inf if timeout == -1 else timeout, status)
 
-    def remaining(self) -> float:
-        """Seconds, at most an hour. Raises once there are none."""
+    def nap(self) -> float:
+        """The seconds to sleep before looking again. Raises once there are none."""
         seconds = self._expiry - time.monotonic()
         if seconds <= 0:
             raise AclError(self._status, f"the timeout of {self._milliseconds} ms expired; queued work goes on")
-        return min(seconds, 3600.0)
+        return min(seconds, NAP_SECONDS)
 
 
 FOREVER = Deadline()
@@ -40,29 +44,40 @@ def poll(is_done: Callable[[], bool], deadline: Deadline = FOREVER) -> None:
     while not is_done():
         waited = time.monotonic() - start
         if waited > _SPIN_SECONDS:
-            time.sleep(min(waited / 16, _LONGEST_NAP_SECONDS, deadline.remaining()))
+            time.sleep(min(waited / 16, _LONGEST_POLL_SECONDS, deadline.nap()))
+
+
+def doze(bell: Bell, seconds: float) -> bool:
+    """Returns whether the bell was rung."""
+    try:
+        bell.get(timeout=seconds)
+    except queue.Empty:
+        return False
+    return True
 
 
 class Signal:
-    """A flag that is set once. Unlike with threading.Event, a waiter can listen to other sources too."""
+    """A flag that is set once. Waiters go by the flag, and their bells only cut a nap short."""
 
-    def __init__(self) -> None:
-        self.is_set = False
-        self._listeners: list[threading.Event] = []
+    __slots__ = ("_bells", "is_set")
+
+    def __init__(self, is_set: bool = False) -> None:
+        self.is_set = is_set
+        self._bells: list[Bell] = []
 
     def set(self) -> None:
         self.is_set = True
-        for listener in self._listeners.copy():
-            listener.set()
+        for bell in self._bells.copy():
+            bell.put(None)
 
-    def wait(self, alarm: threading.Event, deadline: Deadline = FOREVER) -> None:
-        """Returns when this is set or when `alarm` is."""
-        self._listeners.append(alarm)
+    def doze(self, bell: Bell, seconds: float) -> None:
+        """Returns when this is set or `bell` is rung, or after `seconds`."""
+        self._bells.append(bell)
         try:
-            while not self.is_set and not alarm.wait(deadline.remaining()):
-                pass
+            if not self.is_set:
+                doze(bell, seconds)
         finally:
-            self._listeners.remove(alarm)
+            self._bells.remove(bell)
 
 
 class _ThreadRole(threading.local):

@@ -9,18 +9,17 @@ from typing import Any
 
 from .. import acl
 from ..acl._boundary import report
-from ..backends.kernel_cache import compiling
-from ..core import dtypes, handles
+from ..backends import compilation
+from ..core import dtypes, handles, threads
 from ..core.scalars import Scalar
 from ..core.status import AclError, Status
 from ..diagnostics import finish
-from ..runtime import sites
+from ..runtime import device, sites
 from ..runtime.context import this_thread
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 
-_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_LONGEST_COMPILATION_SECONDS = 60
+_callable_at: Callable[[int], Callable[[int], None]] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def attach(names: str, expected: str, current_caller: int, owns_python: bool) -> list[Callable[..., Any]] | None:
@@ -32,6 +31,14 @@ def attach(names: str, expected: str, current_caller: int, owns_python: bool) ->
     return_address = ctypes.PYFUNCTYPE(ctypes.c_size_t)(current_caller)
     sites.native_caller = lambda: NativeSite(return_address())
     return [_create_scalar if name == "aclCreateScalar" else _with_c_callback(name) for name in names.split()]
+
+
+def hide_from_leak_checks(begin_own_thread: int, call_back: int) -> None:
+    """What our threads allocate is not the program's, except inside its callbacks."""
+    global _callable_at
+    threads.on_thread_start.append(ctypes.CFUNCTYPE(None)(begin_own_thread))
+    watched = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(call_back)
+    _callable_at = lambda address: functools.partial(watched, address)  # noqa: E731
 
 
 def _create_scalar(address: int, code: int) -> int | None:
@@ -49,7 +56,7 @@ def _with_c_callback(name: str) -> Callable[..., Any]:
         return function
     return lambda *values: function(
         *(
-            (_CALLBACK(value) if value else None) if is_callback else value
+            (_callable_at(value) if value else None) if is_callback else value
             for value, is_callback in zip(values, takes_callback, strict=True)
         )
     )
@@ -83,7 +90,8 @@ def printable(text: str) -> str:
 @functools.cache
 def wind_down() -> None:
     """Does what Python does at exit, short of taking itself apart."""
-    compiling.acquire(timeout=_LONGEST_COMPILATION_SECONDS)  # for good, and before the hooks delete its files
+    device.wind_down()  # before other hooks delete a compiler's files
     atexit._run_exitfuncs()
+    compilation.has_main_returned = True
     for output in filter(None, (sys.stdout, sys.stderr)):
         output.flush()

@@ -5,6 +5,8 @@ import math
 import re
 import threading
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
@@ -58,8 +60,13 @@ def stop_thread(thread_id: int) -> int:
     return OK
 
 
-def _modules() -> dict[str, ModuleType]:
-    functions = {_spelling(name): export.function for name, export in EXPORTS.items() if header_of(name)[:4] == "acl/"}
+def _functions() -> dict[str, Callable[..., Any]]:
+    """By their dotted names."""
+    functions = {
+        _spelling(name): export.function
+        for name, export in EXPORTS.items()
+        if name.startswith("acl") and not header_of(name).startswith("aclnnop/")
+    }
     utilities: list[Callable[..., Any]] = [
         bytes_to_ptr,
         numpy_contiguous_to_ptr,
@@ -68,15 +75,30 @@ def _modules() -> dict[str, ModuleType]:
         stop_thread,
     ]
     functions |= {f"acl.util.{function.__name__}": function for function in utilities}
-    functions |= {"acl.util.numpy_to_ptr": bytes_to_ptr, "acl.util.ptr_to_bytes": ctypes.string_at}
-    modules = {"acl": ModuleType("acl", __doc__)}
-    for path, function in functions.items():
+    return functions | {"acl.util.numpy_to_ptr": bytes_to_ptr, "acl.util.ptr_to_bytes": ctypes.string_at}
+
+
+def _modules() -> dict[str, ModuleType]:
+    modules = {"acl": module_from_spec(ModuleSpec("acl", None, is_package=True))}
+    for path, function in _functions().items():
         parent, _, name = path.rpartition(".")
         if parent not in modules:
-            modules[parent] = ModuleType(parent)
+            modules[parent] = module_from_spec(ModuleSpec(parent, None))
             setattr(modules["acl"], parent.removeprefix("acl."), modules[parent])
         setattr(modules[parent], name, function)
     return modules
 
 
-MODULES = _modules()
+MODULES = _modules()  # an SDK with a lone acl.py puts these in sys.modules
+
+
+def functions_of(module: str) -> dict[str, Callable[..., Any]]:
+    return {name: value for name, value in vars(MODULES[module]).items() if callable(value)}
+
+
+def package() -> dict[str, str]:
+    """The files of `acl`, by their paths."""
+    fill = f"import {__name__} as _ours\n\nglobals().update(_ours.functions_of(__name__))\n"
+    children = [name.removeprefix("acl.") for name in MODULES if name != "acl"]
+    files = {f"acl/{child}.py": fill for child in children}
+    return files | {"acl/__init__.py": f'"""{__doc__}"""\n\nfrom . import {", ".join(children)}\n{fill}'}

@@ -41,13 +41,16 @@ typedef struct object object;
     X(object *, PyFloat_FromDouble, (double)) \
     X(double, PyFloat_AsDouble, (object *)) \
     X(object *, PyUnicode_DecodeFSDefault, (const char *)) \
+    X(object *, PyUnicode_EncodeFSDefault, (object *)) \
     X(const char *, PyUnicode_AsUTF8, (object *)) \
+    X(const char *, PyBytes_AsString, (object *)) \
     X(object *, PyErr_Occurred, (void)) \
     X(int, PyErr_ExceptionMatches, (object *)) \
     X(void, PyErr_Clear, (void)) \
     X(void, PyErr_SetInterrupt, (void)) \
     X(void, PyErr_WriteUnraisable, (object *))
 
+#define ADDRESS(function) ((unsigned long long)(uintptr_t)function)
 #define DECLARE(result, name, parameters) static result(*name) parameters;
 PYTHON_API(DECLARE)
 
@@ -71,6 +74,39 @@ static void fail(const char *reason)
     fprintf(stderr, "aclnn-gpu: %s\n", reason);
 }
 
+/* LeakSanitizer cannot see the pointers in Python's arenas, so it is told to ignore all that Python allocates. */
+
+extern void __lsan_disable(void) __attribute__((weak)), __lsan_enable(void) __attribute__((weak));
+
+static __thread int ignoring; /* a thread must undo each of its calls, and may not undo more */
+static pthread_key_t ignoring_thread;
+
+static void ignore_leaks(void)
+{
+    if (__lsan_disable && !ignoring++) __lsan_disable();
+}
+
+static void watch_leaks(void)
+{
+    if (__lsan_enable && !--ignoring) __lsan_enable();
+}
+
+static void end_own_thread(void *unused) { (void)unused, watch_leaks(); }
+
+static void begin_own_thread(void)
+{
+    ignore_leaks();
+    pthread_setspecific(ignoring_thread, &ignoring_thread);
+}
+
+static void call_back(void (*function)(void *), void *argument)
+{
+    int depth = ignoring;
+    while (ignoring) watch_leaks();
+    function(argument);
+    while (ignoring < depth) ignore_leaks();
+}
+
 /* Calls */
 
 struct call {
@@ -84,12 +120,14 @@ static void start(void);
 static void drop_thread_state(void *state)
 {
     if (Py_IsInitialized() && !failure) {
+        ignore_leaks();
         PyEval_RestoreThread(state);
         /* The program's own thread_local destructors may yet call, and need their context. */
         object *context = PyObject_CallMethod(bridge, "current_context", NULL);
         parked_context = context ? PyLong_AsUnsignedLongLongMask(context) : 0;
         Py_DecRef(context);
         PyGILState_Release(1);
+        watch_leaks();
     }
 }
 
@@ -98,9 +136,11 @@ static bool enter(struct call *call, void *return_address)
     /* A program built with -ffast-math flushes subnormals, and our threads would inherit that. */
     fegetenv(&call->floating_point);
     fesetenv(FE_DFL_ENV);
+    ignore_leaks();
     pthread_once(&once, start);
     if (!failure && !Py_IsInitialized()) failure = "the Python that loaded this library has ended";
     if (failure) {
+        watch_leaks();
         fesetenv(&call->floating_point);
         return false;
     }
@@ -129,6 +169,7 @@ static void leave(struct call *call, object *reply)
     }
     caller = call->outer_caller;
     PyGILState_Release(call->gil);
+    watch_leaks();
     fesetenv(&call->floating_point);
 }
 
@@ -196,8 +237,7 @@ static void start(void)
     int gil = PyGILState_Ensure();
     object *table = NULL;
     if ((bridge = PyImport_ImportModule("aclnn_gpu.sdk.bridge")))
-        table = PyObject_CallMethod(bridge, "attach", "ssKi", NAMES, FINGERPRINT,
-                                    (unsigned long long)(uintptr_t)current_caller, owns_python);
+        table = PyObject_CallMethod(bridge, "attach", "ssKi", NAMES, FINGERPRINT, ADDRESS(current_caller), owns_python);
     if (!table) {
         PyErr_WriteUnraisable(NULL);
         fail("the package aclnn_gpu cannot be loaded. Install it again, then run `aclnn-gpu sdk` again");
@@ -205,6 +245,9 @@ static void start(void)
         fail("this SDK is stale: it was written by another version of aclnn-gpu. Run `aclnn-gpu sdk` again");
     } else {
         for (ssize_t k = 0; k < FUNCTIONS; k++) functions[k] = PyList_GetItem(table, k);
+        if (__lsan_disable && !pthread_key_create(&ignoring_thread, end_own_thread))
+            Py_DecRef(PyObject_CallMethod(bridge, "hide_from_leak_checks", "KK", ADDRESS(begin_own_thread),
+                                          ADDRESS(call_back)));
         __atomic_store_n(&is_ready, true, __ATOMIC_RELEASE);
     }
     PyGILState_Release(gil);
@@ -255,12 +298,23 @@ static const char *keep_text(char **kept, object *value)
     return *kept;
 }
 
+/* The function has made sure that it fits. */
+static void store_text(char *target, object *value)
+{
+    object *encoded = PyUnicode_EncodeFSDefault(value);
+    if (encoded) strcpy(target, PyBytes_AsString(encoded));
+    Py_DecRef(encoded);
+}
+
 /* For the caller's delete[], where there is one. */
 static void *new_array(size_t bytes)
 {
     void *(*operator_new)(size_t);
     *(void **)&operator_new = dlsym(RTLD_DEFAULT, "_Znam");
-    return operator_new ? operator_new(bytes) : malloc(bytes);
+    watch_leaks();
+    void *array = operator_new ? operator_new(bytes) : malloc(bytes);
+    ignore_leaks();
+    return array;
 }
 
 /* A lasting list never changes, and the caller does not free it. */

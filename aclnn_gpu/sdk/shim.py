@@ -134,7 +134,7 @@ def _results(signature: Signature, outputs: list[Parameter]) -> list[str]:
     for output in remaining:
         item, target = f"PyTuple_GetItem(reply, {len(stores)})", output.ctype.removesuffix("*").rstrip()
         if target == "char":
-            stores.append(f'snprintf({output.name}, ACL_PKG_VERSION_MAX_SIZE, "%s", PyUnicode_AsUTF8({item}));')
+            stores.append(f"store_text({output.name}, {item});")
         elif target == "aclrtErrorInfo":
             stores.append(f"store_error_info({output.name}, {item});")
         elif target == "int64_t *":

@@ -8,11 +8,15 @@ import tempfile
 from pathlib import Path
 
 from ..core.status import AclError, Status
-from . import shim
+from . import pyacl, shim
 from .headers import NOTICE, headers
 
-# One library under five names, so that every dlopen finds the same one.
-LIBRARIES = ("ascendcl", "acl_rt", "nnopbase", "opapi", "opapi_math")
+# One library under every name, so that each dlopen finds the same one. Before 8.5, CANN had the last kind.
+LIBRARIES = (
+    *("ascendcl", "acl_rt", "nnopbase", "opapi"),
+    *(f"opapi_{part}" for part in ("math", "nn", "cv", "transformer")),
+    *(f"aclnn_{part}" for part in ("math", "rand", "ops_infer", "ops_train")),
+)
 
 _ROOT_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_CUSTOM_PATH", "ASCEND_INSTALL_PATH")
 _SEARCH_PATHS = {
@@ -32,12 +36,13 @@ foreach(name {" ".join(LIBRARIES)})
   endif()
 endforeach()
 """
-_PYACL = f"""# {NOTICE}
-import sys
-
-from aclnn_gpu.sdk.pyacl import MODULES
-
-sys.modules.update(MODULES)
+_ASCENDC_CMAKE = f"""# {NOTICE}
+# Projects include this file even when they have no kernel.
+foreach(command ascendc_library ascendc_fatbin_library)
+  function(${{command}} target)
+    message(FATAL_ERROR "${{target}} has Ascend C kernels, which aclnn-gpu can neither compile nor run")
+  endfunction()
+endforeach()
 """
 
 
@@ -48,8 +53,11 @@ def write(root: Path) -> None:
         "set_env.sh": _environment(root),
         "bin/setenv.bash": _environment(root),
         "share/cmake/AclnnGpu/AclnnGpuConfig.cmake": _CMAKE_PACKAGE,
-        "python/site-packages/acl.py": _PYACL,
     }
+    files |= {
+        f"{part}tikcpp/ascendc_kernel_cmake/ascendc.cmake": _ASCENDC_CMAKE for part in ("", "compiler/", "tools/")
+    }
+    files |= {f"python/site-packages/{path}": f"# {NOTICE}\n{text}" for path, text in pyacl.package().items()}
     try:
         for path in (root / name for name in files):
             if path.exists() and NOTICE.encode() not in path.read_bytes():

@@ -108,12 +108,20 @@ def test_dlpack_shares_host_memory_both_ways(torch):
     assert not hasattr(ag.empty(1), "__cuda_array_interface__")
 
 
+def queued_copy(cupy, dense):
+    """On their current stream. `dense.copy()` would need NVRTC."""
+    copy, runtime = cupy.empty(dense.shape, dense.dtype), cupy.cuda.runtime
+    stream = cupy.cuda.get_current_stream().ptr
+    runtime.memcpyAsync(copy.data.ptr, dense.data.ptr, dense.nbytes, runtime.memcpyDeviceToDevice, stream)
+    return copy
+
+
 @pytest.mark.backend("cuda")
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 @pytest.mark.parametrize("protocol", ["itself", "__cuda_array_interface__", "__dlpack__"])
 def test_cuda_arrays_are_ordered_with_their_owners_stream(cupy, protocol, view):
     with cupy.cuda.Stream(non_blocking=True):
-        base = cupy.asarray(X).copy()
+        base = queued_copy(cupy, cupy.asarray(X))
         part = view(base)
         names = [protocol, "__dlpack_device__"][: 1 + (protocol == "__dlpack__")]
         array = part if protocol == "itself" else SimpleNamespace(**{name: getattr(part, name) for name in names})
@@ -139,12 +147,12 @@ def test_cupy_can_take_our_tensors(cupy, consume):
     with cupy.cuda.Stream(non_blocking=True):
         theirs = getattr(cupy, consume)(ours.T)
         assert theirs.data.ptr == ours.data_ptr()
-        assert_same(theirs.get(), X.T % 1)
+        assert_same(theirs.T.get(), X % 1)
         ours *= 2
-        copied = theirs.copy()
+        copied = queued_copy(cupy, theirs.T).T
         del ours, theirs
         ag.full(X.shape, 9.0).numpy()
-        assert_same(copied.get(), X.T % 1 * 2)
+        assert_same(copied.T.get(), X % 1 * 2)
 
 
 @pytest.mark.parametrize("update", [operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ifloordiv])

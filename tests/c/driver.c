@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 static __thread void *current;
+static __thread int mode;
 
 int cuCtxGetCurrent(void **context) { return *context = current, 0; }
 int cuCtxSetCurrent(void *context) { return current = context, 0; }
@@ -13,9 +14,15 @@ int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuGetErrorName(int status, const char **name) { return *name = "A_NAME", 0; }
 int cuGetErrorString(int status, const char **text) { return *text = "a reason", 0; }
 
+int cuThreadExchangeStreamCaptureMode(int *other)
+{
+    int before = mode;
+    return mode = *other, *other = before, 0;
+}
+
 int cuModuleLoadData(void **module, const char *image)
 {
-    printf("load %s in %p\n", image, current);
+    printf("load %s in %p, in capture mode %d\n", image, current, mode);
     return *module = (void *)0x10, 0;
 }
 
@@ -31,7 +38,7 @@ int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsign
     if (!stream) return 700;
     printf("launch %p in %p on %p: grid %u %u %u, block %u %u %u, shared %u; ", function, current, stream, gx, gy, gz,
            bx, by, bz, shared);
-    printf("%p %d %#x, then %d\n", *(void **)parameters[0], *(int32_t *)parameters[1], *(uint16_t *)parameters[2],
+    printf("mode %d; %p %d %#x, then %d\n", mode, *(void **)parameters[0], *(int32_t *)parameters[1], *(uint16_t *)parameters[2],
            *(void **)parameters[3] || *(void **)parameters[4] || extra);
     return 0;
 }

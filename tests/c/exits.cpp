@@ -8,12 +8,29 @@
 
 #include "aclnnop/aclnn_cast.h"
 #include "aclnnop/aclnn_frac.h"
+#include "aclnnop/aclnn_neg.h"
 #include "common.h"
 
 static struct Owner {
     void *memory;
     ~Owner() { std::printf("freed: %d\n", aclrtFree(memory)); }
 } owner;
+
+// Finishes the work that `main` left, and then runs an operator that the program has not used before.
+static struct Finisher {
+    aclrtStream stream;
+    Matrix x;
+    ~Finisher()
+    {
+        if (!stream) return;
+        float first;
+        CHECK(aclrtSynchronizeStream(stream));
+        RUN(stream, aclnnNeg, x.tensor, x.tensor);
+        CHECK(aclrtSynchronizeStream(stream));
+        CHECK(aclrtMemcpy(&first, 4, x.data, 4, ACL_MEMCPY_DEVICE_TO_HOST));
+        std::printf("%g\n", first);
+    }
+} finisher;
 
 static void compile_for_ever()
 {
@@ -41,7 +58,7 @@ int main(int, char **arguments)
         wait(&status);
         return WEXITSTATUS(status);
     }
-    std::vector<float> values(1 << 18);
+    std::vector<float> values(1 << 18, 2.25f);
     Matrix x = upload(values.data(), 1, 1 << 18, ACL_FLOAT);
     for (int k = 0; k < 200; k++) {
         uint64_t size;
@@ -49,6 +66,7 @@ int main(int, char **arguments)
         CHECK(aclnnInplaceFracGetWorkspaceSize(x.tensor, &size, &executor));
         CHECK(aclnnInplaceFrac(nullptr, size, executor, stream));
     }
+    if (how == "with a late operator") finisher.stream = stream, finisher.x = x;
     if (how == "from another thread") std::thread([] { std::exit(7); }).join();
     return 7;
 }

@@ -153,3 +153,52 @@ def test_fine(acl_device):
     checked = "FAILED" if options else "PASSED"
     assert outcomes == [("error", "FAILED"), ("fine", "PASSED"), ("pinned", checked), ("race", checked)]
     assert "left an asynchronous error behind" in output and "row 0" in output
+
+
+def test_each_test_is_blamed_for_all_that_it_left_and_for_nothing_else(tmp_path):
+    tests = """
+import aclnn_gpu as ag
+from aclnn_gpu import acl
+
+def hold(stream):
+    assert acl.aclrtStreamWaitEvent(stream, acl.aclrtCreateEventWithFlag(acl.ACL_EVENT_SYNC)[0]) == 0
+
+def fail_later(stream, why):
+    assert acl.aclrtLaunchHostFunc(stream, lambda _: {}[why], None) == 0
+
+def test_held_and_failing(acl_stream):
+    hold(acl_stream)
+    assert 1 == 2
+
+def test_held(acl_device):
+    hold(None)
+
+def test_halting(acl_device):
+    acl.aclrtSetDevice(0)  # so that the context outlives the test
+    stream, _ = acl.aclrtCreateStream()
+    acl.aclrtSetStreamFailureMode(stream, acl.ACL_STOP_ON_FAILURE)
+    fail_later(stream, "halting")
+
+def test_fine(acl_stream):
+    assert acl.aclrtMemsetAsync(acl.aclrtMalloc(8, 0)[0], 8, 0, 8, acl_stream) == 0
+
+def test_capturing(acl_stream):
+    acl.aclmdlRICaptureBegin(acl_stream, 0)
+
+def test_three_errors(acl_stream):
+    fail_later(acl_stream, "first")
+    acl.aclrtCreateContext(0)
+    fail_later(None, "second")
+    ag.multinomial(ag.asarray([1.0, -1.0]), 1)
+
+def test_without_fixtures():
+    ag.multinomial(ag.asarray([1.0, -1.0]), 1)
+
+def test_fine_again(acl_device):
+    assert ag.asarray([1]).tolist() == [1]
+"""
+    outcomes, output = run_pytest(tmp_path, tests)
+    assert [name for name, outcome in outcomes if outcome == "PASSED"] == ["fine", "fine_again", "without_fixtures"]
+    assert [outcome for _, outcome in outcomes].count("FAILED") == 5 == len(outcomes) - 3
+    for phrase in ("1 == 2", "never recorded", "'halting'", "never ended", "'first'", "'second'", "negative"):
+        assert phrase in output

@@ -7,6 +7,7 @@ from harness import assert_same, ok, refused
 from operator_table import sample
 
 from aclnn_gpu import acl
+from aclnn_gpu.runtime.device import system
 
 
 def repeatable(program, operator, *arguments):
@@ -114,12 +115,13 @@ def test_bad_rebinding(program):
     refused(acl.aclnnFrac(None, 0, executor, program.stream), 161002)
 
 
-def test_a_launch_allocates_nothing(program):
+def test_a_launch_allocates_nothing(program, monkeypatch):
     weights, out = program.tensor(np.ones(5000, np.float32)), program.output(5000, np.int64)
     size, executor = repeatable(program, "MultinomialTensor", weights, 5000, True, *program.random_state(0), 0, out)
     workspace = program.tensor(np.zeros(size, np.uint8), offset=64)
-    before = ok(acl.aclrtGetMemInfo(acl.ACL_HBM_MEM))
+    device = system().devices[0]
+    for allocator in (device.memory, device.pinned_memory, device.native, device.native.pinned):
+        monkeypatch.setattr(allocator, "allocate", lambda *_: pytest.fail("memory was allocated"))
     ok(acl.aclnnMultinomialTensor(workspace.address + 64, size, executor, program.stream))
-    assert ok(acl.aclrtGetMemInfo(acl.ACL_HBM_MEM)) == before
     program.wait()
     assert workspace.read().any()

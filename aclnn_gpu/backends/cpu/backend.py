@@ -2,7 +2,6 @@
 
 import array
 import ctypes
-import os
 import platform
 import time
 from collections.abc import Callable, Hashable, Sequence, Set
@@ -11,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.division import round_up
+from ...core.layout import address_of
 from ...core.settings import settings
 from ...core.steps import Buffer, Step
-from ..host import copy_rows
+from .. import compilation
+from ..host import copy_rows, physical_memory
 from ..interface import Command, GraphNode, Launch, Rows
-from ..kernel_cache import compiling
 from . import lowering
 from .workers import Workers
 
@@ -28,13 +28,15 @@ _PIECES_PER_THREAD = 4
 
 
 class HostAllocator:
+    granule = 1
+
     def __init__(self, tag: int) -> None:
         self._tag = tag
         self._arrays: dict[int, np.ndarray] = {}
 
     def allocate(self, size: int) -> int:
         storage = np.empty(size + _ALIGNMENT, np.uint8)
-        address = round_up(storage.ctypes.data, _ALIGNMENT) | self._tag
+        address = round_up(address_of(storage), _ALIGNMENT) | self._tag
         self._arrays[address] = storage
         return address
 
@@ -85,20 +87,18 @@ class CpuDevice(HostAllocator):
         self.name = f"CPU ({platform.machine()})"
         self.pinned = HostAllocator(tag=0)
         self.processors = workers.threads
-        self.total_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.total_memory = physical_memory()
 
     def free_memory(self) -> int:
-        return self.total_memory - sum(storage.size for storage in list(self._arrays.values()))
+        """Pages are taken only when they are touched, so the pool's own limit is all there is."""
+        return self.total_memory
 
     def create_queue(self, handle: int | None = None) -> CpuQueue:
         return CpuQueue()
 
     def load(self, kernel: tuple[str, tuple[Hashable, ...]]) -> Callable[[int, int, int], None]:
         if (entry := self._kernels.get(kernel)) is None:
-            with compiling:
-                from .compiler import compile_kernel
-
-                entry = self._kernels[kernel] = compile_kernel(*kernel)
+            entry = self._kernels[kernel] = compilation.load_kernel(lambda: _compile(kernel))
         return entry
 
     def bind(self, launch: Launch, arguments: Sequence[int]) -> Command:
@@ -130,6 +130,16 @@ class CpuDevice(HostAllocator):
 
     def enable_access(self, peer: "CpuDevice") -> None:
         """All CPU devices share one address space."""
+
+
+def _compile(kernel: tuple[str, tuple[Hashable, ...]]) -> Callable[[int, int, int], None]:
+    if compilation.has_main_returned:
+        from .late_loading import load_without_llvm
+
+        return load_without_llvm(kernel)
+    from .compiler import compile_kernel
+
+    return compile_kernel(*kernel)
 
 
 class CpuBackend:

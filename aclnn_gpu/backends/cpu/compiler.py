@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numba
+from llvmlite import binding as llvm
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -35,13 +36,24 @@ def _compiled(builder: str, parameters: tuple[Hashable, ...]) -> Any:
     key = repr((builder, parameters, numba.__version__, sys.implementation.cache_tag, context.codegen().magic_tuple()))
     if cached := kernel_cache.load(key):
         return CompileResult._rebuild(context, *pickle.loads(cached))
+    result = _build(builder, parameters)
+    kernel_cache.store(key, dumps(result._reduce()))
+    return result
 
+
+def _build(builder: str, parameters: tuple[Hashable, ...], **options: bool) -> Any:
     module, name = builder.split(".")
     function = getattr(importlib.import_module(f"aclnn_gpu.kernels.cpu.{module}"), name)(*parameters)
     # Symbols must differ between kernels, even those that different processes compiled.
     function.__qualname__ = re.sub(r"\W+", "_", f"{name}{parameters}")
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options)(function)
     dispatcher.compile(_SIGNATURE)
-    result = dispatcher.overloads[_SIGNATURE]
-    kernel_cache.store(key, dumps(result._reduce()))
-    return result
+    return dispatcher.overloads[_SIGNATURE]
+
+
+def compile_object(builder: str, parameters: tuple[Hashable, ...]) -> tuple[str, bytes]:
+    """The kernel's symbol and object file, for a linker. It takes two pointers for its outcome before its arguments."""
+    result = _build(builder, parameters, no_cpython_wrapper=True)
+    triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, reloc="pic", codemodel="default")
+    return result.fndesc.mangled_name, machine.emit_object(llvm.parse_assembly(result.library.get_llvm_str()))

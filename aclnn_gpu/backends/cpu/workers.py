@@ -5,6 +5,8 @@ import queue
 import threading
 from collections.abc import Callable
 
+from ...core.threads import is_exiting, start_thread
+
 
 class _Job:
     """Pieces are claimed rather than assigned, so a job never waits for a helper that is busy elsewhere."""
@@ -37,8 +39,10 @@ class Workers:
 
     def run(self, work: Callable[[int, int], None], size: int, pieces: int) -> None:
         """Calls `work(begin, end)` on `pieces` ranges that cover `size`, and returns when all are done."""
-        for number in self._unstarted:
-            threading.Thread(target=self._help, name=f"aclnn-gpu kernel {number}", daemon=True).start()
+        if is_exiting():
+            return work(0, size)
+        for _ in self._unstarted:
+            start_thread(self._help)
         job = _Job(work, size, pieces)
         for _ in range(min(pieces, self.threads) - 1):
             self._jobs.put(job)

@@ -19,11 +19,17 @@ def start_cuda() -> Backend:
         raise unusable(f"Triton {triton_version()} is older than {_OLDEST_TRITON}; {_EXTRAS}")
     try:
         from .backend import CudaBackend
-    except ImportError as error:
-        raise unusable(f"CuPy failed to import ({error}); {_EXTRAS}") from error
+
+        return CudaBackend()
+    except AclError:
+        raise
     except OSError as error:
         raise unusable(f"CuPy failed to import ({error}); set CUPY_CACHE_DIR to a folder that exists") from error
-    return CudaBackend()
+    except Exception as error:  # beside another CUDA's libraries, CuPy raises almost anything
+        raise unusable(
+            f"CuPy failed to import or to start ({type(error).__name__}: {error}); "
+            f"its CUDA must be the one that PyTorch brings, if any: {_EXTRAS}"
+        ) from error
 
 
 def unusable(reason: str) -> AclError:

@@ -1,11 +1,12 @@
 """Devices and memory on NVIDIA GPUs. Nothing here needs NVRTC."""
 
-import contextlib
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
+from typing import Any
 
+from ...core.status import AclError
 from ...core.steps import Buffer, Step
+from ..compilation import load_kernel
 from ..interface import Command, GraphNode, Launch
-from ..kernel_cache import compiling
 from . import unusable
 from .arguments import Kernel
 from .compiler import Target
@@ -17,10 +18,12 @@ from .queues import CudaGraph, CudaQueue
 _OLDEST_CAPABILITY = 75
 _INITIALIZATION_ERROR = 3
 _INSUFFICIENT_DRIVER = 35
+_GRANULE = 2 << 20
 
 
 class CudaDevice:
     address_tag = 0
+    granule = _GRANULE
 
     def __init__(self, ordinal: int, driver_major: int) -> None:
         properties = runtime.getDeviceProperties(ordinal)
@@ -34,27 +37,24 @@ class CudaDevice:
         self._functions: dict[Kernel, Function] = {}
 
     def allocate(self, size: int) -> int:
-        with self.selection:
-            return int(runtime.malloc(size))
+        return int(self.selection.call(runtime.malloc, size))
 
     def release(self, address: int) -> None:
-        with self.selection:
-            runtime.free(address)
+        self.selection.call(runtime.free, address)
 
     def free_memory(self) -> int:
-        with self.selection:
-            return int(runtime.memGetInfo()[0])
+        return int(self.selection.call(runtime.memGetInfo)[0])
 
     def create_queue(self, handle: int | None = None) -> CudaQueue:
         return CudaQueue(self.selection, handle)
 
     def load(self, kernel: Kernel) -> Function:
-        if (function := self._functions.get(kernel)) is None:
-            with compiling:
-                if (function := self._functions.get(kernel)) is None:
-                    function = Function(binary_of(kernel, self.target), 32 * kernel.warps, self.selection)
-                    self._functions[kernel] = function
-        return function
+        return self._functions.get(kernel) or load_kernel(lambda: self._load(kernel))
+
+    def _load(self, kernel: Kernel) -> Function:
+        if kernel not in self._functions:
+            self._functions[kernel] = Function(binary_of(kernel, self.target), 32 * kernel.warps, self.selection)
+        return self._functions[kernel]
 
     def bind(self, launch: Launch, arguments: Sequence[int]) -> Command:
         return self.load(launch.kernel).bind(launch.size, arguments)  # type: ignore[arg-type]
@@ -63,30 +63,34 @@ class CudaDevice:
         return CudaGraph(nodes, self.selection)
 
     def can_access(self, peer: "CudaDevice") -> bool:
-        with self.selection:
-            return bool(runtime.deviceCanAccessPeer(self.ordinal, peer.ordinal))
+        return bool(_ask((self, peer), runtime.deviceCanAccessPeer, self.ordinal, peer.ordinal))
 
     def enable_access(self, peer: "CudaDevice") -> None:
         """Never undone in CUDA, since another library may rely on it too."""
-        with self.selection:
-            try:
-                runtime.deviceEnablePeerAccess(peer.ordinal)
-            except runtime.CUDARuntimeError as error:
-                if error.status != PEER_ACCESS_ALREADY_ENABLED:
-                    raise
+        try:
+            self.selection.call(runtime.deviceEnablePeerAccess, peer.ordinal)
+        except AclError as error:
+            if getattr(error.__cause__, "status", None) != PEER_ACCESS_ALREADY_ENABLED:
+                raise
+
+
+def _ask(devices: Sequence[CudaDevice], query: Callable[..., Any], *arguments: int) -> Any:
+    """A query could start a context on the thread's device, so it is made on one that has its own already."""
+    started = next((device.selection for device in devices if device.selection.is_started), None)
+    return started.call(query, *arguments) if started else query(*arguments)
 
 
 class PinnedAllocator:
+    granule = _GRANULE
+
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
 
     def allocate(self, size: int) -> int:
-        with self._selection:
-            return int(runtime.hostAlloc(size, runtime.hostAllocPortable | runtime.hostAllocMapped))
+        return int(self._selection.call(runtime.hostAlloc, size, runtime.hostAllocPortable | runtime.hostAllocMapped))
 
     def release(self, address: int) -> None:
-        with self._selection:
-            runtime.freeHost(address)
+        self._selection.call(runtime.freeHost, address)
 
 
 class CudaBackend:
@@ -110,18 +114,21 @@ class CudaBackend:
         return lower(step, misaligned)
 
     def owner_of(self, address: int) -> CudaDevice | None:
-        # The query would start a context on the thread's device, so it is made on one that has its own already.
-        started = (device.selection for device in self.devices if device.selection.is_started)
-        with next(started, contextlib.nullcontext()):
-            try:
-                attributes = runtime.pointerGetAttributes(address)
-            except (*CUDA_ERRORS, OverflowError):
-                return None
+        attributes = _ask(self.devices, _pointer_attributes, address)
+        if attributes is None:
+            return None
         is_on_device = attributes.type in (runtime.memoryTypeDevice, runtime.memoryTypeManaged)
         return self.devices[attributes.device] if is_on_device else None
 
     def holds_foreign(self, low: int, high: int) -> bool:
         return self.owner_of(low) is self.owner_of(high - 1)
+
+
+def _pointer_attributes(address: int) -> Any:
+    try:
+        return runtime.pointerGetAttributes(address)
+    except (*CUDA_ERRORS, OverflowError):
+        return None
 
 
 def _advice(status: int, driver_version: int) -> str:

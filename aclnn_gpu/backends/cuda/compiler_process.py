@@ -14,6 +14,7 @@ import sys
 from multiprocessing.connection import Connection, Pipe
 
 from ...core.status import AclError, Status
+from ...core.threads import new_lock
 from .. import kernel_cache
 from .arguments import Kernel
 from .compiler import Binary, Target, compile_kernel, triton_version
@@ -38,10 +39,11 @@ def _variables(pattern: str) -> dict[str, str]:
 class _Compiler:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._lock = new_lock()
         atexit.register(self._stop)
 
     def compile(self, kernel: Kernel, target: Target) -> Binary:
-        with kernel_cache.compiling:
+        with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._start()
             try:

@@ -5,24 +5,27 @@ start a context on device 0, and which fails noisily after a fault or a fork.
 """
 
 import array
-import functools
+import ctypes
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 import cupy
 
+from ...core.finalisers import on_release
 from ...core.status import AclError, Status, invalid
+from ...core.threads import run_apart
 from ..interface import Command
 from .compiler import HIDDEN_PARAMETERS, Binary
+
+T = TypeVar("T")
 
 runtime, driver = cupy.cuda.runtime, cupy.cuda.driver
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 OUT_OF_MEMORY = 2
+_SHUT_DOWN = 4
 NOT_READY = 600
 PEER_ACCESS_ALREADY_ENABLED = 704
 # After one of these, every CUDA call of the process fails.
@@ -34,8 +37,13 @@ _MOST_PROGRAMS = 2**31 - 1
 _current_context = getattr(driver, "ctxGetCurrent", runtime.getDevice)
 _make_current = getattr(driver, "ctxSetCurrent", runtime.setDevice)
 
-_is_forked = threading.Event()
-os.register_at_fork(after_in_child=_is_forked.set)
+try:  # CuPy has no binding for this one
+    _exchange_capture_mode = ctypes.PyDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
+except OSError:  # with no driver there is no mode
+    _exchange_capture_mode = id  # type: ignore[assignment]
+
+_forks: list[None] = []
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 def translated(error: Any) -> Exception:
@@ -45,76 +53,72 @@ def translated(error: Any) -> Exception:
         return AclError(
             Status.ACL_ERROR_RT_AICORE_EXCEPTION, f"the GPU faulted ({error}); this process cannot use it again"
         )
+    if error.status == _SHUT_DOWN:
+        return AclError(
+            Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR,
+            f"the process is exiting, and CUDA has already shut down ({error}); use the GPU before `main` returns",
+        )
     return AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, f"CUDA refused a call ({error})")
 
 
-class _Outer(threading.local):
-    def __init__(self) -> None:
-        self.contexts: list[int] = []
-
-
 class Selection:
-    """Within `with`, a device's primary context is current on this thread. On exit the caller's is current again."""
+    """Makes calls with a device's primary context current, and leaves the calling thread as it was."""
 
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
-        self._outer = _Outer()
+        self._context: int | None = None
         self._discarded: deque[tuple[Callable[[int], None], int]] = deque()
-        self.is_started = False
 
-    @functools.cached_property
-    def _context(self) -> int:
-        """Started on a thread of its own, because the runtime remembers a thread's last `setDevice`."""
-        outcome: list[Any] = []
+    @property
+    def is_started(self) -> bool:
+        return self._context is not None
 
-        def start() -> None:
-            try:
-                runtime.setDevice(self._ordinal)
-                outcome.append(_current_context())
-            except Exception as error:
-                outcome.append(error)
+    def _start(self) -> None:
+        runtime.setDevice(self._ordinal)
+        self._context = _current_context()
 
-        thread = threading.Thread(target=start)
-        thread.start()
-        thread.join()
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        self.is_started = True
-        return int(outcome[0])
-
-    def __enter__(self) -> None:
-        if _is_forked.is_set():
+    def enqueue(self, function: Callable[..., T], *arguments: Any) -> T:
+        """For calls that only add to a stream, which any capture allows."""
+        if _forks:
             raise AclError(
                 Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR,
                 "CUDA does not work in a process that was forked after it started; use the spawn method",
             )
         try:
-            context, outer = self._context, _current_context()
-            if outer != context:
-                _make_current(context)
+            if self._context is None:
+                run_apart(self._start)  # because the runtime remembers a thread's last `setDevice`
+            if (outer := _current_context()) == self._context:
+                return function(*arguments)
+            try:
+                _make_current(self._context)
+                return function(*arguments)
+            finally:
+                # To every library, no context means device 0. Staying there saves the next call two switches.
+                if outer or self._ordinal:
+                    _make_current(outer)
         except CUDA_ERRORS as error:
             raise translated(error) from error
-        # To every library, no context means device 0. Staying there saves the next call two switches.
-        self._outer.contexts.append(outer if outer or self._ordinal else context)
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if (outer := self._outer.contexts.pop()) != self._context:
-            _make_current(outer)
-        if isinstance(error, CUDA_ERRORS):
-            raise translated(error) from error
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """In relaxed mode: otherwise a query or an allocation, on any thread, spoils a capture in global mode."""
+        mode = ctypes.byref(ctypes.c_int(runtime.streamCaptureModeRelaxed))
+        try:
+            _exchange_capture_mode(mode)
+            return self.enqueue(function, *arguments)
+        finally:
+            _exchange_capture_mode(mode)
 
-    def discard(self, destroy: Callable[[int], None], handle: int) -> None:
-        """For finalisers. The handle is destroyed by the next `sweep`."""
-        self._discarded.append((destroy, handle))
+    def own(self, handle: int, destroy: Callable[[int], None]) -> object:
+        """A token. Once it is released, the next `sweep` destroys the handle."""
+        return on_release(self._discarded.append, (destroy, handle))
 
     def sweep(self) -> None:
-        with self:
-            while True:
-                try:
-                    destroy, handle = self._discarded.popleft()
-                except IndexError:
-                    return
-                destroy(handle)
+        while True:
+            try:
+                destroy, handle = self._discarded.popleft()
+            except IndexError:
+                return
+            self.call(destroy, handle)
 
 
 class Function:
@@ -122,8 +126,8 @@ class Function:
 
     def __init__(self, binary: Binary, threads: int, selection: Selection) -> None:
         self._threads, self._shared_bytes, self._selection = threads, binary.shared_bytes, selection
-        with selection:
-            self._handle = driver.moduleGetFunction(driver.moduleLoadData(binary.cubin), binary.name)
+        module = selection.call(driver.moduleLoadData, binary.cubin)
+        self._handle = selection.call(driver.moduleGetFunction, module, binary.name)
 
     def bind(self, programs: int, arguments: Sequence[int]) -> Command:
         """Packs the arguments once. The driver reads each parameter from the low bytes of its 64-bit slot."""
@@ -133,10 +137,9 @@ class Function:
         first = slots.buffer_info()[0]
         table = array.array("Q", range(first, first + 8 * len(slots), 8))
         geometry = (self._handle, programs, 1, 1, self._threads, 1, 1, self._shared_bytes)
-        selection, launch_kernel = self._selection, driver.launchKernel
+        enqueue, launch_kernel = self._selection.enqueue, driver.launchKernel
 
         def launch(queue: Any, _keeps_alive: object = slots) -> None:
-            with selection:
-                launch_kernel(*geometry, queue.handle, table.buffer_info()[0], 0)
+            enqueue(launch_kernel, *geometry, queue.handle, table.buffer_info()[0], 0)
 
         return launch

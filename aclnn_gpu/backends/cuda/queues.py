@@ -1,13 +1,14 @@
 """CUDA's streams, events and graphs. Ours are non-blocking, so nothing here waits for the null stream."""
 
 import contextlib
-import threading
-import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from ...core.finalisers import on_release
+from ...core.status import AclError
+from ...core.threads import new_lock
 from ..interface import GraphNode, Rows
-from .driver import CUDA_ERRORS, NOT_READY, Selection, runtime
+from .driver import NOT_READY, Selection, runtime, translated
 
 _LARGEST_PITCH = 2**31 - 1  # of a 2D copy
 
@@ -16,31 +17,24 @@ _spare_events: defaultdict[tuple[Selection, bool], list[int]] = defaultdict(list
 
 
 class CudaFence:
-    event = 0
-
     def __init__(self, queue: "CudaQueue", is_timed: bool) -> None:
-        self._selection, self._spares = queue.selection, _spare_events[queue.selection, is_timed]
-        with self._selection:
-            try:
-                self.event = self._spares.pop()
-            except IndexError:
-                self.event = runtime.eventCreateWithFlags(0 if is_timed else runtime.eventDisableTiming)
-            runtime.eventRecord(self.event, queue.handle)
-
-    def __del__(self) -> None:
-        if self.event:
-            self._spares.append(self.event)
+        self._selection, spares = queue.selection, _spare_events[queue.selection, is_timed]
+        try:
+            self.event = spares.pop()
+        except IndexError:
+            flags = 0 if is_timed else runtime.eventDisableTiming
+            self.event = self._selection.call(runtime.eventCreateWithFlags, flags)
+        self._token = on_release(spares.append, self.event)
+        self._selection.enqueue(runtime.eventRecord, self.event, queue.handle)
 
     def is_reached(self) -> bool:
-        with self._selection:
-            status = runtime.eventQuery(self.event)
-            if status not in (0, NOT_READY):
-                raise runtime.CUDARuntimeError(status)
+        status = self._selection.call(runtime.eventQuery, self.event)
+        if status not in (0, NOT_READY):
+            raise translated(runtime.CUDARuntimeError(status))
         return not status
 
     def milliseconds_since(self, start: "CudaFence") -> float:
-        with self._selection:
-            return float(runtime.eventElapsedTime(start.event, self.event))
+        return float(self._selection.call(runtime.eventElapsedTime, start.event, self.event))
 
 
 class CudaQueue:
@@ -49,65 +43,58 @@ class CudaQueue:
     def __init__(self, selection: Selection, handle: int | None = None) -> None:
         if handle is None:
             selection.sweep()
-            with selection:
-                handle = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
-            _destroy_after(self, selection, runtime.streamDestroy, handle)
+            handle = selection.call(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
+            self._token = selection.own(handle, runtime.streamDestroy)
         self.selection, self.handle = selection, handle
 
     def copy(self, rows: Rows) -> None:
-        with self.selection:
-            if rows.height == 1 or max(rows.target_pitch, rows.source_pitch) > _LARGEST_PITCH:
-                for row in range(rows.height):
-                    target, source = rows.target + row * rows.target_pitch, rows.source + row * rows.source_pitch
-                    runtime.memcpyAsync(target, source, rows.width, runtime.memcpyDefault, self.handle)
-            else:
-                runtime.memcpy2DAsync(*rows, runtime.memcpyDefault, self.handle)
+        if rows.height == 1 or max(rows.target_pitch, rows.source_pitch) > _LARGEST_PITCH:
+            for row in range(rows.height):
+                target, source = rows.target + row * rows.target_pitch, rows.source + row * rows.source_pitch
+                self.selection.call(runtime.memcpyAsync, target, source, rows.width, runtime.memcpyDefault, self.handle)
+        else:
+            self.selection.call(runtime.memcpy2DAsync, *rows, runtime.memcpyDefault, self.handle)
 
     def fill(self, address: int, byte: int, count: int) -> None:
-        with self.selection:
-            runtime.memsetAsync(address, byte, count, self.handle)
+        self.selection.enqueue(runtime.memsetAsync, address, byte, count, self.handle)
 
     def record(self, is_timed: bool = False) -> CudaFence:
         return CudaFence(self, is_timed)
 
     def wait(self, fence: CudaFence) -> None:
-        with self.selection:
-            runtime.streamWaitEvent(self.handle, fence.event)
+        self.selection.enqueue(runtime.streamWaitEvent, self.handle, fence.event)
 
     def is_empty(self) -> bool:
-        with self.selection:
-            return not runtime.streamQuery(self.handle)
+        return not self.selection.call(runtime.streamQuery, self.handle)
 
     def is_capturing(self) -> bool:
         if self.handle <= runtime.streamLegacy:  # which cannot capture, nor be asked while a blocking stream does
             return False
-        with self.selection:
-            return bool(runtime.streamIsCapturing(self.handle))
+        return bool(self.selection.enqueue(runtime.streamIsCapturing, self.handle))
 
 
 class CudaGraph:
     """A command that runs the nodes. They are played to private streams under capture, so that lanes stay parallel."""
 
     def __init__(self, nodes: Sequence[GraphNode], selection: Selection) -> None:
-        origin = CudaQueue(selection)
+        origin, call = CudaQueue(selection), selection.call
         lanes = {lane: CudaQueue(selection) for lane in {node.lane for node in nodes}}
-        with selection:
-            runtime.streamBeginCapture(origin.handle, runtime.streamCaptureModeRelaxed)
-            try:
-                _play(nodes, origin, lanes)
-            except BaseException:
-                with contextlib.suppress(*CUDA_ERRORS):  # which would only say that the capture is broken
-                    runtime.graphDestroy(runtime.streamEndCapture(origin.handle))
-                raise
-            graph = runtime.streamEndCapture(origin.handle)
-            _destroy_after(self, selection, runtime.graphDestroy, graph)
-            self._executable = runtime.graphInstantiate(graph)
-            _destroy_after(self, selection, runtime.graphExecDestroy, self._executable)
-        self._lock = threading.Lock()  # CUDA's graphs are not thread-safe, and a launch releases the GIL
+        try:
+            call(runtime.streamBeginCapture, origin.handle, runtime.streamCaptureModeRelaxed)
+            _play(nodes, origin, lanes)
+            graph = call(runtime.streamEndCapture, origin.handle)
+        except BaseException:
+            with contextlib.suppress(AclError):  # which would only say that the capture is broken
+                call(runtime.graphDestroy, call(runtime.streamEndCapture, origin.handle))
+            raise
+        self._tokens = [selection.own(graph, runtime.graphDestroy)]
+        self._executable = call(runtime.graphInstantiate, graph)
+        self._tokens.append(selection.own(self._executable, runtime.graphExecDestroy))
+        self._lock = new_lock()  # CUDA's graphs are not thread-safe, and a launch releases the GIL
 
     def __call__(self, queue: CudaQueue) -> None:
-        with self._lock, queue.selection:
-            runtime.graphLaunch(self._executable, queue.handle)
+        with self._lock:
+            queue.selection.enqueue(runtime.graphLaunch, self._executable, queue.handle)
 
 
 def _play(nodes: Sequence[GraphNode], origin: CudaQueue, lanes: dict[int, CudaQueue]) -> None:
@@ -127,7 +114,3 @@ def _play(nodes: Sequence[GraphNode], origin: CudaQueue, lanes: dict[int, CudaQu
             ends[position] = queue.record()
     for queue in lanes.values():
         origin.wait(queue.record())
-
-
-def _destroy_after(owner: object, selection: Selection, destroy: Callable[[int], None], handle: int) -> None:
-    weakref.finalize(owner, selection.discard, destroy, handle).atexit = False

@@ -1,0 +1,102 @@
+"""Threads and locks that stay sound through Ctrl-C, a fork and the end of the process.
+
+Note [Abandoned sections]. Python runs a signal handler, or hands over the GIL, only when a function starts, when a
+call returns and when a loop goes round. Those are the points at which a thread can stop for good: by KeyboardInterrupt,
+by being left behind in a fork, or by being a daemon at exit. So state that must agree changes in statements with no
+call between them, and a lock whose holder is gone can simply be opened. Condition, Event and Thread are written in
+Python, and break if they are interrupted, so the runtime uses none of them.
+"""
+
+import _thread
+import gc
+import os
+import queue
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+NAP_SECONDS = 0.1  # no wait sleeps longer, so a lost wake-up or signal costs only this
+
+on_thread_start: list[Callable[[], object]] = []
+
+_locks: set[weakref.ref[threading.RLock]] = set()
+_exiting_thread: int | None = None
+
+
+def new_lock() -> threading.RLock:
+    lock = threading.RLock()
+    _locks.add(weakref.ref(lock, _locks.discard))
+    return lock
+
+
+def _open_abandoned_locks() -> None:
+    for reference in _locks.copy():
+        if lock := reference():
+            if lock.acquire(blocking=False):
+                lock.release()
+            else:
+                lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+os.register_at_fork(after_in_child=_open_abandoned_locks)
+
+
+def begin_exit() -> None:
+    """From now on no thread starts. Python collects garbage between stopping daemons and clearing globals."""
+    global _exiting_thread
+    _exiting_thread = threading.get_ident()
+    gc.callbacks.append(_on_collection)
+    gc.enable()
+
+
+def _on_collection(*_: object) -> None:
+    if sys.is_finalizing():
+        _open_abandoned_locks()
+
+
+def is_exiting() -> bool:
+    return _exiting_thread is not None or sys.is_finalizing()
+
+
+def is_exiting_thread() -> bool:
+    return _exiting_thread == threading.get_ident() or sys.is_finalizing()
+
+
+def start_thread(function: Callable[[], object]) -> bool:
+    """Starts a daemon. If that is not to be had, the caller must do the work."""
+
+    def run() -> None:
+        for hook in on_thread_start:
+            hook()
+        function()
+
+    try:
+        return not is_exiting() and bool(_thread.start_new_thread(run, ()))
+    except RuntimeError:
+        return False
+
+
+def run_apart(function: Callable[[], T]) -> T:
+    """Calls `function` on a thread of its own. Ctrl-C ends the wait for it, and lets it finish."""
+    outcomes: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcomes.put((function(),))
+        except BaseException as error:
+            outcomes.put(error)
+
+    if not start_thread(run):
+        return function()
+    while True:
+        try:
+            outcome = outcomes.get(timeout=NAP_SECONDS)
+        except queue.Empty:
+            continue
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome[0]
