@@ -10,7 +10,7 @@ DEMO := .venv-demo$(if $(CUDA),-$(CUDA))
 DEV := .venv-dev-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: demo test check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: gpt2 demo test check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -24,6 +24,11 @@ check: $(DEV)/installed
 
 soak: $(DEV)/installed
 	SOAK=1 $(DEV_PYTHON) -m pytest -n auto --maxprocesses 2 -m "soak or large" $(TESTS)
+
+# The core operators on a real model's logits. This downloads the model.
+gpt2: $(DEV)/installed
+	$(DEV)/bin/pip install --quiet transformers
+	$(DEV_PYTHON) examples/gpt2/sample.py
 
 package-check:
 	tools/package_check.sh $(PYTHON)
@@ -50,7 +55,7 @@ bench: $(DEV)/installed
 	$(DEV_PYTHON) -m bench "$(CASES)"
 
 evidence: $(DEV)/installed
-	$(DEV_PYTHON) -m bench.compiled
+	$(DEV_PYTHON) -m bench.compiled "$(CASES)"
 
 # Given PYTHON, this uses that interpreter as it is and installs nothing.
 ifeq ($(origin PYTHON),file)

@@ -1,6 +1,7 @@
 """What is measured, against what, and the ratio aimed for."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from harness import Program, ok, row_major
 from aclnn_gpu import acl
 
 MEBI = 2**20
+VOCABULARY = 50_257  # GPT-2's
 MODES = {"div": None, "trunc": "trunc", "floor": "floor"}
 NAMES = {"u1": "u8", "i1": "i8", "i2": "i16", "i4": "i32", "i8": "i64", "f2": "f16", "f4": "f32", "f8": "f64"}
 
@@ -83,7 +85,12 @@ def _numbers(shape: tuple[int, ...], dtype: Any, layout: str = "") -> Data:
             shape,
         )
 
-    strides = {"": None, "row-strided": (shape[-1] + 64, 1), "transposed": (1, shape[0])}[layout]
+    strides = {
+        "": None,
+        "row-strided": (shape[-1] + 64, 1),
+        "transposed": (1, shape[0]),
+        "odd rows": (shape[-1] + 8, 1),
+    }[layout]
     return Data(shape, dtype, values, strides)
 
 
@@ -92,9 +99,14 @@ def _matrix(count: int) -> tuple[int, int]:
     return rows, count // rows
 
 
+def _odd_rows(count: int) -> tuple[int, int]:
+    return max(count // VOCABULARY, 3), VOCABULARY
+
+
 def elementwise(formula: str, code: str, count: int, layout: str = "", in_place: bool = False, **targets: Any) -> Case:
     dtype = reference.BF16 if code == "bf16" else np.dtype(code)
-    x = _numbers(_matrix(count) if layout else (count,), dtype, layout)
+    shape = _odd_rows(count) if layout == "odd rows" else _matrix(count) if layout else (count,)
+    x = _numbers(shape, dtype, layout)
     divisor = 7 if reference.category(dtype) == 1 else 3.0
     extra = () if formula == "frac" else (np.array(divisor)[()], list(MODES).index(formula))
     out = () if in_place else (Data(x.shape, dtype),)
@@ -126,6 +138,7 @@ def masked_fill(kind: str, shape: tuple[int, ...], target: float, layout: str = 
     batch, length = shape[0], shape[-1]
     mask_shape, values = {
         "random": (shape, lambda: np.random.default_rng(1).integers(0, 2, shape, np.uint8).view(bool)),
+        "vocabulary": (shape[-1:], lambda: np.random.default_rng(1).random(length) < 0.1),
         "causal": (shape[-2:], lambda: np.triu(np.ones(shape[-2:], bool), 1)),
         "padding": (
             (batch, 1, length),
@@ -136,7 +149,7 @@ def masked_fill(kind: str, shape: tuple[int, ...], target: float, layout: str = 
 
     def least_bytes() -> int:
         """Memory moves in 32-byte sectors, and one that is written in part must also be read."""
-        sectors = np.broadcast_to(values(), shape).reshape(-1, 8).sum(axis=1)
+        sectors = np.resize(np.broadcast_to(values(), shape), (math.prod(shape) // 8, 8)).sum(axis=1)
         return 32 * int((sectors > 0).sum() + (sectors % 8 > 0).sum()) + mask.nbytes
 
     return Case(
@@ -202,9 +215,9 @@ def softmax(shape: tuple[int, ...], dim: int, code: str = "f4") -> Case:
     def peer(torch: Any, x: Any, out: Any) -> Callable[[], object]:
         return lambda: torch.softmax(x, dim, out=out)
 
-    slices = f"rows of {shape[dim]:,}" if dim == -1 else f"middle of {' x '.join(map(str, shape))}"
+    slices = f"rows of {shape[dim]:,}" if dim == -1 else f"{('first', 'middle')[dim]} of {' x '.join(map(str, shape))}"
     name, tolerance = f"softmax {NAMES.get(code, code)}, {slices}", 1e-6 if code == "f4" else 2**-8
-    expected = lambda values, _: reference.softmax(values[:1], dim)  # noqa: E731
+    expected = lambda values, _: reference.softmax(values[:1] if dim else values, dim)  # noqa: E731
     return Case(name, "Softmax", (x, dim, Data(shape, dtype)), peer, 1, expected=expected, tolerance=tolerance)
 
 
@@ -270,15 +283,28 @@ def gpu_cases(shrink: int = 1) -> list[Case]:
             for layout, target in (("row-strided", 1.2), ("transposed", 1.5))
             for formula, code in (("frac", "f4"), ("div", "f2"))
         ),
+        elementwise("div", "f2", 4 * n, "odd rows", target=1.2),
+        masked_fill("vocabulary", _odd_rows(n), 1),
         masked_fill("causal", scores, 2),
         masked_fill("padding", scores, 2),
         masked_fill("random", (n,), 1),
         dropout_mask(16 * n, 2),
         *(multinomial(rows, 128_000, 1, True, 3) for rows in ((1, 32, 256) if shrink == 1 else (4,))),
+        multinomial(max(32 // shrink, 2), VOCABULARY, 1, True, 3),
         multinomial(1, 10_000, 10**6 // shrink, True, 1.5),
         multinomial(max(64 // shrink, 2), 32_000, 50, False, 2),
         multinomial(1, 10**6 // shrink, 10**6 // shrink, False, 0.5),
         multinomial(10**6 // shrink, 8, 1, True, 1),
         multinomial(10**6 // shrink, 8, 3, False, 1),
         *companion_cases(n),
+        softmax(_odd_rows(n), -1),
+        softmax((n // 4001, 4001), -1),
+        softmax((max(128_000 // shrink, 5000), 32), 0),
     ]
+
+
+def core_first(cases: list[Case]) -> list[Case]:
+    """The core operators' cases, taken in turns, so that a run that is cut short has some of each."""
+    names = ("Frac", "DivMods", "MaskedFillScalar", "DropoutGenMaskV2Tensor", "MultinomialTensor")
+    groups = [[case for case in cases if case.operator.endswith(name)] for name in names]
+    return [case for turn in itertools.zip_longest(*groups) for case in turn if case]

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from typing import Any, NamedTuple
@@ -78,6 +79,8 @@ def main() -> None:
     )
     print("|---|---|--:|--:|--:|--:|--:|")
     for case in gpu_cases():
+        if not re.search(sys.argv[1] if sys.argv[1:] else "", case.name):
+            continue
         elements = max(np.prod(data.shape) for data in case.tensors) * (8 if "dropout" in case.name else 1)
         launches: dict[Any, Launch] = {launch.kernel: launch for launch in launches_of(case)}
         for kernel, launch in launches.items():

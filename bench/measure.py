@@ -12,9 +12,10 @@ from harness import D2D, Program, assert_same, from_torch, ok, to_torch
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
+from aclnn_gpu.backends import _has_nvidia_driver
 from aclnn_gpu.runtime.device import system
 
-from . import cases, host, workloads
+from . import CORE, cases, host, workloads
 from .cases import MEBI, Case, Data, prepare
 from .timing import GPU_LAUNCHES, Result, Timer, event_timer, fastest, python_timer, wall_timer
 
@@ -23,8 +24,9 @@ class Bench:
     def __init__(self) -> None:
         self.is_gpu = system().backend.name == "cuda"
         self.device = "cuda" if self.is_gpu and torch.cuda.is_available() else "cpu"
-        # Without a PyTorch for the same device, results are checked but nothing is timed.
-        self.is_timed = self.is_gpu == (self.device == "cuda")
+        self.has_peer = self.is_gpu == (self.device == "cuda")
+        # A GPU with no driver is a simulator's. There, results are checked at a small size and not timed.
+        self.is_timed = self.has_peer or _has_nvidia_driver()
         torch.set_num_threads(torch.get_num_threads() if self.is_gpu else system().devices[0].native.processors)
 
     def our_timer(self, program: Program, queue: Callable[[], int]) -> Timer:
@@ -73,7 +75,9 @@ class Bench:
             result = {"case": case.name, "target": case.target, "workspace_bytes": workspace_bytes}
             if not self.is_timed:
                 return result
-            timers = {"ours": self.our_timer(program, launch)} | ({"peer": self.peer_timer(peer)} if has_peer else {})
+            timers = {"ours": self.our_timer(program, launch)}
+            if has_peer and self.has_peer:
+                timers["peer"] = self.peer_timer(peer)
             if case.operator.endswith(("Frac", "DivMods")):
                 size = case.bytes_moved() // 2
                 source, target = program.allocate(size), program.allocate(size)
@@ -84,7 +88,9 @@ class Bench:
 
     def workload(self, name: str, prepare: workloads.Workload, target: float, shrink: int) -> Result:
         ours, peer = prepare(self.device, shrink)
-        timers = {"ours": self.array_timer(ours), "peer": self.peer_timer(peer)} if self.is_timed else {}
+        timers = {"ours": self.array_timer(ours)} if self.is_timed else {}
+        if self.has_peer:
+            timers["peer"] = self.peer_timer(peer)
         return {"case": name, "target": target} | fastest(timers)
 
     def growth(self) -> Iterator[Result]:
@@ -108,16 +114,18 @@ class Bench:
 
     def results(self, pattern: str) -> Iterator[Result]:
         shrink = 1 if self.is_timed else 256
-        for case in (cases.gpu_cases if self.is_gpu else cases.cpu_cases)(shrink):
-            if pattern in case.name:
-                yield self.run(case)
+        every_case = (cases.gpu_cases if self.is_gpu else cases.cpu_cases)(shrink)
+        if pattern == CORE:
+            yield from map(self.run, cases.core_first(every_case))
+            return
+        yield from (self.run(case) for case in every_case if pattern in case.name)
         for name, workload, target in [
             ("dropout: GenMask and DoMask", workloads.dropout, 1 if self.is_gpu else 3),
             ("decode step, 32 x 128,000", workloads.decode_step, 3),
         ]:
             if pattern in name:
                 yield self.workload(name, workload, target, shrink)
-        if self.is_timed and pattern in "host time":
+        if self.has_peer and pattern in "host time":
             yield from host.against_pytorch(self.device)
             if not self.is_gpu:  # these do not depend on the back end
                 yield from host.against_ourselves()

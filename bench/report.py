@@ -1,5 +1,6 @@
 """Results as tables and as a chart."""
 
+import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ def line(row: tuple[str, ...]) -> str:
 def markdown(record: dict[str, Any]) -> str:
     """One table, with a further column of ratios for each run after the first."""
     first, *others = record["runs"]
+    others = [run for run in others if len(run["results"]) == len(first["results"])]
     header = [*COLUMNS, *(f"Ratio, {run['label']}" for run in others)]
     rows = [header, ["---", *["--:"] * (len(header) - 1)]]
     for position, result in enumerate(first["results"]):
@@ -57,10 +59,12 @@ def markdown(record: dict[str, Any]) -> str:
 
 
 def draw_chart(record: dict[str, Any], path: Path) -> None:
-    from matplotlib.figure import Figure
-
     run = record["runs"][0]
     results = [result for result in run["results"] if "peer" in result][::-1]
+    if not results or not importlib.util.find_spec("matplotlib"):
+        return
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(9, 1 + 0.24 * len(results)), layout="constrained")
     axes, ratios = figure.subplots(), [result["peer"] / result["ours"] for result in results]
     bars = axes.barh([result["case"] for result in results], [r - 1 for r in ratios], left=1, color="#2a7ab9")

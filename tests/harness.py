@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -266,6 +267,11 @@ class Program(contextlib.ExitStack):
             out,
         )
         return out.read()
+
+
+def is_in_simulator(frame):
+    """CuPy's calls are C, and cannot be interrupted. A stand-in's are Python."""
+    return "simgpu" in sys.modules and any("simgpu" in f.f_code.co_filename for f, _ in traceback.walk_stack(frame))
 
 
 def on_thread(function):

@@ -169,6 +169,10 @@ def logits(shape, dtype):
         ((150, 3, 2), 1),
         ((70, 21, 40), 1),
         ((2, 1100), 0),
+        ((9, 513), 1),
+        ((9, 8193), 1),
+        ((4500, 32), 0),
+        ((2, 23_001, 3), 1),
     ],
 )
 @pytest.mark.parametrize("names", ["f4 f4", "bf16 bf16", "f8 f8", "f2 f4"])
@@ -178,7 +182,7 @@ def test_softmax(program, names, shape, dim):
     assert_softmax(result(program, "Softmax", shape, out, x, dim), x, dim)
 
 
-@pytest.mark.parametrize(("length", "dim"), [(5, 1), (20_003, 1), (300, 0)])
+@pytest.mark.parametrize(("length", "dim"), [(5, 1), (601, 1), (20_003, 1), (300, 0), (20_003, 0)])
 def test_softmax_of_extreme_slices_in_place(program, length, dim):
     x = logits((7, length), np.float32)
     x[0], x[1, -1], x[2, 1], x[3, 2], x[4, :-1] = -np.inf, np.inf, np.nan, -np.nan, -np.inf
@@ -187,6 +191,11 @@ def test_softmax_of_extreme_slices_in_place(program, length, dim):
     tensor = program.tensor(x)
     program.run("Softmax", tensor, dim, tensor)
     assert_softmax(tensor.read(), x, dim)
+
+
+def test_softmax_of_one_very_long_row(program):
+    x = logits((2**20 + 4099,), np.float32)
+    assert_softmax(result(program, "Softmax", x.shape, np.float32, x, 0), x, 0)
 
 
 def test_softmax_of_views(program):

@@ -13,8 +13,9 @@ from bench.compiled import launches_of
 
 pytestmark = pytest.mark.backend("cuda")
 
+# The counters know no cache, so they overstate an operand that is broadcast or is read a byte at a time.
 STREAMING = [
-    c for c in gpu_cases(shrink=64) if re.search("frac|div|floor|mask|x 128,000", c.name) and " by " not in c.name
+    c for c in gpu_cases(shrink=64) if re.match("(?!.*( by |vocabulary)).*(frac|div|floor|mask|x 128,000)", c.name)
 ]
 
 

@@ -234,6 +234,7 @@ def test_a_refused_query_lets_go_of_nothing(program, cupy, monkeypatch):
         ok(acl.aclrtFree(address))
         assert held()
     program.wait()
+    gc.collect()
     assert not held()
 
 

@@ -109,3 +109,14 @@ def test_a_large_integer_scalar_is_rounded_once(program):
     # Through f64 it would land on a tie, and then round down to 2**60.
     quotient = divided(program, np.float32([2**60 + 2**37]), np.int64(2**60 + 2**36 + 1), 0)
     assert quotient == [1]
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2])
+@pytest.mark.parametrize("names", ["f2 f2", "bf16 bf16", "f2 f4"])
+def test_every_16_bit_dividend(program, names, mode):
+    dtype, out_dtype = dtypes(names)
+    values = np.arange(2**16, dtype=np.uint16).view(dtype)
+    x, out = program.tensor(values), program.output(values.shape, out_dtype)
+    for divisor in np.float32([3, -0.7, 0.25, 1e-41, 3e38, 0, np.inf, np.nan]):
+        program.run("DivMods", x, divisor, mode, out)
+        assert_same(out.read(), reference.div_mods(values, divisor, mode, out_dtype))

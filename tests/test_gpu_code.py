@@ -1,5 +1,6 @@
 """What the compiler makes of the Triton kernels. None of this needs a GPU."""
 
+import math
 import re
 
 import pytest
@@ -11,7 +12,7 @@ from aclnn_gpu.core.dtypes import C64, C128, I16, PART_OF
 from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.core.steps import Map, View
 from bench import compiled
-from bench.cases import gpu_cases
+from bench.cases import gpu_cases, softmax
 
 pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no back end, so once is enough
 
@@ -40,7 +41,7 @@ def slots(signature):
 
 
 def test_the_kinds_cover_every_kernel():
-    assert len([name for name in KINDS if "." in name]) == 17
+    assert len([name for name in KINDS if "." in name]) == 20
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90, 120])
@@ -75,5 +76,23 @@ def test_hot_kernels_move_128_bits_at_a_time_and_do_not_spill(name):
         assert found.stack_bytes == 0, kernel.function
         if kernel.function.startswith("elementwise"):
             assert found.access_bits == (128, 128)
-        elif kernel.function.endswith(("weigh_tiles", "store_keys")):
+        elif kernel.function.endswith(("_tiles", "store_keys", "whole_rows", "across_rows", "_chunks")):
             assert found.access_bits[0] == 128
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("div f16", 8), ("floor bf16", 8), ("div f16, odd rows", 10), ("masked fill, vocabulary mask", 18)],
+)
+def test_instructions_per_element(name, most):
+    (launch,) = compiled.launches_of(CASES[name])
+    threads, elements = launch.size * 32 * launch.kernel.warps, math.prod(CASES[name].tensors[0].shape)
+    assert compiled.inspect(launch.kernel).instructions.total() * threads / elements <= most
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((128_000, 32), 0), ((2**21, 2), 0), ((4, 4096, 256), 1), ((128, 64, 512), 1), ((1, 2**24), -1)]
+)
+def test_a_large_softmax_fills_the_card(shape, dim):
+    launches = compiled.launches_of(softmax(shape, dim))
+    assert all(launch.size >= 256 for launch in launches if launch.kernel.function != "softmax.merge")

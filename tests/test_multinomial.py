@@ -164,3 +164,12 @@ def test_workspace_is_in_proportion(program, shape, samples, replacement, bytes_
     )
     ok(acl.aclDestroyAclOpExecutor(executor))
     assert size <= bytes_per_weight * np.prod(shape)
+
+
+@pytest.mark.parametrize("categories", [257, 259, 775])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_the_ends_of_odd_rows_count(program, dtype, categories):
+    columns = [0, 1, 2, 6, 254, 255, 256, categories - 2, categories - 1]
+    weights = np.full((9 * len(columns), categories), 1e-3, dtype)
+    weights[np.arange(len(weights)), np.repeat(columns, 9)] = 1
+    assert_same(program.multinomial(weights, 4, True), reference.multinomial(weights, 4, True, 1, 0))

@@ -30,7 +30,7 @@ def from_json(argument):
 
 
 def described(shape, dtype=acl.ACL_FLOAT, strides=None, offset=0, format=acl.ACL_FORMAT_ND, data=None):
-    return acl.aclCreateTensor(shape, dtype, strides, offset, format, shape, data)
+    return acl.aclCreateTensor(shape, dtype, strides, offset, format, None, data)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['op']}: {case['why']}")

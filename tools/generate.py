@@ -134,7 +134,7 @@ def operator_table() -> str:
 def performance_tables() -> str:
     sections = []
     for path in sorted((ROOT / "bench/results").glob("*.json")):
-        chart = f"![The ratios as a chart](../bench/results/{path.stem}.png)"
+        chart = f"![The ratios as a chart](../bench/results/{path.stem}.png)" * path.with_suffix(".png").exists()
         sections.append(f"{report.markdown(json.loads(path.read_text()))}\n{chart}\n")
     return "\n".join(sections)
 

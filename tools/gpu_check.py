@@ -1,38 +1,54 @@
-"""Everything that needs a card, in parts. A part that fails does not stop the others."""
+"""Everything that needs a card, in parts, the most valuable first. A part that fails does not stop the others."""
 
 import argparse
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-SECONDS_PER_PART = 470
+from bench import CORE, NOTHING_TIMED
+
+VERDICTS = Path("build/gpu-check.txt")
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 IN_PARALLEL = ["-n", "auto", "--maxprocesses", "8"] if importlib.util.find_spec("xdist") else []
 KERNEL_TESTS = ["tests/test_elementwise.py", "tests/test_dropout.py", "tests/test_multinomial.py"]
+CORE_TESTS = [*KERNEL_TESTS, "-k", "Frac or DivMods or MaskedFillScalar or not test_every_"]
+BENCH = [sys.executable, "-m", "bench"]
 # A query that answers "not ready" is no error, and the tests provoke real ones on purpose.
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
+# Each command, and its seconds. The first two together take under ten minutes.
 PARTS = {
-    "tests": [*PYTEST, *IN_PARALLEL],
-    "large": [*PYTEST, "-m", "large"],
-    "sanitizer": [*SANITIZER, *PYTEST, *KERNEL_TESTS],
-    "bench": [sys.executable, "-m", "bench"],
+    "core": ([*PYTEST, *IN_PARALLEL, *CORE_TESTS], 270),
+    "core-bench": ([*BENCH, CORE], 270),
+    "tests": ([*PYTEST, *IN_PARALLEL], 540),
+    "large": ([*PYTEST, "-m", "large"], 540),
+    "sanitizer": ([*SANITIZER, *PYTEST, *KERNEL_TESTS], 540),
+    "bench": (BENCH, 540),
 }
 
 
-def run(command: list[str]) -> str:
+def run(command: list[str], seconds: int) -> str:
+    has_card = bool(shutil.which("nvidia-smi"))
     if not shutil.which(command[0]):
         return f"skipped: there is no {command[0]}"
-    if command[0] == SANITIZER[0] and not shutil.which("nvidia-smi"):
+    if command[0] == SANITIZER[0] and not has_card:
         return "skipped: it needs NVIDIA's driver"
-    try:
-        environment = os.environ | {"ACLNN_GPU_BACKEND": "cuda", "PYTHONUNBUFFERED": "1"}
-        status = subprocess.run(command, env=environment, timeout=SECONDS_PER_PART).returncode
-    except subprocess.TimeoutExpired:
-        return "FAILED: out of time"
+    environment = os.environ | {"ACLNN_GPU_BACKEND": "cuda", "PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, process_group=0) as child:
+        try:
+            status = child.wait(seconds if has_card else None)
+        except subprocess.TimeoutExpired:
+            return "FAILED: out of time"
+        finally:
+            if child.returncode is None:  # with its workers, which would disturb the next part's timings
+                os.killpg(child.pid, signal.SIGKILL)
+    if command[: len(BENCH)] == BENCH and status == NOTHING_TIMED:
+        return "FAILED: nothing was timed" if has_card else "not timed: there is no card, so results were only checked"
     return f"FAILED: exit status {status}" if status else "passed"
 
 
@@ -42,14 +58,16 @@ def main() -> int:
     parts = parser.parse_args().parts or PARTS
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(PARTS)}")
-    if run([sys.executable, "-m", "aclnn_gpu", "info"]) != "passed":
+    if run([sys.executable, "-m", "aclnn_gpu", "info"], 60) != "passed":
         return 1
     outcomes = {}
+    VERDICTS.parent.mkdir(exist_ok=True)
     for part in parts:
         print(f"\n== {part}", flush=True)
         start = time.monotonic()
-        outcomes[part] = f"{run(PARTS[part])} ({time.monotonic() - start:.0f} s)"
-    print(*(f"{part:10} {outcome}" for part, outcome in outcomes.items()), sep="\n")
+        outcomes[part] = f"{run(*PARTS[part])} ({time.monotonic() - start:.0f} s)"
+        VERDICTS.write_text(summary := "".join(f"{name:11} {outcome}\n" for name, outcome in outcomes.items()))
+        print(summary, flush=True)
     return any(outcome.startswith("FAILED") for outcome in outcomes.values())
 
 

@@ -1,4 +1,4 @@
-"""The elementwise engine: three ways to walk the operands, and one way to apply a formula to them.
+"""The elementwise engine: four ways to walk the operands, and one way to apply a formula to them.
 
 The operands are the output, the inputs, and perhaps a mask. Each has a pointer and, per axis, a stride in
 elements. Axes go innermost first. A stride of 0 or 1 may be a compile-time constant, and the back end
@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from .elements import convert, load, store
-from .integers import divide
+from .integers import divide, round_down, row_edges
 
 
 @triton.jit
@@ -58,6 +58,50 @@ def strided(
     for k in tl.static_range(len(pointers)):
         offsets += (starts[k][:, None] + lanes * lane_strides[k],)  # type: ignore[assignment]
     _apply(pointers, offsets, (vector < count)[:, None], scalars, FORMULA, SPEC, BLENDS)
+
+
+@triton.jit
+def peeled(
+    pointers: tl.tuple,
+    scalars: tl.tuple,
+    count: tl.tensor,
+    rows: tl.tensor,
+    length: tl.tensor,
+    per_row: tl.tuple,
+    sizes: tl.tuple,
+    strides: tl.tuple,
+    lane_strides: tl.tuple,
+    IN_STEP: tl.tuple,
+    FORMULA: tl.constexpr,
+    SPEC: tl.tuple,
+    BLOCK: tl.constexpr,
+    BLENDS: tl.constexpr,
+) -> None:
+    """Dense rows that start anywhere. The first programs take `count` aligned vectors of the output, and the rest
+    the ends of the rows. An operand that is not IN_STEP with the output is read an element at a time.
+    """
+    VECTOR: tl.constexpr = SPEC[3]
+    first = tl.program_id(0).to(count.dtype) * BLOCK
+    if first < count:
+        offsets = ()
+        row, position = divide(first + tl.arange(0, BLOCK), per_row)
+        starts = _offsets(row, sizes, strides)
+        column = position * VECTOR + (-starts[0] & (VECTOR - 1))
+        for k in tl.static_range(len(pointers)):
+            start = starts[k] + column * lane_strides[k]
+            if IN_STEP[k]:
+                start = round_down(start, VECTOR)
+            offsets += (start[:, None] + tl.arange(0, VECTOR)[None, :] * lane_strides[k],)  # type: ignore[assignment]
+        _apply(pointers, offsets, ((row < rows) & (column + VECTOR <= length))[:, None], scalars, FORMULA, SPEC, BLENDS)
+        return
+    ROWS: tl.constexpr = BLOCK // (2 * VECTOR)
+    row = ((first - count) // BLOCK * ROWS + tl.arange(0, ROWS))[:, None]
+    starts = _offsets(row, sizes, strides)
+    column, exists = row_edges(starts[0], length, VECTOR)
+    ends = ()
+    for k in tl.static_range(len(pointers)):
+        ends += (starts[k] + column * lane_strides[k],)  # type: ignore[assignment]
+    _apply(pointers, ends, exists & (row < rows), scalars, FORMULA, SPEC, False)
 
 
 @triton.jit

@@ -39,6 +39,22 @@ def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def divide_by_reciprocal(a: tl.tensor, high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    """This and the next two are the GPU's alone: see backends/cuda/reciprocals.py."""
+    return a * high + a * low
+
+
+@triton.jit
+def trunc_divide_by_reciprocal(a: tl.tensor, high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    return libdevice.trunc(divide_by_reciprocal(a, high, low))
+
+
+@triton.jit
+def floor_divide_by_reciprocal(a: tl.tensor, high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    return tl.floor(divide_by_reciprocal(a, high, low))
+
+
+@triton.jit
 def trunc_divide_by_constant(a: tl.tensor, multiplier: tl.tensor, shift: tl.tensor, sign: tl.tensor) -> tl.tensor:
     """`sign` is -1 for a negative divisor, else 0."""
     negative = a >> (a.dtype.primitive_bitwidth - 1)

@@ -19,6 +19,26 @@ def divide(dividend: tl.tensor, divisor: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def round_down(index: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
+    """To a power of two, in the form from which Triton can tell that it is a multiple."""
+    return (index >> _log2(VECTOR)) * VECTOR
+
+
+@triton.constexpr_function
+def _log2(power: int) -> int:
+    return power.bit_length() - 1
+
+
+@triton.jit
+def row_edges(start: tl.tensor, length: tl.tensor, VECTOR: tl.constexpr) -> tl.tuple:
+    """The columns of a row before its first whole vector and after its last, and which of them exist."""
+    lane = tl.arange(0, 2 * VECTOR)[None, :]
+    head = tl.minimum(-start.to(tl.int32) & (VECTOR - 1), length)
+    tail = (length - head) & (VECTOR - 1)
+    return tl.where(lane < VECTOR, lane, length - 2 * VECTOR + lane), (lane < head) | (lane >= 2 * VECTOR - tail)
+
+
+@triton.jit
 def program_items(COUNT: tl.constexpr) -> tl.tensor:
     """The numbers of this program's COUNT items."""
     return tl.program_id(0).to(tl.int64) * COUNT + tl.arange(0, COUNT)

@@ -10,9 +10,9 @@ import triton.language as tl
 
 from aclnn_gpu.core import sampling
 
-from .integers import divide, program_items
+from .integers import divide, program_items, round_down, row_edges
 from .philox import block_words, open_stream
-from .weights import exponent_of, heaviest, is_valid, load_weights, scaled
+from .weights import exponent_of, heavier, heaviest, is_valid, load_weights, scaled
 
 TILE = tl.constexpr(sampling.TILE)
 TOP_BIT = tl.constexpr(sampling.TOP_BIT)
@@ -44,6 +44,30 @@ def weigh_tiles(
     tl.store(masses + item, mass, item < count)
     if sums is not None:
         tl.store(sums + row * categories + column, tl.cumsum(amounts, 1), inside)
+
+
+@triton.jit
+def weigh_peeled_tiles(
+    masses: tl.tensor,
+    weights: tl.tuple,
+    categories: tl.tensor,
+    tiles: tl.tuple,
+    count: tl.tensor,
+    ITEMS: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    """The masses alone, of dense rows that start anywhere. A tile's whole vectors and its ends are read apart."""
+    item = program_items(ITEMS)[:, None]
+    row, tile = divide(item, tiles)
+    first, lane = tile.to(tl.int32) * TILE, tl.arange(0, TILE)[None, :]
+    start, length = row * weights[1] + first, tl.where(item < count, tl.minimum(categories - first, TILE), 0)
+    begin = round_down(start + VECTOR - 1, VECTOR)
+    in_vectors = lane < round_down(length - (begin - start).to(tl.int32), VECTOR)
+    body = load_weights((weights[0], 1, 1), begin, lane, in_vectors)
+    ends = load_weights((weights[0], 1, 1), start, *row_edges(start, length, VECTOR))
+    top = heavier(heaviest(body), heaviest(ends))
+    amounts, more = _amounts(body, top), _amounts(ends, top)
+    tl.store(masses + item, _mass(top, _total(amounts) + _total(more)), item < count)
 
 
 @triton.jit
@@ -144,13 +168,26 @@ def draw_many(
 def _quantise(weight: tl.tensor) -> tl.tuple:
     """A tile's weights as integers, and its mass."""
     top = heaviest(weight)
-    exponent = exponent_of(top)
-    amounts = scaled(weight, TOP_BIT - exponent).to(tl.int32).to(tl.uint32)
+    amounts = _amounts(weight, top)
+    return amounts.to(tl.int64), _mass(top, _total(amounts))
+
+
+@triton.jit
+def _amounts(weight: tl.tensor, top: tl.tensor) -> tl.tensor:
+    return scaled(weight, TOP_BIT - exponent_of(top)).to(tl.int32).to(tl.uint32)
+
+
+@triton.jit
+def _total(amounts: tl.tensor) -> tl.tensor:
     # A warp adds 32-bit numbers in one instruction. The wrapped sum gives the low bits, and the other the rest.
     wrapped, coarse = tl.sum(amounts, 1, keep_dims=True), tl.sum(amounts >> 8, 1, keep_dims=True)
-    total = (coarse.to(tl.int64) << 8) + (wrapped - (coarse << 8)).to(tl.int64)
-    mass = (exponent + EXPONENT_BIAS).to(tl.int64) << SUM_BITS | total
-    return amounts.to(tl.int64), tl.where(is_valid(top), tl.where(top == 0, 0, mass), INVALID_EXPONENT << SUM_BITS)
+    return (coarse.to(tl.int64) << 8) + (wrapped - (coarse << 8)).to(tl.int64)
+
+
+@triton.jit
+def _mass(top: tl.tensor, total: tl.tensor) -> tl.tensor:
+    mass = (exponent_of(top) + EXPONENT_BIAS).to(tl.int64) << SUM_BITS | total
+    return tl.where(is_valid(top), tl.where(top == 0, 0, mass), INVALID_EXPONENT << SUM_BITS)
 
 
 @triton.jit

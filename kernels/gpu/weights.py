@@ -24,6 +24,12 @@ def heaviest(weight: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def heavier(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """As `heaviest`, of two."""
+    return tl.where(is_valid(a) & ~(is_valid(b) & (b <= a)), b, a)
+
+
+@triton.jit
 def exponent_of(weight: tl.tensor) -> tl.tensor:
     """floor(log2(weight)), subnormals included."""
     is_small = weight < 1.0

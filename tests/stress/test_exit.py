@@ -1,5 +1,7 @@
 """A call made late works, or fails with a status. It never hangs, crashes, prints or passes off dropped work."""
 
+import sys
+
 import pytest
 from harness import run_python
 
@@ -41,6 +43,7 @@ def test_the_first_use_is_in_a_handler_with_an_empty_cache(tmp_path):
     assert output_of(code, ACLNN_GPU_CACHE_DIR=str(tmp_path)) == ["0.5"]
 
 
+@pytest.mark.skipif("simgpu" in sys.modules, reason="the simulator cannot run a kernel while Python shuts down")
 def test_the_finaliser_of_a_global():
     code = """
 class Late:
@@ -56,6 +59,7 @@ late = Late()
     assert output_of(BACKLOG + code) == ["51.0", "361001"]
 
 
+@pytest.mark.backend("cpu")  # a simulated GPU has Python locks of its own
 def test_daemons_that_are_stopped_inside_our_locks():
     code = """
 # In globals of its own, or its frames would keep ours alive.

@@ -1,12 +1,13 @@
 """Ctrl-C at any moment: the caller sees it, and streams, pools and locks stay sound."""
 
 import gc
+import inspect
 import itertools
 import sys
 
 import numpy as np
 import pytest
-from harness import assert_same, ok, on_thread, run_python
+from harness import assert_same, is_in_simulator, ok, on_thread, run_python
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
@@ -23,7 +24,13 @@ def test_a_timer_in_a_training_loop(size):
 
         lost, rng = [], random.Random(0)
         sys.unraisablehook = lost.append
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def interrupt(_, frame):
+            if not is_in_simulator(frame):
+                raise KeyboardInterrupt
+            signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-4))
+
+        signal.signal(signal.SIGALRM, interrupt)
         x = ag.zeros({size} if "simgpu" not in sys.modules else 16)
         (x + 1).numpy()
         for step in range(400):
@@ -46,8 +53,9 @@ def interrupt_everywhere(action, check):
         passed = itertools.count()
 
         def profile(frame, event, _, point=point, passed=passed):
-            is_in_finaliser = frame.f_code.co_flags & 0x20  # a generator that is being closed takes no signal
-            if event in ("call", "c_return") and not is_in_finaliser and next(passed) == point:
+            # A generator that is being closed gives an event, and takes no signal.
+            is_exempt = frame.f_code.co_flags & inspect.CO_GENERATOR or is_in_simulator(frame)
+            if event in ("call", "c_return") and not is_exempt and next(passed) == point:
                 raise KeyboardInterrupt
 
         gc.disable()

@@ -29,7 +29,7 @@ def load_without_llvm(kernel: tuple[str, tuple[Hashable, ...]]) -> Callable[[int
                 f"({os.fsdecode(done.stderr.splitlines()[-1])}); that needs the C compiler cc",
             )
         outcome = (ctypes.c_void_p * 1)()
-        return functools.partial(_KERNEL((done.stdout.decode(), ctypes.CDLL(library))), outcome, outcome)
+        return functools.partial(_KERNEL((done.stdout.decode(), ctypes.CDLL(str(library)))), outcome, outcome)
 
 
 def _write_library(path: Path) -> None:

@@ -98,6 +98,8 @@ class Selection:
                     _make_current(outer)
         except CUDA_ERRORS as error:
             raise translated(error) from error
+        except ImportError as error:  # as while Python shuts down
+            raise AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, f"CuPy cannot make the call ({error})") from error
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """In relaxed mode: otherwise a query or an allocation, on any thread, spoils a capture in global mode."""

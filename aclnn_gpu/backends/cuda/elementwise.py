@@ -7,14 +7,17 @@ from ...core.layout import Axis, loop_axes, transposed_first
 from ...core.steps import Buffer, Map
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import Formula, are_aligned, divisor, integer, launch, pointer, scalar
+from .reciprocals import with_cheap_division
 
 _THREADS = 128
 _RANKS = (1, 2, 3, 4, 8)  # others are padded to the next, to keep variants few
 _LEAST_TILED_SIZE = 16
+_LEAST_PEELED_VECTORS = 8  # in a row
 _INDEX_HEADROOM = 2**16  # for the lanes of the last program that lie past the end
 
 
 def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
+    step = with_cheap_division(step)
     axes = loop_axes([view.layout for view in step.views])
     widest = max(view.layout.dtype.itemsize for view in step.views)
     vector = VECTOR_BYTES // widest if are_aligned(step.views, misaligned) else 1
@@ -24,7 +27,16 @@ def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
     tiled = transposed_first(axes)
     if tiled and min(tiled[0].size, tiled[1].size) >= _LEAST_TILED_SIZE:
         return _tiled(step, tiled, _usable(vector, tiled, dense_axes=2), side=64 if widest <= 4 else 32)
-    return _strided(step, axes, _usable(vector, axes, dense_axes=1) if is_dense else 1)
+    vector = _usable(vector, axes, dense_axes=1) if is_dense else 1
+    full = VECTOR_BYTES // widest
+    if (
+        is_dense
+        and vector < full
+        and axes[0].size >= _LEAST_PEELED_VECTORS * full
+        and step.out.buffer not in misaligned
+    ):
+        return _peeled(step, axes, full, misaligned)
+    return _strided(step, axes, vector)
 
 
 def _usable(vector: int, axes: list[Axis], dense_axes: int) -> int:
@@ -62,6 +74,31 @@ def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
     walk = (integer(count, bits), tuple(divisor(size, bits) for size in sizes[:-1]), strides, lane_strides)
     arguments = (*_data(step, vector), *walk, *_formula(step, vector), block, blends)
     return launch("elementwise.strided", ceil_div(count, block), *arguments)
+
+
+def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -> Launch:
+    bits, block = _index_bits(step), _vectors_per_program(vector)
+    inner, outer = axes[0], _padded(axes[1:])
+    rows, per_row = step.out.layout.size // inner.size, inner.size // vector
+    in_step = tuple(
+        inner.strides[k] == 1
+        and view.buffer not in misaligned
+        and not any((axis.strides[k] - axis.strides[0]) % vector for axis in outer)
+        for k, view in enumerate(step.views)
+    )
+    pointers = tuple(pointer(v.buffer, v.layout.dtype, aligned) for v, aligned in zip(step.views, in_step, strict=True))
+    walk = (
+        *(integer(number, bits) for number in (rows * per_row, rows, inner.size)),
+        divisor(per_row, bits),
+        tuple(divisor(axis.size, bits) for axis in outer[:-1]),
+        tuple(tuple(integer(axis.strides[k], bits) for axis in outer) for k in range(len(pointers))),
+        inner.strides,
+        in_step,
+    )
+    blends = step.is_masked and inner.strides[-1] == 1
+    arguments = (pointers, tuple(map(scalar, step.scalars)), *walk, *_formula(step, vector), block, blends)
+    programs = ceil_div(rows * per_row, block) + ceil_div(rows * 2 * vector, block)
+    return launch("elementwise.peeled", programs, *arguments)
 
 
 def _tiled(step: Map, axes: list[Axis], vector: int, side: int) -> Launch:

@@ -47,8 +47,11 @@ class _Problem:
         self.samples = step.out.layout.shape[1]
         self.draws = self.rows * self.samples
         vector = VECTOR_BYTES // dtype.itemsize
-        if stride != 1 or buffer in misaligned or pitch % vector or self.categories % vector:
+        self.peeled: tuple[Hashable, int] | None = None  # the weights, and the vector that their rows straddle
+        if stride != 1 or buffer in misaligned:
             vector = 1
+        elif pitch % vector or self.categories % vector:
+            self.peeled, vector = ((pointer(buffer, dtype, True), integer(pitch)), vector), 1
         self.weights: Hashable = (
             pointer(buffer, dtype, vector > 1),
             integer(pitch, divisor=vector),
@@ -78,9 +81,12 @@ def _inverse_cdf(p: _Problem) -> list[Launch]:
 
     launches = []
     if masses:
-        arguments = (masses, sums, p.weights, p.row_length, divisor(tiles), integer(p.rows * tiles), items, width)
+        walk = (p.row_length, divisor(tiles), integer(p.rows * tiles), items)
+        function, arguments = "weigh_tiles", (masses, sums, p.weights, *walk, width)
+        if is_few and p.peeled:
+            function, arguments = "weigh_peeled_tiles", (masses, p.peeled[0], *walk, p.peeled[1])  # type: ignore[assignment]
         # One warp, so that a tile's maximum and sum need no shared memory.
-        launches.append(launch("inverse_cdf.weigh_tiles", ceil_div(p.rows * tiles, items), *arguments, warps=1))
+        launches.append(launch(f"inverse_cdf.{function}", ceil_div(p.rows * tiles, items), *arguments, warps=1))
     if is_few:
         items = min(items, max(_BLOCK // 2 // chunk, 1)) if masses else items
         few = (p.out, _STATUS, masses, p.weights, *draws, items, width, chunk)
