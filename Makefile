@@ -8,15 +8,20 @@ RUNNER ?=
 
 DEMO := .venv-demo$(if $(CUDA),-$(CUDA))
 DEV := .venv-dev-$(DEV_CUDA)
+TORCH := .venv-torch-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: gpt2 demo test check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
 
 test: $(DEV)/installed
 	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 $(TESTS)
+
+# With torch_npu installed, `import torch` needs the SDK, so it has an environment to itself.
+test-torch: $(TORCH)/installed
+	PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m pytest -n 2 tests/npu $(TESTS)
 
 # The suite under the checker. The examples run under it in any case.
 check: $(DEV)/installed
@@ -28,7 +33,7 @@ soak: $(DEV)/installed
 # The core operators on a real model's logits. This downloads the model.
 gpt2: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet transformers
-	$(DEV_PYTHON) examples/gpt2/sample.py
+	$(RUNNER) $(DEV)/bin/python examples/gpt2/sample.py
 
 package-check:
 	tools/package_check.sh $(PYTHON)
@@ -71,6 +76,7 @@ clean:
 
 $(DEMO)/installed: EXTRAS := $(if $(CUDA),[$(CUDA)])
 $(DEV)/installed: EXTRAS := [$(DEV_CUDA),test,bench,lint]
+$(TORCH)/installed: EXTRAS := [$(DEV_CUDA),torch,test]
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --editable ".$(EXTRAS)"

@@ -112,9 +112,12 @@ class Tensor:
     def __init__(self, program, storage, address, shape, strides, offset):
         self.program, self.storage, self.address = program, storage, address
         self.geometry = (shape, strides, offset)
-        code = DTYPE_CODES[storage.dtype]
-        self.handle = acl.aclCreateTensor(shape, code, strides, offset, acl.ACL_FORMAT_ND, [storage.size], address)
+        self.handle = self.new_handle()
         program.callback(acl.aclDestroyTensor, self.handle)
+
+    def new_handle(self):
+        (shape, strides, offset), code = self.geometry, DTYPE_CODES[self.storage.dtype]
+        return acl.aclCreateTensor(shape, code, strides, offset, acl.ACL_FORMAT_ND, [self.storage.size], self.address)
 
     def alias(self, shape, strides, offset):
         return Tensor(self.program, self.storage, self.address, shape, strides, offset)
@@ -221,12 +224,15 @@ class Program(contextlib.ExitStack):
         return self.tensor(np.full(shape, 77).astype(dtype), strides, offset)
 
     def handle(self, argument):
-        """Tensors, NumPy scalars and tuples become handles."""
+        """Tensors, lists of them, NumPy scalars and tuples become handles."""
         if isinstance(argument, Tensor):
             return argument.handle
         if isinstance(argument, np.generic):
             handle = acl.aclCreateScalar(argument.item(), DTYPE_CODES[argument.dtype])
             self.callback(acl.aclDestroyScalar, handle)
+        elif isinstance(argument, list):  # which takes its own descriptors with it
+            handle = acl.aclCreateTensorList([tensor and tensor.new_handle() for tensor in argument])
+            self.callback(acl.aclDestroyTensorList, handle)
         elif isinstance(argument, tuple):
             handle = acl.aclCreateIntArray(argument)
             self.callback(acl.aclDestroyIntArray, handle)

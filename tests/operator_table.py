@@ -62,6 +62,10 @@ def _comparison(name, function, dtypes):
     return Row(name, dtypes, partial(reference.compare, function), _scalars(1), out_dtype=lambda dtype: BOOL)
 
 
+def _relation(name, function, dtypes):
+    return Row(name, dtypes, np.errstate(all="ignore")(function), input_dtypes=_pair, out_dtype=lambda dtype: BOOL)
+
+
 FILLABLE, PLAIN, INPLACE = dtypes("? i1 i4 i8 f2 bf16 f4"), ("",), ("Inplace",)
 TABLE = [
     Row("Frac", dtypes("u1 i1 i2 i4 i8 f2 bf16 f4"), reference.frac),
@@ -92,6 +96,21 @@ TABLE = [
     _comparison("LtScalar", np.less, REAL + WIDE_UNSIGNED),
     _comparison("GtScalar", np.greater, dtypes("? i1 u8 i8 bf16 f4")),
     _comparison("EqScalar", np.equal, dtypes("? u1 i4 f2 f8 c8 c16")),
+    _comparison("LeScalar", np.less_equal, dtypes("? i1 u2 f2")),
+    _comparison("GeScalar", np.greater_equal, dtypes("u1 u8 bf16 f8")),
+    _comparison("NeScalar", np.not_equal, dtypes("? u1 f4 c8")),
+    _relation("LtTensor", np.less, dtypes("? u8 f2")),
+    _relation("LeTensor", np.less_equal, dtypes("i1 f4")),
+    _relation("GtTensor", np.greater, dtypes("i8 bf16")),
+    _relation("GeTensor", np.greater_equal, dtypes("u4 f8")),
+    _relation("EqTensor", np.equal, dtypes("? f2 c8")),
+    _relation("NeTensor", np.not_equal, dtypes("u1 f4 c16")),
+    Row("IsFinite", dtypes("? i4 f2 bf16 f4 f8"), np.isfinite, out_dtype=lambda dtype: BOOL, forms=PLAIN),
+    Row("BitwiseAndTensor", dtypes("? i1 u2 i8"), np.bitwise_and, input_dtypes=_pair),
+    Row("BitwiseOrTensor", dtypes("? u1 i4 u8"), np.bitwise_or, input_dtypes=_pair),
+    Row("BitwiseNot", dtypes("? u1 i1 i8"), np.invert, forms=PLAIN),
+    Row("Zero", dtypes("? u2 f4 c16"), np.zeros_like, forms=INPLACE),
+    Row("One", dtypes("? i1 bf16 f8"), np.ones_like, forms=INPLACE),
     Row("SWhere", STANDARD + WIDE_UNSIGNED, reference.where, input_dtypes=lambda t: [BOOL, t, t], forms=PLAIN),
     Row("Copy", STANDARD + WIDE_UNSIGNED, lambda x, source: source, input_dtypes=_pair, forms=INPLACE),
     Row("FillScalar", STANDARD + WIDE_UNSIGNED, lambda x, s: np.full(x.shape, s), _scalars(1), forms=INPLACE),

@@ -8,9 +8,9 @@ import pytest
 from aclnn_gpu.backends.cuda.arguments import Slot
 from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, Target, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
-from aclnn_gpu.core.dtypes import C64, C128, I16, PART_OF
+from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I16, PART_OF, U8
 from aclnn_gpu.core.scalars import Scalar
-from aclnn_gpu.core.steps import Map, View
+from aclnn_gpu.core.steps import Compact, Fold, Map, View
 from bench import compiled
 from bench.cases import gpu_cases, softmax
 
@@ -28,6 +28,9 @@ def kinds():
         zero = Scalar.of(0, PART_OF[dtype])
         step = Map(View.scratch(I16, (99,)), (View.scratch(dtype, (99,)),), "divide_parts", (dtype,), (zero,))
         found[f"{dtype.short} to i16"] = lower(step, frozenset())[0]
+    row, flags = View.scratch(F16, (1, 99)), View.scratch(U8, (99,))
+    for step in (Fold(View.scratch(F16, (1, 7)), (row,), "add", F32), Compact(flags, (flags, flags))):
+        found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
     return found
 
 
@@ -41,7 +44,7 @@ def slots(signature):
 
 
 def test_the_kinds_cover_every_kernel():
-    assert len([name for name in KINDS if "." in name]) == 20
+    assert len([name for name in KINDS if "." in name]) == 24
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90, 120])

@@ -9,7 +9,7 @@ import pytest
 from harness import Sdk
 
 from aclnn_gpu.cli import main
-from aclnn_gpu.sdk import declarations, shim, tree
+from aclnn_gpu.sdk import declarations, shim, tree, unsupported
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def test_the_cmake_package(sdk, tmp_path):
 @pytest.mark.parametrize("language", [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]], ids=["c", "c++"])
 def test_each_header_stands_alone(sdk, tmp_path, language):
     headers = sorted(sdk.root.glob("include/**/*.h"))
-    assert len(headers) == 10 + 24
+    assert len(headers) == 11 + 46
     for number, header in enumerate(headers):
         (tmp_path / str(number)).write_text(f'#include "{header}"\n')
     sdk.run(*language, "-fsyntax-only", "-Wall", "-Wextra", "-pedantic", "-Werror", *tmp_path.iterdir())
@@ -44,7 +44,28 @@ def test_each_header_stands_alone(sdk, tmp_path, language):
 @once
 def test_the_library_exports_the_declared_functions_and_no_others(sdk):
     symbols = sdk.run("nm", "-D", "--defined-only", "-j", sdk.root / "lib64/libopapi_math.so").stdout.split()
-    assert {name for name in symbols if name[0] != "_"} == set(declarations.EXPORTS)
+    expected = {*declarations.EXPORTS, "aclAppLog", "HcclSetConfig", "HcclGetConfig"}
+    assert {name for name in symbols if name[0] != "_"} == expected.union(*unsupported.FUNCTIONS.values())
+
+
+@once
+def test_every_unsupported_symbol_refuses_by_name(sdk):
+    code = """if True:
+        import ctypes
+        from aclnn_gpu import acl
+        from aclnn_gpu.sdk import unsupported
+        library = ctypes.CDLL("libopapi_missing.so")
+        phases = [name + phase for name in unsupported.operators() for phase in ("", "GetWorkspaceSize")]
+        for name in [*phases, *(name for names in unsupported.FUNCTIONS.values() for name in names)]:
+            result = library[name](None)
+            assert acl.aclGetRecentErrMsg().startswith(f"{name}: "), name
+            if result != 200001:
+                print(name, result)
+    """
+    others = dict(line.split() for line in sdk.run(sys.executable, "-c", code).stdout.splitlines())
+    assert {name for name, result in others.items() if result == "0"} == {  # which is NULL, or a count
+        *("aclopCreateAttr", "aclCreateTensorDesc", "aclGetTensorDescNumDims", "MsprofGetHashId", "MsprofSysCycleTime")
+    }
 
 
 @pytest.mark.parametrize("name", ["marshalling.cpp", "threads.cpp", "fast_math.c"])

@@ -28,6 +28,8 @@ RUNTIME_MODULES = (
     "_callbacks",
     "_graphs",
     "_helpers",
+    "_options",
+    "_compiler_options",
     "_descriptors",
     "_executors",
 )
@@ -131,6 +133,18 @@ def operator_table() -> str:
     return "\n".join(lines) + "\n"
 
 
+def unsupported_table() -> str:
+    from aclnn_gpu.sdk import unsupported
+
+    lines = ["| Feature | Symbols |", "|---|---|"]
+    lines += [
+        f"| {what[0].upper()}{what[1:]} | {', '.join(f'`{name}`' for name in names)} |"
+        for what, names in unsupported.FUNCTIONS.items()
+    ]
+    operators = ", ".join(name.removeprefix("aclnn") for name in unsupported.operators())
+    return "\n".join([*lines, f"| Operators, each after `aclnn`, with both phases | {operators} |", ""])
+
+
 def performance_tables() -> str:
     sections = []
     for path in sorted((ROOT / "bench/results").glob("*.json")):
@@ -157,6 +171,7 @@ def main() -> int:
         "docs/performance.md": performance_tables,
         "docs/functions.md": function_table,
         "docs/operators.md": operator_table,
+        "docs/unsupported.md": unsupported_table,
     }
     outputs = {(path := f"aclnn_gpu/acl/{name}.py"): formatted(make(), path) for name, make in modules.items()}
     outputs |= {path: with_table(path, make()) for path, make in tables.items()}

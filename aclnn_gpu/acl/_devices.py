@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ..core.enums import aclrtRunMode
+from ..core.enums import aclDeviceInfo, aclrtDevAttr, aclrtRunMode
 from ..core.settings import settings
 from ..core.status import AclError, Status
 from ..runtime import context as contexts
 from ..runtime.context import Context, current, this_thread
 from ..runtime.device import Device, system
 from ..runtime.waiting import Deadline
-from ._boundary import OK, Handle, export
-from ._lookup import invalid_parameter, resolve
+from ._boundary import OK, Address, Handle, export
+from ._lookup import invalid_parameter, member, resolve
 
 
 @export("aclError aclrtSetDevice(int32_t deviceId)")
@@ -36,7 +36,9 @@ def aclrtResetDeviceForce(deviceId: int) -> int:
 
 @export("aclError aclrtGetDevice(int32_t *deviceId)")
 def aclrtGetDevice() -> tuple[int, int]:
-    """The device of the current context."""
+    """The device of the current context. With none, the default device, which this does not start."""
+    if contexts.default_device and not (this_thread.context and this_thread.context.is_live):
+        return contexts.default_device.index, OK
     return current().device.index, OK
 
 
@@ -70,6 +72,32 @@ def aclrtGetRunMode() -> tuple[int, int]:
 def aclrtGetSocName() -> str | None:
     """The name of the chip being imitated."""
     return settings().soc
+
+
+@export("aclError aclrtGetDeviceInfo(uint32_t deviceId, aclrtDevAttr attr, int64_t *value)")
+def aclrtGetDeviceInfo(deviceId: int, attr: int) -> tuple[int, int]:
+    """The device's memory or L2 cache in bytes. Its cores are its multiprocessors, or its CPU threads."""
+    device = system().device(deviceId)
+    sizes = {
+        aclrtDevAttr.ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE: device.memory.limit,
+        aclrtDevAttr.ACL_DEV_ATTR_L2_CACHE_SIZE: device.native.cache_bytes,
+    }
+    attribute = member(attr, aclrtDevAttr, "attr", Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT)
+    return sizes.get(attribute, device.native.processors), OK
+
+
+@export("aclError aclGetDeviceCapability(uint32_t deviceId, aclDeviceInfo deviceInfo, int64_t *value)")
+def aclGetDeviceCapability(deviceId: int, deviceInfo: int) -> tuple[int, int]:
+    """The older query for the cores and the L2 cache."""
+    native = system().device(deviceId).native
+    is_cache = member(deviceInfo, aclDeviceInfo, "deviceInfo") is aclDeviceInfo.ACL_DEVICE_INFO_L2_SIZE
+    return native.cache_bytes if is_cache else native.processors, OK
+
+
+@export("aclError aclrtGetPrimaryCtxState(int32_t deviceId, uint32_t *flags, int32_t *active)")
+def aclrtGetPrimaryCtxState(deviceId: int, flags: Address) -> tuple[int, int]:
+    """1 if the device has its default context, else 0. `flags` is reserved: pass NULL."""
+    return int(system().device(deviceId).default_context is not None), OK
 
 
 def _peer_of(device: Device, peer_id: int) -> Device:

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..core import dtypes, handles
-from ..core.enums import Miscellaneous, aclCannAttr, aclrtDevResLimitType, aclrtErrorType
+from ..core.enums import Miscellaneous, aclCannAttr, aclCANNPackageName, aclrtDevResLimitType, aclrtErrorType
 from ..core.scalars import Scalar
 from ..core.settings import settings
-from ..core.status import Status
+from ..core.status import AclError, Status
+from ..core.structures import aclCANNPackageVersion
+from ..core.version import CANN_VERSION, CANN_VERSION_TEXT, PACKAGES
 from ..runtime.context import current
 from ..runtime.device import system
 from ._boundary import OK, Handle, HostAddress, export
 from ._lookup import invalid_parameter, member, resolve
-
-CANN_VERSION = (9, 1, 0)
 
 _LARGEST_F16 = 0x7BFF
 _CANN_ATTRIBUTES = {
@@ -80,8 +80,8 @@ def aclDestroyDataBuffer(dataBuffer: Handle) -> int:
 
 
 def _version_of(package: str) -> tuple[int, int, int]:
-    if package != "runtime":
-        raise invalid_parameter(f"pkgName is {package!r}; it must be 'runtime'")
+    if (package or "").replace("-", "_") not in (name.replace("-", "_") for name in PACKAGES):
+        raise invalid_parameter(f"pkgName is {package!r}; it must be one of {', '.join(PACKAGES)}")
     return CANN_VERSION
 
 
@@ -96,6 +96,14 @@ def aclsysGetVersionNum(pkgName: str) -> tuple[int, int]:
     """That version, as major * 10^7 + minor * 10^5 + patch * 10^3."""
     major, minor, patch = _version_of(pkgName)
     return major * 10**7 + minor * 10**5 + patch * 10**3, OK
+
+
+@export("aclError aclsysGetCANNVersion(aclCANNPackageName name, aclCANNPackageVersion *version)")
+def aclsysGetCANNVersion(name: int) -> tuple[aclCANNPackageVersion, int]:
+    """That version again, as a structure. There is no driver to have one."""
+    if member(name, aclCANNPackageName, "name") is aclCANNPackageName.ACL_PKG_NAME_DRIVER:
+        raise AclError(Status.ACL_ERROR_INVALID_FILE, "name is ACL_PKG_NAME_DRIVER, but there is no Ascend driver")
+    return aclCANNPackageVersion(*(str(part).encode() for part in (CANN_VERSION_TEXT, *CANN_VERSION))), OK
 
 
 @export("aclError aclGetCannAttributeList(const aclCannAttr **cannAttrList, size_t *num)")

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
+
 from ..backends.interface import Rows
 from ..core.enums import aclrtMemcpyKind as Kind
+from ..core.enums import aclrtMemLocationType as Location
 from ..core.status import AclError, Status
+from ..core.structures import aclrtPtrAttributes
 from ..runtime import memory, transfers
 from ..runtime.context import current
 from ..runtime.observer import note_creation
@@ -61,6 +65,19 @@ def aclrtFreeHost(hostPtr: Address) -> int:
 def aclrtGetMemInfo(attr: int) -> tuple[int, int, int]:
     """The free and total bytes of the current device, for any `attr`."""
     return *current().device.memory_info(), OK
+
+
+@export("aclError aclrtPointerGetAttributes(const void *ptr, aclrtPtrAttributes *attributes)")
+def aclrtPointerGetAttributes(ptr: HostAddress) -> tuple[aclrtPtrAttributes, int]:
+    """Whether an address is in a device's memory, in pinned host memory, or in neither."""
+    block = memory.block_at(not_null(ptr, "ptr"))
+    if (allocation := block and block.allocation) and allocation.pool.is_pinned:
+        location = (0, Location.ACL_MEM_LOCATION_TYPE_HOST)
+    elif allocation:
+        location = (allocation.pool.device.index, Location.ACL_MEM_LOCATION_TYPE_DEVICE)
+    else:
+        location = (0, Location.ACL_MEM_LOCATION_TYPE_UNREGISTERED)
+    return aclrtPtrAttributes(location, mmap.PAGESIZE), OK
 
 
 def _usable(address: int, name: str, size: int, is_written: bool) -> int:

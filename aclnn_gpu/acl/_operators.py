@@ -186,6 +186,83 @@ def aclnnInplaceMuls(workspace: Address, workspaceSize: int, executor: Handle, s
 
 
 export_phases("aclnnInplaceMuls", aclnnInplaceMulsGetWorkspaceSize, aclnnInplaceMuls)
+_aclnnBitwiseAndTensorGetWorkspaceSize = first_phase("aclnnBitwiseAndTensor")
+_aclnnBitwiseAndTensor = second_phase("aclnnBitwiseAndTensor")
+
+
+def aclnnBitwiseAndTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """The bits that are set in both."""
+    return _aclnnBitwiseAndTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnBitwiseAndTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnBitwiseAndTensorGetWorkspaceSize planned."""
+    return _aclnnBitwiseAndTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnBitwiseAndTensor", aclnnBitwiseAndTensorGetWorkspaceSize, aclnnBitwiseAndTensor)
+_aclnnInplaceBitwiseAndTensorGetWorkspaceSize = first_phase("aclnnInplaceBitwiseAndTensor")
+_aclnnInplaceBitwiseAndTensor = second_phase("aclnnInplaceBitwiseAndTensor")
+
+
+def aclnnInplaceBitwiseAndTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """The bits that are set in both."""
+    return _aclnnInplaceBitwiseAndTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceBitwiseAndTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceBitwiseAndTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceBitwiseAndTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases(
+    "aclnnInplaceBitwiseAndTensor", aclnnInplaceBitwiseAndTensorGetWorkspaceSize, aclnnInplaceBitwiseAndTensor
+)
+_aclnnBitwiseOrTensorGetWorkspaceSize = first_phase("aclnnBitwiseOrTensor")
+_aclnnBitwiseOrTensor = second_phase("aclnnBitwiseOrTensor")
+
+
+def aclnnBitwiseOrTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """The bits that are set in either."""
+    return _aclnnBitwiseOrTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnBitwiseOrTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnBitwiseOrTensorGetWorkspaceSize planned."""
+    return _aclnnBitwiseOrTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnBitwiseOrTensor", aclnnBitwiseOrTensorGetWorkspaceSize, aclnnBitwiseOrTensor)
+_aclnnInplaceBitwiseOrTensorGetWorkspaceSize = first_phase("aclnnInplaceBitwiseOrTensor")
+_aclnnInplaceBitwiseOrTensor = second_phase("aclnnInplaceBitwiseOrTensor")
+
+
+def aclnnInplaceBitwiseOrTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """The bits that are set in either."""
+    return _aclnnInplaceBitwiseOrTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceBitwiseOrTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceBitwiseOrTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceBitwiseOrTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceBitwiseOrTensor", aclnnInplaceBitwiseOrTensorGetWorkspaceSize, aclnnInplaceBitwiseOrTensor)
+_aclnnBitwiseNotGetWorkspaceSize = first_phase("aclnnBitwiseNot")
+_aclnnBitwiseNot = second_phase("aclnnBitwiseNot")
+
+
+def aclnnBitwiseNotGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """Every bit inverted."""
+    return _aclnnBitwiseNotGetWorkspaceSize(self, out)
+
+
+def aclnnBitwiseNot(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnBitwiseNotGetWorkspaceSize planned."""
+    return _aclnnBitwiseNot(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnBitwiseNot", aclnnBitwiseNotGetWorkspaceSize, aclnnBitwiseNot)
 _aclnnLtScalarGetWorkspaceSize = first_phase("aclnnLtScalar")
 _aclnnLtScalar = second_phase("aclnnLtScalar")
 
@@ -216,6 +293,36 @@ def aclnnInplaceLtScalar(workspace: Address, workspaceSize: int, executor: Handl
 
 
 export_phases("aclnnInplaceLtScalar", aclnnInplaceLtScalarGetWorkspaceSize, aclnnInplaceLtScalar)
+_aclnnLeScalarGetWorkspaceSize = first_phase("aclnnLeScalar")
+_aclnnLeScalar = second_phase("aclnnLeScalar")
+
+
+def aclnnLeScalarGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self <= other, else 0."""
+    return _aclnnLeScalarGetWorkspaceSize(self, other, out)
+
+
+def aclnnLeScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnLeScalarGetWorkspaceSize planned."""
+    return _aclnnLeScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnLeScalar", aclnnLeScalarGetWorkspaceSize, aclnnLeScalar)
+_aclnnInplaceLeScalarGetWorkspaceSize = first_phase("aclnnInplaceLeScalar")
+_aclnnInplaceLeScalar = second_phase("aclnnInplaceLeScalar")
+
+
+def aclnnInplaceLeScalarGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self <= other, else 0."""
+    return _aclnnInplaceLeScalarGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceLeScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceLeScalarGetWorkspaceSize planned."""
+    return _aclnnInplaceLeScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceLeScalar", aclnnInplaceLeScalarGetWorkspaceSize, aclnnInplaceLeScalar)
 _aclnnGtScalarGetWorkspaceSize = first_phase("aclnnGtScalar")
 _aclnnGtScalar = second_phase("aclnnGtScalar")
 
@@ -246,6 +353,36 @@ def aclnnInplaceGtScalar(workspace: Address, workspaceSize: int, executor: Handl
 
 
 export_phases("aclnnInplaceGtScalar", aclnnInplaceGtScalarGetWorkspaceSize, aclnnInplaceGtScalar)
+_aclnnGeScalarGetWorkspaceSize = first_phase("aclnnGeScalar")
+_aclnnGeScalar = second_phase("aclnnGeScalar")
+
+
+def aclnnGeScalarGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self >= other, else 0."""
+    return _aclnnGeScalarGetWorkspaceSize(self, other, out)
+
+
+def aclnnGeScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnGeScalarGetWorkspaceSize planned."""
+    return _aclnnGeScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnGeScalar", aclnnGeScalarGetWorkspaceSize, aclnnGeScalar)
+_aclnnInplaceGeScalarGetWorkspaceSize = first_phase("aclnnInplaceGeScalar")
+_aclnnInplaceGeScalar = second_phase("aclnnInplaceGeScalar")
+
+
+def aclnnInplaceGeScalarGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self >= other, else 0."""
+    return _aclnnInplaceGeScalarGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceGeScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceGeScalarGetWorkspaceSize planned."""
+    return _aclnnInplaceGeScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceGeScalar", aclnnInplaceGeScalarGetWorkspaceSize, aclnnInplaceGeScalar)
 _aclnnEqScalarGetWorkspaceSize = first_phase("aclnnEqScalar")
 _aclnnEqScalar = second_phase("aclnnEqScalar")
 
@@ -276,6 +413,231 @@ def aclnnInplaceEqScalar(workspace: Address, workspaceSize: int, executor: Handl
 
 
 export_phases("aclnnInplaceEqScalar", aclnnInplaceEqScalarGetWorkspaceSize, aclnnInplaceEqScalar)
+_aclnnNeScalarGetWorkspaceSize = first_phase("aclnnNeScalar")
+_aclnnNeScalar = second_phase("aclnnNeScalar")
+
+
+def aclnnNeScalarGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self != other, else 0."""
+    return _aclnnNeScalarGetWorkspaceSize(self, other, out)
+
+
+def aclnnNeScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnNeScalarGetWorkspaceSize planned."""
+    return _aclnnNeScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnNeScalar", aclnnNeScalarGetWorkspaceSize, aclnnNeScalar)
+_aclnnInplaceNeScalarGetWorkspaceSize = first_phase("aclnnInplaceNeScalar")
+_aclnnInplaceNeScalar = second_phase("aclnnInplaceNeScalar")
+
+
+def aclnnInplaceNeScalarGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self != other, else 0."""
+    return _aclnnInplaceNeScalarGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceNeScalar(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceNeScalarGetWorkspaceSize planned."""
+    return _aclnnInplaceNeScalar(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceNeScalar", aclnnInplaceNeScalarGetWorkspaceSize, aclnnInplaceNeScalar)
+_aclnnLtTensorGetWorkspaceSize = first_phase("aclnnLtTensor")
+_aclnnLtTensor = second_phase("aclnnLtTensor")
+
+
+def aclnnLtTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self < other, else 0."""
+    return _aclnnLtTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnLtTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnLtTensorGetWorkspaceSize planned."""
+    return _aclnnLtTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnLtTensor", aclnnLtTensorGetWorkspaceSize, aclnnLtTensor)
+_aclnnInplaceLtTensorGetWorkspaceSize = first_phase("aclnnInplaceLtTensor")
+_aclnnInplaceLtTensor = second_phase("aclnnInplaceLtTensor")
+
+
+def aclnnInplaceLtTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self < other, else 0."""
+    return _aclnnInplaceLtTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceLtTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceLtTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceLtTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceLtTensor", aclnnInplaceLtTensorGetWorkspaceSize, aclnnInplaceLtTensor)
+_aclnnLeTensorGetWorkspaceSize = first_phase("aclnnLeTensor")
+_aclnnLeTensor = second_phase("aclnnLeTensor")
+
+
+def aclnnLeTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self <= other, else 0."""
+    return _aclnnLeTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnLeTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnLeTensorGetWorkspaceSize planned."""
+    return _aclnnLeTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnLeTensor", aclnnLeTensorGetWorkspaceSize, aclnnLeTensor)
+_aclnnInplaceLeTensorGetWorkspaceSize = first_phase("aclnnInplaceLeTensor")
+_aclnnInplaceLeTensor = second_phase("aclnnInplaceLeTensor")
+
+
+def aclnnInplaceLeTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self <= other, else 0."""
+    return _aclnnInplaceLeTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceLeTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceLeTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceLeTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceLeTensor", aclnnInplaceLeTensorGetWorkspaceSize, aclnnInplaceLeTensor)
+_aclnnGtTensorGetWorkspaceSize = first_phase("aclnnGtTensor")
+_aclnnGtTensor = second_phase("aclnnGtTensor")
+
+
+def aclnnGtTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self > other, else 0."""
+    return _aclnnGtTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnGtTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnGtTensorGetWorkspaceSize planned."""
+    return _aclnnGtTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnGtTensor", aclnnGtTensorGetWorkspaceSize, aclnnGtTensor)
+_aclnnInplaceGtTensorGetWorkspaceSize = first_phase("aclnnInplaceGtTensor")
+_aclnnInplaceGtTensor = second_phase("aclnnInplaceGtTensor")
+
+
+def aclnnInplaceGtTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self > other, else 0."""
+    return _aclnnInplaceGtTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceGtTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceGtTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceGtTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceGtTensor", aclnnInplaceGtTensorGetWorkspaceSize, aclnnInplaceGtTensor)
+_aclnnGeTensorGetWorkspaceSize = first_phase("aclnnGeTensor")
+_aclnnGeTensor = second_phase("aclnnGeTensor")
+
+
+def aclnnGeTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self >= other, else 0."""
+    return _aclnnGeTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnGeTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnGeTensorGetWorkspaceSize planned."""
+    return _aclnnGeTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnGeTensor", aclnnGeTensorGetWorkspaceSize, aclnnGeTensor)
+_aclnnInplaceGeTensorGetWorkspaceSize = first_phase("aclnnInplaceGeTensor")
+_aclnnInplaceGeTensor = second_phase("aclnnInplaceGeTensor")
+
+
+def aclnnInplaceGeTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self >= other, else 0."""
+    return _aclnnInplaceGeTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceGeTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceGeTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceGeTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceGeTensor", aclnnInplaceGeTensorGetWorkspaceSize, aclnnInplaceGeTensor)
+_aclnnEqTensorGetWorkspaceSize = first_phase("aclnnEqTensor")
+_aclnnEqTensor = second_phase("aclnnEqTensor")
+
+
+def aclnnEqTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self == other, else 0."""
+    return _aclnnEqTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnEqTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnEqTensorGetWorkspaceSize planned."""
+    return _aclnnEqTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnEqTensor", aclnnEqTensorGetWorkspaceSize, aclnnEqTensor)
+_aclnnInplaceEqTensorGetWorkspaceSize = first_phase("aclnnInplaceEqTensor")
+_aclnnInplaceEqTensor = second_phase("aclnnInplaceEqTensor")
+
+
+def aclnnInplaceEqTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self == other, else 0."""
+    return _aclnnInplaceEqTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceEqTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceEqTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceEqTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceEqTensor", aclnnInplaceEqTensorGetWorkspaceSize, aclnnInplaceEqTensor)
+_aclnnNeTensorGetWorkspaceSize = first_phase("aclnnNeTensor")
+_aclnnNeTensor = second_phase("aclnnNeTensor")
+
+
+def aclnnNeTensorGetWorkspaceSize(self: Handle, other: Handle, out: Handle) -> tuple[int, int, int]:
+    """1 where self != other, else 0."""
+    return _aclnnNeTensorGetWorkspaceSize(self, other, out)
+
+
+def aclnnNeTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnNeTensorGetWorkspaceSize planned."""
+    return _aclnnNeTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnNeTensor", aclnnNeTensorGetWorkspaceSize, aclnnNeTensor)
+_aclnnInplaceNeTensorGetWorkspaceSize = first_phase("aclnnInplaceNeTensor")
+_aclnnInplaceNeTensor = second_phase("aclnnInplaceNeTensor")
+
+
+def aclnnInplaceNeTensorGetWorkspaceSize(selfRef: Handle, other: Handle) -> tuple[int, int, int]:
+    """1 where self != other, else 0."""
+    return _aclnnInplaceNeTensorGetWorkspaceSize(selfRef, other)
+
+
+def aclnnInplaceNeTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceNeTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceNeTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceNeTensor", aclnnInplaceNeTensorGetWorkspaceSize, aclnnInplaceNeTensor)
+_aclnnIsFiniteGetWorkspaceSize = first_phase("aclnnIsFinite")
+_aclnnIsFinite = second_phase("aclnnIsFinite")
+
+
+def aclnnIsFiniteGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """True where self is neither infinite nor NaN."""
+    return _aclnnIsFiniteGetWorkspaceSize(self, out)
+
+
+def aclnnIsFinite(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnIsFiniteGetWorkspaceSize planned."""
+    return _aclnnIsFinite(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnIsFinite", aclnnIsFiniteGetWorkspaceSize, aclnnIsFinite)
 _aclnnSWhereGetWorkspaceSize = first_phase("aclnnSWhere")
 _aclnnSWhere = second_phase("aclnnSWhere")
 
@@ -509,6 +871,36 @@ def aclnnInplaceFrac(workspace: Address, workspaceSize: int, executor: Handle, s
 
 
 export_phases("aclnnInplaceFrac", aclnnInplaceFracGetWorkspaceSize, aclnnInplaceFrac)
+_aclnnCatGetWorkspaceSize = first_phase("aclnnCat")
+_aclnnCat = second_phase("aclnnCat")
+
+
+def aclnnCatGetWorkspaceSize(tensors: Handle, dim: int, out: Handle) -> tuple[int, int, int]:
+    """Joins tensors along a dimension that they have."""
+    return _aclnnCatGetWorkspaceSize(tensors, dim, out)
+
+
+def aclnnCat(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnCatGetWorkspaceSize planned."""
+    return _aclnnCat(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnCat", aclnnCatGetWorkspaceSize, aclnnCat)
+_aclnnStackGetWorkspaceSize = first_phase("aclnnStack")
+_aclnnStack = second_phase("aclnnStack")
+
+
+def aclnnStackGetWorkspaceSize(tensors: Handle, dim: int, out: Handle) -> tuple[int, int, int]:
+    """Joins tensors of one shape along a new dimension."""
+    return _aclnnStackGetWorkspaceSize(tensors, dim, out)
+
+
+def aclnnStack(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnStackGetWorkspaceSize planned."""
+    return _aclnnStack(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnStack", aclnnStackGetWorkspaceSize, aclnnStack)
 _aclnnInplaceMaskedFillScalarGetWorkspaceSize = first_phase("aclnnInplaceMaskedFillScalar")
 _aclnnInplaceMaskedFillScalar = second_phase("aclnnInplaceMaskedFillScalar")
 
@@ -543,6 +935,21 @@ def aclnnInplaceMaskedFillTensor(workspace: Address, workspaceSize: int, executo
 export_phases(
     "aclnnInplaceMaskedFillTensor", aclnnInplaceMaskedFillTensorGetWorkspaceSize, aclnnInplaceMaskedFillTensor
 )
+_aclnnMaskedSelectGetWorkspaceSize = first_phase("aclnnMaskedSelect")
+_aclnnMaskedSelect = second_phase("aclnnMaskedSelect")
+
+
+def aclnnMaskedSelectGetWorkspaceSize(self: Handle, mask: Handle, out: Handle) -> tuple[int, int, int]:
+    """The elements at which a broadcast mask is non-zero."""
+    return _aclnnMaskedSelectGetWorkspaceSize(self, mask, out)
+
+
+def aclnnMaskedSelect(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnMaskedSelectGetWorkspaceSize planned."""
+    return _aclnnMaskedSelect(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnMaskedSelect", aclnnMaskedSelectGetWorkspaceSize, aclnnMaskedSelect)
 _aclnnCastGetWorkspaceSize = first_phase("aclnnCast")
 _aclnnCast = second_phase("aclnnCast")
 
@@ -588,6 +995,51 @@ def aclnnInplaceFillScalar(workspace: Address, workspaceSize: int, executor: Han
 
 
 export_phases("aclnnInplaceFillScalar", aclnnInplaceFillScalarGetWorkspaceSize, aclnnInplaceFillScalar)
+_aclnnInplaceFillTensorGetWorkspaceSize = first_phase("aclnnInplaceFillTensor")
+_aclnnInplaceFillTensor = second_phase("aclnnInplaceFillTensor")
+
+
+def aclnnInplaceFillTensorGetWorkspaceSize(selfRef: Handle, value: Handle) -> tuple[int, int, int]:
+    """Stores a tensor's one value in every element."""
+    return _aclnnInplaceFillTensorGetWorkspaceSize(selfRef, value)
+
+
+def aclnnInplaceFillTensor(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceFillTensorGetWorkspaceSize planned."""
+    return _aclnnInplaceFillTensor(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceFillTensor", aclnnInplaceFillTensorGetWorkspaceSize, aclnnInplaceFillTensor)
+_aclnnInplaceZeroGetWorkspaceSize = first_phase("aclnnInplaceZero")
+_aclnnInplaceZero = second_phase("aclnnInplaceZero")
+
+
+def aclnnInplaceZeroGetWorkspaceSize(selfRef: Handle) -> tuple[int, int, int]:
+    """Stores 0 in every element."""
+    return _aclnnInplaceZeroGetWorkspaceSize(selfRef)
+
+
+def aclnnInplaceZero(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceZeroGetWorkspaceSize planned."""
+    return _aclnnInplaceZero(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceZero", aclnnInplaceZeroGetWorkspaceSize, aclnnInplaceZero)
+_aclnnInplaceOneGetWorkspaceSize = first_phase("aclnnInplaceOne")
+_aclnnInplaceOne = second_phase("aclnnInplaceOne")
+
+
+def aclnnInplaceOneGetWorkspaceSize(selfRef: Handle) -> tuple[int, int, int]:
+    """Stores 1 in every element."""
+    return _aclnnInplaceOneGetWorkspaceSize(selfRef)
+
+
+def aclnnInplaceOne(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceOneGetWorkspaceSize planned."""
+    return _aclnnInplaceOne(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceOne", aclnnInplaceOneGetWorkspaceSize, aclnnInplaceOne)
 _aclnnMultinomialTensorGetWorkspaceSize = first_phase("aclnnMultinomialTensor")
 _aclnnMultinomialTensor = second_phase("aclnnMultinomialTensor")
 
@@ -622,6 +1074,53 @@ def aclnnMultinomial(workspace: Address, workspaceSize: int, executor: Handle, s
 
 
 export_phases("aclnnMultinomial", aclnnMultinomialGetWorkspaceSize, aclnnMultinomial)
+_aclnnReduceSumGetWorkspaceSize = first_phase("aclnnReduceSum")
+_aclnnReduceSum = second_phase("aclnnReduceSum")
+
+
+def aclnnReduceSumGetWorkspaceSize(
+    self: Handle, dims: Handle, keepDims: bool, dtype: int, out: Handle
+) -> tuple[int, int, int]:
+    """The sum over some dimensions; over all, if none is named."""
+    return _aclnnReduceSumGetWorkspaceSize(self, dims, keepDims, dtype, out)
+
+
+def aclnnReduceSum(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnReduceSumGetWorkspaceSize planned."""
+    return _aclnnReduceSum(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnReduceSum", aclnnReduceSumGetWorkspaceSize, aclnnReduceSum)
+_aclnnMinGetWorkspaceSize = first_phase("aclnnMin")
+_aclnnMin = second_phase("aclnnMin")
+
+
+def aclnnMinGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """The least element."""
+    return _aclnnMinGetWorkspaceSize(self, out)
+
+
+def aclnnMin(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnMinGetWorkspaceSize planned."""
+    return _aclnnMin(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnMin", aclnnMinGetWorkspaceSize, aclnnMin)
+_aclnnMaxGetWorkspaceSize = first_phase("aclnnMax")
+_aclnnMax = second_phase("aclnnMax")
+
+
+def aclnnMaxGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]:
+    """The greatest element."""
+    return _aclnnMaxGetWorkspaceSize(self, out)
+
+
+def aclnnMax(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnMaxGetWorkspaceSize planned."""
+    return _aclnnMax(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnMax", aclnnMaxGetWorkspaceSize, aclnnMax)
 _aclnnSoftmaxGetWorkspaceSize = first_phase("aclnnSoftmax")
 _aclnnSoftmax = second_phase("aclnnSoftmax")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core import handles
-from ..core.descriptors import IntArray, Tensor
+from ..core.descriptors import IntArray, Tensor, TensorList, TensorTypes
 from ..core.scalars import Scalar
 from ..core.signature import Parameter
 from ..core.status import AclError, Status, invalid
@@ -17,7 +17,7 @@ from ._boundary import EXPORTS, OK, Export, converter, report
 from ._descriptors import descriptor
 from ._lookup import own_stream
 
-_DESCRIPTORS: dict[str, type] = {"aclTensor": Tensor, "aclScalar": Scalar, "aclIntArray": IntArray}
+_DESCRIPTORS: dict[str, type] = {f"acl{kind.__name__}": kind for kind in (Tensor, Scalar, IntArray, TensorList)}
 
 
 def annotation_of(parameter: Parameter) -> str:
@@ -28,6 +28,10 @@ def annotation_of(parameter: Parameter) -> str:
 
 def _converters(parameters: tuple[Parameter, ...]) -> list[Callable[[Any], Any]]:
     return [converter(p, annotation_of(p), Status.ACLNN_ERR_PARAM_INVALID) for p in parameters]
+
+
+def _members(listed: TensorList, name: str) -> list[Tensor]:
+    return [descriptor(handle, Tensor, f"{name}[{position}]") for position, handle in enumerate(listed)]
 
 
 def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
@@ -48,6 +52,9 @@ def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
                 elif type(thing) is Tensor:
                     tensors.append(thing)
                     values.append(thing.type)
+                elif type(thing) is TensorList:
+                    tensors += (members := _members(thing, "list"))  # `bad_handle` knows its name
+                    values.append(TensorTypes(member.type for member in members))
                 else:
                     values.append(thing)
             executor = Executor(plan(*values), tensors)
@@ -62,8 +69,9 @@ def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
         errors = []
         for argument, kind, convert, parameter in zip(arguments, kinds, converters, operator.parameters, strict=True):
             try:
-                if kind:
-                    descriptor(convert(argument), kind, parameter.name)
+                thing: object = kind and descriptor(convert(argument), kind, parameter.name)
+                if type(thing) is TensorList:
+                    _members(thing, parameter.name)
             except AclError as error:
                 errors.append(error)
         return min(errors, key=lambda error: error.status != Status.ACLNN_ERR_PARAM_NULLPTR, default=None)

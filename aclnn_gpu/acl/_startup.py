@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
+from typing import Any
 
 from ..core.enums import aclrtLastErrLevel
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
-from ..runtime.device import system
+from ..runtime import context
+from ..runtime.device import Device, system
 from ._boundary import OK, errors, export
 from ._lookup import member
 
@@ -16,11 +18,12 @@ _lock = new_lock()
 _is_initialised: bool | None = None  # None until the first aclInit or aclFinalize
 
 
-def _start(config_path: str | None) -> None:
-    """The file configures dumps and profiling, which do not exist here. It is only checked."""
+def _start(config_path: str | None) -> Any:
+    """Returns what the file holds."""
+    config = None
     if config_path:
         try:
-            json.loads(Path(config_path).read_bytes())
+            config = json.loads(Path(config_path).read_bytes())
         except OSError as error:
             message = f"configPath is {config_path!r}, which cannot be read: {error.strerror}"
             raise AclError(Status.ACL_ERROR_INVALID_FILE, message) from None
@@ -28,16 +31,27 @@ def _start(config_path: str | None) -> None:
             message = f"configPath is {config_path!r}, which is not JSON: {error}"
             raise AclError(Status.ACL_ERROR_PARSE_FILE, message) from None
     system()
+    return config
+
+
+def _default_device(config: Any) -> Device | None:
+    """The rest of the file is about dumps and profiling, which do not exist here."""
+    match config:
+        case {"defaultDevice": {"default_device": str(number)}} if number.isdecimal():
+            return system().device(int(number), "default_device")
+        case {"defaultDevice": {"default_device": other}}:
+            raise AclError(Status.ACL_ERROR_FAILURE, f'default_device is {other!r}; it must be an id in quotes, as "0"')
+    return None
 
 
 @export("aclError aclInit(const char *configPath)")
 def aclInit(configPath: str | None = None) -> int:
-    """Starts the back end. No other call depends on this one."""
+    """Starts the back end. No other call depends on this one, unless its file names a `defaultDevice`."""
     global _is_initialised
     with _lock:
         if _is_initialised:
             raise AclError(Status.ACL_ERROR_REPEAT_INITIALIZE, "already initialised; this is harmless")
-        _start(configPath)
+        context.default_device = _default_device(_start(configPath))
         _is_initialised = True
     return OK
 
@@ -49,7 +63,7 @@ def aclFinalize() -> int:
     with _lock:
         if _is_initialised is False:
             raise AclError(Status.ACL_ERROR_REPEAT_FINALIZE, "already finalised; call aclInit first")
-        _is_initialised = False
+        _is_initialised, context.default_device = False, None
     return OK
 
 

@@ -87,6 +87,7 @@ class Device(Allocator, Protocol):
     name: str
     processors: int
     total_memory: int
+    cache_bytes: int  # of the second level; 0 if unknown
     address_tag: int  # bits of our addresses that other libraries must not see
 
     @property

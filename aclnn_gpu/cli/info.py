@@ -1,22 +1,55 @@
 """`aclnn-gpu info`."""
 
-import contextlib
-import importlib.metadata
+import os
 import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 from .. import __version__
 from ..core.settings import settings
+from ..core.status import AclError
+from ..core.version import CANN_VERSION_TEXT
 from ..runtime.device import system
+from .setup import installed, sdk_variables
 
 _PACKAGES = ("numpy", "numba", "ml_dtypes", "triton", "cupy-cuda12x", "cupy-cuda13x")
+_TESTED_TORCH_NPU = "2.13.0"
+_PROBE = """
+import sys
+try:
+    import torch_npu, torch
+    assert torch.tensor([1.5]).npu().cpu().item() == 1.5
+except Exception as error:
+    sys.exit(f"{type(error).__name__}: {str(error).strip().splitlines()[0]}")
+"""
 
 
 def versions() -> dict[str, str]:
-    found = {"aclnn-gpu": __version__, "python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[package] = importlib.metadata.version(package)
-    return found
+    found = {package: version for package in _PACKAGES if (version := installed(package))}
+    return {"aclnn-gpu": __version__, "python": platform.python_version()} | found
+
+
+def _torch_npu() -> str:
+    """Whether it is usable, found by trying it."""
+    if not (version := installed("torch-npu")):
+        return "not usable: it is not installed; install aclnn-gpu with the extra torch"
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            variables = sdk_variables(Path(folder))
+        except AclError as error:
+            return f"not usable: {error.message}"
+        probe = subprocess.run(
+            [sys.executable, "-Pc", _PROBE], env=os.environ | variables, capture_output=True, text=True
+        )
+    found = f"torch-npu {version}, torch {installed('torch')}"
+    if not probe.returncode:
+        return f"usable ({found})" + f"; only {_TESTED_TORCH_NPU} is tested" * (version != _TESTED_TORCH_NPU)
+    reason = [f"it ended with status {probe.returncode}", *probe.stderr.strip().splitlines()][-1]
+    if not variables:
+        reason += f" (with the SDK in {os.environ['ASCEND_HOME_PATH']}; write it again, or unset ASCEND_HOME_PATH)"
+    return f"not usable ({found}): {reason}"
 
 
 def run() -> int:
@@ -26,7 +59,8 @@ def run() -> int:
     for device in started.devices:
         gibibytes = device.memory.limit / 2**30
         print(f"device {device.index}  {device.native.name}, {device.native.processors} {unit}, {gibibytes:.1f} GiB")
-    print(f"SoC       {settings().soc}")
+    print(f"SoC       {settings().soc}, with CANN {CANN_VERSION_TEXT}")
     print(f"cache     {settings().cache_dir}")
     print("versions ", ", ".join(f"{name} {version}" for name, version in versions().items()))
+    print(f"torch_npu {_torch_npu()}")
     return 0

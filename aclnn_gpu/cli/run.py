@@ -1,4 +1,4 @@
-"""`aclnn-gpu run`: starts a program with the checker or the tracer on, and gathers what its processes found."""
+"""`aclnn-gpu run`: starts a program with the SDK set up, and gathers what the checker or the tracer found."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 from ..core.status import AclError, Status
 from ..diagnostics import CHECK_VARIABLE, TRACE_VARIABLE, records
 from ..diagnostics.records import Record
+from .setup import installed, sdk_variables
 
 FOUND_AN_ERROR = 66
 _CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # as shells have them
@@ -30,8 +31,14 @@ def run(check: bool, report: Path | None, trace: Path | None, command: list[str]
         files = {variable: Path(folder, variable) for variable in wanted if wanted[variable]}
         for file in files.values():
             file.touch()
+        variables = {variable: str(file) for variable, file in files.items()}
         try:
-            status = _wait_for(command, {variable: str(file) for variable, file in files.items()})
+            variables |= sdk_variables(Path(folder, "sdk"))
+        except AclError as error:  # which a program that uses our Python package alone will not miss
+            if installed("torch-npu"):
+                print(f"aclnn-gpu: warning: torch_npu will not load: {error.message}", file=sys.stderr)
+        try:
+            status = _wait_for(command, variables)
         except OSError as error:
             print(f"aclnn-gpu: COMMAND is {command[0]!r}, which cannot be run: {error.strerror}", file=sys.stderr)
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN

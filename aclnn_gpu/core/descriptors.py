@@ -18,6 +18,12 @@ class TensorType(NamedTuple):
     outgrown_storage: Shape | None = None  # the storage shape, if the view reaches past it
 
 
+class TensorTypes(tuple[TensorType, ...]):
+    """What phase 1 knows about a list."""
+
+    __slots__ = ()
+
+
 class Tensor:
     """A view of device memory. It owns none, and its address may be rebound."""
 

@@ -66,7 +66,8 @@ C128 = _define(aclDataType.ACL_COMPLEX128, "c128", 16, Category.COMPLEX)
 # One bit of a packed mask. Its strides and offsets count bits. It exists only inside steps.
 BIT = DType(-2, "bit", 1, Category.BOOL)
 
-STANDARD = (BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128)
+STANDARD_REAL = (BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64)
+STANDARD = (*STANDARD_REAL, C64, C128)
 WIDE_UNSIGNED = (U16, U32, U64)
 ALL = STANDARD + WIDE_UNSIGNED
 UNSIGNED_OF_SIZE = {1: U8, 2: U16, 4: U32, 8: U64}

@@ -1,11 +1,12 @@
 """The result of phase 1: steps over the operands, valid for any addresses."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .layout import may_share_bytes
-from .steps import Buffer, Step, View, copy
+from .steps import Buffer, Compact, Step, View, copy
 
 
 class Operand(NamedTuple):
@@ -33,6 +34,11 @@ class Plan:
     steps: tuple[Step, ...]
     explain_status: Callable[[int], str] | None  # for steps that can fail on their data
 
+    @functools.cached_property
+    def finds_length(self) -> bool:
+        """Whether the data decide the output's length."""
+        return any(isinstance(step, Compact) for step in self.steps)
+
     def overwritten_inputs(self, addresses: Sequence[int]) -> frozenset[Buffer]:
         """The inputs that the steps might overwrite before reading, given each operand's first element."""
         found = set()
@@ -52,9 +58,10 @@ class Plan:
         read = {view.buffer for step in self.steps for view in step.inputs}
         return [
             _Hazard(i, j, works_in_place and source.view.layout.coincides_with(target.view.layout))
-            for i, source in enumerate(self.operands)
             for j, target in enumerate(self.operands)
-            if i != j and target.is_written and source.view.buffer in read
+            if target.is_written
+            for i, source in enumerate(self.operands)
+            if i != j and source.view.buffer in read
         ]
 
     def steps_staging(self, buffers: frozenset[Buffer]) -> list[Step]:

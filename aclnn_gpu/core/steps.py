@@ -15,7 +15,15 @@ class Buffer:
     scratch_bytes: int = 0
 
 
-# An int64, zero at launch, in which a kernel reports data that it cannot work with.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Part(Buffer):
+    """An address within an output."""
+
+    whole: Buffer
+    offset_bytes: int
+
+
+# An int64, zero at launch, in which a kernel tells the host of data that it cannot work with, or of a length.
 STATUS = Buffer()
 
 
@@ -30,6 +38,16 @@ class View(NamedTuple):
 
     def broadcast_to(self, shape: Shape) -> "View":
         return View(self.buffer, self.layout.broadcast_to(shape))
+
+    def reshaped(self, *shape: int) -> "View":
+        """For a row-major view."""
+        return View(self.buffer, Layout.row_major(self.layout.dtype, shape))
+
+    def part(self, dim: int, start: int, shape: Shape, strides: tuple[int, ...]) -> "View":
+        """A view that begins at index `start` of `dim`."""
+        dtype = self.layout.dtype
+        buffer = Part(whole=self.buffer, offset_bytes=start * self.layout.strides[dim] * dtype.itemsize)
+        return View(buffer, Layout(dtype, shape, strides))
 
     def as_unsigned(self) -> "View":
         """The same bytes as integers, so that one kernel moves every dtype of a width."""
@@ -107,6 +125,28 @@ class Softmax(Step):
     """Along the middle axis. The input and `out` are dense, of shape (outer, length, inner)."""
 
 
+FOLD_TERMS = 16
+
+
+@dataclass(frozen=True)
+class Fold(Step):
+    """One pass of a reduction: out[r, j] = formula(x[r, j], x[r, j + w], x[r, j + 2w], ...), from the left.
+
+    The input and `out` are dense and of rank 2. w is the width of `out`, and there are at most FOLD_TERMS terms.
+    """
+
+    formula: str
+    compute: DType
+
+
+@dataclass(frozen=True)
+class Compact(Step):
+    """Moves the first input's elements at which the second is non-zero to the front of `out`.
+
+    Their count goes to STATUS. All views are of rank 1, and the inputs are dense.
+    """
+
+
 def copy(out: View, source: View) -> Map:
     """Converts between views of one shape. Equal dtypes copy bits."""
     if out.layout.dtype is source.layout.dtype:
@@ -123,11 +163,12 @@ def fill(out: View, value: Scalar, mask: View | None = None) -> Map:
     return Map(out, inputs, "identity", scalars=(value,), is_masked=bool(mask))
 
 
-def dense_input(view: View) -> tuple[View, list[Step]]:
-    """A row-major form of `view`, and the steps to run before it is read."""
-    if view.layout.is_row_major:
+def dense_input(view: View, dtype: DType | None = None) -> tuple[View, list[Step]]:
+    """A row-major form of `view`, perhaps converted, and the steps to run before it is read."""
+    dtype = dtype or view.layout.dtype
+    if view.layout.is_row_major and dtype is view.layout.dtype:
         return view, []
-    scratch = View.scratch(view.layout.dtype, view.layout.shape)
+    scratch = View.scratch(dtype, view.layout.shape)
     return scratch, [copy(scratch, view)]
 
 

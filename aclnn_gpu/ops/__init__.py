@@ -1,6 +1,21 @@
 """The operators: for each, its C signature, its checks in CANN's order, and the steps that compute it."""
 
-from . import arithmetic, comparison, div, dropout, frac, masked_fill, movement, multinomial, softmax, unary  # noqa: F401
+from . import (  # noqa: F401
+    arithmetic,
+    bitwise,
+    comparison,
+    div,
+    dropout,
+    frac,
+    joining,
+    masked_fill,
+    masked_select,
+    movement,
+    multinomial,
+    reduction,
+    softmax,
+    unary,
+)
 from .declaration import OPERATORS, Operator
 
 __all__ = ["OPERATORS", "Operator"]

@@ -6,7 +6,7 @@ from ..core import dtypes
 from ..core.descriptors import PRIVATE_FORMATS, TensorType
 from ..core.dtypes import Category, DType
 from ..core.enums import aclFormat
-from ..core.layout import broadcast_shape, broadcasts_into
+from ..core.layout import Shape, broadcast_shape, broadcasts_into
 from ..core.scalars import Scalar
 from ..core.status import AclError, Status, invalid
 from ..core.steps import Buffer, View
@@ -109,6 +109,21 @@ def require_same_shape(tensor: TensorArgument, model: TensorArgument, *, any_ran
         )
 
 
+def require_shape(tensor: TensorArgument, shape: Shape) -> None:
+    """As in CANN, shapes [] and [1] stand for each other."""
+    if (tensor.shape or (1,)) != (shape or (1,)):
+        raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must be that of the result, {list(shape)}")
+
+
+def require_dimension(name: str, dim: int, tensor: TensorArgument, count: int) -> int:
+    """`dim` as a number from 0, where `tensor` offers `count` choices."""
+    if not -count <= dim < count:
+        raise invalid(
+            f"{name} is {dim}; for {tensor.name} of shape {list(tensor.shape)} it must be from {-count} to {count - 1}"
+        )
+    return dim % count
+
+
 def require_broadcasts_into(tensor: TensorArgument, target: TensorArgument) -> None:
     require_rank_within_limit(target, tensor)
     if not broadcasts_into(tensor.shape, target.shape):
@@ -118,15 +133,21 @@ def require_broadcasts_into(tensor: TensorArgument, target: TensorArgument) -> N
         )
 
 
+def require_common_shape(*inputs: TensorArgument) -> Shape:
+    if (shape := broadcast_shape(*(tensor.shape for tensor in inputs))) is None:
+        raise invalid(f"{_shapes(inputs)}; they must broadcast together")
+    return shape
+
+
+def _shapes(tensors: Collection[TensorArgument]) -> str:
+    return " and ".join(f"{tensor.name} has shape {list(tensor.shape)}" for tensor in tensors)
+
+
 def broadcast_inputs(out: TensorArgument, *inputs: TensorArgument) -> tuple[View, ...]:
     """The inputs as views of the shape of `out`, which must be exactly the shape that they broadcast to."""
     require_rank_within_limit(*inputs, out)
-    shape = broadcast_shape(*(tensor.shape for tensor in inputs))
-    if shape != out.shape:
-        given = " and ".join(f"{tensor.name} has shape {list(tensor.shape)}" for tensor in inputs)
-        if shape is None:
-            raise invalid(f"{given}; they must broadcast together")
-        raise invalid(f"{given}; so {out.name} must have shape {list(shape)}, not {list(out.shape)}")
+    if (shape := require_common_shape(*inputs)) != out.shape:
+        raise invalid(f"{_shapes(inputs)}; so {out.name} must have shape {list(shape)}, not {list(out.shape)}")
     return tuple(tensor.view.broadcast_to(shape) for tensor in inputs)
 
 

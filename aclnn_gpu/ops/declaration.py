@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..core.descriptors import TensorType
+from ..core.descriptors import TensorType, TensorTypes
 from ..core.dtypes import BF16, DType
 from ..core.plan import Operand, Plan
 from ..core.settings import settings
@@ -56,7 +56,8 @@ class Operator:
     explain_status: Callable[[int], str] | None
     is_inplace_twin: bool = False
     overwrites: bool = False
-    # Takes a TensorType for each tensor, a Scalar for each scalar, a tuple for each array, and plain values.
+    takes_empty: bool = False
+    # Takes a TensorType for each tensor, a Scalar for each scalar, a tuple for each array or list, and plain values.
     plan: Callable[..., Plan] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -74,30 +75,35 @@ class Operator:
         )
 
     def _plan(self, *values: Hashable) -> Plan:
-        arguments = [
-            TensorArgument(parameter.name, value) if isinstance(value, TensorType) else value
-            for parameter, value in zip(self.parameters, values, strict=True)
-        ]
-        tensors = [argument for argument in arguments if isinstance(argument, TensorArgument)]
+        arguments = [_argument(p.name, value) for p, value in zip(self.parameters, values, strict=True)]
+        members = (member for argument in arguments for member in (argument if type(argument) is list else [argument]))
+        tensors = [member for member in members if isinstance(member, TensorArgument)]
         updates_first = self.parameters[0].name.endswith("Ref")
         out = tensors[0] if updates_first else tensors[-1]
         steps = self.planner(*arguments, out) if self.is_inplace_twin else self.planner(*arguments)
-        if not all(tensor.size for tensor in tensors):
+        if not all(tensor.size for tensor in ([out] if self.takes_empty else tensors)):
             steps = []
         else:
             require_bounded_work(out)
             for tensor in tensors:
-                if tensor is not out or (updates_first and not self.overwrites):
+                if tensor.size and (tensor is not out or (updates_first and not self.overwrites)):
                     require_within_storage(tensor)
         operands = tuple(
             Operand(t.name, t.view, t.offset * t.dtype.itemsize, updates_first or t is not out, t is out)
             for t in tensors
         )
         described = tuple(
-            (parameter.name, "" if isinstance(value, TensorType) else str(getattr(value, "value", value)))
-            for parameter, value in zip(self.parameters, values, strict=True)
+            (item.name, "") if isinstance(item, TensorArgument) else (parameter.name, str(getattr(item, "value", item)))
+            for parameter, argument in zip(self.parameters, arguments, strict=True)
+            for item in (argument if type(argument) is list else [argument])
         )
         return Plan(self.name, self.family, described, operands, tuple(steps), self.explain_status)
+
+
+def _argument(name: str, value: Hashable) -> object:
+    if isinstance(value, TensorTypes):
+        return [TensorArgument(f"{name}[{position}]", member) for position, member in enumerate(value)]
+    return TensorArgument(name, value) if isinstance(value, TensorType) else value
 
 
 def operator(
@@ -108,11 +114,14 @@ def operator(
     support: Support,
     inplace: str | None = None,
     overwrites: bool = False,
+    takes_empty: bool = False,
     explain_status: Callable[[int], str] | None = None,
 ) -> Callable[[P], P]:
     """Declares aclnn`name` by the C `parameters` of its first phase, less the two outputs.
 
-    The decorated function checks those arguments and returns the steps, which are dropped if any tensor is empty.
+    The decorated function checks those arguments and returns the steps, which are dropped if any tensor is empty,
+    or with `takes_empty`, only if the output is.
+
     The result goes to the last tensor, or to the first if its name ends in "Ref"; with `overwrites`, CANN does not
     read that one. `inplace` gives the parameters of the twin, aclnnInplace`name`, which is the same function with
     `out` set to the first argument.
@@ -123,8 +132,9 @@ def operator(
         if inplace:
             forms.append((f"aclnnInplace{name}", inplace, True))
         for full_name, text, is_twin in forms:
+            traits = (is_twin, overwrites, takes_empty)
             OPERATORS[full_name] = Operator(
-                full_name, parse_parameters(text), family, support, planner, explain_status, is_twin, overwrites
+                full_name, parse_parameters(text), family, support, planner, explain_status, *traits
             )
         return planner
 

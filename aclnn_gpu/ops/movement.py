@@ -2,7 +2,7 @@
 
 from ..core import dtypes
 from ..core.scalars import Scalar
-from ..core.status import AclError, Status
+from ..core.status import AclError, Status, invalid
 from ..core.steps import Step, copy, fill
 from .checks import (
     TensorArgument,
@@ -53,3 +53,40 @@ def fill_scalar(self: TensorArgument, value: Scalar) -> list[Step]:
     require_promotion(self, "value", value.dtype)
     require_rank_within_limit(self)
     return [fill(self.view, value)]
+
+
+_OF_FILL_TENSOR = Support(dtypes.STANDARD)
+_OF_ZERO = Support((*dtypes.STANDARD, dtypes.U16))
+_OF_ONE = Support(dtypes.STANDARD_REAL)
+
+
+@operator(
+    "InplaceFillTensor",
+    "aclTensor *selfRef, const aclTensor *value",
+    family="fill_tensor",
+    support=_OF_FILL_TENSOR,
+    overwrites=True,
+)
+def fill_tensor(self: TensorArgument, value: TensorArgument) -> list[Step]:
+    """Stores a tensor's one value in every element."""
+    require_dtypes(_OF_FILL_TENSOR.here(), self)
+    require_dtypes(SUPPORT.here(), value)
+    require_rank_within_limit(self)
+    if value.shape not in ((), (1,)):
+        raise invalid(f"value has shape {list(value.shape)}; it must have shape [] or [1]")
+    return [copy(self.view, value.view.reshaped().broadcast_to(self.shape))]
+
+
+@operator("InplaceZero", "aclTensor *selfRef", family="zero", support=_OF_ZERO, overwrites=True)
+def zero(self: TensorArgument) -> list[Step]:
+    """Stores 0 in every element."""
+    require_dtypes(_OF_ZERO.here(), self)
+    return [fill(self.view, Scalar.of(0, dtypes.U8))]
+
+
+@operator("InplaceOne", "const aclTensor *selfRef", family="ones", support=_OF_ONE, overwrites=True)
+def one(self: TensorArgument) -> list[Step]:
+    """Stores 1 in every element."""
+    require_dtypes(_OF_ONE.here(), self)
+    require_rank_within_limit(self)
+    return [fill(self.view, Scalar.of(1, dtypes.U8))]

@@ -4,6 +4,7 @@ import contextlib
 import threading
 
 from ..core import handles
+from ..core.enums import aclSysParamOpt
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
 from .device import Device
@@ -19,6 +20,7 @@ class Context:
         self.streams: set[Stream] = set()
         self.failure: AclError | None = None  # set for good once the context is halted
         self.is_live = True
+        self.parameters: dict[aclSysParamOpt, int] = {}
         device.status_slots.reserve()
         self.default_stream = Stream(self)
         self.handle = handles.publish(self)
@@ -62,11 +64,16 @@ class _ThreadState(threading.local):
 
 
 this_thread = _ThreadState()
+default_device: Device | None = None  # from aclInit's file: a thread with no context gets this one's
 
 
 def current() -> Context:
     context = this_thread.context
     if context is None or not context.is_live:
+        if default_device:
+            with _lock:  # this counts as one aclrtSetDevice, however many threads come
+                this_thread.context = context = default_device.default_context or retain_default(default_device)
+            return context
         state = "has no context" if context is None else "has a context that was destroyed"
         raise AclError(
             Status.ACL_ERROR_RT_CONTEXT_NULL,

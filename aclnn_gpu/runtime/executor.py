@@ -15,12 +15,12 @@ from ..core.dtypes import U8
 from ..core.layout import Layout, may_share_bytes
 from ..core.plan import Plan
 from ..core.status import AclError, Status, invalid
-from ..core.steps import STATUS, Buffer
+from ..core.steps import STATUS, Buffer, Part
 from . import context, memory
 from .device import Device, system
 from .places import Place, locate
 from .stream import Stream
-from .tasks import Call, StatusSlot, Work
+from .tasks import Call, HostWord, StatusSlot, Work
 from .transfers import require_access
 
 _SCRATCH_ALIGNMENT = 64
@@ -49,6 +49,8 @@ def program_for(plan: Plan, data: Addresses) -> Program:
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _lower(plan: Plan, staged: frozenset[Buffer], misaligned: frozenset[Buffer]) -> Program:
     backend = system().backend
+    parts = [step.out.buffer for step in plan.steps if isinstance(step.out.buffer, Part)]
+    misaligned |= {part for part in parts if part.whole in misaligned or part.offset_bytes % VECTOR_BYTES}
     launches = tuple(launch for step in plan.steps_staging(staged) for launch in backend.lower(step, misaligned))
     offsets: dict[Buffer, int] = {}
     size = 0
@@ -81,12 +83,28 @@ class Executor:
         work = memory.validated.get(key)
         if work is None:
             places = _places(*key)
+            if self.plan.finds_length:
+                return self._run_and_resize(key[1], workspace, stream, places)
             work = bind(self.plan, key[1], workspace, device, places)
             # A status slot serves one launch, and foreign memory can be freed without our knowledge.
             allocations = [place.allocation for place in places if place.allocation]
             if not work.slots and len(allocations) == len(places):
                 memory.remember_validated(key, work, allocations)
         stream.submit(work)
+
+    def _run_and_resize(self, data: Addresses, workspace: int, stream: Stream, places: list[Place]) -> None:
+        """As in CANN, this waits for the stream, so that the output's descriptor can be given its shape."""
+        if stream.capture:
+            raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{self.plan.operator} waits for {stream}")
+        device = stream.context.device
+        length = HostWord(device.status_slots)
+        commands, nanoseconds, call = _commands(self.plan, data, workspace, length.address, device)
+        stream.submit(Work(self.plan.operator, commands, nanoseconds, (places, length), call))
+        stream.drain()
+        if failure := stream.context.failure:
+            raise failure.within("the output's length is not known")
+        out = self.tensors[-1]
+        out.type = out.type._replace(layout=out.type.layout._replace(shape=(length.word.value,)))
 
     def _require_workspace(self, workspace: int, workspace_bytes: int) -> None:
         if workspace_bytes < self.workspace_bytes:
@@ -117,6 +135,9 @@ def _commands(
     addresses[STATUS] = status
     for operand, pointer in zip(plan.operands, data, strict=True):
         addresses[operand.view.buffer] = pointer + operand.offset_bytes
+    for part in (step.out.buffer for step in plan.steps):
+        if isinstance(part, Part):
+            addresses[part] = addresses[part.whole] + part.offset_bytes
     commands = [
         device.native.bind(launch, [addresses[a] if isinstance(a, Buffer) else a for a in launch.arguments])
         for launch in program.launches
@@ -129,11 +150,12 @@ def _places(plan: Plan, data: Addresses, workspace: int, reported_bytes: int, de
     """Refuses a launch unless all that it touches is in the device's reach."""
     if not plan.steps:
         return []
-    addresses = [pointer + operand.offset_bytes for operand, pointer in zip(plan.operands, data, strict=True)]
-    places = [
-        _on_device(operand.name, pointer, address, operand.view.layout, device)
-        for operand, pointer, address in zip(plan.operands, data, addresses, strict=True)
+    touched = [
+        (operand, pointer, pointer + operand.offset_bytes)
+        for operand, pointer in zip(plan.operands, data, strict=True)
+        if operand.view.layout.size
     ]
+    places = [_on_device(o.name, pointer, address, o.view.layout, device) for o, pointer, address in touched]
     needed = program_for(plan, data).workspace_bytes
     if needed > reported_bytes:
         raise invalid(
@@ -143,7 +165,7 @@ def _places(plan: Plan, data: Addresses, workspace: int, reported_bytes: int, de
     if needed:
         layout = Layout.row_major(U8, (needed,))
         places.append(_on_device("workspace", workspace, workspace, layout, device))
-        for operand, address, place in zip(plan.operands, addresses, places, strict=False):
+        for (operand, _, address), place in zip(touched, places, strict=False):
             if place == places[-1] and may_share_bytes(layout, workspace, operand.view.layout, address):
                 raise invalid(f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own")
     return places

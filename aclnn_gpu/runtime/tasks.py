@@ -112,19 +112,26 @@ class StatusSlots:
                 self.reserve()
 
 
-class StatusSlot:
+class HostWord:
+    """One of those words, zero at first."""
+
+    def __init__(self, slots: StatusSlots) -> None:
+        self.address = slots.take()
+        self._token = on_release(slots.unused.append, self.address)
+        self.word = ctypes.c_int64.from_address(self.address)
+        self.word.value = 0
+
+
+class StatusSlot(HostWord):
     """Where one launch reports data that it cannot work with."""
 
     def __init__(self, slots: StatusSlots, operator: str, explain: Callable[[int], str]) -> None:
-        self.address = slots.take()
-        self._token = on_release(slots.unused.append, self.address)
+        super().__init__(slots)
         self._operator, self._explain, self._site = operator, explain, caller()
-        self._word = ctypes.c_int64.from_address(self.address)
-        self._word.value = 0
 
     def report_to(self, stream: "Stream") -> None:
-        if status := self._word.value:
+        if status := self.word.value:
             stream.fail(
                 AclError(Status.ACL_ERROR_RT_AICPU_EXCEPTION, self._explain(status)), self._operator, self._site
             )
-            self._word.value = 0  # a graph runs the launch again
+            self.word.value = 0  # a graph runs the launch again

@@ -1,4 +1,4 @@
-"""The Python side of runtime.c. The library calls `acl` functions directly, but for the few adapted here."""
+"""The Python side of c/calls.c. The library calls `acl` functions directly, but for the few adapted here."""
 
 import atexit
 import ctypes
@@ -16,6 +16,7 @@ from ..core.status import AclError, Status
 from ..diagnostics import finish
 from ..runtime import device, sites
 from ..runtime.context import this_thread
+from . import unsupported
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 
@@ -68,6 +69,10 @@ def refuse_null(function: str, parameter: str) -> object:
     status = Status.ACL_ERROR_INVALID_PARAM if returns == "aclError" else Status.ACLNN_ERR_PARAM_NULLPTR
     report(function, AclError(status, f"{parameter} is NULL; it must be a valid pointer"))
     return None if returns.endswith("*") else (status.value,)
+
+
+def refuse_unsupported(function: str, detail: str | None) -> int:
+    return report(function, unsupported.refusal(function, detail))
 
 
 def current_context() -> int:

@@ -9,8 +9,13 @@ from ..ops import OPERATORS
 __all__ = ["EXPORTS", "fingerprint", "header_of"]
 
 _FAMILIES = {signature.name: operator.family for operator in OPERATORS.values() for signature in operator.signatures}
-_HEADERS = {"_descriptors": "aclnn/acl_meta.h", "_executors": "aclnn/acl_meta.h", "_helpers": "acl/acl_base_rt.h"}
-_PROTOCOL = 1  # of what runtime.c and bridge.py expect of each other
+_HEADERS = {
+    "_descriptors": "aclnn/acl_meta.h",
+    "_executors": "aclnn/acl_meta.h",
+    "_helpers": "acl/acl_base_rt.h",
+    "_compiler_options": "acl/acl_op_compiler.h",
+}
+_PROTOCOL = 1  # of what the C source and bridge.py expect of each other
 
 
 def header_of(name: str) -> str:

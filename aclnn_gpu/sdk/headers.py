@@ -1,11 +1,12 @@
 """The text of the headers."""
 
+import ctypes
 import posixpath
 import re
 from collections import defaultdict
 from enum import IntEnum
 
-from ..core import enums
+from ..core import enums, structures
 from ..core.status import Status
 from .declarations import EXPORTS, header_of
 
@@ -17,6 +18,7 @@ _INCLUDES = {
     "acl/acl_base_rt.h": ["<stddef.h>", "<stdint.h>", "acl/error_codes/rt_error_codes.h"],
     "acl/acl_mdl.h": ["acl/acl_rt.h"],
     "acl/acl_op.h": ["acl/acl_rt.h"],
+    "acl/acl_op_compiler.h": ["acl/acl_op.h"],
     "acl/acl_rt.h": ["acl/acl_base.h"],
     "acl/error_codes/rt_error_codes.h": ["<stddef.h>"],
     "aclnn/acl_meta.h": ["<stdbool.h>", "acl/acl_base.h"],
@@ -51,6 +53,10 @@ typedef struct aclrtStreamConfigHandle {
     size_t workSize, flag;
     uint32_t priority;
 } aclrtStreamConfigHandle;
+
+/* Prints to the standard output if ASCEND_SLOG_PRINT_TO_STDOUT is 1. There are no log files. */
+ACL_FUNC_VISIBILITY void aclAppLog(aclLogLevel level, const char *func, const char *file, uint32_t line,
+                                   const char *fmt, ...);
 """
 _META_TYPES = """
 #ifndef ACLNN_API
@@ -63,6 +69,7 @@ constexpr aclnnStatus OK = 0;
 #endif
 """
 _CPP_INCLUDES = "#ifdef __cplusplus\n#include <cstdint>\n#include <cstdlib>\n#endif"
+_C_TYPES: dict[object, str] = {ctypes.c_char: "char", ctypes.c_uint32: "uint32_t"}
 _OPAQUE = ("OpExecutor", "Tensor", "Scalar", "IntArray", "FloatArray", "BoolArray", "TensorList", "ScalarList")
 
 
@@ -77,6 +84,7 @@ def headers() -> dict[str, str]:
             bodies[path].append(f"#define {name} {status.value}")
     enumerations = [item for item in vars(enums).values() if isinstance(item, type) and item.__base__ is IntEnum]
     bodies["acl/acl_base_rt.h"] += [*map(_enumeration, enumerations), _BASE_TYPES]
+    bodies["acl/acl_base_rt.h"] += map(_structure, structures.BY_NAME.values())
     bodies["aclnn/acl_meta.h"] += [_META_TYPES, *(f"typedef struct acl{name} acl{name};" for name in _OPAQUE)]
     for name, (signature, function) in EXPORTS.items():
         bodies[header_of(name)].append(f"\n/* {function.__doc__} */\nACL_FUNC_VISIBILITY {signature};")
@@ -89,6 +97,14 @@ def _enumeration(enumeration: type[IntEnum]) -> str:
         return "".join(f"\n#define {member} {value.value}" for member, value in members)
     listed = ",\n".join(f"    {member} = {value.value}" for member, value in members)
     return f"\ntypedef enum {name} {{\n{listed}\n}} {name};"
+
+
+def _structure(structure: type[ctypes.Structure]) -> str:
+    lines = []
+    for name, kind, *_ in structure._fields_:
+        element, extent = (kind._type_, f"[{kind._length_}]") if issubclass(kind, ctypes.Array) else (kind, "")
+        lines.append(f"    {_C_TYPES.get(element, element.__name__)} {name}{extent};\n")
+    return f"\ntypedef struct {structure.__name__} {{\n{''.join(lines)}}} {structure.__name__};"
 
 
 def _header(path: str, body: list[str]) -> str:

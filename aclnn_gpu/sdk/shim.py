@@ -1,4 +1,4 @@
-"""The source of the shared library: runtime.c, and for each declaration a function that calls Python's."""
+"""The source of the shared library: the files in c/, and for each declaration a function that calls Python's."""
 
 import inspect
 import os
@@ -7,12 +7,15 @@ import sysconfig
 from pathlib import Path
 
 from ..acl._boundary import LONGEST_SEQUENCE
+from ..core import structures
 from ..core.signature import Parameter, Signature
 from ..core.status import Status
+from . import unsupported
 from .declarations import EXPORTS, fingerprint
 from .headers import headers
 
 _HERE = Path(__file__).parent
+_PARTS = ("python", "leaks", "signals", "watchdog", "calls", "values", "extras")  # each uses those before it
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
 _POINTERS = ("aclrtContext", "aclrtStream", "aclrtEvent", "aclmdlRI", "aclrtCallback", "aclrtHostFunc")
 _ELEMENTS = {"int64_t": "INT64", "float": "FLOAT", "bool": "BOOL"}  # any other is a handle
@@ -53,8 +56,9 @@ def source() -> str:
             f"#define LONGEST_SEQUENCE {LONGEST_SEQUENCE}",
             f"#define FUNCTIONS {len(EXPORTS)}",
             f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",
-            (_HERE / "runtime.c").read_text(),
+            *((_HERE / f"c/{part}.c").read_text() for part in _PARTS),
             *(_definition(number, name) for number, name in enumerate(EXPORTS)),
+            unsupported.functions_source(),
         ]
     )
 
@@ -137,6 +141,8 @@ def _results(signature: Signature, outputs: list[Parameter]) -> list[str]:
             stores.append(f"store_text({output.name}, {item});")
         elif target == "aclrtErrorInfo":
             stores.append(f"store_error_info({output.name}, {item});")
+        elif target in structures.BY_NAME:
+            stores.append(f"store_struct({output.name}, sizeof *{output.name}, {item});")
         elif target == "int64_t *":
             stores.append(f"STORE_ARRAY({output.name}, {next(remaining).name}, {item}, false);")
         elif target.startswith("const"):

@@ -1,14 +1,19 @@
 """Writes the SDK."""
 
+import fcntl
+import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
+from ..core.settings import settings
 from ..core.status import AclError, Status
-from . import pyacl, shim
+from ..core.version import CANN_VERSION_TEXT
+from . import pyacl, shim, unsupported
 from .headers import NOTICE, headers
 
 # One library under every name, so that each dlopen finds the same one. Before 8.5, CANN had the last kind.
@@ -16,9 +21,14 @@ LIBRARIES = (
     *("ascendcl", "acl_rt", "nnopbase", "opapi"),
     *(f"opapi_{part}" for part in ("math", "nn", "cv", "transformer")),
     *(f"aclnn_{part}" for part in ("math", "rand", "ops_infer", "ops_train")),
+    *("acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "hccl"),  # which torch_npu is linked with
 )
 
-_ROOT_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_CUSTOM_PATH", "ASCEND_INSTALL_PATH")
+_FOLDERS = {
+    **dict.fromkeys(["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_CUSTOM_PATH", "ASCEND_INSTALL_PATH"], ""),
+    "ASCEND_OPP_PATH": "/opp",
+}
+_DEFAULTS = {"TASK_QUEUE_ENABLE": "0"}  # torch_npu's queue thread would only take turns with the GIL
 _SEARCH_PATHS = {
     "LD_LIBRARY_PATH": "/lib64",
     "LIBRARY_PATH": "/lib64",
@@ -48,16 +58,7 @@ endforeach()
 
 def write(root: Path) -> None:
     """Nothing is written unless the library builds. Each file is replaced whole, so running programs are safe."""
-    files = {f"include/{path}": text for path, text in headers().items()}
-    files |= {
-        "set_env.sh": _environment(root),
-        "bin/setenv.bash": _environment(root),
-        "share/cmake/AclnnGpu/AclnnGpuConfig.cmake": _CMAKE_PACKAGE,
-    }
-    files |= {
-        f"{part}tikcpp/ascendc_kernel_cmake/ascendc.cmake": _ASCENDC_CMAKE for part in ("", "compiler/", "tools/")
-    }
-    files |= {f"python/site-packages/{path}": f"# {NOTICE}\n{text}" for path, text in pyacl.package().items()}
+    files = _files(root)
     try:
         for path in (root / name for name in files):
             if path.exists() and NOTICE.encode() not in path.read_bytes():
@@ -69,13 +70,52 @@ def write(root: Path) -> None:
         raise _refusal(f"DIR is {root}, which cannot be written: {error.strerror}") from None
 
 
+def cached(spare_folder: Path) -> Path:
+    """An SDK for this installation, written to the cache if need be, or else to `spare_folder`."""
+    contents = (_files(Path()), shim.source(), unsupported.operators_source(), LIBRARIES, platform.machine())
+    root = settings().cache_dir / f"sdk-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        if not (stamp := root / "complete").exists():
+            with (root / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # as the ranks of a job start together
+                if not stamp.exists():
+                    write(root)
+                    stamp.touch()
+    except OSError:
+        write(root := spare_folder)
+    return root
+
+
+def environment(root: Path) -> dict[str, str]:
+    """The variables that set_env.sh would change."""
+    variables = {name: f"{root}{part}" for name, part in _FOLDERS.items()}
+    for name, part in _SEARCH_PATHS.items():
+        variables[name] = os.pathsep.join(filter(None, [f"{root}{part}", os.environ.get(name)]))
+    return variables | {name: os.environ.get(name) or value for name, value in _DEFAULTS.items()}
+
+
 def _refusal(message: str) -> AclError:
     return AclError(Status.ACL_ERROR_FAILURE, message)
 
 
-def _environment(root: Path) -> str:
-    lines = [f"# {NOTICE}", *(f"export {name}={shlex.quote(str(root))}" for name in _ROOT_VARIABLES)]
+def _files(root: Path) -> dict[str, str]:
+    """All but the libraries, by their paths."""
+    files = {f"include/{path}": text for path, text in headers().items()}
+    files |= dict.fromkeys(["set_env.sh", "bin/setenv.bash"], _script(root))
+    files["share/cmake/AclnnGpu/AclnnGpuConfig.cmake"] = _CMAKE_PACKAGE
+    for part in ("", "compiler/", "tools/"):
+        files[f"{part}tikcpp/ascendc_kernel_cmake/ascendc.cmake"] = _ASCENDC_CMAKE
+    for part in ("compiler", "opp", "runtime", "toolkit", "share/info/runtime"):
+        files[f"{part}/version.info"] = f"Version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
+    files[f"{platform.machine()}-linux/ascend_toolkit_install.info"] = f"version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
+    return files | {f"python/site-packages/{path}": f"# {NOTICE}\n{text}" for path, text in pyacl.package().items()}
+
+
+def _script(root: Path) -> str:
+    lines = [f"# {NOTICE}", *(f"export {name}={shlex.quote(f'{root}{part}')}" for name, part in _FOLDERS.items())]
     lines += [f'export {name}="$ASCEND_HOME_PATH{part}${{{name}:+:${name}}}"' for name, part in _SEARCH_PATHS.items()]
+    lines += [f'export {name}="${{{name}:-{value}}}"' for name, value in _DEFAULTS.items()]
     return "\n".join(lines) + "\n"
 
 
@@ -83,18 +123,24 @@ def _build(root: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(os.fsencode(text))
+    library, *aliases = (root / f"lib64/lib{name}.so" for name in LIBRARIES)
+    library.parent.mkdir()
+    _compile(shim.source(), library, "-O1", f"-I{root}/include", "-pthread", "-ldl", "-lm")
+    for alias in aliases:
+        alias.symlink_to(library.name)
+    # torch_npu looks for operators in every libopapi_*.
+    missing = library.with_name("libopapi_missing.so")
+    _compile(unsupported.operators_source(), missing, f"-L{library.parent}", f"-l{LIBRARIES[0]}", "-Wl,-rpath,$ORIGIN")
+
+
+def _compile(source: str, library: Path, *options: str) -> None:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if not shutil.which(compiler[0]):
         raise _refusal(f"the C compiler {compiler[0]!r} was not found; install one (on Debian, gcc), or name it in CC")
-    library, *aliases = (root / f"lib64/lib{name}.so" for name in LIBRARIES)
-    library.parent.mkdir()
-    command = [*compiler, "-std=gnu11", "-O1", "-shared", "-fPIC", "-pthread", f"-I{root}/include", f"-o{library}"]
-    command += [f"-Wl,-z,nodelete,-soname,{library.name}", "-x", "c", "-", "-ldl", "-lm"]
-    built = subprocess.run(command, input=shim.source(), capture_output=True, text=True)
+    command = [*compiler, "-std=gnu11", "-shared", "-fPIC", f"-o{library}", f"-Wl,-z,nodelete,-soname,{library.name}"]
+    built = subprocess.run([*command, "-x", "c", "-", *options], input=source, capture_output=True, text=True)
     if built.returncode:
         raise _refusal(f"{compiler[0]} failed; it needs the C library's headers (on Debian, libc6-dev)\n{built.stderr}")
-    for alias in aliases:
-        alias.symlink_to(library.name)
 
 
 def _install(built: Path, root: Path) -> None:

@@ -158,16 +158,17 @@ def float_type(dtype: DType) -> type:
     return np.float64 if dtype is F64 else np.float32
 
 
-def loader(dtype: DType) -> Any:
-    """An intrinsic `load(address, index)` that gives a floating element as f32 or f64."""
+def loader(dtype: DType, converted: DType | None = None) -> Any:
+    """An intrinsic `load(address, index)` that gives an element converted, or else widened."""
+    result = converted or dtypes.widened(dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         elements = Elements(context, builder)
-        return elements.convert(elements.load(arguments[0], arguments[1], dtype), dtype, dtypes.widened(dtype))
+        return elements.convert(elements.load(arguments[0], arguments[1], dtype), dtype, result)
 
     @intrinsic
     def load(typing: Any, address: Any, index: Any) -> Lowered:
-        return numba_type(dtypes.widened(dtype))(types.int64, types.int64), generate
+        return numba_type(result)(types.int64, types.int64), generate
 
     return load
 

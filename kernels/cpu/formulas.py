@@ -149,6 +149,11 @@ def direction(z: Complex) -> Complex:
 
 
 @inlined
+def add(a: Any, b: Any) -> Any:
+    return like(a + b, a)
+
+
+@inlined
 def add_scaled(a: Any, b: Any, alpha: Any) -> Any:
     return like(a + alpha * b, a)
 
@@ -171,6 +176,21 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
 @inlined
 def scale_or_zero(x: Any, is_kept: Any, scale: Any) -> Any:
     return select(is_kept, x * scale, like(0, x))
+
+
+@inlined
+def bitwise_and(a: Any, b: Any) -> Any:
+    return like(a & b, a)
+
+
+@inlined
+def bitwise_or(a: Any, b: Any) -> Any:
+    return like(a | b, a)
+
+
+@inlined
+def bitwise_xor(a: Any, b: Any) -> Any:
+    return like(a ^ b, a)
 
 
 @inlined
@@ -217,8 +237,23 @@ def less(a: Any, b: Any) -> Any:
 
 
 @inlined
+def less_or_equal(a: Any, b: Any) -> Any:
+    return a <= b
+
+
+@inlined
 def greater(a: Any, b: Any) -> Any:
     return a > b
+
+
+@inlined
+def greater_or_equal(a: Any, b: Any) -> Any:
+    return a >= b
+
+
+@inlined
+def unequal(a: Any, b: Any) -> Any:
+    return a != b
 
 
 @inlined
@@ -229,6 +264,26 @@ def equal(a: Any, b: Any) -> Any:
 @inlined
 def equal_complex(z: Complex, w: Complex) -> Any:
     return (z[0] == w[0]) & (z[1] == w[1])
+
+
+@inlined
+def unequal_complex(z: Complex, w: Complex) -> Any:
+    return (z[0] != w[0]) | (z[1] != w[1])
+
+
+@inlined
+def is_finite(x: Any) -> Any:
+    return abs(x) < like(np.inf, x)
+
+
+@inlined
+def minimum(a: Any, b: Any) -> Any:
+    return select((a < b) | (a != a), a, b)
+
+
+@inlined
+def maximum(a: Any, b: Any) -> Any:
+    return select((a > b) | (a != a), a, b)
 
 
 @inlined

@@ -171,6 +171,11 @@ def direction(z: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a + b
+
+
+@triton.jit
 def add_scaled(a: tl.tensor, b: tl.tensor, alpha: tl.tensor) -> tl.tensor:
     return a + alpha * b
 
@@ -193,6 +198,21 @@ def choose(condition: tl.tensor, a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def scale_or_zero(x: tl.tensor, is_kept: tl.tensor, scale: tl.tensor) -> tl.tensor:
     return tl.where(is_kept, x * scale, 0.0)
+
+
+@triton.jit
+def bitwise_and(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a & b
+
+
+@triton.jit
+def bitwise_or(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a | b
+
+
+@triton.jit
+def bitwise_xor(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a ^ b
 
 
 @triton.jit
@@ -239,8 +259,23 @@ def less(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def less_or_equal(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a <= b
+
+
+@triton.jit
 def greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a > b
+
+
+@triton.jit
+def greater_or_equal(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a >= b
+
+
+@triton.jit
+def unequal(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a != b
 
 
 @triton.jit
@@ -251,6 +286,26 @@ def equal(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def equal_complex(z: tl.tuple, w: tl.tuple) -> tl.tensor:
     return (z[0] == w[0]) & (z[1] == w[1])
+
+
+@triton.jit
+def unequal_complex(z: tl.tuple, w: tl.tuple) -> tl.tensor:
+    return (z[0] != w[0]) | (z[1] != w[1])
+
+
+@triton.jit
+def is_finite(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x) < float("inf")
+
+
+@triton.jit
+def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.where((a < b) | (a != a), a, b)
+
+
+@triton.jit
+def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.where((a > b) | (a != a), a, b)
 
 
 @triton.jit

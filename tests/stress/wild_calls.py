@@ -65,6 +65,8 @@ class Wild(random.Random):
             return self.tensor()
         if ctype == "aclScalar":
             return acl.aclCreateScalar(self.choice(INTEGERS + REALS), self.choice(DTYPES))
+        if ctype == "aclTensorList":
+            return acl.aclCreateTensorList([self.tensor() for _ in range(self.randrange(3))])
         if ctype == "aclIntArray":
             return acl.aclCreateIntArray([self.integer() for _ in range(self.randrange(3))])
         return self.choice(self.handles.get(ctype, [0])[-4:])

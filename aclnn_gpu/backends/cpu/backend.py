@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import os
 import platform
 import time
 from collections.abc import Callable, Hashable, Sequence, Set
@@ -23,6 +24,7 @@ from .workers import Workers
 DEVICE_TAG = 1 << 54
 
 _ALIGNMENT = 64
+_SC_LEVEL2_CACHE_SIZE = 191  # glibc's, which `os.sysconf` does not name
 _NANOSECONDS_PER_PIECE = 50_000  # less is not worth waking a thread for
 _PIECES_PER_THREAD = 4
 
@@ -88,6 +90,7 @@ class CpuDevice(HostAllocator):
         self.pinned = HostAllocator(tag=0)
         self.processors = workers.threads
         self.total_memory = physical_memory()
+        self.cache_bytes = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 0)
 
     def free_memory(self) -> int:
         """Pages are taken only when they are touched, so the pool's own limit is all there is."""

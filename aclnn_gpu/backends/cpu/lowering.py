@@ -3,7 +3,7 @@
 from ...core.division import ceil_div
 from ...core.layout import Axis, loop_axes, transposed_first
 from ...core.sampling import TILE
-from ...core.steps import STATUS, Buffer, Map, RandomBits, Sample, Softmax, Step
+from ...core.steps import STATUS, Buffer, Compact, Fold, Map, RandomBits, Sample, Softmax, Step
 from ..interface import Launch
 
 _TILE_ELEMENTS = 16384
@@ -14,6 +14,7 @@ _LEAST_UNCACHED_ROW = 512
 _ALWAYS_FEW_SAMPLES = 8
 _TABLE_COST = 2  # per weight, in weights read again
 _SOFTMAX_BLOCK = 1024
+_FOLD_BLOCK = 1024
 _LEAST_SORTED = 1024
 _HEAP_COST = 16  # of a sample taken through the heap, in keys sorted
 
@@ -27,6 +28,10 @@ def lower(step: Step) -> list[Launch]:
         return [Launch(("philox.random_bits", ()), size, arguments, 3 * size)]
     if isinstance(step, Softmax):
         return [_softmax(step)]
+    if isinstance(step, Fold):
+        return [_fold(step)]
+    if isinstance(step, Compact):
+        return _compact(step)
     assert isinstance(step, Sample)
     return _inverse_cdf(step) if step.replacement else [_race(step)]
 
@@ -69,6 +74,26 @@ def _softmax(step: Softmax) -> Launch:
     kernel, units = ("along_rows", outer) if inner == 1 else ("across_rows", outer * ceil_div(inner, _SOFTMAX_BLOCK))
     arguments = (out.buffer, source, length, inner)
     return Launch((f"softmax.{kernel}", (dtype, out.layout.dtype, _SOFTMAX_BLOCK)), units, arguments, out.layout.size)
+
+
+def _fold(step: Fold) -> Launch:
+    (target, out), (source, x) = step.out, step.inputs[0]
+    kernel = ("reduction.fold", (step.formula, x.dtype, step.compute, out.dtype, _FOLD_BLOCK))
+    rows, width = out.shape
+    return Launch(
+        kernel, rows * ceil_div(width, _FOLD_BLOCK), (target, source, width, x.shape[1]), x.size / 4 + 10 * rows
+    )
+
+
+def _compact(step: Compact) -> list[Launch]:
+    (out, (dtype, (size,), (stride,))), (x, mask) = step.out, (view.buffer for view in step.inputs)
+    tiles = ceil_div(size, _TILE_ELEMENTS)
+    counts = Buffer(8 * tiles)
+    return [
+        Launch(("compaction.count_tiles", (_TILE_ELEMENTS,)), tiles, (counts, mask, size), size / 8),
+        Launch(("compaction.find_starts", ()), 1, (counts, STATUS, tiles), tiles),
+        Launch(("compaction.move_tiles", (dtype, _TILE_ELEMENTS)), tiles, (out, stride, x, counts, mask, size), size),
+    ]
 
 
 def _operands(step: Sample) -> tuple[tuple[int | Buffer, ...], ...]:

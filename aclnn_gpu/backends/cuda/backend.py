@@ -31,6 +31,7 @@ class CudaDevice:
         self.name: str = properties["name"].decode()
         self.processors: int = properties["multiProcessorCount"]
         self.total_memory: int = properties["totalGlobalMem"]
+        self.cache_bytes: int = properties["l2CacheSize"]
         self.target = Target(10 * properties["major"] + properties["minor"], driver_major)
         self.selection = Selection(ordinal)
         self.pinned = PinnedAllocator(self.selection)

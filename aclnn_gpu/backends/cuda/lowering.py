@@ -2,9 +2,10 @@
 
 from collections.abc import Set
 
-from ...core.steps import Buffer, Map, RandomBits, Sample, Softmax, Step
+from ...core.steps import Buffer, Compact, Fold, Map, RandomBits, Sample, Softmax, Step
 from ..interface import Launch
 from .elementwise import lower_map
+from .reduction import lower_compact, lower_fold
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
 
@@ -16,5 +17,9 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         return [lower_random_bits(step, misaligned)]
     if isinstance(step, Softmax):
         return lower_softmax(step, misaligned)
+    if isinstance(step, Fold):
+        return [lower_fold(step)]
+    if isinstance(step, Compact):
+        return lower_compact(step)
     assert isinstance(step, Sample)
     return lower_sample(step, misaligned)

@@ -1,0 +1,40 @@
+"""Options of the graph compiler, which frameworks set at their start. They are kept, though there is no compiler."""
+
+from __future__ import annotations
+
+import os
+
+from ..core.enums import aclCompileOpt
+from ._boundary import OK, export
+from ._lookup import invalid_parameter, member, not_null
+
+_values = {aclCompileOpt.ACL_OP_JIT_COMPILE: "disable"}
+
+
+def _value_of(opt: int) -> str:
+    option = member(opt, aclCompileOpt, "opt")
+    if option not in _values:
+        raise invalid_parameter(f"opt is {option.name}, which has no value; set one with aclSetCompileopt")
+    return _values[option]
+
+
+@export("aclError aclSetCompileopt(aclCompileOpt opt, const char *value)")
+def aclSetCompileopt(opt: int, value: str) -> int:
+    """Sets an option."""
+    not_null(value is not None, "value")
+    _values[member(opt, aclCompileOpt, "opt")] = value
+    return OK
+
+
+@export("size_t aclGetCompileoptSize(aclCompileOpt opt)")
+def aclGetCompileoptSize(opt: int) -> int:
+    """The bytes of its value, with the final NUL; 0 if it has none."""
+    return len(os.fsencode(_value_of(opt))) + 1
+
+
+@export("aclError aclGetCompileopt(aclCompileOpt opt, char *value, size_t length)")
+def aclGetCompileopt(opt: int, length: int) -> tuple[str, int]:
+    """Its value. ACL_OP_JIT_COMPILE starts as `disable`."""
+    if length < (size := len(os.fsencode(value := _value_of(opt))) + 1):
+        raise invalid_parameter(f"length is {length}; for the value {value!r} it must be at least {size}")
+    return value, OK

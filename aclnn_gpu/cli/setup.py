@@ -1,0 +1,22 @@
+"""The environment in which `run` and `info` start a program."""
+
+import importlib.metadata
+import os
+from pathlib import Path
+
+
+def installed(package: str) -> str | None:
+    """Its version."""
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def sdk_variables(spare_folder: Path) -> dict[str, str]:
+    """Those of our own SDK, unless the user has set one up. Raises an AclError if it cannot be built."""
+    if os.path.isdir(os.environ.get("ASCEND_HOME_PATH", "")):
+        return {}
+    from ..sdk import tree
+
+    return tree.environment(tree.cached(spare_folder))

@@ -1,0 +1,84 @@
+"""Joining a list of tensors."""
+
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..core.status import invalid
+from ..core.steps import Step, View, copy, dense_input
+from .checks import (
+    TensorArgument,
+    require_castable,
+    require_dimension,
+    require_dtypes,
+    require_promotion,
+    require_public_format,
+    require_rank_within_limit,
+    require_same_shape,
+    require_shape,
+)
+from .declaration import Support, operator
+
+CAT = Support((*dtypes.STANDARD_REAL, dtypes.C64))
+STACK = Support(dtypes.ALL)
+_PARAMETERS = "const aclTensorList *tensors, int64_t dim, aclTensor *out"
+
+
+@operator("Cat", _PARAMETERS, family="cat", support=CAT, takes_empty=True)
+def cat(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
+    """Joins tensors along a dimension that they have."""
+    if not (tensors := [tensor for tensor in tensors if tensor.shape != (0,)]):
+        return []
+    first, common = tensors[0], _common_dtype(CAT, tensors, out)
+    require_public_format(*tensors, out)
+    require_rank_within_limit(first)
+    if not first.shape:
+        raise invalid(f"{first.name} has shape []; it must have at least one dimension")
+    dim = require_dimension("dim", dim, first, len(first.shape))
+    before, after = first.shape[:dim], first.shape[dim + 1 :]
+    for tensor in tensors:
+        if (len(tensor.shape), tensor.shape[:dim], tensor.shape[dim + 1 :]) != (len(first.shape), before, after):
+            raise invalid(
+                f"{tensor.name} has shape {list(tensor.shape)}; "
+                f"but for dimension {dim} it must be that of {first.name}, {list(first.shape)}"
+            )
+    require_shape(out, shape := (*before, sum(tensor.shape[dim] for tensor in tensors), *after))
+
+    whole, steps, start = out.view.broadcast_to(shape), [], 0
+    for tensor in tensors:
+        steps += _place(whole.part(dim, start, tensor.shape, whole.layout.strides), tensor, common)
+        start += tensor.shape[dim]
+    return steps
+
+
+@operator("Stack", _PARAMETERS, family="stack", support=STACK)
+def stack(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
+    """Joins tensors of one shape along a new dimension."""
+    if not tensors:
+        raise invalid("tensors is empty; it must hold at least one tensor")
+    first, common = tensors[0], _common_dtype(STACK, tensors, out)
+    dim = require_dimension("dim", dim, first, len(first.shape) + 1)
+    for tensor in tensors:
+        require_same_shape(tensor, first)
+    require_shape(out, shape := (*first.shape[:dim], len(tensors), *first.shape[dim:]))
+
+    whole = out.view.broadcast_to(shape)
+    strides = whole.layout.strides[:dim] + whole.layout.strides[dim + 1 :]
+    parts = (whole.part(dim, position, first.shape, strides) for position in range(len(tensors)))
+    return [step for part, tensor in zip(parts, tensors, strict=True) for step in _place(part, tensor, common)]
+
+
+def _common_dtype(support: Support, tensors: list[TensorArgument], out: TensorArgument) -> DType:
+    require_dtypes(support.here(), *tensors, out)
+    common = tensors[0].dtype
+    for tensor in tensors:
+        common = require_promotion(tensor, "the rest", common)
+    require_castable("the common type of the tensors", common, out)
+    return common
+
+
+def _place(part: View, tensor: TensorArgument, common: DType) -> list[Step]:
+    if not tensor.size:
+        return []
+    source, before = (
+        (tensor.view, []) if common in (tensor.dtype, part.layout.dtype) else dense_input(tensor.view, common)
+    )
+    return [*before, copy(part, source)]

@@ -1,0 +1,44 @@
+/* The exports that no Python function declares. */
+
+/* Leaves the message for a symbol that exists only so that a client loads. */
+ACL_FUNC_VISIBILITY int _aclnn_gpu_refuse(const char *function, const char *detail)
+{
+    struct call call;
+    int status = ACL_ERROR_INTERNAL_ERROR;
+    if (!enter(&call, NULL)) return status;
+    object *reply = PyObject_CallMethod(bridge, "refuse_unsupported", "sN", function, text(detail));
+    if (reply) status = (int)integer(reply);
+    leave(&call, reply);
+    return status;
+}
+
+void aclAppLog(aclLogLevel level, const char *function, const char *file, uint32_t line, const char *format, ...)
+{
+    static const char *const LEVELS[] = {"DEBUG", "INFO", "WARNING", "ERROR"};
+    const char *is_wanted = getenv("ASCEND_SLOG_PRINT_TO_STDOUT"), *least = getenv("ASCEND_GLOBAL_LOG_LEVEL");
+    if (!is_wanted || strcmp(is_wanted, "1") || (unsigned)level > ACL_ERROR || !function || !file || !format) return;
+    if ((int)level < (least ? atoi(least) : ACL_ERROR)) return;
+    va_list values;
+    va_start(values, format);
+    flockfile(stdout);
+    printf("[%s] APP(%d) [%s:%u] %s: ", LEVELS[level], getpid(), file, line, function);
+    vprintf(format, values);
+    putchar('\n');
+    funlockfile(stdout);
+    va_end(values);
+}
+
+/* HCCL's one setting, HCCL_DETERMINISTIC, which torch_npu sets whether or not it uses collectives. */
+
+enum { HCCL_E_PARA = 1, HCCL_E_PTR = 2 };
+static atomic_int hccl_determinism;
+
+ACL_FUNC_VISIBILITY int HcclSetConfig(int config, int32_t value)
+{
+    return config || value < 0 || value > 2 ? HCCL_E_PARA : (hccl_determinism = value, 0);
+}
+
+ACL_FUNC_VISIBILITY int HcclGetConfig(int config, int32_t *value)
+{
+    return config ? HCCL_E_PARA : !value ? HCCL_E_PTR : (*value = hccl_determinism, 0);
+}

@@ -1,0 +1,96 @@
+/* Python's API, looked up at run time, so that building needs neither its headers nor its library.
+ * shim.py joins the files of this folder, defines the names in capitals, and adds the exports. */
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <execinfo.h>
+#include <fenv.h>
+#include <link.h>
+#include <locale.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+typedef struct object object;
+
+#define PYTHON_API(X) \
+    X(int, Py_IsInitialized, (void)) \
+    X(void, Py_SetProgramName, (const wchar_t *)) \
+    X(void, Py_InitializeEx, (int)) \
+    X(object *, Py_BuildValue, (const char *, ...)) \
+    X(void, Py_DecRef, (object *)) \
+    X(int, Py_MakePendingCalls, (void)) \
+    X(int, Py_AddPendingCall, (int (*)(void *), void *)) \
+    X(int, PyGILState_Check, (void)) \
+    X(int, PyGILState_Ensure, (void)) \
+    X(void, PyGILState_Release, (int)) \
+    X(void *, PyGILState_GetThisThreadState, (void)) \
+    X(void *, PyEval_SaveThread, (void)) \
+    X(void, PyEval_RestoreThread, (void *)) \
+    X(object *, PyImport_ImportModule, (const char *)) \
+    X(object *, PySys_GetObject, (const char *)) \
+    X(object *, PyObject_CallFunction, (object *, const char *, ...)) \
+    X(object *, PyObject_CallMethod, (object *, const char *, const char *, ...)) \
+    X(object *, PyObject_GetAttrString, (object *, const char *)) \
+    X(object *, PyTuple_New, (ssize_t)) \
+    X(int, PyTuple_SetItem, (object *, ssize_t, object *)) \
+    X(object *, PyTuple_GetItem, (object *, ssize_t)) \
+    X(ssize_t, PyTuple_Size, (object *)) \
+    X(object *, PyList_GetItem, (object *, ssize_t)) \
+    X(ssize_t, PyList_Size, (object *)) \
+    X(object *, PyLong_FromLongLong, (long long)) \
+    X(unsigned long long, PyLong_AsUnsignedLongLongMask, (object *)) \
+    X(object *, PyFloat_FromDouble, (double)) \
+    X(double, PyFloat_AsDouble, (object *)) \
+    X(object *, PyUnicode_DecodeFSDefault, (const char *)) \
+    X(object *, PyUnicode_EncodeFSDefault, (object *)) \
+    X(const char *, PyUnicode_AsUTF8, (object *)) \
+    X(const char *, PyBytes_AsString, (object *)) \
+    X(object *, PyObject_Bytes, (object *)) \
+    X(void, PyErr_Fetch, (object **, object **, object **)) \
+    X(void, PyErr_Restore, (object *, object *, object *)) \
+    X(object *, PyErr_Occurred, (void)) \
+    X(int, PyErr_ExceptionMatches, (object *)) \
+    X(void, PyErr_WriteUnraisable, (object *))
+
+#define ADDRESS(function) ((unsigned long long)(uintptr_t)function)
+#define DECLARE(result, name, parameters) static result(*name) parameters;
+PYTHON_API(DECLARE)
+
+static object *none, **ordinary_exception, *bridge;
+static bool owns_python; /* otherwise a Python program hosts us */
+
+struct exception {
+    object *type, *value, *traceback;
+};
+
+static bool is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
+
+static bool is_in_python(void *function)
+{
+    Dl_info theirs, python;
+    return dladdr(function, &theirs) && dladdr(Py_IsInitialized, &python) && theirs.dli_fbase == python.dli_fbase;
+}
+
+static bool find_python(void)
+{
+    void *library = RTLD_DEFAULT;
+    /* Extension modules need Python's symbols to be global. */
+    if (!dlsym(library, "Py_IsInitialized") && !(library = dlopen(LIBPYTHON, RTLD_NOW | RTLD_GLOBAL))) return false;
+#define FIND(result, name, parameters) \
+    if (!(*(void **)&name = dlsym(library, #name))) return false;
+    PYTHON_API(FIND)
+    none = dlsym(library, "_Py_NoneStruct");
+    ordinary_exception = dlsym(library, "PyExc_Exception");
+    return true;
+}

@@ -1,0 +1,89 @@
+"""The symbols that exist only so that a client loads, or fails clearly. Each refuses, and says which it is."""
+
+import functools
+from pathlib import Path
+
+from ..core.status import AclError, Status
+from ..ops import OPERATORS
+
+_GRAPH_COMPILER = "the graph compiler and its `aclop` operators"
+_ATTRIBUTES = ("Bool", "DataType", "Float", "Int", "ListBool", "ListFloat", "ListInt", "ListListInt", "String")
+
+_COMMUNICATORS = (
+    *("HcclGetRootInfo", "HcclCommInitAll"),
+    *(f"HcclCommInit{source}{form}" for source in ("RootInfo", "ClusterInfo") for form in ("", "Config")),
+)
+_HCCL_E_NOT_SUPPORT = 5
+
+FUNCTIONS: dict[str, tuple[str, ...]] = {
+    _GRAPH_COMPILER: (
+        *("aclopCompileAndExecute", "aclopCompileAndExecuteV2", "aclopCreateAttr", "aclopDestroyAttr"),
+        *(f"aclopSetAttr{kind}" for kind in _ATTRIBUTES),
+        *("aclCreateTensorDesc", "aclDestroyTensorDesc"),
+        *(f"aclGetTensorDesc{part}" for part in ("DimV2", "Format", "NumDims", "Type")),
+        *(f"aclSetTensor{part}" for part in ("DescName", "Format", "PlaceMent", "Shape")),
+    ),
+    "virtual memory": (
+        *("aclrtReserveMemAddress", "aclrtReleaseMemAddress", "aclrtMallocPhysical", "aclrtFreePhysical"),
+        *("aclrtMapMem", "aclrtUnmapMem"),
+    ),
+    "memory shared between processes": (
+        *("aclrtMemExportToShareableHandle", "aclrtMemImportFromShareableHandle"),
+        *("aclrtMemSetPidToShareableHandle", "aclrtDeviceGetBareTgid"),
+    ),
+    "kernels compiled for Ascend": (
+        *("aclrtBinaryLoadFromData", "aclrtBinaryGetFunction", "aclrtGetFunctionAddr"),
+        *("rtDevBinaryRegister", "rtFunctionRegister", "rtGetC2cCtrlAddr", "rtKernelLaunch"),
+    ),
+    "collective communication": _COMMUNICATORS,
+    "dumps": ("aclmdlInitDump", "aclmdlSetDump", "aclmdlFinalizeDump"),
+    "the Ascend profiler": (
+        *("MsprofRegisterCallback", "MsprofGetHashId", "MsprofSysCycleTime"),
+        *(f"MsprofReport{part}" for part in ("Api", "AdditionalInfo", "CompactInfo")),
+    ),
+}
+# What stands for failure where the result is no aclError.
+_FAILURES = {
+    **dict.fromkeys(_COMMUNICATORS, _HCCL_E_NOT_SUPPORT),
+    **dict.fromkeys(["aclopCreateAttr", "aclCreateTensorDesc", "aclGetTensorDescNumDims"], 0),
+    **dict.fromkeys(["MsprofGetHashId", "MsprofSysCycleTime"], 0),
+    **dict.fromkeys(["aclGetTensorDescFormat", "aclGetTensorDescType"], -1),
+}
+
+
+@functools.cache
+def operators() -> list[str]:
+    """Those that we lack, and without which torch_npu would turn to the graph compiler and fail obscurely."""
+    names = Path(__file__).with_name("expected_operators.txt").read_text().split()
+    return [f"aclnn{name}" for name in names if f"aclnn{name}" not in OPERATORS]
+
+
+def refusal(function: str, operator_type: str | None) -> AclError:
+    if function.startswith("aclnn"):
+        message = f"not supported: aclnn-gpu does not have the operator {function.removesuffix('GetWorkspaceSize')}"
+    else:
+        message = f"not supported: aclnn-gpu does not provide {next(k for k, v in FUNCTIONS.items() if function in v)}"
+    if operator_type:
+        message += (
+            f", so it cannot run {operator_type}. torch_npu comes here for an operator with no aclnn form, "
+            "for a tensor in an internal format, and with jit_compile=True"
+        )
+    # Not ACL_ERROR_RT_FEATURE_NOT_SUPPORT, after which torch_npu goes on as if the call had worked.
+    return AclError(Status.ACL_ERROR_API_NOT_SUPPORT, message)
+
+
+def functions_source() -> str:
+    return "\n".join(_definition(name) for names in FUNCTIONS.values() for name in names)
+
+
+def operators_source() -> str:
+    """For a library of their own, so that a program which looks in CANN's for an operator learns the truth."""
+    phases = (name + phase for name in operators() for phase in ("GetWorkspaceSize", ""))
+    return "\n".join(["int _aclnn_gpu_refuse(const char *, const char *);", *map(_definition, phases)])
+
+
+def _definition(name: str) -> str:
+    """The caller passes arguments and clears them away, so the function need not declare them."""
+    parameter, detail = ("const char *type", "type") if name.startswith("aclopCompile") else ("void", "0")
+    result = f", {_FAILURES[name]}" if name in _FAILURES else ""
+    return f"long {name}({parameter}) {{ return _aclnn_gpu_refuse(__func__, {detail}){result}; }}"

@@ -1,0 +1,174 @@
+"""Whole scripts: threads, processes, signals, exits and the command line."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+PRELUDE = """
+import faulthandler, os, signal, threading, time, warnings
+faulthandler.dump_traceback_later(200, exit=True)
+warnings.filterwarnings("ignore", ".*32 padding")
+import torch, torch_npu
+"""
+# As a shell that has set nothing up would have it.
+BARE = {name: value for name, value in os.environ.items() if not name.startswith(("ASCEND", "LD_LIB", "TASK_QUEUE"))}
+with_each_queue = pytest.mark.parametrize("queue", "012")
+
+
+def command(*arguments, **environment):
+    line = [sys.executable, "-m", "aclnn_gpu", *arguments]
+    return subprocess.run(line, env=BARE | environment, capture_output=True, text=True, timeout=300, cwd="/")
+
+
+def run(code, *options, status=0, **environment):
+    done = command("run", *options, "--", sys.executable, "-c", PRELUDE + textwrap.dedent(code), **environment)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def assert_quiet(done):
+    """But for the wheel's one warning, which it gives on every card before the 950."""
+    assert not [line for line in done.stderr.splitlines() if "32 padding" not in line], done.stderr
+
+
+@with_each_queue
+def test_calls_that_wait_with_the_gil_held(queue):
+    code = """
+        x = torch.ones(8, device="npu")
+        for wait in (torch.npu.current_stream().query, torch.npu.empty_cache, torch.npu.mem_get_info) * 4:
+            for _ in range(300):
+                x = x + 1
+            wait()
+        assert x.tolist() == [3601] * 8
+        for _ in range(300):  # and it ends with work in the queue
+            x = x + 1
+    """
+    assert_quiet(run(code, TASK_QUEUE_ENABLE=queue))
+
+
+@with_each_queue
+def test_training_beside_other_threads_and_a_loader(queue):
+    code = """
+        def meddle():
+            torch.npu.set_device(0)
+            while not is_done:
+                assert (torch.ones(70_000, device="npu") * 2)[-1].item() == 2
+                torch.npu.empty_cache()
+                torch.npu.current_stream().query()
+                time.sleep(0.01)
+
+        is_done, other = False, threading.Thread(target=meddle)
+        weight = torch.zeros(4, device="npu", requires_grad=True)
+        weight.register_hook(lambda gradient: gradient + 0)  # Python, on autograd's thread
+        other.start()
+        loader = torch.utils.data.DataLoader(torch.full((80, 4), 3.0), batch_size=2, num_workers=2, pin_memory=True)
+        for _ in range(2):
+            for batch in loader:
+                error = weight - batch.npu(non_blocking=True)
+                (error * error).sum().backward()
+                with torch.no_grad():
+                    weight -= 0.1 * weight.grad
+                weight.grad = None
+        is_done = True
+        other.join()
+        torch.testing.assert_close(weight.cpu(), torch.full((4,), 3.0))
+    """
+    assert_quiet(run(code, TASK_QUEUE_ENABLE=queue))
+
+
+@with_each_queue
+def test_every_interrupt_arrives_and_work_goes_on(queue):
+    code = """
+        x = torch.ones(8, device="npu")
+        assert (x + 1).sum().item() == 16
+        for turn in range(60):
+            try:
+                threading.Timer(0.002 + turn % 7 / 1000, os.kill, (os.getpid(), signal.SIGINT)).start()
+                deadline = time.time() + 30
+                while time.time() < deadline:
+                    y = (x + 1).cpu() if turn % 2 else x + 1
+                raise SystemExit("an interrupt was lost")
+            except KeyboardInterrupt:
+                assert (x + turn).tolist() == [1 + turn] * 8
+    """
+    assert_quiet(run(code, TASK_QUEUE_ENABLE=queue))
+
+
+def test_an_interrupt_that_is_not_caught_ends_the_program():
+    code = """
+        x = torch.ones(8, device="npu")
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while True:
+            x = x + 1
+    """
+    assert run(code, status=130, TASK_QUEUE_ENABLE="1").stderr.endswith("KeyboardInterrupt\n")
+
+
+@pytest.mark.parametrize("queue", "12")
+def test_a_missing_operator_is_named_from_the_queue_too(queue):
+    done = run("print(torch.ones(3).npu().cumsum(0).cpu())", status=1, TASK_QUEUE_ENABLE=queue)
+    assert "aclnnCumsum" in done.stderr and not done.stdout
+
+
+@pytest.mark.two_devices
+def test_a_rank_stays_on_its_own_device():
+    code = """
+        from aclnn_gpu import acl
+        torch.npu.set_device(1)
+        assert torch.ones(2, device="npu").sum().item() == 2
+        assert [acl.aclrtGetPrimaryCtxState(device, None)[0] for device in (0, 1)] == [0, 1]
+    """
+    assert_quiet(run(code))
+
+
+def test_collectives_are_refused_clearly():
+    code = """
+        torch.distributed.init_process_group("hccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        torch.distributed.all_reduce(torch.ones(2, device="npu"))
+    """
+    assert "does not provide collective communication" in run(code, status=1).stderr
+
+
+STEP = """
+    x = torch.ones(5000, device="npu", requires_grad=True)
+    for _ in range(3):
+        torch.nn.functional.dropout(x.frac() + x, 0.5).sum().backward()
+        print(x.grad.softmax(0).multinomial(2), x.grad[:3], torch.ones(9).pin_memory().npu(non_blocking=True))
+    side = torch.npu.Stream()
+    y = x.detach() * 2
+    {}
+    with torch.npu.stream(side):
+        z = y + 1
+    torch.npu.synchronize()
+"""
+
+
+@pytest.mark.parametrize("queue", "01")
+def test_a_sound_program_passes_the_checker_and_is_traced(tmp_path, queue):
+    code = STEP.format("side.wait_stream(torch.npu.current_stream())")
+    options = ("--report", tmp_path / "report", "--trace", tmp_path / "trace")
+    run(code, *options, TASK_QUEUE_ENABLE=queue)
+    assert (tmp_path / "report").read_text() == ""
+    names = [event["name"] for event in json.loads((tmp_path / "trace").read_text())["traceEvents"]]
+    assert {"aclnnFrac", "aclnnDropoutDoMask", "aclnnSoftmax"} <= set(names)
+
+
+def test_the_checker_finds_a_race_and_the_scripts_line():
+    report = run(STEP.format(""), "--check", status=66).stderr
+    line = (PRELUDE + STEP).splitlines().index("        z = y + 1") + 1
+    assert "aclnnMuls" in report and "aclnnAdds" in report and f"<string>:{line}" in report, report
+
+
+def test_after_sourcing_set_env(sdk):
+    code = "import torch; print(torch.tensor([7.5]).npu().frac().item())"
+    assert sdk.run(sys.executable, "-c", code, LD_LIBRARY_PATH="", PATH=os.environ["PATH"]).stdout == "0.5\n"
+
+
+def test_info_says_whether_it_is_usable(tmp_path):
+    assert "torch_npu usable (torch-npu 2.13.0" in command("info").stdout
+    assert "'no-such-cc' was not found" in command("info", CC="no-such-cc", ACLNN_GPU_CACHE_DIR=str(tmp_path)).stdout
+    assert "unset ASCEND_HOME_PATH" in command("info", ASCEND_HOME_PATH=str(tmp_path)).stdout
