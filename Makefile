@@ -56,8 +56,8 @@ lint: $(DEV)/installed
 generate: $(DEV)/installed
 	$(DEV_PYTHON) tools/generate.py
 
-bench: $(DEV)/installed
-	$(DEV_PYTHON) -m bench "$(CASES)"
+bench: $(DEV)/installed $(TORCH)/installed
+	NPU_PYTHON=$(TORCH)/bin/python $(DEV_PYTHON) -m bench "$(CASES)"
 
 evidence: $(DEV)/installed
 	$(DEV_PYTHON) -m bench.compiled "$(CASES)"

@@ -1,6 +1,9 @@
 """What a call costs the calling thread: floor division of 1,024 f32."""
 
 import ctypes
+import json
+import os
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -55,6 +58,12 @@ def against_pytorch(device: str) -> Iterator[Result]:
             }
             yield {"case": f"host time, {name}", "target": target} | fastest(timers, 3 * ROUNDS)
         assert acl.aclGetRecentErrMsg() is None
+
+
+def through_torch_npu() -> Iterator[Result]:
+    """Given NPU_PYTHON, an interpreter that has the wheel."""
+    if python := os.environ.get("NPU_PYTHON"):
+        yield json.loads(subprocess.check_output([python, "-m", "aclnn_gpu", "run", "--", python, "-m", "bench.npu"]))
 
 
 def against_ourselves() -> Iterator[Result]:

@@ -127,6 +127,7 @@ class Bench:
                 yield self.workload(name, workload, target, shrink)
         if self.has_peer and pattern in "host time":
             yield from host.against_pytorch(self.device)
+            yield from host.through_torch_npu()
             if not self.is_gpu:  # these do not depend on the back end
                 yield from host.against_ourselves()
                 yield from host.crowded()

@@ -118,6 +118,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "int64_t": _integer(-(2**63), 2**63 - 1),
     "uint64_t": _uint64,
     "size_t": _uint64,
+    "aclrtStreamAttrValue": _uint64,
     "uint32_t": _integer(0, 2**32 - 1),
     "aclFloat16": _integer(0, 2**16 - 1),
     "bool": bool,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..core import dtypes, handles
 from ..core.descriptors import BoolArray, FloatArray, IntArray, ScalarList, Tensor, TensorList, TensorType
-from ..core.layout import Layout, require_short
+from ..core.layout import Layout, Shape, require_short
 from ..core.scalars import Number, Scalar
 from ..core.status import Status, invalid
 from ._boundary import OK, Address, Handle, export
@@ -57,9 +58,17 @@ def aclCreateTensor(
     data: Address,
 ) -> int | None:
     """Describes a view of device memory. Strides and offset count elements; NULL strides are row-major."""
-    shape = tuple(view_dims or ())
-    require_short("view_dims", len(shape))
+    return handles.publish(Tensor(*describe(view_dims, dtype, strides, offset, format, storage_dims), data or 0))
+
+
+@functools.lru_cache(4096)
+def describe(
+    view_dims: Shape | None, dtype: int, strides: Shape | None, offset: int, format: int, storage_dims: Shape | None
+) -> tuple[TensorType, Shape]:
+    """A tensor's type and storage shape."""
+    require_short("view_dims", len(view_dims or ()))
     require_short("storage_dims", len(storage_dims or ()))
+    shape = tuple(view_dims or ())
     if strides is None:
         layout = Layout.row_major(dtypes.from_code(dtype), shape)
     elif len(strides) == len(shape) or not shape:
@@ -69,7 +78,7 @@ def aclCreateTensor(
     storage = tuple(storage_dims or ())
     last = offset + sum(map(operator.mul, shape, layout.strides)) - sum(layout.strides)
     outgrown = storage if storage and last >= math.prod(storage) else None
-    return handles.publish(Tensor(TensorType(layout, format, offset, False, outgrown), storage, data or 0))
+    return TensorType(layout, format, offset, False, outgrown), storage
 
 
 @export("aclnnStatus aclDestroyTensor(const aclTensor *tensor)")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..core.enums import FailureMode, StreamFlag, aclrtStreamStatus
+from ..core.enums import aclrtStreamAttr as Attribute
 from ..core.status import AclError, Status
 from ..runtime.context import current, require_current
 from ..runtime.observer import note_creation
@@ -92,11 +93,14 @@ def aclrtStreamQuery(stream: Handle) -> tuple[int, int]:
 @export("aclError aclrtSetStreamFailureMode(aclrtStream stream, uint64_t mode)")
 def aclrtSetStreamFailureMode(stream: Handle, mode: int) -> int:
     """With ACL_STOP_ON_FAILURE, a failure on this stream halts its whole context."""
-    changed = any_stream(stream)
-    stops = member(mode, FailureMode, "mode", Status.ACL_ERROR_RT_PARAM_INVALID) == FailureMode.ACL_STOP_ON_FAILURE
+    return _set_failure_mode(any_stream(stream), mode, "mode")
+
+
+def _set_failure_mode(changed: Stream, mode: int, name: str) -> int:
+    stops = member(mode, FailureMode, name, Status.ACL_ERROR_RT_PARAM_INVALID) == FailureMode.ACL_STOP_ON_FAILURE
     if changed.stops_on_failure and not stops:
         raise AclError(
-            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, f"mode is {mode}, but {changed} cannot leave ACL_STOP_ON_FAILURE"
+            Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, f"{name} is {mode}, but {changed} cannot leave ACL_STOP_ON_FAILURE"
         )
     changed.stops_on_failure = stops
     return OK
@@ -118,3 +122,36 @@ def aclrtStreamGetFlags(stream: Handle) -> tuple[int, int]:
 def aclrtStreamGetPriority(stream: Handle) -> tuple[int, int]:
     """The priority that the stream was created with, from 0 (highest) to 7."""
     return any_stream(stream).priority, OK
+
+
+@export(
+    "aclError aclrtSetStreamAttribute(aclrtStream stream, aclrtStreamAttr stmAttrType, aclrtStreamAttrValue *value)"
+)
+def aclrtSetStreamAttribute(stream: Handle, stmAttrType: int, value: int) -> int:
+    """Sets the failure mode or the priority, or keeps a value that changes nothing."""
+    changed, attribute = any_stream(stream), _attribute(stmAttrType)
+    if attribute is Attribute.ACL_STREAM_ATTR_FAILURE_MODE:
+        return _set_failure_mode(changed, value, "value")
+    value %= 2**32  # the union's other members are narrower
+    if attribute is Attribute.ACL_STREAM_ATTR_PRIORITY:
+        changed.priority = min(value, _LOWEST_PRIORITY)
+    else:
+        changed.attributes[attribute] = value
+    return OK
+
+
+@export(
+    "aclError aclrtGetStreamAttribute(aclrtStream stream, aclrtStreamAttr stmAttrType, aclrtStreamAttrValue *value)"
+)
+def aclrtGetStreamAttribute(stream: Handle, stmAttrType: int) -> tuple[int, int]:
+    """Its value; at first, 0."""
+    found = any_stream(stream)
+    values = found.attributes | {
+        Attribute.ACL_STREAM_ATTR_FAILURE_MODE: int(found.stops_on_failure),
+        Attribute.ACL_STREAM_ATTR_PRIORITY: found.priority,
+    }
+    return values.get(_attribute(stmAttrType), 0), OK
+
+
+def _attribute(number: int) -> Attribute:
+    return member(number, Attribute, "stmAttrType", Status.ACL_ERROR_RT_PARAM_INVALID)

@@ -13,7 +13,7 @@ from ..backends.interface import Rows
 from ..core import handles
 from ..core.layout import overlaps_itself
 from ..core.threads import new_lock
-from ..runtime import memory
+from ..runtime import memory, sites
 from ..runtime.callbacks import Callback, HostCall, Report
 from ..runtime.event import Mark, Wait
 from ..runtime.graph import Graph, Node
@@ -266,7 +266,8 @@ class Checker(Observer):
         return [(Kind.FREED_IN_USE, party) for party in queued[:1]] + [(Kind.FREED_IN_GRAPH, p) for p in in_graphs[:1]]
 
     def created(self, resource: object) -> None:
-        self._resources[resource] = caller()
+        if not sites.is_called_by_framework():
+            self._resources[resource] = caller()
 
     def take_findings(self) -> list[Record]:
         """All since the last call, with what is so far known of copies that nobody has waited for."""

@@ -20,10 +20,14 @@ class PythonSite(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-_NOT_THE_USERS = ("aclnn_gpu.", "threading")
+_NOT_THE_USERS = ("aclnn_gpu.", "threading", "torch.", "torch_npu.")
 
 # The C door replaces this. It gives the caller of the C function that this thread is in.
 native_caller: Callable[[], Site] = lambda: "an unknown place"  # noqa: E731
+
+
+# And this, which tells whether that caller is a framework that keeps its streams and memory until the process ends.
+is_called_by_framework: Callable[[], bool] = lambda: False  # noqa: E731
 
 
 def caller() -> Site:

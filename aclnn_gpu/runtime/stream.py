@@ -36,6 +36,7 @@ class Stream:
         self.queue = context.device.native.create_queue()
         self.backlog = Backlog()
         self.stops_on_failure = False
+        self.attributes: dict[int, int] = {}  # which are only kept
         self.capture: Capture | None = None
         self.callback_runner: object = None  # see callbacks.py
 

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import acl
-from ..acl._boundary import report
+from ..acl._boundary import OK, report
+from ..acl._descriptors import describe
 from ..backends import compilation
 from ..core import dtypes, handles, threads
+from ..core.descriptors import Tensor
 from ..core.scalars import Scalar
 from ..core.status import AclError, Status
 from ..diagnostics import finish
@@ -31,7 +33,8 @@ def attach(names: str, expected: str, current_caller: int, owns_python: bool) ->
         atexit.unregister(finish)  # the library calls it, after the static destructors
     return_address = ctypes.PYFUNCTYPE(ctypes.c_size_t)(current_caller)
     sites.native_caller = lambda: NativeSite(return_address())
-    return [_create_scalar if name == "aclCreateScalar" else _with_c_callback(name) for name in names.split()]
+    sites.is_called_by_framework = lambda: NativeSite(return_address()).is_in_framework
+    return [_ADAPTED.get(name) or _with_c_callback(name) for name in names.split()]
 
 
 def hide_from_leak_checks(begin_own_thread: int, call_back: int) -> None:
@@ -48,6 +51,27 @@ def _create_scalar(address: int, code: int) -> int | None:
     dtype = dtypes.from_code(code)
     size = 0 if dtype.category is dtypes.Category.OPAQUE else dtype.itemsize
     return handles.publish(Scalar(dtype, int.from_bytes(ctypes.string_at(address, size), "little")))
+
+
+def _create_tensor(*arguments: Any) -> int | None:
+    try:
+        return handles.publish(Tensor(*describe(*arguments[:-1]), arguments[-1]))
+    except AclError:
+        return acl.aclCreateTensor(*arguments)  # which leaves the message
+
+
+def _destroyer(kind: type, general: Callable[[int], int]) -> Callable[[int], int]:
+    find = handles.live.get
+    return lambda handle: OK if type(find(handle)) is kind and handles.withdraw(handle) else general(handle)
+
+
+# A framework makes and destroys descriptors around every operator. What comes from C needs no converting.
+_ADAPTED: dict[str, Callable[..., Any]] = {
+    "aclCreateScalar": _create_scalar,
+    "aclCreateTensor": _create_tensor,
+    "aclDestroyScalar": _destroyer(Scalar, acl.aclDestroyScalar),
+    "aclDestroyTensor": _destroyer(Tensor, acl.aclDestroyTensor),
+}
 
 
 def _with_c_callback(name: str) -> Callable[..., Any]:

@@ -54,6 +54,11 @@ typedef struct aclrtStreamConfigHandle {
     uint32_t priority;
 } aclrtStreamConfigHandle;
 
+typedef union aclrtStreamAttrValue {
+    uint64_t failureMode;
+    uint32_t overflowSwitch, userCustomTag, cacheOpInfoSwitch, streamPriority, reserve[4];
+} aclrtStreamAttrValue;
+
 /* Prints to the standard output if ASCEND_SLOG_PRINT_TO_STDOUT is 1. There are no log files. */
 ACL_FUNC_VISIBILITY void aclAppLog(aclLogLevel level, const char *func, const char *file, uint32_t line,
                                    const char *fmt, ...);

@@ -13,9 +13,20 @@ class NativeSite(int):
     def __str__(self) -> str:
         return _describe(int(self))
 
+    @property
+    def is_in_framework(self) -> bool:
+        found = _locate(int(self))
+        return found is not None and Path(found[0]).name == "libtorch_npu.so"
+
 
 @functools.cache
 def _describe(return_address: int) -> str:
+    return _in_file(*found) if (found := _locate(return_address)) else f"address {return_address:#x}"
+
+
+@functools.cache
+def _locate(return_address: int) -> tuple[str, int] | None:
+    """The file, and the call's offset in it."""
     bases: dict[str, int] = {}
     for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
         span, *_, path = line.split(maxsplit=5)
@@ -23,8 +34,8 @@ def _describe(return_address: int) -> str:
         base = bases.setdefault(path, low)
         if low <= return_address < high and path.startswith("/"):
             is_fixed = ctypes.c_uint16.from_address(base + _ELF_TYPE_AT).value == _FIXED_ADDRESS_EXECUTABLE
-            return _in_file(path, return_address - 1 - (0 if is_fixed else base))
-    return f"address {return_address:#x}"
+            return path, return_address - 1 - (0 if is_fixed else base)
+    return None
 
 
 def _in_file(path: str, offset: int) -> str:

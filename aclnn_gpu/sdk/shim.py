@@ -18,6 +18,7 @@ _HERE = Path(__file__).parent
 _PARTS = ("python", "leaks", "signals", "watchdog", "calls", "values", "extras")  # each uses those before it
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
 _POINTERS = ("aclrtContext", "aclrtStream", "aclrtEvent", "aclmdlRI", "aclrtCallback", "aclrtHostFunc")
+_WIDEST_MEMBERS = {"aclrtStreamAttrValue": "failureMode"}  # of the unions, which Python sees as that number
 _ELEMENTS = {"int64_t": "INT64", "float": "FLOAT", "bool": "BOOL"}  # any other is a handle
 _FAILURES = {"aclError": Status.ACL_ERROR_INTERNAL_ERROR.name, "aclnnStatus": Status.ACLNN_ERR_INNER.name}
 
@@ -76,7 +77,8 @@ def _definition(number: int, name: str) -> str:
     for position, parameter in enumerate(signature.parameters):
         annotation = annotations.get(parameter.name)
         if parameter.is_pointer and annotation in (None, "int"):  # an output; with "int", an input too
-            outputs.append(parameter)
+            if annotation is None or parameter.base_type not in _WIDEST_MEMBERS:
+                outputs.append(parameter)
             required.append((parameter.name, "true"))
         if annotation is None:
             continue
@@ -117,6 +119,8 @@ def _argument(parameter: Parameter, annotation: str) -> tuple[str, str]:
     name, base = parameter.name, parameter.base_type
     if base == "char":
         return "N", f"text({name})"
+    if base in _WIDEST_MEMBERS:
+        return "K", f"(unsigned long long){name}->{_WIDEST_MEMBERS[base]}"
     if parameter.is_pointer and annotation == "int":
         return "L", f"(long long)*{name}"
     if parameter.is_pointer or base in _POINTERS:
@@ -143,6 +147,8 @@ def _results(signature: Signature, outputs: list[Parameter]) -> list[str]:
             stores.append(f"store_error_info({output.name}, {item});")
         elif target in structures.BY_NAME:
             stores.append(f"store_struct({output.name}, sizeof *{output.name}, {item});")
+        elif target in _WIDEST_MEMBERS:
+            stores.append(f"{output.name}->{_WIDEST_MEMBERS[target]} = integer({item});")
         elif target == "int64_t *":
             stores.append(f"STORE_ARRAY({output.name}, {next(remaining).name}, {item}, false);")
         elif target.startswith("const"):

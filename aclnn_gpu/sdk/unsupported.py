@@ -9,11 +9,6 @@ from ..ops import OPERATORS
 _GRAPH_COMPILER = "the graph compiler and its `aclop` operators"
 _ATTRIBUTES = ("Bool", "DataType", "Float", "Int", "ListBool", "ListFloat", "ListInt", "ListListInt", "String")
 
-_COMMUNICATORS = (
-    *("HcclGetRootInfo", "HcclCommInitAll"),
-    *(f"HcclCommInit{source}{form}" for source in ("RootInfo", "ClusterInfo") for form in ("", "Config")),
-)
-_HCCL_E_NOT_SUPPORT = 5
 
 FUNCTIONS: dict[str, tuple[str, ...]] = {
     _GRAPH_COMPILER: (
@@ -35,16 +30,15 @@ FUNCTIONS: dict[str, tuple[str, ...]] = {
         *("aclrtBinaryLoadFromData", "aclrtBinaryGetFunction", "aclrtGetFunctionAddr"),
         *("rtDevBinaryRegister", "rtFunctionRegister", "rtGetC2cCtrlAddr", "rtKernelLaunch"),
     ),
-    "collective communication": _COMMUNICATORS,
+    "collective communication, nor the time limit that torch_npu sets for it": ("aclrtSetOpWaitTimeout",),
     "dumps": ("aclmdlInitDump", "aclmdlSetDump", "aclmdlFinalizeDump"),
     "the Ascend profiler": (
         *("MsprofRegisterCallback", "MsprofGetHashId", "MsprofSysCycleTime"),
         *(f"MsprofReport{part}" for part in ("Api", "AdditionalInfo", "CompactInfo")),
     ),
 }
-# What stands for failure where the result is no aclError.
+# What stands for failure where the result is no status.
 _FAILURES = {
-    **dict.fromkeys(_COMMUNICATORS, _HCCL_E_NOT_SUPPORT),
     **dict.fromkeys(["aclopCreateAttr", "aclCreateTensorDesc", "aclGetTensorDescNumDims"], 0),
     **dict.fromkeys(["MsprofGetHashId", "MsprofSysCycleTime"], 0),
     **dict.fromkeys(["aclGetTensorDescFormat", "aclGetTensorDescType"], -1),

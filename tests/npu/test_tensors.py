@@ -14,7 +14,8 @@ STORED_ONLY = [torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, to
 
 def sample(*shape, dtype=torch.float32, seed=0):
     values = 20 * torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.complex64)
-    return values.to(dtype) if dtype.is_complex else (values.real > 0 if dtype is torch.bool else values.real.to(dtype))
+    real = values.real.contiguous()
+    return values.to(dtype) if dtype.is_complex else (real > 0 if dtype is torch.bool else real.to(dtype))
 
 
 def assert_equal(ours, expected):

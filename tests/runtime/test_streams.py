@@ -190,3 +190,17 @@ def test_exit_with_work_still_queued():
         ok(acl.aclrtStreamWaitEvent(program.new_stream(), ok(acl.aclrtCreateEventWithFlag(acl.ACL_EVENT_SYNC))))
     """)
     assert done.stderr == ""
+
+
+def test_attributes(program):
+    for attribute, value, kept in [
+        (acl.ACL_STREAM_ATTR_USER_CUSTOM_TAG, 2**40 + 5, 5),
+        (acl.ACL_STREAM_ATTR_PRIORITY, 3, 3),
+        (acl.ACL_STREAM_ATTR_FAILURE_MODE, acl.ACL_STOP_ON_FAILURE, 1),
+    ]:
+        assert ok(acl.aclrtGetStreamAttribute(program.stream, attribute)) == 0
+        ok(acl.aclrtSetStreamAttribute(program.stream, attribute, value))
+        assert ok(acl.aclrtGetStreamAttribute(program.stream, attribute)) == kept
+    assert ok(acl.aclrtStreamGetPriority(program.stream)) == 3
+    refused(acl.aclrtSetStreamFailureMode(program.stream, acl.ACL_CONTINUE_ON_FAILURE), 207000, "cannot leave")
+    refused(acl.aclrtSetStreamAttribute(program.stream, 9, 0), 107000, "stmAttrType is 9")
