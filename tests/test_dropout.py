@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from harness import DTYPE_CODES, assert_same, dtypes
+from harness import DTYPE_CODES, assert_same, dtypes, refused
 
 from aclnn_gpu import acl
 
@@ -74,3 +74,12 @@ def test_seed_and_offset_are_read_in_stream_order_and_left_alone(program):
     program.wait()
     assert_same(out.read(), reference.dropout_mask(1, 0.5, 7, 5))
     assert (seed.read(), base.read()) == ([7], [3])
+
+
+@pytest.mark.parametrize(("dtype", "prob"), [("?", 0.3), ("f2", 0), ("i8", 1), ("f4", 0.9)])
+def test_bernoulli_is_the_mask_of_the_opposite_probability(program, dtype, prob):
+    out = program.output((37, 41), dtype, [1, 40])
+    program.run("InplaceBernoulli", out, np.float64(prob), 7, 12)
+    bits = np.unpackbits(reference.dropout_mask(37 * 41, 1 - prob, 7, 12), count=37 * 41, bitorder="little")
+    assert_same(out.read(), bits.reshape(37, 41).astype(dtype))
+    refused(program.prepare("InplaceBernoulli", out, np.float64(prob), 7, 2), 161002, "offset is 2")

@@ -26,6 +26,16 @@ jobs:
           key: kernels-${{ matrix.python }}-${{ hashFiles('kernels/**/*.py') }}
       - run: make lint package-check test check
 
+  # Set the repository variable TORCH_CPU_INDEX to the package index of PyTorch's CPU builds.
+  torch-npu:
+    if: vars.TORCH_CPU_INDEX != ''
+    runs-on: ubuntu-latest
+    env:
+      PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test-torch
+
   docker:
     runs-on: ubuntu-latest
     steps:

@@ -841,6 +841,23 @@ def aclnnDropoutDoMask(workspace: Address, workspaceSize: int, executor: Handle,
 
 
 export_phases("aclnnDropoutDoMask", aclnnDropoutDoMaskGetWorkspaceSize, aclnnDropoutDoMask)
+_aclnnInplaceBernoulliGetWorkspaceSize = first_phase("aclnnInplaceBernoulli")
+_aclnnInplaceBernoulli = second_phase("aclnnInplaceBernoulli")
+
+
+def aclnnInplaceBernoulliGetWorkspaceSize(
+    selfRef: Handle, prob: Handle, seed: int, offset: int
+) -> tuple[int, int, int]:
+    """Stores 1 with a given probability, else 0."""
+    return _aclnnInplaceBernoulliGetWorkspaceSize(selfRef, prob, seed, offset)
+
+
+def aclnnInplaceBernoulli(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int:
+    """Queues what aclnnInplaceBernoulliGetWorkspaceSize planned."""
+    return _aclnnInplaceBernoulli(workspace, workspaceSize, executor, stream)
+
+
+export_phases("aclnnInplaceBernoulli", aclnnInplaceBernoulliGetWorkspaceSize, aclnnInplaceBernoulli)
 _aclnnFracGetWorkspaceSize = first_phase("aclnnFrac")
 _aclnnFrac = second_phase("aclnnFrac")
 

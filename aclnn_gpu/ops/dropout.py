@@ -4,7 +4,7 @@ import math
 
 from ..core import dtypes
 from ..core.division import round_up
-from ..core.dtypes import BF16, BIT, F16, F32, U8, DType
+from ..core.dtypes import BF16, BIT, F16, F32, F64, U8, DType
 from ..core.layout import Shape, require_short
 from ..core.scalars import Scalar
 from ..core.soc import Product
@@ -13,8 +13,10 @@ from ..core.steps import Map, RandomBits, Step, View, copy, dense_input, dense_o
 from .checks import (
     TensorArgument,
     require_castable,
+    require_dtype,
     require_dtypes,
     require_probability,
+    require_public_format,
     require_random_state,
     require_rank_within_limit,
     require_same_shape,
@@ -104,10 +106,14 @@ def _generate(
             f"probDataType is {prob_dtype}; it must be one of {', '.join(map(str, prob_dtypes))}",
         )
 
+    dense, afterwards = dense_output(out.view)
+    return [_draw_mask(dense, prob, prob_dtype, state, seed, offset), *afterwards]
+
+
+def _draw_mask(out: View, prob: float, prob_dtype: DType, state: tuple[View, ...], seed: int, offset: int) -> Step:
     levels = 2 ** _FRACTION_BITS[prob_dtype]
     threshold = math.ceil(Scalar.of(prob, prob_dtype).value.real * levels)
-    dense, afterwards = dense_output(out.view)
-    return [RandomBits(dense, state, seed, offset, bool(state), levels - 1, threshold), *afterwards]
+    return RandomBits(out, state, seed, offset, bool(state), levels - 1, threshold)
 
 
 def _needed(shape: Shape) -> str:
@@ -146,3 +152,26 @@ def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: float, out
     rounded = out.view if out.dtype is self.dtype or self.dtype is F32 else View.scratch(self.dtype, self.shape)
     steps.append(Map(rounded, (self.view, bits), "scale_or_zero", (F32, BIT), (scale,)))
     return steps if rounded is out.view else [*steps, copy(out.view, rounded)]
+
+
+_OF_BERNOULLI = Support(dtypes.STANDARD_REAL, (Product.TRAINING_910, Product.A2, Product.A3))
+
+
+@operator(
+    "InplaceBernoulli",
+    "const aclTensor *selfRef, const aclScalar *prob, int64_t seed, int64_t offset",
+    family="bernoulli",
+    support=_OF_BERNOULLI,
+    overwrites=True,
+)
+def bernoulli(self: TensorArgument, prob: Scalar, seed: int, offset: int) -> list[Step]:
+    """Stores 1 with a given probability, else 0."""
+    require_dtypes(_OF_BERNOULLI.here(), self)
+    require_dtype("prob", prob.dtype, Support((F16, BF16, F32, F64)).here())
+    require_probability(chance := prob.value.real)
+    if offset % 4:
+        raise invalid(f"offset is {offset}; it must be a multiple of 4")
+    require_public_format(self)
+    require_rank_within_limit(self)
+    bits = View.scratch(U8, (mask_bytes(self.shape),))
+    return [_draw_mask(bits, 1 - chance, F32, (), seed, offset), Map(self.view, (bits,), "identity", (BIT,))]

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -161,6 +162,11 @@ def test_the_checker_finds_a_race_and_the_scripts_line():
     report = run(STEP.format(""), "--check", status=66).stderr
     line = (PRELUDE + STEP).splitlines().index("        z = y + 1") + 1
     assert "aclnnMuls" in report and "aclnnAdds" in report and f"<string>:{line}" in report, report
+
+
+def test_the_example():
+    done = command("run", "--check", "--", sys.executable, Path(__file__).parents[2] / "examples/npu/train.py")
+    assert done.returncode == 0, done.stderr
 
 
 def test_after_sourcing_set_env(sdk):

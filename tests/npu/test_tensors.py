@@ -115,6 +115,11 @@ def test_dropout_and_its_gradient(dtype):
     assert_equal(x.grad, is_kept.to(dtype) * 4)
 
 
+def test_dropout_in_place():
+    x = torch.nn.Dropout(0.75, inplace=True)(torch.ones(60_000, device="npu")).cpu()
+    assert set(x.tolist()) == {0, 4} and x.mean().item() == pytest.approx(1, abs=0.04)
+
+
 def test_multinomial():
     weights = torch.tensor([1.0, 0, 3, 6])
     shares = weights.npu().multinomial(20_000, replacement=True).cpu().bincount() / 20_000
@@ -141,6 +146,8 @@ def test_seeds_and_the_generators_state():
         ("x @ x", "aclnnMm|aclnnMatmul"),
         ("x.cumsum(0)", "aclnnCumsum"),
         ("x.nonzero()", "aclnnNonzero"),
+        ("x[x > 0]", "aclnnNonzeroV2"),
+        ("x[None].bmm(x[None])", "aclnnBatchMatMul"),
         ("x.normal_()", "aclnnInplaceNormal"),
         ("torch.nn.functional.gelu(x)", "aclnnGelu"),
     ],
