@@ -59,7 +59,8 @@ def run() -> int:
     for device in started.devices:
         gibibytes = device.memory.limit / 2**30
         print(f"device {device.index}  {device.native.name}, {device.native.processors} {unit}, {gibibytes:.1f} GiB")
-    print(f"SoC       {settings().soc}, with CANN {CANN_VERSION_TEXT}")
+    print(f"SoC       {settings().soc}")
+    print(f"CANN      {CANN_VERSION_TEXT}")
     print(f"cache     {settings().cache_dir}")
     print("versions ", ", ".join(f"{name} {version}" for name, version in versions().items()))
     print(f"torch_npu {_torch_npu()}")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import ok, refused, run_python
+from harness import ok, run_python
 
 from aclnn_gpu import acl
 
