@@ -19,6 +19,7 @@ from ..diagnostics import finish
 from ..runtime import device, sites
 from ..runtime.context import this_thread
 from . import unsupported
+from .collection import Collector
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 
@@ -31,6 +32,8 @@ def attach(names: str, expected: str, current_caller: int, owns_python: bool) ->
         return None
     if owns_python:
         atexit.unregister(finish)  # the library calls it, after the static destructors
+    elif "torch_npu" in sys.modules:
+        Collector().start()
     return_address = ctypes.PYFUNCTYPE(ctypes.c_size_t)(current_caller)
     sites.native_caller = lambda: NativeSite(return_address())
     sites.is_called_by_framework = lambda: NativeSite(return_address()).is_in_framework

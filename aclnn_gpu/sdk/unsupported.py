@@ -60,7 +60,8 @@ def refusal(function: str, operator_type: str | None) -> AclError:
     if operator_type:
         message += (
             f", so it cannot run {operator_type}. torch_npu comes here for an operator with no aclnn form, "
-            "for a tensor in an internal format, and with jit_compile=True"
+            "for a tensor in an internal format, with jit_compile=True, and for a copy between devices that is "
+            "not contiguous or changes the dtype"
         )
     # Not ACL_ERROR_RT_FEATURE_NOT_SUPPORT, after which torch_npu goes on as if the call had worked.
     return AclError(Status.ACL_ERROR_API_NOT_SUPPORT, message)

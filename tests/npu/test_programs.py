@@ -99,6 +99,53 @@ def test_every_interrupt_arrives_and_work_goes_on(queue):
     assert_quiet(run(code, TASK_QUEUE_ENABLE=queue))
 
 
+def test_an_interrupt_outlasts_a_long_wait_and_a_second_one_ends_it():
+    code = """
+        from harness import Gate
+        x = torch.ones(8, device="npu")
+        for opens in (True, False):
+            gate = Gate(torch.npu.current_stream().npu_stream)
+            interrupt = lambda: os.kill(os.getpid(), signal.SIGINT)
+            threading.Timer(0.1, interrupt).start()
+            threading.Timer(4, gate.open if opens else interrupt).start()
+            try:
+                try:
+                    x.cpu()
+                except RuntimeError:
+                    assert not opens
+                    time.sleep(5)
+            except KeyboardInterrupt:
+                print(torch.npu.current_stream().query())
+            gate.open()
+        assert x.sum().item() == 8
+    """
+    assert run(code).stdout.split() == ["True", "False"]
+
+
+@pytest.mark.parametrize("queue", "02")
+def test_garbage_is_collected_but_never_inside_a_call(queue):
+    code = """
+        import gc, weakref
+        def churn():
+            while time.time() < end:
+                torch.empty(1 << 20, device="npu")
+                torch.npu.empty_cache()
+
+        x, end, threads = torch.ones(8).npu(), time.time() + 3, set()
+        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        (other := threading.Thread(target=churn)).start()
+        tensors = []
+        while time.time() < end or (len(tensors) < 2000 and all(tensor() is not None for tensor in tensors)):
+            cycle = [x + 1, torch.ones(5).pin_memory()]
+            cycle.append(cycle)
+            tensors.append(weakref.ref(cycle[0]))
+            torch.npu.host_empty_cache()
+        other.join()
+        assert any(tensor() is None for tensor in tensors) and not threads & {threading.get_ident(), other.ident}
+    """
+    assert_quiet(run(code, TASK_QUEUE_ENABLE=queue))
+
+
 def test_an_interrupt_that_is_not_caught_ends_the_program():
     code = """
         x = torch.ones(8, device="npu")
@@ -121,6 +168,10 @@ def test_a_rank_stays_on_its_own_device():
         from aclnn_gpu import acl
         torch.npu.set_device(1)
         assert torch.ones(2, device="npu").sum().item() == 2
+        for _ in range(3000):  # for the collector's thread to destroy
+            cycle = [torch.npu.current_stream().record_event()]
+            cycle.append(cycle)
+        time.sleep(0.2)
         assert [acl.aclrtGetPrimaryCtxState(device, None)[0] for device in (0, 1)] == [0, 1]
     """
     assert_quiet(run(code))

@@ -2,7 +2,8 @@
  *
  * Python would run them inside our own Python code, so that Ctrl-C would fail the call, and a client such as torch_npu
  * would raise its own error or abort. So a signal that arrives during a call of the main thread is held until the call
- * returns, or until the watchdog runs out of patience; and an exception that a handler raises waits for the program. */
+ * returns, as with CANN; and an exception that a handler raises waits for the program. Lest a wait never end, a second
+ * SIGINT or SIGTERM, a while after the first, is let through and fails the call. */
 
 static const int HELD_SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGALRM, SIGCHLD, SIGUSR1, SIGUSR2};
 
@@ -10,6 +11,7 @@ static void (*python_handlers[32])(int);
 static atomic_uint held_signals; /* a bit for each */
 static atomic_int main_thread_depth; /* in our calls */
 static atomic_bool are_handlers_checked; /* cleared by the watchdog, since the program may set new ones */
+static atomic_bool is_overdue; /* set by the watchdog once a signal has been held for a second */
 static struct exception postponed;
 
 static void deliver_held_signals(void)
@@ -20,8 +22,9 @@ static void deliver_held_signals(void)
 
 static void hold_signal(int number)
 {
-    held_signals |= 1u << number;
-    if (!main_thread_depth) deliver_held_signals();
+    bool is_repeated = atomic_fetch_or(&held_signals, 1u << number) >> number & 1;
+    bool insists = is_repeated && is_overdue && (number == SIGINT || number == SIGTERM);
+    if (!main_thread_depth || insists) deliver_held_signals();
 }
 
 static void stand_in_for_handlers(void)

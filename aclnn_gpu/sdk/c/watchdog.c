@@ -131,7 +131,7 @@ static void *watch(void *unused)
         sleep_for(is_busy ? 1 : IDLE_TICKS);
         if (!is_busy || ++holding % IDLE_TICKS == 0) are_handlers_checked = false;
         if (!held_signals && holding >= IDLE_TICKS) holding = 0;
-        if (holding > SIGNAL_PATIENCE_TICKS) deliver_held_signals();
+        is_overdue = holding > SIGNAL_PATIENCE_TICKS;
 
         still = (calls_under_way || lenders) && calls_finished == finished ? still + 1 : 0;
         refused = still && is_probing ? refused + 1 : 0;
