@@ -20,7 +20,7 @@ def whole_numbers(shape, dtype):
 
 
 def summed(program, x, dims, keeps_dims, dtype, strides=None):
-    shape = np.empty(x.shape).sum(dims or None, keepdims=keeps_dims).shape
+    shape = np.zeros(x.shape).sum(dims or None, keepdims=keeps_dims).shape
     out = program.output(shape, dtype, [2 * n for n in np.empty(shape, "u1").strides] if strides else None)
     program.run("ReduceSum", program.tensor(x, strides), dims, keeps_dims, DTYPE_CODES[np.dtype(dtype)], out)
     return out.read()

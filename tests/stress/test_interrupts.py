@@ -30,14 +30,17 @@ def test_a_timer_in_a_training_loop(size):
                 raise KeyboardInterrupt
             signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-4))
 
+        def train():  # apart, as Python 3.13.0 leaves a loop's jump outside the `try` around it
+            while len(lost) < 4:
+                y = x + 1
+
         signal.signal(signal.SIGALRM, interrupt)
         x = ag.zeros({size} if "simgpu" not in sys.modules else 16)
         (x + 1).numpy()
         for step in range(400):
             try:
                 signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 5e-4))
-                while len(lost) < 4:
-                    y = x + 1
+                train()
             except KeyboardInterrupt:
                 pass
             assert len(lost) < 4, lost[0]
