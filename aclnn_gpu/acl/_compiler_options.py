@@ -18,6 +18,10 @@ def _value_of(opt: int) -> str:
     return _values[option]
 
 
+def _size_of(value: str) -> int:
+    return len(os.fsencode(value)) + 1
+
+
 @export("aclError aclSetCompileopt(aclCompileOpt opt, const char *value)")
 def aclSetCompileopt(opt: int, value: str) -> int:
     """Sets an option."""
@@ -29,12 +33,13 @@ def aclSetCompileopt(opt: int, value: str) -> int:
 @export("size_t aclGetCompileoptSize(aclCompileOpt opt)")
 def aclGetCompileoptSize(opt: int) -> int:
     """The bytes of its value, with the final NUL; 0 if it has none."""
-    return len(os.fsencode(_value_of(opt))) + 1
+    return _size_of(_value_of(opt))
 
 
 @export("aclError aclGetCompileopt(aclCompileOpt opt, char *value, size_t length)")
 def aclGetCompileopt(opt: int, length: int) -> tuple[str, int]:
     """Its value. ACL_OP_JIT_COMPILE starts as `disable`."""
-    if length < (size := len(os.fsencode(value := _value_of(opt))) + 1):
+    value = _value_of(opt)
+    if length < (size := _size_of(value)):
         raise invalid_parameter(f"length is {length}; for the value {value!r} it must be at least {size}")
     return value, OK

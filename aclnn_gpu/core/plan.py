@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .layout import may_share_bytes
-from .steps import Buffer, Compact, Step, View, copy
+from .steps import Buffer, Compact, Part, Step, View, copy
 
 
 class Operand(NamedTuple):
@@ -38,6 +38,11 @@ class Plan:
     def finds_length(self) -> bool:
         """Whether the data decide the output's length."""
         return any(isinstance(step, Compact) for step in self.steps)
+
+    @functools.cached_property
+    def parts(self) -> list[Part]:
+        """The addresses within the output at which steps write."""
+        return [step.out.buffer for step in self.steps if isinstance(step.out.buffer, Part)]
 
     def overwritten_inputs(self, addresses: Sequence[int]) -> frozenset[Buffer]:
         """The inputs that the steps might overwrite before reading, given each operand's first element."""

@@ -7,7 +7,7 @@ from ..backends.interface import Rows
 from ..core.division import ceil_div
 from ..core.dtypes import BIT, U8
 from ..core.layout import Layout, may_share_bytes
-from ..core.steps import Map, Part
+from ..core.steps import Map
 from ..runtime.tasks import Call, Fill, Transfer
 
 WORKSPACE = "workspace"
@@ -59,7 +59,7 @@ def _of_call(call: Call) -> tuple[Access, ...]:
     """From the steps and not the signature: a fill reads nothing, and a mask's padding is never read."""
     steps = call.plan.steps
     read = {view.buffer for step in steps for view in step.inputs}
-    written = {out.whole if isinstance(out := step.out.buffer, Part) else out for step in steps}
+    written = {step.out.buffer for step in steps} | {part.whole for part in call.plan.parts}
     packed = {
         view.buffer: _bytes(ceil_div(view.layout.size, 8))
         for step in steps

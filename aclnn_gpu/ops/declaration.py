@@ -76,8 +76,12 @@ class Operator:
 
     def _plan(self, *values: Hashable) -> Plan:
         arguments = [_argument(p.name, value) for p, value in zip(self.parameters, values, strict=True)]
-        members = (member for argument in arguments for member in (argument if type(argument) is list else [argument]))
-        tensors = [member for member in members if isinstance(member, TensorArgument)]
+        flattened = [
+            (parameter.name, item)
+            for parameter, argument in zip(self.parameters, arguments, strict=True)
+            for item in (argument if type(argument) is list else [argument])
+        ]
+        tensors = [item for _, item in flattened if isinstance(item, TensorArgument)]
         updates_first = self.parameters[0].name.endswith("Ref")
         out = tensors[0] if updates_first else tensors[-1]
         steps = self.planner(*arguments, out) if self.is_inplace_twin else self.planner(*arguments)
@@ -93,9 +97,8 @@ class Operator:
             for t in tensors
         )
         described = tuple(
-            (item.name, "") if isinstance(item, TensorArgument) else (parameter.name, str(getattr(item, "value", item)))
-            for parameter, argument in zip(self.parameters, arguments, strict=True)
-            for item in (argument if type(argument) is list else [argument])
+            (item.name, "") if isinstance(item, TensorArgument) else (name, str(getattr(item, "value", item)))
+            for name, item in flattened
         )
         return Plan(self.name, self.family, described, operands, tuple(steps), self.explain_status)
 
@@ -132,9 +135,9 @@ def operator(
         if inplace:
             forms.append((f"aclnnInplace{name}", inplace, True))
         for full_name, text, is_twin in forms:
-            traits = (is_twin, overwrites, takes_empty)
+            parsed = parse_parameters(text)
             OPERATORS[full_name] = Operator(
-                full_name, parse_parameters(text), family, support, planner, explain_status, *traits
+                full_name, parsed, family, support, planner, explain_status, is_twin, overwrites, takes_empty
             )
         return planner
 

@@ -78,7 +78,7 @@ def _common_dtype(support: Support, tensors: list[TensorArgument], out: TensorAr
 def _place(part: View, tensor: TensorArgument, common: DType) -> list[Step]:
     if not tensor.size:
         return []
-    source, before = (
-        (tensor.view, []) if common in (tensor.dtype, part.layout.dtype) else dense_input(tensor.view, common)
-    )
+    if common in (tensor.dtype, part.layout.dtype):
+        return [copy(part, tensor.view)]
+    source, before = dense_input(tensor.view, common)
     return [*before, copy(part, source)]

@@ -78,10 +78,8 @@ def _reduce(formula: str, view: View, dims: Sequence[int], dtype: DType, out: Vi
     order = [*range(first), *dims, *(dim for dim in range(first, len(shape)) if dim not in dims)]
     together = View(view.buffer, Layout(given, tuple(shape[d] for d in order), tuple(strides[d] for d in order)))
     kernel_converts = dtype not in (BOOL, F16, BF16) and not PART_OF.keys() & {dtype, given}
-    (source, steps), (target, afterwards) = (
-        dense_input(together, given if kernel_converts else dtype),
-        dense_output(out),
-    )
+    source, steps = dense_input(together, given if kernel_converts else dtype)
+    target, afterwards = dense_output(out)
 
     outer, length = math.prod(shape[:first]), math.prod(shape[dim] for dim in dims)
     inner, compute = view.layout.size // (outer * length), U8 if dtype is BOOL else widened(dtype)

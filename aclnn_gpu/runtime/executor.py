@@ -15,7 +15,7 @@ from ..core.dtypes import U8
 from ..core.layout import Layout, may_share_bytes
 from ..core.plan import Plan
 from ..core.status import AclError, Status, invalid
-from ..core.steps import STATUS, Buffer, Part
+from ..core.steps import STATUS, Buffer
 from . import context, memory
 from .device import Device, system
 from .places import Place, locate
@@ -49,8 +49,7 @@ def program_for(plan: Plan, data: Addresses) -> Program:
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _lower(plan: Plan, staged: frozenset[Buffer], misaligned: frozenset[Buffer]) -> Program:
     backend = system().backend
-    parts = [step.out.buffer for step in plan.steps if isinstance(step.out.buffer, Part)]
-    misaligned |= {part for part in parts if part.whole in misaligned or part.offset_bytes % VECTOR_BYTES}
+    misaligned |= {part for part in plan.parts if part.whole in misaligned or part.offset_bytes % VECTOR_BYTES}
     launches = tuple(launch for step in plan.steps_staging(staged) for launch in backend.lower(step, misaligned))
     offsets: dict[Buffer, int] = {}
     size = 0
@@ -135,9 +134,8 @@ def _commands(
     addresses[STATUS] = status
     for operand, pointer in zip(plan.operands, data, strict=True):
         addresses[operand.view.buffer] = pointer + operand.offset_bytes
-    for part in (step.out.buffer for step in plan.steps):
-        if isinstance(part, Part):
-            addresses[part] = addresses[part.whole] + part.offset_bytes
+    for part in plan.parts:
+        addresses[part] = addresses[part.whole] + part.offset_bytes
     commands = [
         device.native.bind(launch, [addresses[a] if isinstance(a, Buffer) else a for a in launch.arguments])
         for launch in program.launches

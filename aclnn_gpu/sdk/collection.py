@@ -8,10 +8,9 @@ this, since CANN runs no Python. So the first threshold is put out of reach, but
 import atexit
 import gc
 import os
-import threading
 import time
 
-from ..core.threads import start_thread
+from ..core.threads import new_lock, start_thread
 from ..runtime import context
 
 _OUT_OF_REACH = 2**30 + 1
@@ -21,7 +20,7 @@ _TICK_SECONDS = 0.02
 class Collector:
     def __init__(self) -> None:
         self._threshold = gc.get_threshold()[0]
-        self._turn = threading.Lock()
+        self._turn = new_lock()
         self._is_stopped = False
 
     def start(self) -> None:
@@ -52,6 +51,5 @@ class Collector:
             self._is_stopped = True
 
     def _hand_back(self) -> None:
-        self._turn = threading.Lock()
         if gc.get_threshold()[0] == _OUT_OF_REACH:
             gc.set_threshold(self._threshold)

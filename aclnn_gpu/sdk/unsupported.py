@@ -9,7 +9,6 @@ from ..ops import OPERATORS
 _GRAPH_COMPILER = "the graph compiler and its `aclop` operators"
 _ATTRIBUTES = ("Bool", "DataType", "Float", "Int", "ListBool", "ListFloat", "ListInt", "ListListInt", "String")
 
-
 FUNCTIONS: dict[str, tuple[str, ...]] = {
     _GRAPH_COMPILER: (
         *("aclopCompileAndExecute", "aclopCompileAndExecuteV2", "aclopCreateAttr", "aclopDestroyAttr"),
