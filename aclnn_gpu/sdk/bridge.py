@@ -22,6 +22,7 @@ from . import unsupported
 from .collection import Collector
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
+from .queue_logger import keep_queue_logger
 
 _callable_at: Callable[[int], Callable[[int], None]] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -34,6 +35,7 @@ def attach(names: str, expected: str, current_caller: int, owns_python: bool) ->
         atexit.unregister(finish)  # the library calls it, after the static destructors
     elif "torch_npu" in sys.modules:
         Collector().start()
+        keep_queue_logger()
     return_address = ctypes.PYFUNCTYPE(ctypes.c_size_t)(current_caller)
     sites.native_caller = lambda: NativeSite(return_address())
     sites.is_called_by_framework = lambda: NativeSite(return_address()).is_in_framework

@@ -146,6 +146,11 @@ def test_garbage_is_collected_but_never_inside_a_call(queue):
     assert_quiet(run(code, TASK_QUEUE_ENABLE=queue))
 
 
+def test_the_queue_is_quiet_at_exit_whatever_freed_memory_holds():
+    poison = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=255"
+    assert_quiet(run("(torch.ones(3).npu() + 1).cpu()", TASK_QUEUE_ENABLE="2", GLIBC_TUNABLES=poison))
+
+
 def test_an_interrupt_that_is_not_caught_ends_the_program():
     code = """
         x = torch.ones(8, device="npu")
