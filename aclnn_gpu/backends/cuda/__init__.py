@@ -3,9 +3,10 @@
 import re
 from importlib.util import find_spec
 
-from ...core.status import AclError, Status
+from ...core.status import AclError
 from ..interface import Backend
 from .compiler import triton_version
+from .errors import unusable
 
 _OLDEST_TRITON = "3.6"
 _EXTRAS = "install aclnn-gpu with the extra cuda12, or cuda13 for a CUDA 13 driver"
@@ -30,10 +31,6 @@ def start_cuda() -> Backend:
             f"CuPy failed to import or to start ({type(error).__name__}: {error}); "
             f"its CUDA must be the one that PyTorch brings, if any: {_EXTRAS}"
         ) from error
-
-
-def unusable(reason: str) -> AclError:
-    return AclError(Status.ACL_ERROR_RT_NO_DEVICE, f"the CUDA back end cannot start: {reason}")
 
 
 def _numbers(version: str) -> list[int]:

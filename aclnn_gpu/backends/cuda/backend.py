@@ -7,11 +7,11 @@ from ...core.status import AclError
 from ...core.steps import Buffer, Step
 from ..compilation import load_kernel
 from ..interface import Command, GraphNode, Launch
-from . import unusable
 from .arguments import Kernel
 from .compiler import Target
 from .compiler_process import binary_of
 from .driver import CUDA_ERRORS, PEER_ACCESS_ALREADY_ENABLED, Function, Selection, runtime
+from .errors import unusable
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
 
