@@ -5,7 +5,7 @@ from typing import Any
 from ..core import dtypes
 from ..core.dtypes import BOOL
 from ..core.scalars import Number
-from ..ops.checks import TensorArgument
+from ..ops.checks import require_size_within_limits
 from . import dispatch, interop
 from .storage import Operand
 from .streams import as_device, stream_on
@@ -41,7 +41,7 @@ def from_dlpack(array: Any) -> Tensor:
 
 def empty(shape: Any, dtype: DTypeLike = "float32", device: int | None = None) -> Tensor:
     like, target = dispatch.new(as_dtype(dtype), as_shape(shape)), as_device(device)
-    TensorArgument("the tensor", like.type)  # for its limits on size
+    require_size_within_limits("the tensor", like.layout)
     return wrap(dispatch.allocate(like, target, stream_on(target)))
 
 

@@ -6,7 +6,7 @@ from ..core import dtypes
 from ..core.descriptors import PRIVATE_FORMATS, TensorType
 from ..core.dtypes import Category, DType
 from ..core.enums import aclFormat
-from ..core.layout import Shape, broadcast_shape, broadcasts_into
+from ..core.layout import Layout, Shape, broadcast_shape, broadcasts_into
 from ..core.scalars import Scalar
 from ..core.status import AclError, Status, invalid
 from ..core.steps import Buffer, View
@@ -31,11 +31,16 @@ class TensorArgument:
             raise invalid(f"{name} has strides {list(layout.strides)}; they must not be negative")
         if self.offset < 0:
             raise invalid(f"{name} has offset {self.offset}; it must not be negative")
-        if self.size > MOST_ELEMENTS:
-            raise invalid(f"{name} has shape {list(self.shape)}; it may have at most 2^40 elements")
-        low, high = layout.extent()
-        if self.size and high - low + self.offset * self.dtype.itemsize > MOST_BYTES_SPANNED:
-            raise invalid(f"{name} is {layout} at offset {self.offset}; it may span at most 2^56 bytes")
+        require_size_within_limits(name, layout, self.offset)
+
+
+def require_size_within_limits(name: str, layout: Layout, offset: int = 0) -> None:
+    size = layout.size
+    if size > MOST_ELEMENTS:
+        raise invalid(f"{name} has shape {list(layout.shape)}; it may have at most 2^40 elements")
+    low, high = layout.extent()
+    if size and high - low + offset * layout.dtype.itemsize > MOST_BYTES_SPANNED:
+        raise invalid(f"{name} is {layout} at offset {offset}; it may span at most 2^56 bytes")
 
 
 def require_bounded_work(out: TensorArgument) -> None:
