@@ -36,8 +36,8 @@ from .functions import (
     where,
 )
 from .graphs import Graph, capture
+from .owned import empty_cache
 from .random import Generator, dropout_do_mask, dropout_gen_mask, manual_seed, multinomial
-from .storage import empty_cache
 from .streams import Event, Stream, current_device, current_stream, device, device_count, set_device, synchronize
 from .tensor import Tensor
 

@@ -7,7 +7,7 @@ from ..core.dtypes import BOOL
 from ..core.scalars import Number
 from ..ops.checks import require_size_within_limits
 from . import dispatch, interop
-from .storage import Operand
+from .storage import HostStorage, Operand
 from .streams import as_device, stream_on
 from .tensor import Array, Tensor, as_operand, wrap
 from .values import DTypeLike, as_dtype, as_scalar, as_shape, refusal
@@ -18,8 +18,8 @@ def asarray(array: Array, dtype: DTypeLike = None, device: int | None = None) ->
     if dtype is not None and isinstance(array, list | tuple | float | complex):
         array = interop.from_sequences(array, "array", is_narrowed=False)
     source, target = as_operand(array, "array"), as_device(device)
-    if source.host is not None:
-        tensor = wrap(dispatch.upload(source, target))
+    if isinstance(source.storage, HostStorage):
+        tensor = wrap(dispatch.upload(source.storage, target))
     else:
         tensor = array if isinstance(array, Tensor) else wrap(source)
         if device is not None and tensor.device != target.index:
@@ -32,11 +32,9 @@ def from_dlpack(array: Any) -> Tensor:
     if not hasattr(array, "__dlpack__"):
         raise refusal("array", array, "an object with a __dlpack__ method")
     source, device = as_operand(array, "array"), as_device(None)
-    if source.host is None or device.native.ordinal is not None or not source.address:
+    if not isinstance(source.storage, HostStorage) or device.native.ordinal is not None or not source.address:
         return asarray(array)
-    assert source.storage
-    source.storage.device = device
-    return wrap(Operand(source.type, source.address, source.storage))
+    return wrap(Operand(source.type, source.address, source.storage.adopted_by(device)))
 
 
 def empty(shape: Any, dtype: DTypeLike = "float32", device: int | None = None) -> Tensor:

@@ -17,20 +17,20 @@ from ..runtime.stream import Stream
 from ..runtime.tasks import Work
 from ..runtime.transfers import copy_unchecked
 from .ordering import submit
-from .storage import Operand, Storage, type_of
+from .owned import OwnedStorage
+from .storage import UNALLOCATED, DeviceStorage, HostStorage, Operand, type_of
 from .streams import as_device, context_of, raise_errors, refuse_while_capturing, selection, stream_on, wait_for
-from .values import NUMPY_DTYPES
+from .values import NUMPY_DTYPES, as_dtype
 
 
 @functools.lru_cache(1024)
 def new(dtype: DType, shape: Shape) -> Operand:
     """A result for `run` to allocate, once the arguments have passed their checks."""
-    return Operand(type_of(Layout.row_major(dtype, shape)), 0, None)
+    return Operand(type_of(Layout.row_major(dtype, shape)), 0, UNALLOCATED)
 
 
 def allocate(like: Operand, device: Device, stream: Stream | None) -> Operand:
-    storage = Storage.allocate(like.layout.size * like.layout.dtype.itemsize, device, stream)
-    assert storage.allocation
+    storage = OwnedStorage(like.layout.size * like.layout.dtype.itemsize, device, stream)
     return Operand(like.type, storage.allocation.base, storage)
 
 
@@ -56,21 +56,21 @@ def run(name: str, *arguments: Operand | Hashable, device: Device | None = None)
     stream, target = stream_on(device), operands[written]
     needs_copies = False
     for operand in operands:
-        if operand.host is not None:
+        if type(operand.storage) is HostStorage:
             refuse_while_capturing("a host array was used before `asarray` had copied it to the device")
             needs_copies |= device.native.ordinal is not None or not operand.address
-    if target.storage and target.storage.on_write:
+    if target.storage.on_write:
         target.storage.on_write()
     if needs_copies:
         return _run_on_copies(name, arguments, target, device, is_read=plan.operands[written].is_read)
-    if target.storage is None:
+    if target.storage is UNALLOCATED:
         target = operands[written] = allocate(target, device, stream)
     _launch(plan, operands, written, stream)
     return target
 
 
 def _require_writable(name: str, target: Operand) -> None:
-    if target.storage and target.storage.is_read_only:
+    if target.storage.is_read_only:
         raise invalid(f"{name} is read-only; it must be writable")
     if overlaps_itself(target.type.layout):
         raise invalid(f"{name} is {target.layout}, which overlaps itself; each element must have memory of its own")
@@ -90,7 +90,7 @@ def _require_a_result(plan: Plan, written: int) -> None:
 def _common_device(plan: Plan, operands: Sequence[Operand]) -> Device | None:
     found, first = None, 0
     for position, operand in enumerate(operands):
-        device = operand.storage and operand.storage.device
+        device = operand.storage.device
         if device and device is not found:
             if found:
                 raise invalid(
@@ -103,11 +103,11 @@ def _common_device(plan: Plan, operands: Sequence[Operand]) -> Device | None:
 
 def _launch(plan: Plan, operands: Sequence[Operand], written: int, stream: Stream) -> None:
     device, data = stream.context.device, tuple([operand.address for operand in operands])
-    reads = [operand.storage for operand in operands if operand.storage]
+    reads = [operand.storage for operand in operands]
     writes, workspace = [reads.pop(written)], 0
     if size := program_for(plan, data).workspace_bytes:
-        writes.append(Storage.allocate(size, device, stream))
-        workspace = writes[-1].allocation.base  # type: ignore[union-attr]
+        writes.append(scratch := OwnedStorage(size, device, stream))
+        workspace = scratch.allocation.base
     work = bind(plan, data, workspace, device, [storage.keeper for storage in (*reads, *writes)])
     if recording := selection.recording:
         stream.submit(work)
@@ -123,34 +123,34 @@ def _run_on_copies(
     """For host arrays that the kernels cannot reach."""
 
     def on_device(argument: Operand | Hashable) -> Operand | Hashable:
-        if type(argument) is not Operand or argument.host is None:
+        if type(argument) is not Operand or not isinstance(argument.storage, HostStorage):
             return argument
         if argument is target and not is_read:
             return new(argument.layout.dtype, argument.layout.shape)
-        return upload(argument, device)
+        return upload(argument.storage, device)
 
     result = run(name, *map(on_device, arguments), device=device)
     # As on the CPU, the call is complete before any error is raised.
-    if target.host is None:
-        stream_on(device).drain()
+    if isinstance(target.storage, HostStorage):
+        target.storage.array[...] = _fetch(result)
+        result = target
     else:
-        target.host[...] = _fetch(result)
+        stream_on(device).drain()
     raise_errors(stream_on(device))
-    return result if target.host is None else target
+    return result
 
 
-def upload(source: Operand, device: Device) -> Operand:
-    assert source.host is not None
+def upload(source: HostStorage, device: Device) -> Operand:
     context_of(device)  # starts the device, which must not happen under the pool's lock
-    target = allocate(new(source.layout.dtype, source.layout.shape), device, None)
-    dense = np.asarray(source.host, order="C")  # only now, as a broadcast array can be larger than any memory
+    target = allocate(new(as_dtype(source.array.dtype), source.array.shape), device, None)
+    dense = np.asarray(source.array, order="C")  # only now, as a broadcast array can be larger than any memory
     _copy("asarray", target.address, address_of(dense), dense.nbytes, device)
     return target
 
 
 def download(source: Operand) -> np.ndarray:
     refuse_while_capturing("a tensor was read")
-    settle(source)
+    settle(source.device_storage)
     return _fetch(source)
 
 
@@ -158,17 +158,15 @@ def _fetch(source: Operand) -> np.ndarray:
     dtype, shape, _ = source.layout
     if not source.layout.is_row_major:
         source = run("aclnnInplaceCopy", new(dtype, shape), source)
-    assert source.storage and source.storage.device
-    stream_on(source.storage.device).drain()
+    device = source.device_storage.device
+    stream_on(device).drain()
     array = np.empty(shape, NUMPY_DTYPES[dtype])
-    _copy("Tensor.numpy", address_of(array), source.address, array.nbytes, source.storage.device)
+    _copy("Tensor.numpy", address_of(array), source.address, array.nbytes, device)
     return array
 
 
-def settle(operand: Operand, is_for_writing: bool = False) -> None:
-    """Waits until the host may read the operand, or write it, and raises the errors of the streams involved."""
-    storage = operand.storage
-    assert storage and storage.device
+def settle(storage: DeviceStorage, is_for_writing: bool = False) -> None:
+    """Waits until the host may read the storage, or write it, and raises the errors of the streams involved."""
     stream = stream_on(storage.device)
     # The empty work gives the stream something to wait for behind another library's.
     # It is wrapped, as bare work would join their capture, where a read must be refused.

@@ -32,7 +32,7 @@ def constant(value: Scalar, dtype: DType, device: Device | None) -> Operand:
 
 
 def device_of(*operands: Operand) -> Device | None:
-    return next((x.storage.device for x in operands if x.storage and x.storage.device), None)
+    return next((x.storage.device for x in operands if x.storage.device), None)
 
 
 def home_of(*arrays: Array) -> Device | None:

@@ -12,7 +12,7 @@ from ..core.status import invalid
 from ..runtime.device import system
 from . import dlpack
 from .foreign import LEGACY_STREAM, ForeignStreams, all_streams, cupy_streams, torch_streams
-from .storage import Operand, Storage, type_of
+from .storage import ForeignStorage, HostStorage, Operand, type_of
 from .streams import as_device
 from .values import NUMPY_DTYPES, as_dtype, refusal, require_expandable
 
@@ -71,9 +71,8 @@ def _host_type(dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
 
 def _from_numpy(array: np.ndarray, name: str) -> Operand:
     tensor_type, is_whole = _host_type(array.dtype, array.shape, array.strides, name)
-    storage, address = Storage(None), address_of(array)
-    storage.owner, storage.is_host_visible, storage.is_read_only = array, True, not array.flags.writeable
-    return Operand(tensor_type, address if is_whole and not address % array.itemsize else 0, storage, array)
+    address = address_of(array)
+    return Operand(tensor_type, address if is_whole and not address % array.itemsize else 0, HostStorage(array))
 
 
 def host_array(layout: Layout, address: int, owner: object) -> np.ndarray:
@@ -100,7 +99,6 @@ def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> Operand
         operand = _from_numpy(host_array(layout, address, tensor), name)
     else:
         operand = _on_gpu(layout, address, tensor.device.index, tensor, torch_streams, name)
-    assert operand.storage
     # So that autograd notices if it had saved the old values.
     operand.storage.on_write = lambda: torch.autograd.graph.increment_version(tensor)
     return operand
@@ -117,7 +115,6 @@ def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) ->
         raise invalid(f"{name} is at {address:#x}, in host memory; a CUDA array must be in device memory")
     ordinal = native.ordinal if native else None
     operand = _on_gpu(layout, address, ordinal, owner, lambda _: [stream or LEGACY_STREAM], name)
-    assert operand.storage
     operand.storage.is_read_only = is_read_only
     return operand
 
@@ -137,7 +134,6 @@ def from_dlpack(array: Any, name: str) -> Operand:
         operand = _from_numpy(host_array(layout, address, capsule), name)
     else:
         operand = _on_gpu(layout, address, ordinal, capsule, lambda k: [LEGACY_STREAM, *all_streams(k)], name)
-    assert operand.storage
     operand.storage.is_read_only = is_read_only
     return operand
 
@@ -157,6 +153,6 @@ def _on_gpu(
         raise invalid(
             f"{name} is at {address:#x}; for {layout.dtype} that must be a multiple of {layout.dtype.itemsize}"
         )
-    storage = Storage(device)
-    storage.owner, storage.usage.foreign_streams = owner, streams
+    storage = ForeignStorage(device, owner)
+    storage.usage.foreign_streams = streams
     return Operand(type_of(layout), address, storage)

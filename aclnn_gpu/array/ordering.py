@@ -7,6 +7,7 @@ from ..core.status import AclError, Status
 from ..runtime.stream import Stream
 from ..runtime.tasks import Work
 from .foreign import all_streams, foreign_queues
+from .owned import OwnedStorage
 from .storage import Storage
 from .streams import follow, keep_for_good, wait_for
 
@@ -71,7 +72,7 @@ def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage]
             Status.ACL_ERROR_RT_STREAM_CAPTURED,
             "a shared tensor was read, or a graph replayed, while another library is capturing; do that outside it",
         )
-    ours = [storage for storage in storages if storage.allocation]
+    ours = [storage for storage in storages if isinstance(storage, OwnedStorage)]
     for storage in ours:
         _finish_work_on(storage)
     for command in work.commands:

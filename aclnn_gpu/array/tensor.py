@@ -15,7 +15,7 @@ from ..runtime.device import Device
 from . import dispatch, dlpack, interop
 from .foreign import LEGACY_STREAM, all_streams
 from .ordering import hand_over
-from .storage import Operand, Storage, type_of
+from .storage import DeviceStorage, Operand, type_of
 from .streams import refuse_while_capturing, selection, stream_on
 from .values import NUMPY_DTYPES, DTypeLike, as_dtype, is_number, refusal
 
@@ -72,13 +72,11 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
     @property
-    def _storage(self) -> Storage:
-        assert self._operand.storage
-        return self._operand.storage
+    def _storage(self) -> DeviceStorage:
+        return self._operand.device_storage
 
     @property
     def _device(self) -> Device:
-        assert self._storage.device
         return self._storage.device
 
     def __repr__(self) -> str:
@@ -236,7 +234,7 @@ class Tensor:
         if copy:
             return self.clone().__dlpack__(stream=stream, max_version=max_version)
         if place[0] == dlpack.CPU:
-            dispatch.settle(self._operand, is_for_writing=True)
+            dispatch.settle(self._storage, is_for_writing=True)
         elif stream != -1:
             hand_over(self._storage, stream_on(self._device), stream or LEGACY_STREAM)
         self._storage.share(all_streams)
@@ -249,7 +247,7 @@ class Tensor:
         if self._device.native.ordinal is None or self._operand.layout.dtype is BF16:
             raise AttributeError("the CUDA array interface needs the CUDA back end, and has no bfloat16; use DLPack")
         refuse_while_capturing("a tensor was exported")
-        dispatch.settle(self._operand, is_for_writing=True)
+        dispatch.settle(self._storage, is_for_writing=True)
         self._storage.share(all_streams)
         return {
             "version": 3,
