@@ -4,34 +4,12 @@ import contextlib
 from collections.abc import Iterator
 
 from ..core import handles
-from ..core.enums import aclmdlRICaptureMode
 from ..core.status import AclError, Status
 from ..runtime import graph
-from ..runtime.capture import Capture
-from ..runtime.device import Device
-from ..runtime.stream import Stream
 from .ordering import submit
+from .recording import Recording
 from .storage import Storage
 from .streams import as_device, context_of, refuse_while_capturing, selection, stream_on
-
-
-class Recording:
-    """A capture in progress, on a stream that nothing else knows, and the memory that it has touched."""
-
-    def __init__(self, device: Device) -> None:
-        self.device, self.stream = device, Stream(context_of(device))
-        self.stream.context.streams.discard(self.stream)  # or another thread's synchronize() would spoil it
-        self.capture = Capture(self.stream, aclmdlRICaptureMode.ACL_MODEL_RI_CAPTURE_MODE_RELAXED)
-        self.reads: set[Storage] = set()
-        self.writes: set[Storage] = set()
-
-    def stream_on(self, device: Device) -> Stream:
-        if device is not self.device:
-            raise AclError(
-                Status.ACL_ERROR_RT_STREAM_CONTEXT,
-                f"the call is on device {device.index}; it must be on that of the capture, {self.device.index}",
-            )
-        return self.stream
 
 
 class Graph:
@@ -57,7 +35,7 @@ class Graph:
 def capture(device: int | None = None) -> Iterator[Graph]:
     """Inside `with`, this thread's calls are recorded and not run."""
     refuse_while_capturing("capture() was called")
-    result, recording, outer = Graph(), Recording(as_device(device)), selection.device
+    result, recording, outer = Graph(), Recording(context_of(as_device(device))), selection.device
     selection.recording, selection.device = recording, recording.device
     try:
         yield result

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from ..core.enums import EventFlag
 from ..core.finalisers import on_release
@@ -14,10 +14,8 @@ from ..runtime import event, stream
 from ..runtime.context import Context
 from ..runtime.device import Device, system
 from ..runtime.tasks import Work
+from .recording import Recording
 from .values import as_flag, as_integer, refusal
-
-if TYPE_CHECKING:
-    from .graphs import Recording
 
 start_if_asked()
 
