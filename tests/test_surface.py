@@ -56,6 +56,7 @@ def test_the_surface_is_the_pinned_one():
 def test_released_pickles_load():
     tensor, generator = pickle.loads((PINNED.parent / "tensor_and_generator.pickle").read_bytes())
     assert (tensor.tolist(), tensor.dtype, generator.get_state()) == ([1.5, -2], np.float32, (7, 3))
+    assert pickle.dumps(tensor, 0).startswith(b"caclnn_gpu.array.creation\nasarray\n")
 
 
 WEIGHTS = (np.arange(6000) * 7919 % 1009).reshape(2, 3000).astype(np.float32)

@@ -6,25 +6,16 @@ from ..core import dtypes
 from ..core.dtypes import BOOL
 from ..core.scalars import Number
 from ..ops.checks import require_size_within_limits
-from . import dispatch, interop
+from . import dispatch
+from .calls import as_operand
 from .storage import HostStorage, Operand
 from .streams import as_device, stream_on
-from .tensor import Array, Tensor, as_operand, wrap
+from .tensor import Tensor, asarray, wrap
 from .values import DTypeLike, as_dtype, as_scalar, as_shape, refusal
 
+__all__ = ["asarray", "empty", "from_dlpack", "full", "zeros"]
 
-def asarray(array: Array, dtype: DTypeLike = None, device: int | None = None) -> Tensor:
-    """Host data is copied to the device. Device data is shared, unless its dtype or its device must change."""
-    if dtype is not None and isinstance(array, list | tuple | float | complex):
-        array = interop.from_sequences(array, "array", is_narrowed=False)
-    source, target = as_operand(array, "array"), as_device(device)
-    if isinstance(source.storage, HostStorage):
-        tensor = wrap(dispatch.upload(source.storage, target))
-    else:
-        tensor = array if isinstance(array, Tensor) else wrap(source)
-        if device is not None and tensor.device != target.index:
-            tensor = asarray(tensor.numpy(), device=device)
-    return tensor if dtype is None else tensor.to(dtype)
+asarray.__module__ = __name__  # the name that pickles know it by
 
 
 def from_dlpack(array: Any) -> Tensor:

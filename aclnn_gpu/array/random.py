@@ -11,11 +11,12 @@ from ..core.status import AclError, Status, invalid
 from ..core.threads import new_lock
 from ..ops.dropout import mask_bytes
 from ..runtime.device import Device
-from .creation import asarray
-from .functions import add_, compute, constant, device_of, home_of
+from .arithmetic import add_
+from .calls import Array, as_operand, constant, device_of, home_of, output
+from .dispatch import run
 from .storage import Operand
 from .streams import as_device
-from .tensor import Array, Tensor, as_operand
+from .tensor import Tensor, asarray, returned
 from .values import DTypeLike, as_dtype, as_flag, as_integer, as_real, as_shape, is_number, refusal
 
 
@@ -78,12 +79,12 @@ def _default_generator(device: Device) -> Generator:
 
 
 def _draw(
-    launch: Callable[[str, tuple[Operand | Hashable, ...]], Tensor],
+    launch: Callable[[str, tuple[Operand | Hashable, ...]], Operand],
     device: Device | None,
     seed: Array | int | None,
     offset: Array | int,
     generator: Generator | None,
-) -> Tensor:
+) -> Operand:
     """Calls `launch` with the suffix of the operator's form, and that form's seed and offset arguments."""
     if seed is not None:
         if generator is not None:
@@ -134,10 +135,10 @@ def multinomial(
     shape = (*weights.layout.shape[:-1], max(count, 0))
     replaces = as_flag(replacement, "replacement")
 
-    def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Tensor:
-        return compute(f"aclnnMultinomial{form}", (weights, count, replaces, *state), out, I64, shape)
+    def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Operand:
+        return run(f"aclnnMultinomial{form}", weights, count, replaces, *state, output(out, I64, shape))
 
-    return _draw(launch, device_of(weights) or home_of(out), seed, offset, generator)
+    return returned(_draw(launch, device_of(weights) or home_of(out), seed, offset, generator), out)
 
 
 def dropout_gen_mask(
@@ -153,13 +154,15 @@ def dropout_gen_mask(
     """A bit for each element of `shape`, 0 with probability `p`. `dtype` is that of the data to be masked."""
     sizes, prob, code = as_shape(shape), as_real(p, "p"), as_dtype(dtype).code
 
-    def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Tensor:
-        return compute(f"aclnnDropoutGenMaskV2{form}", (sizes, prob, *state, code), out, U8, (mask_bytes(sizes),))
+    def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Operand:
+        return run(f"aclnnDropoutGenMaskV2{form}", sizes, prob, *state, code, output(out, U8, (mask_bytes(sizes),)))
 
-    return _draw(launch, home_of(out), seed, offset, generator)
+    return returned(_draw(launch, home_of(out), seed, offset, generator), out)
 
 
 def dropout_do_mask(input: Array, mask: Array, p: float, *, out: Array = None) -> Tensor:
     """0 where the bit of `mask` is 0, else `input` / (1 - p)."""
     x = as_operand(input, "input")
-    return compute("aclnnDropoutDoMask", (x, as_operand(mask, "mask"), as_real(p, "p")), out, *x.layout[:2])
+    return returned(
+        run("aclnnDropoutDoMask", x, as_operand(mask, "mask"), as_real(p, "p"), output(out, *x.layout[:2])), out
+    )

@@ -1,9 +1,10 @@
-"""The Tensor class."""
+"""The Tensor class, and `asarray`, by which one is unpickled."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,32 +13,30 @@ from ..core.layout import ANYWHERE, Layout, Shape, address_of, array_at
 from ..core.scalars import Number
 from ..core.status import invalid
 from ..runtime.device import Device
-from . import dispatch, dlpack, interop
+from . import arithmetic, dispatch, dlpack, interop
+from .calls import Array, TensorBase, as_operand
 from .foreign import LEGACY_STREAM, all_streams
 from .ordering import hand_over
-from .storage import DeviceStorage, Operand, type_of
-from .streams import refuse_while_capturing, selection, stream_on
+from .storage import DeviceStorage, HostStorage, Operand, type_of
+from .streams import as_device, refuse_while_capturing, selection, stream_on
 from .values import NUMPY_DTYPES, DTypeLike, as_dtype, is_number, refusal
 
-Array: TypeAlias = Any  # a Tensor, or an array of NumPy, CuPy, PyTorch or any library with DLPack
-
 _MOST_SHOWN = 1000
-_ARITHMETIC: dict[str, Callable[..., Any]] = {  # by NumPy's names
-    "add": lambda *pair, **options: functions.add(*pair, **options),
-    "subtract": lambda *pair, **options: functions.sub(*pair, **options),
-    "multiply": lambda *pair, **options: functions.mul(*pair, **options),
-    "divide": lambda *pair, **options: functions.div(*pair, **options),
-    "floor_divide": lambda *pair, **options: functions.div(*pair, rounding_mode="floor", **options),
+_ARITHMETIC: dict[str, Callable[..., Operand]] = {  # by NumPy's names
+    "add": arithmetic.add,
+    "subtract": arithmetic.sub,
+    "multiply": arithmetic.mul,
+    "divide": arithmetic.div,
+    "floor_divide": functools.partial(arithmetic.div, rounding_mode="floor"),
 }
 _UFUNC_OF_TORCH_METHOD = dict(zip(("add_", "sub_", "mul_", "div_", "floor_divide_"), _ARITHMETIC, strict=True))
 
 
-class Tensor:
+class Tensor(TensorBase):
     """A strided view of device memory. Make one with `asarray`, `empty`, `zeros` or `full`."""
 
-    __slots__ = ("__weakref__", "_operand")
+    __slots__ = ("__weakref__",)
     __array_priority__ = 1000  # so that CuPy's operators defer to ours
-    _operand: Operand
 
     def __init__(self, *_: object) -> None:
         raise TypeError("a Tensor is made by asarray, empty, zeros or full")
@@ -110,7 +109,7 @@ class Tensor:
         )
 
     def __setitem__(self, key: Any, value: Array | Number) -> None:
-        (functions.fill_ if is_number(value) else functions.copy_)(self[key], value)
+        (arithmetic.fill_ if is_number(value) else arithmetic.copy_)(self[key], value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -182,8 +181,6 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Or `copy` and `pickle` would duplicate an address without its memory."""
-        from .creation import asarray
-
         return asarray, (self.numpy(), None, self.device)
 
     # Other libraries
@@ -196,7 +193,8 @@ class Tensor:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
         """Without this, `array += tensor` would rebind the name and leave the array as it was."""
         if ufunc.__name__ in _ARITHMETIC and method == "__call__" and not options:
-            return _ARITHMETIC[ufunc.__name__](*inputs, out=out[0] if out else None)
+            target = out[0] if out else None
+            return returned(_ARITHMETIC[ufunc.__name__](*inputs, out=target), target)
         if method == "at" or any(isinstance(array, Tensor) for array in out):
             return NotImplemented
         arrays = [array.numpy() if isinstance(array, Tensor) else array for array in inputs]
@@ -206,7 +204,10 @@ class Tensor:
     def __torch_function__(cls, function: Any, types: object, arguments: Any = (), options: Any = None) -> Any:
         """Likewise for PyTorch's in-place operators."""
         name = _UFUNC_OF_TORCH_METHOD.get(getattr(function, "__name__", ""))
-        return _ARITHMETIC[name](*arguments, out=arguments[0], **options or {}) if name else NotImplemented
+        if name is None:
+            return NotImplemented
+        _ARITHMETIC[name](*arguments, out=arguments[0], **options or {})
+        return arguments[0]
 
     def data_ptr(self) -> int:
         """The device address of the first element. Synchronise before and after using it through `acl`."""
@@ -261,67 +262,67 @@ class Tensor:
     # Arithmetic
 
     def __add__(self, other: Array | Number) -> Tensor:
-        return functions.add(self, other)
+        return wrap(arithmetic.add(self, other))
 
     def __radd__(self, other: Array | Number) -> Tensor:
-        return functions.add(self, other)
+        return wrap(arithmetic.add(self, other))
 
     def __iadd__(self, other: Array | Number) -> Self:
-        return functions.add_(self, other)
+        return arithmetic.add_(self, other)
 
     def __sub__(self, other: Array | Number) -> Tensor:
-        return functions.sub(self, other)
+        return wrap(arithmetic.sub(self, other))
 
     def __rsub__(self, other: Array | Number) -> Tensor:
-        return functions.sub(other, self)
+        return wrap(arithmetic.sub(other, self))
 
     def __isub__(self, other: Array | Number) -> Self:
-        return functions.sub_(self, other)
+        return arithmetic.sub_(self, other)
 
     def __mul__(self, other: Array | Number) -> Tensor:
-        return functions.mul(self, other)
+        return wrap(arithmetic.mul(self, other))
 
     def __rmul__(self, other: Array | Number) -> Tensor:
-        return functions.mul(self, other)
+        return wrap(arithmetic.mul(self, other))
 
     def __imul__(self, other: Array | Number) -> Self:
-        return functions.mul_(self, other)
+        return arithmetic.mul_(self, other)
 
     def __truediv__(self, other: Array | Number) -> Tensor:
-        return functions.div(self, other)
+        return wrap(arithmetic.div(self, other))
 
     def __rtruediv__(self, other: Array | Number) -> Tensor:
-        return functions.div(other, self)
+        return wrap(arithmetic.div(other, self))
 
     def __itruediv__(self, other: Array | Number) -> Self:
-        return functions.div_(self, other)
+        return arithmetic.div_(self, other)
 
     def __floordiv__(self, other: Array | Number) -> Tensor:
-        return functions.div(self, other, rounding_mode="floor")
+        return wrap(arithmetic.div(self, other, rounding_mode="floor"))
 
     def __rfloordiv__(self, other: Array | Number) -> Tensor:
-        return functions.div(other, self, rounding_mode="floor")
+        return wrap(arithmetic.div(other, self, rounding_mode="floor"))
 
     def __ifloordiv__(self, other: Array | Number) -> Self:
-        return functions.div_(self, other, rounding_mode="floor")
+        return arithmetic.div_(self, other, rounding_mode="floor")
 
     def __neg__(self) -> Tensor:
-        return functions.neg(self)
+        return wrap(arithmetic.neg(self))
 
     def __abs__(self) -> Tensor:
-        return functions.abs(self)
+        return wrap(arithmetic.abs(self))
 
     def __lt__(self, other: Number) -> Tensor:
-        return functions.lt(self, other)
+        return wrap(arithmetic.lt(self, other))
 
     def __gt__(self, other: Number) -> Tensor:
-        return functions.gt(self, other)
+        return wrap(arithmetic.gt(self, other))
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
-        return functions.eq(self, other) if _is_comparable(other) else NotImplemented  # type: ignore[arg-type]
+        return wrap(arithmetic.eq(self, other)) if _is_comparable(other) else NotImplemented  # type: ignore[arg-type]
 
     def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
-        return functions.eq(self == other, False) if _is_comparable(other) else NotImplemented
+        return wrap(arithmetic.eq(self == other, False)) if _is_comparable(other) else NotImplemented
 
     __hash__ = object.__hash__
 
@@ -337,8 +338,20 @@ def wrap(operand: Operand) -> Tensor:
     return tensor
 
 
-def as_operand(array: Array, name: str, is_written: bool = False) -> Operand:
-    return array._operand if type(array) is Tensor else interop.borrow(array, name, is_written)
+def returned(result: Operand, out: Array) -> Tensor:
+    """What a function returns: `out` as it came, or else its new result."""
+    return wrap(result) if out is None else out
 
 
-from . import functions  # noqa: E402  (the functions return Tensors, and a Tensor's operators call them)
+def asarray(array: Array, dtype: DTypeLike = None, device: int | None = None) -> Tensor:
+    """Host data is copied to the device. Device data is shared, unless its dtype or its device must change."""
+    if dtype is not None and isinstance(array, list | tuple | float | complex):
+        array = interop.from_sequences(array, "array", is_narrowed=False)
+    source, target = as_operand(array, "array"), as_device(device)
+    if isinstance(source.storage, HostStorage):
+        tensor = wrap(dispatch.upload(source.storage, target))
+    else:
+        tensor = array if isinstance(array, Tensor) else wrap(source)
+        if device is not None and tensor.device != target.index:
+            tensor = asarray(tensor.numpy(), device=device)
+    return tensor if dtype is None else tensor.to(dtype)

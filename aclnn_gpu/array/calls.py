@@ -1,0 +1,114 @@
+"""From a function's arguments to an operator's. Results are operands, since Tensor is built on this."""
+
+from typing import Any, TypeAlias, TypeVar
+
+from ..core import dtypes
+from ..core.dtypes import BOOL, PART_OF, Category, DType, widened
+from ..core.layout import Shape, broadcast_shape
+from ..core.scalars import Number, Scalar
+from ..runtime.device import Device
+from .dispatch import new, run
+from .interop import borrow
+from .storage import Operand
+from .values import as_scalar, is_number
+
+A = TypeVar("A")
+Array: TypeAlias = Any  # a Tensor, or an array of NumPy, CuPy, PyTorch or any library with DLPack
+
+
+class TensorBase:
+    """All that the modules below Tensor know of it."""
+
+    __slots__ = ("_operand",)
+    _operand: Operand
+
+
+def as_operand(array: Array, name: str, is_written: bool = False) -> Operand:
+    return array._operand if isinstance(array, TensorBase) else borrow(array, name, is_written)
+
+
+def output(out: Array, dtype: DType, shape: Shape) -> Operand:
+    """`out`, or else a new result of `dtype` and `shape`."""
+    return new(dtype, shape) if out is None else as_operand(out, "out", is_written=True)
+
+
+def constant(value: Scalar, dtype: DType, device: Device | None) -> Operand:
+    return run("aclnnInplaceFillScalar", new(dtype, ()), value, device=device)
+
+
+def device_of(*operands: Operand) -> Device | None:
+    return next((x.storage.device for x in operands if x.storage.device), None)
+
+
+def home_of(*arrays: Array) -> Device | None:
+    """The device of those of a call's other arguments that are on one."""
+    return device_of(*(as_operand(array, "out") for array in arrays if array is not None))
+
+
+def unary(name: str, input: Array, out: Array) -> Operand:
+    x = as_operand(input, "input")
+    dtype, shape, _ = x.type.layout
+    return run(name, x, output(out, PART_OF.get(dtype, dtype) if name == "aclnnAbs" else dtype, shape))
+
+
+def update(name: str, input: A, *arguments: Operand) -> A:
+    run(name, as_operand(input, "input", is_written=True), *arguments)
+    return input
+
+
+def pair(input: Array | Number, other: Array | Number, *others: Array) -> tuple[Operand, Operand | Scalar, DType]:
+    """Two operands, of which the second may stay a scalar, and the dtype of their result."""
+    if is_number(input) and not is_number(other):
+        y = as_operand(other, "other")
+        x, dtype = beside(input, "input", y, others)
+        return x, y, dtype
+    x = as_operand(input, "input")
+    second = operand_or_scalar(other, x)
+    if isinstance(second, Scalar):
+        return x, second, dtypes.promote_with_scalar(x.type.layout.dtype, second.dtype)
+    return x, second, _result_dtype(x, second)
+
+
+def operand_or_scalar(other: Array | Number, x: Operand) -> Operand | Scalar:
+    return as_scalar(other, "other", x.type.layout.dtype) if is_number(other) else as_operand(other, "other")
+
+
+def beside(number: Number, name: str, other: Operand, others: tuple[Array, ...]) -> tuple[Operand, DType]:
+    """A number as a tensor, for where an operator takes no scalar, and the dtype of its result with `other`."""
+    scalar = as_scalar(number, name, other.layout.dtype)
+    dtype = dtypes.promote_with_scalar(other.layout.dtype, scalar.dtype)
+    is_too_large = dtype.category is Category.INTEGER and scalar.to(dtype).value != scalar.value
+    return constant(
+        scalar, scalar.dtype if is_too_large else widened(dtype), device_of(other) or home_of(*others)
+    ), dtype
+
+
+def _result_dtype(x: Operand, y: Operand) -> DType:
+    """A 0-dim tensor counts only if its category is the higher."""
+    (a, a_shape, _), (b, b_shape, _) = x.layout, y.layout
+    if bool(a_shape) != bool(b_shape):
+        major, minor = (a, b) if a_shape else (b, a)
+        if minor.category <= major.category or major.category is Category.FLOATING:
+            return dtypes.promote_with_scalar(major, minor)
+    return dtypes.promote(a, b) or a
+
+
+def result_shape(x: Operand, *others: Operand | Scalar) -> Shape:
+    """If there is none, the operator will say so."""
+    shapes = [other.layout.shape for other in others if isinstance(other, Operand)]
+    return (broadcast_shape(x.layout.shape, *shapes) if shapes else None) or x.type.layout.shape
+
+
+def form(name: str, other: Operand | Scalar) -> str:
+    return name + "s" if isinstance(other, Scalar) else name
+
+
+def compare(name: str, input: Array, other: Number, out: Array) -> Operand:
+    x = as_operand(input, "input")
+    return run(name, x, as_scalar(other, "other", x.layout.dtype), output(out, BOOL, x.layout.shape))
+
+
+def with_scalar_(name: str, input: A, number: Number, number_name: str) -> A:
+    x = as_operand(input, "input", is_written=True)
+    run(name, x, as_scalar(number, number_name, x.layout.dtype))
+    return input
