@@ -62,10 +62,12 @@ def test_streams_fork_and_join(program):
     program.wait(side)
 
 
-def test_an_empty_graph(program):
+def test_a_call_with_no_kernels_is_recorded_and_replays(program, tmp_path):
     with program.capture() as graph:
         program.queue("InplaceFrac", acl.aclCreateTensor([0], acl.ACL_FLOAT, None, 0, acl.ACL_FORMAT_ND, None, None))
     graph.replay()
+    ok(acl.aclmdlRIDebugJsonPrint(graph.handle, str(tmp_path / "graph.json"), 0))
+    assert [task["name"] for task in json.loads((tmp_path / "graph.json").read_text())] == ["aclnnInplaceFrac"]
 
 
 def test_callbacks_and_failures_recur_on_each_replay(program):
