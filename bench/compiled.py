@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,8 @@ from aclnn_gpu.core.layout import Layout
 from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.ops import OPERATORS
 
-from .cases import Case, Data, gpu_cases
+from .cases import Case, Data
+from .suites import gpu_cases
 
 _OPCODE = r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)"
 
@@ -45,7 +47,7 @@ def _widest(instructions: Counter[str], opcode: str) -> int:
     return max((int(width[1]) if width else 32 for width in widths), default=0)
 
 
-def launches_of(case: Case) -> list[Launch]:
+def launches_of(case: Case, lower: Callable[..., list[Launch]] = lower) -> list[Launch]:
     def planned(argument: Any) -> Any:
         if not isinstance(argument, Data | np.generic):
             return argument
@@ -54,7 +56,7 @@ def launches_of(case: Case) -> list[Launch]:
             return TensorType(Layout(dtype, argument.shape, argument.element_strides), format=2, offset=0)
         return Scalar.of(argument.item(), dtype)
 
-    plan = OPERATORS[f"aclnn{case.operator}"].plan(*map(planned, case.arguments))
+    plan = OPERATORS[f"aclnn{case.operator}"].plan(list(map(planned, case.arguments)))
     return [launch for step in plan.steps for launch in lower(step, misaligned=frozenset())]
 
 

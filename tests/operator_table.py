@@ -58,6 +58,11 @@ def _sub(x, other, alpha):
     return reference.add(x, other, alpha, sign=-1)
 
 
+@np.errstate(all="ignore")
+def _leaky_relu(x, slope):
+    return np.where(x > 0, x, reference.convert(reference.mul(x, slope), x.dtype))
+
+
 def _comparison(name, function, dtypes):
     return Row(name, dtypes, partial(reference.compare, function), _scalars(1), out_dtype=lambda dtype: BOOL)
 
@@ -109,6 +114,7 @@ TABLE = [
     Row("BitwiseAndTensor", dtypes("? i1 u2 i8"), np.bitwise_and, input_dtypes=_pair),
     Row("BitwiseOrTensor", dtypes("? u1 i4 u8"), np.bitwise_or, input_dtypes=_pair),
     Row("BitwiseNot", dtypes("? u1 i1 i8"), np.invert, forms=PLAIN),
+    Row("LeakyRelu", dtypes("f2 bf16 f4 f8"), _leaky_relu, _scalars(1)),
     Row("Zero", dtypes("? u2 f4 c16"), np.zeros_like, forms=INPLACE),
     Row("One", dtypes("? i1 bf16 f8"), np.ones_like, forms=INPLACE),
     Row("SWhere", STANDARD + WIDE_UNSIGNED, reference.where, input_dtypes=lambda t: [BOOL, t, t], forms=PLAIN),

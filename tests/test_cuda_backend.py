@@ -8,8 +8,9 @@ from harness import D2H, ok, raises, refused, run_python
 
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
-from bench.cases import gpu_cases, prepare
+from bench.cases import prepare
 from bench.compiled import launches_of
+from bench.suites import gpu_cases
 
 pytestmark = pytest.mark.backend("cuda")
 
@@ -35,16 +36,16 @@ def test_another_librarys_memory_can_be_used(program):
 def test_a_launch_has_at_most_2_to_the_31_blocks():
     (launch,) = launches_of(STREAMING[0])
     device = system().devices[0].native
-    device.bind(launch._replace(size=2**31 - 1), [])
+    device.prepare(launch._replace(size=2**31 - 1))
     with raises(161002, "2147483648 blocks"):
-        device.bind(launch._replace(size=2**31), [])
+        device.prepare(launch._replace(size=2**31))
 
 
 def test_no_operator_computes_on_the_host_or_needs_pytorch():
     run_python("""
         from aclnn_gpu.cli import main
         assert main(["demo"]) == 0
-        assert not {"numba", "torch"} & set(sys.modules)
+        assert not {"llvmlite", "torch"} & set(sys.modules)
     """)
 
 

@@ -207,8 +207,8 @@ def test_a_failure_of_the_compiler_is_explained_and_is_not_cached(tmp_path):
 def test_compiling_goes_on_after_an_interruption(victim):
     from aclnn_gpu.backends.cuda import compiler_process
     from aclnn_gpu.backends.cuda.compiler import Target
-    from bench.cases import gpu_cases
     from bench.compiled import launches_of
+    from bench.suites import gpu_cases
 
     kernels = {launch.kernel.function: launch.kernel for case in gpu_cases() for launch in launches_of(case)}
     compiler, target = compiler_process._Compiler(), Target(80, 12)

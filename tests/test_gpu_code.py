@@ -2,20 +2,23 @@
 
 import math
 import re
+from pathlib import Path
 
 import pytest
 
+import aclnn_gpu
 from aclnn_gpu.backends.cuda.arguments import Slot
 from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, Target, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
-from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I16, PART_OF, U8
-from aclnn_gpu.core.scalars import Scalar
-from aclnn_gpu.core.steps import Compact, Fold, Map, View
+from aclnn_gpu.core.dtypes import C64, C128, I16
+from aclnn_gpu.steps import View, copy
 from bench import compiled
-from bench.cases import gpu_cases, softmax
+from bench.cases import softmax
+from bench.suites import gpu_cases
 
 pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no back end, so once is enough
 
+MOST_SHARED_KIB = {75: 64, 80: 99, 90: 227, 120: 99}  # code for 8.0 is like that for 8.6, which has the least
 CASES = {case.name: case for case in gpu_cases()}
 
 
@@ -24,13 +27,12 @@ def kinds():
     launches = [launch for case in CASES.values() for launch in compiled.launches_of(case)]
     found = {launch.kernel.function: launch for launch in launches}
     found["bf16"] = compiled.launches_of(CASES["floor bf16"])[0]
+    for name in ("Gelu f32", "Embedding f32", "IndexAdd f32, rows", "RmsNorm bf16", "product bf16, 4096 cubed"):
+        found[name] = compiled.launches_of(CASES[name])[-1]
     for dtype in (C64, C128):
-        zero = Scalar.of(0, PART_OF[dtype])
-        step = Map(View.scratch(I16, (99,)), (View.scratch(dtype, (99,)),), "divide_parts", (dtype,), (zero,))
-        found[f"{dtype.short} to i16"] = lower(step, frozenset())[0]
-    row, flags = View.scratch(F16, (1, 99)), View.scratch(U8, (99,))
-    for step in (Fold(View.scratch(F16, (1, 7)), (row,), "add", F32), Compact(flags, (flags, flags))):
-        found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
+        found[f"{dtype.short} to i16"] = lower(copy(View.scratch(I16, (99,)), View.scratch(dtype, (99,))), frozenset())[
+            0
+        ]
     return found
 
 
@@ -44,7 +46,12 @@ def slots(signature):
 
 
 def test_the_kinds_cover_every_kernel():
-    assert len([name for name in KINDS if "." in name]) == 24
+    """Those are the public functions that give nothing back and that no other calls."""
+    sources = {path.stem: path.read_text() for path in Path(aclnn_gpu.__file__).parent.glob("kernels/gpu/*.py")}
+    calls = re.findall(r"(?<![.\w])(?<!def )(\w+)\(", "".join(sources.values()))
+    pattern = r"@triton.jit\ndef ([a-z]\w+)\([^)]*\) -> None"
+    kernels = {f"{stem}.{name}" for stem in sources for name in re.findall(pattern, sources[stem]) if name not in calls}
+    assert kernels == {name for name in KINDS if "." in name}
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90, 120])
@@ -54,9 +61,11 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
     result = compile_kernel(launch.kernel, Target(capability, driver_major=12))
     ptx = result.asm["ptx"]
     assert result.asm["cubin"].startswith(b"\x7fELF")
-    assert result.metadata.shared <= 48 << 10, "more needs an opt-in that the launcher does not make"
-    is_exact = not re.search(r"\.approx|div\.full|\.ftz|fma\.rn\.f(32|64)", ptx)
-    assert is_exact != kind.startswith("softmax"), "only exp may be approximate"
+    assert result.metadata.shared <= MOST_SHARED_KIB[capability] << 10
+    if not kind.startswith("softmax"):  # whose exp may be approximate
+        assert not re.search(r"\.approx|div\.full|\.ftz|tf32", ptx)
+        may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith("matmul")
+        assert may_fuse or not re.search(r"fma\.rn\.f(32|64)", ptx)
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]
     expected = [
@@ -77,9 +86,11 @@ def test_hot_kernels_move_128_bits_at_a_time_and_do_not_spill(name):
     for kernel in {launch.kernel for launch in compiled.launches_of(CASES[name])}:
         found = compiled.inspect(kernel)
         assert found.stack_bytes == 0, kernel.function
-        if kernel.function.startswith("elementwise"):
+        if name.startswith(("Sort", "IndexAdd")):  # which go where their data say
+            continue
+        if kernel.function.startswith(("elementwise", "matmul")):
             assert found.access_bits == (128, 128)
-        elif kernel.function.endswith(("_tiles", "store_keys", "whole_rows", "across_rows", "_chunks")):
+        elif kernel.function.endswith(("_tiles", "store_keys", "whole_rows", "across_rows", "_chunks", "_slices")):
             assert found.access_bits[0] == 128
 
 
@@ -99,3 +110,15 @@ def test_instructions_per_element(name, most):
 def test_a_large_softmax_fills_the_card(shape, dim):
     launches = compiled.launches_of(softmax(shape, dim))
     assert all(launch.size >= 256 for launch in launches if launch.kernel.function != "softmax.merge")
+
+
+@pytest.mark.parametrize("capability", [80, 90, 120])
+def test_16_bit_products_use_tensor_cores_and_f32_products_do_not(capability):
+    for code in ("bf16", "f32"):
+        (launch,) = compiled.launches_of(CASES[f"product {code}, 4096 cubed"])
+        assert ("mma" in compile_kernel(launch.kernel, Target(capability, 12)).asm["ptx"]) == (code == "bf16")
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("sum", "RmsNorm", "Cumsum", "product"))])
+def test_a_large_reduction_or_product_fills_the_card(name):
+    assert compiled.launches_of(CASES[name])[0].size >= 256

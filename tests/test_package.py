@@ -23,7 +23,7 @@ HIDE = "sys.modules[{!r}] = None\n"
 
 
 def test_importing_loads_no_compiler():
-    run_python("assert not {'numba', 'cupy', 'triton', 'torch', 'kernels'} & set(sys.modules)")
+    run_python("assert not {'llvmlite', 'cupy', 'triton', 'torch', 'kernels'} & set(sys.modules)")
 
 
 def test_every_function_has_a_c_declaration_and_a_real_signature():
@@ -86,16 +86,6 @@ def test_the_cache_is_used_and_survives_damage(tmp_path):
     run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
     assert entry.stat().st_mtime_ns > written
     assert run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(entry / "not a folder")).stderr == ""
-
-
-@pytest.mark.backend("cpu")
-def test_f16_on_a_cpu_without_instructions_for_it():
-    narrow = """
-    wide, out = np.arange(0, 2**32, 2**12, dtype=np.uint32).view(np.float32), program.output(2**20, np.float16)
-    program.run("DivMods", program.tensor(wide), np.int8(1), 0, out)
-    assert_same(out.read(), reference.convert(wide, np.float16))
-    """
-    run_python(FRAC + narrow, NUMBA_CPU_NAME="generic")
 
 
 def test_a_full_disk_leaves_no_drafts_in_the_cache(tmp_path):

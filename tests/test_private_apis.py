@@ -1,4 +1,4 @@
-"""What the CUDA back end assumes of CuPy, against the real package. Triton's and Numba's are run by other tests."""
+"""What the CUDA back end assumes of CuPy, against the real package. Triton's are run by other tests."""
 
 import functools
 import re
@@ -34,14 +34,16 @@ def test_what_cupy_hands_to_the_driver(tmp_path):
     library = tmp_path / "libcuda.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
     code = """
+        import array
         from types import SimpleNamespace as Queue
         from aclnn_gpu.backends.cuda.driver import Binary, Function, Selection, driver, runtime
 
         runtime.setDevice = lambda ordinal: driver.ctxSetCurrent(0x100 + ordinal)  # this needs the real driver
-        launch = Function(Binary("kernel", b"cubin", 512), 128, Selection(1)).bind(2**31 - 1, [2**47, -5, 0x3C00])
-        launch(Queue(handle=0x30))
+        launch = Function(Binary("kernel", b"cubin", 512), 128, Selection(1)).starter(2**31 - 1)
+        words = array.array("Q", [2**47, 2**64 - 5, 0x3C00])
+        launch(words, Queue(handle=0x30))
         with raises(507015, "A_NAME: a reason"):
-            launch(Queue(handle=0))
+            launch(words, Queue(handle=0))
         assert driver.ctxGetCurrent() == 0
     """
     assert run_python(code, LD_LIBRARY_PATH=str(tmp_path)).stdout.splitlines() == [
@@ -74,8 +76,6 @@ def test_the_order_of_parameters(name, parameters):
 
 
 def test_private_apis_are_confined():
-    private = (
-        r"numba\.core\.(compiler|registry|serialize)|triton\.(compiler|backends|knobs)|cupy\.cuda\.(function|driver)"
-    )
+    private = r"triton\.(compiler|backends|knobs)|cupy\.cuda\.(function|driver)"
     users = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if re.search(private, path.read_text())}
-    assert users == {"backends/cpu/compiler.py", "backends/cuda/compiler.py", "backends/cuda/driver.py"}
+    assert users == {"backends/cuda/compiler.py", "backends/cuda/driver.py"}

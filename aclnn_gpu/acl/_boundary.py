@@ -120,6 +120,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "size_t": _uint64,
     "aclrtStreamAttrValue": _uint64,
     "uint32_t": _integer(0, 2**32 - 1),
+    "int8_t": _integer(-(2**7), 2**7 - 1),
     "aclFloat16": _integer(0, 2**16 - 1),
     "bool": bool,
     "float": _real,

@@ -135,7 +135,7 @@ def aclrtDeviceEnablePeerAccess(peerDeviceId: int, flags: int) -> int:
 def aclrtDeviceDisablePeerAccess(peerDeviceId: int) -> int:
     """Undoes aclrtDeviceEnablePeerAccess."""
     device = current().device
-    device.forget_peer(_peer_of(device, peerDeviceId))
+    device.peers.discard(_peer_of(device, peerDeviceId))
     return OK
 
 

@@ -30,7 +30,7 @@ def _rebind(executor: Handle, index: int, tensor: Handle, address: Address, inpu
     """As in CANN, `index` is only checked: the tensor is matched by its handle."""
     owner = handles.resolve(executor, Executor, "executor", *_STATUSES)
     rebound = handles.resolve(tensor, Tensor, "tensor", *_STATUSES)
-    count = sum(inputs * operand.is_read + outputs * operand.is_written for operand in owner.plan.operands)
+    count = sum(inputs * bool(operand.source) + outputs * bool(operand.target) for operand in owner.plan.operands)
     if index >= count:
         raise invalid(f"index is {index}; for {owner.plan.operator} it must be below {count}")
     if rebound not in owner.tensors:

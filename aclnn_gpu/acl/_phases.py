@@ -1,14 +1,15 @@
 """The two phases of any operator. They are the hot path, and check their own arguments."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..core import handles
 from ..core.descriptors import IntArray, Tensor, TensorList, TensorTypes
 from ..core.scalars import Scalar
-from ..core.signature import Parameter
+from ..core.signature import Parameter, Signature
 from ..core.status import AclError, Status, invalid
-from ..ops import OPERATORS
+from ..ops import OPERATORS, Operator
 from ..runtime.context import this_thread
 from ..runtime.executor import Executor
 from ..runtime.observer import note_creation, observers
@@ -17,49 +18,72 @@ from ._boundary import EXPORTS, OK, Export, converter, report
 from ._descriptors import descriptor
 from ._lookup import own_stream
 
+OPERATOR_OF = {name + phase: operator for name, operator in OPERATORS.items() for phase in ("GetWorkspaceSize", "")}
+
 _DESCRIPTORS: dict[str, type] = {f"acl{kind.__name__}": kind for kind in (Tensor, Scalar, IntArray, TensorList)}
 
 
-def annotation_of(parameter: Parameter) -> str:
+def export_operators() -> None:
+    for operator in OPERATORS.values():
+        first, second = operator.signatures
+        _export(first, _first_phase(operator), operator.parameters, "tuple[int, int, int]", operator.summary)
+        _export(second, _second_phase(operator), second.parameters, "int", f"Queues what {first.name} planned.")
+
+
+def _export(signature: Signature, function: Any, parameters: Sequence[Parameter], returns: str, summary: str) -> None:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    declared = [inspect.Parameter(p.name, kind, annotation=_annotation_of(p)) for p in parameters]
+    function.__signature__ = inspect.Signature(declared, return_annotation=returns)
+    function.__name__ = function.__qualname__ = signature.name
+    function.__module__, function.__doc__ = __package__, summary
+    EXPORTS[signature.name] = Export(signature, function)
+
+
+def _annotation_of(parameter: Parameter) -> str:
     if parameter.base_type in _DESCRIPTORS or parameter.base_type in ("aclOpExecutor", "aclrtStream"):
         return "Handle"
-    return {"void": "Address", "double": "float", "bool": "bool"}.get(parameter.base_type, "int")
+    return {"void": "Address", "double": "float", "float": "float", "bool": "bool"}.get(parameter.base_type, "int")
 
 
-def _converters(parameters: tuple[Parameter, ...]) -> list[Callable[[Any], Any]]:
-    return [converter(p, annotation_of(p), Status.ACLNN_ERR_PARAM_INVALID) for p in parameters]
+def _converters(parameters: Sequence[Parameter]) -> list[Callable[[Any], Any]]:
+    return [converter(p, _annotation_of(p), Status.ACLNN_ERR_PARAM_INVALID) for p in parameters]
 
 
 def _members(listed: TensorList, name: str) -> list[Tensor]:
     return [descriptor(handle, Tensor, f"{name}[{position}]") for position, handle in enumerate(listed)]
 
 
-def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
-    operator = OPERATORS[name]
-    kinds = [_DESCRIPTORS.get(parameter.base_type) for parameter in operator.parameters]
-    converters = _converters(operator.parameters)
+def _first_phase(operator: Operator) -> Callable[..., Any]:
+    parameters, count = operator.parameters, len(operator.parameters)
+    kinds, converters = [_DESCRIPTORS.get(p.base_type) for p in parameters], _converters(parameters)
+    entries = list(zip(range(count), kinds, converters, strict=True))
     plan, find, publish = operator.plan, handles.live.get, handles.publish
 
-    def prepare(*arguments: Any) -> tuple[int, int, int]:
-        values: list[Any] = []
-        tensors = []
+    def prepare(*arguments: Any, **keywords: Any) -> tuple[int, int, int]:
+        if keywords or len(arguments) != count:
+            arguments = inspect.signature(prepare).bind(*arguments, **keywords).args
+        values, tensors, data = list(arguments), [], []
         try:
-            for argument, kind, convert in zip(arguments, kinds, converters):  # noqa: B905
+            for position, kind, convert in entries:
                 if kind is None:
-                    values.append(convert(argument))
-                elif type(thing := find(argument)) is not kind:
-                    raise TypeError
+                    values[position] = convert(values[position])
+                elif type(thing := find(values[position])) is not kind:
+                    if not parameters[position].is_optional or convert(values[position]):
+                        raise TypeError
+                    values[position] = None
                 elif type(thing) is Tensor:
                     tensors.append(thing)
-                    values.append(thing.type)
+                    data.append(thing.data)
+                    values[position] = thing.type
                 elif type(thing) is TensorList:
                     tensors += (members := _members(thing, "list"))  # `bad_handle` knows its name
-                    values.append(TensorTypes(member.type for member in members))
+                    data += [member.data for member in members]
+                    values[position] = TensorTypes(member.type for member in members)
                 else:
-                    values.append(thing)
-            executor = Executor(plan(*values), tensors)
+                    values[position] = thing
+            executor = Executor(plan(values), values, tensors, data)
         except Exception as error:
-            return 0, 0, report(f"{name}GetWorkspaceSize", bad_handle(arguments) or error)
+            return 0, 0, report(f"{operator.name}GetWorkspaceSize", bad_handle(arguments) or error)
         if observers:
             note_creation(executor)
         return executor.workspace_bytes, publish(executor), OK
@@ -67,11 +91,12 @@ def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
     def bad_handle(arguments: tuple[Any, ...]) -> AclError | None:
         """CANN checks for NULL before anything else."""
         errors = []
-        for argument, kind, convert, parameter in zip(arguments, kinds, converters, operator.parameters, strict=True):
+        for argument, kind, convert, parameter in zip(arguments, kinds, converters, parameters, strict=True):
             try:
-                thing: object = kind and descriptor(convert(argument), kind, parameter.name)
-                if type(thing) is TensorList:
-                    _members(thing, parameter.name)
+                if kind and (convert(argument) or not parameter.is_optional):
+                    thing: object = descriptor(convert(argument), kind, parameter.name)
+                    if type(thing) is TensorList:
+                        _members(thing, parameter.name)
             except AclError as error:
                 errors.append(error)
         return min(errors, key=lambda error: error.status != Status.ACLNN_ERR_PARAM_NULLPTR, default=None)
@@ -79,34 +104,28 @@ def first_phase(name: str) -> Callable[..., tuple[int, int, int]]:
     return prepare
 
 
-def second_phase(name: str) -> Callable[[Any, Any, Any, Any], int]:
-    operator = OPERATORS[name]
+def _second_phase(operator: Operator) -> Callable[..., Any]:
     as_address, as_size, as_handle, as_stream = _converters(operator.signatures[1].parameters)
-    find = handles.live.get
+    name, family, find, withdraw = operator.name, operator.family, handles.live.get, handles.live.pop
 
-    def launch(workspace: Any, workspace_bytes: Any, handle: Any, stream_handle: Any) -> int:
+    def launch(workspace: Any, workspaceSize: Any, executor: Any, stream: Any) -> int:
         try:
-            executor = find(handle) if type(handle) is int else None
-            stream = find(stream_handle) if type(stream_handle) is int else None
-            if type(executor) is not Executor:
-                executor = descriptor(as_handle(handle), Executor, "executor")
-            if executor.plan.family != operator.family:
-                raise invalid(f"executor is one of {executor.plan.operator}; it must be one of {name}")
-            if type(stream) is not Stream or stream.context is not this_thread.context:
-                stream = own_stream(as_stream(stream_handle))
-            if executor.workspace_bytes:
-                executor.launch(as_address(workspace), as_size(workspace_bytes), stream)
+            prepared = find(executor) if type(executor) is int else None
+            queue = find(stream) if type(stream) is int else None
+            if type(prepared) is not Executor:
+                prepared = descriptor(as_handle(executor), Executor, "executor")
+            if prepared.plan.family != family:
+                raise invalid(f"executor is one of {prepared.plan.operator}; it must be one of {name}")
+            if type(queue) is not Stream or queue.context is not this_thread.context:
+                queue = own_stream(as_stream(stream))
+            if prepared.workspace_bytes:
+                prepared.launch(as_address(workspace), as_size(workspaceSize), queue)
             else:
-                executor.launch(0, 0, stream)
+                prepared.launch(0, 0, queue)
         except Exception as error:
             return report(name, error)
-        if not executor.is_repeatable:
-            handles.withdraw(handle)
+        if not prepared.is_repeatable:
+            withdraw(executor, None)
         return OK
 
     return launch
-
-
-def export_phases(name: str, first: Callable[..., Any], second: Callable[..., Any]) -> None:
-    for signature, function in zip(OPERATORS[name].signatures, (first, second), strict=True):
-        EXPORTS[signature.name] = Export(signature, function)

@@ -35,6 +35,7 @@ from .functions import (
     trunc_,
     where,
 )
+from .generic import call
 from .graphs import Graph, capture
 from .owned import empty_cache
 from .random import Generator, dropout_do_mask, dropout_gen_mask, manual_seed, multinomial
@@ -52,6 +53,7 @@ __all__ = [
     "add",
     "add_",
     "asarray",
+    "call",
     "capture",
     "ceil",
     "ceil_",

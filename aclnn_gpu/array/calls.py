@@ -3,9 +3,10 @@
 from typing import Any, TypeAlias, TypeVar
 
 from ..core import dtypes
-from ..core.dtypes import BOOL, PART_OF, Category, DType, widened
+from ..core.dtypes import BOOL, Category, DType, widened
 from ..core.layout import Shape, broadcast_shape
 from ..core.scalars import Number, Scalar
+from ..ops import MISSING
 from ..runtime.device import Device
 from .dispatch import new, run
 from .interop import borrow
@@ -27,9 +28,11 @@ def as_operand(array: Array, name: str, is_written: bool = False) -> Operand:
     return array._operand if isinstance(array, TensorBase) else borrow(array, name, is_written)
 
 
-def output(out: Array, dtype: DType, shape: Shape) -> Operand:
-    """`out`, or else a new result of `dtype` and `shape`."""
-    return new(dtype, shape) if out is None else as_operand(out, "out", is_written=True)
+def output(out: Array, *like: Any) -> Any:
+    """`out`, or else a new result: of the dtype and shape `like`, where PyTorch's differ from the operator's."""
+    if out is None:
+        return new(*like) if like else MISSING
+    return as_operand(out, "out", is_written=True)
 
 
 def constant(value: Scalar, dtype: DType, device: Device | None) -> Operand:
@@ -46,9 +49,7 @@ def home_of(*arrays: Array) -> Device | None:
 
 
 def unary(name: str, input: Array, out: Array) -> Operand:
-    x = as_operand(input, "input")
-    dtype, shape, _ = x.type.layout
-    return run(name, x, output(out, PART_OF.get(dtype, dtype) if name == "aclnnAbs" else dtype, shape))
+    return run(name, as_operand(input, "input"), output(out))
 
 
 def update(name: str, input: A, *arguments: Operand) -> A:

@@ -5,7 +5,7 @@ from typing import Any
 from ..core import dtypes
 from ..core.dtypes import BOOL
 from ..core.scalars import Number
-from ..ops.checks import require_size_within_limits
+from ..ops.arguments import require_within_limits
 from . import dispatch
 from .calls import as_operand
 from .storage import HostStorage, Operand
@@ -30,7 +30,7 @@ def from_dlpack(array: Any) -> Tensor:
 
 def empty(shape: Any, dtype: DTypeLike = "float32", device: int | None = None) -> Tensor:
     like, target = dispatch.new(as_dtype(dtype), as_shape(shape)), as_device(device)
-    require_size_within_limits("the tensor", like.layout)
+    require_within_limits("the tensor", like.layout)
     return wrap(dispatch.allocate(like, target, stream_on(target)))
 
 

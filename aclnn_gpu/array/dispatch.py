@@ -1,26 +1,31 @@
 """Runs an operator on operands: finds the device, provides memory, and queues the work in order."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..backends.interface import Rows
-from ..core.dtypes import DType
+from ..core.descriptors import TensorTypes
+from ..core.dtypes import F32, DType
 from ..core.layout import Layout, Shape, address_of, overlaps_itself
-from ..core.plan import Plan
 from ..core.status import AclError, invalid
-from ..ops import OPERATORS
+from ..ops import MISSING, OPERATORS
 from ..runtime.device import Device
-from ..runtime.executor import bind, program_for
+from ..runtime.executor import outwait_length
+from ..runtime.programs import program_for
 from ..runtime.stream import Stream
-from ..runtime.tasks import Work
+from ..runtime.tasks import HostWord, Work
 from ..runtime.transfers import copy_unchecked
+from ..steps.plan import Plan
 from .ordering import submit
 from .owned import OwnedStorage
 from .storage import UNALLOCATED, DeviceStorage, HostStorage, Operand, type_of
 from .streams import as_device, context_of, raise_errors, refuse_while_capturing, selection, stream_on, wait_for
 from .values import NUMPY_DTYPES, as_dtype
+
+_UNPLANNED = Operand(type_of(Layout(F32, (), ())), 0, UNALLOCATED)
 
 
 @functools.lru_cache(1024)
@@ -34,39 +39,57 @@ def allocate(like: Operand, device: Device, stream: Stream | None) -> Operand:
     return Operand(like.type, storage.allocation.base, storage)
 
 
-def run(name: str, *arguments: Operand | Hashable, device: Device | None = None) -> Operand:
-    """Returns the operand that was written."""
+def run(name: str, *arguments: Any, device: Device | None = None) -> Operand:
+    """For an operator with one output, which it returns."""
+    return run_all(name, arguments, device)[0][0]
+
+
+def run_all(name: str, arguments: Sequence[Any], device: Device | None = None) -> tuple[list[Operand], int | None]:
+    """The outputs, and the length of the last if the data decide it.
+
+    An argument is an Operand, a list of them, MISSING, or else as `Operator.plan` takes it.
+    """
     operands: list[Operand] = []
     values = []
     for argument in arguments:
         if type(argument) is Operand:
             operands.append(argument)
             argument = argument.type
+        elif type(argument) is list:
+            operands += argument
+            argument = TensorTypes(member.type for member in argument)
+        elif argument is MISSING:
+            operands.append(_UNPLANNED)
         values.append(argument)
     try:
-        plan = OPERATORS[name].plan(*values)
-        written = 0 if plan.operands[0].is_written else -1
-        _require_writable(plan.operands[written].name, operands[written])
-        if not plan.steps:
-            _require_a_result(plan, written)
+        plan = OPERATORS[name].plan(values)
+        for position in plan.outputs:
+            if operands[position] is _UNPLANNED:
+                operands[position] = new(*plan.operands[position].layout[:2])
+            _require_writable(plan.operands[position].name, operands[position])
+            if not plan.steps:
+                _require_a_result(plan, position)
         device = _common_device(plan, operands) or device or as_device(None)
     except AclError as error:
         raise error.within(name) from None
 
-    stream, target = stream_on(device), operands[written]
-    needs_copies = False
+    stream, needs_copies = stream_on(device), False
+    if plan.finds_length:
+        refuse_while_capturing(f"{name} waited for the length of its output")
     for operand in operands:
         if type(operand.storage) is HostStorage:
             refuse_while_capturing("a host array was used before `asarray` had copied it to the device")
             needs_copies |= device.native.ordinal is not None or not operand.address
-    if target.storage.on_write:
-        target.storage.on_write()
+    for position in plan.outputs:
+        target = operands[position]
+        if target.storage.on_write:
+            target.storage.on_write()
+        if target.storage is UNALLOCATED and not needs_copies:
+            operands[position] = allocate(target, device, stream)
     if needs_copies:
-        return _run_on_copies(name, arguments, target, device, is_read=plan.operands[written].is_read)
-    if target.storage is UNALLOCATED:
-        target = operands[written] = allocate(target, device, stream)
-    _launch(plan, operands, written, stream)
-    return target
+        return _run_on_copies(plan, arguments, operands, device)
+    length = _launch(plan, values, operands, stream)
+    return [operands[position] for position in plan.outputs], length
 
 
 def _require_writable(name: str, target: Operand) -> None:
@@ -78,11 +101,11 @@ def _require_writable(name: str, target: Operand) -> None:
 
 def _require_a_result(plan: Plan, written: int) -> None:
     """CANN skips a call with an empty input, which here would pass off untouched memory as the result."""
-    result = plan.operands[written].view.layout
+    result = plan.operands[written].layout
     for operand in plan.operands:
-        if result.size and not operand.view.layout.size:
+        if result.size and not operand.layout.size:
             raise invalid(
-                f"{operand.name} has shape {list(operand.view.layout.shape)}; "
+                f"{operand.name} has shape {list(operand.layout.shape)}; "
                 f"it must not be empty, as the result has shape {list(result.shape)}"
             )
 
@@ -101,43 +124,50 @@ def _common_device(plan: Plan, operands: Sequence[Operand]) -> Device | None:
     return found
 
 
-def _launch(plan: Plan, operands: Sequence[Operand], written: int, stream: Stream) -> None:
-    device, data = stream.context.device, tuple([operand.address for operand in operands])
+def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[Operand], stream: Stream) -> int | None:
+    device, data = stream.context.device, [operand.address for operand in operands]
     reads = [operand.storage for operand in operands]
-    writes, workspace = [reads.pop(written)], 0
-    if size := program_for(plan, data).workspace_bytes:
-        writes.append(scratch := OwnedStorage(size, device, stream))
+    writes = [reads.pop(position) for position in reversed(plan.outputs)]
+    program, workspace = program_for(plan, data), 0
+    if program.workspace_bytes:
+        writes.append(scratch := OwnedStorage(program.workspace_bytes, device, stream))
         workspace = scratch.allocation.base
-    work = bind(plan, data, workspace, device, [storage.keeper for storage in (*reads, *writes)])
+    length = HostWord(device.status_slots) if plan.finds_length else None
+    work = program.bind(plan, values, data, workspace, device, [storage.keeper for storage in reads + writes], length)
     if recording := selection.recording:
         stream.submit(work)
         recording.reads.update(reads)
         recording.writes.update(writes)
     else:
         submit(stream, work, reads, writes)
+    return None if length is None else outwait_length(length, stream)
 
 
 def _run_on_copies(
-    name: str, arguments: Sequence[Operand | Hashable], target: Operand, device: Device, is_read: bool
-) -> Operand:
+    plan: Plan, arguments: Sequence[Any], operands: Sequence[Operand], device: Device
+) -> tuple[list[Operand], int | None]:
     """For host arrays that the kernels cannot reach."""
+    targets = [operands[position] for position in plan.outputs]
+    # A step that checks its indices, or finds a length, may leave some of its output as it was.
+    is_partial = plan.finds_length or bool(plan.reports)
+    unread = {id(operands[k]) for k in plan.outputs if not (plan.operands[k].source or is_partial)}
 
-    def on_device(argument: Operand | Hashable) -> Operand | Hashable:
+    def on_device(argument: Any) -> Any:
+        if type(argument) is list:
+            return list(map(on_device, argument))
         if type(argument) is not Operand or not isinstance(argument.storage, HostStorage):
             return argument
-        if argument is target and not is_read:
-            return new(argument.layout.dtype, argument.layout.shape)
-        return upload(argument.storage, device)
+        return new(*argument.layout[:2]) if id(argument) in unread else upload(argument.storage, device)
 
-    result = run(name, *map(on_device, arguments), device=device)
+    results, length = run_all(plan.operator, list(map(on_device, arguments)), device)
     # As on the CPU, the call is complete before any error is raised.
-    if isinstance(target.storage, HostStorage):
-        target.storage.array[...] = _fetch(result)
-        result = target
-    else:
-        stream_on(device).drain()
+    stream_on(device).drain()
+    for position, target in enumerate(targets):
+        if isinstance(target.storage, HostStorage):
+            target.storage.array[...] = _fetch(results[position])
+            results[position] = target
     raise_errors(stream_on(device))
-    return result
+    return results, length
 
 
 def upload(source: HostStorage, device: Device) -> Operand:

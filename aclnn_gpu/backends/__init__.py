@@ -10,18 +10,23 @@ from .interface import Backend
 
 def start_backend() -> tuple[Backend, str]:
     """The back end that the environment asks for, and why it was chosen."""
-    from .cpu.backend import CpuBackend
     from .cuda import start_cuda
 
     wanted = settings().backend
     if wanted != "auto":
-        return start_cuda() if wanted == "cuda" else CpuBackend(), f"ACLNN_GPU_BACKEND is {wanted}"
+        return start_cuda() if wanted == "cuda" else _start_cpu(), f"ACLNN_GPU_BACKEND is {wanted}"
     try:
         return start_cuda(), "an NVIDIA GPU is usable"
     except AclError as error:
         if _has_nvidia_driver():
             warnings.warn(f"aclnn-gpu is running on the CPU: {error.message}", RuntimeWarning, stacklevel=1)
-        return CpuBackend(), error.message
+        return _start_cpu(), error.message
+
+
+def _start_cpu() -> Backend:
+    from .cpu.backend import CpuBackend  # which loads LLVM
+
+    return CpuBackend()
 
 
 def _has_nvidia_driver() -> bool:

@@ -1,6 +1,5 @@
-"""Where and when a compiler may run. Neither Numba nor LLVM survives being stopped halfway."""
+"""Where and when a compiler may run. LLVM does not survive being stopped halfway."""
 
-import contextlib
 import os
 import sys
 import time
@@ -9,10 +8,6 @@ from typing import TypeVar
 
 from ..core import threads
 from ..core.status import AclError, Status
-
-# Numba imports SciPy, which imports this, which refuses once the exit has begun. A compilation may come that late.
-with contextlib.suppress(RuntimeError):
-    import concurrent.futures.thread  # noqa: F401
 
 T = TypeVar("T")
 

@@ -1,12 +1,15 @@
 """All that the runtime asks of a back end. Ascend's rules are not here, but in the runtime."""
 
+import array
 from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
-from ..core.steps import Buffer, Step
+from ..steps import Buffer, Step, Word
 
 # Operands this well aligned, as all scratch is, may be accessed in whole vectors.
 VECTOR_BYTES = 16
+
+Argument = int | Buffer | Word
 
 
 class Launch(NamedTuple):
@@ -14,8 +17,9 @@ class Launch(NamedTuple):
 
     kernel: Hashable
     size: int  # programs on a GPU, units of work on a CPU
-    arguments: tuple[int | Buffer, ...]
+    arguments: Sequence[Argument]
     nanoseconds: float = 0  # a rough estimate of the time that it takes from a host thread
+    is_ordered: bool = False  # whether its units must run one after another
 
 
 class Rows(NamedTuple):
@@ -66,6 +70,7 @@ class Queue(Protocol):
 
 
 Command = Callable[[Any], None]  # takes a Queue of the device that it was made for
+Starter = Callable[["array.array[int]", Any], None]  # takes a launch's arguments as unsigned words, and such a Queue
 
 
 class GraphNode(NamedTuple):
@@ -103,10 +108,8 @@ class Device(Allocator, Protocol):
     def create_queue(self, handle: int | None = None) -> Queue:
         """A new queue, or one over another library's CUDA stream."""
 
-    def load(self, kernel: Any) -> object:
-        """Compiles a kernel or reads it from the cache, unless it is loaded already."""
-
-    def bind(self, launch: Launch, arguments: Sequence[int]) -> Command: ...
+    def prepare(self, launch: Launch) -> Starter:
+        """Compiles the kernel or reads it from the cache, unless it is loaded already."""
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command: ...
 
@@ -117,6 +120,7 @@ class Device(Allocator, Protocol):
 
 class Backend(Protocol):
     name: str
+    minds_alignment: bool  # whether `lower` looks at `misaligned`
 
     @property
     def devices(self) -> Sequence[Device]: ...

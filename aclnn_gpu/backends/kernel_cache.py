@@ -1,7 +1,9 @@
-"""Compiled kernels on disk. A cache that is missing, damaged or read-only only costs time."""
+"""Compiled kernels on disk, each under a key that says all that it was made from.
+
+A cache that is missing, damaged or read-only only costs time, and any number of processes may share one.
+"""
 
 import contextlib
-import functools
 import hashlib
 import os
 import time
@@ -11,45 +13,51 @@ from pathlib import Path
 
 from ..core.settings import settings
 
-_PACKAGE = Path(__file__).parent.parent
 _ABANDONED_AFTER_SECONDS = 3600
+_TRIMS_PER_FILL = 16
+
+_room = 0  # the bytes that this process may store before it looks at the whole again
 
 
 def load(key: str) -> bytes | None:
     try:
-        return zlib.decompress(_path(key).read_bytes())
+        data = zlib.decompress((path := _path(key)).read_bytes())
     except (OSError, zlib.error):
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))  # file systems often keep no access times
+    return data
 
 
 def store(key: str, data: bytes) -> None:
+    global _room
     path = _path(key)
     draft = path.with_name(f"{uuid.uuid4().hex}.partial")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_bytes(zlib.compress(data))
-            os.replace(draft, path)  # atomic, so parallel jobs can share the cache
+            _room -= draft.write_bytes(zlib.compress(data))
+            os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
-            _remove_abandoned_drafts()
+        if _room < 0:
+            _room = settings().cache_limit // _TRIMS_PER_FILL
+            _trim(settings().cache_limit - _room)
 
 
-@functools.cache
-def _remove_abandoned_drafts() -> None:
-    """Those of processes that were killed."""
-    for draft in settings().cache_dir.glob("*/*.partial"):
-        if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-            draft.unlink()
+def _trim(most_bytes: int) -> None:
+    """Removes what was used longest ago, and the drafts of processes that were killed."""
+    entries = []
+    # Earlier releases kept a folder of kernels for each version, named by 16 hexadecimal digits.
+    for folder in (_path("").parent, *settings().cache_dir.glob("[0-9a-f]" * 16)):
+        for entry in os.scandir(folder):
+            with contextlib.suppress(FileNotFoundError):
+                entries.append((entry.stat().st_atime, entry.stat().st_size, entry.path))
+    for used, size, path in sorted(entries, reverse=True):
+        most_bytes -= size
+        if time.time() - used > _ABANDONED_AFTER_SECONDS if path.endswith(".partial") else most_bytes < 0:
+            Path(path).unlink(missing_ok=True)
 
 
 def _path(key: str) -> Path:
-    return settings().cache_dir / _source_digest() / hashlib.sha256(key.encode()).hexdigest()[:32]
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Changes with any source that can reach a compiled kernel, so that no entry is ever stale."""
-    patterns = ("kernels/*/*.py", "backends/*/compiler.py", "core/sampling.py", "core/dtypes.py")
-    sources = [path for pattern in patterns for path in sorted(_PACKAGE.glob(pattern))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    return settings().cache_dir / "kernels" / hashlib.sha256(key.encode()).hexdigest()[:32]

@@ -14,7 +14,7 @@ from ..core.version import CANN_VERSION_TEXT
 from ..runtime.device import system
 from .setup import installed, sdk_variables
 
-_PACKAGES = ("numpy", "numba", "ml_dtypes", "triton", "cupy-cuda12x", "cupy-cuda13x")
+_PACKAGES = ("numpy", "llvmlite", "ml_dtypes", "triton", "cupy-cuda12x", "cupy-cuda13x")
 _TESTED_TORCH_NPU = "2.13.0"
 _PROBE = """
 import sys

@@ -27,7 +27,7 @@ class DType:
         return _C_NAMES.get(self.code, f"unknown dtype {self.code}")
 
     def __reduce__(self) -> tuple[object, ...] | str:
-        return "BIT" if self is BIT else (from_code, (self.code,))
+        return self.short.upper() if self in (BIT, INDEX) else (from_code, (self.code,))
 
     @property
     def bits(self) -> int:
@@ -36,6 +36,12 @@ class DType:
     @property
     def is_signed(self) -> bool:
         return self.short[0] == "i"
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest of an integer type."""
+        lowest = -(2 ** (self.bits - 1)) if self.is_signed else 0
+        return lowest, lowest + 2**self.bits - 1
 
 
 _C_NAMES = {member.value: member.name for member in aclDataType}
@@ -63,8 +69,9 @@ F64 = _define(aclDataType.ACL_DOUBLE, "f64", 8, Category.FLOATING)
 C32 = _define(aclDataType.ACL_COMPLEX32, "c32", 4, Category.COMPLEX)
 C64 = _define(aclDataType.ACL_COMPLEX64, "c64", 8, Category.COMPLEX)
 C128 = _define(aclDataType.ACL_COMPLEX128, "c128", 16, Category.COMPLEX)
-# One bit of a packed mask. Its strides and offsets count bits. It exists only inside steps.
+# Only inside steps: one bit of a packed mask, whose strides count bits; and an element that is its own address.
 BIT = DType(-2, "bit", 1, Category.BOOL)
+INDEX = DType(-3, "index", 1, Category.INTEGER)
 
 STANDARD_REAL = (BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64)
 STANDARD = (*STANDARD_REAL, C64, C128)
@@ -93,9 +100,9 @@ def from_code(code: int) -> DType:
 
 def promote(a: DType, b: DType) -> DType | None:
     """The type in which two tensors meet, if there is one."""
-    low, high = sorted((a, b), key=lambda dtype: (dtype.category, dtype.itemsize))
     if a is b:
         return a
+    low, high = sorted((a, b), key=lambda dtype: (dtype.category, dtype.itemsize))
     if a in WIDE_UNSIGNED or b in WIDE_UNSIGNED:
         return None
     return {frozenset((I8, U8)): I16, frozenset((F16, BF16)): F32, frozenset((F64, C64)): C128}.get(

@@ -8,12 +8,12 @@ from .status import AclError
 T = TypeVar("T")
 
 # Handles are never reused, so a stale one stays stale. They look like pointers but are never mapped.
-_next_handle = itertools.count(0x0AC1_0000_0000_0010, 16).__next__
+next_handle = itertools.count(0x0AC1_0000_0000_0010, 16).__next__
 live: dict[int | None, object] = {}
 
 
 def publish(thing: object) -> int:
-    handle = _next_handle()
+    handle = next_handle()
     live[handle] = thing
     return handle
 

@@ -45,9 +45,14 @@ class Layout(NamedTuple):
 
     def extent(self) -> tuple[int, int]:
         """The bytes that a non-empty view spans, as a half-open range relative to its first element."""
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        return below * self.dtype.itemsize, (above + 1) * self.dtype.itemsize
+        dtype, shape, strides = self
+        below = above = 0
+        for size, stride in zip(shape, strides):  # noqa: B905
+            if stride < 0:
+                below += (size - 1) * stride
+            else:
+                above += (size - 1) * stride
+        return below * dtype.itemsize, (above + 1) * dtype.itemsize
 
     def coincides_with(self, other: "Layout") -> bool:
         """Whether, from one address, each element of this view occupies the same bytes as `other`'s."""
@@ -62,7 +67,7 @@ class Layout(NamedTuple):
 
     def without_repeats(self) -> "Layout":
         """The view with each broadcast dimension cut to size 1."""
-        shape = tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True))
+        shape = tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape)
 
 
@@ -79,6 +84,8 @@ def broadcasts_into(shape: Shape, target: Shape) -> bool:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape | None:
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     result = tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*padded, strict=True))
@@ -92,20 +99,21 @@ class Axis(NamedTuple):
     strides: tuple[int, ...]  # one per view
 
 
-def loop_axes(layouts: Sequence[Layout]) -> list[Axis]:
-    """The fewest axes that visit all `layouts` together, innermost first, in the first one's memory order."""
-    axes = [
-        Axis(size, tuple(layout.strides[dim] for layout in layouts))
-        for dim, size in enumerate(layouts[0].shape)
-        if size > 1
-    ]
+def loop_axes(shape: Shape, strides: Sequence[Sequence[int]], leader: int = 0, if_none: int = 1) -> list[Axis]:
+    """The fewest axes that visit views with these `strides` together, innermost first, in the leader's memory order.
+
+    For one element, that is an axis with the strides `if_none`.
+    """
+    axes = [axis for axis in zip(shape, zip(*strides)) if axis[0] != 1]  # noqa: B905
+    if len(axes) > 1:
+        axes.sort(key=lambda axis: abs(axis[1][leader]) or ANYWHERE)
     merged: list[Axis] = []
-    for axis in sorted(axes, key=lambda axis: abs(axis.strides[0])):
-        if merged and axis.strides == tuple(stride * merged[-1].size for stride in merged[-1].strides):
-            merged[-1] = Axis(merged[-1].size * axis.size, merged[-1].strides)
+    for size, steps in axes:
+        if merged and list(steps) == [stride * merged[-1].size for stride in merged[-1].strides]:
+            merged[-1] = Axis(merged[-1].size * size, merged[-1].strides)
         else:
-            merged.append(axis)
-    return merged or [Axis(1, (1,) * len(layouts))]
+            merged.append(Axis(size, steps))
+    return merged or [Axis(1, (if_none,) * len(strides))]
 
 
 def transposed_first(axes: list[Axis]) -> list[Axis] | None:
@@ -149,7 +157,7 @@ def overlaps_itself(layout: Layout) -> bool:
 
 def _phantom_array(layout: Layout, address: int) -> np.ndarray:
     itemsize = layout.dtype.itemsize
-    axes = loop_axes([layout.without_repeats()])
+    axes = loop_axes(layout.without_repeats().shape, [layout.strides])
     return array_at(address, f"|V{itemsize}", [a.size for a in axes], [a.strides[0] * itemsize for a in axes])
 
 

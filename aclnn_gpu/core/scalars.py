@@ -1,14 +1,16 @@
 """Host values with a dtype, converted exactly as the kernels convert elements."""
 
+import functools
 import math
 import struct
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from .dtypes import BF16, F16, F32, F64, I32, PART_OF, UNSIGNED_OF_SIZE, Category, DType
 
 Number = bool | int | float | complex
 
-_STRUCT_FORMATS = {F16: "<e", F32: "<f", F64: "<d"}
+_STRUCTS = {F16: struct.Struct("<e"), F32: struct.Struct("<f"), F64: struct.Struct("<d")}
 _BF16_NAN = 0x7FC0
 
 
@@ -21,25 +23,12 @@ class Scalar(NamedTuple):
     @classmethod
     def of(cls, value: Number, dtype: DType) -> "Scalar":
         """`value` converted to `dtype`. This never fails: see "Conversion" in docs/operators.md."""
-        if dtype.category is Category.FLOATING:
-            return cls(dtype, _float_bits(value.real, dtype))
-        if dtype.category is Category.INTEGER:
-            return cls(dtype, _whole(value.real, dtype) % 2**dtype.bits)
-        if dtype.category is Category.COMPLEX:
-            part = PART_OF[dtype]
-            return cls(dtype, _float_bits(value.real, part) | _float_bits(value.imag, part) << part.bits)
-        return cls(dtype, int(value != 0))
+        return cls(dtype, writer(dtype)(value))
 
     @property
     def value(self) -> Number:
-        dtype, bits = self
-        if dtype.category is Category.FLOATING:
-            return _float_value(bits, dtype)
-        if dtype.category is Category.COMPLEX:
-            return complex(*(part.value for part in self.parts()))
-        if dtype.category is Category.BOOL:
-            return bits != 0
-        return bits - 2**dtype.bits if dtype.is_signed and bits >> (dtype.bits - 1) else bits
+        value: Number = reader(self.dtype)(self.bits)
+        return value
 
     def to(self, dtype: DType) -> "Scalar":
         return self if dtype is self.dtype else Scalar.of(self.value, dtype)
@@ -55,29 +44,64 @@ class Scalar(NamedTuple):
         return Scalar(UNSIGNED_OF_SIZE[self.dtype.itemsize], self.bits)
 
 
-def _whole(value: float, dtype: DType) -> int:
-    if isinstance(value, int):
-        return value
-    if math.isnan(value):
-        return 0
-    limits = I32 if dtype.itemsize < 4 else dtype
-    lowest = -(2 ** (limits.bits - 1)) if limits.is_signed else 0
-    return int(max(lowest, min(value, lowest + 2**limits.bits - 1)))
+@functools.lru_cache(64)
+def writer(dtype: DType) -> Callable[[Number], int]:
+    """The function from any number to its bits in `dtype`."""
+    if dtype.category is Category.FLOATING:
+        return _float_writer(dtype)
+    if dtype.category is Category.COMPLEX:
+        write, width = writer(PART_OF[dtype]), PART_OF[dtype].bits
+        return lambda value: write(value.real) | write(value.imag) << width
+    if dtype.category is not Category.INTEGER:
+        return lambda value: int(value != 0)
+    (lowest, highest), modulus = (I32 if dtype.itemsize < 4 else dtype).limits, 1 << dtype.bits
+
+    def write_integer(value: Number) -> int:
+        if isinstance(real := value.real, int):
+            return real % modulus
+        return 0 if real != real else int(max(lowest, min(real, highest))) % modulus
+
+    return write_integer
 
 
-def _float_bits(value: float, dtype: DType) -> int:
+@functools.lru_cache(64)
+def reader(dtype: DType) -> Callable[[int], Any]:
+    """The function from bits to their number."""
     if dtype is BF16:
-        single = _float_bits(value, F32)
-        return _BF16_NAN if value != value else (single + 0x7FFF + (single >> 16 & 1)) >> 16
-    if dtype is F16:
-        value = _float_value(_float_bits(value, F32), F32)
-    elif dtype is F32 and isinstance(value, int):
-        value = _rounded_to_odd(value)
-    try:
-        packed = struct.pack(_STRUCT_FORMATS[dtype], float(value))
-    except OverflowError:
-        packed = struct.pack(_STRUCT_FORMATS[dtype], math.inf if value > 0 else -math.inf)
-    return int.from_bytes(packed, "little")
+        return lambda bits: reader(F32)(bits << 16)
+    if dtype.category is Category.FLOATING:
+        unpack, size = _STRUCTS[dtype].unpack, dtype.itemsize
+        return lambda bits: unpack(bits.to_bytes(size, "little"))[0]
+    if dtype.category is Category.COMPLEX:
+        read, width = reader(PART_OF[dtype]), PART_OF[dtype].bits
+        return lambda bits: complex(read(bits % 2**width), read(bits >> width))
+    if dtype.category is Category.BOOL:
+        return bool
+    sign = -dtype.limits[0] if dtype.category is Category.INTEGER else 0
+    return lambda bits: (bits ^ sign) - sign
+
+
+def _float_writer(dtype: DType) -> Callable[[Number], int]:
+    if dtype is BF16:
+        return lambda value: _BF16_NAN if value.real != value.real else _narrow_to_bf16(writer(F32)(value))
+    pack = _STRUCTS[dtype].pack
+
+    def write(value: Number) -> int:
+        real = value.real
+        if dtype is F16:
+            real = reader(F32)(writer(F32)(real))
+        elif dtype is F32 and isinstance(real, int) and abs(real) > 2**53:
+            real = _rounded_to_odd(real)
+        try:
+            return int.from_bytes(pack(float(real)), "little")
+        except OverflowError:
+            return write(math.inf if real > 0 else -math.inf)
+
+    return write
+
+
+def _narrow_to_bf16(single: int) -> int:
+    return (single + 0x7FFF + (single >> 16 & 1)) >> 16
 
 
 def _rounded_to_odd(value: int) -> int:
@@ -85,10 +109,3 @@ def _rounded_to_odd(value: int) -> int:
     excess = max(value.bit_length() - 53, 0)
     kept, dropped = divmod(value, 1 << excess)
     return (kept | (dropped != 0)) << excess
-
-
-def _float_value(bits: int, dtype: DType) -> float:
-    if dtype is BF16:
-        return _float_value(bits << 16, F32)
-    value: float = struct.unpack(_STRUCT_FORMATS[dtype], bits.to_bytes(dtype.itemsize, "little"))[0]
-    return value

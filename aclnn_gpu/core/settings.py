@@ -11,6 +11,7 @@ from .status import AclError, Status
 
 _MOST_CPU_DEVICES = 64
 _MOST_THREADS = 1024
+_CACHE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Settings:
     memory_limit: int | None
     visible_devices: tuple[int, ...] | None
     cache_dir: Path
+    cache_limit: int
 
 
 @functools.cache
@@ -35,6 +37,7 @@ def settings() -> Settings:
         memory_limit=_count("ACLNN_GPU_MEMORY_LIMIT", 2**63 - 1),
         visible_devices=_visible_devices(),
         cache_dir=Path(os.environ.get("ACLNN_GPU_CACHE_DIR") or Path(user_cache, "aclnn-gpu")).absolute(),
+        cache_limit=_count("ACLNN_GPU_CACHE_LIMIT", 2**63 - 1) or _CACHE_BYTES,
     )
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from ..backends.interface import Queue, Rows
 from ..core.layout import address_of
-from ..core.plan import Plan
-from ..core.steps import Random
 from ..runtime.tasks import Call, Work
+from ..steps import Random
+from ..steps.plan import Plan
+from ..steps.words import bits_in
 from .ordering import Operation
 
 _MOST_REMEMBERED = 4096
@@ -22,7 +23,7 @@ def random_step(plan: Plan) -> Random | None:
 
 
 def state_addresses(call: Call, step: Random) -> list[int]:
-    addresses = {op.view.buffer: data + op.offset_bytes for op, data in zip(call.plan.operands, call.data, strict=True)}
+    addresses = {op.source: data + op.offset_bytes for op, data in zip(call.plan.operands, call.data, strict=True)}
     return [addresses[view.buffer] for view in step.inputs[-2:]] if step.has_state_tensors else []
 
 
@@ -51,7 +52,9 @@ class Draws:
             if not operation.is_known_done:
                 self._pending.append((operation, step, words))
             elif has_run:
-                self._note(operation, ((seed + step.seed) % 2**64, (offset + step.offset) % 2**64))
+                assert isinstance(operation.subject, Call)
+                more_seed, more_offset = (bits_in(n, operation.subject.arguments) for n in (step.seed, step.offset))
+                self._note(operation, ((seed + more_seed) % 2**64, (offset + more_offset) % 2**64))
 
     def _note(self, operation: Operation, state: tuple[int, int]) -> None:
         if earlier := self._seen.pop(state, None):

@@ -3,12 +3,10 @@
 import functools
 from dataclasses import dataclass
 
-from ..backends.interface import Rows
-from ..core.division import ceil_div
 from ..core.dtypes import BIT, U8
 from ..core.layout import Layout, may_share_bytes
-from ..core.steps import Map
 from ..runtime.tasks import Call, Fill, Transfer
+from ..steps.plan import Plan
 
 WORKSPACE = "workspace"
 
@@ -41,53 +39,55 @@ def _share_bytes(first: Access, second: Access) -> bool:
     return may_share_bytes(first.layout, first.address, second.layout, second.address)
 
 
-@functools.lru_cache(4096, typed=True)
 def footprint(subject: Call | Transfer) -> tuple[Access, ...]:
     """Reads come first."""
+    if isinstance(subject, Call):
+        return _of_call(subject.plan, tuple(subject.data), subject.workspace, subject.workspace_bytes)
+    return _of_transfer(subject)
+
+
+@functools.lru_cache(4096, typed=True)
+def _of_transfer(subject: Transfer) -> tuple[Access, ...]:
     if isinstance(subject, Fill):
         return (Access.of("devPtr", _bytes(subject.size), subject.address, True),)
-    if isinstance(subject, Rows):
-        shape = (subject.height, subject.width)
-        return (
-            Access.of("src", Layout(U8, shape, (subject.source_pitch, 1)), subject.source, False),
-            Access.of("dst", Layout(U8, shape, (subject.target_pitch, 1)), subject.target, True),
-        )
-    return _of_call(subject)
+    shape = (subject.height, subject.width)
+    return (
+        Access.of("src", Layout(U8, shape, (subject.source_pitch, 1)), subject.source, False),
+        Access.of("dst", Layout(U8, shape, (subject.target_pitch, 1)), subject.target, True),
+    )
 
 
-def _of_call(call: Call) -> tuple[Access, ...]:
+@functools.lru_cache(4096)
+def _of_call(plan: Plan, data: tuple[int, ...], workspace: int, workspace_bytes: int) -> tuple[Access, ...]:
     """From the steps and not the signature: a fill reads nothing, and a mask's padding is never read."""
-    steps = call.plan.steps
-    read = {view.buffer for step in steps for view in step.inputs}
-    written = {step.out.buffer for step in steps} | {part.whole for part in call.plan.parts}
-    packed = {
-        view.buffer: _bytes(ceil_div(view.layout.size, 8))
-        for step in steps
-        if isinstance(step, Map)
-        for view in step.views
-        if view.layout.dtype is BIT
-    }
+    inputs = [view for step in plan.steps for view in step.inputs]
+    read = {view.buffer.whole for view in inputs}
+    written = {view.buffer.whole for step in plan.steps for view in step.outs}
+    packed = {view.buffer: view.as_bytes().layout for view in inputs if view.dtype is BIT}
     accesses = [
-        Access.of(operand.name, packed.get(buffer, layout), pointer + operand.offset_bytes, is_written)
+        Access.of(operand.name, packed.get(buffer, operand.layout), pointer + operand.offset_bytes, is_written)
         for is_written, buffers in ((False, read), (True, written))
-        for operand, pointer in zip(call.plan.operands, call.data, strict=True)
-        for buffer, layout in [operand.view]
-        if buffer in buffers
+        for operand, pointer in zip(plan.operands, data, strict=True)
+        if (buffer := operand.target if is_written else operand.source) in buffers and buffer and operand.layout.size
     ]
-    if call.workspace_bytes:
-        accesses.append(Access.of(WORKSPACE, _bytes(call.workspace_bytes), call.workspace, True))
+    if workspace_bytes:
+        accesses.append(Access.of(WORKSPACE, _bytes(workspace_bytes), workspace, True))
     return tuple(accesses)
 
 
 def arguments(subject: Call | Transfer) -> dict[str, str]:
     """In words, by name."""
-    if isinstance(subject, Call):
-        tensors = {
-            operand.name: f"{operand.view.layout} at {pointer + operand.offset_bytes:#x}"
-            for operand, pointer in zip(subject.plan.operands, subject.data, strict=True)
-        }
-        return {name: tensors.get(name, text) for name, text in subject.plan.arguments}
-    return {access.name: f"{access.size} bytes at {access.address:#x}" for access in footprint(subject)}
+    if not isinstance(subject, Call):
+        return {access.name: f"{access.size} bytes at {access.address:#x}" for access in footprint(subject)}
+    described: dict[str, str] = {}
+    tensors = [
+        (o.name, f"{o.layout} at {at + o.offset_bytes:#x}")
+        for o, at in zip(subject.plan.operands, subject.data, strict=True)
+    ]
+    for parameter, value in zip(subject.plan.parameters, subject.arguments, strict=True):
+        own = {name: text for name, text in tensors if name.partition("[")[0] == parameter.name}
+        described |= own or {parameter.name: "NULL" if value is None else str(getattr(value, "value", value))}
+    return described
 
 
 def _bytes(count: int) -> Layout:

@@ -1,21 +1,25 @@
 """The operators: for each, its C signature, its checks in CANN's order, and the steps that compute it."""
 
 from . import (  # noqa: F401
+    activation,
     arithmetic,
     bitwise,
     comparison,
     div,
     dropout,
-    frac,
+    indexing,
     joining,
     masked_fill,
-    masked_select,
+    matmul,
     movement,
     multinomial,
+    norm,
     reduction,
+    scanning,
     softmax,
+    sorting,
     unary,
 )
-from .declaration import OPERATORS, Operator
+from .declaration import MISSING, OPERATORS, Operator
 
-__all__ = ["OPERATORS", "Operator"]
+__all__ = ["MISSING", "OPERATORS", "Operator"]

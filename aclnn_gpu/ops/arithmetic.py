@@ -3,23 +3,22 @@
 from collections.abc import Callable
 
 from ..core import dtypes
-from ..core.dtypes import BOOL, I64, U8, Category, DType
-from ..core.scalars import Scalar
+from ..core.dtypes import BOOL, I64, DType
 from ..core.status import invalid
-from ..core.steps import Map, Step
+from ..formula import Complex, Element, Numeric, where
+from ..steps import Step, Word, mapping
+from .arguments import TensorArgument
 from .checks import (
-    TensorArgument,
     broadcast_inputs,
     require_castable,
     require_dtypes,
     require_numeric,
     require_promotion,
 )
-from .declaration import Support, operator
+from .declaration import operator
+from .support import STANDARD
 
-SUPPORT = Support(dtypes.STANDARD)
-
-Other = TensorArgument | Scalar
+Other = TensorArgument | Word
 
 
 def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[..., list[Step]]], object]:
@@ -31,9 +30,9 @@ def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[...,
             operator(
                 name + suffix,
                 f"const aclTensor *self, {rest}, aclTensor *out",
+                STANDARD,
                 inplace=f"{self_ref}, {rest}",
                 family=name.lower(),
-                support=SUPPORT,
             )(planner)
         return planner
 
@@ -41,34 +40,34 @@ def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[...,
 
 
 @_both_forms("Add", ", const aclScalar *alpha", "const aclTensor *selfRef")
-def add(self: TensorArgument, other: Other, alpha: Scalar, out: TensorArgument) -> list[Step]:
+def add(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
     """self + alpha * other."""
-    return _combine(self, other, out, ("or_scaled", "add_scaled", "add_scaled_complex"), alpha)
+    return _combine(self, other, out, _add, alpha)
 
 
 @_both_forms("Sub", ", const aclScalar *alpha", "aclTensor *selfRef")
-def sub(self: TensorArgument, other: Other, alpha: Scalar, out: TensorArgument) -> list[Step]:
+def sub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
     """self - alpha * other."""
-    return _combine(self, other, out, ("xor_scaled", "subtract_scaled", "subtract_scaled_complex"), alpha)
+    return _combine(self, other, out, _subtract, alpha)
 
 
 @_both_forms("Mul", "", "aclTensor *selfRef")
 def mul(self: TensorArgument, other: Other, out: TensorArgument) -> list[Step]:
     """self * other."""
-    return _combine(self, other, out, ("multiply", "multiply", "multiply_complex"))
+    return _combine(self, other, out, _multiply)
 
 
 def _combine(
-    self: TensorArgument, other: Other, out: TensorArgument, formulas: tuple[str, str, str], alpha: Scalar | None = None
+    self: TensorArgument, other: Other, out: TensorArgument, formula: Callable[..., Element], alpha: Word | None = None
 ) -> list[Step]:
-    """`formulas` are for bool, real and complex operands."""
-    tensors = [self] if isinstance(other, Scalar) else [self, other]
-    require_dtypes(SUPPORT.here(), *tensors, out)
+    tensors = [self] if isinstance(other, Word) else [self, other]
+    require_dtypes(STANDARD.here, *tensors, out)
     inputs, promoted = broadcast_inputs(out, *tensors), _promoted(self, other)
+    out.suggest(promoted)
     # CANN does not make this check for Muls.
-    if alpha is not None or not isinstance(other, Scalar):
+    if alpha is not None or not isinstance(other, Word):
         require_castable(f"the common type of {self.name} and other", promoted, out)
-    scalars = [other] if isinstance(other, Scalar) else []
+    scalars = [other] if isinstance(other, Word) else []
     if alpha is not None:
         require_numeric("alpha", alpha)
         if not dtypes.can_cast(alpha.dtype, I64 if promoted is BOOL else promoted):
@@ -76,15 +75,28 @@ def _combine(
         scalars.append(alpha)
 
     compute = dtypes.widened(promoted)
-    scalars = [scalar.to(compute) for scalar in scalars]
-    if promoted is BOOL:
-        return [Map(out.view, inputs, formulas[0], (U8,) * len(inputs), tuple(s.to(U8) for s in scalars))]
-    formula = formulas[2 if promoted.category is Category.COMPLEX else 1]
-    return [Map(out.view, inputs, formula, (compute,) * len(inputs), tuple(scalars))]
+    return [mapping(formula, out.view, *inputs, *[scalar.to(compute) for scalar in scalars], compute=compute)]
+
+
+def _add(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    return a + _scaled(b, alpha)
+
+
+def _subtract(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    return a - _scaled(b, alpha)
+
+
+def _multiply(a: Numeric, b: Numeric) -> Numeric:
+    return a * b
+
+
+def _scaled(x: Numeric, alpha: Numeric) -> Numeric:
+    """A real `alpha` scales each part alone, so that an infinity in one makes no NaN in the other."""
+    return where(alpha.imag == 0, x * alpha.real, x * alpha) if isinstance(alpha, Complex) else alpha * x
 
 
 def _promoted(self: TensorArgument, other: Other) -> DType:
-    if isinstance(other, Scalar):
+    if isinstance(other, Word):
         require_numeric("other", other)
         if self.dtype is not BOOL or other.dtype not in dtypes.WIDE_UNSIGNED:
             return dtypes.promote_with_scalar(self.dtype, other.dtype)

@@ -3,57 +3,28 @@
 from collections.abc import Collection
 
 from ..core import dtypes
-from ..core.descriptors import PRIVATE_FORMATS, TensorType
+from ..core.descriptors import PRIVATE_FORMATS
 from ..core.dtypes import Category, DType
 from ..core.enums import aclFormat
-from ..core.layout import Layout, Shape, broadcast_shape, broadcasts_into
-from ..core.scalars import Scalar
+from ..core.layout import Shape, broadcast_shape, broadcasts_into
 from ..core.status import AclError, Status, invalid
-from ..core.steps import Buffer, View
+from ..steps import View, Word
+from .arguments import TensorArgument
 
 MOST_DIMENSIONS = 8
-MOST_ELEMENTS = 2**40
-MOST_BYTES_SPANNED = 2**56
 MOST_OVERLAPPING_ELEMENTS = 2**24
-
-
-class TensorArgument:
-    """A tensor as an operator sees it: under the caller's name for it, and without an address."""
-
-    def __init__(self, name: str, type: TensorType) -> None:
-        layout, self.format, self.offset, may_run_backwards, self.outgrown_storage = type
-        self.name = name
-        self.dtype, self.shape, self.size = layout.dtype, layout.shape, layout.size
-        self.view = View(Buffer(), layout)
-        if min(self.shape, default=0) < 0:
-            raise invalid(f"{name} has shape {list(self.shape)}; sizes must not be negative")
-        if min(layout.strides, default=0) < 0 and not may_run_backwards:
-            raise invalid(f"{name} has strides {list(layout.strides)}; they must not be negative")
-        if self.offset < 0:
-            raise invalid(f"{name} has offset {self.offset}; it must not be negative")
-        require_size_within_limits(name, layout, self.offset)
-
-
-def require_size_within_limits(name: str, layout: Layout, offset: int = 0) -> None:
-    size = layout.size
-    if size > MOST_ELEMENTS:
-        raise invalid(f"{name} has shape {list(layout.shape)}; it may have at most 2^40 elements")
-    low, high = layout.extent()
-    if size and high - low + offset * layout.dtype.itemsize > MOST_BYTES_SPANNED:
-        raise invalid(f"{name} is {layout} at offset {offset}; it may span at most 2^56 bytes")
 
 
 def require_bounded_work(out: TensorArgument) -> None:
     """Memory bounds the time that a kernel takes, unless its output folds onto itself."""
-    low, high = out.view.layout.extent()
-    if out.size > max((high - low) // out.dtype.itemsize, MOST_OVERLAPPING_ELEMENTS):
+    if out.size > MOST_OVERLAPPING_ELEMENTS and out.size * out.dtype.itemsize > out.high - out.low:
         raise invalid(f"{out.name} is {out.view.layout}, which overlaps itself; such an output may have 2^24 elements")
 
 
 def require_within_storage(tensor: TensorArgument) -> None:
     """CANN first copies an input that is not contiguous, and only that copy looks at the storage shape."""
     layout = tensor.view.layout
-    if tensor.outgrown_storage and not layout.is_row_major:
+    if tensor.outgrown_storage and tensor.size and not layout.is_row_major:
         reach = tensor.offset + layout.extent()[1] // tensor.dtype.itemsize
         raise AclError(
             Status.ACLNN_ERR_INNER_NULLPTR,
@@ -71,7 +42,8 @@ def require_dtype(name: str, dtype: DType, allowed: Collection[DType]) -> None:
 
 def require_dtypes(allowed: Collection[DType], *tensors: TensorArgument) -> None:
     for tensor in tensors:
-        require_dtype(tensor.name, tensor.dtype, allowed)
+        if tensor.dtype not in allowed:
+            require_dtype(tensor.name, tensor.dtype, allowed)
 
 
 def require_same_dtype(tensor: TensorArgument, model: TensorArgument) -> None:
@@ -105,7 +77,14 @@ def require_rank_within_limit(*tensors: TensorArgument) -> None:
             )
 
 
+def require_rank(tensor: TensorArgument, *ranks: int) -> None:
+    if len(tensor.shape) not in ranks:
+        choice = " or ".join(map(str, ranks))
+        raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have {choice} dimensions")
+
+
 def require_same_shape(tensor: TensorArgument, model: TensorArgument, *, any_rank: bool = False) -> None:
+    tensor.suggest(shape=model.shape)
     if not any_rank:
         require_rank_within_limit(model, tensor)
     if tensor.shape != model.shape:
@@ -116,12 +95,14 @@ def require_same_shape(tensor: TensorArgument, model: TensorArgument, *, any_ran
 
 def require_shape(tensor: TensorArgument, shape: Shape) -> None:
     """As in CANN, shapes [] and [1] stand for each other."""
+    tensor.suggest(shape=shape)
     if (tensor.shape or (1,)) != (shape or (1,)):
         raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must be that of the result, {list(shape)}")
 
 
-def require_dimension(name: str, dim: int, tensor: TensorArgument, count: int) -> int:
-    """`dim` as a number from 0, where `tensor` offers `count` choices."""
+def require_dimension(name: str, dim: int, tensor: TensorArgument, count: int | None = None) -> int:
+    """`dim` as a number from 0. Unless `count` gives the choices, a 0-dim tensor has one."""
+    count = count or len(tensor.shape) or 1
     if not -count <= dim < count:
         raise invalid(
             f"{name} is {dim}; for {tensor.name} of shape {list(tensor.shape)} it must be from {-count} to {count - 1}"
@@ -139,7 +120,7 @@ def require_broadcasts_into(tensor: TensorArgument, target: TensorArgument) -> N
 
 
 def require_common_shape(*inputs: TensorArgument) -> Shape:
-    if (shape := broadcast_shape(*(tensor.shape for tensor in inputs))) is None:
+    if (shape := broadcast_shape(*[tensor.shape for tensor in inputs])) is None:
         raise invalid(f"{_shapes(inputs)}; they must broadcast together")
     return shape
 
@@ -148,12 +129,13 @@ def _shapes(tensors: Collection[TensorArgument]) -> str:
     return " and ".join(f"{tensor.name} has shape {list(tensor.shape)}" for tensor in tensors)
 
 
-def broadcast_inputs(out: TensorArgument, *inputs: TensorArgument) -> tuple[View, ...]:
-    """The inputs as views of the shape of `out`, which must be exactly the shape that they broadcast to."""
+def broadcast_inputs(out: TensorArgument, *inputs: TensorArgument) -> list[View]:
+    """The inputs' views. `out` must have exactly the shape that they broadcast to."""
     require_rank_within_limit(*inputs, out)
-    if (shape := require_common_shape(*inputs)) != out.shape:
+    out.suggest(shape=(shape := require_common_shape(*inputs)))
+    if shape != out.shape:
         raise invalid(f"{_shapes(inputs)}; so {out.name} must have shape {list(shape)}, not {list(out.shape)}")
-    return tuple(tensor.view.broadcast_to(shape) for tensor in inputs)
+    return [tensor.view for tensor in inputs]
 
 
 def require_promotion(tensor: TensorArgument, other_name: str, other: DType) -> DType:
@@ -165,14 +147,9 @@ def require_promotion(tensor: TensorArgument, other_name: str, other: DType) -> 
     )
 
 
-def require_numeric(name: str, scalar: Scalar) -> None:
+def require_numeric(name: str, scalar: Word) -> None:
     if scalar.dtype.category is Category.OPAQUE:
         raise invalid(f"{name} has dtype {scalar.dtype}; it must be a bool, integer, floating or complex type")
-
-
-def require_probability(prob: float) -> None:
-    if not 0 <= prob <= 1:
-        raise invalid(f"prob is {prob}; it must be from 0 to 1")
 
 
 def require_random_state(*tensors: TensorArgument) -> tuple[View, ...]:

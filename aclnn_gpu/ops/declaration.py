@@ -1,71 +1,54 @@
 """How an operator is declared, and how a declaration turns arguments into a plan."""
 
-import functools
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
 
-from ..core.descriptors import TensorType, TensorTypes
-from ..core.dtypes import BF16, DType
-from ..core.plan import Operand, Plan
-from ..core.settings import settings
+from ..core.descriptors import TensorTypes
+from ..core.dtypes import F32, F64, I64
 from ..core.signature import Parameter, Signature, parse_parameters
-from ..core.soc import PRODUCT_OF_SOC, Product
-from ..core.status import invalid
-from ..core.steps import Step
-from .checks import TensorArgument, require_bounded_work, require_within_storage
+from ..steps import Step, Word
+from ..steps.plan import Operand, Plan
+from ..steps.words import Arguments, Planning
+from .arguments import MissingOutput, TensorArgument
+from .checks import require_bounded_work, require_within_storage
+from .plan_cache import PlanCache
+from .support import Support
 
 Planner = Callable[..., Sequence[Step]]
 P = TypeVar("P", bound=Planner)
 
 OPERATORS: dict[str, "Operator"] = {}
+MISSING = object()  # stands for an output whose dtype and shape the plan is to give
 
-_PLANS_KEPT = 1024  # per operator
 _PHASE_1_OUTPUTS = parse_parameters("uint64_t *workspaceSize, aclOpExecutor **executor")
 _PHASE_2 = parse_parameters("void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream")
+_OUTPUT_NAMES = r"out|result|\w+(Out|OutOptional|Ref)"
+_NUMBERS = {"double": F64, "float": F32, "int64_t": I64}
 
 
-def product() -> Product:
-    return PRODUCT_OF_SOC[settings().soc]
-
-
-@dataclass(frozen=True)
-class Support:
-    """The dtypes that an operator takes, and the products that have it. Older products lack bf16."""
-
-    dtypes: tuple[DType, ...]
-    products: tuple[Product, ...] = tuple(Product)
-
-    def here(self) -> tuple[DType, ...]:
-        """The dtypes on the product being imitated."""
-        if product() not in self.products:
-            examples = ", ".join(f"Ascend{other.value[0]}" for other in self.products)
-            raise invalid(
-                f"{settings().soc} does not have this operator; set ACLNN_GPU_SOC to one that does: {examples}"
-            )
-        return tuple(dtype for dtype in self.dtypes if dtype is not BF16 or product().is_a2_or_later)
-
-
-@dataclass(eq=False)
 class Operator:
-    name: str
-    parameters: tuple[Parameter, ...]
-    family: str  # names the header, aclnnop/aclnn_FAMILY.h
-    support: Support
-    planner: Planner
-    explain_status: Callable[[int], str] | None
-    is_inplace_twin: bool = False
-    overwrites: bool = False
-    takes_empty: bool = False
-    # Takes a TensorType for each tensor, a Scalar for each scalar, a tuple for each array or list, and plain values.
-    plan: Callable[..., Plan] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.plan = functools.lru_cache(_PLANS_KEPT)(self._plan)
-
-    @property
-    def summary(self) -> str:
-        return (self.planner.__doc__ or "").partition("\n")[0]
+    def __init__(
+        self,
+        name: str,
+        parameters: tuple[Parameter, ...],
+        planner: Planner,
+        support: Support,
+        family: str,
+        varying: Collection[str],
+        overwrites: bool,
+        twin_output: int | None = None,
+    ) -> None:
+        self.name, self.parameters, self.support, self.family = name, parameters, support, family
+        self.summary = (planner.__doc__ or "").partition("\n")[0]
+        self.outputs = [k for k, p in enumerate(parameters) if re.fullmatch(_OUTPUT_NAMES, p.name)]
+        self.is_inplace_twin = twin_output is not None
+        self._planner, self._overwrites, self._twin_output = planner, overwrites, twin_output
+        kinds = [parameter.base_type for parameter in parameters]
+        self._tensors = [k for k, kind in enumerate(kinds) if kind in ("aclTensor", "aclTensorList")]
+        self._scalars = [k for k, kind in enumerate(kinds) if kind == "aclScalar"]
+        self._numbers = [k for k, p in enumerate(parameters) if p.name in varying or kinds[k] in ("double", "float")]
+        self._plans = PlanCache(self._make_plan)
 
     @property
     def signatures(self) -> tuple[Signature, Signature]:
@@ -74,71 +57,78 @@ class Operator:
             Signature("aclnnStatus", self.name, _PHASE_2),
         )
 
-    def _plan(self, *values: Hashable) -> Plan:
-        arguments = [_argument(p.name, value) for p, value in zip(self.parameters, values, strict=True)]
-        flattened = [
-            (parameter.name, item)
-            for parameter, argument in zip(self.parameters, arguments, strict=True)
-            for item in (argument if type(argument) is list else [argument])
-        ]
-        tensors = [item for _, item in flattened if isinstance(item, TensorArgument)]
-        updates_first = self.parameters[0].name.endswith("Ref")
-        out = tensors[0] if updates_first else tensors[-1]
-        steps = self.planner(*arguments, out) if self.is_inplace_twin else self.planner(*arguments)
-        if not all(tensor.size for tensor in ([out] if self.takes_empty else tensors)):
-            steps = []
-        else:
-            require_bounded_work(out)
-            for tensor in tensors:
-                if tensor.size and (tensor is not out or (updates_first and not self.overwrites)):
-                    require_within_storage(tensor)
-        operands = tuple(
-            Operand(t.name, t.view, t.offset * t.dtype.itemsize, updates_first or t is not out, t is out)
-            for t in tensors
-        )
-        described = tuple(
-            (item.name, "") if isinstance(item, TensorArgument) else (name, str(getattr(item, "value", item)))
-            for name, item in flattened
-        )
-        return Plan(self.name, self.family, described, operands, tuple(steps), self.explain_status)
+    def plan(self, arguments: list[Any]) -> Plan:
+        """Takes a TensorType or a TensorTypes for tensors, a Scalar for a scalar, None for NULL, and plain values."""
+        known = arguments.copy()
+        for position in self._scalars:
+            known[position] = known[position] and known[position][0]
+        for position in self._numbers:
+            known[position] = None
+        return self._plans.find(tuple(known), arguments)
 
+    def _make_plan(self, arguments: Arguments) -> Plan:
+        planning, given = Planning(arguments, []), list(arguments)
+        tensors: list[tuple[TensorArgument, int]] = []
+        for position in self._tensors:
+            name, value = self.parameters[position].name, given[position]
+            if type(value) is TensorTypes:
+                given[position] = [TensorArgument(f"{name}[{k}]", member) for k, member in enumerate(value)]
+                tensors += [(member, position) for member in given[position]]
+            elif value is not None:
+                first = tensors[0][0].dtype if tensors else F32
+                given[position] = MissingOutput(name, first) if value is MISSING else TensorArgument(name, value)
+                tensors.append((given[position], position))
+        for position in self._scalars:
+            given[position] = given[position] and Word.of_scalar(planning, position)
+        for position in self._numbers:
+            given[position] = Word.of_number(planning, position, _NUMBERS[self.parameters[position].base_type])
+        if self._twin_output is not None:
+            given.insert(self._twin_output, given[0].alias())
 
-def _argument(name: str, value: Hashable) -> object:
-    if isinstance(value, TensorTypes):
-        return [TensorArgument(f"{name}[{position}]", member) for position, member in enumerate(value)]
-    return TensorArgument(name, value) if isinstance(value, TensorType) else value
+        steps = [step for step in self._planner(*given) if not step.is_empty]
+        operands = []
+        for tensor, position in tensors:
+            buffer, layout = tensor.view
+            is_output = position in self.outputs
+            is_updated = is_output and self.parameters[position].name.endswith("Ref")
+            if steps and is_output:
+                require_bounded_work(tensor)
+            if steps and tensor.outgrown_storage and (not is_output or (is_updated and not self._overwrites)):
+                require_within_storage(tensor)
+            target = given[self._twin_output].view.buffer if is_output and self._twin_output else buffer
+            sides = (buffer if is_updated or not is_output else None, target if is_output else None)
+            offset_bytes = tensor.offset * tensor.dtype.itemsize
+            operands.append(Operand(tensor.name, layout, offset_bytes, tensor.low, tensor.high, *sides))
+        return Plan(self.name, self.family, self.parameters, operands, steps, planning.guards)
 
 
 def operator(
     name: str,
     parameters: str,
-    *,
-    family: str,
     support: Support,
+    *,
+    family: str | None = None,
     inplace: str | None = None,
+    varying: str = "",
     overwrites: bool = False,
-    takes_empty: bool = False,
-    explain_status: Callable[[int], str] | None = None,
 ) -> Callable[[P], P]:
-    """Declares aclnn`name` by the C `parameters` of its first phase, less the two outputs.
+    """Declares aclnn`name` by the C `parameters` of its first phase, less the two that all have.
 
-    The decorated function checks those arguments and returns the steps, which are dropped if any tensor is empty,
-    or with `takes_empty`, only if the output is.
+    The decorated function checks those arguments and returns the steps. It gets a Word for each aclScalar, each
+    floating number, and each integer that `varying` names.
 
-    The result goes to the last tensor, or to the first if its name ends in "Ref"; with `overwrites`, CANN does not
-    read that one. `inplace` gives the parameters of the twin, aclnnInplace`name`, which is the same function with
-    `out` set to the first argument.
+    As in CANN, names tell the rest: `out`, `result` and `...Out` are written, `...Ref` is updated, and `...Optional`
+    may be NULL. With `overwrites`, CANN does not read the `...Ref`. `inplace` gives the parameters of the twin,
+    aclnnInplace`name`, whose first argument is also `out`. The header is aclnnop/aclnn_`family`.h.
     """
+    family = family or re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
     def declare(planner: P) -> P:
-        forms = [(f"aclnn{name}", parameters, False)]
+        common = (planner, support, family, varying.split(), overwrites)
+        plain = OPERATORS[f"aclnn{name}"] = Operator(f"aclnn{name}", parse_parameters(parameters), *common)
         if inplace:
-            forms.append((f"aclnnInplace{name}", inplace, True))
-        for full_name, text, is_twin in forms:
-            parsed = parse_parameters(text)
-            OPERATORS[full_name] = Operator(
-                full_name, parsed, family, support, planner, explain_status, is_twin, overwrites, takes_empty
-            )
+            twin = f"aclnnInplace{name}"
+            OPERATORS[twin] = Operator(twin, parse_parameters(inplace), *common, twin_output=plain.outputs[0])
         return planner
 
     return declare

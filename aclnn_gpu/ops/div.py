@@ -1,8 +1,7 @@
 """Division."""
 
-from typing import Any
-
-import numpy as np
+import functools
+from collections.abc import Callable
 
 from ..core import dtypes
 from ..core.division import multiplier_and_shift
@@ -10,9 +9,10 @@ from ..core.dtypes import F32, F64, I32, I64, PART_OF, UNSIGNED_OF_SIZE, Categor
 from ..core.scalars import Scalar
 from ..core.soc import Product
 from ..core.status import invalid
-from ..core.steps import Map, Step, View, fill
+from ..formula import Numeric, Value, floor, high_half, trunc, where
+from ..steps import Map, Step, View, Word, fill, mapping
+from .arguments import TensorArgument
 from .checks import (
-    TensorArgument,
     broadcast_inputs,
     require_castable,
     require_dtype,
@@ -21,25 +21,26 @@ from .checks import (
     require_public_format,
     require_same_shape,
 )
-from .declaration import Support, operator
+from .declaration import operator
+from .reciprocals import split_reciprocal
+from .support import A2_ON, STANDARD, Support
 
-SUPPORT = Support(dtypes.STANDARD, (Product.A2, Product.A3, Product.TRAINING_910))
-EVERYWHERE = Support(dtypes.STANDARD)
+SUPPORT = STANDARD.on(*A2_ON, Product.TRAINING_910)
 
 TRUE, TRUNC, FLOOR = range(3)
-_FLOAT_FORMULAS = {TRUE: "divide", TRUNC: "trunc_divide", FLOOR: "floor_divide"}
-_CONSTANT_FORMULAS = {TRUNC: "trunc_divide_by_constant", FLOOR: "floor_divide_by_constant"}
+_ROUNDINGS: dict[int, Callable[[Value], Value]] = {TRUE: lambda x: x, TRUNC: trunc, FLOOR: floor}
 _FIXED_POINT_BITS = 20
+_ONE = 1 << _FIXED_POINT_BITS
 
 
 @operator(
     "DivMods",
     "const aclTensor *self, const aclScalar *other, int mode, aclTensor *out",
+    SUPPORT,
     inplace="aclTensor *selfRef, const aclScalar *other, int mode",
     family="div",
-    support=SUPPORT,
 )
-def div_mods(self: TensorArgument, other: Scalar, mode: int, out: TensorArgument) -> list[Step]:
+def div_mods(self: TensorArgument, other: Word, mode: int, out: TensorArgument) -> list[Step]:
     """Divides by a scalar, and leaves the quotient as it is (mode 0), truncates it (1) or floors it (2)."""
     return _by_scalar(SUPPORT, self, other, mode, out)
 
@@ -47,125 +48,148 @@ def div_mods(self: TensorArgument, other: Scalar, mode: int, out: TensorArgument
 @operator(
     "Divs",
     "const aclTensor *self, const aclScalar *other, aclTensor *out",
+    STANDARD,
     inplace="aclTensor *selfRef, const aclScalar *other",
     family="div",
-    support=EVERYWHERE,
 )
-def divs(self: TensorArgument, other: Scalar, out: TensorArgument) -> list[Step]:
+def divs(self: TensorArgument, other: Word, out: TensorArgument) -> list[Step]:
     """DivMods in mode 0."""
-    return _by_scalar(EVERYWHERE, self, other, TRUE, out)
+    return _by_scalar(STANDARD, self, other, TRUE, out)
 
 
 @operator(
     "DivMod",
     "const aclTensor *self, const aclTensor *other, int mode, aclTensor *out",
+    STANDARD,
     inplace="aclTensor *selfRef, const aclTensor *other, int mode",
     family="div",
-    support=EVERYWHERE,
 )
 def div_mod(self: TensorArgument, other: TensorArgument, mode: int, out: TensorArgument) -> list[Step]:
     """As DivMods, by a tensor."""
     require_public_format(self, other, out)
-    require_dtypes(EVERYWHERE.here(), self, other, out)
+    require_dtypes(STANDARD.here, self, other, out)
     inputs, promoted = broadcast_inputs(out, self, other), require_promotion(self, "other", other.dtype)
+    out.suggest(_natural_type(promoted, mode))
     require_castable(f"the common type of {self.name} and other", promoted, out)
     _require_mode(mode, self, other.dtype, is_empty=not out.size)
-    if promoted.category is Category.COMPLEX:
-        return [Map(out.view, inputs, "divide_complex", (promoted, promoted))]
+    if not out.size:
+        return []
     if promoted.category <= Category.INTEGER and mode != TRUE:
-        compute, zero = I64 if promoted is I64 else I32, Scalar.of(0, _holder_of_quotients(out.dtype))
-        return [Map(out.view, inputs, f"{_FLOAT_FORMULAS[mode]}_integers", (compute, compute), (zero,))]
-    return [Map(out.view, inputs, _FLOAT_FORMULAS[mode], (_float_type(promoted),) * 2)]
+        compute, holder = I64 if promoted is I64 else I32, _holder_of_quotients(out.dtype)
+        return [mapping(_divide_integers, out.view, *inputs, mode, holder, compute=compute)]
+    return [mapping(_divide, out.view, *inputs, mode, compute=_compute_type(promoted))]
 
 
 @operator(
     "Div",
     "const aclTensor *self, const aclTensor *other, aclTensor *out",
+    STANDARD,
     inplace="aclTensor *selfRef, const aclTensor *other",
     family="div",
-    support=EVERYWHERE,
 )
 def div(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
     """DivMod in mode 0."""
     return div_mod(self, other, TRUE, out)
 
 
-def _by_scalar(support: Support, self: TensorArgument, other: Scalar, mode: int, out: TensorArgument) -> list[Step]:
+def _by_scalar(support: Support, self: TensorArgument, other: Word, mode: int, out: TensorArgument) -> list[Step]:
     require_public_format(self, out)
-    require_dtype("other", other.dtype, support.here())
-    require_dtypes(support.here(), self, out)
+    require_dtype("other", other.dtype, support.here)
+    require_dtypes(support.here, self, out)
     require_same_shape(out, self)
+    promoted = dtypes.promote_with_scalar(self.dtype, other.dtype)
+    out.suggest(_natural_type(promoted, mode))
     require_castable(self.name, self.dtype, out)
     _require_mode(mode, self, other.dtype, is_empty=not out.size)
-
-    promoted = dtypes.promote_with_scalar(self.dtype, other.dtype)
-    if promoted.category is Category.COMPLEX:
-        return [_divide_complex(self.view, other.to(promoted), out.view)]
+    if not out.size:
+        return []
     if promoted.category <= Category.INTEGER and mode != TRUE:
-        return [_divide_integers(self.view, int(other.value.real), mode, out.view)]
-    compute = _float_type(promoted)
-    return [Map(out.view, (self.view,), _FLOAT_FORMULAS[mode], (compute,), (other.to(compute),))]
+        return [_by_integer(self.view, other, mode, out.view)]
+    divisor = other.to(_compute_type(promoted))
+    if parts := split_reciprocal(self.view, divisor, mode, out.dtype):
+        return [mapping(_multiply_by_parts, out.view, self.view, *parts, mode)]
+    return [mapping(_divide, out.view, self.view, divisor, mode, compute=divisor.dtype)]
 
 
 def _require_mode(mode: int, self: TensorArgument, other: DType, is_empty: bool) -> None:
-    if mode not in _FLOAT_FORMULAS:
+    if mode not in _ROUNDINGS:
         raise invalid(f"mode is {mode}; it must be 0 (no rounding), 1 (trunc) or 2 (floor)")
     for name, dtype in ((self.name, self.dtype), ("other", other)):
         if dtype.category is Category.COMPLEX and mode != TRUE and not is_empty:
             raise invalid(f"mode is {mode}, but {name} has dtype {dtype}; complex division needs mode 0")
 
 
-def _float_type(promoted: DType) -> DType:
-    return F64 if promoted is F64 else F32
+def _natural_type(promoted: DType, mode: int) -> DType:
+    return F32 if promoted.category <= Category.INTEGER and mode == TRUE else promoted
+
+
+def _compute_type(promoted: DType) -> DType:
+    return promoted if promoted is F64 or promoted in PART_OF else F32
 
 
 def _holder_of_quotients(out: DType) -> DType:
     """The minimum over -1 fits no i64, but it does fit a floating output."""
-    return _float_type(PART_OF.get(out, out)) if out.category >= Category.FLOATING else I64
+    return _compute_type(PART_OF.get(out, out)) if out.category >= Category.FLOATING else I64
 
 
-def _divide_integers(dividend: View, divisor: int, mode: int, out: View) -> Map:
-    if divisor == 0:
+def _divide(a: Numeric, b: Numeric, mode: int) -> Numeric:
+    return _ROUNDINGS[mode](a / b)  # type: ignore[arg-type, return-value]
+
+
+def _multiply_by_parts(a: Value, high: Value, low: Value, mode: int) -> Value:
+    return _ROUNDINGS[mode](a * high + a * low)
+
+
+def _divide_integers(a: Value, b: Value, mode: int, holder: DType) -> Value:
+    divisor = where((b == 0) | (b == -1), 1, b)
+    whole = a.quotient(divisor)
+    if mode == FLOOR:
+        whole -= ((whole * divisor != a) & (a ^ b < 0)).cast(a.dtype)
+    return where(b == 0, 0, where(b == -1, _negate(a.cast(holder)), whole.cast(holder)))
+
+
+def _negate(a: Value) -> Value:
+    return 0 - a  # which leaves 0 positive
+
+
+def _by_integer(dividend: View, divisor: Word, mode: int, out: View) -> Map:
+    special, is_short = divisor.decide(lambda d: (d if d in (0, -1) else None, abs(d) <= 2**31))
+    if special == 0:
         return fill(out, Scalar.of(0, I32))
-    if divisor == -1:
-        zero = Scalar.of(0, _holder_of_quotients(out.layout.dtype))
-        return Map(out, (dividend,), "subtract_from", (zero.dtype,), (zero,))
-    if dividend.layout.dtype.itemsize == 1:
-        return _divide_bytes(dividend, divisor, mode, out)
-    fits_32_bits = dividend.layout.dtype.itemsize <= 4 and abs(divisor) <= 2**31
-    compute = I32 if fits_32_bits else I64
-    unsigned = UNSIGNED_OF_SIZE[compute.itemsize]
-    multiplier, shift = multiplier_and_shift(abs(divisor), compute.bits)
-    scalars = (Scalar(unsigned, multiplier), Scalar(unsigned, shift), Scalar.of(-(divisor < 0), compute))
-    return Map(out, (dividend,), _CONSTANT_FORMULAS[mode], (compute,), scalars)
+    if special == -1:
+        return mapping(_negate, out, dividend, compute=_holder_of_quotients(out.dtype))
+    if dividend.dtype.itemsize == 1:
+        terms = (divisor.derive(functools.partial(_fixed_point_term, k), I32) for k in range(2))
+        return mapping(_scale_in_fixed_point, out, dividend, *terms, mode, compute=I32)
+    compute = I32 if dividend.dtype.itemsize <= 4 and is_short else I64
+    bits, unsigned = compute.bits, UNSIGNED_OF_SIZE[compute.itemsize]
+    multiplier = divisor.derive(lambda d: multiplier_and_shift(abs(d), bits)[0], unsigned)
+    shift = divisor.derive(lambda d: multiplier_and_shift(abs(d), bits)[1], unsigned)
+    sign = divisor.derive(lambda d: -(d < 0), compute)
+    return mapping(_divide_by_constant, out, dividend, multiplier, shift, sign, mode, compute=compute)
 
 
-def _divide_bytes(dividend: View, divisor: int, mode: int, out: View) -> Map:
-    """In fixed point: on a GPU, the general method cannot keep up with memory at one byte an element.
+def _divide_by_constant(a: Value, multiplier: Value, shift: Value, sign: Value, mode: int) -> Value:
+    """`sign` is -1 for a negative divisor, else 0."""
 
-    A quotient is a multiple of 1 / divisor, so a nudge of half that outweighs the reciprocal's error.
-    """
+    def quotient(n: Value) -> Value:
+        unsigned = n.view(multiplier.dtype)
+        return (high_half(unsigned, multiplier) + unsigned >> shift).view(n.dtype)
+
+    if mode == TRUNC:
+        flip = (a ^ sign) >> a.dtype.bits - 1
+        return (quotient(abs(a)) ^ flip) - flip
+    flip = where(a == 0, 0, (a ^ sign) >> a.dtype.bits - 1)  # for n < 0 < d, n // d == ~(~n // d)
+    return quotient((a ^ sign) - sign ^ flip) ^ flip
+
+
+def _fixed_point_term(which: int, divisor: int) -> int:
+    """The reciprocal, or the nudge: a quotient is a multiple of 1 / divisor, so half that outweighs the error."""
     divisor = max(-256, min(divisor, 256))  # larger ones give the same quotients
-    one = 2**_FIXED_POINT_BITS
-    nudge = one // (2 * abs(divisor))
-    terms = (round(one / divisor), nudge, one - nudge if mode == TRUNC else nudge, _FIXED_POINT_BITS)
-    return Map(out, (dividend,), "scale_in_fixed_point", (I32,), tuple(Scalar.of(term, I32) for term in terms))
+    return _ONE // (2 * abs(divisor)) if which else round(_ONE / divisor)
 
 
-def _divide_complex(dividend: View, divisor: Scalar, out: View) -> Map:
-    part = PART_OF[divisor.dtype]
-    if divisor.value == 0:
-        return Map(out, (dividend,), "divide_parts", (divisor.dtype,), (Scalar.of(0, part),))
-    scalars = tuple(Scalar.of(term, part) for term in _smith_terms(complex(divisor.value), part))
-    return Map(out, (dividend,), "divide_by_smith_terms", (divisor.dtype,), scalars)
-
-
-def _smith_terms(divisor: complex, part: DType) -> list[float]:
-    """(p, q, d) with z / divisor == z * (p - qi) / d, and neither p nor q above 1: Smith's method."""
-    real: type[np.floating[Any]] = np.float32 if part is F32 else np.float64
-    re, im = real(divisor.real), real(divisor.imag)
-    with np.errstate(all="ignore"):
-        p, q = (real(1), im / re) if abs(re) >= abs(im) else (re / im, real(1))
-        if np.isfinite([re, im]).all() and np.isinf(re * p + im * q):
-            p, q = p / real(2), q / real(2)
-        return [float(p), float(q), float(re * p + im * q)]
+def _scale_in_fixed_point(a: Value, reciprocal: Value, nudge: Value, mode: int) -> Value:
+    """For bytes, at which the general method cannot keep up with a GPU's memory."""
+    product = a * reciprocal
+    return product + where(product < 0, _ONE - nudge if mode == TRUNC else nudge, nudge) >> _FIXED_POINT_BITS

@@ -4,27 +4,28 @@ import math
 
 from ..core import dtypes
 from ..core.division import round_up
-from ..core.dtypes import BF16, BIT, F16, F32, F64, U8, DType
+from ..core.dtypes import BF16, F16, F32, F64, U8, U32, DType
 from ..core.layout import Shape, require_short
 from ..core.scalars import Scalar
 from ..core.soc import Product
 from ..core.status import AclError, Status, invalid
-from ..core.steps import Map, RandomBits, Step, View, copy, dense_input, dense_output, fill
+from ..formula import Value, where
+from ..steps import RandomBits, Step, View, Word, copy, dense_input, dense_output, fill, mapping
+from ..steps.kinds import NO_SEED
+from .arguments import TensorArgument
 from .checks import (
-    TensorArgument,
     require_castable,
     require_dtype,
     require_dtypes,
-    require_probability,
     require_public_format,
     require_random_state,
     require_rank_within_limit,
     require_same_shape,
 )
-from .declaration import Support, operator
+from .declaration import operator
+from .support import A2_ON, ALL_FLOATS, FLOATS, REAL, Support
 
-SUPPORT = Support((F16, BF16, F32), (Product.A2, Product.A3))
-EVERYWHERE = Support(SUPPORT.dtypes)
+SUPPORT = FLOATS.on(*A2_ON)
 
 _FRACTION_BITS = {F16: 10, BF16: 7, F32: 23}
 _BITS_PER_BLOCK = 128
@@ -39,43 +40,46 @@ def mask_bytes(shape: Shape) -> int:
     "DropoutGenMaskV2Tensor",
     "const aclIntArray *shape, double prob, const aclTensor *seedTensor, const aclTensor *offsetTensor, "
     "int64_t offset, aclDataType probDataType, aclTensor *out",
+    SUPPORT,
     family="dropout_gen_mask",
-    support=SUPPORT,
+    varying="seed offset",
 )
 def dropout_gen_mask_v2_tensor(
     shape: Shape,
-    prob: float,
+    prob: Word,
     seed: TensorArgument,
     base_offset: TensorArgument,
-    offset: int,
+    offset: Word,
     prob_dtype_code: int,
     out: TensorArgument,
 ) -> list[Step]:
     """A dropout mask of one bit per element, 1 to keep, from a seed and offset in device memory."""
-    prob_dtypes, state = SUPPORT.here(), require_random_state(seed, base_offset)
-    return _generate(prob_dtypes, shape, prob, state, 0, offset, prob_dtype_code, out)
+    prob_dtypes, state = SUPPORT.here, require_random_state(seed, base_offset)
+    return _generate(prob_dtypes, shape, prob, state, NO_SEED, offset, prob_dtype_code, out)
 
 
 @operator(
     "DropoutGenMaskV2",
     "const aclIntArray *shape, double prob, int64_t seed, int64_t offset, aclDataType probDataType, aclTensor *out",
+    FLOATS,
     family="dropout_gen_mask",
-    support=EVERYWHERE,
+    varying="seed offset",
 )
 def dropout_gen_mask_v2(
-    shape: Shape, prob: float, seed: int, offset: int, prob_dtype_code: int, out: TensorArgument
+    shape: Shape, prob: Word, seed: Word, offset: Word, prob_dtype_code: int, out: TensorArgument
 ) -> list[Step]:
     """DropoutGenMaskV2Tensor, with the seed and offset as numbers."""
-    return _generate(EVERYWHERE.here(), shape, prob, (), seed, offset, prob_dtype_code, out)
+    return _generate(FLOATS.here, shape, prob, (), seed, offset, prob_dtype_code, out)
 
 
 @operator(
     "DropoutGenMask",
     "const aclIntArray *shape, double prob, int64_t seed, int64_t offset, aclTensor *out",
+    Support((F32,)),
     family="dropout_gen_mask",
-    support=Support((F32,)),
+    varying="seed offset",
 )
-def dropout_gen_mask(shape: Shape, prob: float, seed: int, offset: int, out: TensorArgument) -> list[Step]:
+def dropout_gen_mask(shape: Shape, prob: Word, seed: Word, offset: Word, out: TensorArgument) -> list[Step]:
     """DropoutGenMaskV2 with `prob` in f32."""
     return dropout_gen_mask_v2(shape, prob, seed, offset, F32.code, out)
 
@@ -83,22 +87,24 @@ def dropout_gen_mask(shape: Shape, prob: float, seed: int, offset: int, out: Ten
 def _generate(
     prob_dtypes: tuple[DType, ...],
     shape: Shape,
-    prob: float,
+    prob: Word,
     state: tuple[View, ...],
-    seed: int,
-    offset: int,
+    seed: Scalar | Word,
+    offset: Word,
     prob_dtype_code: int,
     out: TensorArgument,
 ) -> list[Step]:
+    out.suggest(U8)
     require_dtypes([U8], out)
-    require_probability(prob)
+    certainty = prob.decide(_certainty)
     require_short("shape", len(shape))
     if min(shape, default=0) < 0:
         raise invalid(f"shape is {list(shape)}; sizes must not be negative")
+    out.suggest(shape=(mask_bytes(shape),))
     if out.size != mask_bytes(shape):
         raise invalid(f"out has {out.size} elements; for shape {list(shape)} it must have exactly {_needed(shape)}")
-    if not out.size or prob <= _EPSILON or prob >= 1 - _EPSILON:
-        return [fill(out.view, Scalar(U8, 0xFF if prob <= _EPSILON else 0))]
+    if not out.size or certainty is not None:
+        return [fill(out.view, Scalar(U8, 0 if certainty else 0xFF))]
     prob_dtype = dtypes.from_code(prob_dtype_code)
     if prob_dtype not in prob_dtypes:
         raise AclError(
@@ -110,10 +116,21 @@ def _generate(
     return [_draw_mask(dense, prob, prob_dtype, state, seed, offset), *afterwards]
 
 
-def _draw_mask(out: View, prob: float, prob_dtype: DType, state: tuple[View, ...], seed: int, offset: int) -> Step:
-    levels = 2 ** _FRACTION_BITS[prob_dtype]
-    threshold = math.ceil(Scalar.of(prob, prob_dtype).value.real * levels)
-    return RandomBits(out, state, seed, offset, bool(state), levels - 1, threshold)
+def _require_probability(prob: float) -> None:
+    if not 0 <= prob <= 1:
+        raise invalid(f"prob is {prob}; it must be from 0 to 1")
+
+
+def _certainty(prob: float) -> bool | None:
+    """True if all are dropped, and False if none is."""
+    _require_probability(prob)
+    return None if _EPSILON < prob < 1 - _EPSILON else prob > _EPSILON
+
+
+def _draw_mask(out: View, prob: Word, dtype: DType, state: tuple[View, ...], seed: Scalar | Word, offset: Word) -> Step:
+    levels = 2 ** _FRACTION_BITS[dtype]
+    threshold = prob.to(dtype).derive(lambda rounded: math.ceil(rounded * levels), U32)
+    return RandomBits((out,), state, seed, offset, bool(state), levels - 1, threshold)
 
 
 def _needed(shape: Shape) -> str:
@@ -123,55 +140,62 @@ def _needed(shape: Shape) -> str:
 @operator(
     "DropoutDoMask",
     "const aclTensor *self, const aclTensor *mask, double prob, aclTensor *out",
-    family="dropout_do_mask",
-    support=EVERYWHERE,
+    FLOATS,
 )
-def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: float, out: TensorArgument) -> list[Step]:
+def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: Word, out: TensorArgument) -> list[Step]:
     """Applies a dropout mask: zero where its bit is 0, else scaled by 1 / (1 - prob)."""
+    out.suggest(shape=self.shape)
     if not (self.size and mask.size):
         return []
-    require_dtypes(EVERYWHERE.here(), self)
+    require_dtypes(FLOATS.here, self)
     require_dtypes(dtypes.STANDARD, out)
     require_castable("self", self.dtype, out)
     require_dtypes([U8], mask)
-    require_probability(prob)
+    certainty = prob.decide(_certainty)
     require_same_shape(out, self)
     require_rank_within_limit(mask)
     if mask.size < mask_bytes(self.shape):
         raise invalid(
             f"mask has {mask.size} elements; for self of shape {list(self.shape)} it needs {_needed(self.shape)}"
         )
-    if prob <= _EPSILON:
-        return [copy(out.view, self.view)]
-    if prob >= 1 - _EPSILON:
-        return [fill(out.view, Scalar.of(0, F32))]
+    if certainty is not None:
+        return [fill(out.view, Scalar.of(0, F32)) if certainty else copy(out.view, self.view)]
 
-    kept = Scalar.of(1 - prob, self.dtype).value.real
-    scale = Scalar.of(1 / kept if kept else math.inf, F32)
+    scale = prob.derive(lambda p: 1 - p, self.dtype).derive(lambda kept: 1 / kept if kept else math.inf, F32)
     bits, steps = dense_input(mask.view)
     rounded = out.view if out.dtype is self.dtype or self.dtype is F32 else View.scratch(self.dtype, self.shape)
-    steps.append(Map(rounded, (self.view, bits), "scale_or_zero", (F32, BIT), (scale,)))
+    steps.append(mapping(_scale_or_zero, rounded, self.view, bits.as_bits(self.shape), scale))
     return steps if rounded is out.view else [*steps, copy(out.view, rounded)]
 
 
-_OF_BERNOULLI = Support(dtypes.STANDARD_REAL, (Product.TRAINING_910, Product.A2, Product.A3))
+def _scale_or_zero(x: Value, is_kept: Value, scale: Value) -> Value:
+    return where(is_kept, x * scale, 0)
+
+
+_OF_BERNOULLI = REAL.on(Product.TRAINING_910, *A2_ON)
 
 
 @operator(
     "InplaceBernoulli",
     "const aclTensor *selfRef, const aclScalar *prob, int64_t seed, int64_t offset",
+    _OF_BERNOULLI,
     family="bernoulli",
-    support=_OF_BERNOULLI,
+    varying="seed offset",
     overwrites=True,
 )
-def bernoulli(self: TensorArgument, prob: Scalar, seed: int, offset: int) -> list[Step]:
+def bernoulli(self: TensorArgument, prob: Word, seed: Word, offset: Word) -> list[Step]:
     """Stores 1 with a given probability, else 0."""
-    require_dtypes(_OF_BERNOULLI.here(), self)
-    require_dtype("prob", prob.dtype, Support((F16, BF16, F32, F64)).here())
-    require_probability(chance := prob.value.real)
-    if offset % 4:
-        raise invalid(f"offset is {offset}; it must be a multiple of 4")
+    require_dtypes(_OF_BERNOULLI.here, self)
+    require_dtype("prob", prob.dtype, ALL_FLOATS.here)
+    prob.decide(_require_probability)
+    offset.decide(_require_whole_block)
     require_public_format(self)
     require_rank_within_limit(self)
     bits = View.scratch(U8, (mask_bytes(self.shape),))
-    return [_draw_mask(bits, 1 - chance, F32, (), seed, offset), Map(self.view, (bits,), "identity", (BIT,))]
+    drawing = _draw_mask(bits, prob.derive(lambda chance: 1 - chance, F64), F32, (), seed, offset)
+    return [drawing, copy(self.view, bits.as_bits(self.shape))]
+
+
+def _require_whole_block(offset: int) -> None:
+    if offset % 4:
+        raise invalid(f"offset is {offset}; it must be a multiple of 4")

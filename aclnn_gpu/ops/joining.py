@@ -3,9 +3,9 @@
 from ..core import dtypes
 from ..core.dtypes import DType
 from ..core.status import invalid
-from ..core.steps import Step, View, copy, dense_input
+from ..steps import Step, View, copy, dense_input
+from .arguments import TensorArgument
 from .checks import (
-    TensorArgument,
     require_castable,
     require_dimension,
     require_dtypes,
@@ -15,24 +15,25 @@ from .checks import (
     require_same_shape,
     require_shape,
 )
-from .declaration import Support, operator
+from .declaration import operator
+from .support import ALL, Support
 
 CAT = Support((*dtypes.STANDARD_REAL, dtypes.C64))
-STACK = Support(dtypes.ALL)
 _PARAMETERS = "const aclTensorList *tensors, int64_t dim, aclTensor *out"
 
 
-@operator("Cat", _PARAMETERS, family="cat", support=CAT, takes_empty=True)
+@operator("Cat", _PARAMETERS, CAT)
 def cat(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
     """Joins tensors along a dimension that they have."""
     if not (tensors := [tensor for tensor in tensors if tensor.shape != (0,)]):
+        out.suggest(shape=(0,))
         return []
     first, common = tensors[0], _common_dtype(CAT, tensors, out)
     require_public_format(*tensors, out)
     require_rank_within_limit(first)
     if not first.shape:
         raise invalid(f"{first.name} has shape []; it must have at least one dimension")
-    dim = require_dimension("dim", dim, first, len(first.shape))
+    dim = require_dimension("dim", dim, first)
     before, after = first.shape[:dim], first.shape[dim + 1 :]
     for tensor in tensors:
         if (len(tensor.shape), tensor.shape[:dim], tensor.shape[dim + 1 :]) != (len(first.shape), before, after):
@@ -44,33 +45,32 @@ def cat(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[St
 
     whole, steps, start = out.view.broadcast_to(shape), [], 0
     for tensor in tensors:
-        steps += _place(whole.part(dim, start, tensor.shape, whole.layout.strides), tensor, common)
+        steps += _place(whole.narrowed(dim, start, tensor.shape[dim]), tensor, common)
         start += tensor.shape[dim]
     return steps
 
 
-@operator("Stack", _PARAMETERS, family="stack", support=STACK)
+@operator("Stack", _PARAMETERS, ALL)
 def stack(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
     """Joins tensors of one shape along a new dimension."""
     if not tensors:
         raise invalid("tensors is empty; it must hold at least one tensor")
-    first, common = tensors[0], _common_dtype(STACK, tensors, out)
+    first, common = tensors[0], _common_dtype(ALL, tensors, out)
     dim = require_dimension("dim", dim, first, len(first.shape) + 1)
     for tensor in tensors:
         require_same_shape(tensor, first)
     require_shape(out, shape := (*first.shape[:dim], len(tensors), *first.shape[dim:]))
 
     whole = out.view.broadcast_to(shape)
-    strides = whole.layout.strides[:dim] + whole.layout.strides[dim + 1 :]
-    parts = (whole.part(dim, position, first.shape, strides) for position in range(len(tensors)))
-    return [step for part, tensor in zip(parts, tensors, strict=True) for step in _place(part, tensor, common)]
+    return [step for k, tensor in enumerate(tensors) for step in _place(whole.selected(dim, k), tensor, common)]
 
 
 def _common_dtype(support: Support, tensors: list[TensorArgument], out: TensorArgument) -> DType:
-    require_dtypes(support.here(), *tensors, out)
+    require_dtypes(support.here, *tensors, out)
     common = tensors[0].dtype
     for tensor in tensors:
         common = require_promotion(tensor, "the rest", common)
+    out.suggest(common)
     require_castable("the common type of the tensors", common, out)
     return common
 

@@ -1,100 +1,104 @@
 """Rounding, magnitude, negation and sign."""
 
-from collections.abc import Callable
+import math
 
-from ..core import dtypes
-from ..core.dtypes import BF16, BOOL, C64, C128, F16, F32, F64, I8, I16, I32, I64, PART_OF, U8, Category, widened
-from ..core.scalars import Scalar
+from .. import formula
+from ..core.dtypes import BOOL, C64, C128, F64, I8, I32, I64, PART_OF
+from ..core.soc import Product
 from ..core.status import invalid
-from ..core.steps import Map, Step, copy
-from .checks import (
-    TensorArgument,
-    require_castable,
-    require_dtypes,
-    require_public_format,
-    require_same_dtype,
-    require_same_shape,
+from ..formula import Complex, Element, Numeric, Value, is_infinite, sqrt, where
+from ..steps import Step, copy, mapping
+from .arguments import TensorArgument
+from .checks import require_castable, require_dtypes, require_public_format, require_same_dtype, require_same_shape
+from .declaration import operator
+from .elementwise import IN_PLACE, UNARY, elementwise
+from .support import A2_ON, ALL, ALL_FLOATS, FLOATS, REAL, STANDARD, Support, product
+
+_OF_FRAC = REAL.without(BOOL, F64).on(*A2_ON, Product.TRAINING_910)
+_OF_ABS = STANDARD.without(C128)
+_OF_NEG = Support((I8, I32, I64, *ALL_FLOATS.dtypes, C64, C128))
+_OF_SIGN = Support((BOOL, I32, I64, *ALL_FLOATS.dtypes, C64, C128))
+
+
+@elementwise(
+    "Frac", "const aclTensor *input, aclTensor *out", _OF_FRAC, inplace="aclTensor *inputRef", takes_any_format=True
 )
-from .declaration import P, Support, operator, product
-
-_FLOATS = (F16, BF16, F32, F64)
-TRUNC = Support(_FLOATS[:-1])
-CEIL = Support(_FLOATS)
-FLOOR = Support((U8, I8, I16, I32, I64, *dtypes.WIDE_UNSIGNED, *_FLOATS))
-ABS = Support(dtypes.STANDARD[:-1])
-NEG = Support((I8, I32, I64, *_FLOATS, C64, C128))
-SIGN = Support((BOOL, I32, I64, *_FLOATS, C64, C128))
+def frac(x: Value) -> Value:
+    """The fractional part, x - trunc(x)."""
+    return x - formula.trunc(x)
 
 
-def _unary(name: str, support: Support, has_twin: bool = True, out: str = "out") -> Callable[[P], P]:
-    inplace = "aclTensor *selfRef" if has_twin else None
-    return operator(
-        name, f"const aclTensor *self, aclTensor *{out}", inplace=inplace, family=name.lower(), support=support
-    )
-
-
-def _round(formula: str, support: Support, self: TensorArgument, out: TensorArgument) -> list[Step]:
-    require_dtypes(support.here(), self)
-    require_same_dtype(out, self)
-    require_same_shape(out, self)
-    if self.dtype.category is Category.INTEGER:
-        return [copy(out.view, self.view)]
-    return [Map(out.view, (self.view,), formula, (widened(self.dtype),))]
-
-
-@_unary("Trunc", TRUNC)
-def trunc(self: TensorArgument, out: TensorArgument) -> list[Step]:
+@elementwise("Trunc", UNARY, FLOATS, inplace=IN_PLACE, takes_any_format=True)
+def trunc(x: Value) -> Value:
     """Rounds toward zero."""
-    return _round("trunc", TRUNC, self, out)
+    return formula.trunc(x)
 
 
-@_unary("Floor", FLOOR)
-def floor(self: TensorArgument, out: TensorArgument) -> list[Step]:
+@elementwise("Floor", UNARY, ALL.without(BOOL, C64, C128), inplace=IN_PLACE)
+def floor(x: Value) -> Value:
     """Rounds toward -inf."""
-    require_public_format(self, out)
-    return _round("floor", FLOOR, self, out)
+    return formula.floor(x)
 
 
-@_unary("Ceil", CEIL)
-def ceil(self: TensorArgument, out: TensorArgument) -> list[Step]:
+@elementwise("Ceil", UNARY, ALL_FLOATS, inplace=IN_PLACE, takes_any_format=True)
+def ceil(x: Value) -> Value:
     """Rounds toward +inf."""
-    return _round("ceil", CEIL, self, out)
+    return formula.ceil(x)
 
 
-@_unary("Abs", ABS, has_twin=False)
+@operator("Abs", UNARY, _OF_ABS)
 def absolute(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The magnitude; f32 for c64."""
-    require_dtypes([dtype for dtype in ABS.here() if product().is_a2_or_later or dtype is not C64], self)
-    require_dtypes([PART_OF.get(self.dtype, self.dtype)], out)
+    require_dtypes([dtype for dtype in _OF_ABS.here if product().is_a2_or_later or dtype is not C64], self)
+    out.suggest(result := PART_OF.get(self.dtype, self.dtype))
+    require_dtypes([result], out)
     require_public_format(self, out)
     if out.format != self.format:
         raise invalid(f"out has format {out.format}; it must be that of self, {self.format}")
     require_same_shape(out, self)
-    if self.dtype in (BOOL, U8):
+    if self.dtype is BOOL:
         return [copy(out.view, self.view)]
-    formula, compute = ("magnitude", C128) if self.dtype is C64 else ("absolute", widened(self.dtype))
-    return [Map(out.view, (self.view,), formula, (compute,))]
+    return [mapping(_magnitude, out.view, self.view, compute=C128 if self.dtype is C64 else None)]
 
 
-@_unary("Neg", NEG)
+def _magnitude(x: Element) -> Value:
+    """A c64 comes as a c128, where no square can overflow."""
+    if isinstance(x, Value):
+        return abs(x)
+    return where(is_infinite(x.real) | is_infinite(x.imag), math.inf, _length(x))
+
+
+def _length(z: Complex) -> Value:
+    return sqrt(z.real * z.real + z.imag * z.imag)
+
+
+@operator("Neg", UNARY, _OF_NEG, inplace=IN_PLACE)
 def neg(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The negation."""
-    require_dtypes(NEG.here(), self)
-    require_dtypes(Support(dtypes.ALL).here(), out)
+    require_dtypes(_OF_NEG.here, self)
+    require_dtypes(ALL.here, out)
     require_castable(self.name, self.dtype, out)
     require_same_shape(out, self)
-    compute = widened(self.dtype)
-    formula = "multiply_parts" if compute in PART_OF else "multiply"
-    return [Map(out.view, (self.view,), formula, (compute,), (Scalar.of(-1, PART_OF.get(compute, compute)),))]
+    return [mapping(_negated, out.view, self.view)]
 
 
-@_unary("Sign", SIGN, has_twin=False, out="result")
+def _negated(x: Numeric) -> Numeric:
+    return -x
+
+
+@operator("Sign", "const aclTensor *self, aclTensor *result", _OF_SIGN)
 def sign(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """-1, 0 or 1; for a complex number, its direction."""
-    require_dtypes(SIGN.here(), self)
+    require_dtypes(_OF_SIGN.here, self)
     require_same_dtype(out, self)
     require_same_shape(out, self, any_rank=True)
     if self.dtype is BOOL:
         return [copy(out.view, self.view)]
-    formula, compute = ("direction", C128) if self.dtype in PART_OF else ("sign", widened(self.dtype))
-    return [Map(out.view, (self.view,), formula, (compute,))]
+    return [mapping(_sign, out.view, self.view, compute=C128 if self.dtype in PART_OF else None)]
+
+
+def _sign(x: Element) -> Element:
+    if isinstance(x, Value):
+        return where(x > 0, 1, where(x < 0, -1, x.like(0)))
+    unit = x / where(abs(x.real) > abs(x.imag), abs(x.real), abs(x.imag))
+    return where(x.is_zero(), Complex(x.real.like(0), x.real.like(0)), unit / _length(unit))

@@ -118,6 +118,6 @@ def release_default(device: Device, is_forced: bool) -> None:
     context.destroy()
     if not device.streams and not context.failure:
         for peer in list(device.peers):
-            device.forget_peer(peer)
+            device.peers.discard(peer)
         with contextlib.suppress(AclError):  # as when CUDA has ended before a static destructor
             device.release_cached()

@@ -11,7 +11,7 @@ from ..core.division import round_up
 from ..core.settings import settings
 from ..core.status import AclError, Status
 from .backlog import dismiss_workers
-from .memory import Allocation, Lease, Pool, validated
+from .memory import Allocation, Lease, Pool
 from .tasks import StatusSlots
 
 if TYPE_CHECKING:
@@ -71,10 +71,6 @@ class Device:
     def can_release_at_once(self) -> bool:
         """CUDA waits for the whole device when it is given memory back."""
         return self.native.ordinal is None or all(stream.is_idle() for stream in _busy_streams())
-
-    def forget_peer(self, peer: "Device") -> None:
-        self.peers.discard(peer)
-        validated.clear()
 
     def add_stream(self, stream: "Stream") -> None:
         if not self._unused_stream_ids:

@@ -1,109 +1,66 @@
-"""Executors: a plan with its tensors, between phase 1 and phase 2.
+"""Executors: a plan with its tensors and scalars, between phase 1 and phase 2."""
 
-Three levels are cached, each a function of the one before and a little more: the plan (of shapes, dtypes and
-scalars), the program (of which operands overlap or are misaligned), and the work (of the addresses).
-"""
-
-import functools
+import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from ..backends.interface import VECTOR_BYTES, Command, Launch
 from ..core.descriptors import Tensor
-from ..core.division import round_up
 from ..core.dtypes import U8
 from ..core.layout import Layout, may_share_bytes
-from ..core.plan import Plan
 from ..core.status import AclError, Status, invalid
-from ..core.steps import STATUS, Buffer
-from . import context, memory
-from .device import Device, system
+from ..steps.plan import Plan
+from ..steps.words import Arguments
+from .context import this_thread
+from .device import Device
+from .memory import allocations_holding
 from .places import Place, locate
+from .programs import Program, program_for
 from .stream import Stream
-from .tasks import Call, HostWord, StatusSlot, Work
+from .tasks import HostWord
 from .transfers import require_access
 
-_SCRATCH_ALIGNMENT = 64
-_PROGRAMS_KEPT = 4096
-
-Addresses = tuple[int, ...]  # the tensors' data pointers
-
-
-class Program(NamedTuple):
-    launches: tuple[Launch, ...]
-    scratch_offsets: dict[Buffer, int]
-    workspace_bytes: int
-
-
-@functools.lru_cache(_PROGRAMS_KEPT)
-def program_for(plan: Plan, data: Addresses) -> Program:
-    addresses = [
-        pointer and pointer + operand.offset_bytes for operand, pointer in zip(plan.operands, data, strict=True)
-    ]
-    misaligned = frozenset(
-        operand.view.buffer for operand, address in zip(plan.operands, addresses, strict=True) if address % VECTOR_BYTES
-    )
-    return _lower(plan, plan.overwritten_inputs(addresses), misaligned)
-
-
-@functools.lru_cache(_PROGRAMS_KEPT)
-def _lower(plan: Plan, staged: frozenset[Buffer], misaligned: frozenset[Buffer]) -> Program:
-    backend = system().backend
-    misaligned |= {part for part in plan.parts if part.whole in misaligned or part.offset_bytes % VECTOR_BYTES}
-    launches = tuple(launch for step in plan.steps_staging(staged) for launch in backend.lower(step, misaligned))
-    offsets: dict[Buffer, int] = {}
-    size = 0
-    for argument in (argument for launch in launches for argument in launch.arguments):
-        if isinstance(argument, Buffer) and argument.scratch_bytes and argument not in offsets:
-            offsets[argument] = round_up(size, _SCRATCH_ALIGNMENT)
-            size = offsets[argument] + argument.scratch_bytes
-    # Compile now if the device is known, so that phase 2 only submits.
-    if current := context.this_thread.context:
-        for launch in launches:
-            current.device.native.load(launch.kernel)
-    # The slack lets a workspace start anywhere.
-    return Program(launches, offsets, size and size + _SCRATCH_ALIGNMENT)
+_data_of = operator.attrgetter("data")
 
 
 class Executor:
-    __slots__ = ("__weakref__", "is_repeatable", "plan", "tensors", "workspace_bytes")
+    __slots__ = (
+        "__weakref__",
+        "_arguments",
+        "_data",
+        "_program",
+        "is_repeatable",
+        "plan",
+        "tensors",
+        "workspace_bytes",
+    )
 
-    def __init__(self, plan: Plan, tensors: Sequence[Tensor]) -> None:
-        self.plan, self.tensors = plan, tensors
-        self.workspace_bytes = program_for(plan, tuple([tensor.data for tensor in tensors])).workspace_bytes
+    def __init__(self, plan: Plan, arguments: Arguments, tensors: Sequence[Tensor], data: list[int]) -> None:
+        self.plan, self._arguments, self.tensors, self._data = plan, arguments, tensors, data
+        self._program = program = program_for(plan, data)
+        self.workspace_bytes = program.workspace_bytes
         self.is_repeatable = False
+        if not program.prepared and (context := this_thread.context):  # so that phase 2 only submits
+            program.prepare(context.device)
 
     def launch(self, workspace: int, workspace_bytes: int, stream: Stream) -> None:
         """Queues the work on the addresses that the tensors have now."""
+        plan, program, device = self.plan, self._program, stream.context.device
         if self.workspace_bytes:
             self._require_workspace(workspace, workspace_bytes)
-        device = stream.context.device
-        key = (self.plan, tuple([tensor.data for tensor in self.tensors]), workspace, self.workspace_bytes, device)
-        work = memory.validated.get(key)
-        if work is None:
-            places = _places(*key)
-            if self.plan.finds_length:
-                return self._run_and_resize(key[1], workspace, stream, places)
-            work = bind(self.plan, key[1], workspace, device, places)
-            # A status slot serves one launch, and foreign memory can be freed without our knowledge.
-            allocations = [place.allocation for place in places if place.allocation]
-            if not work.slots and len(allocations) == len(places):
-                memory.remember_validated(key, work, allocations)
-        stream.submit(work)
-
-    def _run_and_resize(self, data: Addresses, workspace: int, stream: Stream, places: list[Place]) -> None:
-        """As in CANN, this waits for the stream, so that the output's descriptor can be given its shape."""
-        if stream.capture:
-            raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{self.plan.operator} waits for {stream}")
-        device = stream.context.device
-        length = HostWord(device.status_slots)
-        commands, nanoseconds, call = _commands(self.plan, data, workspace, length.address, device)
-        stream.submit(Work(self.plan.operator, commands, nanoseconds, (places, length), call))
-        stream.drain()
-        if failure := stream.context.failure:
-            raise failure.within("the output's length is not known")
-        out = self.tensors[-1]
-        out.type = out.type._replace(layout=out.type.layout._replace(shape=(length.word.value,)))
+        if (data := [*map(_data_of, self.tensors)]) != self._data:
+            program = program_for(plan, data)
+        holders: object = None if program.workspace_bytes else allocations_holding(data, plan.spans, device.memory)
+        if holders is None:
+            holders = self._places(program, data, workspace, device)
+        if plan.finds_length:
+            if stream.capture:
+                raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{plan.operator} waits for {stream}")
+            length = HostWord(device.status_slots)
+            stream.submit(program.bind(plan, self._arguments, data, workspace, device, holders, length))
+            out = self.tensors[-1]
+            shape = (outwait_length(length, stream), *out.type.layout.shape[1:])
+            out.type = out.type._replace(layout=out.type.layout._replace(shape=shape))
+        else:
+            stream.submit(program.bind(plan, self._arguments, data, workspace, device, holders))
 
     def _require_workspace(self, workspace: int, workspace_bytes: int) -> None:
         if workspace_bytes < self.workspace_bytes:
@@ -117,56 +74,45 @@ class Executor:
                 f"workspace is NULL; it must be {self.workspace_bytes} bytes of device memory",
             )
 
+    def _places(self, program: Program, data: Sequence[int], workspace: int, device: Device) -> object:
+        """Refuses a launch unless all that it touches is in the device's reach. Returns what keeps that alive."""
+        plan, needed = self.plan, program.workspace_bytes
+        if not plan.steps:
+            return ()
+        if 0 < needed <= self.workspace_bytes:
+            holders = allocations_holding([*data, workspace], [*plan.spans, (0, needed, 0, 1)], device.memory)
+            if holders and holders.count(holders[-1]) == 1:
+                return holders
+        touched = [
+            (operand, pointer, pointer + operand.offset_bytes)
+            for operand, pointer in zip(plan.operands, data, strict=True)
+            if operand.layout.size
+        ]
+        places = [_on_device(o.name, pointer, address, o.layout, device) for o, pointer, address in touched]
+        if needed > self.workspace_bytes:
+            raise invalid(
+                f"at their new addresses the tensors overlap, which needs {needed} bytes of workspace "
+                f"and not the {self.workspace_bytes} reported; call {plan.operator}GetWorkspaceSize again"
+            )
+        if needed:
+            layout = Layout.row_major(U8, (needed,))
+            places.append(_on_device("workspace", workspace, workspace, layout, device))
+            for (operand, _, address), place in zip(touched, places, strict=False):
+                meets = address - operand.offset_bytes + operand.low < workspace + needed
+                meets &= workspace < address - operand.offset_bytes + operand.high
+                if meets and place == places[-1] and may_share_bytes(layout, workspace, operand.layout, address):
+                    raise invalid(
+                        f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own"
+                    )
+        return places
 
-def bind(plan: Plan, data: Addresses, workspace: int, device: Device, keeps_alive: object) -> Work:
-    """The work on addresses that are known to be sound."""
-    slots = [StatusSlot(device.status_slots, plan.operator, plan.explain_status)] if plan.explain_status else []
-    commands, nanoseconds, call = _commands(plan, data, workspace, slots[0].address if slots else 0, device)
-    return Work(plan.operator, commands, nanoseconds, keeps_alive, call, slots)
 
-
-@functools.lru_cache(_PROGRAMS_KEPT)
-def _commands(
-    plan: Plan, data: Addresses, workspace: int, status: int, device: Device
-) -> tuple[list[Command], float, Call]:
-    program, start = program_for(plan, data), round_up(workspace, _SCRATCH_ALIGNMENT)
-    addresses = {buffer: start + offset for buffer, offset in program.scratch_offsets.items()}
-    addresses[STATUS] = status
-    for operand, pointer in zip(plan.operands, data, strict=True):
-        addresses[operand.view.buffer] = pointer + operand.offset_bytes
-    for part in plan.parts:
-        addresses[part] = addresses[part.whole] + part.offset_bytes
-    commands = [
-        device.native.bind(launch, [addresses[a] if isinstance(a, Buffer) else a for a in launch.arguments])
-        for launch in program.launches
-    ]
-    nanoseconds = sum(launch.nanoseconds for launch in program.launches)
-    return commands, nanoseconds, Call(plan, data, workspace, program.workspace_bytes)
-
-
-def _places(plan: Plan, data: Addresses, workspace: int, reported_bytes: int, device: Device) -> list[Place]:
-    """Refuses a launch unless all that it touches is in the device's reach."""
-    if not plan.steps:
-        return []
-    touched = [
-        (operand, pointer, pointer + operand.offset_bytes)
-        for operand, pointer in zip(plan.operands, data, strict=True)
-        if operand.view.layout.size
-    ]
-    places = [_on_device(o.name, pointer, address, o.view.layout, device) for o, pointer, address in touched]
-    needed = program_for(plan, data).workspace_bytes
-    if needed > reported_bytes:
-        raise invalid(
-            f"at their new addresses the tensors overlap, which needs {needed} bytes of workspace "
-            f"and not the {reported_bytes} reported; call {plan.operator}GetWorkspaceSize again"
-        )
-    if needed:
-        layout = Layout.row_major(U8, (needed,))
-        places.append(_on_device("workspace", workspace, workspace, layout, device))
-        for (operand, _, address), place in zip(touched, places, strict=False):
-            if place == places[-1] and may_share_bytes(layout, workspace, operand.view.layout, address):
-                raise invalid(f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own")
-    return places
+def outwait_length(length: HostWord, stream: Stream) -> int:
+    """As in CANN, the call waits, so that its output can be given its shape."""
+    stream.drain()
+    if failure := stream.context.failure:
+        raise failure.within("the output's length is not known")
+    return length.word.value
 
 
 def _on_device(name: str, pointer: int, address: int, layout: Layout, device: Device) -> Place:

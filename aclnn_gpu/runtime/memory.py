@@ -7,11 +7,10 @@ The books stay right through an interrupt by Note [Abandoned sections].
 
 import bisect
 import functools
-import operator
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 from ..backends.interface import Allocator
 from ..core.division import round_up
@@ -25,15 +24,11 @@ if TYPE_CHECKING:
 _SMALLEST_BLOCK = 512
 _COARSEST_STEP = 2 << 20
 _MOST_BLOCKS_PER_SLAB = 16
-_MOST_VALIDATED = 4096
 _MOST_LEFT = 64
 
 _lock = new_lock()
 _slabs: list["Slab"] = []  # by address
-_base_of = operator.attrgetter("base")
-
-# Work whose ranges were checked against the table. It holds until something is freed.
-validated: dict[Hashable, Any] = {}
+_bases: list[int] = []  # theirs
 
 
 class Slab:
@@ -206,17 +201,17 @@ class Pool:
             slab = Slab(self, self._allocator.allocate(count * capacity), capacity, count)
         except MemoryError:
             return False
+        position = bisect.bisect(_bases, slab.base)
         self._roomy[capacity][slab] = self._cached[slab] = None
         self.reserved_bytes += slab.size
         self._cached_bytes += slab.size
-        bisect.insort(_slabs, slab, key=_base_of)
+        _slabs[position:position], _bases[position:position] = [slab], [slab.base]
         return True
 
     def free(self, allocation: Allocation, stream: Hashable = None) -> None:
         """Name a `stream` if all work that uses the memory comes before that stream's next task."""
         block, capacity = allocation.block, allocation.block.slab.capacity
         with _lock:
-            validated.clear()
             block.allocation = None
             self._live_bytes -= allocation.end - allocation.base
             self._lingering_bytes += capacity
@@ -255,8 +250,8 @@ class Pool:
             with _lock:
                 if (slab := next(iter(self._cached), None)) is None:
                     return
-                position = bisect.bisect_left(_slabs, slab.base, key=_base_of)
-                del _slabs[position], self._cached[slab], self._roomy[slab.capacity][slab]
+                position = bisect.bisect_left(_bases, slab.base)
+                del _slabs[position], _bases[position], self._cached[slab], self._roomy[slab.capacity][slab]
                 self.reserved_bytes -= slab.size
                 self._cached_bytes -= slab.size
             self._allocator.release(slab.base)  # outside the lock, because CUDA waits for the device here
@@ -279,9 +274,31 @@ def _blocks_per_slab(capacity: int, granule: int) -> int:
 
 def block_at(address: int) -> Block | None:
     with _lock:
-        position = bisect.bisect_right(_slabs, address, key=_base_of)
+        position = bisect.bisect(_bases, address)
         slab = _slabs[position - 1] if position else None
     return slab.blocks[(address - slab.base) // slab.capacity] if slab and address < slab.base + slab.size else None
+
+
+def allocations_holding(
+    pointers: Sequence[int], spans: Sequence[tuple[int, int, int, int]], pool: Pool
+) -> list[Allocation] | None:
+    """The quick check of a launch, which needs no lock. None unless all is plainly well.
+
+    A span is the bytes from and to, relative to its pointer, and an offset from it that must be a multiple of a size.
+    """
+    found = []
+    try:
+        for pointer, (low, high, offset, size) in zip(pointers, spans):  # noqa: B905
+            slab = _slabs[bisect.bisect_right(_bases, pointer) - 1]
+            allocation = slab.blocks[(pointer - slab.base) // slab.capacity].allocation
+            if not allocation or not allocation.base <= pointer + low < pointer + high <= allocation.end:
+                return None
+            if slab.pool is not pool or (pointer + offset) % size:
+                return None
+            found.append(allocation)
+    except IndexError:
+        return None
+    return found
 
 
 def free(name: str, address: int, is_pinned: bool) -> None:
@@ -309,11 +326,3 @@ def _refusal_to_free(name: str, address: int, is_pinned: bool, block: Block | No
         fault = "is device memory" if is_pinned else "is pinned host memory"
     rule = f"it must be a live pointer from {'aclrtMallocHost' if is_pinned else 'aclrtMalloc'}"
     return AclError(Status.ACL_ERROR_RT_PARAM_INVALID, f"{name} is {address:#x}, which {fault}; {rule}")
-
-
-def remember_validated(key: Hashable, work: object, allocations: Iterable[Allocation]) -> None:
-    with _lock:
-        if len(validated) >= _MOST_VALIDATED:
-            validated.clear()
-        if all(allocation.is_live for allocation in allocations):
-            validated[key] = work

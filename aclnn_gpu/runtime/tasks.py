@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..backends.interface import Allocator, Command, Rows
 from ..core.finalisers import on_release
-from ..core.plan import Plan
 from ..core.status import AclError, Status
+from ..steps.plan import Plan
+from ..steps.words import Arguments
 from .sites import caller
 from .waiting import Signal
 
@@ -20,9 +21,10 @@ _HANDOVER_NANOSECONDS = 20_000  # what passing work to another thread costs
 
 class Call(NamedTuple):
     plan: Plan
-    data: tuple[int, ...]  # the tensors' data pointers
+    data: Sequence[int]  # the tensors' data pointers
     workspace: int
     workspace_bytes: int
+    arguments: Arguments
 
 
 class Fill(NamedTuple):

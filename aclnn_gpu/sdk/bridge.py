@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import acl
-from ..acl._boundary import OK, report
+from ..acl._boundary import report
 from ..acl._descriptors import describe
 from ..backends import compilation
 from ..core import dtypes, handles, threads
@@ -59,24 +59,21 @@ def _create_scalar(address: int, code: int) -> int | None:
 
 
 def _create_tensor(*arguments: Any) -> int | None:
+    """What comes from C needs no converting, and the library remembers the answer."""
     try:
-        return handles.publish(Tensor(*describe(*arguments[:-1]), arguments[-1]))
+        return handles.publish(Tensor(*describe.__wrapped__(*arguments[:-1]), arguments[-1]))
     except AclError:
         return acl.aclCreateTensor(*arguments)  # which leaves the message
 
 
-def _destroyer(kind: type, general: Callable[[int], int]) -> Callable[[int], int]:
-    find = handles.live.get
-    return lambda handle: OK if type(find(handle)) is kind and handles.withdraw(handle) else general(handle)
+_ADAPTED: dict[str, Callable[..., Any]] = {"aclCreateScalar": _create_scalar, "aclCreateTensor": _create_tensor}
 
 
-# A framework makes and destroys descriptors around every operator. What comes from C needs no converting.
-_ADAPTED: dict[str, Callable[..., Any]] = {
-    "aclCreateScalar": _create_scalar,
-    "aclCreateTensor": _create_tensor,
-    "aclDestroyScalar": _destroyer(Scalar, acl.aclDestroyScalar),
-    "aclDestroyTensor": _destroyer(Tensor, acl.aclDestroyTensor),
-}
+def descriptor_kit() -> tuple[object, ...]:
+    """What c/descriptors.c works with, in its order."""
+    scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
+    names = ("type", "storage_shape", "data")
+    return (handles.live, handles.next_handle, Tensor, Scalar, tuple.__new__, scalar_types, {}, *names)
 
 
 def _with_c_callback(name: str) -> Callable[..., Any]:

@@ -4,11 +4,10 @@ import hashlib
 
 from .. import acl  # noqa: F401  (importing it declares the functions)
 from ..acl._boundary import EXPORTS
-from ..ops import OPERATORS
+from ..acl._phases import OPERATOR_OF
 
 __all__ = ["EXPORTS", "fingerprint", "header_of"]
 
-_FAMILIES = {signature.name: operator.family for operator in OPERATORS.values() for signature in operator.signatures}
 _HEADERS = {
     "_descriptors": "aclnn/acl_meta.h",
     "_executors": "aclnn/acl_meta.h",
@@ -19,8 +18,8 @@ _PROTOCOL = 1  # of what the C source and bridge.py expect of each other
 
 
 def header_of(name: str) -> str:
-    if name in _FAMILIES:
-        return f"aclnnop/aclnn_{_FAMILIES[name]}.h"
+    if name in OPERATOR_OF:
+        return f"aclnnop/aclnn_{OPERATOR_OF[name].family}.h"
     if name.startswith("aclnn"):
         return "aclnn/aclnn_base.h"
     return _HEADERS.get(EXPORTS[name].function.__module__.rpartition(".")[2], "acl/acl_rt.h")

@@ -15,7 +15,17 @@ from .declarations import EXPORTS, fingerprint
 from .headers import headers
 
 _HERE = Path(__file__).parent
-_PARTS = ("python", "leaks", "signals", "watchdog", "calls", "values", "extras")  # each uses those before it
+_PARTS = (
+    "python",
+    "leaks",
+    "signals",
+    "watchdog",
+    "calls",
+    "values",
+    "descriptors",
+    "extras",
+)  # each uses those before it
+_QUICK = ("aclCreateTensor", "aclDestroyTensor", "aclCreateScalar", "aclDestroyScalar")  # see c/descriptors.c
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
 _POINTERS = ("aclrtContext", "aclrtStream", "aclrtEvent", "aclmdlRI", "aclrtCallback", "aclrtHostFunc")
 _WIDEST_MEMBERS = {"aclrtStreamAttrValue": "failureMode"}  # of the unions, which Python sees as that number
@@ -93,9 +103,11 @@ def _definition(number: int, name: str) -> str:
         formats, arguments = formats + code, f"{arguments}, {value}"
 
     returns, if_not_started = signature.returns, "failure" if name == "aclGetRecentErrMsg" else "returned"
+    passed = ", ".join(parameter.name for parameter in signature.parameters)
     lines = [
         f"{signature}\n{{",
         f"    {Parameter(returns, 'returned')} = {_FAILURES.get(returns, 0)};",
+        *([f"    if (quick_{name}(&returned, {passed})) return returned;"] if name in _QUICK else []),
         "    struct call call;",
         f"    if (!enter(&call, __builtin_return_address(0))) return {if_not_started};",
         "    object *reply;",
@@ -106,6 +118,7 @@ def _definition(number: int, name: str) -> str:
         f'    reply = PyObject_CallFunction(functions[{number}], "({formats})"{arguments});',
         "    if (reply) {",
         *(f"        {line}" for line in _results(signature, outputs)),
+        *([f"        after_{name}(reply, {passed});"] if name == "aclCreateTensor" else []),
         "    }",
         "    leave(&call, reply);",
         "    return returned;",

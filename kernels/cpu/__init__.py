@@ -1,6 +1,5 @@
-"""Numba kernels.
+"""The CPU's kernels, written with `Code`: running one of these functions prints its LLVM IR.
 
-Each public function builds one kernel from its compile-time arguments. Every kernel is
-`kernel(begin, end, arguments)`: it does the units of work from `begin` up to `end`, and `arguments` is the
-address of its int64 arguments.
+Each takes a Code and its compile-time arguments. What it prints is `kernel(begin, end, arguments)`, which does the
+units of work from `begin` up to `end`, and reads its 64-bit arguments in order.
 """

@@ -1,14 +1,12 @@
 """Sampling with replacement: pick a tile by its share of the row, then a category within the tile.
 
 `weigh_tiles` and `accumulate_rows` run first. For `draw_many` the running sums within tiles are stored too,
-and both levels get guides; for `draw_few`, `sums` is 0.
+and both levels get guides.
 """
 
-from typing import Any
+from collections.abc import Callable
 
-import numpy as np
-
-from aclnn_gpu.core.dtypes import DType
+from aclnn_gpu.core.dtypes import F64, I32, I64, U64, UNSIGNED_OF_SIZE, DType, widened
 from aclnn_gpu.core.sampling import (
     EXPONENT_BIAS,
     GUARD_BITS,
@@ -19,180 +17,173 @@ from aclnn_gpu.core.sampling import (
     TOP_BIT,
     ZERO_SUM,
 )
+from aclnn_gpu.formula import Value, high_half, maximum, minimum, where
 
-from .elements import float_type
-from .philox import Stream, block_words, open_stream
-from .primitives import Kernel, high_half, inlined, on_stack, pointer, words
-from .weights import exponent_of, heaviest, is_valid, scaled, weight_reader
+from .code import Code, divide, pieces_in
+from .memory import Pointer
+from .philox import Stream
+from .weights import Matrix, exponent_of, is_valid, read, scaled
 
-BATCH = 256
+_BATCH = 256
 
 
-def weigh_tiles(dtype: DType) -> Kernel:
+def weigh_tiles(code: Code, dtype: DType, is_dense: bool, stores_sums: bool) -> None:
     """A unit of work is a tile."""
-    read, real = weight_reader(dtype), float_type(dtype)
-
-    def kernel(begin: int, end: int, arguments: int) -> None:
-        masses, sums, weights, row_stride, stride, categories = words(arguments, 6)
-        tile_weights, amounts = on_stack(TILE, real), on_stack(TILE, np.int32)
-        row, tile = divmod(begin, (categories + TILE - 1) // TILE)
-        first = tile * TILE
-        for unit in range(begin, end):
-            count = min(TILE, categories - first)
-            read(tile_weights, weights, row * row_stride + first * stride, stride, count)
-            pointer(masses, np.int64)[unit] = _quantise(amounts, tile_weights, count)
-            if sums:
-                running_sums, total = pointer(sums + 8 * (row * categories + first), np.int64), 0
-                for k in range(count):
-                    total += amounts[k]
-                    running_sums[k] = total
-            row, first = (row, first + TILE) if first + TILE < categories else (row + 1, 0)
-
-    return kernel
+    masses, sums, weights, amounts = (
+        code.pointer(I64),
+        code.pointer(I64),
+        Matrix(code, dtype, is_dense),
+        code.array(I32, TILE),
+    )
+    row, tile = map(code.variable, divide(code.begin, tiles := pieces_in(weights.length, TILE)))
+    for unit in code.units():
+        first = tile.value * TILE
+        count = minimum(weights.length - first, TILE)
+        masses[unit] = _quantise(code, amounts, weights.row(row.value, first), count)
+        if stores_sums:
+            running_sums, total = sums + (row.value * weights.length + first), code.variable(0)
+            for k in code.range(0, count):
+                running_sums[k] = total.value = total.value + amounts[k].cast(I64)
+        row.value, tile.value = _next(row.value, tile.value, tiles)
 
 
-def accumulate_rows() -> Kernel:
+def accumulate_rows(code: Code) -> None:
     """Replaces a row's masses by the running sums of their shares: all zero if it has no distribution."""
-
-    def kernel(begin: int, end: int, arguments: int) -> None:
-        address, status, tiles = words(arguments, 3)
-        for row in range(begin, end):
-            masses, top, total = pointer(address + 8 * row * tiles, np.int64), 0, 0
-            for tile in range(tiles):
-                top = max(top, masses[tile])
-            is_sound = top > 0 and top >> SUM_BITS != INVALID_EXPONENT
-            if not is_sound:
-                pointer(status, np.int64)[0] = 4 * row + (INVALID_WEIGHT if top else ZERO_SUM)
-            for tile in range(tiles):
-                mass = masses[tile] * is_sound
-                total += _sum_in(mass) << GUARD_BITS >> min((top >> SUM_BITS) - (mass >> SUM_BITS), 63)
-                masses[tile] = total
-
-    return kernel
+    first, status, (tiles,) = code.pointer(I64), code.pointer(I64), code.integers(1)
+    for row in code.units():
+        masses, heaviest, total = first + row * tiles, code.variable(0), code.variable(0)
+        for tile in code.range(0, tiles):
+            heaviest.value = maximum(heaviest.value, masses[tile])
+        top = heaviest.value
+        is_sound = (top > 0) & (top >> SUM_BITS != INVALID_EXPONENT)
+        with code.when(~is_sound):
+            status[0] = 4 * row + where(top != 0, top.like(INVALID_WEIGHT), ZERO_SUM)
+        for tile in code.range(0, tiles):
+            mass = where(is_sound, masses[tile], 0)
+            share = _sum_in(mass) << GUARD_BITS >> minimum((top >> SUM_BITS) - (mass >> SUM_BITS), 63)
+            masses[tile] = total.value = total.value + share
 
 
-def draw_few(dtype: DType) -> Kernel:
+def draw_few(code: Code, dtype: DType, is_dense: bool) -> None:
     """A unit of work is a sample, which reads its tile again."""
-    read, real = weight_reader(dtype), float_type(dtype)
-
-    def kernel(begin: int, end: int, arguments: int) -> None:
-        out, out_row_stride, out_stride, samples, bounds = words(arguments, 5)
-        weights, row_stride, stride, categories = words(arguments + 72, 4)
-        stream = open_stream(arguments + 40)
-        tiles = (categories + TILE - 1) // TILE
-        tile_weights, amounts = on_stack(TILE, real), on_stack(TILE, np.int32)
-        row, sample = divmod(begin, samples)
-        for unit in range(begin, end):
-            row_bounds, category = pointer(bounds + 8 * row * tiles, np.int64), 0
-            if row_bounds[tiles - 1]:
-                for_tile, for_category = _uniforms(unit, stream)
-                target = high_half(for_tile, row_bounds[tiles - 1])
-                for tile in range(tiles - 1):
-                    category += TILE * (row_bounds[tile] <= target)
-                count = min(TILE, categories - category)
-                read(tile_weights, weights, row * row_stride + category * stride, stride, count)
-                target = high_half(for_category, _sum_in(_quantise(amounts, tile_weights, count)))
-                for k in range(count - 1):
-                    target -= amounts[k]
-                    category += target >= 0
-            pointer(out, np.int64)[row * out_row_stride + sample * out_stride] = category
-            row, sample = (row, sample + 1) if sample + 1 < samples else (row + 1, 0)
-
-    return kernel
+    out, all_bounds, stream, weights = Matrix(code, I64), code.pointer(I64), Stream(code), Matrix(code, dtype, is_dense)
+    tiles, amounts = pieces_in(weights.length, TILE), code.array(I32, TILE)
+    row, sample = map(code.variable, divide(code.begin, out.length))
+    for unit in code.units():
+        bounds, category = all_bounds + row.value * tiles, code.variable(0)
+        with code.when(bounds[tiles - 1] != 0):
+            for_tile, for_category = _uniforms(unit, stream)
+            target = _share(for_tile, bounds[tiles - 1])
+            for tile in code.range(0, tiles - 1):
+                category.value += TILE * (bounds[tile] <= target).cast(I64)
+            count = minimum(weights.length - category.value, TILE)
+            mass = _quantise(code, amounts, weights.row(row.value, category.value), count)
+            rest = code.variable(_share(for_category, _sum_in(mass)))
+            for k in code.range(0, count - 1):
+                rest.value -= amounts[k].cast(I64)
+                category.value += (rest.value >= 0).cast(I64)
+        out.row(row.value)[sample.value] = category.value
+        row.value, sample.value = _next(row.value, sample.value, out.length)
 
 
-def build_guides() -> Kernel:
+def build_guides(code: Code) -> None:
     """A unit of work is `span` running sums of a row. Their guide says, per bucket, where a search can start."""
-
-    def kernel(begin: int, end: int, arguments: int) -> None:
-        guides_address, sums_address, length, span = words(arguments, 4)
-        spans = (length + span - 1) // span
-        for unit in range(begin, end):
-            row, first = unit // spans, unit % spans * span
-            count, start = min(span, length - first), row * length + first
-            guide, sums = pointer(guides_address + 4 * start, np.int32), pointer(sums_address + 8 * start, np.int64)
-            for bucket in range(count):
-                guide[bucket] = 0
-            scale = _bucket_scale(sums[count - 1], count)
-            for k in range(count):
-                bucket = int(sums[k] * scale) + 1
-                if 0 < bucket < count:
-                    guide[bucket] = k + 1
-            passed = 0
-            for bucket in range(count):
-                guide[bucket] = passed = max(passed, guide[bucket])
-
-    return kernel
+    guides, all_sums, (length, span) = code.pointer(I32), code.pointer(I64), code.integers(2)
+    for unit in code.units():
+        row, piece = divide(unit, pieces_in(length, span))
+        count, start = minimum(span, length - piece * span), row * length + piece * span
+        guide, sums = guides + start, all_sums + start
+        for bucket in code.range(0, count):
+            guide[bucket] = 0
+        scale = _bucket_scale(sums[count - 1], count)
+        for k in code.range(0, count):
+            bucket = _bucket(sums[k], scale) + 1
+            with code.when((bucket > 0) & (bucket < count)):
+                guide[bucket] = (k + 1).cast(I32)
+        passed = code.variable(code.constant(0, I32))
+        for bucket in code.range(0, count):
+            guide[bucket] = passed.value = maximum(passed.value, guide[bucket])
 
 
-def draw_many() -> Kernel:
+def draw_many(code: Code) -> None:
     """A unit of work is a sample. Each stage takes a batch, so that one sample's loads overlap the next's."""
-
-    def kernel(begin: int, end: int, arguments: int) -> None:
-        out, out_row_stride, out_stride, samples, bounds = words(arguments, 5)
-        tile_guides, sums, guides, categories = words(arguments + 72, 4)
-        stream = open_stream(arguments + 40)
-        tiles = (categories + TILE - 1) // TILE
-        for_tile, for_category = on_stack(BATCH, np.int64), on_stack(BATCH, np.int64)
-        found = on_stack(BATCH, np.int64)
-        while begin < end:
-            row, sample = divmod(begin, samples)
-            size = min(BATCH, end - begin, samples - sample)
-            for k in range(size):
-                for_tile[k], for_category[k] = _uniforms(begin + k, stream)
-                found[k] = 0
-            if pointer(bounds, np.int64)[(row + 1) * tiles - 1]:
-                for k in range(size):
-                    found[k] = TILE * _search(bounds, tile_guides, row * tiles, tiles, for_tile[k])
-                for k in range(size):
-                    count = min(TILE, categories - found[k])
-                    found[k] += _search(sums, guides, row * categories + found[k], count, for_category[k])
-            for k in range(size):
-                pointer(out, np.int64)[row * out_row_stride + (sample + k) * out_stride] = found[k]
-            begin += size
-
-    return kernel
+    out, bounds, stream = Matrix(code, I64), code.pointer(I64), Stream(code)
+    tile_guides, sums, guides, (categories,) = code.pointer(I32), code.pointer(I64), code.pointer(I32), code.integers(1)
+    tiles, done = pieces_in(categories, TILE), code.variable(code.begin)
+    for_tile, for_category, found = code.array(U64, _BATCH), code.array(U64, _BATCH), code.array(I64, _BATCH)
+    with code.repeat_while(lambda: done.value < code.end):
+        row, sample = divide(done.value, out.length)
+        size = minimum(minimum(code.end - done.value, out.length - sample), _BATCH)
+        width = code.lanes_for(U64.itemsize)
+        for lanes in code.whole_vectors(0, size + (width - 1), width):
+            for_tile[lanes], for_category[lanes] = _uniforms(done.value + lanes.positions, stream)
+            found[lanes] = 0
+        with code.when(bounds[(row + 1) * tiles - 1] != 0):
+            search = _searcher(code, bounds + row * tiles, tile_guides + row * tiles, tiles)
+            for k in code.range(0, size):
+                found[k] = TILE * search(for_tile[k])
+            for k in code.range(0, size):
+                count, start = minimum(categories - found[k], TILE), row * categories + found[k]
+                found[k] += _searcher(code, sums + start, guides + start, count)(for_category[k])
+        for k in code.range(0, size):
+            out.row(row, sample)[k] = found[k]
+        done.value += size
 
 
-@inlined
-def _uniforms(block: int, stream: Stream) -> tuple[int, int]:
-    w0, w1, w2, w3 = block_words(block, stream)
+def _next(row: Value, column: Value, length: Value) -> tuple[Value, Value]:
+    stays = column + 1 < length
+    return where(stays, row, row + 1), where(stays, column + 1, 0)
+
+
+def _uniforms(block: Value, stream: Stream) -> tuple[Value, Value]:
+    w0, w1, w2, w3 = stream.block(block)
     return w0 << 32 | w1, w2 << 32 | w3
 
 
-@inlined
-def _quantise(amounts: Any, weights: Any, count: int) -> Any:
+def _share(uniform: Value, total: Value) -> Value:
+    return high_half(uniform, total.view(U64)).view(I64)
+
+
+def _quantise(code: Code, amounts: Pointer, weights: Pointer, count: Value) -> Value:
     """Stores a tile's weights as integers, and returns its mass."""
-    top = heaviest(weights, count)
-    if not is_valid(top):
-        for k in range(count):
-            amounts[k] = 0
-        return INVALID_EXPONENT << SUM_BITS
-    exponent, total = exponent_of(top), 0
-    for k in range(count):
-        amounts[k] = np.int32(scaled(weights[k], TOP_BIT - exponent))
-        total += amounts[k]
-    return exponent + EXPONENT_BIAS << SUM_BITS | total if total else 0
+    real = widened(weights.dtype)
+    bits = UNSIGNED_OF_SIZE[real.itemsize]  # as which an invalid weight is larger than any other
+    top = code.fold(maximum, code.constant(0, bits), count, lambda lanes: read(weights, lanes).view(bits)).view(real)
+    exponent = exponent_of(top)
+    totals = code.variable(0, width := code.lanes_for(real.itemsize))
+    for lanes in code.vectors(count, width):
+        amount = where(is_valid(top), scaled(read(weights, lanes), TOP_BIT - exponent), 0).cast(I32)
+        amounts[lanes.whole] = amount
+        totals.value += amount.cast(I64)
+    (total,) = code.across_lanes(Value.__add__, totals.value)
+    mass = where(total != 0, exponent.cast(I64) + EXPONENT_BIAS << SUM_BITS | total, 0)
+    return where(is_valid(top), mass, INVALID_EXPONENT << SUM_BITS)
 
 
-@inlined
-def _sum_in(mass: int) -> int:
+def _sum_in(mass: Value) -> Value:
     return mass & (1 << SUM_BITS) - 1
 
 
-@inlined
-def _bucket_scale(total: int, count: int) -> float:
-    return count / (total + 1.0)
+def _bucket_scale(total: Value, count: Value) -> Value:
+    return count.cast(F64) / (total.cast(F64) + 1)
 
 
-@inlined
-def _search(sums_address: int, guides_address: int, start: int, count: int, uniform: int) -> Any:
-    """The interval into which `uniform` falls, of `count` running sums from `start`."""
-    sums, guide = pointer(sums_address + 8 * start, np.int64), pointer(guides_address + 4 * start, np.int32)
-    target = high_half(uniform, sums[count - 1])
-    found = np.int64(guide[min(np.int64(target * _bucket_scale(sums[count - 1], count)), count - 1)])
-    for _ in range(2):  # most searches end here, with no branch to mispredict
-        found += sums[found] <= target
-    while sums[found] <= target:
-        found += 1
-    return found
+def _bucket(running_sum: Value, scale: Value) -> Value:
+    return (running_sum.cast(F64) * scale).cast(I64)
+
+
+def _searcher(code: Code, sums: Pointer, guide: Pointer, count: Value) -> Callable[[Value], Value]:
+    """The function from a uniform to the interval into which it falls, of `count` running sums."""
+    total = sums[count - 1]
+    scale = _bucket_scale(total, count)
+
+    def search(uniform: Value) -> Value:
+        target = _share(uniform, total)
+        found = code.variable(guide[minimum(_bucket(target, scale), count - 1)].cast(I64))
+        for _ in range(2):  # most searches end here, with no branch to mispredict
+            found.value += (sums[found.value] <= target).cast(I64)
+        with code.repeat_while(lambda: sums[found.value] <= target):
+            found.value += 1
+        return found.value
+
+    return search

@@ -1,206 +1,182 @@
-"""Raw memory and exact-width arithmetic, which Numba does not offer."""
+"""Prints the primitives of formulas as LLVM IR. A value is one element or a vector, and one element goes with any."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, register_jitable
+import numpy as np
 
-F = TypeVar("F", bound=Callable[..., Any])
-Kernel = Callable[[int, int, int], None]
-Lowered = tuple[Any, Callable[..., Any]]  # an intrinsic's signature, and what generates its code
+from aclnn_gpu.core.dtypes import BF16, BOOL, F16, F32, F64, DType
+from aclnn_gpu.core.scalars import Scalar
+from aclnn_gpu.formula import Value
 
-WORD = ir.IntType(64)
-LINE_BYTES = 64
+from . import halves
 
-
-def inlined(function: F) -> F:
-    """Makes `function` callable from kernels. Division follows IEEE and does not raise."""
-    return cast(F, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
-
-
-@intrinsic
-def pointer(typing: Any, address: Any, dtype: Any) -> Lowered:
-    """`address` as a pointer to the NumPy type `dtype`."""
-    result = types.CPointer(dtype.dtype)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(result))
-
-    return result(types.int64, dtype), generate
-
-
-@intrinsic(prefer_literal=True)
-def on_stack(typing: Any, count: Any, dtype: Any) -> Lowered:
-    """A pointer to a constant `count` of uninitialised elements, valid until the caller returns."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=count.literal_value)
-
-    return types.CPointer(dtype.dtype)(count, dtype), generate
-
-
-@intrinsic(prefer_literal=True)
-def words(typing: Any, address: Any, count: Any) -> Lowered:
-    """A tuple of the constant `count` of int64s at `address`."""
-    result = types.UniTuple(types.int64, count.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = builder.inttoptr(arguments[0], WORD.as_pointer())
-        values = [builder.load(builder.gep(start, [WORD(k)])) for k in range(result.count)]
-        return context.make_tuple(builder, result, values)
-
-    return result(types.int64, count), generate
-
-
-@intrinsic
-def like(typing: Any, value: Any, model: Any) -> Lowered:
-    """`value` in the type of `model`. Left alone, Numba widens i32 to i64 and f32 to f64."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.cast(builder, arguments[0], value, model)
-
-    return model(value, model), generate
-
-
-def branchless_select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    choice = builder.select(condition, if_true, if_false)
-    choice.set_metadata("unpredictable", builder.module.add_metadata([]))  # or LLVM may turn it into a branch
-    return choice
-
-
-@intrinsic
-def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Lowered:
-    """A choice without a branch, in the type of `if_true`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return branchless_select(builder, *arguments)
-
-    return if_true(types.boolean, if_true, if_true), generate
-
-
-@intrinsic
-def shifted_right(typing: Any, value: Any, shift: Any) -> Lowered:
-    """`value >> shift`, at the width of `value`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ashr(*arguments)
-
-    return value(value, value), generate
-
-
-def _reinterpreted(value: Any, result: Any) -> Lowered:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
-
-    return result(value), generate
-
-
-@intrinsic
-def bits_of(typing: Any, value: Any) -> Lowered:
-    """A float's bit pattern, as an unsigned integer of its width."""
-    return _reinterpreted(value, types.Integer.from_bitwidth(value.bitwidth, signed=False))
-
-
-@intrinsic
-def float_of(typing: Any, bits: Any) -> Lowered:
-    return _reinterpreted(bits, types.float32 if bits.bitwidth == 32 else types.float64)
-
-
-def _high_half(builder: Any, a: Any, b: Any) -> Any:
-    double = ir.IntType(2 * a.type.width)
-    product = builder.mul(builder.zext(a, double), builder.zext(b, double))
-    return builder.trunc(builder.lshr(product, double(a.type.width)), a.type)
-
-
-@intrinsic
-def high_half(typing: Any, a: Any, b: Any) -> Lowered:
-    """The upper 64 bits of an unsigned 128-bit product."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _high_half(builder, *arguments)
-
-    return types.int64(a, b), generate
-
-
-@intrinsic
-def quotient(typing: Any, dividend: Any, multiplier: Any, shift: Any) -> Lowered:
-    """Unsigned division by the constant that core/division.py turned into `multiplier` and `shift`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        n, m, s = arguments
-        return builder.lshr(builder.add(_high_half(builder, n, m), n), s)
-
-    return dividend(dividend, multiplier, shift), generate
-
-
-@intrinsic
-def signed_quotient(typing: Any, a: Any, b: Any) -> Lowered:
-    """Truncating division, for `b` neither 0 nor -1. On i32 it goes through f64, which is exact and vectorises."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if a.bitwidth == 64:
-            return builder.sdiv(*arguments)
-        return builder.fptosi(builder.fdiv(*(builder.sitofp(x, ir.DoubleType()) for x in arguments)), arguments[0].type)
-
-    return a(a, a), generate
-
-
-@intrinsic
-def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Lowered:
-    """Fused where the processor can, so only for results that need not be the same everywhere."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fadd(builder.fmul(*arguments[:2], flags=["contract"]), arguments[2], flags=["contract"])
-
-    return a(a, a, a), generate
-
-
-@intrinsic
-def add_in_any_order(typing: Any, total: Any, term: Any) -> Lowered:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fadd(*arguments, flags=["reassoc", "nsz"])
-
-    return total(total, total), generate
-
-
-@intrinsic
-def address_of(typing: Any, target: Any) -> Lowered:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ptrtoint(arguments[0], WORD)
-
-    return types.int64(target), generate
-
-
-@intrinsic
-def stream_line(typing: Any, target: Any, source: Any) -> Lowered:
-    """Copies 64 bytes to an aligned address, past the cache. `finish_streaming` makes them visible."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, origin = (builder.inttoptr(a, ir.VectorType(WORD, 8).as_pointer()) for a in arguments)
-        store = builder.store(builder.load(origin, align=1), to, align=64)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
-
-    return types.void(types.int64, types.int64), generate
-
-
-@intrinsic
-def finish_streaming(typing: Any) -> Lowered:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.fence("seq_cst")
-
-    return types.void(), generate
-
-
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Lowered:
-    """Starts to load a line. Any address will do."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        number, start = ir.IntType(32), builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [start.type, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [start, number(0), number(2), number(1)])
-
-    return types.void(types.int64), generate
+_INSTRUCTIONS = {  # for floats, signed integers and the rest
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", None, None),
+    "quotient": (None, "sdiv", None),
+    "and": (None, "and", "and"),
+    "or": (None, "or", "or"),
+    "xor": (None, "xor", "xor"),
+    "shift_left": (None, "shl", "shl"),
+    "shift_right": (None, "ashr", "lshr"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_or_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "unequal": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {"absolute": "fabs", "multiply_add": "fmuladd"} | {n: n for n in ("sqrt", "trunc", "floor", "ceil")}
+
+
+class Processor(NamedTuple):
+    register_bytes: int
+    registers: int
+    has_f16: bool  # without the instructions, LLVM calls a routine that is not there, and aborts the process
+
+
+class Register(NamedTuple):
+    name: str  # or a literal
+    lanes: int
+
+
+def type_of(dtype: DType, lanes: int = 1) -> str:
+    """16-bit floats are held as their bits."""
+    return vector_of({F32: "float", F64: "double", BOOL: "i1"}.get(dtype) or f"i{dtype.bits}", lanes)
+
+
+def vector_of(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def suffix_of(dtype: DType, lanes: int) -> str:
+    return f"v{lanes}" * (lanes > 1) + f"{'f' if dtype in (F32, F64) else 'i'}{dtype.bits}"
+
+
+def lanes_of(*values: Value) -> int:
+    return max(value.handle.lanes for value in values)  # type: ignore[no-any-return]
+
+
+def typed(value: Value) -> str:
+    return f"{type_of(value.dtype, value.handle.lanes)} {value.handle.name}"
+
+
+class Printer:
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+
+    def emit(self, instruction: str) -> str:
+        self.lines.append(f"{(name := f'%v{len(self.lines)}')} = {instruction}")
+        return name
+
+    def result(self, dtype: DType, lanes: int, instruction: str) -> Value:
+        return Value(self, dtype, Register(self.emit(instruction), lanes))
+
+    def call(self, returns: str, function: str, *arguments: str) -> str:
+        """The instruction. Each argument is a type and one word."""
+        types = ", ".join(argument.rpartition(" ")[0] for argument in arguments)
+        self.declarations[f"declare {returns} @{function}({types})"] = None
+        return f"call {returns} @{function}({', '.join(arguments)})"
+
+    def constant(self, number: float, dtype: DType) -> Value:
+        return self.apply("constant", dtype, detail=Scalar.of(number, dtype).bits)
+
+    def spread(self, value: Value, lanes: int) -> Value:
+        if value.handle.lanes == lanes:
+            return value
+        assert value.handle.lanes == 1
+        if not value.handle.name.startswith("%"):  # a tab, so that it stays one word
+            return Value(self, value.dtype, Register(f"splat({type_of(value.dtype)}\t{value.handle.name})", lanes))
+        first = self.result(
+            value.dtype, lanes, f"insertelement {type_of(value.dtype, lanes)} poison, {typed(value)}, i64 0"
+        )
+        return self.shuffle(first, first, [0] * lanes)
+
+    def shuffle(self, a: Value, b: Value, choices: Sequence[int]) -> Value:
+        """Lanes are numbered through `a` and then `b`."""
+        if len(choices) == 1:
+            return self.result(a.dtype, 1, f"extractelement {typed(a)}, i64 {choices[0]}")
+        mask = f"<{', '.join(f'i32 {k}' for k in choices)}>" if any(choices) else "zeroinitializer"
+        return self.result(
+            a.dtype, len(choices), f"shufflevector {typed(a)}, {typed(b)}, <{len(choices)} x i32> {mask}"
+        )
+
+    def apply(self, primitive: str, dtype: DType, *operands: Value, detail: Any = None) -> Value:
+        if primitive == "constant":
+            return Value(self, dtype, Register(_literal(Scalar(dtype, detail)), 1))
+        lanes = lanes_of(*operands)
+        x, *others = operands = tuple(self.spread(operand, lanes) for operand in operands)
+        returns = type_of(dtype, lanes)
+        if primitive == "cast":
+            return self._cast(x, dtype)
+        if primitive == "high_half":
+            return self._high_half(x, others[0])
+        if primitive == "quotient" and dtype.itemsize <= 4:  # exact, and unlike sdiv it vectorises
+            return (x.cast(F64) / others[0].cast(F64)).cast(dtype)
+        if primitive == "view":
+            instruction = f"bitcast {typed(x)} to {returns}"
+        elif primitive == "select":
+            instruction = f"select {', '.join(map(typed, operands))}, !unpredictable !0"  # or it may become a branch
+        elif primitive in _INSTRUCTIONS:
+            name = _INSTRUCTIONS[primitive][0 if x.is_floating else 1 if x.dtype.is_signed else 2]
+            if name is None:
+                raise TypeError(f"a formula cannot {primitive} {x.dtype}")
+            instruction = f"{name} {typed(x)}, {others[0].handle.name}"
+        elif not x.is_floating:
+            assert primitive == "absolute"
+            instruction = self.call(returns, f"llvm.abs.{suffix_of(dtype, lanes)}", typed(x), "i1 false")
+        else:
+            function = f"llvm.{detail or _INTRINSICS[primitive]}.{suffix_of(dtype, lanes)}"
+            instruction = self.call(returns, function, *map(typed, operands))
+        return self.result(dtype, lanes, instruction)
+
+    def _cast(self, x: Value, dtype: DType) -> Value:
+        lanes, source = x.handle.lanes, x.dtype
+        if F16 in (source, dtype) and self.processor.has_f16:
+            half = vector_of("half", lanes)
+            if source is F16:
+                bits = self.emit(f"bitcast {typed(x)} to {half}")
+                return self.result(F32, lanes, f"fpext {half} {bits} to {type_of(F32, lanes)}")
+            rounded = self.emit(f"fptrunc {typed(x)} to {half}")
+            return self.result(F16, lanes, f"bitcast {half} {rounded} to {type_of(F16, lanes)}")
+        if source in (F16, BF16):
+            return halves.widen(x)
+        if dtype in (F16, BF16):
+            return halves.narrow(x, dtype)
+        if dtype in (F32, F64):
+            how = (
+                ("fpext" if dtype is F64 else "fptrunc")
+                if x.is_floating
+                else "sitofp"
+                if source.is_signed
+                else "uitofp"
+            )
+        elif x.is_floating:
+            how = "fptosi" if dtype.is_signed else "fptoui"
+        elif source is BOOL or dtype.bits > source.bits:
+            how = "sext" if source.is_signed else "zext"
+        else:
+            how = "trunc" if dtype.bits < source.bits else "bitcast"
+        return self.result(dtype, lanes, f"{how} {typed(x)} to {type_of(dtype, lanes)}")
+
+    def _high_half(self, a: Value, b: Value) -> Value:
+        lanes, bits = a.handle.lanes, a.dtype.bits
+        if bits == 64 and lanes > 1:  # no processor has vectors of 128-bit products
+            (a0, a1), (b0, b1) = ((x & 2**32 - 1, x >> 32) for x in (a, b))
+            middle = a1 * b0 + (a0 * b0 >> 32)
+            return a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 2**32 - 1) >> 32)
+        wide = vector_of(f"i{2 * bits}", lanes)
+        x, y, shift = (self.emit(f"zext {typed(self.spread(v, lanes))} to {wide}") for v in (a, b, a.like(bits)))
+        high = self.emit(f"lshr {wide} {self.emit(f'mul {wide} {x}, {y}')}, {shift}")
+        return self.result(a.dtype, lanes, f"trunc {wide} {high} to {type_of(a.dtype, lanes)}")
+
+
+def _literal(scalar: Scalar) -> str:
+    if scalar.dtype in (F32, F64):
+        return f"0x{np.float64(scalar.value.real).view(np.uint64):016X}"
+    if scalar.dtype is BOOL:
+        return "true" if scalar.bits else "false"
+    return str(scalar.bits - (scalar.bits >> scalar.dtype.bits - 1 << scalar.dtype.bits))

@@ -1,10 +1,9 @@
 """Sampling without replacement: every category draws an arrival time, and the first arrivals win."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
 
-import numpy as np
-
-from aclnn_gpu.core.dtypes import DType
+from aclnn_gpu.core.dtypes import F32, I32, I64, U32, DType
 from aclnn_gpu.core.sampling import (
     INDEX_BITS,
     INDEX_MASK,
@@ -17,85 +16,74 @@ from aclnn_gpu.core.sampling import (
     UNSHUFFLE_MULTIPLIERS,
     ZERO_SUM,
 )
+from aclnn_gpu.formula import Value, minimum, where
 
-from .elements import float_type
-from .philox import block_words, open_stream
-from .primitives import Kernel, bits_of, float_of, inlined, on_stack, pointer, select, words
+from .code import Code
+from .memory import Lanes
+from .philox import Stream
 from .sorting import AFTER_ALL, offer_to_heap, radix_sort, sort_heap
-from .weights import exponent_of, is_valid, scaled, weight_reader
+from .weights import Matrix, exponent_of, is_valid, read, scaled
 
-BATCH = 512
-f32 = np.float32
-
-
-def race(dtype: DType) -> Kernel:
-    """A unit of work is a row. Given scratch it sorts all keys; otherwise its output is a heap of the least."""
-    read, real = weight_reader(dtype), float_type(dtype)
-
-    def kernel(begin: int, end: int, arguments: int) -> None:
-        out, out_row_stride, out_stride, samples, status, scratch = words(arguments, 6)
-        weights, row_stride, stride, categories = words(arguments + 48, 4)
-        stream = open_stream(arguments + 80)
-        batch_weights, keys = on_stack(BATCH, real), on_stack(BATCH, np.int64)
-        highs, lows = on_stack(BATCH, np.uint32), on_stack(BATCH, np.uint32)
-        for row in range(begin, end):
-            least = pointer(out + 8 * row * out_row_stride, np.int64)
-            all_keys = scratch + 16 * row * categories
-            for k in range(samples):
-                least[k * out_stride] = AFTER_ALL
-            first_block = row * ((categories + 1) // 2 + 1)
-            salt = block_words(first_block, stream)[0]
-            for first in range(0, categories, BATCH):
-                count = min(BATCH, categories - first)
-                read(batch_weights, weights, row * row_stride + first * stride, stride, count)
-                for k in range((count + 1) // 2):
-                    words_of_pair = block_words(first_block + 1 + first // 2 + k, stream)
-                    highs[2 * k], lows[2 * k], highs[2 * k + 1], lows[2 * k + 1] = words_of_pair
-                for k in range(count):
-                    time = _arrival_time(batch_weights[k], highs[k], lows[k])
-                    keys[k] = time << INDEX_BITS | _shuffle(first + k ^ salt, SHUFFLE_MULTIPLIERS)
-                if scratch:
-                    for k in range(count):
-                        pointer(all_keys, np.int64)[first + k] = keys[k]
-                else:
-                    offer_to_heap(least, out_stride, samples, keys, count)
-
-            if scratch:
-                radix_sort(all_keys, all_keys + 8 * categories, categories)
-                for k in range(samples):
-                    least[k * out_stride] = pointer(all_keys, np.int64)[k]
-            else:
-                sort_heap(least, out_stride, samples)
-            if least[0] >> INDEX_BITS in (INVALID_TIME, NEVER):
-                pointer(status, np.int64)[0] = 4 * row + (ZERO_SUM if least[0] >> INDEX_BITS else INVALID_WEIGHT)
-            for k in range(samples):
-                index = _shuffle(least[k * out_stride], UNSHUFFLE_MULTIPLIERS[::-1])
-                least[k * out_stride] = (index ^ salt) & INDEX_MASK
-
-    return kernel
+_BATCH = 512
+_KEY_DIGITS = range(0, 60, 10)
 
 
-@inlined
-def _arrival_time(weight: float, high: int, low: int) -> Any:
+def race(code: Code, dtype: DType, is_dense: bool, sorts_all: bool) -> None:
+    """A unit of work is a row. Unless it sorts all keys in scratch, its output is a heap of the least."""
+    out, status, scratch = Matrix(code, I64), code.pointer(I64), code.pointer(I64)
+    weights, stream = Matrix(code, dtype, is_dense), Stream(code)
+    samples, categories, width = out.length, weights.length, code.lanes_for(F32.itemsize)
+    highs, lows, batch_keys = code.array(U32, _BATCH), code.array(U32, _BATCH), code.array(I64, _BATCH)
+    for row in code.units():
+        least, all_keys = out.row(row), scratch + 2 * row * categories
+        for k in code.range(0, samples):
+            least[k] = AFTER_ALL
+        first_block = row * ((categories + 1 >> 1) + 1)
+        salt = stream.block(first_block)[0].cast(I32)
+        for first in code.range(0, categories, _BATCH):
+            count, keys = minimum(categories - first, _BATCH), all_keys + first if sorts_all else batch_keys
+            for k in code.range(0, count, width):
+                words = stream.block(first_block + 1 + Lanes(first + k >> 1, width // 2).positions)
+                for half, target in enumerate((highs, lows)):
+                    pairs = [n // 2 + n % 2 * width // 2 for n in range(width)]
+                    target[Lanes(k, width)] = code.shuffle(words[half].cast(U32), words[half + 2].cast(U32), pairs)
+            for lanes in code.vectors(count, width):
+                whole = lanes.whole
+                time = _arrival_time(read(weights.row(row, first), lanes), highs[whole], lows[whole])
+                index = (first + lanes.start).cast(I32) + lanes.numbers(I32)
+                keys[lanes] = time << INDEX_BITS | _shuffle(index ^ salt, SHUFFLE_MULTIPLIERS).cast(I64)
+            if not sorts_all:
+                offer_to_heap(code, least, samples, keys, count)
+
+        if sorts_all:
+            in_order = radix_sort(code, all_keys, all_keys + categories, categories, _KEY_DIGITS)
+        else:
+            sort_heap(code, in_order := least, samples)
+        earliest = in_order[0] >> INDEX_BITS
+        with code.when((earliest == INVALID_TIME) | (earliest == NEVER)):
+            status[0] = 4 * row + where(earliest == NEVER, row.like(ZERO_SUM), INVALID_WEIGHT)
+        for k in code.range(0, samples):
+            least[k] = ((_shuffle(in_order[k].cast(I32), UNSHUFFLE_MULTIPLIERS[::-1]) ^ salt) & INDEX_MASK).cast(I64)
+
+
+def _arrival_time(weight: Value, high: Value, low: Value) -> Value:
     exponent = exponent_of(weight)
-    ratio = _exponential(high, low) / f32(scaled(weight, -exponent))
-    time = np.int64(bits_of(ratio)) + (TIME_BIAS - exponent << 23)
-    return select(is_valid(weight), select(weight != 0, time, NEVER), INVALID_TIME)
+    ratio = _exponential(high, low) / scaled(weight, -exponent).cast(F32)
+    time = ratio.view(U32).cast(I64) + ((TIME_BIAS - exponent).cast(I64) << 23)
+    return where(is_valid(weight), where(weight != 0, time, NEVER), INVALID_TIME)
 
 
-@inlined
-def _exponential(high: int, low: int) -> Any:
+def _exponential(high: Value, low: Value) -> Value:
     """An exponential variate, fine in both tails, from correctly rounded f32 operations alone."""
-    tail = f32(np.int32(high >> 1)) * f32(2.0**-32) + f32(np.int32(low >> 1 | 1)) * f32(2.0**-63)
-    bits = np.int32(bits_of(select(high & 1 != 0, tail, f32(1) - tail)))
-    octaves = np.int32(np.int32(bits - SQRT_HALF_BITS) >> 23)
-    gap = select(octaves == 0, tail, f32(1) - float_of(np.int32(bits - (octaves << 23))))
-    s = gap / (f32(2) - gap)
+    tail = (high >> 1).view(I32).cast(F32) * 2.0**-32 + (low >> 1 | 1).view(I32).cast(F32) * 2.0**-63
+    bits = where(high & 1 != 0, tail, 1 - tail).view(I32)
+    octaves = bits - SQRT_HALF_BITS >> 23
+    gap = where(octaves == 0, tail, 1 - (bits - (octaves << 23)).view(F32))
+    s = gap / (2 - gap)
     z = s * s
-    return s * (f32(2) + z * (f32(2 / 3) + z * (f32(2 / 5) + z * f32(2 / 7)))) - f32(octaves) * f32(np.log(2))
+    return s * (2 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7)))) - octaves.cast(F32) * math.log(2)
 
 
-@inlined
-def _shuffle(index: int, multipliers: Any) -> Any:
+def _shuffle(index: Value, multipliers: Sequence[int]) -> Value:
     index = index * multipliers[0] & INDEX_MASK
     return (index ^ index >> INDEX_BITS // 2) * multipliers[1] & INDEX_MASK

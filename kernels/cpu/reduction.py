@@ -1,31 +1,121 @@
-"""The passes of a reduction."""
+"""Reduces and Scans. The axes are the folded one, the innermost kept one, and the outer ones."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
 
 from aclnn_gpu.core.dtypes import DType
+from aclnn_gpu.formula import Value, minimum
+from aclnn_gpu.formula.folds import Fold, Stages
 
-from . import formulas
-from .elements import loader, storer
-from .primitives import Kernel, address_of, on_stack, words
+from .code import Code, divide, pieces_in
+from .memory import Lanes, Pointer
+from .operands import Axis, Strides, at_outer_index, read_operands
+
+BLOCK = 1024  # the most slices in a unit of work
 
 
-def fold(formula: str, dtype: DType, compute: DType, out_dtype: DType, block: int) -> Kernel:
-    """A unit of work is `block` columns of a row. Arguments: the output, the input, and their widths."""
-    combine, load, store = getattr(formulas, formula), loader(dtype, compute), storer(out_dtype)
-    recall, remember = loader(compute), storer(compute)
+class _Problem:
+    """A unit of work is neighbouring slices. Own argument: how many."""
 
-    def kernel(begin: int, end: int, arguments: int) -> None:
-        out, x, width, span = words(arguments, 4)
-        totals, blocks = address_of(on_stack(block, np.int64)), (width + block - 1) // block
-        for unit in range(begin, end):
-            row, first = unit // blocks, unit % blocks * block
-            count = min(block, width - first)
-            for k in range(count):
-                remember(totals, k, load(x, row * span + first + k))
-            for start in range(first + width, span, width):
-                for k in range(min(count, span - start)):
-                    remember(totals, k, combine(recall(totals, k), load(x, row * span + start + k)))
-            for k in range(count):
-                store(out, row * width + first + k, recall(totals, k))
+    def __init__(
+        self,
+        code: Code,
+        stages: Stages,
+        dtypes: tuple[DType, ...],
+        scalar_dtypes: tuple[DType, ...],
+        strides: tuple[Strides, Strides],
+    ) -> None:
+        self.code, self.stages = code, stages
+        self._operands, self.scalars = read_operands(code, dtypes, scalar_dtypes)
+        (self._block,) = code.integers(1)
+        self.folded, self.kept = (Axis(code, known) for known in strides)
+        self._spread, summaries = (len(formula.results) if formula else 0 for formula in stages[1:])
+        self._outs = self._spread + summaries
 
-    return kernel
+    def locate(self, unit: Value) -> tuple[list[Pointer], Value]:
+        """The operands at its first slice, and the number of slices."""
+        plane, block = divide(unit, pieces_in(self.kept.size, self._block))
+        first = block * self._block
+        pointers = self.kept.advance(at_outer_index(self.code, self._operands, plane), first)
+        return pointers, minimum(self._block, self.kept.size - first)
+
+    def identity(self, fold: Fold) -> list[Value]:
+        return [self.code.apply("constant", dtype, detail=bits) for dtype, bits in fold.identity]
+
+    def arguments(self, operands: Sequence[Pointer], at: Lanes | int, totals: Sequence[Value]) -> list[Any]:
+        return [*(x[at] for x in operands[self._outs :]), *totals, *self.scalars]
+
+    def prefetch(self, operands: Sequence[Pointer], *where: Any) -> None:
+        operands[self._outs].prefetch(*where)
+
+    def spread(self, operands: Sequence[Pointer], at: Lanes | int, totals: Sequence[Value]) -> None:
+        assert self.stages.spread
+        for out, value in zip(operands, self.stages.spread(*self.arguments(operands, at, totals)), strict=False):
+            out[at] = value
+
+    def summarise(self, operands: Sequence[Pointer], at: Lanes | int, totals: Sequence[Value]) -> None:
+        assert self.stages.summary
+        results = self.stages.summary(*self.arguments(operands, at, totals))
+        for out, value in zip(operands[self._spread :], results, strict=False):
+            out[at] = value
+
+
+def along_slices(code: Code, width: int, is_running: bool, *description: Any) -> None:
+    """One slice at a time, with `width` totals that are combined at its end. A running total has width 1."""
+    p = _Problem(code, *description)
+    for unit in code.units():
+        first, count = p.locate(unit)
+        for index in code.range(0, count):
+            operands, totals = p.folded.along(p.kept.advance(first, index)), list[Value]()
+            for fold in p.stages.folds:
+                identity = p.identity(fold)
+                partials = [code.variable(start, width) for start in identity]
+                for lanes in code.vectors(p.folded.size, width):
+                    if not totals and width > 1:
+                        p.prefetch(operands, lanes)
+                    terms = map(lanes.only, fold.terms(*p.arguments(operands, lanes, totals)), identity)
+                    combined = fold.combine(*(partial.value for partial in partials), *terms)
+                    for partial, value in zip(partials, combined, strict=True):
+                        partial.value = value
+                    if is_running:
+                        p.spread(operands, lanes, combined)
+                totals += code.across_lanes(fold.combine, *(partial.value for partial in partials))
+            if p.stages.summary:
+                p.summarise(operands, 0, totals)
+            if p.stages.spread and not is_running:
+                for lanes in code.vectors(p.folded.size, min(width, code.lanes_for(p.stages.spread.widest, 2))):
+                    p.spread(operands, lanes, totals)
+
+
+def across_slices(code: Code, is_running: bool, *description: Any) -> None:
+    """A slice to each lane, and all of a unit's slices at each position in turn."""
+    p = _Problem(code, *description)
+    width = code.lanes_for(max(dtype.itemsize for fold in p.stages.folds for dtype in fold.dtypes))
+    width = min(width, 16)
+    for unit in code.units():
+        first, count = p.locate(unit)
+        totals: list[Pointer] = []
+        for fold in p.stages.folds:
+            partials = [code.array(dtype, BLOCK) for dtype in fold.dtypes]
+            for start in code.range(0, count, width):
+                for partial, value in zip(partials, p.identity(fold), strict=True):
+                    partial[Lanes(start, width)] = value
+            for position in code.range(0, p.folded.size):
+                operands, ahead = (p.kept.along(p.folded.advance(first, position + k)) for k in (0, 1))
+                for lanes in code.vectors(count, width):
+                    whole = lanes.whole
+                    p.prefetch(ahead, lanes, 0)
+                    terms = fold.terms(*p.arguments(operands, lanes, [total[whole] for total in totals]))
+                    combined = fold.combine(*(partial[whole] for partial in partials), *terms)
+                    for partial, value in zip(partials, combined, strict=True):
+                        partial[whole] = value
+                    if is_running:
+                        p.spread(operands, lanes, combined)
+            totals += partials
+        if p.stages.summary:
+            for lanes in code.vectors(count, width):
+                p.summarise(p.kept.along(first), lanes, [total[lanes] for total in totals])
+        if p.stages.spread and not is_running:
+            for position in code.range(0, p.folded.size):
+                for lanes in code.vectors(count, width):
+                    p.spread(p.kept.along(p.folded.advance(first, position)), lanes, [t[lanes] for t in totals])

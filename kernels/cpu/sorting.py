@@ -1,60 +1,75 @@
-"""The least of many non-negative 60-bit keys, in order, with no allocation."""
+"""Sorting distinct, non-negative int64s."""
 
-from typing import Any
+from aclnn_gpu.core.dtypes import I64
+from aclnn_gpu.formula import Value, minimum, where
 
-import numpy as np
-
-from .primitives import inlined, on_stack, pointer
+from .code import Code
+from .memory import Pointer
 
 AFTER_ALL = 2**63 - 1
-DIGIT_BITS = 10
-DIGITS = 2**DIGIT_BITS
+
+_LONGEST_RANKED = 96
+_DIGIT_BITS = 8
 
 
-@inlined
-def radix_sort(keys: int, spare: int, count: int) -> None:
-    """Both are addresses. The number of passes is even, so the keys end where they began."""
-    starts = on_stack(DIGITS, np.int32)
-    for shift in range(0, 60, DIGIT_BITS):
-        source, target, total = pointer(keys, np.int64), pointer(spare, np.int64), 0
-        for digit in range(DIGITS):
+def sort_rows(code: Code, first_bit: int, bits: int) -> None:
+    """A unit of work is a row, which is in order already by its bits below `first_bit`."""
+    out, keys, (length,) = code.pointer(I64), code.pointer(I64), code.integers(1)
+    for row in code.units():
+        source, target = keys + row * length, out + row * length
+        with code.when(length <= _LONGEST_RANKED):
+            for k in code.range(0, length):
+                key = source[k]
+                target[code.fold(Value.__add__, k.like(0), length, lambda at: (source[at] < key).cast(I64))] = key  # noqa: B023
+        with code.when(length > _LONGEST_RANKED):
+            result = radix_sort(code, source, target, length, range(first_bit, first_bit + bits, _DIGIT_BITS))
+            if result is source:
+                for lanes in code.vectors(length, code.lanes_for(I64.itemsize)):
+                    target[lanes] = source[lanes]
+
+
+def radix_sort(code: Code, keys: Pointer, spare: Pointer, count: Value, shifts: range) -> Pointer:
+    """By the digits that begin at `shifts`. Returns the one of the two in which the keys end."""
+    digits = 2**shifts.step
+    starts, source, target = code.array(I64, digits), code.variable(keys.address), code.variable(spare.address)
+    for shift in code.range(shifts.start, shifts.stop, shifts.step):
+        unsorted, result, total = Pointer(code, source.value, I64), Pointer(code, target.value, I64), code.variable(0)
+        for digit in code.range(0, digits):
             starts[digit] = 0
-        for k in range(count):
-            starts[source[k] >> shift & DIGITS - 1] += 1
-        for digit in range(DIGITS):
-            starts[digit], total = total, total + starts[digit]
-        for k in range(count):
-            digit = source[k] >> shift & DIGITS - 1
-            target[starts[digit]] = source[k]
-            starts[digit] += 1
-        keys, spare = spare, keys
+        for k in code.range(0, count):
+            starts[unsorted[k] >> shift & digits - 1] += 1
+        for digit in code.range(0, digits):
+            starts[digit], total.value = total.value, total.value + starts[digit]
+        for k in code.range(0, count):
+            key = unsorted[k]
+            place = starts[digit := key >> shift & digits - 1]
+            result[place], starts[digit] = key, place + 1
+        source.value, target.value = target.value, source.value
+    return spare if len(shifts) % 2 else keys
 
 
-@inlined
-def offer_to_heap(heap: Any, stride: int, size: int, keys: Any, count: int) -> None:
+def offer_to_heap(code: Code, heap: Pointer, size: Value, keys: Pointer, count: Value) -> None:
     """The heap keeps the least `size` keys that it has seen, with the greatest on top."""
-    greatest = heap[0]
-    for k in range(count):
-        if keys[k] < greatest:
-            _replace_greatest(heap, stride, size, keys[k])
-            greatest = heap[0]
+    greatest = code.variable(heap[0])
+    for k in code.range(0, count):
+        with code.when(keys[k] < greatest.value):
+            _replace_greatest(code, heap, size, keys[k])
+            greatest.value = heap[0]
 
 
-@inlined
-def sort_heap(heap: Any, stride: int, size: int) -> None:
-    for last in range(size - 1, 0, -1):
-        greatest = heap[0]
-        _replace_greatest(heap, stride, last, heap[last * stride])
-        heap[last * stride] = greatest
+def sort_heap(code: Code, heap: Pointer, size: Value) -> None:
+    for done in code.range(1, size):
+        last, greatest = size - done, heap[0]
+        _replace_greatest(code, heap, last, heap[last])
+        heap[last] = greatest
 
 
-@inlined
-def _replace_greatest(heap: Any, stride: int, size: int, key: int) -> None:
-    parent: Any = 0
-    while 2 * parent + 1 < size:
-        left = 2 * parent + 1
-        child = left + np.int64(heap[min(left + 1, size - 1) * stride] > heap[left * stride])
-        if heap[child * stride] <= key:
-            break
-        heap[parent * stride], parent = heap[child * stride], child
-    heap[parent * stride] = key
+def _replace_greatest(code: Code, heap: Pointer, size: Value, key: Value) -> None:
+    parent, left = code.variable(0), code.variable(1)
+    with code.repeat_while(lambda: left.value < size):
+        right = minimum(left.value + 1, size - 1)
+        child = where(heap[right] > heap[left.value], right, left.value)
+        left.value = size
+        with code.when(heap[child] > key):
+            heap[parent.value], parent.value, left.value = heap[child], child, 2 * child + 1
+    heap[parent.value] = key

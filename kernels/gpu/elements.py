@@ -1,32 +1,20 @@
-"""Loading, converting and storing elements of any dtype.
-
-Dtypes go by their short names. A complex value is a pair (real, imaginary), and a bool is an int1.
-"""
+"""Loading and storing elements of any dtype. Dtypes go by their short names, and a complex value is a pair."""
 
 import triton
 import triton.language as tl
 
 
-@triton.constexpr_function
-def _part_of(dtype: str) -> str | None:
-    return {"c64": "f32", "c128": "f64"}.get(dtype)
-
-
-@triton.constexpr_function
-def _real_type(dtype: str) -> tl.dtype:
-    kind = dtype.rstrip("0123456789")
-    return tl.dtype({"u": "uint", "i": "int", "f": "fp", "bf": "bf"}[kind] + dtype.removeprefix(kind))
-
-
-@triton.constexpr_function
-def _is_pair(value: tl.tensor) -> bool:
-    return isinstance(value, tl.tuple)
-
-
 @triton.jit
 def load(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """`pointer` is to u8 for bool and bit, u64 for c64 and f64 for c128. `mask` may be None."""
-    if DTYPE == "c128":
+    """`pointer` is to u8 for bool and bit, u64 for c64 and f64 for c128, and a number for index. `mask` may be None.
+
+    For a table, this gives what `look_up` takes.
+    """
+    if DTYPE == "table":
+        value = _table(pointer, offsets, mask)
+    elif DTYPE == "index":
+        value = pointer + offsets.to(tl.int64)
+    elif DTYPE == "c128":
         if mask is not None:
             mask = mask[:, :, None]
         value = tl.split(tl.load(pointer + 2 * offsets[:, :, None] + tl.arange(0, 2), mask))
@@ -36,13 +24,31 @@ def load(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor, DTYPE: tl.cons
             both.to(tl.uint32).to(tl.float32, bitcast=True),
             (both >> 32).to(tl.uint32).to(tl.float32, bitcast=True),
         )
-    elif DTYPE == "bool":
-        value = tl.load(pointer + offsets, mask) != 0
     elif DTYPE == "bit":
-        value = (tl.load(pointer + offsets // 8, mask).to(tl.int32) >> (offsets & 7).to(tl.int32)) & 1 != 0
+        value = (tl.load(pointer + offsets // 8, mask).to(tl.int32) >> (offsets & 7).to(tl.int32)) & 1
     else:
         value = tl.load(pointer + offsets, mask)
     return value
+
+
+@triton.jit
+def load_all(pointers: tl.tuple, offsets: tl.tuple, mask: tl.tensor, DTYPES: tl.tuple, FIRST: tl.constexpr) -> tl.tuple:
+    """The operands from FIRST on. Those that go unused cost nothing."""
+    values = ()
+    for k in tl.static_range(FIRST, len(pointers)):
+        values += (load(pointers[k], offsets[k], mask, DTYPES[k]),)  # type: ignore[assignment]
+    return values
+
+
+@triton.jit
+def _table(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    return pointer, offsets, tl.full((), 1, tl.int1) if mask is None else mask
+
+
+@triton.jit
+def look_up(table: tl.tuple, offset: tl.tensor, is_inside: tl.tensor) -> tl.tensor:
+    pointer, offsets, mask = table
+    return tl.load(pointer + (offsets + offset), mask & is_inside)
 
 
 @triton.jit
@@ -60,57 +66,13 @@ def store(pointer: tl.tensor, offsets: tl.tensor, value: tl.tensor, mask: tl.ten
 
 
 @triton.jit
-def convert(value: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """The conversion that docs/operators.md defines."""
-    PART: tl.constexpr = _part_of(DTYPE)
-    if not _is_pair(value):
-        if PART is None:
-            result = _convert_real(value, DTYPE)
-        else:
-            real = _convert_real(value, PART)
-            result = real, tl.zeros_like(real)
-    elif PART is not None:
-        result = _convert_real(value[0], PART), _convert_real(value[1], PART)
-    elif DTYPE == "bool":
-        result = (value[0] != 0) | (value[1] != 0)
-    else:
-        result = _convert_real(value[0], DTYPE)
-    return result
-
-
-@triton.jit
-def _convert_real(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    if DTYPE == "bool" or DTYPE == "bit":
-        result = x != 0
-    else:
-        TARGET: tl.constexpr = _real_type(DTYPE)
-        if x.dtype == TARGET:
-            result = x
-        elif TARGET.is_int() and x.dtype.is_floating():
-            result = _truncate(x if x.dtype == tl.float64 else x.to(tl.float32), TARGET)
-        elif TARGET.is_floating() and (TARGET.primitive_bitwidth == 16 or x.dtype.primitive_bitwidth == 16):
-            result = x.to(tl.float32).to(TARGET)
-        else:
-            result = x.to(TARGET)
-    return result
-
-
-@triton.constexpr_function
-def _saturating_instruction(source: tl.dtype, target: tl.dtype) -> str:
-    sign = "s" if target.is_int_signed() else "u"
-    return f"cvt.rzi.{sign}{target.primitive_bitwidth}.f{source.primitive_bitwidth} $0, $1;"
-
-
-@triton.constexpr_function
-def _registers(source: tl.dtype, target: tl.dtype) -> str:
-    return f"={'l' if target.primitive_bitwidth == 64 else 'r'},{'d' if source.primitive_bitwidth == 64 else 'f'}"
-
-
-@triton.jit
-def _truncate(x: tl.tensor, TARGET: tl.constexpr) -> tl.tensor:
-    # PTX saturates, but LLVM may assume that a cast is in range. PTX's result for NaN depends on the widths.
-    WIDE: tl.constexpr = TARGET if TARGET.primitive_bitwidth >= 32 else tl.int32
-    whole = tl.inline_asm_elementwise(
-        _saturating_instruction(x.dtype, WIDE), _registers(x.dtype, WIDE), [x], WIDE.value, is_pure=True, pack=1
+def report(status: tl.tensor, faults: tl.tensor) -> None:
+    """Stores any that is not 0. Triton's own store would first move them between threads."""
+    tl.inline_asm_elementwise(
+        "{ .reg .pred bad; setp.ne.s64 bad, $2, 0; @bad st.global.b64 [$1], $2; mov.b32 $0, 0; }",
+        "=r,l,l",
+        [status.to(tl.int64), faults],
+        tl.int32,
+        is_pure=False,
+        pack=1,
     )
-    return tl.where(x == x, whole, 0).to(TARGET)

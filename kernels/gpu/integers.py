@@ -42,3 +42,22 @@ def row_edges(start: tl.tensor, length: tl.tensor, VECTOR: tl.constexpr) -> tl.t
 def program_items(COUNT: tl.constexpr) -> tl.tensor:
     """The numbers of this program's COUNT items."""
     return tl.program_id(0).to(tl.int64) * COUNT + tl.arange(0, COUNT)
+
+
+@triton.jit
+def offsets_at(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tuple:
+    """Each operand's offset at a flat index. `sizes` omits the outermost axis; `strides` is by operand."""
+    positions = ()
+    for axis in tl.static_range(len(sizes)):
+        index, position = divide(index, sizes[axis])
+        positions += (position,)  # type: ignore[assignment]
+    positions += (index,)  # type: ignore[assignment]
+    return [_dot(positions, operand_strides) for operand_strides in strides]
+
+
+@triton.jit
+def _dot(positions: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    total = positions[0] * strides[0]
+    for axis in tl.static_range(1, len(positions)):
+        total += positions[axis] * strides[axis]
+    return total

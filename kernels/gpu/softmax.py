@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from .formulas import divide as exact_divide
 from .integers import divide, program_items, round_down, row_edges
 
 
@@ -178,7 +177,8 @@ def _exp_below(value: tl.tensor, top: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _reciprocal(total: tl.tensor) -> tl.tensor:
-    return exact_divide(tl.full(total.shape, 1, total.dtype), total)
+    one = tl.full(total.shape, 1, total.dtype)
+    return one / total if total.dtype == tl.float64 else tl.div_rn(one, total)  # on f32, `/` is approximate
 
 
 @triton.jit

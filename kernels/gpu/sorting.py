@@ -9,12 +9,21 @@ AFTER_ALL = tl.constexpr(2**63 - 1)
 
 
 @triton.jit
-def sort_runs(keys: tl.tensor, length: tl.tensor, runs_per_row: tl.tuple, RUN: tl.constexpr) -> None:
-    """Sorts every RUN keys of rows of `length`, in place."""
-    row, run = divide(tl.program_id(0).to(tl.int64), runs_per_row)
-    position = run.to(tl.int32) * RUN + tl.arange(0, RUN)
-    pointers = keys + row * length + position
-    tl.store(pointers, tl.sort(tl.load(pointers, position < length, other=AFTER_ALL)), position < length)
+def sort_runs(
+    out: tl.tensor,
+    keys: tl.tensor,
+    length: tl.tensor,
+    runs_per_row: tl.tuple,
+    count: tl.tensor,
+    RUNS: tl.constexpr,
+    RUN: tl.constexpr,
+) -> None:
+    """Sorts every RUN keys of rows of `length`, of which runs there are `count`. `out` may be `keys`."""
+    item = program_items(RUNS)[:, None]
+    row, run = divide(item, runs_per_row)
+    position = run.to(tl.int32) * RUN + tl.arange(0, RUN)[None, :]
+    offsets, exists = row * length + position, (item < count) & (position < length)
+    tl.store(out + offsets, tl.sort(tl.load(keys + offsets, exists, other=AFTER_ALL), 1), exists)
 
 
 @triton.jit

@@ -163,8 +163,8 @@ def test_an_interrupt_that_is_not_caught_ends_the_program():
 
 @pytest.mark.parametrize("queue", "12")
 def test_a_missing_operator_is_named_from_the_queue_too(queue):
-    done = run("print(torch.ones(3).npu().cumsum(0).cpu())", status=1, TASK_QUEUE_ENABLE=queue)
-    assert "aclnnCumsum" in done.stderr and not done.stdout
+    done = run("print(torch.ones(3).npu().cummax(0).values.cpu())", status=1, TASK_QUEUE_ENABLE=queue)
+    assert "aclnnCummax" in done.stderr and not done.stdout
 
 
 @pytest.mark.two_devices

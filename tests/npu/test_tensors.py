@@ -143,13 +143,9 @@ def test_seeds_and_the_generators_state():
 @pytest.mark.parametrize(
     ("expression", "name"),
     [
-        ("x @ x", "aclnnMm|aclnnMatmul"),
-        ("x.cumsum(0)", "aclnnCumsum"),
-        ("x.nonzero()", "aclnnNonzero"),
-        ("x[x > 0]", "aclnnNonzeroV2"),
-        ("x[None].bmm(x[None])", "aclnnBatchMatMul"),
-        ("x.normal_()", "aclnnInplaceNormal"),
-        ("torch.nn.functional.gelu(x)", "aclnnGelu"),
+        ("x.cummin(0)[0]", "aclnnCummin"),
+        ("x.histc()", "aclnnHistc"),
+        ("x.renorm(2, 0, 1)", "aclnnRenorm"),
     ],
 )
 def test_a_missing_operator_is_named(expression, name, capfd):

@@ -11,6 +11,7 @@ from operator_table import TABLE
 from test_companions import assert_softmax, logits
 from test_elementwise import DENSE, check
 
+from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
 
 pytestmark = pytest.mark.soak
@@ -71,12 +72,46 @@ def softmax(rng, program):
     assert_softmax(out.read(), x, dim)
 
 
+def small_numbers(rng, shape, dtype):
+    """Whose sums are exact in any order."""
+    return np.random.default_rng(rng.getrandbits(32)).integers(-4, 5, shape).astype(dtype)
+
+
+def along_dimensions(rng, program):
+    shape = rng.choice([random_shape(rng, 1), (rng.randint(1, 5), rng.randint(1, 40_000))[:: rng.choice([1, -1])]])
+    x, dim = small_numbers(rng, shape, rng.choice(dtypes("i1 i8 f2 f4"))), rng.randrange(len(shape))
+    dims, order = tuple(rng.sample(range(len(shape)), rng.randint(1, len(shape)))), np.argsort(x, dim, kind="stable")
+    name, options, expected = rng.choice(
+        [
+            ("ReduceSum", (dims, False, acl.ACL_FLOAT), [x.sum(dims, "f4")]),
+            ("Cumsum", (dim, acl.ACL_INT32), [x.cumsum(dim, "i4")]),
+            ("ArgMin", (dim, True), [x.argmin(dim, keepdims=True)]),
+            ("Sort", (True, dim, False), [np.take_along_axis(x, order, dim), order]),
+        ]
+    )
+    outs = [program.output(right.shape, right.dtype, *placement(rng, right.shape)) for right in expected]
+    program.run(name, program.tensor(x, *placement(rng, shape)), *options, *outs)
+    for out, right in zip(outs, expected, strict=True):
+        assert_same(out.read(), right)
+
+
+def product(rng, program):
+    batch, (m, k, n) = rng.randint(1, 3), (rng.choice([1, 2, 7, 16, 65, 130, 530]) for _ in range(3))
+    dtype, shapes = rng.choice(FLOATS[:3]), ((batch, m, k), (rng.choice([1, batch]), k, n))
+    a, b = (small_numbers(rng, shape, dtype) for shape in shapes)
+    out = program.output((batch, m, n), "f4", *placement(rng, (batch, m, n)))
+    program.run("BatchMatMul", *(program.tensor(x, *placement(rng, x.shape)) for x in (a, b)), out, 0)
+    assert_same(out.read(), a.astype("f4") @ b.astype("f4") + 0)
+
+
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_random_calls(batch):
     total = (100_000 if system().backend.name == "cpu" else 5000) if SOAK else 60
     for seed in range(batch, total, BATCHES):
         rng = random.Random(seed)
-        (call,) = rng.choices([elementwise, dropout, multinomial, softmax], [85, 5, 5, 5])
+        (call,) = rng.choices(
+            [elementwise, dropout, multinomial, softmax, along_dimensions, product], [60, 5, 5, 5, 18, 7]
+        )
         with Program() as program:
             try:
                 call(rng, program)

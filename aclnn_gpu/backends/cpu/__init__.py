@@ -1,1 +1,1 @@
-"""The CPU back end: Numba kernels, run by whichever thread drives the stream."""
+"""The CPU back end: kernels compiled by LLVM, run by whichever thread drives the stream."""

@@ -1,22 +1,21 @@
 """Devices, memory and queues in host memory."""
 
-import array
 import ctypes
 import os
 import platform
 import time
 from collections.abc import Callable, Hashable, Sequence, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.division import round_up
 from ...core.layout import address_of
 from ...core.settings import settings
-from ...core.steps import Buffer, Step
+from ...steps import Buffer, Step
 from .. import compilation
 from ..host import copy_rows, physical_memory
-from ..interface import Command, GraphNode, Launch, Rows
+from ..interface import Command, GraphNode, Launch, Rows, Starter
 from . import lowering
 from .workers import Workers
 
@@ -27,6 +26,9 @@ _ALIGNMENT = 64
 _SC_LEVEL2_CACHE_SIZE = 191  # glibc's, which `os.sysconf` does not name
 _NANOSECONDS_PER_PIECE = 50_000  # less is not worth waking a thread for
 _PIECES_PER_THREAD = 4
+_NANOSECONDS_WITH_THE_GIL = 20_000  # getting it back from a busy thread takes far longer
+
+Entry = Callable[[int, int, int], None]
 
 
 class HostAllocator:
@@ -85,7 +87,7 @@ class CpuDevice(HostAllocator):
     def __init__(self, workers: Workers) -> None:
         super().__init__(DEVICE_TAG)
         self._workers = workers
-        self._kernels: dict[Hashable, Callable[[int, int, int], None]] = {}
+        self._kernels: dict[Hashable, list[Entry]] = {}
         self.name = f"CPU ({platform.machine()})"
         self.pinned = HostAllocator(tag=0)
         self.processors = workers.threads
@@ -99,25 +101,15 @@ class CpuDevice(HostAllocator):
     def create_queue(self, handle: int | None = None) -> CpuQueue:
         return CpuQueue()
 
-    def load(self, kernel: tuple[str, tuple[Hashable, ...]]) -> Callable[[int, int, int], None]:
-        if (entry := self._kernels.get(kernel)) is None:
-            entry = self._kernels[kernel] = compilation.load_kernel(lambda: _compile(kernel))
-        return entry
-
-    def bind(self, launch: Launch, arguments: Sequence[int]) -> Command:
-        entry, size = self.load(launch.kernel), launch.size  # type: ignore[arg-type]
-        packed = array.array(
-            "Q",
-            [
-                value & ~DEVICE_TAG if isinstance(declared, Buffer) else value % 2**64
-                for declared, value in zip(launch.arguments, arguments, strict=True)
-            ],
-        )
-        threads = self._workers.threads
-        pieces = min(size, int(launch.nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads)
-        if threads == 1 or pieces < 2:
-            return lambda _: entry(0, size, packed.buffer_info()[0])
-        return lambda _: self._workers.run(lambda begin, end: entry(begin, end, packed.buffer_info()[0]), size, pieces)
+    def prepare(self, launch: Launch) -> Starter:
+        kernel, size, _, nanoseconds, is_ordered = launch
+        if (entries := self._kernels.get(kernel)) is None:
+            entries = self._kernels[kernel] = compilation.load_kernel(lambda: _entries(kernel))
+        threads, entry = self._workers.threads, entries[nanoseconds > _NANOSECONDS_WITH_THE_GIL]
+        pieces = min(size, int(nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads)
+        if threads == 1 or pieces < 2 or is_ordered:
+            return lambda words, _: entry(0, size, words.buffer_info()[0])
+        return lambda words, _: self._workers.run(lambda a, b: entry(a, b, words.buffer_info()[0]), size, pieces)
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command:
         commands = [command for node in nodes for command in node.commands]
@@ -135,18 +127,19 @@ class CpuDevice(HostAllocator):
         """All CPU devices share one address space."""
 
 
-def _compile(kernel: tuple[str, tuple[Hashable, ...]]) -> Callable[[int, int, int], None]:
+def _entries(kernel: Any) -> list[Entry]:
+    """One that keeps the GIL, and one that lets go of it."""
     if compilation.has_main_returned:
-        from .late_loading import load_without_llvm
-
-        return load_without_llvm(kernel)
-    from .compiler import compile_kernel
-
-    return compile_kernel(*kernel)
+        from .late_loading import address_of
+    else:
+        from .compiler import address_of
+    address = address_of(kernel)
+    return [kind(None, *[ctypes.c_void_p] * 3)(address) for kind in (ctypes.PYFUNCTYPE, ctypes.CFUNCTYPE)]
 
 
 class CpuBackend:
     name = "cpu"
+    minds_alignment = False
 
     def __init__(self) -> None:
         workers = Workers(settings().threads)

@@ -1,59 +1,92 @@
-"""Builds and caches Numba kernels. The only module that touches Numba's private API."""
+"""Turns kernels into machine code, with llvmlite, and loads it."""
 
 import functools
-import importlib
-import pickle
-import re
-import sys
+import hashlib
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import NamedTuple
 
-import numba
 from llvmlite import binding as llvm
-from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.serialize import dumps
 
+from ...kernels.cpu.code import SYMBOL, Code
+from ...kernels.cpu.primitives import Processor
 from .. import kernel_cache
 
-Entry = Callable[[int, int, int], None]
 
-_SIGNATURE = (numba.int64, numba.int64, numba.int64)
+class Kernel(NamedTuple):
+    """One variant to compile."""
+
+    function: Callable[..., None]  # of kernels/cpu
+    parameters: tuple[Hashable, ...] = ()
 
 
-def compile_kernel(builder: str, parameters: tuple[Hashable, ...]) -> Entry:
-    """The kernel that `builder`, a "module.function" of kernels/cpu, makes from `parameters`."""
-    with global_compiler_lock:
-        entry: Entry = _compiled(builder, parameters).entry_point
-    return entry
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def processor(self) -> Processor:
+        features = self.features.split(",")
+        if self.triple.startswith(("aarch64", "arm64")):
+            return Processor(16, 32, has_f16=True)
+        if "+avx512bw" in features:
+            return Processor(64, 32, has_f16=True)
+        return Processor(32 if "+avx" in features else 16, 16, has_f16="+f16c" in features)
 
 
 @functools.cache
-def _compiled(builder: str, parameters: tuple[Hashable, ...]) -> Any:
-    # Numba's own cache is tied to the path of the install, and does not notice edits to inlined functions.
-    context = cpu_target.target_context
-    key = repr((builder, parameters, numba.__version__, sys.implementation.cache_tag, context.codegen().magic_tuple()))
-    if cached := kernel_cache.load(key):
-        return CompileResult._rebuild(context, *pickle.loads(cached))
-    result = _build(builder, parameters)
-    kernel_cache.store(key, dumps(result._reduce()))
-    return result
+def host() -> Target:
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-def _build(builder: str, parameters: tuple[Hashable, ...], **options: bool) -> Any:
-    module, name = builder.split(".")
-    function = getattr(importlib.import_module(f"aclnn_gpu.kernels.cpu.{module}"), name)(*parameters)
-    # Symbols must differ between kernels, even those that different processes compiled.
-    function.__qualname__ = re.sub(r"\W+", "_", f"{name}{parameters}")
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options)(function)
-    dispatcher.compile(_SIGNATURE)
-    return dispatcher.overloads[_SIGNATURE]
+def source_of(kernel: Kernel, target: Target) -> tuple[str, str]:
+    """A symbol that changes only with the machine code, and the IR that defines it."""
+    code = Code(target.processor)
+    kernel.function(code, *kernel.parameters)
+    text = code.text()
+    digest = hashlib.sha256(repr((text, target, llvm.llvm_version_info)).encode()).hexdigest()
+    symbol = f"{kernel.function.__name__}_{digest[:32]}"
+    return symbol, text.replace(SYMBOL, symbol)
 
 
-def compile_object(builder: str, parameters: tuple[Hashable, ...]) -> tuple[str, bytes]:
-    """The kernel's symbol and object file, for a linker. It takes two pointers for its outcome before its arguments."""
-    result = _build(builder, parameters, no_cpython_wrapper=True)
-    triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
-    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, reloc="pic", codemodel="default")
-    return result.fndesc.mangled_name, machine.emit_object(llvm.parse_assembly(result.library.get_llvm_str()))
+def object_file(source: str, target: Target) -> bytes:
+    machine, module = _machine(target), llvm.parse_assembly(source)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()  # which puts variables in registers
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    return _new_machine(target)
+
+
+def _new_machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, reloc="pic", codemodel="default"
+    )
+
+
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+
+
+_addresses: dict[str, int] = {}
+
+
+def address_of(kernel: Kernel) -> int:
+    """Compiles it or reads it from the cache, unless the same code is loaded already."""
+    symbol, source = source_of(kernel, host())
+    if symbol not in _addresses:
+        if not (code := kernel_cache.load(symbol)):
+            kernel_cache.store(symbol, code := object_file(source, host()))
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        _addresses[symbol] = _engine().get_function_address(symbol)
+    return _addresses[symbol]

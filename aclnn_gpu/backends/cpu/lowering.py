@@ -1,136 +1,164 @@
 """Turns steps into launches of the kernels in kernels/cpu."""
 
-from ...core.division import ceil_div
-from ...core.layout import Axis, loop_axes, transposed_first
-from ...core.sampling import TILE
-from ...core.steps import STATUS, Buffer, Compact, Fold, Map, RandomBits, Sample, Softmax, Step
-from ..interface import Launch
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...core.division import ceil_div, round_up
+from ...core.dtypes import F32, DType
+from ...core.layout import Axis, transposed_first
+from ...kernels.cpu import elementwise, matmul, reduction, softmax, sorting
+from ...kernels.cpu.operands import Strides
+from ...steps import Map, Matmul, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step, View, copy
+from ...steps.cutting import cut
+from ...steps.words import bits_of
+from ..interface import Argument, Launch
+from .compiler import Kernel, host
+from .sampling import lower_random_bits, lower_sample
 
 _TILE_ELEMENTS = 16384
 # Few enough rows of a transposed operand to stay in cache even when a power-of-two pitch maps them to one set.
-_TRANSPOSED_TILE = (8, 512)
+_TRANSPOSED_TILE = (16, 512)
+_MOST_LANES = 32
+_LEAST_VECTORISED_ROW = 4
 _LEAST_UNCACHED_BYTES = 16 << 20  # with its input, too much for a cache to keep anyway
 _LEAST_UNCACHED_ROW = 512
-_ALWAYS_FEW_SAMPLES = 8
-_TABLE_COST = 2  # per weight, in weights read again
-_SOFTMAX_BLOCK = 1024
-_FOLD_BLOCK = 1024
-_LEAST_SORTED = 1024
-_HEAP_COST = 16  # of a sample taken through the heap, in keys sorted
+_MOST_TERMS = 256  # that one total takes in a row, which bounds a sum's rounding error
+_TOTALS_BYTES = 256  # of a long slice; not the processor's to choose, so that all add in one order
+_FEWEST_LANES = 16
+_NANOSECONDS_PER_PRODUCT = 0.02
 
 
 def lower(step: Step) -> list[Launch]:
-    if isinstance(step, Map):
-        return [_map(step)]
-    if isinstance(step, RandomBits):
-        size = step.out.layout.size
-        arguments = (step.out.buffer, step.word_mask, step.threshold, *step.source)
-        return [Launch(("philox.random_bits", ()), size, arguments, 3 * size)]
-    if isinstance(step, Softmax):
-        return [_softmax(step)]
-    if isinstance(step, Fold):
-        return [_fold(step)]
-    if isinstance(step, Compact):
-        return _compact(step)
+    match step:
+        case Map():
+            return [_map(step)]
+        case Reduce():
+            return _reduce(step)
+        case Matmul():
+            return _matmul(step)
+        case Sort():
+            return [_sort(step)]
+        case Softmax():
+            return [_softmax(step)]
+        case RandomBits():
+            return [lower_random_bits(step)]
     assert isinstance(step, Sample)
-    return _inverse_cdf(step) if step.replacement else [_race(step)]
+    return lower_sample(step)
+
+
+def _operands(step: Map | Reduce | Matmul) -> tuple[list[Argument], tuple[DType, ...], tuple[DType, ...]]:
+    """The arguments that `read_operands` reads, and the dtypes that it takes."""
+    views = step.outs + step.inputs
+    arguments: list[Argument] = [view.buffer for view in views]
+    arguments += [bits_of(part) for scalar in step.scalars for part in scalar.parts()]
+    return arguments, tuple([view.layout.dtype for view in views]), tuple([scalar.dtype for scalar in step.scalars])
+
+
+def _known(axis: Axis) -> Strides:
+    return tuple([stride if stride in (0, 1) else None for stride in axis.strides])
+
+
+def _flat(axes: Sequence[Axis]) -> list[int]:
+    return [number for size, strides in axes for number in (size, *strides)]
+
+
+def _walk(first: Axis, second: Axis, outer: Sequence[Axis]) -> list[int]:
+    return [first.size, *first.strides, second.size, *second.strides, len(outer), *_flat(outer)]
 
 
 def _map(step: Map) -> Launch:
-    layouts = [view.layout for view in step.views]
-    axes = loop_axes(layouts)
-    if transposed := transposed_first(axes):
+    arguments, dtypes, scalar_dtypes = _operands(step)
+    axes, outs, is_scatter = step.axes, len(step.outs), isinstance(step, Scatter)
+    if transposed := len(axes) > 1 and not is_scatter and transposed_first(axes):
         axes, (width, height) = transposed, _TRANSPOSED_TILE
     else:
         width = min(axes[0].size, _TILE_ELEMENTS)
         height = _TILE_ELEMENTS // width
-    if len(axes) == 1:
-        axes.append(Axis(1, (0,) * len(layouts)))
+    columns, rows, *outer = axes if len(axes) > 1 else (axes[0], Axis(1, (0,) * len(dtypes)))
+    for pair in step.geometry:
+        arguments, scalar_dtypes = [*arguments, *pair], scalar_dtypes + Map.GEOMETRY_DTYPES
 
-    inner = axes[0].strides
-    is_dense = inner[0] == 1 and set(inner) <= {0, 1}
-    dtypes = tuple(layout.dtype for layout in layouts)
-    scalar_dtypes = tuple(scalar.dtype for scalar in step.scalars)
-    has_long_rows = is_dense and width >= _LEAST_UNCACHED_ROW and bool(step.compute) and not step.is_masked
-    bypasses_cache = has_long_rows and layouts[0].size * dtypes[0].itemsize >= _LEAST_UNCACHED_BYTES
-    known_strides = inner if is_dense else (None,) * len(inner)
-    parameters = (step.formula, dtypes, step.compute, scalar_dtypes, known_strides, bypasses_cache)
+    known, elements = _known(columns), math.prod(step.shape)
+    is_dense = None not in known
+    is_vectorised = known[:outs] == (1,) * outs and (len(axes) == 1 or columns.size >= _LEAST_VECTORISED_ROW)
+    if is_scatter:  # whose lanes must all move alike
+        is_vectorised &= not any(columns.strides[outs + k] for k in step.formula.addressing if k < len(step.inputs))
+    has_long_rows = is_vectorised and is_dense and width >= _LEAST_UNCACHED_ROW and bool(step.inputs)
+    bypasses_cache = has_long_rows and not is_scatter and elements * dtypes[0].itemsize >= _LEAST_UNCACHED_BYTES
+    adds = isinstance(step, Scatter) and step.adds
+    lanes = 1 if not is_vectorised else _MOST_LANES if is_dense else _TRANSPOSED_TILE[0]
+    walk = elementwise.Walk(known, lanes, bypasses_cache, adds)
 
-    arguments: list[int | Buffer] = [
-        word for scalar in step.scalars for word in (scalar.bits % 2**64, scalar.bits >> 64)
+    arguments += [width, height, step.status or 0, *_walk(columns, rows, outer)]
+    tiles = elements // (columns.size * rows.size) * ceil_div(columns.size, width) * ceil_div(rows.size, height)
+    kernel = Kernel(elementwise.apply_formula, (step.formula, dtypes, scalar_dtypes, walk))
+    return Launch(kernel, tiles, arguments, elements * (0.25 if is_dense and is_vectorised else 1), is_ordered=adds)
+
+
+def _reduce(step: Reduce) -> list[Launch]:
+    (folded, *more), (kept, *outer) = step.axes()
+    is_running, leader = isinstance(step, Scan), len(step.outs)
+    lanes = _TOTALS_BYTES // max(len(fold.dtypes) * max(t.itemsize for t in fold.dtypes) for fold in step.stages.folds)
+    lanes = min(1 << lanes.bit_length() - 1, 4 * _FEWEST_LANES)
+    is_across = kept.size >= _LEAST_VECTORISED_ROW and (
+        abs(kept.strides[leader]) == 1 != abs(folded.strides[leader]) or (folded.size < 8 and not is_running)
+    )
+    span = _MOST_TERMS * (1 if is_across else lanes)
+    if more or (folded.size > span and not is_running):
+        return [launch for piece in cut(step, span) for launch in lower(piece)]
+
+    arguments, dtypes, scalar_dtypes = _operands(step)
+    unknown = (None,) * len(dtypes)
+    if is_across:
+        block = reduction.BLOCK
+        kernel = Kernel(
+            reduction.across_slices, (is_running, step.stages, dtypes, scalar_dtypes, (unknown, _known(kept)))
+        )
+    else:
+        block = ceil_div(_TILE_ELEMENTS, max(folded.size, 1))
+        width = 1 if is_running else lanes if folded.size >= 2 * lanes else min(lanes, _FEWEST_LANES)
+        description = (step.stages, dtypes, scalar_dtypes, (_known(folded), unknown))
+        kernel = Kernel(reduction.along_slices, (width, is_running, *description))
+    planes = math.prod(axis.size for axis in outer)
+    cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
+    return [Launch(kernel, planes * ceil_div(kept.size, block), [*arguments, block, *_walk(folded, kept, outer)], cost)]
+
+
+def _matmul(step: Matmul) -> list[Launch]:
+    left, right, *others = step.inputs
+    if left.dtype is not F32 or (left.layout.strides[2] != 1 and left.shape[2] > 1):
+        distinct = left if left.layout.strides[0] else left.narrowed(0, 0, 1)
+        dense = View.scratch(F32, distinct.shape)
+        return lower(copy(dense, distinct)) + _matmul(
+            replace(step, inputs=(dense.broadcast_to(left.shape), right, *others))
+        )
+    arguments, dtypes, scalar_dtypes = _operands(step)
+    (batch, m, n), k = step.outs[0].shape, left.shape[2]
+    out, a, b, *rest = (view.layout.strides for view in step.outs + step.inputs)
+    # The strides of each along the columns, the rows, the depth and the batch.
+    strides = [(out[2], out[1], 0, out[0]), (0, a[1], a[2], a[0]), (b[2], 0, b[1], b[0])]
+    strides += [(other[2], other[1], 0, other[0]) for other in rest]
+    axes = list(map(Axis, (n, m, k, batch), zip(*strides, strict=True)))
+    height = round_up(ceil_div(m, ceil_div(m, matmul.MOST_ROWS)), matmul.TILE_ROWS)
+    units = batch * ceil_div(m, height) * ceil_div(n, matmul.panel_columns(host().processor))
+    kernel = Kernel(matmul.multiply, (step.formula, dtypes, scalar_dtypes, _known(axes[0]), b[1] == 1 != b[2]))
+    return [
+        Launch(kernel, units, [*arguments, height, *_flat(axes)], batch * (m + 16) * n * k * _NANOSECONDS_PER_PRODUCT)
     ]
-    arguments += [*(view.buffer for view in step.views), width, height, len(axes) - 2]
-    for size, strides in axes:
-        arguments += [size, *(stride * dtype.itemsize for stride, dtype in zip(strides, dtypes, strict=True))]
-    elements = layouts[0].size
-    planes = elements // (axes[0].size * axes[1].size)
-    tiles = planes * ceil_div(axes[0].size, width) * ceil_div(axes[1].size, height)
-    nanoseconds = elements * (0.25 if is_dense else 1)
-    return Launch(("elementwise.apply_formula", parameters), tiles, tuple(arguments), nanoseconds)
+
+
+def _sort(step: Sort) -> Launch:
+    (out,), (keys,) = step.outs, step.inputs
+    size, length = out.layout.size, out.shape[-1]
+    kernel = Kernel(sorting.sort_rows, (Sort.POSITION_BITS, step.key_bits))
+    return Launch(kernel, size // length, (out.buffer, keys.buffer, length), 10 * size)
 
 
 def _softmax(step: Softmax) -> Launch:
-    (source, (dtype, (outer, length, inner), _)), out = step.inputs[0], step.out
-    kernel, units = ("along_rows", outer) if inner == 1 else ("across_rows", outer * ceil_div(inner, _SOFTMAX_BLOCK))
-    arguments = (out.buffer, source, length, inner)
-    return Launch((f"softmax.{kernel}", (dtype, out.layout.dtype, _SOFTMAX_BLOCK)), units, arguments, out.layout.size)
-
-
-def _fold(step: Fold) -> Launch:
-    (target, out), (source, x) = step.out, step.inputs[0]
-    kernel = ("reduction.fold", (step.formula, x.dtype, step.compute, out.dtype, _FOLD_BLOCK))
-    rows, width = out.shape
-    return Launch(
-        kernel, rows * ceil_div(width, _FOLD_BLOCK), (target, source, width, x.shape[1]), x.size / 4 + 10 * rows
+    (out,), (x,) = step.outs, step.inputs
+    outer, length, inner = x.shape
+    function, units = (
+        (softmax.along_rows, outer) if inner == 1 else (softmax.across_rows, outer * ceil_div(inner, softmax.BLOCK))
     )
-
-
-def _compact(step: Compact) -> list[Launch]:
-    (out, (dtype, (size,), (stride,))), (x, mask) = step.out, (view.buffer for view in step.inputs)
-    tiles = ceil_div(size, _TILE_ELEMENTS)
-    counts = Buffer(8 * tiles)
-    return [
-        Launch(("compaction.count_tiles", (_TILE_ELEMENTS,)), tiles, (counts, mask, size), size / 8),
-        Launch(("compaction.find_starts", ()), 1, (counts, STATUS, tiles), tiles),
-        Launch(("compaction.move_tiles", (dtype, _TILE_ELEMENTS)), tiles, (out, stride, x, counts, mask, size), size),
-    ]
-
-
-def _operands(step: Sample) -> tuple[tuple[int | Buffer, ...], ...]:
-    """The output and the weights, each as address, row stride, column stride and row length."""
-    return tuple((view.buffer, *view.layout.strides, view.layout.shape[1]) for view in (step.out, step.inputs[0]))
-
-
-def _inverse_cdf(step: Sample) -> list[Launch]:
-    dtype, (rows, categories), _ = step.inputs[0].layout
-    samples = step.out.layout.shape[1]
-    out, weights = _operands(step)
-    tiles = ceil_div(categories, TILE)
-    masses = Buffer(8 * rows * tiles)
-    reread = samples * min(categories, TILE)
-    is_few = samples <= _ALWAYS_FEW_SAMPLES or reread <= _TABLE_COST * categories
-    sums, size, draws = 0 if is_few else Buffer(8 * rows * categories), rows * categories, rows * samples
-    drawing = (*out, masses, *step.source)
-    launches = [
-        Launch(("inverse_cdf.weigh_tiles", (dtype,)), rows * tiles, (masses, sums, *weights), size / 2),
-        Launch(("inverse_cdf.accumulate_rows", ()), rows, (masses, STATUS, tiles), 2 * rows * tiles),
-    ]
-    if is_few:
-        cost = 20 * draws + rows * reread
-        return [*launches, Launch(("inverse_cdf.draw_few", (dtype,)), draws, (*drawing, *weights), cost)]
-    tile_guides, guides = Buffer(4 * rows * tiles), Buffer(4 * size)
-    return [
-        *launches,
-        Launch(("inverse_cdf.build_guides", ()), rows, (tile_guides, masses, tiles, tiles), 2 * rows * tiles),
-        Launch(("inverse_cdf.build_guides", ()), rows * tiles, (guides, sums, categories, TILE), 2 * size),
-        Launch(("inverse_cdf.draw_many", ()), draws, (*drawing, tile_guides, sums, guides, categories), 10 * draws),
-    ]
-
-
-def _race(step: Sample) -> Launch:
-    dtype, (rows, categories), _ = step.inputs[0].layout
-    samples = step.out.layout.shape[1]
-    out, weights = _operands(step)
-    sorts_all = categories >= _LEAST_SORTED and samples * _HEAP_COST >= categories
-    arguments = (*out, STATUS, Buffer(16 * rows * categories) if sorts_all else 0, *weights, *step.source)
-    return Launch(("race.race", (dtype,)), rows, arguments, rows * (3 * categories + 50 * samples))
+    return Launch(Kernel(function, (x.dtype, out.dtype)), units, (out.buffer, x.buffer, length, inner), x.layout.size)

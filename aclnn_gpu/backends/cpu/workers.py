@@ -26,7 +26,7 @@ class _Job:
 
 
 class Workers:
-    """Unlike Numba's `prange`, safe for concurrent callers and across a fork."""
+    """Safe for concurrent callers and across a fork."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads

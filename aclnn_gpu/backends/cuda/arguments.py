@@ -1,15 +1,25 @@
 """Describes a call of a Triton kernel without importing Triton."""
 
-from collections.abc import Hashable, Iterator, Set
+import functools
+import math
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...core.division import multiplier_and_shift
-from ...core.dtypes import BIT, BOOL, C64, C128, DType
+from ...core.dtypes import BIT, BOOL, C64, C128, INDEX, DType
+from ...core.layout import Axis
 from ...core.scalars import Scalar
-from ...core.steps import Buffer, View
-from ..interface import VECTOR_BYTES, Launch
+from ...formula.tracing import Formula
+from ...kernels.gpu.primitives import source_along_rows, source_of
+from ...steps import Buffer, View, Word
+from ...steps.words import bits_of
+from ..interface import VECTOR_BYTES, Argument, Launch
 
+FULL_CARD = 512  # programs: about four for each multiprocessor of the largest cards
+
+_RANKS = (1, 2, 3, 4, 8)  # others are padded to the next, to keep variants few
+_INDEX_HEADROOM = 2**16  # for the lanes of the last program that lie past the end
 _STORED_AS = {BIT: "u8", BOOL: "u8", C64: "u64", C128: "fp64"}
 
 
@@ -22,16 +32,17 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Formula:
-    """A function of kernels/gpu/formulas.py, as a compile-time argument."""
+class Printed:
+    """A formula, as a compile-time argument."""
 
     name: str
+    source: str
 
 
 @dataclass(frozen=True)
 class Value:
     slot: Slot
-    value: int | Buffer
+    value: Argument
 
 
 class Kernel(NamedTuple):
@@ -54,7 +65,7 @@ def _without_values(argument: Hashable) -> Hashable:
     return argument.slot if isinstance(argument, Value) else argument
 
 
-def _values(argument: Hashable) -> Iterator[int | Buffer]:
+def _values(argument: Hashable) -> Iterator[Argument]:
     if isinstance(argument, Value):
         yield argument.value
     elif isinstance(argument, tuple):
@@ -67,8 +78,18 @@ def integer(value: int, bits: int = 64, divisor: int = 1) -> Value:
     return Value(Slot(f"i{bits}", divisor), value)
 
 
-def scalar(value: Scalar) -> Hashable:
-    parts = tuple(Value(Slot(_triton_type(part.dtype)), part.bits) for part in value.parts())
+@functools.lru_cache(4096)
+def printed(formula: Formula) -> Printed:
+    return Printed(*source_of(formula))
+
+
+@functools.lru_cache(1024)
+def along_rows(combine: Formula, is_running: bool) -> Printed:
+    return Printed(*source_along_rows(combine, is_running))
+
+
+def scalar(value: Scalar | Word) -> Hashable:
+    parts = tuple(Value(Slot(_triton_type(part.dtype)), bits_of(part)) for part in value.parts())
     return parts if len(parts) > 1 else parts[0]
 
 
@@ -78,12 +99,32 @@ def divisor(value: int, bits: int = 64) -> tuple[Value, ...]:
 
 
 def pointer(buffer: Buffer | int, dtype: DType, is_aligned: bool = False) -> Value:
+    if dtype is INDEX:
+        return Value(Slot("i64"), buffer)
     is_aligned = is_aligned or dtype.itemsize == VECTOR_BYTES
     return Value(Slot(f"*{_triton_type(dtype)}", VECTOR_BYTES if is_aligned else 1), buffer)
 
 
-def are_aligned(views: tuple[View, ...], misaligned: Set[Buffer]) -> bool:
-    return not any(view.buffer in misaligned for view in views)
+def is_aligned(view: View, misaligned: Set[Buffer]) -> bool:
+    return view.dtype is INDEX or not (view.buffer.whole in misaligned or view.buffer.offset_bytes % VECTOR_BYTES)
+
+
+def are_aligned(views: Sequence[View], misaligned: Set[Buffer]) -> bool:
+    return all(is_aligned(view, misaligned) for view in views)
+
+
+def padded(axes: Sequence[Axis]) -> list[Axis]:
+    rank = next((rank for rank in _RANKS if rank >= len(axes)), len(axes))
+    return [*axes, *[Axis(1, (0,) * len(axes[0].strides))] * (rank - len(axes))]
+
+
+def index_bits(views: Sequence[View]) -> int:
+    """32 only if every index and offset fits, counting a c128 as two elements."""
+    reach = 0
+    for _, layout in views:
+        unit = min(layout.dtype.itemsize, 8)
+        reach = max(reach, math.prod(filter(None, layout.shape)), *(abs(end) // unit for end in layout.extent()))
+    return 32 if reach + _INDEX_HEADROOM < 2**31 else 64
 
 
 def _triton_type(dtype: DType) -> str:

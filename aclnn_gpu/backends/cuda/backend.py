@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 from ...core.status import AclError
-from ...core.steps import Buffer, Step
+from ...steps import Buffer, Step
 from ..compilation import load_kernel
-from ..interface import Command, GraphNode, Launch
+from ..interface import Command, GraphNode, Launch, Starter
 from .arguments import Kernel
 from .compiler import Target
 from .compiler_process import binary_of
@@ -49,16 +49,14 @@ class CudaDevice:
     def create_queue(self, handle: int | None = None) -> CudaQueue:
         return CudaQueue(self.selection, handle)
 
-    def load(self, kernel: Kernel) -> Function:
-        return self._functions.get(kernel) or load_kernel(lambda: self._load(kernel))
+    def prepare(self, launch: Launch) -> Starter:
+        kernel: Any = launch.kernel
+        return (self._functions.get(kernel) or load_kernel(lambda: self._load(kernel))).starter(launch.size)
 
     def _load(self, kernel: Kernel) -> Function:
         if kernel not in self._functions:
             self._functions[kernel] = Function(binary_of(kernel, self.target), 32 * kernel.warps, self.selection)
         return self._functions[kernel]
-
-    def bind(self, launch: Launch, arguments: Sequence[int]) -> Command:
-        return self.load(launch.kernel).bind(launch.size, arguments)  # type: ignore[arg-type]
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command:
         return CudaGraph(nodes, self.selection)
@@ -96,6 +94,7 @@ class PinnedAllocator:
 
 class CudaBackend:
     name = "cuda"
+    minds_alignment = True
 
     def __init__(self) -> None:
         version = runtime.driverGetVersion()

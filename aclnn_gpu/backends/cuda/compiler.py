@@ -6,16 +6,20 @@ The only module that touches Triton's compiler API. The product runs it in `comp
 import functools
 import importlib
 import importlib.util
+import linecache
 import re
 import tempfile
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .arguments import Formula, Kernel, Slot
+from ...kernels.gpu.primitives import PRELUDE
+from .arguments import Kernel, Printed, Slot
 
 # Triton appends pointers to its global and profiling scratch, which these kernels never use.
 HIDDEN_PARAMETERS = 2
+# Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
+OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
 
 
 class Target(NamedTuple):
@@ -42,8 +46,7 @@ def compile_kernel(kernel: Kernel, target: Target) -> Any:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
-    options = {"num_warps": kernel.warps, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    options = {"num_warps": kernel.warps, **OPTIONS}
     knobs = triton.knobs
     with knobs.cache.scope(), knobs.nvidia.scope(), tempfile.TemporaryDirectory() as scratch:
         knobs.cache.dir = scratch
@@ -68,14 +71,23 @@ def _source(kernel: Kernel) -> Any:
             if item.divisor > 1:
                 attributes[path] = [["tt.divisibility", item.divisor]]
             return item.type
-        if isinstance(item, Formula):
-            item = _function(f"formulas.{item.name}")
+        if isinstance(item, Printed):
+            item = _define(item)
         constants[path] = item
         return "constexpr"
 
     function = _function(kernel.function)
     signature = dict(zip(function.arg_names, declare(kernel.signature, ()), strict=True))
     return ASTSource(function, signature, constants, attributes)
+
+
+@functools.cache
+def _define(formula: Printed) -> Any:
+    """Triton reads a function's source by its file's name."""
+    source, file, names = PRELUDE + formula.source, f"<{formula.name}>", {"__name__": "printed"}
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), names)
+    return names[formula.name]
 
 
 def _function(name: str) -> Any:

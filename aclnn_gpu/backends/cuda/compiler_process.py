@@ -17,14 +17,15 @@ from ...core.status import AclError, Status
 from ...core.threads import new_lock
 from .. import kernel_cache
 from .arguments import Kernel
-from .compiler import Binary, Target, compile_kernel, triton_version
+from .compiler import OPTIONS, Binary, Target, compile_kernel, triton_version
+from .sources import sources_of
 
 _TOOL_VARIABLES = r"TRITON_\w+_PATH"  # a GPU may be newer than the assembler that Triton brings
 _INHERITED_VARIABLES = rf"{_TOOL_VARIABLES}|PYTHON\w+|LC_\w+|LANG|PATH|LD_LIBRARY_PATH|HOME|TMPDIR"
 
 
 def binary_of(kernel: Kernel, target: Target) -> Binary:
-    key = repr((kernel, target, triton_version(), _variables(_TOOL_VARIABLES)))
+    key = repr((kernel, sources_of(kernel.function), target, OPTIONS, triton_version(), _variables(_TOOL_VARIABLES)))
     if cached := kernel_cache.load(key):
         return Binary(*pickle.loads(cached))
     binary = _compiler.compile(kernel, target)

@@ -8,7 +8,7 @@ import array
 import ctypes
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import cupy
@@ -16,7 +16,7 @@ import cupy
 from ...core.finalisers import on_release
 from ...core.status import AclError, Status, invalid
 from ...core.threads import run_apart
-from ..interface import Command
+from ..interface import Starter
 from .compiler import HIDDEN_PARAMETERS, Binary
 
 T = TypeVar("T")
@@ -31,6 +31,10 @@ PEER_ACCESS_ALREADY_ENABLED = 704
 # After one of these, every CUDA call of the process fails.
 _FAULTS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}
 _MOST_PROGRAMS = 2**31 - 1
+_PLAIN_SHARED_BYTES = 48 << 10  # a kernel must ask for more
+_MOST_SHARED_BYTES_ATTRIBUTE = 8
+_NULL = ctypes.c_uint64()
+_HIDDEN = array.array("Q", [ctypes.addressof(_NULL)] * HIDDEN_PARAMETERS)
 
 # A thread that has not used CUDA has no context. Only these private calls can put it back in that state; the public
 # ones can stand in for them, at the cost of a context on device 0, and its memory, for each process of a job.
@@ -130,18 +134,19 @@ class Function:
         self._threads, self._shared_bytes, self._selection = threads, binary.shared_bytes, selection
         module = selection.call(driver.moduleLoadData, binary.cubin)
         self._handle = selection.call(driver.moduleGetFunction, module, binary.name)
+        if binary.shared_bytes > _PLAIN_SHARED_BYTES:
+            selection.call(driver.funcSetAttribute, self._handle, _MOST_SHARED_BYTES_ATTRIBUTE, binary.shared_bytes)
 
-    def bind(self, programs: int, arguments: Sequence[int]) -> Command:
-        """Packs the arguments once. The driver reads each parameter from the low bytes of its 64-bit slot."""
+    def starter(self, programs: int) -> Starter:
+        """The driver reads each parameter from the low bytes of its 64-bit word, and copies it before it returns."""
         if programs > _MOST_PROGRAMS:
             raise invalid(f"the call needs {programs} blocks, and a GPU launch has at most {_MOST_PROGRAMS}; split it")
-        slots = array.array("Q", [value % 2**64 for value in arguments] + [0] * HIDDEN_PARAMETERS)
-        first = slots.buffer_info()[0]
-        table = array.array("Q", range(first, first + 8 * len(slots), 8))
         geometry = (self._handle, programs, 1, 1, self._threads, 1, 1, self._shared_bytes)
         enqueue, launch_kernel = self._selection.enqueue, driver.launchKernel
 
-        def launch(queue: Any, _keeps_alive: object = slots) -> None:
+        def start(words: "array.array[int]", queue: Any) -> None:
+            first, count = words.buffer_info()
+            table = array.array("Q", range(first, first + 8 * count, 8)) + _HIDDEN
             enqueue(launch_kernel, *geometry, queue.handle, table.buffer_info()[0], 0)
 
-        return launch
+        return start

@@ -1,26 +1,26 @@
 """Chooses how the elementwise engine walks a Map step."""
 
-from collections.abc import Hashable, Sequence, Set
+import itertools
+import math
+from collections.abc import Hashable, Set
 
 from ...core.division import ceil_div
-from ...core.layout import Axis, loop_axes, transposed_first
-from ...core.steps import Buffer, Map
+from ...core.dtypes import I64
+from ...core.layout import Axis, transposed_first
+from ...steps import Buffer, Map, Scatter, View
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import Formula, are_aligned, divisor, integer, launch, pointer, scalar
-from .reciprocals import with_cheap_division
+from .arguments import are_aligned, divisor, index_bits, integer, is_aligned, launch, padded, pointer, printed, scalar
 
 _THREADS = 128
-_RANKS = (1, 2, 3, 4, 8)  # others are padded to the next, to keep variants few
 _LEAST_TILED_SIZE = 16
 _LEAST_PEELED_VECTORS = 8  # in a row
-_INDEX_HEADROOM = 2**16  # for the lanes of the last program that lie past the end
 
 
 def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
-    step = with_cheap_division(step)
-    axes = loop_axes([view.layout for view in step.views])
-    widest = max(view.layout.dtype.itemsize for view in step.views)
-    vector = VECTOR_BYTES // widest if are_aligned(step.views, misaligned) else 1
+    axes = step.axes
+    moving = [view for view, stride in zip(_views(step), axes[0].strides, strict=True) if stride] or step.outs
+    widest = max(view.dtype.itemsize for view in moving)
+    vector = VECTOR_BYTES // widest if are_aligned(_views(step), misaligned) else 1
     is_dense = axes[0].strides[0] == 1 and set(axes[0].strides) <= {0, 1}
     if is_dense and len(axes) == 1:
         return _contiguous(step, axes[0], vector)
@@ -33,7 +33,7 @@ def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
         is_dense
         and vector < full
         and axes[0].size >= _LEAST_PEELED_VECTORS * full
-        and step.out.buffer not in misaligned
+        and is_aligned(step.outs[0], misaligned)
     ):
         return _peeled(step, axes, full, misaligned)
     return _strided(step, axes, vector)
@@ -57,9 +57,9 @@ def _contiguous(step: Map, axis: Axis, vector: int) -> Launch:
 
 
 def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
-    bits, block = _index_bits(step), _vectors_per_program(vector)
-    count = step.out.layout.size // vector
-    inner, *outer = _padded(axes)
+    bits, block = index_bits(_walked(step)), _vectors_per_program(vector)
+    count = math.prod(step.shape) // vector
+    inner, *outer = padded(axes)
     sizes = [inner.size // vector, *(axis.size for axis in outer)]
     lane_strides = inner.strides if vector > 1 else (0,) * len(inner.strides)
     strides = tuple(
@@ -69,24 +69,25 @@ def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
         )
         for k, stride in enumerate(inner.strides)
     )
-    # A mask that is constant within each vector needs no blend to keep its stores whole.
-    blends = step.is_masked and lane_strides[-1] == 1
+    blends = _blends(step, lane_strides)
     walk = (integer(count, bits), tuple(divisor(size, bits) for size in sizes[:-1]), strides, lane_strides)
     arguments = (*_data(step, vector), *walk, *_formula(step, vector), block, blends)
     return launch("elementwise.strided", ceil_div(count, block), *arguments)
 
 
 def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -> Launch:
-    bits, block = _index_bits(step), _vectors_per_program(vector)
-    inner, outer = axes[0], _padded(axes[1:])
-    rows, per_row = step.out.layout.size // inner.size, inner.size // vector
+    bits, block = index_bits(_walked(step)), _vectors_per_program(vector)
+    inner, outer = axes[0], padded(axes[1:])
+    rows, per_row = math.prod(step.shape) // inner.size, inner.size // vector
     in_step = tuple(
         inner.strides[k] == 1
-        and view.buffer not in misaligned
+        and is_aligned(view, misaligned)
         and not any((axis.strides[k] - axis.strides[0]) % vector for axis in outer)
-        for k, view in enumerate(step.views)
+        for k, view in enumerate(_views(step))
     )
-    pointers = tuple(pointer(v.buffer, v.layout.dtype, aligned) for v, aligned in zip(step.views, in_step, strict=True))
+    pointers = tuple(
+        pointer(v.buffer, v.layout.dtype, aligned) for v, aligned in zip(_views(step), in_step, strict=True)
+    )
     walk = (
         *(integer(number, bits) for number in (rows * per_row, rows, inner.size)),
         divisor(per_row, bits),
@@ -95,18 +96,18 @@ def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -
         inner.strides,
         in_step,
     )
-    blends = step.is_masked and inner.strides[-1] == 1
-    arguments = (pointers, tuple(map(scalar, step.scalars)), *walk, *_formula(step, vector), block, blends)
+    blends = _blends(step, inner.strides)
+    arguments = (pointers, *_scalars(step, vector), *walk, *_formula(step, vector), block, blends)
     programs = ceil_div(rows * per_row, block) + ceil_div(rows * 2 * vector, block)
     return launch("elementwise.peeled", programs, *arguments)
 
 
 def _tiled(step: Map, axes: list[Axis], vector: int, side: int) -> Launch:
-    bits = _index_bits(step)
+    bits = index_bits(_walked(step))
     columns, rows = axes[:2]
-    outer = _padded(axes[2:] or [Axis(1, (0,) * len(rows.strides))])
+    outer = padded(axes[2:] or [Axis(1, (0,) * len(rows.strides))])
     across, down = ceil_div(columns.size, side), ceil_div(rows.size, side)
-    planes = step.out.layout.size // (columns.size * rows.size)
+    planes = math.prod(step.shape) // (columns.size * rows.size)
     hints = [vector if 1 in pair else 1 for pair in zip(columns.strides, rows.strides, strict=True)]
 
     def in_plane(axis: Axis) -> tuple[Hashable, ...]:
@@ -126,29 +127,40 @@ def _tiled(step: Map, axes: list[Axis], vector: int, side: int) -> Launch:
 
 
 def _data(step: Map, vector: int) -> tuple[Hashable, ...]:
-    pointers = tuple(pointer(view.buffer, view.layout.dtype, vector > 1) for view in step.views)
-    return pointers, tuple(map(scalar, step.scalars))
+    pointers = tuple(pointer(view.buffer, view.layout.dtype, vector > 1) for view in _views(step))
+    return pointers, *_scalars(step, vector)
+
+
+def _scalars(step: Map, vector: int) -> tuple[Hashable, ...]:
+    """And the status."""
+    geometry = [
+        (integer(size), integer(stride, 64, 1 if stride % vector else vector)) for size, stride in step.geometry
+    ]
+    return (*map(scalar, step.scalars), *itertools.chain(*geometry)), step.status and pointer(step.status, I64)
+
+
+def _views(step: Map) -> tuple[View, ...]:
+    return step.outs + step.inputs
+
+
+def _walked(step: Map) -> list[View]:
+    """Less the dimensions that a formula indexes, which it does in 64 bits."""
+    return [view.permuted(range(len(step.shape))) for view in _views(step)]
+
+
+def _blends(step: Map, lane_strides: tuple[int, ...]) -> bool:
+    """A mask that is constant within each vector needs no blend to keep its stores whole."""
+    return any(lane_strides[len(step.outs) + k] for k in step.formula.addressing if k < len(step.inputs))
 
 
 def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:
-    dtypes = tuple(view.layout.dtype.short for view in step.views)
-    compute = tuple(dtype.short for dtype in step.compute)
-    return Formula(step.formula), (dtypes, compute, step.is_masked, vector)
+    dtypes = [out.dtype.short for out in step.outs]
+    dtypes += ["table" if len(view.shape) > len(step.shape) else view.dtype.short for view in step.inputs]
+    has_mask, has_shift, _ = (effect is not None for effect in step.formula.effects)
+    adds = isinstance(step, Scatter) and step.adds
+    return printed(step.formula), (tuple(dtypes), len(step.outs), vector, has_mask, has_shift, adds)
 
 
 def _vectors_per_program(vector: int) -> int:
     """Enough for 32 bytes a thread, which keeps memory busy, but at most 16 elements."""
     return _THREADS * (4 if vector == 1 else min(2, 16 // vector))
-
-
-def _padded(axes: Sequence[Axis]) -> list[Axis]:
-    rank = next((rank for rank in _RANKS if rank >= len(axes)), len(axes))
-    return [*axes, *[Axis(1, (0,) * len(axes[0].strides))] * (rank - len(axes))]
-
-
-def _index_bits(step: Map) -> int:
-    """32 only if every index and offset fits, counting a c128 as two elements."""
-    reach = step.out.layout.size
-    for _, layout in step.views:
-        reach = max(reach, *(abs(end) // min(layout.dtype.itemsize, 8) for end in layout.extent()))
-    return 32 if reach + _INDEX_HEADROOM < 2**31 else 64

@@ -2,24 +2,31 @@
 
 from collections.abc import Set
 
-from ...core.steps import Buffer, Compact, Fold, Map, RandomBits, Sample, Softmax, Step
+from ...steps import Buffer, Map, Matmul, RandomBits, Reduce, Sample, Softmax, Sort, Step
 from ..interface import Launch
 from .elementwise import lower_map
-from .reduction import lower_compact, lower_fold
+from .matmul import lower_matmul
+from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
+from .sorting import lower_sort
 
 
 def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
-    if isinstance(step, Map):
-        return [lower_map(step, misaligned)]
-    if isinstance(step, RandomBits):
-        return [lower_random_bits(step, misaligned)]
-    if isinstance(step, Softmax):
-        return lower_softmax(step, misaligned)
-    if isinstance(step, Fold):
-        return [lower_fold(step)]
-    if isinstance(step, Compact):
-        return lower_compact(step)
+    match step:
+        case Map():
+            return [lower_map(step, misaligned)]
+        case Reduce() if pieces := pieces_of(step):
+            return [launch for piece in pieces for launch in lower(piece, misaligned)]
+        case Reduce():
+            return [lower_reduce(step, misaligned)]
+        case Matmul():
+            return [lower_matmul(step, misaligned)]
+        case Sort():
+            return lower_sort(step)
+        case Softmax():
+            return lower_softmax(step, misaligned)
+        case RandomBits():
+            return [lower_random_bits(step, misaligned)]
     assert isinstance(step, Sample)
     return lower_sample(step, misaligned)

@@ -1,30 +1,97 @@
-"""The launches of the steps whose output is smaller than their input."""
+"""Chooses the tiles of a Reduce or a Scan, and whether to cut it."""
 
-from ...core.division import ceil_div
-from ...core.dtypes import I64
-from ...core.steps import FOLD_TERMS, STATUS, Buffer, Compact, Fold
-from ..interface import Launch
-from .arguments import Formula, divisor, integer, launch, pointer
+import math
+from collections.abc import Hashable, Set
 
-_FOLD_BLOCK = 256
-_TILE = 1024
+from ...core.division import ceil_div, round_up
+from ...core.layout import Axis
+from ...steps import Buffer, Reduce, Scan, Step
+from ...steps.cutting import cut
+from ..interface import VECTOR_BYTES, Launch
+from .arguments import (
+    FULL_CARD,
+    along_rows,
+    divisor,
+    index_bits,
+    integer,
+    is_aligned,
+    launch,
+    padded,
+    pointer,
+    printed,
+    scalar,
+)
+
+# Slices and elements of each. Few, so that variants are few.
+_ALONG = ((128, 8), (16, 64), (4, 256), (1, 2048))
+_ACROSS = ((8, 128), (128, 16))
+_PER_THREAD = 16
+_MOST_CHUNKS = 256  # that one total takes in a row, which bounds a sum's rounding error
+_FEWEST_CHUNKS = 4  # of a piece; with fewer, two more launches cost more than they save
 
 
-def lower_fold(step: Fold) -> Launch:
-    (target, out), (source, x) = step.out, step.inputs[0]
-    data = (pointer(target, out.dtype), pointer(source, x.dtype))
-    walk = (integer(out.size), divisor(out.shape[1]), integer(x.shape[1]))
-    formula = (Formula(step.formula), (x.dtype.short, step.compute.short, out.dtype.short))
-    return launch("reduction.fold", ceil_div(out.size, _FOLD_BLOCK), *data, *walk, *formula, FOLD_TERMS, _FOLD_BLOCK)
+def _tile(step: Reduce, folded: Axis, kept: Axis) -> tuple[bool, int, int]:
+    """Whether memory runs across the slices, and the tile."""
+    leader = len(step.outs)
+    if kept.size > 1 and abs(kept.strides[leader]) == 1 != abs(folded.strides[leader]):
+        return True, *_ACROSS[kept.size > 32]
+    return False, *next((tile for tile in _ALONG if 2 * tile[1] >= folded.size), _ALONG[-1])
 
 
-def lower_compact(step: Compact) -> list[Launch]:
-    out, x, mask = (pointer(view.buffer, view.layout.dtype) for view in (step.out, *step.inputs))
-    _, (size,), (stride,) = step.out.layout
-    tiles = ceil_div(size, _TILE)
-    counts, walk = pointer(Buffer(8 * tiles), I64), (mask, integer(size), _TILE)
-    return [
-        launch("compaction.count_tiles", tiles, counts, *walk),
-        launch("compaction.find_starts", 1, counts, pointer(STATUS, I64), integer(tiles), _TILE),
-        launch("compaction.move_tiles", tiles, out, integer(stride), x, counts, *walk),
+def pieces_of(step: Reduce) -> list[Step]:
+    """None, if one launch does well."""
+    (folded, *more), (kept, *outer) = step.axes()
+    longest = max([folded, *more], key=lambda axis: axis.size)
+    _, slices, chunk = _tile(step, longest, kept)
+    programs = ceil_div(kept.size, slices) * math.prod(axis.size for axis in outer)
+    span = round_up(ceil_div(longest.size * programs, FULL_CARD), chunk)
+    span = max(span, _FEWEST_CHUNKS * chunk)
+    if not isinstance(step, Scan):
+        span = min(span, _MOST_CHUNKS * chunk)
+    return cut(step, span) if more or folded.size > 2 * span else []
+
+
+def lower_reduce(step: Reduce, misaligned: Set[Buffer]) -> Launch:
+    (folded,), (kept, *outer) = step.axes()
+    is_across, slices, chunk = _tile(step, folded, kept)
+    views, bits = step.outs + step.inputs, index_bits(step.outs + step.inputs)
+    outer = padded(outer or [Axis(1, (0,) * len(views))])
+    dense, other = (kept, folded) if is_across else (folded, kept)
+    vector = VECTOR_BYTES // step.inputs[0].dtype.itemsize
+    hints = [
+        vector
+        if dense.strides[k] == 1
+        and is_aligned(view, misaligned)
+        and not any(n % vector for n in (dense.size, *(axis.strides[k] for axis in (other, *outer))))
+        else 1
+        for k, view in enumerate(views)
     ]
+
+    def strides_of(axis: Axis) -> tuple[Hashable, ...]:
+        pairs = zip(axis.strides, hints, strict=True)
+        return tuple(n if n in (0, 1) else integer(n, bits, hint) for n, hint in pairs)
+
+    blocks = ceil_div(kept.size, slices)
+    walk = (
+        *(integer(axis.size, bits, max(hints) if axis is dense else 1) for axis in (folded, kept)),
+        tuple(divisor(size, bits) for size in (blocks, *(axis.size for axis in outer[:-1]))),
+        tuple(tuple(integer(axis.strides[k], bits, hint) for axis in outer) for k, hint in enumerate(hints)),
+        strides_of(folded),
+        strides_of(kept),
+    )
+    pointers = tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True))
+    folds, spread, summary = step.stages
+    identities = tuple(tuple(map(scalar, fold.identity)) for fold in folds)
+    functions = tuple((printed(fold.terms), printed(fold.combine), along_rows(fold.combine, False)) for fold in folds)
+    stages: tuple[Hashable, ...]
+    name, stages = "fold_slices", (identities, functions, spread and printed(spread), summary and printed(summary))
+    if isinstance(step, Scan):
+        name, stages = "scan_slices", (identities[0], *functions[0], along_rows(folds[0].combine, True), stages[2])
+    constants = (tuple(view.dtype.short for view in views), len(step.outs), slices, chunk)
+    arguments = (pointers, tuple(map(scalar, step.scalars)), walk, *stages, *constants)
+    return launch(
+        f"reduction.{name}",
+        blocks * math.prod(axis.size for axis in outer),
+        *arguments,
+        warps=slices * chunk // (32 * _PER_THREAD),
+    )

@@ -6,11 +6,11 @@ from ...core.division import ceil_div
 from ...core.dtypes import I64, U8, U32
 from ...core.sampling import TILE
 from ...core.scalars import Scalar
-from ...core.steps import STATUS, Buffer, Random, RandomBits, Sample
+from ...steps import Buffer, Random, RandomBits, Sample
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import Slot, Value, divisor, integer, launch, pointer, scalar
+from .arguments import Value, divisor, integer, is_aligned, launch, pointer, scalar
+from .sorting import sort_into
 
-_STATUS = pointer(STATUS, I64)
 _BLOCK = 1024  # weights or keys per program
 _ITEMS = 256  # independent searches per program
 _ALWAYS_FEW_SAMPLES = 8
@@ -23,9 +23,9 @@ _MOST_PICKS = _RACE_WIDTHS[-1] // _GROUP  # each is a pass over the keys; more a
 
 
 def lower_random_bits(step: RandomBits, misaligned: Set[Buffer]) -> Launch:
-    lanes = step.out.layout.size // 4
-    out = pointer(step.out.buffer, U8 if step.out.buffer in misaligned else U32)
-    test = (scalar(Scalar(U32, step.word_mask)), scalar(Scalar(U32, step.threshold)))
+    lanes = step.outs[0].layout.size // 4
+    out = pointer(step.outs[0].buffer, U32 if is_aligned(step.outs[0], misaligned) else U8)
+    test = (scalar(Scalar(U32, step.word_mask)), scalar(step.threshold))
     return launch("philox.random_bits", ceil_div(lanes, 128), out, _source(step), *test, integer(lanes), 128)
 
 
@@ -34,9 +34,8 @@ def lower_sample(step: Sample, misaligned: Set[Buffer]) -> list[Launch]:
     return _inverse_cdf(problem) if step.replacement else _race(problem)
 
 
-def _source(step: Random) -> tuple[Value, ...]:
-    seed_address, offset_address, *numbers = step.source
-    return (pointer(seed_address, I64), pointer(offset_address, I64), *(Value(Slot("i64"), n) for n in numbers))
+def _source(step: Random) -> tuple[Hashable, ...]:
+    return (*(pointer(address, I64) for address in step.state), scalar(step.seed), scalar(step.offset))
 
 
 class _Problem:
@@ -44,11 +43,11 @@ class _Problem:
 
     def __init__(self, step: Sample, misaligned: Set[Buffer]) -> None:
         buffer, (dtype, (self.rows, self.categories), (pitch, stride)) = step.inputs[0]
-        self.samples = step.out.layout.shape[1]
+        self.samples = step.outs[0].layout.shape[1]
         self.draws = self.rows * self.samples
         vector = VECTOR_BYTES // dtype.itemsize
         self.peeled: tuple[Hashable, int] | None = None  # the weights, and the vector that their rows straddle
-        if stride != 1 or buffer in misaligned:
+        if stride != 1 or not is_aligned(step.inputs[0], misaligned):
             vector = 1
         elif pitch % vector or self.categories % vector:
             self.peeled, vector = ((pointer(buffer, dtype, True), integer(pitch)), vector), 1
@@ -58,8 +57,8 @@ class _Problem:
             1 if stride == 1 else integer(stride),
         )
         self.row_length = integer(self.categories, 32, vector)
-        self.out = (pointer(step.out.buffer, I64), *map(integer, step.out.layout.strides))
-        self.source = _source(step)
+        self.out = (pointer(step.outs[0].buffer, I64), *map(integer, step.outs[0].layout.strides))
+        self.source, self.status = _source(step), pointer(step.status, I64)
 
 
 def _scratch(words: int) -> Value:
@@ -89,10 +88,10 @@ def _inverse_cdf(p: _Problem) -> list[Launch]:
         launches.append(launch(f"inverse_cdf.{function}", ceil_div(p.rows * tiles, items), *arguments, warps=1))
     if is_few:
         items = min(items, max(_BLOCK // 2 // chunk, 1)) if masses else items
-        few = (p.out, _STATUS, masses, p.weights, *draws, items, width, chunk)
+        few = (p.out, p.status, masses, p.weights, *draws, items, width, chunk)
         return [*launches, launch("inverse_cdf.draw_few", ceil_div(p.draws, items), *few)]
     bounds, rows = _scratch(p.rows * tiles), _BLOCK // chunk
-    accumulation = (bounds, _STATUS, masses, integer(tiles, 32), integer(p.rows), rows, chunk)
+    accumulation = (bounds, p.status, masses, integer(tiles, 32), integer(p.rows), rows, chunk)
     return [
         *launches,
         launch("inverse_cdf.accumulate_rows", ceil_div(p.rows, rows), *accumulation),
@@ -108,11 +107,11 @@ def _race(p: _Problem) -> list[Launch]:
     length, parts = ceil_div(p.categories, group), ceil_div(p.categories, _BLOCK)
     keys = _scratch(p.rows * length)
     arguments = (keys, p.weights, p.source, p.row_length, divisor(parts), _BLOCK, group)
-    sorting, least = _sort(keys, p.rows, length, p.samples)
+    sorting = sort_into(least := _scratch(p.rows * length), keys, p.rows, length, p.samples)
     if is_few:
         last = _pick_first(p, least, p.samples * _GROUP)
     else:
-        emission = (p.out, _STATUS, least, p.source, integer(length, 32), divisor(p.samples), integer(p.draws))
+        emission = (p.out, p.status, least, p.source, integer(length, 32), divisor(p.samples), integer(p.draws))
         last = launch("race.emit", ceil_div(p.draws, _ITEMS), *emission, _ITEMS)
     return [launch("race.store_keys", p.rows * parts, *arguments), *sorting, last]
 
@@ -121,19 +120,5 @@ def _pick_first(p: _Problem, leaders: Value | None, runners: int) -> Launch:
     width = _smallest(_RACE_WIDTHS, runners)
     items = max(_BLOCK // width, 1)
     sizes = (p.row_length, integer(p.samples, 32), integer(p.rows), items, width, _GROUP)
-    arguments = (p.out, _STATUS, leaders, p.weights, p.source, *sizes)
+    arguments = (p.out, p.status, leaders, p.weights, p.source, *sizes)
     return launch("race.pick_first", ceil_div(p.rows, items), *arguments, warps=4 * items * width // _BLOCK)
-
-
-def _sort(keys: Value, rows: int, length: int, wanted: int) -> tuple[list[Launch], Value]:
-    """Launches that bring each row's `wanted` least keys to its front, and the buffer that they end in."""
-    row_length, spare = integer(length, 32), _scratch(rows * length)
-    run, runs = _BLOCK, ceil_div(length, _BLOCK)
-    launches = [launch("sorting.sort_runs", rows * runs, keys, row_length, divisor(runs), run, warps=8)]
-    while runs > 1:
-        kept = min(run, wanted)
-        count = rows * runs * kept
-        sizes = (row_length, integer(run, 32), integer(wanted, 32), divisor(kept), divisor(runs), integer(count))
-        launches.append(launch("sorting.merge_runs", ceil_div(count, _ITEMS), spare, keys, *sizes, _ITEMS))
-        keys, spare, run, runs = spare, keys, 2 * run, ceil_div(runs, 2)
-    return launches, keys

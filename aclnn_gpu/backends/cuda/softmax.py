@@ -4,9 +4,9 @@ from collections.abc import Set
 
 from ...core.division import ceil_div
 from ...core.dtypes import widened
-from ...core.steps import Buffer, Softmax
+from ...steps import Buffer, Softmax
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import Value, are_aligned, divisor, integer, launch, pointer
+from .arguments import FULL_CARD, Value, are_aligned, divisor, integer, launch, pointer
 
 _PER_THREAD = 16
 _LEAST_BLOCK = 128 * _PER_THREAD
@@ -15,12 +15,11 @@ _CHUNK = 2 * _LEAST_BLOCK
 _CHUNK_WARPS = 4
 _SHORTEST_PEELED_ROW = 512  # below this, a second reduction costs more than narrow accesses
 _MOST_PARTS_MERGED_IN_PLACE = 256  # by every program of a row; more get a launch of their own
-_FULL_CARD = 512  # programs: about four for each multiprocessor of the largest cards
 _LEAST_SPLIT_ELEMENTS = 2**17  # for fewer, two more launches cost more than they save
 
 
 def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
-    views = (step.out, *step.inputs)
+    views = (*step.outs, *step.inputs)
     _, (_, length, inner), _ = step.inputs[0].layout
     vector = VECTOR_BYTES // min(view.layout.dtype.itemsize for view in views) if are_aligned(views, misaligned) else 1
     is_ragged = bool((inner if inner > 1 else length) % vector)
@@ -35,7 +34,7 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
 
 
 def _along_rows(step: Softmax, out: Value, x: Value, row_length: Value, peel: int) -> list[Launch]:
-    outer, length, _ = step.out.layout.shape
+    outer, length, _ = step.outs[0].layout.shape
     if length <= _LONGEST_WHOLE_ROW:
         width = max(_power_of_two(length), 8)
         rows = max(_LEAST_BLOCK // width, 1)
@@ -53,12 +52,12 @@ def _along_rows(step: Softmax, out: Value, x: Value, row_length: Value, peel: in
 
 
 def _across_rows(step: Softmax, out: Value, x: Value, row_length: Value) -> list[Launch]:
-    outer, length, inner = step.out.layout.shape
+    outer, length, inner = step.outs[0].layout.shape
     planes, rows, columns = tile = _tile(outer, length, inner)
     across = ceil_div(inner, columns)
     programs, span = ceil_div(outer, planes) * across, length
-    if 2 * programs < _FULL_CARD and step.out.layout.size >= _LEAST_SPLIT_ELEMENTS:
-        span = rows * max(ceil_div(length, rows) * programs // _FULL_CARD, 1)
+    if 2 * programs < FULL_CARD and step.outs[0].layout.size >= _LEAST_SPLIT_ELEMENTS:
+        span = rows * max(ceil_div(length, rows) * programs // FULL_CARD, 1)
     parts = ceil_div(length, span)
     walk = (x, integer(outer), integer(length), row_length, divisor(across), divisor(parts), integer(span), tile)
 

@@ -23,7 +23,7 @@ static void fail(const char *reason)
 struct call {
     int gil;
     void *outer_caller;
-    fenv_t floating_point;
+    femode_t floating_point;
     struct exception propagating; /* a destructor may call us while one is */
 };
 
@@ -64,14 +64,14 @@ static void drop_thread_state(void *state)
 static bool enter(struct call *call, void *return_address)
 {
     /* A program built with -ffast-math flushes subnormals, and our threads would inherit that. */
-    fegetenv(&call->floating_point);
-    fesetenv(FE_DFL_ENV);
+    fegetmode(&call->floating_point);
+    fesetmode(FE_DFL_MODE);
     ignore_leaks();
     if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE)) start_once();
     if (!failure && !Py_IsInitialized()) failure = "the Python that loaded this library has ended";
     if (failure) {
         watch_leaks();
-        fesetenv(&call->floating_point);
+        fesetmode(&call->floating_point);
         return false;
     }
     calls_under_way++, own_calls_under_way++;
@@ -110,7 +110,7 @@ static void leave(struct call *call, object *reply)
     PyGILState_Release(call->gil);
     calls_under_way--, own_calls_under_way--, calls_finished++;
     watch_leaks();
-    fesetenv(&call->floating_point);
+    fesetmode(&call->floating_point);
 }
 
 static void tell_bridge(const char *event)
@@ -168,6 +168,7 @@ static void start(void)
     object *table = NULL;
     if ((bridge = PyImport_ImportModule("aclnn_gpu.sdk.bridge")))
         table = PyObject_CallMethod(bridge, "attach", "ssKi", NAMES, FINGERPRINT, ADDRESS(current_caller), owns_python);
+    if (table && table != none && !(descriptor_kit = PyObject_CallMethod(bridge, "descriptor_kit", NULL))) table = NULL;
     if (!table) {
         PyErr_WriteUnraisable(NULL);
         fail("the package aclnn_gpu cannot be loaded. Install it again, then run `aclnn-gpu sdk` again");

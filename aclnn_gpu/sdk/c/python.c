@@ -57,6 +57,19 @@ typedef struct object object;
     X(const char *, PyUnicode_AsUTF8, (object *)) \
     X(const char *, PyBytes_AsString, (object *)) \
     X(object *, PyObject_Bytes, (object *)) \
+    X(object *, PyBytes_FromStringAndSize, (const char *, ssize_t)) \
+    X(object *, PyLong_FromUnsignedLongLong, (unsigned long long)) \
+    X(object *, PyObject_CallNoArgs, (object *)) \
+    X(object *, PyObject_GetAttr, (object *, object *)) \
+    X(int, PyObject_SetAttr, (object *, object *, object *)) \
+    X(object *, PyObject_Type, (object *)) \
+    X(object *, PyType_GenericAlloc, (object *, ssize_t)) \
+    X(object *, PyDict_GetItem, (object *, object *)) \
+    X(int, PyDict_SetItem, (object *, object *, object *)) \
+    X(int, PyDict_DelItem, (object *, object *)) \
+    X(ssize_t, PyDict_Size, (object *)) \
+    X(void, PyDict_Clear, (object *)) \
+    X(void, PyErr_Clear, (void)) \
     X(void, PyErr_Fetch, (object **, object **, object **)) \
     X(void, PyErr_Restore, (object *, object *, object *)) \
     X(object *, PyErr_Occurred, (void)) \
@@ -67,7 +80,7 @@ typedef struct object object;
 #define DECLARE(result, name, parameters) static result(*name) parameters;
 PYTHON_API(DECLARE)
 
-static object *none, **ordinary_exception, *bridge;
+static object *none, **ordinary_exception, *bridge, *descriptor_kit;
 static bool owns_python; /* otherwise a Python program hosts us */
 
 struct exception {

@@ -1,0 +1,170 @@
+"""Runs a formula once, on values that only record what is done to them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..core.dtypes import I64, PART_OF, U64, DType
+from .complex import Element, joined, parts
+from .value import Value, select
+
+Positions = tuple[int, ...]  # in a list of instructions
+Index = Value | tuple[Value, ...]
+
+_CHECK_BITS = 8
+_GREATEST_REPORTED = 2 ** (63 - _CHECK_BITS) - 1
+
+
+class Instruction(NamedTuple):
+    primitive: str
+    dtype: DType
+    operands: Positions
+    detail: Any
+
+
+class Effects(NamedTuple):
+    """What a formula decides beside its values."""
+
+    mask: Value | None = None  # whether to store them
+    shift: Value | None = None  # how many elements further on
+    fault: Value | None = None  # if not 0, for the host
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A traced function. Tracing is cached, so these compare by identity."""
+
+    instructions: tuple[Instruction, ...]
+    parameters: tuple[Positions, ...]  # two each for complex numbers, and none for tables
+    results: tuple[Positions, ...]
+    effects: tuple[int | None, ...]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return self.run(arguments)[0]
+
+    def run(self, arguments: Sequence[Any]) -> tuple[list[Any], Effects]:
+        """Repeats it on another tracer's values. A table's argument is a function of an offset and a mask."""
+        values: dict[int, Value] = {}
+        for positions, argument in zip(self.parameters, arguments, strict=True):
+            values.update(zip(positions, parts(argument), strict=False))
+        tracer = next(iter(values.values())).tracer
+        for position, (primitive, dtype, operands, detail) in enumerate(self.instructions):
+            if primitive == "load":
+                values[position] = arguments[detail](*(values[k] for k in operands))
+            elif primitive != "parameter":
+                values[position] = tracer.apply(primitive, dtype, *(values[k] for k in operands), detail=detail)
+        results = [joined(*(values[k] for k in positions)) for positions in self.results]
+        return results, Effects(*(None if k is None else values[k] for k in self.effects))
+
+    @functools.cached_property
+    def addressing(self) -> list[int]:
+        """The parameters on which its effects depend."""
+        found = _reachable(self.instructions, [position for position in self.effects if position is not None])
+        return [k for k, positions in enumerate(self.parameters) if found.intersection(positions)]
+
+    @functools.cached_property
+    def widest(self) -> int:
+        """The largest value, in bytes, leaving out addressing."""
+        stored = _reachable(self.instructions, [k for positions in self.results for k in positions], "load")
+        return max(self.instructions[k].dtype.itemsize for k in stored)
+
+
+def _reachable(instructions: Sequence[Instruction], roots: Sequence[int], last: str = "") -> set[int]:
+    found = set(roots)
+    for position in reversed(range(len(instructions))):
+        if position in found and instructions[position].primitive != last:
+            found.update(instructions[position].operands)
+    return found
+
+
+class Recorder:
+    """The tracer that makes Formulas. Equal instructions are recorded once."""
+
+    def __init__(self) -> None:
+        self._positions: dict[Instruction, int] = {}
+        self.checks: list[tuple[Value, Value]] = []  # whether an index is bad, and what to report then
+        self.folds: list[Any] = []
+
+    def apply(self, primitive: str, dtype: DType, *operands: Value, detail: Any = None) -> Value:
+        instruction = Instruction(primitive, dtype, tuple(value.handle for value in operands), detail)
+        return Value(self, dtype, self._positions.setdefault(instruction, len(self._positions)))
+
+    def parameter(self, dtype: DType) -> Any:
+        dtypes = [PART_OF[dtype]] * 2 if dtype in PART_OF else [dtype]
+        return joined(*(self.apply("parameter", part, detail=len(self._positions)) for part in dtypes))
+
+    def formula(
+        self, parameters: Sequence[Element | None], results: Sequence[Element], effects: Effects | None = None
+    ) -> Formula:
+        """With only the instructions that it needs."""
+        groups = [() if x is None else parts(x) for x in (*parameters, *results)]
+        effects = effects or Effects()
+        roots = [value.handle for group in (*groups, effects) for value in group if value is not None]
+        recorded = list(self._positions)
+        moved = {old: new for new, old in enumerate(sorted(_reachable(recorded, roots)))}
+        instructions = [recorded[k]._replace(operands=tuple(moved[n] for n in recorded[k].operands)) for k in moved]
+        positions = tuple(tuple(moved[value.handle] for value in group) for group in groups)
+        return Formula(
+            tuple(instructions),
+            positions[: len(parameters)],
+            positions[len(parameters) :],
+            tuple(None if value is None else moved[value.handle] for value in effects),
+        )
+
+    def guard(self, mask: Value | None, shift: Value | None) -> Effects:
+        """The effects that keep elements with a bad index from being stored, and report one."""
+        fault = None
+        for is_bad, report in self.checks:
+            fault = select(is_bad if mask is None else is_bad & mask, report, 0 if fault is None else fault)
+        for is_bad, _ in self.checks:
+            mask = ~is_bad if mask is None else ~is_bad & mask
+        return Effects(mask, shift, fault)
+
+
+@functools.lru_cache(4096)
+def trace(function: Callable[..., Any], *dtypes: DType) -> Formula:
+    recorder = Recorder()
+    parameters = [recorder.parameter(dtype) for dtype in dtypes]
+    return recorder.formula(parameters, as_results(function(*parameters)))
+
+
+def as_results(returned: Element | Sequence[Element]) -> Sequence[Element]:
+    return returned if isinstance(returned, Sequence) else [returned]
+
+
+class Store(NamedTuple):
+    """What a formula returns to leave some elements as they are, or to choose where they go."""
+
+    values: Element | Sequence[Element]
+    where: Value | None = None
+    at: Index | None = None
+
+
+class Table:
+    """A tensor that a formula indexes. There is no way around the check: see `Recorder.guard`."""
+
+    def __init__(self, recorder: Recorder, operand: int, dtype: DType, rank: int, first_check: int) -> None:
+        self._recorder, self._operand, self._dtype, self._first_check = recorder, operand, dtype, first_check
+        self.geometry: list[Value] = [recorder.parameter(I64) for _ in range(2 * rank)]  # each size, then its stride
+
+    def __getitem__(self, index: Index) -> Value:
+        return self._recorder.apply("load", self._dtype, *self.locate(index), detail=self._operand)
+
+    def locate(self, index: Index) -> tuple[Value, Value]:
+        """The offset, and whether it is inside."""
+        indices = [i.cast(I64) for i in (index if isinstance(index, tuple) else (index,))]
+        offsets, fits = [], []
+        for dim, (i, size, stride) in enumerate(zip(indices, self.geometry[::2], self.geometry[1::2], strict=True)):
+            offsets.append(i * stride)
+            fits.append(i.view(U64) < size.view(U64))
+            shown = select(i > _GREATEST_REPORTED, _GREATEST_REPORTED, i)
+            shown = select(i < -_GREATEST_REPORTED, -_GREATEST_REPORTED, shown)
+            self._recorder.checks.append((~fits[-1], shown << _CHECK_BITS | self._first_check + dim + 1))
+        return sum(offsets[1:], offsets[0]), functools.reduce(Value.__and__, fits)
+
+
+def read_fault(fault: int) -> tuple[int, str]:
+    """Which check failed, and the index in words."""
+    index, check = divmod(fault, 2**_CHECK_BITS)
+    return check - 1, f"{index}{' or beyond' * (abs(index) == _GREATEST_REPORTED)}"

@@ -1,0 +1,132 @@
+"""A plan as the back end's launches. Each call fills in its addresses and scalars, and nothing is kept by address."""
+
+import array
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..backends.interface import VECTOR_BYTES, Command, Launch, Starter
+from ..core.division import round_up
+from ..steps import LENGTH, Buffer, Word
+from ..steps.plan import NOTHING_STAGED, Plan
+from ..steps.views import ORIGIN
+from ..steps.words import Arguments
+from .device import Device, system
+from .tasks import Call, HostWord, StatusSlot, Work
+
+_SCRATCH_ALIGNMENT = 64
+_ALL_ALIGNED: frozenset[Buffer] = frozenset()
+_new_tuple = tuple.__new__
+
+_Blanks = list[tuple[int, int, int]]  # a position in the arguments, one in the frame, and what to add
+_Prepared = tuple[Starter, "array.array[int]", _Blanks]
+
+
+class Program:
+    """A call's frame is the tensors' data pointers, the workspace, the host's words, and the scalars' bits."""
+
+    def __init__(self, plan: Plan, launches: Sequence[Launch]) -> None:
+        self.launches = launches
+        places: dict[Buffer | None, tuple[int, int]] = {}  # a position in the frame, and the distance from there
+        for position, (_, _, offset_bytes, low, high, source, target) in enumerate(plan.operands):
+            if high > low:
+                places[source] = places[target] = position, offset_bytes
+        size = len(plan.operands) + 1
+        for buffer, _ in plan.reports:
+            places[buffer], size = (size, 0), size + 1
+        if plan.finds_length:
+            places[LENGTH.buffer], size = (size, 0), size + 1
+
+        self._words: list[Callable[[Arguments], int]] = []
+        self._blanks: list[tuple[array.array[int], _Blanks]] = []
+        self._nanoseconds = 0.0
+        self.workspace_bytes = 0
+        for launch in launches:
+            known: list[Any] = list(launch.arguments)
+            late = []
+            for position, argument in enumerate(known):
+                if type(argument) is Buffer:
+                    if (whole := argument.whole).scratch_bytes and not self.workspace_bytes:
+                        self.workspace_bytes = _place_scratch(launches, places, len(plan.operands))
+                    if place := places.get(whole):
+                        late.append((position, place[0], place[1] + argument.offset_bytes))
+                    known[position] = argument.offset_bytes if whole is ORIGIN else 0
+                elif type(argument) is Word:
+                    late.append((position, size + len(self._words), 0))
+                    self._words.append(argument.find_bits)
+                    known[position] = 0
+                elif not 0 <= argument < 2**64:
+                    known[position] %= 2**64
+            self._blanks.append((array.array("Q", known), late))
+            self._nanoseconds += launch.nanoseconds
+        self.prepared: dict[Device, list[_Prepared]] = {}
+
+    def prepare(self, device: Device) -> list[_Prepared]:
+        """Loads the kernels."""
+        if device not in self.prepared:
+            pairs = zip(self.launches, self._blanks, strict=True)
+            self.prepared[device] = [(device.native.prepare(launch), *blank) for launch, blank in pairs]
+        return self.prepared[device]
+
+    def bind(
+        self,
+        plan: Plan,
+        arguments: Arguments,
+        data: Sequence[int],
+        workspace: int,
+        device: Device,
+        keeps_alive: object,
+        length: HostWord | None = None,
+    ) -> Work:
+        """The work on addresses that are known to be sound."""
+        frame = [*data, workspace + -workspace % _SCRATCH_ALIGNMENT]
+        slots: Sequence[StatusSlot] = ()
+        if plan.reports:
+            slots = [StatusSlot(device.status_slots, plan.operator, explain) for _, explain in plan.reports]
+            frame += [slot.address for slot in slots]
+        if length:
+            frame.append(length.address)
+            keeps_alive = keeps_alive, length
+        for find_bits in self._words:
+            frame.append(find_bits(arguments))
+        commands: list[Command] = []
+        for start, blank, late in self.prepared.get(device) or self.prepare(device):
+            words = blank[:]
+            for position, source, distance in late:
+                words[position] = frame[source] + distance
+            commands.append(functools.partial(start, words))
+        call = _new_tuple(Call, (plan, data, workspace, self.workspace_bytes, arguments))
+        return Work(plan.operator, commands, self._nanoseconds, keeps_alive, call, slots)
+
+
+def _place_scratch(launches: Sequence[Launch], places: dict[Buffer | None, tuple[int, int]], workspace: int) -> int:
+    """Gives each slice the lowest room that is free from its first launch to its last. Returns the bytes needed."""
+    lives: dict[Buffer, list[int]] = {}
+    for number, launch in enumerate(launches):
+        for argument in launch.arguments:
+            if type(argument) is Buffer and argument.whole.scratch_bytes:
+                lives.setdefault(argument.whole, [number, number])[1] = number
+    size = 0
+    taken: list[tuple[int, int, int]] = []  # from, to, and until which launch
+    for buffer, (first, last) in lives.items():
+        taken, start = sorted(room for room in taken if room[2] >= first), 0
+        for low, high, _ in taken:
+            if start + buffer.scratch_bytes > low:
+                start = round_up(high, _SCRATCH_ALIGNMENT)
+        taken.append((start, start + buffer.scratch_bytes, last))
+        places[buffer], size = (workspace, start), max(size, start + buffer.scratch_bytes)
+    return size + _SCRATCH_ALIGNMENT  # the slack lets a workspace start anywhere
+
+
+def program_for(plan: Plan, data: Sequence[int]) -> Program:
+    """It depends on the data pointers only by which operands overlap or are misaligned."""
+    staged, misaligned, backend = plan.overwritten_inputs(data), _ALL_ALIGNED, system().backend
+    if backend.minds_alignment:
+        for operand, pointer in zip(plan.operands, data):  # noqa: B905
+            if (pointer + operand.offset_bytes) % VECTOR_BYTES:
+                misaligned |= {buffer for buffer in (operand.source, operand.target) if buffer}
+    key = None if staged is NOTHING_STAGED and misaligned is _ALL_ALIGNED else (staged, misaligned)
+    if (program := plan.programs.get(key)) is None:
+        launches = [launch for step in plan.steps_staging(staged) for launch in backend.lower(step, misaligned)]
+        program = plan.programs[key] = Program(plan, launches)
+    return program

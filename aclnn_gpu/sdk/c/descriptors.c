@@ -1,0 +1,122 @@
+/* A framework makes and destroys descriptors around every operator, so the plain cases run no Python code.
+ * Each `quick_` function says whether it has dealt with the call. If not, the general one does, or says why it fails. */
+
+#define MOST_QUICK_RANK 8
+#define MOST_TENSOR_TYPES 4096
+
+enum { LIVE, NEXT_HANDLE, TENSOR, SCALAR, NEW_TUPLE, SCALAR_TYPES, TENSOR_TYPES, TYPE, STORAGE_SHAPE, DATA };
+#define SHARED(name) PyTuple_GetItem(descriptor_kit, name)
+
+/* Python is spoken to only on a thread that it knows, and while no exception is on its way. */
+static bool enter_quickly(int *gil)
+{
+    if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE) || failure || !role) return false;
+    if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return false;
+    ignore_leaks();
+    calls_under_way++;
+    *gil = PyGILState_Ensure();
+    if (!PyErr_Occurred()) return true;
+    PyGILState_Release(*gil);
+    calls_under_way--;
+    watch_leaks();
+    return false;
+}
+
+static bool leave_quickly(int gil, bool is_done)
+{
+    if (!is_done) PyErr_Clear();
+    PyGILState_Release(gil);
+    calls_under_way--, calls_finished++;
+    watch_leaks();
+    return is_done;
+}
+
+/* Takes the reference. */
+static void *publish(object *thing)
+{
+    object *handle = thing ? PyObject_CallNoArgs(SHARED(NEXT_HANDLE)) : NULL;
+    uintptr_t number = handle && !PyDict_SetItem(SHARED(LIVE), handle, thing) ? integer(handle) : 0;
+    Py_DecRef(handle), Py_DecRef(thing);
+    return (void *)number;
+}
+
+static bool withdraw(const void *descriptor, int kind)
+{
+    int gil;
+    if (!enter_quickly(&gil)) return false;
+    object *handle = PyLong_FromLongLong((intptr_t)descriptor);
+    object *thing = handle ? PyDict_GetItem(SHARED(LIVE), handle) : NULL;
+    object *type = thing ? PyObject_Type(thing) : NULL;
+    bool is_done = type == SHARED(kind) && !PyDict_DelItem(SHARED(LIVE), handle);
+    Py_DecRef(type), Py_DecRef(handle);
+    return leave_quickly(gil, is_done);
+}
+
+static bool quick_aclDestroyTensor(aclnnStatus *status, const aclTensor *tensor)
+{
+    return withdraw(tensor, TENSOR) && (*status = 0, true);
+}
+
+static bool quick_aclDestroyScalar(aclnnStatus *status, const aclScalar *scalar)
+{
+    return withdraw(scalar, SCALAR) && (*status = 0, true);
+}
+
+static bool quick_aclCreateScalar(aclScalar **scalar, void *value, aclDataType dtype)
+{
+    int gil;
+    if (!value || !enter_quickly(&gil)) return false;
+    object *code = PyLong_FromLongLong(dtype), *known = code ? PyDict_GetItem(SHARED(SCALAR_TYPES), code) : NULL;
+    if (known) {
+        unsigned long long bits = 0;
+        memcpy(&bits, value, integer(PyTuple_GetItem(known, 1)));
+        *scalar = publish(PyObject_CallFunction(SHARED(NEW_TUPLE), "O(OK)", SHARED(SCALAR), PyTuple_GetItem(known, 0), bits));
+    }
+    Py_DecRef(code);
+    return leave_quickly(gil, *scalar);
+}
+
+/* All the arguments but the address, as bytes. */
+static object *describe(const int64_t *dims, uint64_t rank, aclDataType dtype, const int64_t *strides, int64_t offset,
+                        aclFormat format, const int64_t *storage_dims, uint64_t storage_rank)
+{
+    if (rank > MOST_QUICK_RANK || storage_rank > MOST_QUICK_RANK || (rank && !dims) || (storage_rank && !storage_dims))
+        return NULL;
+    int64_t words[5 + 3 * MOST_QUICK_RANK] = {(int64_t)rank, dtype, !strides, offset, format}, *end = words + 5;
+    for (uint64_t k = 0; k < rank; k++) *end++ = dims[k], *end++ = strides ? strides[k] : 0;
+    for (uint64_t k = 0; k < storage_rank; k++) *end++ = storage_dims[k];
+    return PyBytes_FromStringAndSize((char *)words, (char *)end - (char *)words);
+}
+
+static bool quick_aclCreateTensor(aclTensor **tensor, const int64_t *dims, uint64_t rank, aclDataType dtype,
+                                  const int64_t *strides, int64_t offset, aclFormat format, const int64_t *storage_dims,
+                                  uint64_t storage_rank, void *data)
+{
+    int gil;
+    if (!enter_quickly(&gil)) return false;
+    /* Allocating may collect garbage, and so let other threads run: that comes before anything is borrowed. */
+    object *made = PyType_GenericAlloc(SHARED(TENSOR), 0), *address = PyLong_FromUnsignedLongLong((uintptr_t)data);
+    object *key = describe(dims, rank, dtype, strides, offset, format, storage_dims, storage_rank);
+    object *known = made && address && key ? PyDict_GetItem(SHARED(TENSOR_TYPES), key) : NULL;
+    if (known) {
+        PyObject_SetAttr(made, SHARED(TYPE), PyTuple_GetItem(known, 0));
+        PyObject_SetAttr(made, SHARED(STORAGE_SHAPE), PyTuple_GetItem(known, 1));
+        PyObject_SetAttr(made, SHARED(DATA), address);
+        *tensor = publish(made), made = NULL;
+    }
+    Py_DecRef(made), Py_DecRef(address), Py_DecRef(key);
+    return leave_quickly(gil, *tensor);
+}
+
+/* Within the general call, once it has made a tensor. */
+static void after_aclCreateTensor(object *handle, const int64_t *dims, uint64_t rank, aclDataType dtype,
+                                  const int64_t *strides, int64_t offset, aclFormat format, const int64_t *storage_dims,
+                                  uint64_t storage_rank, void *data)
+{
+    object *made = PyDict_GetItem(SHARED(LIVE), handle);
+    object *key = made ? describe(dims, rank, dtype, strides, offset, format, storage_dims, storage_rank) : NULL;
+    object *known = key ? Py_BuildValue("NN", PyObject_GetAttr(made, SHARED(TYPE)), PyObject_GetAttr(made, SHARED(STORAGE_SHAPE))) : NULL;
+    if (PyDict_Size(SHARED(TENSOR_TYPES)) >= MOST_TENSOR_TYPES) PyDict_Clear(SHARED(TENSOR_TYPES));
+    if (known) PyDict_SetItem(SHARED(TENSOR_TYPES), key, known);
+    (void)data, Py_DecRef(known), Py_DecRef(key);
+}

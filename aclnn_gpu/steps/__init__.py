@@ -1,0 +1,34 @@
+"""The language between operators and back ends: what to compute, with no addresses and no scalars' values in it."""
+
+from .building import Indexed, copy, dense_input, dense_output, fill, mapping, matmul, reduction, scan, scatter
+from .kinds import Map, Matmul, Random, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
+from .views import LENGTH, Buffer, View
+from .words import Word
+
+__all__ = [
+    "LENGTH",
+    "Buffer",
+    "Indexed",
+    "Map",
+    "Matmul",
+    "Random",
+    "RandomBits",
+    "Reduce",
+    "Sample",
+    "Scan",
+    "Scatter",
+    "Softmax",
+    "Sort",
+    "Step",
+    "View",
+    "Word",
+    "copy",
+    "dense_input",
+    "dense_output",
+    "fill",
+    "mapping",
+    "matmul",
+    "reduction",
+    "scan",
+    "scatter",
+]

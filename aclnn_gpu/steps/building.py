@@ -1,0 +1,214 @@
+"""Makes steps from formulas.
+
+A formula is called with its arguments in their order: a View as a Value, converted to `compute` if that is given and
+then widened; an Indexed as a Table; a scalar as a Value; and anything else as it is. Its results are converted to the
+outputs' dtypes.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from ..core.dtypes import BIT, BOOL, F32, I64, INDEX, UNSIGNED_OF_SIZE, DType, widened
+from ..core.layout import Shape
+from ..core.scalars import Scalar
+from ..formula import Element, Numeric, Store, Table, Value, convert, total
+from ..formula.folds import Stages, stages_of
+from ..formula.tracing import Formula, Recorder, as_results
+from .kinds import Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
+from .views import Buffer, View
+from .words import Word
+
+Function = Callable[..., Any]
+Outs = View | list[View]
+
+_LOADED_AS = {BIT: BOOL, INDEX: I64}
+
+
+class Indexed(NamedTuple):
+    """A view whose last dimensions are indexed, by the values of the arguments with these names."""
+
+    view: View
+    names: tuple[str, ...]
+
+
+class _Kind(NamedTuple):
+    """All that tracing knows of an argument."""
+
+    role: type
+    detail: Any  # a dtype, or a constant's value
+    indices: int = 0
+
+
+class _Traced:
+    """A formula's parameters and results."""
+
+    def __init__(
+        self, function: Function, kinds: Sequence[_Kind], outs: Sequence[DType], compute: DType | None
+    ) -> None:
+        self.recorder = Recorder()
+        self.inputs: list[Element | None] = []
+        self.scalars: list[Element] = []
+        self.geometry: list[Value] = []
+        returned = function(*(self._declare(kind, compute) for kind in kinds))
+        self.store = returned if isinstance(returned, Store) else Store(returned)
+        self.results = [convert(x, dtype) for x, dtype in zip(as_results(self.store.values), outs, strict=True)]
+
+    def _declare(self, kind: _Kind, compute: DType | None) -> Any:
+        if kind.role is View:
+            self.inputs.append(x := self.recorder.parameter(_LOADED_AS.get(kind.detail, kind.detail)))
+            return convert(convert(x, compute or x.dtype), widened(compute or x.dtype))
+        if kind.role is Scalar:
+            self.scalars.append(x := self.recorder.parameter(kind.detail))
+            return x
+        if kind.role is Indexed:
+            self.inputs.append(None)
+            return self.table(len(self.inputs) - 1, kind.detail, kind.indices)
+        return kind.detail
+
+    def table(self, operand: int, dtype: DType, rank: int) -> Table:
+        table = Table(self.recorder, operand, dtype, rank, len(self.geometry) // 2)
+        self.geometry += table.geometry
+        return table
+
+
+@functools.lru_cache(4096)
+def _formula(function: Function, kinds: tuple[_Kind, ...], outs: tuple[DType, ...], compute: DType | None) -> Formula:
+    traced = _Traced(function, kinds, outs, compute)
+    at, shift = traced.store.at, None
+    if at is not None:
+        shift, _ = traced.table(-1, outs[0], len(at) if isinstance(at, tuple) else 1).locate(at)
+    parameters = traced.inputs + traced.scalars + traced.geometry
+    return traced.recorder.formula(parameters, traced.results, traced.recorder.guard(traced.store.where, shift))
+
+
+@functools.lru_cache(4096)
+def _stages(
+    function: Function, kinds: tuple[_Kind, ...], outs: tuple[DType, ...], compute: DType | None, spread: int
+) -> Stages:
+    traced = _Traced(function, kinds, outs, compute)
+    return stages_of(traced.recorder, traced.inputs, traced.scalars, traced.results, spread)
+
+
+_kind: Callable[..., _Kind] = functools.lru_cache(4096, typed=True)(_Kind)
+
+
+def _sort(arguments: Sequence[Any], shape: Shape) -> tuple[tuple[_Kind, ...], tuple[View, ...], Scalars]:
+    """Their kinds, the views among them, broadcast, and the scalars."""
+    kinds, views, scalars = [], [], []
+    for argument in arguments:
+        role = type(argument)
+        if role is View:
+            kinds.append(_kind(View, argument.layout.dtype))
+            views.append(argument.broadcast_to(shape))
+        elif role is Word or role is Scalar:
+            kinds.append(_kind(Scalar, argument.dtype))
+            scalars.append(argument)
+        elif role is Indexed:
+            kinds.append(_kind(Indexed, argument.view.dtype, len(argument.names)))
+            views.append(argument.view.broadcast_to(shape + argument.view.shape[-len(argument.names) :]))
+        else:
+            kinds.append(_kind(role, argument))
+    return tuple(kinds), tuple(views), tuple(scalars)
+
+
+def _several(outs: Outs) -> tuple[tuple[View, ...], tuple[DType, ...]]:
+    if isinstance(outs, View):
+        return (outs,), (outs.layout.dtype,)
+    return tuple(outs), tuple(out.dtype for out in outs)
+
+
+def _index_names(arguments: Sequence[Hashable]) -> tuple[str, ...]:
+    return tuple(name for argument in arguments if type(argument) is Indexed for name in argument.names)
+
+
+def mapping(function: Function, outs: Outs, *arguments: Hashable, compute: DType | None = None) -> Map:
+    views, dtypes = _several(outs)
+    shape = views[0].layout.shape
+    kinds, inputs, scalars = _sort(arguments, shape)
+    formula = _formula(function, kinds, dtypes, compute)
+    if formula.effects[-1] is None:
+        return Map(views, inputs, scalars, formula, shape)
+    return Map(views, inputs, scalars, formula, shape, _index_names(arguments), Buffer())
+
+
+def scatter(function: Function, outs: list[Indexed], source: View, *arguments: Hashable, adds: bool = False) -> Scatter:
+    """Visits the elements of `source`, its first argument. The formula returns a Store with `at`."""
+    indexed = outs[0].view.shape[-len(outs[0].names) :]
+    views, dtypes = _several([out.view.broadcast_to(source.shape + indexed) for out in outs])
+    kinds, inputs, scalars = _sort((source, *arguments), source.shape)
+    formula, names = _formula(function, kinds, dtypes, None), _index_names((*arguments, outs[0]))
+    return Scatter(views, inputs, scalars, formula, source.shape, names, Buffer(), adds)
+
+
+def reduction(
+    function: Function, outs: Outs, dims: Sequence[int], x: View, *arguments: Hashable, compute: DType | None = None
+) -> Reduce:
+    """Over `dims` of `x`, its first argument. Outputs of that shape come first; the others have size 1 along `dims`."""
+    views, dtypes = _several(outs)
+    kinds, inputs, scalars = _sort((x, *arguments), x.shape)
+    stages = _stages(function, kinds, dtypes, compute, sum(out.shape == x.shape for out in views))
+    return Reduce(tuple(out.broadcast_to(x.shape) for out in views), inputs, scalars, stages, tuple(dims))
+
+
+def scan(function: Function, outs: Outs, dim: int, x: View, *arguments: Hashable, compute: DType | None = None) -> Scan:
+    step = reduction(function, outs, (dim,), x, *arguments, compute=compute)
+    return Scan(step.outs, step.inputs, step.scalars, step.stages, step.dims)
+
+
+def matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable) -> Step:
+    """`function` of the product and the other arguments. The three views have a batch dimension."""
+    (batch, m, n), k = out.shape, a.shape[2]
+    a, b = a.broadcast_to((batch, m, k)), b.broadcast_to((batch, k, n))
+    if 1 in (m, n) or not k:  # no element of the larger is used twice, so there is nothing to gain from tiles
+        left, right = a.repeated(2, n), b.moved_last(1).repeated(1, m)
+        others = [x.broadcast_to(out.shape).repeated(3) if isinstance(x, View) else x for x in arguments]
+        return reduction(
+            _of_dot, out.repeated(3), (3,), *((left, right) if n == 1 else (right, left)), function, *others
+        )
+    kinds, inputs, scalars = _sort(arguments, out.shape)
+    return Matmul((out,), (a, b, *inputs), scalars, _formula(function, (_kind(View, F32), *kinds), (out.dtype,), None))
+
+
+def _of_dot(a: Value, b: Value, function: Function, *arguments: Any) -> Any:
+    return function(total(a * b) + 0, *arguments)  # +0.0 for no terms
+
+
+def identity(x: Numeric) -> Numeric:
+    return x
+
+
+def _only_where(x: Element, mask: Value) -> Store:
+    return Store(x, where=mask != 0)
+
+
+def copy(out: View, source: View, mask: View | None = None) -> Map:
+    """Broadcasts and converts, everywhere or where `mask` is true. Equal dtypes copy bits."""
+    if out.layout.dtype is source.layout.dtype:
+        out, source = out.as_unsigned(), source.as_unsigned()
+    return mapping(_only_where, out, source, mask) if mask else mapping(identity, out, source)
+
+
+def fill(out: View, value: Scalar | Word, mask: View | None = None) -> Map:
+    """Likewise for a scalar."""
+    value = value.to(out.layout.dtype)
+    if value.dtype.itemsize in UNSIGNED_OF_SIZE:
+        out, value = out.as_unsigned(), value.as_unsigned()
+    return mapping(_only_where, out, value, mask) if mask else mapping(identity, out, value)
+
+
+def dense_input(view: View, dtype: DType | None = None) -> tuple[View, list[Step]]:
+    """A row-major form of `view`, perhaps converted, and the steps to run before it is read."""
+    dtype = dtype or view.dtype
+    if view.layout.is_row_major and dtype is view.dtype:
+        return view, []
+    scratch = View.scratch(dtype, view.shape)
+    return scratch, [copy(scratch, view)]
+
+
+def dense_output(view: View) -> tuple[View, list[Step]]:
+    """A row-major stand-in for `view`, and the steps to run after it is written."""
+    if view.layout.is_row_major:
+        return view, []
+    scratch = View.scratch(view.dtype, view.shape)
+    return scratch, [copy(view, scratch)]

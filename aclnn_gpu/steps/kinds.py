@@ -1,0 +1,188 @@
+"""The kinds of step. building.py makes those that have a formula.
+
+A formula takes an element of each input as it is stored, then the scalars, and gives the outputs' elements likewise.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from ..core import sampling
+from ..core.dtypes import I64, DType
+from ..core.layout import Axis, Shape, loop_axes
+from ..core.scalars import Scalar
+from ..formula.folds import Stages
+from ..formula.tracing import Formula, read_fault
+from .views import Buffer, View
+from .words import Word
+
+Scalars = tuple[Scalar | Word, ...]
+
+NO_SEED = Scalar(I64, 0)
+
+
+@dataclass(eq=False)
+class Step:
+    outs: tuple[View, ...]
+    inputs: tuple[View, ...]
+
+    def reads_in_step(self, position: int) -> bool:
+        """Whether that input may be the very same view as an output."""
+        return isinstance(self, Reduce | Softmax) or type(self) is Map
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.outs[0].layout.shape
+
+    @property
+    def report(self) -> tuple[Buffer, Callable[[int], str]] | None:
+        """For a step that can fail on its data: an int64 of the host's that it then sets, and what that means."""
+        return None
+
+
+@dataclass(eq=False)
+class Map(Step):
+    """A formula at each element of `shape`.
+
+    A view with further dimensions is a table, which the formula indexes along those. It takes their sizes and
+    strides after the scalars.
+    """
+
+    scalars: Scalars
+    formula: Formula
+    shape: Shape
+    index_names: tuple[str, ...] = ()  # for each of those dimensions, inputs first
+    status: Buffer | None = None
+
+    GEOMETRY_DTYPES: ClassVar[tuple[DType, DType]] = (I64, I64)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def geometry(self) -> list[tuple[int, int]]:
+        rank = len(self.shape)
+        layouts = [view.layout for view in (*self.inputs, *self.outs[:1])] if self.index_names else []
+        return [pair for _, shape, strides in layouts for pair in zip(shape[rank:], strides[rank:], strict=True)]
+
+    @property
+    def axes(self) -> list[Axis]:
+        """With the strides of the outputs and then the inputs."""
+        return loop_axes(self.shape, [view.layout.strides for view in (*self.outs, *self.inputs)])
+
+    @property
+    def report(self) -> tuple[Buffer, Callable[[int], str]] | None:
+        return (self.status, self._explain) if self.status else None
+
+    def _explain(self, fault: int) -> str:
+        check, index = read_fault(fault)
+        return f"{self.index_names[check]} holds {index}; it must be at least 0 and below {self.geometry[check][0]}"
+
+
+@dataclass(eq=False)
+class Scatter(Map):
+    """A Map whose outputs are tables, alike in their strides. Unless it adds, no two elements go to one place."""
+
+    adds: bool = False
+
+    @property
+    def axes(self) -> list[Axis]:
+        return loop_axes(self.shape, [view.layout.strides for view in (*self.outs, *self.inputs)], len(self.outs))
+
+
+@dataclass(eq=False)
+class Reduce(Step):
+    """A formula with folds along `dims`. All views have one shape, so a summary has stride 0 along those."""
+
+    scalars: Scalars
+    stages: Stages
+    dims: tuple[int, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.inputs[0].shape
+
+    @property
+    def is_empty(self) -> bool:
+        return any(not size and not (dim in self.dims and self.stages.summary) for dim, size in enumerate(self.shape))
+
+    def axes(self) -> tuple[list[Axis], list[Axis]]:
+        """Those that are folded and those that are kept, each in the first input's order."""
+        strides = [view.layout.strides for view in (*self.outs, *self.inputs)]
+        folded = tuple(size if dim in self.dims else 1 for dim, size in enumerate(self.shape))
+        kept = tuple(1 if dim in self.dims else size for dim, size in enumerate(self.shape))
+        return loop_axes(folded, strides, len(self.outs), 0), loop_axes(kept, strides, len(self.outs), 0)
+
+
+@dataclass(eq=False)
+class Scan(Reduce):
+    """Has one dimension, one fold and no summary. Each element sees the total up to itself."""
+
+
+@dataclass(eq=False)
+class Matmul(Step):
+    """The first two inputs, (batch, m, k) and (batch, k, n) of one dtype, are multiplied, with sums in f32.
+
+    The formula takes an element of the product in their place. All other views are (batch, m, n).
+    """
+
+    scalars: Scalars
+    formula: Formula
+
+    def reads_in_step(self, position: int) -> bool:
+        return position >= 2
+
+
+@dataclass(eq=False)
+class Sort(Step):
+    """Orders each dense row of non-negative int64s, and spoils the input. Below POSITION_BITS each holds its column."""
+
+    key_bits: int
+
+    POSITION_BITS: ClassVar[int] = 31
+
+
+@dataclass(eq=False)
+class Softmax(Step):
+    """Along the middle axis. Both views are dense, of shape (outer, length, inner)."""
+
+
+@dataclass(eq=False)
+class Random(Step):
+    """The seed and the offset are these numbers, plus the two last inputs if `has_state_tensors`."""
+
+    seed: Scalar | Word
+    offset: Word
+    has_state_tensors: bool
+
+    @property
+    def state(self) -> tuple[int | Buffer, ...]:
+        """The addresses of the two tensors, or zeros."""
+        return tuple(view.buffer for view in self.inputs[-2:]) if self.has_state_tensors else (0, 0)
+
+
+@dataclass(eq=False)
+class RandomBits(Random):
+    """Bit i of the output's dense bytes is (W[i] & word_mask) >= threshold."""
+
+    word_mask: int
+    threshold: Word
+
+
+@dataclass(eq=False)
+class Sample(Random):
+    """Fills the output (rows, samples) with draws by the weights (rows, categories) of the first input."""
+
+    replacement: bool
+    status: Buffer = field(default_factory=Buffer)
+
+    @property
+    def report(self) -> tuple[Buffer, Callable[[int], str]]:
+        return self.status, _explain_weights
+
+
+def _explain_weights(status: int) -> str:
+    row, reason = divmod(status, 4)
+    fault = "sums to 0" if reason == sampling.ZERO_SUM else "has a negative, NaN or infinite weight"
+    return f"row {row} of self {fault}; weights must be finite and non-negative, with a positive sum"

@@ -1,0 +1,130 @@
+"""The result of phase 1: steps over the operands, valid for any addresses and nearly any scalars."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..core.dtypes import BIT
+from ..core.layout import Layout, may_share_bytes
+from ..core.signature import Parameter
+from .building import copy
+from .kinds import Step
+from .views import LENGTH, Buffer, View
+from .words import Guard
+
+_MOST_PAIRS = 64  # with more, sorting the ranges is quicker than trying each
+NOTHING_STAGED: frozenset[Buffer] = frozenset()
+
+
+class Operand(NamedTuple):
+    """A tensor argument. That of an in-place twin is read through one buffer and written through another."""
+
+    name: str
+    layout: Layout
+    offset_bytes: int  # from the tensor's data pointer to its first element
+    low: int  # likewise to its lowest byte
+    high: int  # and to the end of its highest; `low` if it is empty
+    source: Buffer | None
+    target: Buffer | None
+
+
+class Plan:
+    def __init__(
+        self,
+        operator: str,
+        family: str,
+        parameters: Sequence[Parameter],
+        operands: Sequence[Operand],
+        steps: Sequence[Step],
+        guards: Sequence[Guard],
+    ) -> None:
+        self.operator, self.family, self.parameters = operator, family, parameters
+        self.operands, self.steps, self.guards = operands, steps, guards
+        self.programs: dict[Hashable, Any] = {}  # the runtime's
+        self.reports: list[tuple[Buffer, Callable[[int], str]]] = []
+        self.finds_length = False  # whether the data decide the last output's first dimension
+        for step in steps:
+            if report := step.report:
+                self.reports.append(report)
+            self.finds_length |= step.outs[0] is LENGTH
+        self._read = [k for k, o in enumerate(operands) if o.source and o.high > o.low]
+        self.outputs = [k for k, o in enumerate(operands) if o.target]
+        self._written = [k for k in self.outputs if operands[k].high > operands[k].low]
+        self.spans = [(o.low, o.high, o.offset_bytes, o.layout.dtype.itemsize) for o in operands]
+        self._pairs = None
+        if len(self._read) * len(self._written) <= _MOST_PAIRS:
+            self._pairs = [
+                (i, j, operands[i].low - operands[j].high, operands[i].high - operands[j].low)
+                for j in self._written
+                for i in self._read
+                if operands[i].source is not operands[j].target
+            ]
+        self._verdicts: dict[tuple[int, int], tuple[bool, bool]] = {}
+
+    def overwritten_inputs(self, data: Sequence[int]) -> frozenset[Buffer]:
+        """The inputs that the steps might read after overwriting them, given the tensors' data pointers."""
+        found = NOTHING_STAGED
+        for i, j, least, most in self._meeting(data) if self._pairs is None else self._pairs:
+            if least < data[j] - data[i] < most and self._is_overwritten(i, j, data[i], data[j]):
+                found |= {self.operands[i].source}  # type: ignore[assignment]
+        return found
+
+    def _meeting(self, data: Sequence[int]) -> Iterator[tuple[int, int, int, int]]:
+        """The entries of `_pairs` whose ranges meet."""
+        operands, sides = self.operands, (self._read, self._written)
+        starts = sorted((data[k] + operands[k].low, side, k) for side in (0, 1) for k in sides[side] if data[k])
+        unfinished: list[list[int]] = [[], []]
+        for start, side, k in starts:
+            unfinished[1 - side] = [n for n in unfinished[1 - side] if data[n] + operands[n].high > start]
+            for i, j in ((n, k) if side else (k, n) for n in unfinished[1 - side]):
+                if operands[i].source is not operands[j].target:
+                    yield i, j, operands[i].low - operands[j].high, operands[i].high - operands[j].low
+            unfinished[side].append(k)
+
+    def _is_overwritten(self, i: int, j: int, here: int, there: int) -> bool:
+        read, written = self.operands[i], self.operands[j]
+        if (verdict := self._verdicts.get((i, j))) is None:
+            verdict = self._verdicts[i, j] = self._judge(read.source, written.target)
+        is_safe, is_safe_in_place = verdict
+        distance = there + written.offset_bytes - here - read.offset_bytes
+        if is_safe or (is_safe_in_place and not distance) or not (here and there):
+            return False
+        return _share_bytes(read.layout, 0, written.layout, distance)
+
+    def _judge(self, source: Buffer | None, target: Buffer | None) -> tuple[bool, bool]:
+        """Whether all reading comes before all writing; or does so for each element, if the two start together."""
+        is_safe, is_written = True, False
+        for step in self.steps:
+            outs = [out for out in step.outs if out.buffer.whole is target]
+            for position, view in enumerate(step.inputs):
+                if view.buffer.whole is source and (outs or is_written):
+                    is_safe = False
+                    if is_written or not step.reads_in_step(position) or not all(_coincide(view, o) for o in outs):
+                        return False, False
+            is_written |= bool(outs)
+        return is_safe, True
+
+    def steps_staging(self, buffers: frozenset[Buffer]) -> Sequence[Step]:
+        """The steps, changed to read `buffers` from copies made beforehand in the workspace."""
+        if not buffers:
+            return self.steps
+        copies: list[Step] = []
+
+        @functools.cache
+        def stand_in(view: View) -> View:
+            if view.buffer.whole not in buffers:
+                return view
+            distinct = view.as_bytes() if view.dtype is BIT else View(view.buffer, view.layout.without_repeats())
+            copies.append(copy(scratch := View.scratch(distinct.dtype, distinct.shape), distinct))
+            return scratch.as_bits(view.shape) if view.dtype is BIT else scratch.broadcast_to(view.shape)
+
+        steps = [replace(step, inputs=tuple(map(stand_in, step.inputs))) for step in self.steps]
+        return [*copies, *steps]
+
+
+_share_bytes = functools.lru_cache(1024)(may_share_bytes)
+
+
+def _coincide(a: View, b: View) -> bool:
+    return a.buffer.offset_bytes == b.buffer.offset_bytes and a.dtype is not BIT and a.layout.coincides_with(b.layout)

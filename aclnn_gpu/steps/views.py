@@ -1,0 +1,103 @@
+"""Tensors as steps see them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..core.division import ceil_div
+from ..core.dtypes import BIT, I64, INDEX, U8, UNSIGNED_OF_SIZE, DType
+from ..core.layout import Layout, Shape
+
+
+class Buffer:
+    """Stands for an address that is known only at launch: an operand's, a slice of the workspace, or part of those."""
+
+    __slots__ = ("_whole", "offset_bytes", "scratch_bytes")
+
+    def __init__(self, scratch_bytes: int = 0, whole: "Buffer | None" = None, offset_bytes: int = 0) -> None:
+        self.scratch_bytes, self._whole, self.offset_bytes = scratch_bytes, whole, offset_bytes
+
+    @property
+    def whole(self) -> "Buffer":
+        return self._whole or self
+
+    def __add__(self, distance: int) -> "Buffer":
+        return Buffer(0, self.whole, self.offset_bytes + distance) if distance else self
+
+
+ORIGIN = Buffer()  # address 0
+
+
+class View(NamedTuple):
+    buffer: Buffer
+    layout: Layout
+
+    @classmethod
+    def scratch(cls, dtype: DType, shape: Shape) -> "View":
+        layout = Layout.row_major(dtype, shape)
+        return cls(Buffer(layout.size * dtype.itemsize), layout)
+
+    @classmethod
+    def positions(cls, shape: Shape, dim: int) -> "View":
+        """Each element's index along `dim`. It takes no memory."""
+        return cls(ORIGIN, Layout(INDEX, shape, tuple(int(other == dim) for other in range(len(shape)))))
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    def _with(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> "View":
+        return View(self.buffer + start * self.dtype.itemsize, Layout(self.dtype, tuple(shape), tuple(strides)))
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        return self if shape == self.layout.shape else View(self.buffer, self.layout.broadcast_to(shape))
+
+    def reshaped(self, *shape: int) -> "View":
+        """For a row-major view."""
+        return View(self.buffer, Layout.row_major(self.dtype, shape))
+
+    def permuted(self, order: Sequence[int]) -> "View":
+        """Dimensions that are not named stay at their index 0."""
+        _, shape, strides = self.layout
+        return self._with([shape[dim] for dim in order], [strides[dim] for dim in order])
+
+    def moved_last(self, dim: int) -> "View":
+        return self.permuted([*range(dim), *range(dim + 1, len(self.shape)), dim])
+
+    def narrowed(self, dim: int, start: int, length: int) -> "View":
+        _, shape, strides = self.layout
+        return self._with((*shape[:dim], length, *shape[dim + 1 :]), strides, start * strides[dim])
+
+    def selected(self, dim: int, index: int) -> "View":
+        return self.narrowed(dim, index, 1).permuted([other for other in range(len(self.shape)) if other != dim])
+
+    def repeated(self, dim: int, count: int = 1) -> "View":
+        """With a new dimension at `dim`, along which nothing changes."""
+        _, shape, strides = self.layout
+        return self._with((*shape[:dim], count, *shape[dim:]), (*strides[:dim], 0, *strides[dim:]))
+
+    def split(self, dim: int, count: int, length: int) -> "View":
+        """The start of `dim`, as `count` pieces of `length`."""
+        _, shape, strides = self.layout
+        pitch = length * strides[dim]
+        return self._with((*shape[:dim], count, length, *shape[dim + 1 :]), (*strides[:dim], pitch, *strides[dim:]))
+
+    def as_unsigned(self) -> "View":
+        """The same bytes as integers, so that one kernel moves every dtype of a width."""
+        dtype, shape, strides = self.layout
+        return View(self.buffer, Layout(UNSIGNED_OF_SIZE.get(dtype.itemsize, dtype), shape, strides))
+
+    def as_bits(self, shape: Shape) -> "View":
+        """For dense bytes."""
+        return View(self.buffer, Layout.row_major(BIT, shape))
+
+    def as_bytes(self) -> "View":
+        """The reverse."""
+        return View(self.buffer, Layout.row_major(U8, (ceil_div(self.layout.size, 8),)))
+
+
+# An operator that stores here has an output whose first dimension the data decide.
+LENGTH = View(Buffer(), Layout(I64, (), ()))

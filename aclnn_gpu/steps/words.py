@@ -1,0 +1,89 @@
+"""Scalars that may change from call to call, so that a plan does not depend on them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..core.dtypes import PART_OF, UNSIGNED_OF_SIZE, DType
+from ..core.scalars import Number, Scalar, reader, writer
+
+H = TypeVar("H", bound=Hashable)
+Arguments = Sequence[Any]  # all of a call's
+
+
+class Guard(NamedTuple):
+    """A plan serves the calls of which `ask` gives `answer`."""
+
+    ask: Callable[[Arguments], Hashable]
+    answer: Hashable
+
+
+class Planning(NamedTuple):
+    """The call for which a plan is being made, and what the plan has come to depend on."""
+
+    arguments: Arguments
+    guards: list[Guard]
+
+
+class Word:
+    """A planner sees its dtype, and not its value. It has the methods of a Scalar."""
+
+    __slots__ = ("_planning", "_value", "dtype", "find_bits")
+
+    def __init__(
+        self,
+        planning: Planning,
+        dtype: DType,
+        find_bits: Callable[[Arguments], int],
+        find_value: Callable[[Arguments], Number] | None = None,
+    ) -> None:
+        self._planning, self.dtype, self.find_bits, self._value = planning, dtype, find_bits, find_value
+
+    @classmethod
+    def of_scalar(cls, planning: Planning, position: int) -> "Word":
+        return cls(planning, planning.arguments[position].dtype, lambda arguments: arguments[position].bits)
+
+    @classmethod
+    def of_number(cls, planning: Planning, position: int, dtype: DType) -> "Word":
+        write = writer(dtype)
+        return cls(planning, dtype, lambda arguments: write(arguments[position]), lambda given: given[position])
+
+    def _finder(self) -> Callable[[Arguments], Any]:
+        read, find_bits = reader(self.dtype), self.find_bits
+        return self._value or (lambda arguments: read(find_bits(arguments)))
+
+    def derive(self, function: Callable[[Any], Number], dtype: DType) -> "Word":
+        """`function` of the value, found again for each call. It must not fail."""
+        find, write = self._finder(), writer(dtype)
+        return Word(self._planning, dtype, lambda arguments: write(function(find(arguments))))
+
+    def decide(self, function: Callable[[Any], H]) -> H:
+        """`function` of the value, now. Each answer gets a plan of its own, so there must be few. It may refuse."""
+        find = self._finder()
+        answer = function(find(self._planning.arguments))
+        self._planning.guards.append(Guard(lambda arguments: function(find(arguments)), answer))
+        return answer
+
+    def to(self, dtype: DType) -> "Word":
+        if dtype is self.dtype:
+            return self
+        read, write, find_bits = reader(self.dtype), writer(dtype), self.find_bits
+        return Word(self._planning, dtype, lambda arguments: write(read(find_bits(arguments))))
+
+    def parts(self) -> tuple["Word", ...]:
+        if not (part := PART_OF.get(self.dtype)):
+            return (self,)
+        find_bits, width = self.find_bits, part.bits
+        real = Word(self._planning, part, lambda arguments: find_bits(arguments) % 2**width)
+        return real, Word(self._planning, part, lambda arguments: find_bits(arguments) >> width)
+
+    def as_unsigned(self) -> "Word":
+        return Word(self._planning, UNSIGNED_OF_SIZE[self.dtype.itemsize], self.find_bits)
+
+
+def bits_of(scalar: Scalar | Word) -> int | Word:
+    """As an argument of a launch."""
+    return scalar.bits if isinstance(scalar, Scalar) else scalar
+
+
+def bits_in(scalar: Scalar | Word, arguments: Arguments) -> int:
+    return scalar.bits if isinstance(scalar, Scalar) else scalar.find_bits(arguments)

@@ -1,0 +1,148 @@
+"""A kernel's arguments, variables and control flow. A Python loop or `with` over these prints its body in LLVM's.
+
+Vectors are written out, so that nothing hangs on a vectoriser, and no optimiser has to run.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from aclnn_gpu.core.dtypes import BOOL, I64, PART_OF, UNSIGNED_OF_SIZE, DType
+from aclnn_gpu.formula import Complex, Value
+
+from .memory import Lanes, Pointer
+from .primitives import Printer, Processor, Register, lanes_of, type_of, typed
+
+SYMBOL = "KERNEL"
+
+_ADDRESS_BITS = 52  # the back end keeps a tag above these
+
+
+class Variable:
+    def __init__(self, code: "Code", initial: Value, lanes: int) -> None:
+        self._code, self._dtype, self._lanes = code, initial.dtype, lanes
+        self._slot = code.allocate(type_of(initial.dtype, lanes))
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self._code.result(
+            self._dtype, self._lanes, f"load {type_of(self._dtype, self._lanes)}, ptr {self._slot}"
+        )
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        assert value.dtype is self._dtype
+        self._code.lines.append(f"store {typed(self._code.spread(value, self._lanes))}, ptr {self._slot}")
+
+
+class Code(Printer):
+    def __init__(self, processor: Processor) -> None:
+        super().__init__(processor)
+        self._allocations: list[str] = []
+        self.begin, self.end, words = (Value(self, I64, Register(f"%{name}", 1)) for name in ("begin", "end", "words"))
+        self.unread = Pointer(self, words, I64)  # the arguments from the next one on
+
+    def text(self) -> str:
+        head = f'define void @{SYMBOL}(i64 %begin, i64 %end, i64 %words) nounwind "probe-stack"="inline-asm" {{'
+        body = [head, *self._allocations, *self.lines, "ret void", "}"]
+        return "\n".join([*self.declarations, *body, "!0 = !{}", "!1 = !{i32 1}"])
+
+    def lanes_for(self, itemsize: int, registers: int = 1) -> int:
+        return max(registers * self.processor.register_bytes // itemsize, 1)
+
+    # Arguments
+
+    def integers(self, count: int) -> list[Value]:
+        values = [self.unread[k] for k in range(count)]
+        self.unread += count
+        return values
+
+    def scalar(self, dtype: DType) -> Any:
+        if part := PART_OF.get(dtype):
+            return Complex(self.scalar(part), self.scalar(part))
+        (word,) = self.integers(1)
+        return word != 0 if dtype is BOOL else word.cast(UNSIGNED_OF_SIZE[dtype.itemsize]).view(dtype)
+
+    def pointer(self, dtype: DType) -> Pointer:
+        return Pointer(self, self.integers(1)[0] & 2**_ADDRESS_BITS - 1, dtype)
+
+    # Storage
+
+    def allocate(self, type: str) -> str:
+        self._allocations.append(f"{(name := f'%s{len(self._allocations)}')} = alloca {type}, align 64")
+        return name
+
+    def variable(self, initial: Value | int, lanes: int = 1) -> Variable:
+        initial = self.begin.like(initial) if isinstance(initial, int) else initial
+        return Variable(self, initial, max(lanes, lanes_of(initial)))
+
+    def array(self, dtype: DType, count: int) -> Pointer:
+        """On the stack, and uninitialised."""
+        slot = self.allocate(f"[{count * dtype.itemsize} x i8]")
+        return Pointer(self, self.result(I64, 1, f"ptrtoint ptr {slot} to i64"), dtype)
+
+    # Control flow
+
+    def _label(self) -> str:
+        self.lines.append(f"br label %{(label := f'b{len(self.lines)}')}\n{label}:")
+        return label
+
+    @contextlib.contextmanager
+    def when(self, condition: Value, then_repeat_from: str | None = None) -> Iterator[None]:
+        label = f"b{len(self.lines)}"
+        self.lines.append(f"br {typed(condition)}, label %{label}, label %{label}.end\n{label}:")
+        yield
+        self.lines.append(f"br label %{then_repeat_from or f'{label}.end'}\n{label}.end:")
+
+    @contextlib.contextmanager
+    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        start = self._label()
+        with self.when(condition(), then_repeat_from=start):
+            yield
+
+    def range(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+        counter = self.variable(start)
+        with self.repeat_while(lambda: counter.value < stop):
+            yield counter.value
+            counter.value += step
+
+    def units(self) -> Iterator[Value]:
+        return self.range(self.begin, self.end)
+
+    def whole_vectors(self, start: Value | int, stop: Value, width: int) -> Iterator[Lanes]:
+        return (Lanes(first, width) for first in self.range(start, stop - (width - 1), width))
+
+    def vectors(self, count: Value, width: int) -> Iterator[Lanes]:
+        """Covers `count` elements. The body is printed twice, the second time for the ragged end."""
+        yield from self.whole_vectors(0, count, width)
+        if width > 1:
+            rest = count & width - 1
+            with self.when(rest != 0):
+                yield Lanes(count - rest, width, rest)
+
+    def across_lanes(self, combine: Callable[..., Any], *vectors: Value) -> Sequence[Value]:
+        """Folds the upper half onto the lower until one lane is left."""
+        while half := lanes_of(*vectors) // 2:
+            halves = [self.shuffle(v, v, range(first, first + half)) for first in (0, half) for v in vectors]
+            combined = combine(*halves)
+            vectors = (combined,) if isinstance(combined, Value) else combined
+        return vectors
+
+    def fold(self, combine: Callable[..., Value], start: Value, count: Value, term: Callable[[Lanes], Value]) -> Value:
+        """`count` terms combined in any order. `start` must be the identity."""
+        width = self.lanes_for(start.dtype.itemsize)
+        totals = self.variable(start, width)
+        for lanes in self.vectors(count, width):
+            totals.value = combine(totals.value, lanes.only(term(lanes), start))
+        return self.across_lanes(combine, totals.value)[0]
+
+
+def divide(dividend: Value, divisor: Value | int) -> tuple[Value, Value]:
+    """Quotient and remainder."""
+    whole = dividend.quotient(divisor)
+    return whole, dividend - whole * divisor
+
+
+def pieces_in(count: Value, size: Value | int) -> Value:
+    return (count + size - 1).quotient(size)

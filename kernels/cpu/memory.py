@@ -1,0 +1,174 @@
+"""Loads and stores of any dtype, by the element or by the vector."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from aclnn_gpu.core.dtypes import BIT, BOOL, I32, I64, INDEX, PART_OF, U8, U64, UNSIGNED_OF_SIZE, DType
+from aclnn_gpu.formula import Complex, Value, where
+
+from .primitives import Printer, Register, lanes_of, suffix_of, type_of, typed, vector_of
+
+LINE_BYTES = 64
+
+_PREFETCH_BYTES = 4096
+
+
+class Lanes(NamedTuple):
+    """`width` neighbouring positions. If `live` is given, only that many exist."""
+
+    start: Value
+    width: int
+    live: Value | None = None
+
+    def numbers(self, dtype: DType = I64) -> Value:
+        """0, 1, 2..."""
+        items = ",".join(f"{type_of(dtype)}\t{k}" for k in range(self.width))
+        return Value(self.start.tracer, dtype, Register(f"<{items}>" if self.width > 1 else "0", self.width))
+
+    @property
+    def positions(self) -> Value:
+        return self.start + self.numbers()
+
+    @property
+    def whole(self) -> "Lanes":
+        """For memory with room to spare."""
+        return Lanes(self.start, self.width)
+
+    @property
+    def mask(self) -> Value | None:
+        return None if self.live is None else self.numbers(I32) < self.live.cast(I32)
+
+    def only(self, value: Value, otherwise: Value) -> Value:
+        return value if (mask := self.mask) is None else where(mask, value, otherwise)
+
+
+Position = Lanes | Value | int
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """To elements that are `stride` apart. A stride of 0 or 1 that is known now makes for quick vectors."""
+
+    printer: Printer
+    address: Value
+    dtype: DType
+    stride: Value | int = 1
+    offset: Value | int = 0  # for bits, which have no address
+
+    def __add__(self, distance: Value | int) -> "Pointer":
+        """Further by that many elements, whatever the stride."""
+        if self.dtype is BIT:
+            return replace(self, offset=self.offset + distance)
+        return replace(self, address=self.address + distance * self.dtype.itemsize)
+
+    def by(self, stride: Value | int) -> "Pointer":
+        return replace(self, stride=stride)
+
+    def _locate(self, position: Position) -> tuple[Value, Lanes | None]:
+        """The offset, or one for each lane; and the lanes, if they are not all at one place."""
+        if isinstance(self.stride, int) and not self.stride:
+            return self.address.like(self.offset), None
+        lanes = position if isinstance(position, Lanes) else Lanes(self.address.like(position), 1)
+        if isinstance(self.stride, int) and self.stride == 1:
+            return lanes.start + self.offset, lanes
+        return lanes.start * self.stride + self.offset + lanes.numbers() * self.stride, lanes
+
+    def __getitem__(self, position: Position) -> Any:
+        offset, lanes = self._locate(position)
+        return self.load(offset, lanes.width if lanes else 1, lanes and lanes.mask)
+
+    def __setitem__(self, position: Position, value: Any) -> None:
+        self.store(position, value)
+
+    def load(self, offset: Value, width: int, mask: Value | None) -> Any:
+        """From a vector of offsets, or from one offset on. Where `mask` is false, it reads nothing."""
+        dtype, p = self.dtype, self.printer
+        if dtype is INDEX:
+            return self.address + (offset if lanes_of(offset) == width else Lanes(offset, width).positions)
+        if dtype is BIT:
+            return self._load_bits(offset, width, mask)
+        if dtype is BOOL:
+            return self._as(U8).load(offset, width, mask) != 0
+        if dtype in PART_OF:
+            parts = self._as(PART_OF[dtype])
+            if lanes_of(offset) == width:
+                return Complex(*(parts.load(2 * offset + k, width, mask) for k in range(2)))
+            both = parts.load(2 * offset, 2 * width, None if mask is None else self._zip(mask, mask))
+            return Complex(*(p.shuffle(both, both, range(k, 2 * width, 2)) for k in range(2)))
+        returns, target = type_of(dtype, width), self._target(offset)
+        if mask is None and lanes_of(offset) == 1:
+            return p.result(dtype, width, f"load {returns}, {target}, align 1")
+        if width == 1:  # as a vector of two, of which the second is never there
+            assert mask is not None
+            both = self.load(offset, 2, mask & (Lanes(offset, 2).numbers() == 0))
+            return p.shuffle(both, both, [0])
+        function, flags = self._masked(("load", "gather"), offset, width, mask)
+        return p.result(dtype, width, p.call(returns, function, target, "i32 1", flags, f"{returns} zeroinitializer"))
+
+    def store(self, position: Position, value: Any, streams: bool = False) -> None:
+        """With `streams`, a whole aligned vector goes past the cache. `finish_streaming` makes it visible."""
+        offset, lanes = self._locate(position)
+        value = self.printer.constant(value, self.dtype) if isinstance(value, int | float) else value
+        self._store(offset, lanes.width if lanes else 1, lanes and lanes.mask, value, streams)
+
+    def _store(self, offset: Value, width: int, mask: Value | None, value: Any, streams: bool) -> None:
+        p = self.printer
+        assert value.dtype is self.dtype
+        if self.dtype is BOOL:
+            self._as(U8)._store(offset, width, mask, value.cast(U8), streams)
+        elif isinstance(value, Complex):
+            parts, halves = self._as(value.real.dtype), [p.spread(x, width) for x in (value.real, value.imag)]
+            if lanes_of(offset) == width:
+                for k, half in enumerate(halves):
+                    parts._store(2 * offset + k, width, mask, half, False)
+            else:
+                flags = None if mask is None else self._zip(mask, mask)
+                parts._store(2 * offset, 2 * width, flags, self._zip(*halves), streams)
+        elif mask is None and lanes_of(offset) == 1:
+            how = f"align {min(width * self.dtype.itemsize, LINE_BYTES)}, !nontemporal !1" if streams else "align 1"
+            p.lines.append(f"store {typed(p.spread(value, width))}, {self._target(offset)}, {how}")
+        else:
+            function, flags_text = self._masked(("store", "scatter"), offset, width, mask)
+            p.lines.append(
+                p.call("void", function, typed(p.spread(value, width)), self._target(offset), "i32 1", flags_text)
+            )
+
+    def prefetch(self, lanes: Lanes, ahead_bytes: int = _PREFETCH_BYTES) -> None:
+        """Starts to load what a dense walk will soon want, since processors stop doing so at the end of each page."""
+        if isinstance(self.stride, int) and self.stride == 1 and self.dtype not in (BIT, INDEX) and lanes.live is None:
+            p, size = self.printer, self.dtype.itemsize
+            for line in range(ahead_bytes, ahead_bytes + lanes.width * size, LINE_BYTES):
+                target = self._target(lanes.start + line // size)
+                p.lines.append(p.call("void", "llvm.prefetch.p0", target, "i32 0", "i32 3", "i32 1"))
+
+    def _as(self, dtype: DType) -> "Pointer":
+        return replace(self, dtype=dtype)
+
+    def _target(self, offset: Value) -> str:
+        base = self.printer.emit(f"inttoptr {typed(self.address)} to ptr")
+        place = self.printer.emit(f"getelementptr {type_of(self.dtype)}, ptr {base}, {typed(offset)}")
+        return f"{vector_of('ptr', lanes_of(offset))} {place}"
+
+    def _masked(self, names: tuple[str, str], offset: Value, width: int, mask: Value | None) -> tuple[str, str]:
+        """The intrinsic, and its mask."""
+        is_scattered = lanes_of(offset) > 1
+        function = f"llvm.masked.{names[is_scattered]}.{suffix_of(self.dtype, width)}.{f'v{width}' * is_scattered}p0"
+        return function, typed(self.printer.spread(offset.like(True, BOOL) if mask is None else mask, width))
+
+    def _zip(self, a: Value, b: Value) -> Value:
+        width = lanes_of(a)
+        return self.printer.shuffle(a, b, [k // 2 + k % 2 * width for k in range(2 * width)])
+
+    def _load_bits(self, offset: Value, width: int, mask: Value | None) -> Value:
+        p, data = self.printer, self._as(U8)
+        if mask is not None or lanes_of(offset) == width or not 8 <= width <= 32:
+            each = offset if lanes_of(offset) == width else Lanes(offset, width).positions
+            return data.load(each >> 3, width, mask) >> (each & 7).cast(U8) & 1 != 0  # type: ignore[no-any-return]
+        whole = Pointer(p, self.address + (offset >> 3), UNSIGNED_OF_SIZE[width // 8])[0]
+        last = data.load(offset + (width - 1) >> 3, 1, None)
+        bits = ((whole.cast(U64) | last.cast(U64) << width) >> (offset & 7).view(U64)).cast(whole.dtype)
+        return p.result(BOOL, width, f"bitcast {typed(bits)} to {type_of(BOOL, width)}")
+
+
+def finish_streaming(printer: Printer) -> None:
+    printer.lines.append("fence seq_cst")

@@ -1,0 +1,54 @@
+"""The bound on the kernel cache, and what its keys depend on."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import run_python
+
+import aclnn_gpu
+
+FRAC = "import aclnn_gpu as ag; print(ag.__file__, ag.frac(np.float32([2.75])).item())"
+
+
+def test_the_least_recently_used_go_first(tmp_path):
+    (earlier := tmp_path / "0123456789abcdef").mkdir()
+    (earlier / "kernel").write_bytes(bytes(5000))
+    (sdk := tmp_path / "sdk-0123456789abcdef").mkdir()
+    (sdk / "complete").touch()
+    code = """
+        import time
+        from aclnn_gpu.backends import kernel_cache
+        for number in range(100):
+            kernel_cache.store(f"key {number}", os.urandom(1000))
+            time.sleep(0.005)
+            assert kernel_cache.load("key 0")
+        assert kernel_cache.load("key 99") and not kernel_cache.load("key 1")
+    """
+    run_python(code, ACLNN_GPU_CACHE_DIR=str(tmp_path), ACLNN_GPU_CACHE_LIMIT="20000")
+    assert 15_000 < sum(path.stat().st_size for path in tmp_path.glob("*/*")) <= 20_000
+    assert not list(earlier.iterdir()) and (sdk / "complete").exists()
+
+
+@pytest.mark.slow
+def test_only_an_edit_that_changes_a_kernel_makes_a_new_entry(tmp_path):
+    package, cache = tmp_path / "aclnn_gpu", tmp_path / "cache"
+    shutil.copytree(Path(aclnn_gpu.__file__).parent, package)
+    path = os.pathsep.join([str(tmp_path), str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH", "")])
+
+    def result_after(*edits):
+        for name, old, new in edits:
+            text = (package / name).read_text()
+            assert old in text
+            (package / name).write_text(text.replace(old, new))
+        output = run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(cache), PYTHONPATH=path, PYTHONSAFEPATH="1").stdout
+        assert output.startswith(str(package))
+        return float(output.split()[-1]), len(list(cache.glob("*/*")))
+
+    assert result_after() == (0.75, 1)
+    harmless = [(f"kernels/{side}/elementwise.py", '"""\n', ' More."""\n# A comment.\n') for side in ("cpu", "gpu")]
+    assert result_after(*harmless, ("kernels/gpu/elementwise.py", "tile_row", "band")) == (0.75, 1)
+    assert result_after(("ops/unary.py", "x - formula.trunc(x)", "x + formula.trunc(x)")) == (4.75, 2)
+    on_gpu = ("kernels/gpu/elements.py", "value = tl.load(pointer + offsets, ", "value = -tl.load(pointer + offsets, ")
+    assert result_after(on_gpu, ("kernels/cpu/elementwise.py", "x[lanes]", "-x[lanes]")) == (-4.75, 3)

@@ -1,0 +1,50 @@
+"""The CPU's kernels for processors other than this one."""
+
+import platform
+
+import pytest
+from harness import run_python
+
+from aclnn_gpu.backends.cpu import compiler, lowering
+from bench.compiled import launches_of
+from bench.suites import cpu_cases
+
+pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]
+
+OLDER = {"haswell": "+avx,+avx2,+f16c,+fma", "x86-64": "+sse2"}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+@pytest.mark.parametrize("processor", OLDER)
+def test_an_older_x86_gives_the_same_results(processor):
+    """The second has no instructions for f16, nor a fused multiply-add, on which Softmax's last bits depend."""
+    code = f"""
+        from aclnn_gpu.backends.cpu import compiler
+        target = compiler.host()._replace(cpu={processor!r}, features={OLDER[processor]!r})
+        compiler.host = lambda: target
+        import reference, test_digests as digests
+        lines = [*list(digests.LINES)[::19], "Cast f2", "Cast f4", "DropoutDoMask f2", "Multinomial f4", "Softmax f4"]
+        for line in lines:
+            with Program() as program:
+                if "fma" in target.features or "Softmax" not in line:
+                    assert digests.digest_of_line(program, line) == digests.recorded()[line], line
+        program = Program()
+        a, b = digests.whole((70, 603), -9, 9).astype("f4"), digests.whole((603, 45), -9, 9, 1).astype("f4")
+        for strides in (None, [1, 603]):
+            program.run("Mm", program.tensor(a), program.tensor(b, strides), out := program.output((70, 45), "f4"), 0)
+            assert_same(out.read(), a @ b)
+        halves = np.arange(2**16, dtype="u2").view("f2")
+        for x, dtype in ((halves, "f4"), (np.arange(0, 2**32, 2**12, dtype="u4").view("f4"), "f2")):
+            program.run("Cast", program.tensor(x), DTYPE_CODES[np.dtype(dtype)], out := program.output(x.shape, dtype))
+            assert_same(out.read(), reference.convert(x, dtype))
+    """
+    run_python(code)
+
+
+def test_every_kernel_of_the_benchmark_compiles_for_arm():
+    target = compiler.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+    launches = [launch for case in cpu_cases() for launch in launches_of(case, lambda step, **_: lowering.lower(step))]
+    for kernel in {launch.kernel for launch in launches}:
+        code = compiler.object_file(compiler.source_of(kernel, target)[1], target)
+        assert code[18] == 183, "an ELF file for AArch64"
+        assert not any(routine in code for routine in (b"__extend", b"__trunc", b"__gnu_")), kernel
