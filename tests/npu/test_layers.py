@@ -1,0 +1,42 @@
+"""The operators of a model's layers, by PyTorch's names, against its CPU device."""
+
+import pytest
+import torch
+import torch_npu
+from torch.nn import functional
+
+CALLS = {
+    "gelu": lambda x, w, i: functional.gelu(x, approximate="tanh"),
+    "leaky_relu": lambda x, w, i: functional.leaky_relu(x, 0.2),
+    "embedding": lambda x, w, i: functional.embedding(i, w),
+    "layer_norm": lambda x, w, i: functional.layer_norm(x, (24,), w[0], w[1]),
+    "layer_norm, bare": lambda x, w, i: functional.layer_norm(x, (24,)),
+    "linear": lambda x, w, i: functional.linear(x, w, w[:, 0]),
+    "mm": lambda x, w, i: x.mm(w.t()),
+    "bmm": lambda x, w, i: x.view(2, 5, 24).bmm(w.view(2, 8, 24).transpose(1, 2)),
+    "sum": lambda x, w, i: x.t().sum(1),
+    "mean": lambda x, w, i: x.mean(-1, keepdim=True),
+    "argmax": lambda x, w, i: (x.argmax(1), x.argmax(), x.argmin(0)),
+    "cumsum": lambda x, w, i: (x.cumsum(0), (x > 0).cumsum(1)),
+    "index_add": lambda x, w, i: w.index_add(0, i, x, alpha=2),
+    "sort": lambda x, w, i: tuple(x.sort(dim=1, descending=True, stable=True)),
+    "nonzero": lambda x, w, i: ((x > 0).nonzero(), x[0, 0].nonzero(), (x * 0).nonzero()),
+}
+
+
+def operands():
+    generator = torch.Generator().manual_seed(0)
+    return *(torch.randn(rows, 24, generator=generator) for rows in (10, 16)), torch.arange(10) * 5 % 4
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_as_on_the_cpu(name):
+    actual = CALLS[name](*(tensor.npu() for tensor in operands()))
+    torch.testing.assert_close(actual, CALLS[name](*operands()), check_device=False)
+
+
+def test_rms_norm():
+    x, w, _ = operands()
+    y, rstd = torch_npu.npu_rms_norm(x.npu(), w[0].npu(), 1e-6)
+    torch.testing.assert_close(y.cpu(), functional.rms_norm(x, (24,), w[0], 1e-6))
+    torch.testing.assert_close(rstd.cpu(), (x.square().mean(1, keepdim=True) + 1e-6).rsqrt())
