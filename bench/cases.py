@@ -1,7 +1,6 @@
 """What is measured, against what, and the ratio aimed for."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -46,6 +45,8 @@ class Case:
     expected: Callable[..., np.ndarray] | None = None  # the start of the result; by default, all of the peer's
     tolerance: float = 0  # relative; by default the bits must be the same
     least_bytes: Callable[[], int] | None = None  # by default, every tensor once
+    absolute_tolerance: float = 0
+    result: int = -1  # which tensor to check, unless the call is in place
 
     @property
     def tensors(self) -> list[Data]:
@@ -53,7 +54,7 @@ class Case:
 
     @property
     def result_position(self) -> int:
-        return 0 if self.operator.startswith("Inplace") else -1
+        return 0 if self.operator.startswith("Inplace") else self.result
 
     def bytes_moved(self) -> int:
         return self.least_bytes() if self.least_bytes else sum(data.nbytes for data in self.tensors)
@@ -94,18 +95,18 @@ def _numbers(shape: tuple[int, ...], dtype: Any, layout: str = "") -> Data:
     return Data(shape, dtype, values, strides)
 
 
-def _matrix(count: int) -> tuple[int, int]:
+def matrix(count: int) -> tuple[int, int]:
     rows = 2 ** (count.bit_length() // 2)
     return rows, count // rows
 
 
-def _odd_rows(count: int) -> tuple[int, int]:
+def odd_rows(count: int) -> tuple[int, int]:
     return max(count // VOCABULARY, 3), VOCABULARY
 
 
 def elementwise(formula: str, code: str, count: int, layout: str = "", in_place: bool = False, **targets: Any) -> Case:
     dtype = reference.BF16 if code == "bf16" else np.dtype(code)
-    shape = _odd_rows(count) if layout == "odd rows" else _matrix(count) if layout else (count,)
+    shape = odd_rows(count) if layout == "odd rows" else matrix(count) if layout else (count,)
     x = _numbers(shape, dtype, layout)
     divisor = 7 if reference.category(dtype) == 1 else 3.0
     extra = () if formula == "frac" else (np.array(divisor)[()], list(MODES).index(formula))
@@ -192,7 +193,7 @@ def multinomial(rows: int, categories: int, samples: int, replacement: bool, tar
 
 
 def broadcast(operator: str, code: str, count: int, along: str) -> Case:
-    dtype, (rows, columns) = reference.BF16 if code == "bf16" else np.dtype(code), _matrix(count)
+    dtype, (rows, columns) = reference.BF16 if code == "bf16" else np.dtype(code), matrix(count)
     x, y = _numbers((rows, columns), dtype), _numbers({"row": (columns,), "column": (rows, 1)}[along], dtype)
     alpha = (np.int8(1),) if operator == "Add" else ()
 
@@ -222,7 +223,7 @@ def softmax(shape: tuple[int, ...], dim: int, code: str = "f4") -> Case:
 
 
 def companion_cases(n: int) -> list[Case]:
-    x, flags = _numbers(_matrix(n), np.float32), masked_fill("random", _matrix(n), 1).tensors[1]
+    x, flags = _numbers(matrix(n), np.float32), masked_fill("random", matrix(n), 1).tensors[1]
     row, out = _numbers(x.shape[1:], np.float32), Data(x.shape, np.float32)
     return [
         broadcast("Add", "f4", n, "row"),
@@ -240,71 +241,3 @@ def companion_cases(n: int) -> list[Case]:
         softmax((n // 4096, 4096), -1, "bf16"),
         softmax((max(n // 2**18, 1), 256, 1024), 1),
     ]
-
-
-def cpu_cases(shrink: int = 1) -> list[Case]:
-    n, level = 16 * MEBI // shrink, 0.8  # "level" is within the 20% that timings vary by
-    memory_bound = {"target": level, "bandwidth_target": level}
-    return [
-        *(elementwise(formula, "f4", n, **memory_bound) for formula in ("frac", "div", "trunc")),
-        elementwise("floor", "f4", n, target=3),
-        *(elementwise(f, code, n, target=1.2) for code in ("f2", "bf16") for f in ("frac", *MODES)),
-        elementwise("trunc", "i4", n, target=5),
-        elementwise("floor", "i4", n, target=8),
-        *(elementwise(formula, "i8", n, target=3) for formula in ("trunc", "floor")),
-        elementwise("frac", "f4", n, in_place=True, **memory_bound),
-        elementwise("floor", "i4", n, in_place=True, target=8),
-        *(elementwise("frac", "f4", n, layout) for layout in ("row-strided", "transposed")),
-        masked_fill("random", (n,), 10),
-        masked_fill("causal", (16, *_matrix(n // 16)), 3),
-        masked_fill("random", _matrix(n), 1.5, "transposed"),
-        dropout_mask(n, 8),
-        multinomial(32, 128_000 // shrink, 1, True, 20),
-        multinomial(1, 10_000, 10**6 // shrink, True, 5),
-        multinomial(64, max(32_000 // shrink, 2100), 50, False, 5),
-        multinomial(1, 10**6 // shrink, 10**6 // shrink, False, None),
-        multinomial(10**6 // shrink, 8, 1, True, 1),
-        multinomial(10**6 // shrink, 8, 3, False, 1),
-        *companion_cases(n),
-    ]
-
-
-def gpu_cases(shrink: int = 1) -> list[Case]:
-    n, memory_bound = 16 * MEBI // shrink, {"target": 1, "bandwidth_target": 0.9}
-    floats, integers = ("f2", "bf16", "f4", "f8"), ("u1", "i1", "i2", "i4", "i8")
-    scores = (32, *_matrix(n // 4))
-    return [
-        *(elementwise("frac", code, 4 * n, **memory_bound) for code in floats[:-1]),
-        *(elementwise(formula, code, 4 * n, **memory_bound) for code in floats for formula in ("div", "floor")),
-        *(elementwise("floor", code, 4 * n, **memory_bound) for code in integers),
-        elementwise("frac", "f4", 4 * n, in_place=True, **memory_bound),
-        *(
-            elementwise(formula, code, 4 * n, layout, target=target)
-            for layout, target in (("row-strided", 1.2), ("transposed", 1.5))
-            for formula, code in (("frac", "f4"), ("div", "f2"))
-        ),
-        elementwise("div", "f2", 4 * n, "odd rows", target=1.2),
-        masked_fill("vocabulary", _odd_rows(n), 1),
-        masked_fill("causal", scores, 2),
-        masked_fill("padding", scores, 2),
-        masked_fill("random", (n,), 1),
-        dropout_mask(16 * n, 2),
-        *(multinomial(rows, 128_000, 1, True, 3) for rows in ((1, 32, 256) if shrink == 1 else (4,))),
-        multinomial(max(32 // shrink, 2), VOCABULARY, 1, True, 3),
-        multinomial(1, 10_000, 10**6 // shrink, True, 1.5),
-        multinomial(max(64 // shrink, 2), 32_000, 50, False, 2),
-        multinomial(1, 10**6 // shrink, 10**6 // shrink, False, 0.5),
-        multinomial(10**6 // shrink, 8, 1, True, 1),
-        multinomial(10**6 // shrink, 8, 3, False, 1),
-        *companion_cases(n),
-        softmax(_odd_rows(n), -1),
-        softmax((n // 4001, 4001), -1),
-        softmax((max(128_000 // shrink, 5000), 32), 0),
-    ]
-
-
-def core_first(cases: list[Case]) -> list[Case]:
-    """The core operators' cases, taken in turns, so that a run that is cut short has some of each."""
-    names = ("Frac", "DivMods", "MaskedFillScalar", "DropoutGenMaskV2Tensor", "MultinomialTensor")
-    groups = [[case for case in cases if case.operator.endswith(name)] for name in names]
-    return [case for turn in itertools.zip_longest(*groups) for case in turn if case]

@@ -1,6 +1,7 @@
 """What a call costs the calling thread: floor division of 1,024 f32."""
 
 import ctypes
+import functools
 import json
 import os
 import subprocess
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import Program, Sdk
+from harness import Program, Sdk, ok
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
@@ -20,7 +21,7 @@ from aclnn_gpu.diagnostics.findings import Findings
 from aclnn_gpu.runtime.observer import observers
 
 from .cases import elementwise, prepare
-from .timing import ROUNDS, Result, Timer, fastest, wall_timer
+from .timing import ROUNDS, Result, Timer, at_most, fastest, wall_timer
 
 CALLS = 500  # too few to fill a driver's queue
 
@@ -66,12 +67,29 @@ def through_torch_npu() -> Iterator[Result]:
         yield json.loads(subprocess.check_output([python, "-m", "aclnn_gpu", "run", "--", python, "-m", "bench.npu"]))
 
 
+@functools.cache
+def _library() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        sdk = Sdk(Path(folder, "sdk"))
+        flags = ("-O2", "-shared", "-fPIC", "-lascendcl", f"-Wl,-rpath,{sdk.root}/lib64")
+        return ctypes.CDLL(sdk.build(Path(__file__).with_name("calls.c"), Path(folder), *flags))
+
+
+def as_a_framework() -> Iterator[Result]:
+    """From C: make three tensors and a scalar, call both phases of Add, and destroy the four."""
+    with Program() as program:
+        places = [ctypes.c_void_p(n) for n in (program.tensor(np.zeros(2**18, "f4")).address, program.stream)]
+        for change, name in enumerate(("repeated", "new address", "new scalar", "new shape")):
+            timer = wall_timer(lambda c=change: ok(_library().framework_calls(CALLS, c, *places)), 1, program.wait)  # type: ignore[misc]
+            seconds = fastest({"ours": timer}, 3 * ROUNDS)["ours"] / CALLS
+            limit = at_most(80e-6 if name == "new shape" else 10e-6)
+            yield {"case": f"host time, a framework's call: {name}", "target": None, "ours": seconds} | limit
+
+
 def against_ourselves() -> Iterator[Result]:
     """The peer is the plain call from Python."""
-    with Program() as program, tempfile.TemporaryDirectory() as folder:
-        division, sdk = Division(program), Sdk(Path(folder, "sdk"))
-        flags = ("-O2", "-shared", "-fPIC", "-lascendcl", f"-Wl,-rpath,{sdk.root}/lib64")
-        library = ctypes.CDLL(sdk.build(Path(__file__).with_name("calls.c"), Path(folder), *flags))
+    with Program() as program:
+        division, library = Division(program), _library()
 
         def descriptors() -> None:
             shape = (2, 3, 4)
@@ -83,9 +101,9 @@ def against_ourselves() -> Iterator[Result]:
         ]:
             in_c = wall_timer(lambda f=library[name], a=arguments: f(CALLS, *a), 1, program.wait)  # type: ignore[misc]
             timers = {"ours": lambda t=in_c: t() / CALLS, "baseline": wall_timer(in_python, CALLS, program.wait)}
-            times = {key: pair / 2 for key, pair in fastest(timers, 3 * ROUNDS).items()}  # type: ignore[arg-type]
-            case = f"host time, a call from C: {name.replace('_', ' ')}"
-            yield {"case": case, "target": None, "aim": "+2 µs", "most": times["baseline"] + 2e-6} | times
+            times = fastest(timers, 3 * ROUNDS)  # type: ignore[arg-type]
+            case = f"host time, two calls from C: {name.replace('_', ' ')}"
+            yield {"case": case, "target": None, "aim": "+4 µs", "most": times["baseline"] + 4e-6} | times
 
         checker = Checker(Findings())
         plain = wall_timer(division.both_phases, CALLS, program.wait)

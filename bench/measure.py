@@ -1,6 +1,8 @@
 """Times the cases in this process, and prints a line of JSON for each."""
 
 import json
+import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,9 +17,9 @@ from aclnn_gpu import acl
 from aclnn_gpu.backends import _has_nvidia_driver
 from aclnn_gpu.runtime.device import system
 
-from . import CORE, cases, host, workloads
+from . import CORE, cases, host, suites, workloads
 from .cases import MEBI, Case, Data, prepare
-from .timing import GPU_LAUNCHES, Result, Timer, event_timer, fastest, python_timer, wall_timer
+from .timing import GPU_LAUNCHES, Result, Timer, at_most, event_timer, fastest, python_timer, wall_timer
 
 
 class Bench:
@@ -68,7 +70,12 @@ class Bench:
             expected = case.expected(*arrays) if case.expected else from_torch(peer_tensors[case.result_position])
             actual = tensors[case.result_position].read().ravel()[: expected.size]
             if case.tolerance:
-                np.testing.assert_allclose(actual.astype(np.float64), expected.ravel(), case.tolerance)
+                np.testing.assert_allclose(
+                    actual.astype(np.float64),
+                    expected.ravel().astype(np.float64),
+                    case.tolerance,
+                    case.absolute_tolerance,
+                )
             else:
                 assert_same(actual, expected.ravel())
 
@@ -110,13 +117,23 @@ class Bench:
             with tempfile.TemporaryDirectory() as cache:
                 return python_timer("-m", "aclnn_gpu", "demo", ACLNN_GPU_CACHE_DIR=cache)()
 
-        return {"case": "the demo, with an empty kernel cache", "target": None} | fastest({"ours": timer}, 2)
+        limit = {} if self.is_gpu else at_most(2.5)
+        return {"case": "the demo, with an empty kernel cache", "target": None} | limit | fastest({"ours": timer}, 2)
+
+    def first_uses(self) -> Iterator[Result]:
+        """In a process of its own, where nothing is compiled yet."""
+        with tempfile.TemporaryDirectory() as cache:
+            command, environment = [sys.executable, "-m", "bench.first_use"], {"ACLNN_GPU_CACHE_DIR": cache}
+            times = sorted(json.loads(subprocess.check_output(command, env=os.environ | environment)))
+        for which, seconds in (("median", times[len(times) // 2]), ("slowest", times[-1])):
+            limit = {} if self.is_gpu else at_most(0.03)
+            yield {"case": f"first use of a kernel, {which} of {len(times)}", "target": None, "ours": seconds} | limit
 
     def results(self, pattern: str) -> Iterator[Result]:
         shrink = 1 if self.is_timed else 256
-        every_case = (cases.gpu_cases if self.is_gpu else cases.cpu_cases)(shrink)
+        every_case = (suites.gpu_cases if self.is_gpu else suites.cpu_cases)(shrink)
         if pattern == CORE:
-            yield from map(self.run, cases.core_first(every_case))
+            yield from map(self.run, suites.core_first(every_case))
             return
         yield from (self.run(case) for case in every_case if pattern in case.name)
         for name, workload, target in [
@@ -129,8 +146,11 @@ class Bench:
             yield from host.against_pytorch(self.device)
             yield from host.through_torch_npu()
             if not self.is_gpu:  # these do not depend on the back end
+                yield from host.as_a_framework()
                 yield from host.against_ourselves()
                 yield from host.crowded()
+        if self.is_timed and pattern in "first use":
+            yield from self.first_uses()
         if self.is_timed and not pattern:
             yield from self.growth()
             yield self.start_up()

@@ -25,9 +25,16 @@ def cells(result: Result) -> tuple[str, ...]:
     if "copy" in result:
         share = result["copy"] / result["ours"]
         bandwidth = f"{share:.0%}" + " (missed)" * (share < (result["bandwidth_target"] or 0))
-    if "baseline" in result:
+    if "aim" in result:
         aim = result["aim"] + " (missed)" * (result["ours"] > result["most"])
-        return result["case"], duration(result["ours"]), duration(result["baseline"]), "", aim, ""
+        return (
+            result["case"],
+            duration(result["ours"]),
+            duration(result["baseline"]) if "baseline" in result else "",
+            "",
+            aim,
+            "",
+        )
     if speedup is None:
         return result["case"], duration(result["ours"]), "", "", "", bandwidth
     aim = f"{target:.3g}x" + " (missed)" * (speedup < target) if target else ""

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .report import duration
+
 Timer = Callable[[], float]  # runs something, and returns the seconds for one run of it
 Result = dict[str, Any]
 
@@ -53,3 +55,7 @@ def event_timer(call: Callable[[], object], new_event: Callable[..., Any]) -> Ti
 def python_timer(*arguments: str, **environment: str) -> Timer:
     command = [sys.executable, *arguments]
     return wall_timer(lambda: subprocess.run(command, env=os.environ | environment, check=True, capture_output=True))
+
+
+def at_most(seconds: float) -> Result:
+    return {"aim": duration(seconds), "most": seconds}

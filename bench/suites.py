@@ -1,0 +1,89 @@
+"""The cases for each back end."""
+
+import itertools
+
+from .cases import (
+    MEBI,
+    MODES,
+    VOCABULARY,
+    Case,
+    companion_cases,
+    dropout_mask,
+    elementwise,
+    masked_fill,
+    matrix,
+    multinomial,
+    odd_rows,
+    softmax,
+)
+from .layers import layer_cases
+
+
+def cpu_cases(shrink: int = 1) -> list[Case]:
+    n, level = 16 * MEBI // shrink, 0.8  # "level" is within the 20% that timings vary by
+    memory_bound = {"target": level, "bandwidth_target": level}
+    return [
+        *(elementwise(formula, "f4", n, **memory_bound) for formula in ("frac", "div", "trunc")),
+        elementwise("floor", "f4", n, target=3),
+        *(elementwise(f, code, n, target=1.2) for code in ("f2", "bf16") for f in ("frac", *MODES)),
+        elementwise("trunc", "i4", n, target=5),
+        elementwise("floor", "i4", n, target=8),
+        *(elementwise(formula, "i8", n, target=3) for formula in ("trunc", "floor")),
+        elementwise("frac", "f4", n, in_place=True, **memory_bound),
+        elementwise("floor", "i4", n, in_place=True, target=8),
+        *(elementwise("frac", "f4", n, layout) for layout in ("row-strided", "transposed")),
+        masked_fill("random", (n,), 10),
+        masked_fill("causal", (16, *matrix(n // 16)), 3),
+        masked_fill("random", matrix(n), 1.5, "transposed"),
+        dropout_mask(n, 8),
+        multinomial(32, 128_000 // shrink, 1, True, 20),
+        multinomial(1, 10_000, 10**6 // shrink, True, 5),
+        multinomial(64, max(32_000 // shrink, 2100), 50, False, 5),
+        multinomial(1, 10**6 // shrink, 10**6 // shrink, False, None),
+        multinomial(10**6 // shrink, 8, 1, True, 1),
+        multinomial(10**6 // shrink, 8, 3, False, 1),
+        *companion_cases(n),
+        *layer_cases(shrink, is_gpu=False),
+    ]
+
+
+def gpu_cases(shrink: int = 1) -> list[Case]:
+    n, memory_bound = 16 * MEBI // shrink, {"target": 1, "bandwidth_target": 0.9}
+    floats, integers = ("f2", "bf16", "f4", "f8"), ("u1", "i1", "i2", "i4", "i8")
+    scores = (32, *matrix(n // 4))
+    return [
+        *(elementwise("frac", code, 4 * n, **memory_bound) for code in floats[:-1]),
+        *(elementwise(formula, code, 4 * n, **memory_bound) for code in floats for formula in ("div", "floor")),
+        *(elementwise("floor", code, 4 * n, **memory_bound) for code in integers),
+        elementwise("frac", "f4", 4 * n, in_place=True, **memory_bound),
+        *(
+            elementwise(formula, code, 4 * n, layout, target=target)
+            for layout, target in (("row-strided", 1.2), ("transposed", 1.5))
+            for formula, code in (("frac", "f4"), ("div", "f2"))
+        ),
+        elementwise("div", "f2", 4 * n, "odd rows", target=1.2),
+        masked_fill("vocabulary", odd_rows(n), 1),
+        masked_fill("causal", scores, 2),
+        masked_fill("padding", scores, 2),
+        masked_fill("random", (n,), 1),
+        dropout_mask(16 * n, 2),
+        *(multinomial(rows, 128_000, 1, True, 3) for rows in ((1, 32, 256) if shrink == 1 else (4,))),
+        multinomial(max(32 // shrink, 2), VOCABULARY, 1, True, 3),
+        multinomial(1, 10_000, 10**6 // shrink, True, 1.5),
+        multinomial(max(64 // shrink, 2), 32_000, 50, False, 2),
+        multinomial(1, 10**6 // shrink, 10**6 // shrink, False, 0.5),
+        multinomial(10**6 // shrink, 8, 1, True, 1),
+        multinomial(10**6 // shrink, 8, 3, False, 1),
+        *companion_cases(n),
+        *layer_cases(shrink, is_gpu=True),
+        softmax(odd_rows(n), -1),
+        softmax((n // 4001, 4001), -1),
+        softmax((max(128_000 // shrink, 5000), 32), 0),
+    ]
+
+
+def core_first(cases: list[Case]) -> list[Case]:
+    """The core operators' cases, taken in turns, so that a run that is cut short has some of each."""
+    names = ("Frac", "DivMods", "MaskedFillScalar", "DropoutGenMaskV2Tensor", "MultinomialTensor")
+    groups = [[case for case in cases if case.operator.endswith(name)] for name in names]
+    return [case for turn in itertools.zip_longest(*groups) for case in turn if case]
