@@ -15,6 +15,7 @@ from reference import BF16, category
 
 from aclnn_gpu import acl
 from aclnn_gpu.core.status import AclError
+from aclnn_gpu.ops import OPERATORS
 
 DTYPE_CODES = {
     np.dtype(name): getattr(acl, f"ACL_{code}")
@@ -240,8 +241,20 @@ class Program(contextlib.ExitStack):
             return argument
         return handle
 
+    def _listed(self, kind, values):
+        if kind == "ScalarList":
+            values = [acl.aclCreateScalar(value.item(), DTYPE_CODES[value.dtype]) for value in values]
+        handle = getattr(acl, f"aclCreate{kind}")(values)
+        self.callback(getattr(acl, f"aclDestroy{kind}"), handle)
+        return handle
+
     def prepare(self, operator, *arguments):
-        return getattr(acl, f"aclnn{operator}GetWorkspaceSize")(*map(self.handle, arguments))
+        kinds = [parameter.base_type.removeprefix("acl") for parameter in OPERATORS[f"aclnn{operator}"].parameters]
+        handles = [
+            self._listed(kind, x) if isinstance(x, tuple) and kind.endswith(("Array", "ScalarList")) else self.handle(x)
+            for kind, x in zip(kinds, arguments, strict=True)
+        ]
+        return getattr(acl, f"aclnn{operator}GetWorkspaceSize")(*handles)
 
     def queue(self, operator, *arguments, stream=None):
         """Both phases. Returns the size of the workspace."""

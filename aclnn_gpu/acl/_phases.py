@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..core import handles
-from ..core.descriptors import IntArray, Tensor, TensorList, TensorTypes
+from ..core.descriptors import BoolArray, FloatArray, IntArray, ScalarList, Tensor, TensorList, TensorTypes
 from ..core.scalars import Scalar
 from ..core.signature import Parameter, Signature
 from ..core.status import AclError, Status, invalid
@@ -20,7 +20,10 @@ from ._lookup import own_stream
 
 OPERATOR_OF = {name + phase: operator for name, operator in OPERATORS.items() for phase in ("GetWorkspaceSize", "")}
 
-_DESCRIPTORS: dict[str, type] = {f"acl{kind.__name__}": kind for kind in (Tensor, Scalar, IntArray, TensorList)}
+_DESCRIPTORS: dict[str, type] = {
+    f"acl{kind.__name__}": kind for kind in (Tensor, Scalar, IntArray, FloatArray, BoolArray, TensorList, ScalarList)
+}
+_ANNOTATIONS = {"void": "Address", "double": "float", "float": "float", "bool": "bool", "char": "str | None"}
 
 
 def export_operators() -> None:
@@ -42,15 +45,16 @@ def _export(signature: Signature, function: Any, parameters: Sequence[Parameter]
 def _annotation_of(parameter: Parameter) -> str:
     if parameter.base_type in _DESCRIPTORS or parameter.base_type in ("aclOpExecutor", "aclrtStream"):
         return "Handle"
-    return {"void": "Address", "double": "float", "float": "float", "bool": "bool"}.get(parameter.base_type, "int")
+    return _ANNOTATIONS.get(parameter.base_type, "int")
 
 
 def _converters(parameters: Sequence[Parameter]) -> list[Callable[[Any], Any]]:
     return [converter(p, _annotation_of(p), Status.ACLNN_ERR_PARAM_INVALID) for p in parameters]
 
 
-def _members(listed: TensorList, name: str) -> list[Tensor]:
-    return [descriptor(handle, Tensor, f"{name}[{position}]") for position, handle in enumerate(listed)]
+def _members(listed: TensorList | ScalarList, name: str) -> list[Any]:
+    kind = Tensor if type(listed) is TensorList else Scalar
+    return [descriptor(handle, kind, f"{name}[{position}]") for position, handle in enumerate(listed)]
 
 
 def _first_phase(operator: Operator) -> Callable[..., Any]:
@@ -68,7 +72,7 @@ def _first_phase(operator: Operator) -> Callable[..., Any]:
                 if kind is None:
                     values[position] = convert(values[position])
                 elif type(thing := find(values[position])) is not kind:
-                    if not parameters[position].is_optional or convert(values[position]):
+                    if position not in operator.optional or convert(values[position]):
                         raise TypeError
                     values[position] = None
                 elif type(thing) is Tensor:
@@ -79,6 +83,8 @@ def _first_phase(operator: Operator) -> Callable[..., Any]:
                     tensors += (members := _members(thing, "list"))  # `bad_handle` knows its name
                     data += [member.data for member in members]
                     values[position] = TensorTypes(member.type for member in members)
+                elif type(thing) is ScalarList:
+                    values[position] = tuple(_members(thing, "list"))
                 else:
                     values[position] = thing
             executor = Executor(plan(values), values, tensors, data)
@@ -91,11 +97,11 @@ def _first_phase(operator: Operator) -> Callable[..., Any]:
     def bad_handle(arguments: tuple[Any, ...]) -> AclError | None:
         """CANN checks for NULL before anything else."""
         errors = []
-        for argument, kind, convert, parameter in zip(arguments, kinds, converters, parameters, strict=True):
+        for (position, kind, convert), argument, parameter in zip(entries, arguments, parameters, strict=True):
             try:
-                if kind and (convert(argument) or not parameter.is_optional):
+                if kind and (convert(argument) or position not in operator.optional):
                     thing: object = descriptor(convert(argument), kind, parameter.name)
-                    if type(thing) is TensorList:
+                    if isinstance(thing, TensorList | ScalarList):
                         _members(thing, parameter.name)
             except AclError as error:
                 errors.append(error)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.dtypes import F32
-from ..core.signature import Parameter
 from ..core.status import invalid
 from ..ops import MISSING, OPERATORS, Operator
 from .calls import as_operand
@@ -16,8 +15,21 @@ from .storage import Operand
 from .tensor import wrap
 from .values import as_dtype, as_flag, as_integer, as_real, as_scalar, refusal
 
+
+def _as_text(value: Any, name: str) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    raise refusal(name, value, "a str")
+
+
+_ELEMENTS: dict[str, Callable[[Any, str], Any]] = {
+    "aclIntArray": as_integer,
+    "aclFloatArray": as_real,
+    "aclBoolArray": as_flag,
+}
 _PLAIN: dict[str, Callable[[Any, str], Any]] = {
     "bool": as_flag,
+    "char": _as_text,
     "double": as_real,
     "float": as_real,
     "aclDataType": lambda value, name: as_dtype(value, name).code,
@@ -27,7 +39,7 @@ _PLAIN: dict[str, Callable[[Any, str], Any]] = {
 def call(operator: str, /, *arguments: Any, **keywords: Any) -> Any:
     """Runs aclnn`operator` on its C arguments, less the outputs, and returns those: one, or a tuple.
 
-    An output is allocated, unless it is given by its name.
+    An output is allocated, unless it is given by its name. A list of outputs must be given.
     """
     declared = _find(operator)
     try:
@@ -36,12 +48,19 @@ def call(operator: str, /, *arguments: Any, **keywords: Any) -> Any:
         raise invalid(f"{declared.name}: {error}; it takes {_signature(declared)}") from None
     values: list[Any] = []
     for position, parameter in enumerate(declared.parameters):
-        values.append(_convert(parameter, given.get(parameter.name, MISSING), position in declared.outputs, values))
+        value = given.get(parameter.name, MISSING)
+        if value is not MISSING and not (value is None and position in declared.optional):
+            value = _convert(parameter.base_type, parameter.name, value, position in declared.outputs, values)
+        values.append(value)
     written, length = run_all(declared.name, values)
     remaining, results = iter(written), []
-    for name in (declared.parameters[position].name for position in declared.outputs):
-        result = None if given.get(name, MISSING) is None else next(remaining)
-        results.append(given[name] if name in given or result is None else wrap(result))
+    for position in declared.outputs:
+        if (value := values[position]) is MISSING:
+            results.append(wrap(next(remaining)))
+        else:
+            results.append(given[declared.parameters[position].name])
+            for _ in value if isinstance(value, list) else filter(None, [value]):
+                next(remaining)
     if length is not None:
         results[-1] = results[-1][:length]
     return tuple(results) if len(results) > 1 else results[0]
@@ -58,25 +77,31 @@ def _find(name: str) -> Operator:
 @functools.cache
 def _signature(operator: Operator) -> inspect.Signature:
     names = [parameter.name for parameter in operator.parameters]
-    outputs = [names[position] for position in operator.outputs if not names[position].endswith("Ref")]
+    outputs = [position for position in operator.outputs if position not in operator.updated]
+    inputs = [names[position] for position in range(len(names)) if position not in outputs]
+    defaults = {"aclTensor": ..., "aclTensorList": inspect.Parameter.empty}
     return inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names if name not in outputs]
-        + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=...) for name in outputs]
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in inputs]
+        + [
+            inspect.Parameter(
+                names[k], inspect.Parameter.KEYWORD_ONLY, default=defaults[operator.parameters[k].base_type]
+            )
+            for k in outputs
+        ]
     )
 
 
-def _convert(parameter: Parameter, value: Any, is_output: bool, earlier: list[Any]) -> Any:
-    kind, name = parameter.base_type, parameter.name
-    if value is MISSING or (value is None and parameter.is_optional):
-        return value
+def _convert(kind: str, name: str, value: Any, is_output: bool, earlier: list[Any]) -> Any:
     if kind == "aclTensor":
         return as_operand(value, name, is_output)
     if kind == "aclScalar":
         return as_scalar(value, name, next((x.layout.dtype for x in earlier if type(x) is Operand), F32))
-    if kind not in ("aclTensorList", "aclIntArray"):
+    if not kind.endswith(("List", "Array")):
         return _PLAIN[kind](value, name) if kind in _PLAIN else as_integer(value, name)
     if not isinstance(value, list | tuple):
         raise refusal(name, value, "a list or a tuple")
-    if kind == "aclTensorList":
-        return [as_operand(item, f"{name}[{position}]", is_output) for position, item in enumerate(value)]
-    return tuple(as_integer(item, f"{name}[{position}]") for position, item in enumerate(value))
+    named = [(item, f"{name}[{position}]") for position, item in enumerate(value)]
+    if kind in _ELEMENTS:
+        return tuple(_ELEMENTS[kind](*item) for item in named)
+    members = [_convert(kind.removesuffix("List"), name, item, is_output, earlier) for item, name in named]
+    return members if kind == "aclTensorList" else tuple(members)

@@ -20,10 +20,6 @@ class Parameter(NamedTuple):
     def is_pointer(self) -> bool:
         return self.ctype.endswith("*")
 
-    @property
-    def is_optional(self) -> bool:
-        return self.name.endswith("Optional")
-
 
 class Signature(NamedTuple):
     returns: str

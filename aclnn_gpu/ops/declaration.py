@@ -1,11 +1,11 @@
 """How an operator is declared, and how a declaration turns arguments into a plan."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from ..core.descriptors import TensorTypes
-from ..core.dtypes import F32, F64, I64
+from ..core.dtypes import F32, F64, I64, U64
 from ..core.signature import Parameter, Signature, parse_parameters
 from ..steps import Step, Word
 from ..steps.plan import Operand, Plan
@@ -23,8 +23,16 @@ MISSING = object()  # stands for an output whose dtype and shape the plan is to 
 
 _PHASE_1_OUTPUTS = parse_parameters("uint64_t *workspaceSize, aclOpExecutor **executor")
 _PHASE_2 = parse_parameters("void *workspace, uint64_t workspaceSize, aclOpExecutor *executor, aclrtStream stream")
-_OUTPUT_NAMES = r"out|result|\w+(Out|OutOptional|Ref)"
-_NUMBERS = {"double": F64, "float": F32, "int64_t": I64}
+_NUMBERS = {"double": F64, "float": F32, "int64_t": I64, "uint64_t": U64}
+
+
+class _Roles(NamedTuple):
+    """Names of parameters, for what CANN's names do not tell."""
+
+    writes: str
+    updates: str
+    optional: str
+    varying: str
 
 
 class Operator:
@@ -35,20 +43,26 @@ class Operator:
         planner: Planner,
         support: Support,
         family: str,
-        varying: Collection[str],
+        roles: _Roles,
         overwrites: bool,
         twin_output: int | None = None,
     ) -> None:
         self.name, self.parameters, self.support, self.family = name, parameters, support, family
         self.summary = (planner.__doc__ or "").partition("\n")[0]
-        self.outputs = [k for k, p in enumerate(parameters) if re.fullmatch(_OUTPUT_NAMES, p.name)]
+        self.updated = [0] if twin_output is not None else self._named(roles.updates, r"\w+Ref")
+        self.outputs = sorted({*self.updated, *self._named(roles.writes, r"out|result|\w+Out(Optional)?")})
+        self.optional = self._named(roles.optional, r"\w+Optional")
         self.is_inplace_twin = twin_output is not None
         self._planner, self._overwrites, self._twin_output = planner, overwrites, twin_output
         kinds = [parameter.base_type for parameter in parameters]
         self._tensors = [k for k, kind in enumerate(kinds) if kind in ("aclTensor", "aclTensorList")]
         self._scalars = [k for k, kind in enumerate(kinds) if kind == "aclScalar"]
-        self._numbers = [k for k, p in enumerate(parameters) if p.name in varying or kinds[k] in ("double", "float")]
+        self._scalar_lists = [k for k, kind in enumerate(kinds) if kind == "aclScalarList"]
+        self._numbers = self._named(roles.varying) + [k for k, kind in enumerate(kinds) if kind in ("double", "float")]
         self._plans = PlanCache(self._make_plan)
+
+    def _named(self, names: str, pattern: str = "") -> list[int]:
+        return [k for k, p in enumerate(self.parameters) if p.name in names.split() or re.fullmatch(pattern, p.name)]
 
     @property
     def signatures(self) -> tuple[Signature, Signature]:
@@ -58,10 +72,12 @@ class Operator:
         )
 
     def plan(self, arguments: list[Any]) -> Plan:
-        """Takes a TensorType or a TensorTypes for tensors, a Scalar for a scalar, None for NULL, and plain values."""
+        """Takes a TensorType or a TensorTypes for tensors, Scalars, tuples, None for NULL, and plain values."""
         known = arguments.copy()
         for position in self._scalars:
             known[position] = known[position] and known[position][0]
+        for position in self._scalar_lists:
+            known[position] = known[position] and tuple(scalar.dtype for scalar in known[position])
         for position in self._numbers:
             known[position] = None
         return self._plans.find(tuple(known), arguments)
@@ -80,6 +96,9 @@ class Operator:
                 tensors.append((given[position], position))
         for position in self._scalars:
             given[position] = given[position] and Word.of_scalar(planning, position)
+        for position in self._scalar_lists:
+            if given[position] is not None:
+                given[position] = [Word.of_member(planning, position, k) for k in range(len(given[position]))]
         for position in self._numbers:
             given[position] = Word.of_number(planning, position, _NUMBERS[self.parameters[position].base_type])
         if self._twin_output is not None:
@@ -90,7 +109,7 @@ class Operator:
         for tensor, position in tensors:
             buffer, layout = tensor.view
             is_output = position in self.outputs
-            is_updated = is_output and self.parameters[position].name.endswith("Ref")
+            is_updated = position in self.updated
             if steps and is_output:
                 require_bounded_work(tensor)
             if steps and tensor.outgrown_storage and (not is_output or (is_updated and not self._overwrites)):
@@ -109,6 +128,9 @@ def operator(
     *,
     family: str | None = None,
     inplace: str | None = None,
+    writes: str = "",
+    updates: str = "",
+    optional: str = "",
     varying: str = "",
     overwrites: bool = False,
 ) -> Callable[[P], P]:
@@ -118,13 +140,14 @@ def operator(
     floating number, and each integer that `varying` names.
 
     As in CANN, names tell the rest: `out`, `result` and `...Out` are written, `...Ref` is updated, and `...Optional`
-    may be NULL. With `overwrites`, CANN does not read the `...Ref`. `inplace` gives the parameters of the twin,
-    aclnnInplace`name`, whose first argument is also `out`. The header is aclnnop/aclnn_`family`.h.
+    may be NULL. `writes`, `updates` and `optional` name any others. With `overwrites`, CANN does not read what it
+    updates. `inplace` gives the parameters of the twin, aclnnInplace`name`, whose first argument is also the first
+    output. The header is aclnnop/aclnn_`family`.h.
     """
     family = family or re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
     def declare(planner: P) -> P:
-        common = (planner, support, family, varying.split(), overwrites)
+        common = (planner, support, family, _Roles(writes, updates, optional, varying), overwrites)
         plain = OPERATORS[f"aclnn{name}"] = Operator(f"aclnn{name}", parse_parameters(parameters), *common)
         if inplace:
             twin = f"aclnnInplace{name}"

@@ -43,6 +43,10 @@ class Word:
         return cls(planning, planning.arguments[position].dtype, lambda arguments: arguments[position].bits)
 
     @classmethod
+    def of_member(cls, planning: Planning, position: int, member: int) -> "Word":
+        return cls(planning, planning.arguments[position][member].dtype, lambda given: given[position][member].bits)
+
+    @classmethod
     def of_number(cls, planning: Planning, position: int, dtype: DType) -> "Word":
         write = writer(dtype)
         return cls(planning, dtype, lambda arguments: write(arguments[position]), lambda given: given[position])

@@ -34,17 +34,22 @@ def test_an_output_is_allocated(operator, arguments, expected):
 
 
 def test_every_operator_can_say_what_its_outputs_are():
+    """test_examples.py tries those that have an example."""
+    from cases import EXAMPLES
+
+    covered = {f"aclnn{form}{example.operator}" for example in EXAMPLES for form in ("", "Inplace")}
     pair, state = ag.asarray(np.float32([[1, 2], [3, 4]])), ag.asarray(np.int64([1]))
     special = {"dtype": "f4", "probDataType": "f4", "prob": 0.5, "offset": 4, "normalizedShape": [2], "dim": 0}
     special |= dict.fromkeys(["seedTensor", "offsetTensor", "indices"], state) | {"index": ag.asarray(ROWS[:2])}
     special |= dict.fromkeys(["mask", "condition"], pair > 1) | dict.fromkeys(["weightOptional", "biasOptional"])
     own = {"aclnnDropoutDoMask": {"mask": ag.zeros(16, "u1")}, "aclnnMean": {"dim": [0]}}
     own |= {name: {"value": pair[0, 0]} for name in ("aclnnInplaceFillTensor", "aclnnInplaceMaskedFillTensor")}
-    for name, operator in OPERATORS.items():
+    for name in OPERATORS.keys() - covered:
+        operator = OPERATORS[name]
         x = pair.to("i4") if "Bitwise" in name else pair[None] if "Batch" in name else pair
         by_type = {"aclTensor": x.clone(), "aclTensorList": [x], "aclIntArray": [0], "aclScalar": 1}
         named = special | own.get(name, {})
-        inputs = [p for k, p in enumerate(operator.parameters) if k not in operator.outputs or p.name.endswith("Ref")]
+        inputs = [p for k, p in enumerate(operator.parameters) if k not in operator.outputs or k in operator.updated]
         results = ag.call(name, *(named.get(p.name, by_type.get(p.base_type, 1)) for p in inputs))
         assert all(isinstance(result, ag.Tensor) for result in (results if type(results) is tuple else [results])), name
     ag.synchronize()
