@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     norm,
     reduction,
     scanning,
+    selection,
     softmax,
     sorting,
     unary,
