@@ -1,13 +1,10 @@
-"""Real functions that are built on the primitives."""
+"""Tests, choices and roundings that are built on the primitives."""
 
 import math
+from collections.abc import Sequence
 
-from ..core.dtypes import F32, I32
-from .value import Operand, Value, library, multiply_add, select
-
-_LN2_HIGH = 0.693359375  # which has few bits, so that its multiples are exact
-_ROUNDER = 1.5 * 2**23
-_LEAST_POWER, _GREATEST_POWER = -104, 89  # beyond which exp is 0 or infinite in f32
+from ..core.dtypes import F32, I32, I64
+from .value import Operand, Value, multiply_add, select
 
 
 def is_nan(x: Value) -> Value:
@@ -32,21 +29,36 @@ def maximum(a: Value, b: Operand) -> Value:
     return select((a > b) | is_nan(a) if a.is_floating else a > b, a, b)
 
 
-def exp(x: Value, is_at_most_zero: bool = False) -> Value:
-    """Within 1 ulp. On f32 it vectorises, which the C library's does not."""
-    if x.dtype is not F32:
-        return library("exp", x)
-    # Computing a result that underflows is slow on many processors, and masked logits are common.
-    vanishes = x < _LEAST_POWER
-    x = select(vanishes, 0, x if is_at_most_zero else select(x > _GREATEST_POWER, _GREATEST_POWER, x))
-    shifted = multiply_add(x, 1 / math.log(2), _ROUNDER)
-    octaves = shifted - _ROUNDER
-    r = multiply_add(octaves, _LN2_HIGH - math.log(2), multiply_add(octaves, -_LN2_HIGH, x))
-    series = x.like(1 / math.factorial(7))
-    for order in reversed(range(7)):
-        series = multiply_add(series, r, 1 / math.factorial(order))
-    # 2**octaves may be subnormal or too large, so it is applied with 32 octaves to spare.
-    is_small = x.like(True, vanishes.dtype) if is_at_most_zero else x < 0
-    bias = select(is_small, x.like(127 + 32, I32), 127 - 32)
-    rest = select(is_small, x.like(2.0**-32), 2.0**32)
-    return series * (shifted.view(I32) + bias << 23).view(F32) * select(vanishes, 0, rest)
+def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    """For bounds that are in order and not NaN. A NaN stays."""
+    return select(x < low, low, select(x > high, high, x))
+
+
+def bits_of(x: Value) -> Value:
+    """A float's, as a signed integer."""
+    return x.view(I32 if x.dtype is F32 else I64)
+
+
+def has_sign_bit(x: Value) -> Value:
+    return bits_of(x) < 0 if x.is_floating else x < 0
+
+
+def copy_sign(magnitude: Value, sign: Value) -> Value:
+    bits = bits_of(sign)
+    return (bits_of(abs(magnitude)) | bits & bits.dtype.limits[0]).view(sign.dtype)
+
+
+def nearest(x: Value) -> Value:
+    """The nearest whole number, and at a tie the even one."""
+    if not x.is_floating:
+        return x
+    whole_from = 2.0 ** (23 if x.dtype is F32 else 52)
+    return select(abs(x) < whole_from, copy_sign(abs(x) + whole_from - whole_from, x), x)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = multiply_add(result, x, coefficient)
+    return result

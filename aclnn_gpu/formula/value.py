@@ -131,6 +131,6 @@ def high_half(a: Value, b: Operand) -> Value:
     return _apply("high_half", a, b)
 
 
-def library(name: str, x: Value) -> Value:
-    """The function of that name in the C library, or in CUDA's."""
-    return _apply("library", x, detail=name)
+def library(name: str, x: Value, *others: Operand) -> Value:
+    """The function of that name in the C library, or in CUDA's. A CPU calls it for one element at a time."""
+    return _apply("library", x, *others, detail=name)

@@ -114,6 +114,8 @@ class Printer:
             return self._cast(x, dtype)
         if primitive == "high_half":
             return self._high_half(x, others[0])
+        if primitive == "library":
+            return self._library(detail + "f" * (dtype is F32), operands)
         if primitive == "quotient" and dtype.itemsize <= 4:  # exact, and unlike sdiv it vectorises
             return (x.cast(F64) / others[0].cast(F64)).cast(dtype)
         if primitive == "view":
@@ -129,9 +131,19 @@ class Printer:
             assert primitive == "absolute"
             instruction = self.call(returns, f"llvm.abs.{suffix_of(dtype, lanes)}", typed(x), "i1 false")
         else:
-            function = f"llvm.{detail or _INTRINSICS[primitive]}.{suffix_of(dtype, lanes)}"
+            function = f"llvm.{_INTRINSICS[primitive]}.{suffix_of(dtype, lanes)}"
             instruction = self.call(returns, function, *map(typed, operands))
         return self.result(dtype, lanes, instruction)
+
+    def _library(self, function: str, operands: Sequence[Value]) -> Value:
+        dtype, lanes = operands[0].dtype, lanes_of(*operands)
+        element, vector = type_of(dtype), "poison"
+        if lanes == 1:
+            return self.result(dtype, 1, self.call(element, function, *map(typed, operands)))
+        for lane in range(lanes):
+            result = self._library(function, [self.shuffle(x, x, [lane]) for x in operands])
+            vector = self.emit(f"insertelement {type_of(dtype, lanes)} {vector}, {typed(result)}, i64 {lane}")
+        return Value(self, dtype, Register(vector, lanes))
 
     def _cast(self, x: Value, dtype: DType) -> Value:
         lanes, source = x.handle.lanes, x.dtype

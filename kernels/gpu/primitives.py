@@ -38,7 +38,7 @@ _EXPRESSIONS = {
     "sqrt": "tl.sqrt({})",
     "multiply_add": "tl.fma({}, {}, {})",
     "high_half": "tl.umulhi({}, {})",
-    "library": "libdevice.{detail}({})",
+    "library": "libdevice.{detail}({operands})",
     "load": "look_up(a{detail}, {}, {})",
 }
 _ON_F32 = {"divide": "tl.div_rn({}, {})", "sqrt": "tl.sqrt_rn({})"}  # where the plain ones are approximate
@@ -74,7 +74,8 @@ def _expression(instruction: Instruction) -> str:
             return f"tl.full((), {detail}, tl.int1)"
         return f"tl.full((), {detail}, {_type(UNSIGNED_OF_SIZE[dtype.itemsize])}).to({_type(dtype)}, bitcast=True)"
     pattern = (dtype is F32 and _ON_F32.get(primitive)) or _EXPRESSIONS[primitive]
-    return pattern.format(*(f"v{k}" for k in operands), type=_type(dtype), detail=detail)
+    names = [f"v{k}" for k in operands]
+    return pattern.format(*names, operands=", ".join(names), type=_type(dtype), detail=detail)
 
 
 def _type(dtype: DType) -> str:

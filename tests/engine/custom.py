@@ -5,11 +5,14 @@ from harness import ok
 from aclnn_gpu.acl import _phases
 from aclnn_gpu.core.signature import parse_parameters
 from aclnn_gpu.ops import Operator
+from aclnn_gpu.ops.declaration import _Roles
 from aclnn_gpu.ops.support import ALL
 
 
 def declare(parameters, planner, twin_output=None):
-    return Operator("aclnnCustom", parse_parameters(parameters), planner, ALL, "custom", (), False, twin_output)
+    return Operator(
+        "aclnnCustom", parse_parameters(parameters), planner, ALL, "custom", _Roles("", "", "", ""), False, twin_output
+    )
 
 
 def queue(program, operator, *arguments):
