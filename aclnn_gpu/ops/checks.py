@@ -152,9 +152,15 @@ def require_numeric(name: str, scalar: Word) -> None:
         raise invalid(f"{name} has dtype {scalar.dtype}; it must be a bool, integer, floating or complex type")
 
 
+def require_one_element(tensor: TensorArgument) -> View:
+    """That element, with no dimensions."""
+    if tensor.size != 1:
+        raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have exactly one element")
+    return tensor.view.permuted([])
+
+
 def require_random_state(*tensors: TensorArgument) -> tuple[View, ...]:
     for tensor in tensors:
         require_dtypes([dtypes.I64], tensor)
-        if tensor.size != 1:
-            raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have exactly one element")
+        require_one_element(tensor)
     return tuple(tensor.view for tensor in tensors)

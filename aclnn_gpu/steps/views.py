@@ -41,6 +41,11 @@ class View(NamedTuple):
         """Each element's index along `dim`. It takes no memory."""
         return cls(ORIGIN, Layout(INDEX, shape, tuple(int(other == dim) for other in range(len(shape)))))
 
+    @classmethod
+    def ordinals(cls, shape: Shape) -> "View":
+        """Likewise, each element's place in row-major order."""
+        return cls(ORIGIN, Layout.row_major(INDEX, shape))
+
     @property
     def dtype(self) -> DType:
         return self.layout.dtype

@@ -55,16 +55,22 @@ class Word:
         read, find_bits = reader(self.dtype), self.find_bits
         return self._value or (lambda arguments: read(find_bits(arguments)))
 
-    def derive(self, function: Callable[[Any], Number], dtype: DType) -> "Word":
-        """`function` of the value, found again for each call. It must not fail."""
-        find, write = self._finder(), writer(dtype)
-        return Word(self._planning, dtype, lambda arguments: write(function(find(arguments))))
+    def _asker(self, function: Callable[..., H], others: Sequence["Word"]) -> Callable[[Arguments], H]:
+        find, more = self._finder(), [other._finder() for other in others]
+        if more:
+            return lambda arguments: function(find(arguments), *[finder(arguments) for finder in more])
+        return lambda arguments: function(find(arguments))
 
-    def decide(self, function: Callable[[Any], H]) -> H:
-        """`function` of the value, now. Each answer gets a plan of its own, so there must be few. It may refuse."""
-        find = self._finder()
-        answer = function(find(self._planning.arguments))
-        self._planning.guards.append(Guard(lambda arguments: function(find(arguments)), answer))
+    def derive(self, function: Callable[..., Number], dtype: DType, *others: "Word") -> "Word":
+        """`function` of the value and those of `others`, found again for each call. It must not fail."""
+        ask, write = self._asker(function, others), writer(dtype)
+        return Word(self._planning, dtype, lambda arguments: write(ask(arguments)))
+
+    def decide(self, function: Callable[..., H], *others: "Word") -> H:
+        """Likewise, but now. Each answer gets a plan of its own, so there must be few. It may refuse."""
+        ask = self._asker(function, others)
+        answer = ask(self._planning.arguments)
+        self._planning.guards.append(Guard(ask, answer))
         return answer
 
     def to(self, dtype: DType) -> "Word":
