@@ -39,13 +39,16 @@ def allocate(like: Operand, device: Device, stream: Stream | None) -> Operand:
     return Operand(like.type, storage.allocation.base, storage)
 
 
+_Results = tuple[list[Operand], dict[int, Layout]]
+
+
 def run(name: str, *arguments: Any, device: Device | None = None) -> Operand:
     """For an operator with one output, which it returns."""
     return run_all(name, arguments, device)[0][0]
 
 
-def run_all(name: str, arguments: Sequence[Any], device: Device | None = None) -> tuple[list[Operand], int | None]:
-    """The outputs, and the length of the last if the data decide it.
+def run_all(name: str, arguments: Sequence[Any], device: Device | None = None) -> _Results:
+    """The outputs and, by their numbers, the layouts of those whose size the data decide.
 
     An argument is an Operand, a list of them, MISSING, or else as `Operator.plan` takes it.
     """
@@ -89,7 +92,8 @@ def run_all(name: str, arguments: Sequence[Any], device: Device | None = None) -
     if needs_copies:
         return _run_on_copies(plan, arguments, operands, device)
     length = _launch(plan, values, operands, stream)
-    return [operands[position] for position in plan.outputs], length
+    found = {} if length is None else {plan.outputs.index(k): v for k, v in plan.layouts_for(length).items()}
+    return [operands[position] for position in plan.outputs], found
 
 
 def _require_writable(name: str, target: Operand) -> None:
@@ -143,9 +147,7 @@ def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[Operand], stre
     return None if length is None else outwait_length(length, stream)
 
 
-def _run_on_copies(
-    plan: Plan, arguments: Sequence[Any], operands: Sequence[Operand], device: Device
-) -> tuple[list[Operand], int | None]:
+def _run_on_copies(plan: Plan, arguments: Sequence[Any], operands: Sequence[Operand], device: Device) -> _Results:
     """For host arrays that the kernels cannot reach."""
     targets = [operands[position] for position in plan.outputs]
     # A step that checks its indices, or finds a length, may leave some of its output as it was.
@@ -159,7 +161,7 @@ def _run_on_copies(
             return argument
         return new(*argument.layout[:2]) if id(argument) in unread else upload(argument.storage, device)
 
-    results, length = run_all(plan.operator, list(map(on_device, arguments)), device)
+    results, found = run_all(plan.operator, list(map(on_device, arguments)), device)
     # As on the CPU, the call is complete before any error is raised.
     stream_on(device).drain()
     for position, target in enumerate(targets):
@@ -167,7 +169,7 @@ def _run_on_copies(
             target.storage.array[...] = _fetch(results[position])
             results[position] = target
     raise_errors(stream_on(device))
-    return results, length
+    return results, found
 
 
 def upload(source: HostStorage, device: Device) -> Operand:

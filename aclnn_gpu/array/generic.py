@@ -52,7 +52,7 @@ def call(operator: str, /, *arguments: Any, **keywords: Any) -> Any:
         if value is not MISSING and not (value is None and position in declared.optional):
             value = _convert(parameter.base_type, parameter.name, value, position in declared.outputs, values)
         values.append(value)
-    written, length = run_all(declared.name, values)
+    written, found = run_all(declared.name, values)
     remaining, results = iter(written), []
     for position in declared.outputs:
         if (value := values[position]) is MISSING:
@@ -61,8 +61,11 @@ def call(operator: str, /, *arguments: Any, **keywords: Any) -> Any:
             results.append(given[declared.parameters[position].name])
             for _ in value if isinstance(value, list) else filter(None, [value]):
                 next(remaining)
-    if length is not None:
-        results[-1] = results[-1][:length]
+    for number, layout in found.items():
+        if layout.strides == written[number].layout.strides:
+            results[number] = results[number][tuple(map(slice, layout.shape))]
+        else:
+            results[number] = results[number].reshape(-1)[: layout.size].reshape(layout.shape)
     return tuple(results) if len(results) > 1 else results[0]
 
 

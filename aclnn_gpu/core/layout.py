@@ -65,6 +65,11 @@ class Layout(NamedTuple):
         kept = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
         return Layout(self.dtype, shape, (0,) * (len(shape) - len(self.shape)) + tuple(kept))
 
+    def cut_to(self, dim: int, length: int) -> "Layout":
+        """With that size along `dim`. A row-major view stays so, and any other keeps its strides."""
+        shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
+        return Layout.row_major(self.dtype, shape) if dim and self.is_row_major else self._replace(shape=shape)
+
     def without_repeats(self) -> "Layout":
         """The view with each broadcast dimension cut to size 1."""
         shape = tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))

@@ -29,6 +29,7 @@ _NUMBERS = {"double": F64, "float": F32, "int64_t": I64, "uint64_t": U64}
 class _Roles(NamedTuple):
     """Names of parameters, for what CANN's names do not tell."""
 
+    reads: str
     writes: str
     updates: str
     optional: str
@@ -49,7 +50,9 @@ class Operator:
     ) -> None:
         self.name, self.parameters, self.support, self.family = name, parameters, support, family
         self.summary = (planner.__doc__ or "").partition("\n")[0]
-        self.updated = [0] if twin_output is not None else self._named(roles.updates, r"\w+Ref")
+        told = self._named(f"{roles.reads} {roles.writes}")
+        updated = self._named(roles.updates) + [k for k in self._named("", r"\w+Ref") if k not in told]
+        self.updated = [0] if twin_output is not None else sorted(updated)
         self.outputs = sorted({*self.updated, *self._named(roles.writes, r"out|result|\w+Out(Optional)?")})
         self.optional = self._named(roles.optional, r"\w+Optional")
         self.is_inplace_twin = twin_output is not None
@@ -128,6 +131,7 @@ def operator(
     *,
     family: str | None = None,
     inplace: str | None = None,
+    reads: str = "",
     writes: str = "",
     updates: str = "",
     optional: str = "",
@@ -140,14 +144,14 @@ def operator(
     floating number, and each integer that `varying` names.
 
     As in CANN, names tell the rest: `out`, `result` and `...Out` are written, `...Ref` is updated, and `...Optional`
-    may be NULL. `writes`, `updates` and `optional` name any others. With `overwrites`, CANN does not read what it
-    updates. `inplace` gives the parameters of the twin, aclnnInplace`name`, whose first argument is also the first
-    output. The header is aclnnop/aclnn_`family`.h.
+    may be NULL. `reads`, `writes`, `updates` and `optional` name the exceptions. With `overwrites`, CANN does not read
+    what it updates. `inplace` gives the parameters of the twin, aclnnInplace`name`, whose first argument is also the
+    first output. The header is aclnnop/aclnn_`family`.h.
     """
     family = family or re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
     def declare(planner: P) -> P:
-        common = (planner, support, family, _Roles(writes, updates, optional, varying), overwrites)
+        common = (planner, support, family, _Roles(reads, writes, updates, optional, varying), overwrites)
         plain = OPERATORS[f"aclnn{name}"] = Operator(f"aclnn{name}", parse_parameters(parameters), *common)
         if inplace:
             twin = f"aclnnInplace{name}"

@@ -6,8 +6,7 @@ from ..core.dtypes import BOOL, I32, I64, U8, DType
 from ..core.layout import Shape
 from ..core.status import AclError, invalid
 from ..formula import Store, Value, total
-from ..steps import LENGTH, Indexed, Step, View, dense_input, mapping, scan, scatter
-from ..steps.building import identity
+from ..steps import Indexed, Step, View, cut_to_length, dense_input, scan, scatter
 from .arguments import TensorArgument
 from .checks import (
     require_common_shape,
@@ -31,7 +30,7 @@ def masked_select(self: TensorArgument, mask: TensorArgument, out: TensorArgumen
     if out.shape != room:
         raise _no_room(out, room)
     source, target = (t.view.as_unsigned() if self.dtype is out.dtype else t.view for t in (self, out))
-    return _gather_chosen(mask.view.broadcast_to(shape), [source], [target])
+    return _gather_chosen(mask.view.broadcast_to(shape), [source], [target], out.view)
 
 
 @operator("Nonzero", "const aclTensor *self, aclTensor *out", _OF_NONZERO)
@@ -48,7 +47,7 @@ def nonzero(self: TensorArgument, out: TensorArgument) -> list[Step]:
         raise _no_room(out, room)
     dims = range(len(self.shape))
     return _gather_chosen(
-        self.view, [View.positions(self.shape, d) for d in dims], [out.view.selected(1, d) for d in dims]
+        self.view, [View.positions(self.shape, d) for d in dims], [out.view.selected(1, d) for d in dims], out.view
     )
 
 
@@ -56,16 +55,16 @@ def _no_room(out: TensorArgument, shape: Shape) -> AclError:
     return invalid(f"out has shape {list(out.shape)}; it must have room for every element, with shape {list(shape)}")
 
 
-def _gather_chosen(choices: View, sources: list[View], outs: list[View]) -> list[Step]:
+def _gather_chosen(choices: View, sources: list[View], outs: list[View], out: View) -> list[Step]:
     """Moves the sources' elements to the front of the outputs, where `choices` is non-zero."""
     if not (size := choices.layout.size):
         return []
     flags, steps = dense_input(choices, None if choices.layout.is_row_major else BOOL)
     counts = View.scratch(I32 if size < 2**31 else I64, (size,))
     steps.append(scan(_count, counts, 0, flags.reshaped(size), counts.dtype, compute=BOOL))
-    steps.append(mapping(identity, LENGTH, counts.selected(0, size - 1)))
+    steps.append(cut_to_length(counts.selected(0, size - 1), (out, 0)))
     if outs:
-        targets = [Indexed(out, ("the count",)) for out in outs]
+        targets = [Indexed(part, ("the count",)) for part in outs]
         steps.append(scatter(_if_chosen, targets, counts.reshaped(*choices.shape), flags, *sources))
     return steps
 

@@ -51,7 +51,7 @@ def _round(x: View, origins: View | None, outs: list[View], first_bit: int, desc
     if x.dtype is outs[0].dtype:
         x, outs = x.as_unsigned(), [outs[0].as_unsigned(), outs[1]]
     tables = [view and Indexed(view.repeated(last), ("the order",)) for view in (x, origins)]
-    return [keying, Sort((in_order,), (keys,), bits), mapping(_unpack, outs, in_order, *tables)]
+    return [keying, Sort((in_order,), (keys,), bits, x.shape[-1]), mapping(_unpack, outs, in_order, *tables)]
 
 
 def _key(x: Value, position: Value, first_bit: int, bits: int, descending: bool) -> Value:

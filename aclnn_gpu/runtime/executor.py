@@ -56,9 +56,8 @@ class Executor:
                 raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{plan.operator} waits for {stream}")
             length = HostWord(device.status_slots)
             stream.submit(program.bind(plan, self._arguments, data, workspace, device, holders, length))
-            out = self.tensors[-1]
-            shape = (outwait_length(length, stream), *out.type.layout.shape[1:])
-            out.type = out.type._replace(layout=out.type.layout._replace(shape=shape))
+            for position, layout in plan.layouts_for(outwait_length(length, stream)).items():
+                self.tensors[position].type = self.tensors[position].type._replace(layout=layout)
         else:
             stream.submit(program.bind(plan, self._arguments, data, workspace, device, holders))
 

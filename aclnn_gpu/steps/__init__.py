@@ -1,6 +1,18 @@
 """The language between operators and back ends: what to compute, with no addresses and no scalars' values in it."""
 
-from .building import Indexed, copy, dense_input, dense_output, fill, mapping, matmul, reduction, scan, scatter
+from .building import (
+    Indexed,
+    copy,
+    cut_to_length,
+    dense_input,
+    dense_output,
+    fill,
+    mapping,
+    matmul,
+    reduction,
+    scan,
+    scatter,
+)
 from .kinds import Map, Matmul, Random, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
 from .views import LENGTH, Buffer, View
 from .words import Word
@@ -23,6 +35,7 @@ __all__ = [
     "View",
     "Word",
     "copy",
+    "cut_to_length",
     "dense_input",
     "dense_output",
     "fill",

@@ -15,8 +15,8 @@ from ..core.scalars import Scalar
 from ..formula import Element, Numeric, Store, Table, Value, convert, total
 from ..formula.folds import Stages, stages_of
 from ..formula.tracing import Formula, Recorder, as_results
-from .kinds import Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
-from .views import Buffer, View
+from .kinds import Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
+from .views import LENGTH, Buffer, View
 from .words import Word
 
 Function = Callable[..., Any]
@@ -176,6 +176,12 @@ def _of_dot(a: Value, b: Value, function: Function, *arguments: Any) -> Any:
 
 def identity(x: Numeric) -> Numeric:
     return x
+
+
+def cut_to_length(length: View, *outputs: tuple[View, int]) -> Length:
+    """Gives each output that size along its dimension, as `Layout.cut_to` does, once the call is done."""
+    step, decided = mapping(identity, LENGTH, length), tuple((out.buffer.whole, dim) for out, dim in outputs)
+    return Length(step.outs, step.inputs, step.scalars, step.formula, step.shape, decided=decided)
 
 
 def _only_where(x: Element, mask: Value) -> Store:

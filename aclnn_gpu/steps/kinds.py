@@ -82,13 +82,25 @@ class Map(Step):
 
 @dataclass(eq=False)
 class Scatter(Map):
-    """A Map whose outputs are tables, alike in their strides. Unless it adds, no two elements go to one place."""
+    """A Map whose outputs are tables, alike in their strides.
+
+    Only if it adds or `may_collide` do two elements go to one place. Of those stored there, the last stays on the CPU
+    and any one on a GPU, where the halves of a c128 may come from different ones.
+    """
 
     adds: bool = False
+    may_collide: bool = False
 
     @property
     def axes(self) -> list[Axis]:
         return loop_axes(self.shape, [view.layout.strides for view in (*self.outs, *self.inputs)], len(self.outs))
+
+
+@dataclass(eq=False)
+class Length(Map):
+    """Stores in LENGTH the size that the data decide, of some outputs along a dimension of each."""
+
+    decided: tuple[tuple[Buffer, int], ...] = ()
 
 
 @dataclass(eq=False)
@@ -139,6 +151,7 @@ class Sort(Step):
     """Orders each dense row of non-negative int64s, and spoils the input. Below POSITION_BITS each holds its column."""
 
     key_bits: int
+    wanted: int  # only so many of the least need arrive, at the start of each row
 
     POSITION_BITS: ClassVar[int] = 31
 

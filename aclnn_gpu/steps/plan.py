@@ -9,8 +9,8 @@ from ..core.dtypes import BIT
 from ..core.layout import Layout, may_share_bytes
 from ..core.signature import Parameter
 from .building import copy
-from .kinds import Step
-from .views import LENGTH, Buffer, View
+from .kinds import Length, Step
+from .views import Buffer, View
 from .words import Guard
 
 _MOST_PAIRS = 64  # with more, sorting the ranges is quicker than trying each
@@ -43,11 +43,13 @@ class Plan:
         self.operands, self.steps, self.guards = operands, steps, guards
         self.programs: dict[Hashable, Any] = {}  # the runtime's
         self.reports: list[tuple[Buffer, Callable[[int], str]]] = []
-        self.finds_length = False  # whether the data decide the last output's first dimension
+        self._decided: dict[Buffer | None, int] = {}  # the dimensions of outputs whose size the data decide
         for step in steps:
             if report := step.report:
                 self.reports.append(report)
-            self.finds_length |= step.outs[0] is LENGTH
+            if type(step) is Length:
+                self._decided.update(step.decided)
+        self.finds_length = bool(self._decided)
         self._read = [k for k, o in enumerate(operands) if o.source and o.high > o.low]
         self.outputs = [k for k, o in enumerate(operands) if o.target]
         self._written = [k for k in self.outputs if operands[k].high > operands[k].low]
@@ -61,6 +63,11 @@ class Plan:
                 if operands[i].source is not operands[j].target
             ]
         self._verdicts: dict[tuple[int, int], tuple[bool, bool]] = {}
+
+    def layouts_for(self, length: int) -> dict[int, Layout]:
+        """Of the operands whose size the data decide."""
+        dims = self._decided
+        return {k: o.layout.cut_to(dims[o.target], length) for k, o in enumerate(self.operands) if o.target in dims}
 
     def overwritten_inputs(self, data: Sequence[int]) -> frozenset[Buffer]:
         """The inputs that the steps might read after overwriting them, given the tensors' data pointers."""

@@ -104,5 +104,4 @@ class View(NamedTuple):
         return View(self.buffer, Layout.row_major(U8, (ceil_div(self.layout.size, 8),)))
 
 
-# An operator that stores here has an output whose first dimension the data decide.
-LENGTH = View(Buffer(), Layout(I64, (), ()))
+LENGTH = View(Buffer(), Layout(I64, (), ()))  # a word of the host's

@@ -7,8 +7,8 @@ from .code import Code
 from .memory import Pointer
 
 AFTER_ALL = 2**63 - 1
+LONGEST_RANKED = 96
 
-_LONGEST_RANKED = 96
 _DIGIT_BITS = 8
 
 
@@ -17,15 +17,26 @@ def sort_rows(code: Code, first_bit: int, bits: int) -> None:
     out, keys, (length,) = code.pointer(I64), code.pointer(I64), code.integers(1)
     for row in code.units():
         source, target = keys + row * length, out + row * length
-        with code.when(length <= _LONGEST_RANKED):
+        with code.when(length <= LONGEST_RANKED):
             for k in code.range(0, length):
                 key = source[k]
                 target[code.fold(Value.__add__, k.like(0), length, lambda at: (source[at] < key).cast(I64))] = key  # noqa: B023
-        with code.when(length > _LONGEST_RANKED):
+        with code.when(length > LONGEST_RANKED):
             result = radix_sort(code, source, target, length, range(first_bit, first_bit + bits, _DIGIT_BITS))
             if result is source:
                 for lanes in code.vectors(length, code.lanes_for(I64.itemsize)):
                     target[lanes] = source[lanes]
+
+
+def least_of_rows(code: Code) -> None:
+    """A unit of work is a row, of which only the least few keys are wanted."""
+    out, keys, (length, wanted) = code.pointer(I64), code.pointer(I64), code.integers(2)
+    for row in code.units():
+        heap = out + row * length
+        for k in code.range(0, wanted):
+            heap[k] = AFTER_ALL
+        offer_to_heap(code, heap, wanted, keys + row * length, length)
+        sort_heap(code, heap, wanted)
 
 
 def radix_sort(code: Code, keys: Pointer, spare: Pointer, count: Value, shifts: range) -> Pointer:

@@ -26,6 +26,7 @@ _LEAST_UNCACHED_ROW = 512
 _MOST_TERMS = 256  # that one total takes in a row, which bounds a sum's rounding error
 _TOTALS_BYTES = 256  # of a long slice; not the processor's to choose, so that all add in one order
 _FEWEST_LANES = 16
+_LEAST_KEYS_PER_WANTED = 32  # for a heap to beat a whole sort
 _NANOSECONDS_PER_PRODUCT = 0.02
 
 
@@ -93,7 +94,8 @@ def _map(step: Map) -> Launch:
     arguments += [width, height, step.status or 0, *_walk(columns, rows, outer)]
     tiles = elements // (columns.size * rows.size) * ceil_div(columns.size, width) * ceil_div(rows.size, height)
     kernel = Kernel(elementwise.apply_formula, (step.formula, dtypes, scalar_dtypes, walk))
-    return Launch(kernel, tiles, arguments, elements * (0.25 if is_dense and is_vectorised else 1), is_ordered=adds)
+    is_ordered = adds or (isinstance(step, Scatter) and step.may_collide)
+    return Launch(kernel, tiles, arguments, elements * (0.25 if is_dense and is_vectorised else 1), is_ordered)
 
 
 def _reduce(step: Reduce) -> list[Launch]:
@@ -151,6 +153,10 @@ def _matmul(step: Matmul) -> list[Launch]:
 def _sort(step: Sort) -> Launch:
     (out,), (keys,) = step.outs, step.inputs
     size, length = out.layout.size, out.shape[-1]
+    if length > sorting.LONGEST_RANKED and step.wanted * _LEAST_KEYS_PER_WANTED <= length:
+        return Launch(
+            Kernel(sorting.least_of_rows, ()), size // length, (out.buffer, keys.buffer, length, step.wanted), size
+        )
     kernel = Kernel(sorting.sort_rows, (Sort.POSITION_BITS, step.key_bits))
     return Launch(kernel, size // length, (out.buffer, keys.buffer, length), 10 * size)
 

@@ -13,7 +13,7 @@ _ITEMS = 256  # independent searches per program
 def lower_sort(step: Sort) -> list[Launch]:
     out, keys = (pointer(view.buffer, I64) for view in (*step.outs, *step.inputs))
     length = step.outs[0].shape[-1]
-    return sort_into(out, keys, step.outs[0].layout.size // length, length, length)
+    return sort_into(out, keys, step.outs[0].layout.size // length, length, step.wanted)
 
 
 def sort_into(out: Value, keys: Value, rows: int, length: int, wanted: int) -> list[Launch]:
