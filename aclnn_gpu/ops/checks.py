@@ -100,6 +100,15 @@ def require_shape(tensor: TensorArgument, shape: Shape) -> None:
         raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must be that of the result, {list(shape)}")
 
 
+def require_result(out: TensorArgument, model: TensorArgument, shape: Shape) -> View:
+    """The view, with exactly that shape, of an output that must have the model's dtype."""
+    out.suggest(model.dtype)
+    require_same_dtype(out, model)
+    require_shape(out, shape)
+    require_rank_within_limit(model, out)
+    return out.view if out.shape == shape else out.view.reshaped(*shape)
+
+
 def require_dimension(name: str, dim: int, tensor: TensorArgument, count: int | None = None) -> int:
     """`dim` as a number from 0. Unless `count` gives the choices, a 0-dim tensor has one."""
     count = count or len(tensor.shape) or 1

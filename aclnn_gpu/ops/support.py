@@ -10,6 +10,7 @@ from ..core.soc import PRODUCT_OF_SOC, Product
 from ..core.status import invalid
 
 A2_ON = (Product.A2, Product.A3)
+BUT_310 = (*A2_ON, Product.TRAINING_910)
 BUT_310B = (*A2_ON, Product.TRAINING_910, Product.INFERENCE_310P)
 
 

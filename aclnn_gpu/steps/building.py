@@ -132,13 +132,20 @@ def mapping(function: Function, outs: Outs, *arguments: Hashable, compute: DType
     return Map(views, inputs, scalars, formula, shape, _index_names(arguments), Buffer())
 
 
-def scatter(function: Function, outs: list[Indexed], source: View, *arguments: Hashable, adds: bool = False) -> Scatter:
+def scatter(
+    function: Function,
+    outs: list[Indexed],
+    source: View,
+    *arguments: Hashable,
+    adds: bool = False,
+    may_collide: bool = False,
+) -> Scatter:
     """Visits the elements of `source`, its first argument. The formula returns a Store with `at`."""
     indexed = outs[0].view.shape[-len(outs[0].names) :]
     views, dtypes = _several([out.view.broadcast_to(source.shape + indexed) for out in outs])
     kinds, inputs, scalars = _sort((source, *arguments), source.shape)
     formula, names = _formula(function, kinds, dtypes, None), _index_names((*arguments, outs[0]))
-    return Scatter(views, inputs, scalars, formula, source.shape, names, Buffer(), adds)
+    return Scatter(views, inputs, scalars, formula, source.shape, names, Buffer(), adds, may_collide)
 
 
 def reduction(

@@ -90,6 +90,18 @@ class View(NamedTuple):
         pitch = length * strides[dim]
         return self._with((*shape[:dim], count, length, *shape[dim + 1 :]), (*strides[:dim], pitch, *strides[dim:]))
 
+    def unflattened(self, dim: int, sizes: Shape) -> "View":
+        """With `dim` as several, in row-major order."""
+        dtype, shape, strides = self.layout
+        pitches = [pitch * strides[dim] for pitch in Layout.row_major(dtype, sizes).strides]
+        return self._with((*shape[:dim], *sizes, *shape[dim + 1 :]), (*strides[:dim], *pitches, *strides[dim + 1 :]))
+
+    def sliced(self, dim: int, part: slice) -> "View":
+        """As Python slices."""
+        shape, strides, kept = list(self.shape), list(self.layout.strides), range(self.shape[dim])[part]
+        shape[dim], strides[dim] = len(kept), strides[dim] * (kept.step if len(kept) > 1 else 1)
+        return self._with(shape, strides, kept.start * self.layout.strides[dim] if kept else 0)
+
     def as_unsigned(self) -> "View":
         """The same bytes as integers, so that one kernel moves every dtype of a width."""
         dtype, shape, strides = self.layout
