@@ -1,4 +1,4 @@
-"""Fixtures and a checking switch for pytest. Nothing else of ours is imported until a test asks for them."""
+"""Fixtures and checking switches for pytest. Nothing else of ours is imported until a test asks for them."""
 
 import sys
 from collections.abc import Generator, Iterator
@@ -8,25 +8,35 @@ import pytest
 
 if TYPE_CHECKING:
     from .diagnostics.checker import Checker
+    from .diagnostics.nans import NanChecker
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("aclnn-gpu").addoption(
+    group = parser.getgroup("aclnn-gpu")
+    group.addoption(
         "--aclnn-check", action="store_true", help="fail a test in which the checker finds a race or a memory fault"
+    )
+    group.addoption(
+        "--aclnn-check-nan", action="store_true", help="fail a test in which an operator makes a NaN or an infinity"
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "aclnn_unchecked: --aclnn-check does not fail this test")
+    config.addinivalue_line("markers", "aclnn_unchecked: --aclnn-check and --aclnn-check-nan do not fail this test")
     if config.getoption("aclnn_check"):
         from .diagnostics.checker import start_checker
         from .diagnostics.findings import Findings
 
         config.pluginmanager.register(_Checking(start_checker(Findings())))
+    if config.getoption("aclnn_check_nan"):
+        from .diagnostics.findings import Findings
+        from .diagnostics.nans import start_nan_checker
+
+        config.pluginmanager.register(_Checking(start_nan_checker(Findings())))
 
 
 class _Checking:
-    def __init__(self, checker: "Checker") -> None:
+    def __init__(self, checker: "Checker | NanChecker") -> None:
         self._checker = checker
 
     @pytest.hookimpl(wrapper=True)

@@ -14,6 +14,7 @@ from harness import Program, Sdk  # noqa: E402
 from aclnn_gpu import acl  # noqa: E402
 from aclnn_gpu.diagnostics.checker import Checker  # noqa: E402
 from aclnn_gpu.diagnostics.findings import Findings  # noqa: E402
+from aclnn_gpu.diagnostics.nans import NanChecker  # noqa: E402
 from aclnn_gpu.runtime.device import system  # noqa: E402
 from aclnn_gpu.runtime.observer import observers  # noqa: E402
 
@@ -58,4 +59,13 @@ def findings():
     outer, checker = observers.copy(), Checker(Findings())
     observers[:] = [checker]
     yield checker.findings
+    observers[:] = outer
+
+
+@pytest.fixture
+def nans():
+    """Likewise for the NaN checker, whose `take_findings` waits for the work."""
+    outer = observers.copy()
+    observers.append(checker := NanChecker(Findings()))
+    yield checker
     observers[:] = outer

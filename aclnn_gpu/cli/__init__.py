@@ -18,9 +18,12 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("demo", help="run the five core operators on two streams, and check the results")
     sdk = commands.add_parser("sdk", help="write headers, libraries and set_env.sh, laid out as CANN's are")
     sdk.add_argument("directory", type=Path, metavar="DIR")
-    run = commands.add_parser("run", help="run an Ascend program, perhaps under the checker or the tracer")
+    run = commands.add_parser("run", help="run an Ascend program, perhaps under the checkers or the tracer")
     run.add_argument("--check", action="store_true", help="find races and memory faults; exit with 66 on an error")
-    run.add_argument("--report", type=Path, metavar="FILE", help="check, and write the findings as JSON lines")
+    run.add_argument("--check-nan", action="store_true", help="find operators that make a NaN or an infinity, likewise")
+    run.add_argument(
+        "--report", type=Path, metavar="FILE", help="write the findings as JSON lines; alone, implies --check"
+    )
     run.add_argument("--trace", type=Path, metavar="FILE", help="write a timeline for Perfetto")
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
     return parser

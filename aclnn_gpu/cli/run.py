@@ -1,4 +1,4 @@
-"""`aclnn-gpu run`: starts a program with the SDK set up, and gathers what the checker or the tracer found."""
+"""`aclnn-gpu run`: starts a program with the SDK set up, and gathers what the checkers or the tracer found."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from ..core.status import AclError, Status
-from ..diagnostics import CHECK_VARIABLE, TRACE_VARIABLE, records
+from ..diagnostics import CHECK_VARIABLE, NAN_VARIABLE, TRACE_VARIABLE, records
 from ..diagnostics.records import Record
 from .setup import installed, sdk_variables
 
@@ -18,8 +18,8 @@ FOUND_AN_ERROR = 66
 _CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # as shells have them
 
 
-def run(check: bool, report: Path | None, trace: Path | None, command: list[str]) -> int:
-    command, check = command[command[:1] == ["--"] :], check or bool(report)
+def run(check: bool, check_nan: bool, report: Path | None, trace: Path | None, command: list[str]) -> int:
+    command, check = command[command[:1] == ["--"] :], check or bool(report and not check_nan)
     if not command:
         raise AclError(Status.ACL_ERROR_INVALID_PARAM, "COMMAND is missing; it must follow `--`")
     for option, path in (("--report", report), ("--trace", trace)):
@@ -27,7 +27,7 @@ def run(check: bool, report: Path | None, trace: Path | None, command: list[str]
             raise AclError(Status.ACL_ERROR_INVALID_FILE, f"{option} is {path}; it must be a file that can be written")
 
     with tempfile.TemporaryDirectory() as folder:
-        wanted = {CHECK_VARIABLE: check, TRACE_VARIABLE: trace}
+        wanted = {CHECK_VARIABLE: check, NAN_VARIABLE: check_nan, TRACE_VARIABLE: trace}
         files = {variable: Path(folder, variable) for variable in wanted if wanted[variable]}
         for file in files.values():
             file.touch()
@@ -44,7 +44,8 @@ def run(check: bool, report: Path | None, trace: Path | None, command: list[str]
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
         if trace:
             _write_trace(records.read(files[TRACE_VARIABLE]), trace)
-        if check and _write_report(records.read(files[CHECK_VARIABLE]), report):
+        found = [line for name, file in files.items() if name != TRACE_VARIABLE for line in records.read(file)]
+        if _write_report(found, report):
             return FOUND_AN_ERROR
     return status
 

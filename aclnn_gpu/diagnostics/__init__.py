@@ -1,4 +1,4 @@
-"""The checker and the tracer. Both observe the runtime, and are not even imported unless asked for."""
+"""The checkers and the tracer. All observe the runtime, and are not even imported unless asked for."""
 
 import atexit
 import functools
@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 # `aclnn-gpu run` sets these, each to a file to which every process appends lines of JSON.
-CHECK_VARIABLE, TRACE_VARIABLE = "_ACLNN_GPU_FINDINGS", "_ACLNN_GPU_TRACE"
+CHECK_VARIABLE, NAN_VARIABLE, TRACE_VARIABLE = "_ACLNN_GPU_FINDINGS", "_ACLNN_GPU_NANS", "_ACLNN_GPU_TRACE"
 
 _last_tasks: list[Callable[[], None]] = []
 _hooks: list[object] = []  # multiprocessing holds them only weakly
@@ -19,6 +19,12 @@ def start_if_asked() -> None:
         from .findings import Findings
 
         _last_tasks.append(start_checker(Findings(path)).finish)
+    if path := os.environ.get(NAN_VARIABLE):
+        from .findings import Findings
+        from .nans import start_nan_checker
+
+        _last_tasks.append(start_nan_checker(Findings(path)).finish)
+    if _last_tasks:
         _at_exit(finish)
     if path := os.environ.get(TRACE_VARIABLE):
         from .tracer import start_tracer

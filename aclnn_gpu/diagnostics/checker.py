@@ -4,13 +4,13 @@ import contextlib
 import functools
 import os
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from ..backends.interface import Rows
 from ..core import handles
+from ..core.enums import EventFlag
 from ..core.layout import overlaps_itself
 from ..core.threads import new_lock
 from ..runtime import memory, sites
@@ -18,25 +18,21 @@ from ..runtime.callbacks import Callback, HostCall, Report
 from ..runtime.event import Mark, Wait
 from ..runtime.graph import Graph, Node
 from ..runtime.observer import Observer, observers
-from ..runtime.sites import Site, caller
+from ..runtime.sites import Site, users_line
 from ..runtime.stream import Stream
 from ..runtime.tasks import Call, Fill, Task, Transfer, Work
-from .draws import Draws, random_step, state_addresses
-from .findings import Findings, Kind, Party
+from . import advice
+from .draws import Draws, random_step
+from .findings import Findings, Kind
 from .footprints import WORKSPACE, Access, footprint
-from .ordering import Clock, Operation, Ordering, Point, Track, WaitFor
+from .ordering import Clock, Operation, Ordering, Party, Point, Track, WaitFor
 from .pinned import PinnedMemory, Turn
+from .races import Races
 from .records import Record
-from .regions import History, Region
+from .regions import Region, Regions
+from .replays import Captured, Replay
 
-
-@dataclass
-class _Captured:
-    """A graph's nodes are checked against each other once, on tracks of their own."""
-
-    tracks: dict[int, Track] = field(default_factory=dict)
-    clocks: list[Clock] = field(default_factory=list)  # by node
-    histories: dict[Region, History] = field(default_factory=lambda: defaultdict(History))
+_MOST_WITHHELD = 16  # events of a stream, each of which keeps one of the framework's blocks from being reused
 
 
 class _ThreadState(threading.local):
@@ -54,10 +50,11 @@ class Checker(Observer):
         self._draws = Draws(self._report_repeat)
         self._tracks: WeakKeyDictionary[Stream, Track] = WeakKeyDictionary()
         self._points: WeakKeyDictionary[Mark, Point] = WeakKeyDictionary()
-        self._graphs: WeakKeyDictionary[Graph, _Captured] = WeakKeyDictionary()
+        self._graphs: WeakKeyDictionary[Graph, Captured] = WeakKeyDictionary()
+        self._replays: WeakKeyDictionary[Task, Replay] = WeakKeyDictionary()
         self._resources: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
-        self._regions: dict[int, Region] = {}  # by base
-        self._busy: set[Region] = set()  # those with a history
+        self._regions = Regions()
+        self._races = Races(self._regions, self._report_race)
         self._dropped: deque[int] = deque()  # bases that finalisers have freed
         os.register_at_fork(before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._restart)
 
@@ -71,7 +68,9 @@ class Checker(Observer):
         with self._lock:
             track, subject = self._track(stream), task.subject
             if isinstance(task, Mark):
-                self._ordering.add(track, self._point(task))
+                point = self._point(task)
+                point.number = track.marks = track.marks + 1
+                self._ordering.add(track, point)
             elif isinstance(task, Wait):
                 fallback = self._point(task.previous) if task.previous else None
                 self._ordering.add(track, WaitFor(self._point(task.mark), fallback))
@@ -79,26 +78,38 @@ class Checker(Observer):
                 task = self._as_callback(task, track)
             if subject is None:
                 return (task,)
-            site, before = caller(), list[Task]()
+            self._forget_dropped()
+            before: list[Task] = []
             if isinstance(subject, list):
-                operations = self._operations_of_replay(subject, site, track)
+                self._add_replay(task, subject, track, before)
             else:
-                operations = [Operation(task.name, subject, footprint(subject), site, track)]
-            for position, operation in enumerate(operations):
-                if isinstance(operation.subject, Call):
-                    if random_step(operation.subject.plan):
-                        before += self._probe(operation, operations[:position], task)
-                elif isinstance(task, Work):
-                    task = self._with_pinned_memory(task, operation, track, before)
+                operation = Operation(task.name, subject, footprint(subject), users_line(), track)
+                task = self._watched(task, operation, track, before)
                 self._ordering.add(track, operation)
             return (*before, task)
 
-    def _operations_of_replay(self, works: list[Work], site: Site, track: Track) -> list[Operation]:
-        return [
-            Operation(f"{work.name}, in a replayed graph,", work.subject, footprint(work.subject), site, track)
-            for work in works
-            if isinstance(work.subject, tuple)
-        ]
+    def _add_replay(self, task: Task, works: list[Work], track: Track, before: list[Task]) -> None:
+        """After the first, only the order of most parts can be at fault, and they take one place in it."""
+        site, replay = users_line(), self._replays.get(task)
+        if is_first := replay is None:
+            replay = self._replays[task] = Replay(works, self._is_pinned)
+        assert replay
+        for part in replay.parts if is_first else replay.watched:
+            operation = part.placed(site, track)
+            if part in replay.watched:
+                self._watched(task, operation, track, before)
+            self._ordering.add(track, operation)
+        if not is_first:
+            self._ordering.add(track, Operation(task.name, Fill(0, 0), (), site, track, parts=replay.others))
+
+    def _watched(self, task: Task, operation: Operation, track: Track, before: list[Task]) -> Task:
+        """The task to queue in its place, after any that are added to `before`."""
+        if not isinstance(operation.subject, Call):
+            return self._with_pinned_memory(task, operation, track, before) if isinstance(task, Work) else task
+        # A framework repeats a draw only when it means to, as in recomputing a checkpoint.
+        if (step := random_step(operation.subject.plan)) and not sites.is_called_by_framework():
+            before.append(self._draws.probe(operation, step, task))
+        return task
 
     def _as_callback(self, callback: Callback, track: Track) -> Callback:
         turn = Turn(Operation(callback.name, Fill(0, 0), (), "", track))
@@ -123,9 +134,7 @@ class Checker(Observer):
                 self._pinned.end_callback(turn)
 
     def _with_pinned_memory(self, work: Work, operation: Operation, track: Track, before: list[Task]) -> Work:
-        for access in operation.accesses:
-            if not ((region := self._region(access)) and region.is_pinned):
-                continue
+        for access in filter(self._is_pinned, operation.accesses):
             if access.is_written and isinstance(work.subject, Rows):
                 return self._pinned.divert(work, operation)
             if track.held or self._pinned.has_landing_in(access):
@@ -134,30 +143,29 @@ class Checker(Observer):
                 self._pinned.expect_write(operation, access)
         return work
 
-    def _probe(self, operation: Operation, earlier: list[Operation], task: Task) -> list[Task]:
-        """A replay cannot be entered, so a draw whose state it changes first goes unchecked."""
-        assert isinstance(operation.subject, Call)
-        step = random_step(operation.subject.plan)
-        assert step
-        addresses = state_addresses(operation.subject, step)
-        writes = [access for other in earlier for access in other.accesses if access.is_written]
-        if any(write.low <= address < write.high for write in writes for address in addresses):
-            return []
-        return [self._draws.probe(operation, step, addresses, task)]
-
     def captured(self, graph: Graph, stream: Stream, node: Node) -> None:
         with self._lock:
-            captured = self._graphs.setdefault(graph, _Captured())
+            captured = self._graphs.setdefault(graph, Captured(Races(self._regions, self._report_race)))
             track = captured.tracks.setdefault(node.lane, Track(f"{stream}, in a capture"))
             for position in node.after:
                 track.follow(captured.clocks[position])
             track.clock[track] += 1
             captured.clocks.append(dict(track.clock))
             if isinstance(subject := node.task.subject, tuple):
-                operation = Operation(node.task.name, subject, footprint(subject), caller(), track, track.clock[track])
-                for access in operation.accesses:
-                    if region := self._region(access):
-                        self._check_order(operation, access, track.clock, region, captured.histories[region])
+                operation = Operation(
+                    node.task.name, subject, footprint(subject), users_line(), track, track.clock[track]
+                )
+                captured.races.check(operation, track.clock)
+                captured.races.sort_out()
+
+    def withholds(self, mark: Mark, flags: int) -> bool:
+        """PyTorch's allocators poll events of their own. Told the truth, they would order streams by luck."""
+        if flags != EventFlag.ACL_EVENT_CAPTURE_STREAM_PROGRESS or not sites.is_called_by_framework():
+            return False
+        with self._lock:
+            point = self._point(mark)
+            is_recent = point.track is not None and point.track.marks - point.number < _MOST_WITHHELD
+            return is_recent and not point.is_known_reached
 
     def awaiting(self, point: Stream | Mark) -> Callable[[], None]:
         with self._lock:
@@ -169,9 +177,7 @@ class Checker(Observer):
     def _learn(self, point: Point) -> None:
         with self._lock:
             self._ordering.learn(point)
-            for region in self._busy:
-                region.history.forget_finished()
-            self._busy = {region for region in self._busy if region.history}
+            self._races.forget_finished()
             self._pinned.catch_up({})
             self._draws.after_wait()
 
@@ -185,45 +191,36 @@ class Checker(Observer):
 
     def transferring(self, name: str, transfer: Transfer) -> None:
         with self._lock:
-            self._check(Operation(name, transfer, footprint(transfer), caller(), None), self._thread.clock)
+            self._check(Operation(name, transfer, footprint(transfer), users_line(), None), self._thread.clock)
 
-    def _region(self, access: Access) -> Region | None:
-        """None for memory that is not ours, whose other users and lifetime we cannot see."""
-        if region := self._regions.get(access.low):
-            return region
-        block = memory.block_at(access.low)
-        return self._regions.get(block.base) if block else None
+    def _is_pinned(self, access: Access) -> bool:
+        return (region := self._regions.at(access.low)) is not None and region.is_pinned
 
     def _check(self, operation: Operation, clock: Clock) -> None:
+        self._races.check(operation, clock)
         for access in operation.accesses:
-            if not (region := self._region(access)):
+            name, layout, is_written, _, _, low, high = access
+            if not (region := self._regions.at(low)):
                 continue
-            self._check_order(operation, access, clock, region, region.history)
-            self._busy.add(region)
-            party = [(operation, access)]
-            if access.high > region.base + region.size:
-                self.findings.report(Kind.PADDING, party, region, (region.base + region.size, access.high))
-            if access.is_written:
-                if overlaps_itself(access.layout):
-                    self.findings.report(Kind.SELF_OVERLAP, party, region)
-                if access.name != WORKSPACE:
+            if high > (end := region.base + region.size):
+                self.findings.report(Kind.PADDING, [(operation, access)], region, (end, high))
+            if is_written:
+                if overlaps_itself(layout):
+                    self.findings.report(Kind.SELF_OVERLAP, [(operation, access)], region)
+                if name != WORKSPACE and not region.written.covers(low, high):
                     region.note_write(access)
             elif region.is_pinned and operation.track:
                 self._pinned.watch(operation, access, clock)
-            elif (address := region.first_unwritten(access)) is not None:
-                self.findings.report(Kind.UNINITIALISED, party, region, (address, access.high))
+            elif not region.written.covers(low, high) and (address := region.first_unwritten(access)) is not None:
+                self.findings.report(Kind.UNINITIALISED, [(operation, access)], region, (address, high))
 
-    def _check_order(
-        self, operation: Operation, access: Access, clock: Clock, region: Region, history: History
-    ) -> None:
-        for earlier in history.conflicts(operation, access, clock):
-            self.findings.report(
-                Kind.RACE if operation.track else Kind.HOST_RACE, [earlier, (operation, access)], region
-            )
-        history.add(operation, access)
+    def _report_race(self, first: Party, second: Party, region: Region) -> None:
+        kind = Kind.RACE if second[0].track else Kind.HOST_RACE
+        self.findings.report(kind, [first, second], region, fix=advice.on_race(second, region))
 
     def _report_change(self, operation: Operation, access: Access, span: tuple[int, int]) -> None:
-        self.findings.report(Kind.PINNED_CHANGED, [(operation, access)], self._region(access), span)
+        region = self._regions.at(access.low)
+        self.findings.report(Kind.PINNED_CHANGED, [(operation, access)], region, span, fix=advice.on_change(region))
 
     def _report_repeat(self, first: Operation, second: Operation, seed: int, offset: int) -> None:
         parties = [(operation, next(a for a in operation.accesses if a.is_written)) for operation in (first, second)]
@@ -233,41 +230,46 @@ class Checker(Observer):
 
     def allocated(self, allocation: memory.Allocation) -> None:
         with self._lock:
-            while self._dropped:
-                self._forget(self._dropped.popleft())
-            self._regions[allocation.base] = Region(allocation, caller())
+            self._forget_dropped()
+            self._regions.add(Region(allocation, users_line(), sites.is_called_by_framework()))
 
-    def _forget(self, base: int) -> None:
-        if region := self._regions.pop(base, None):
-            self._busy.discard(region)
+    def _forget_dropped(self) -> None:
+        while self._dropped:
+            if region := self._regions.at(self._dropped.popleft()):
+                self._forget(region)
+
+    def _forget(self, region: Region) -> None:
+        self._races.forget(region)
+        self._regions.remove(region)
 
     def shared(self, allocation: memory.Allocation) -> None:
-        if region := self._regions.get(allocation.base):
-            region.is_all_written = True
+        with self._lock:
+            if region := self._regions.at(allocation.base):
+                region.written.add(region.base, region.end)
 
     def freeing(self, allocation: memory.Allocation, is_by_program: bool) -> None:
         if not is_by_program:
             self._dropped.append(allocation.base)
             return
         with self._lock:
-            if region := self._regions.get(allocation.base):
-                self._pinned.verify(lambda access: self._region(access) is region)
+            if region := self._regions.at(allocation.base):
+                self._pinned.verify(lambda access: self._regions.at(access.low) is region)
                 for kind, party in self._users(region):
-                    self.findings.report(kind, [party], region, detail=f"Freed at {caller()}")
-                self._forget(region.base)
+                    self.findings.report(kind, [party], region, detail=f"Freed at {users_line()}")
+                self._forget(region)
 
     def _users(self, region: Region) -> list[tuple[Kind, Party]]:
-        queued = list(region.history.not_before(self._thread.clock))
-        for item in (item for track in self._ordering.held_tracks for item in track.held):
-            if isinstance(item, Operation):
-                queued += [(item, access) for access in item.accesses if self._region(access) is region]
+        queued = self._races.users(region, self._thread.clock)
+        held = (item for track in self._ordering.held_tracks for item in track.held if isinstance(item, Operation))
+        for part in (part for operation in held for part in operation.expanded()):
+            queued += [(part, access) for access in part.accesses if self._regions.at(access.low) is region]
         graphs = [captured for graph, captured in self._graphs.items() if not graph.is_destroyed]
-        in_graphs = [party for g in graphs if region in g.histories for party in g.histories[region].not_before({})]
+        in_graphs = [party for captured in graphs for party in captured.races.users(region, {})]
         return [(Kind.FREED_IN_USE, party) for party in queued[:1]] + [(Kind.FREED_IN_GRAPH, p) for p in in_graphs[:1]]
 
     def created(self, resource: object) -> None:
         if not sites.is_called_by_framework():
-            self._resources[resource] = caller()
+            self._resources[resource] = users_line()
 
     def take_findings(self) -> list[Record]:
         """All since the last call, with what is so far known of copies that nobody has waited for."""
@@ -280,7 +282,7 @@ class Checker(Observer):
             published = set(map(id, list(handles.live.values())))
             for resource, site in list(self._resources.items()):
                 if isinstance(resource, memory.Allocation):
-                    if resource.is_live and (region := self._regions.get(resource.base)):
+                    if resource.is_live and (region := self._regions.at(resource.base)):
                         span = (region.base, region.base + region.size)
                         self.findings.report(Kind.LEAKED_MEMORY, region=region, span=span, key=site)
                 elif id(resource) in published:

@@ -17,7 +17,7 @@ from .ordering import Operation
 _MOST_REMEMBERED = 4096
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(1024)
 def random_step(plan: Plan) -> Random | None:
     return next((step for step in plan.steps if isinstance(step, Random)), None)
 
@@ -33,8 +33,10 @@ class Draws:
         self._pending: list[tuple[Operation, Random, np.ndarray]] = []
         self._seen: OrderedDict[tuple[int, int], Operation] = OrderedDict()
 
-    def probe(self, operation: Operation, step: Random, addresses: list[int], keeps_alive: object) -> Work:
+    def probe(self, operation: Operation, step: Random, keeps_alive: object) -> Work:
         """Work that reads the tensors, to queue just before the operator."""
+        assert isinstance(operation.subject, Call)
+        addresses = state_addresses(operation.subject, step)
         words = np.zeros(3, np.uint64)  # the seed, the offset, and whether the work ran
         self._pending.append((operation, step, words))
 

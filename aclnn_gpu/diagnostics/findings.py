@@ -8,11 +8,9 @@ from enum import Enum
 
 from . import records
 from .footprints import Access, arguments
-from .ordering import Operation
+from .ordering import Operation, Party
 from .records import Record
 from .regions import Region
-
-Party = tuple[Operation, Access]
 
 _SYNCHRONISE = "Synchronise the stream, or an event recorded after that task,"
 
@@ -30,7 +28,7 @@ class Kind(Enum):
     )
     PINNED_CHANGED = (
         "error",
-        "the host changed pinned memory that a queued copy may still read",
+        "the host changed pinned memory that a queued copy may still use",
         f"{_SYNCHRONISE} before reusing the buffer.",
     )
     FREED_IN_USE = ("error", "memory was freed while queued work may still use it", f"{_SYNCHRONISE} before freeing.")
@@ -42,6 +40,16 @@ class Kind(Enum):
     )
     SELF_OVERLAP = ("error", "an output overlaps itself", "Give it strides under which no two elements coincide.")
     PADDING = ("warning", "a view strays into its allocation's padding", "Allocate all the bytes that the view covers.")
+    NAN = (
+        "error",
+        "an operator made a NaN from inputs that had none",
+        "Look for 0/0, inf-inf, 0*inf, the root or logarithm of a negative number, or a row that is wholly masked.",
+    )
+    INFINITY = (
+        "error",
+        "an operator made an infinity from finite inputs",
+        "Look for a division by 0 or the logarithm of 0, or use a dtype with a wider range.",
+    )
     REPEATED_DRAW = (
         "warning",
         "two random operators draw from the same seed and offset",
@@ -68,20 +76,22 @@ class Findings:
         span: tuple[int, int] | None = None,
         detail: str = "",
         key: Hashable = None,
+        fix: str = "",
     ) -> None:
         """`span` is of addresses; by default it is where the parties meet. `key` keeps findings from folding."""
         key = (kind, key, *((operation.name, operation.site, access.name) for operation, access in parties))
         if key in self._found:
             self._repeats[key] += 1
             return
-        severity, message, fix = kind.value
+        severity, message, usual_fix = kind.value
         record: Record = {"severity": severity, "kind": kind.name.lower().replace("_", "-"), "message": message}
         record |= {"operations": [_described(*party) for party in parties], "detail": detail}
         if region:
             low, high = span or (max(access.low for _, access in parties), min(access.high for _, access in parties))
             record["bytes"] = [low - region.base, high - region.base]
             record["allocation"] = {"address": f"{region.base:#x}", "size": region.size, "site": str(region.site)}
-        self._found[key] = record = record | {"fix": fix, "pid": os.getpid(), "count": 1}
+            record["allocation"] |= {"pooled": True} if region.is_pooled else {}
+        self._found[key] = record = record | {"fix": fix or usual_fix, "pid": os.getpid(), "count": 1}
         print(in_words(record), file=sys.stderr, flush=True)
         if self._path:
             records.append(self._path, [record])
@@ -111,6 +121,7 @@ def in_words(record: Record) -> str:
         lines.append("  {name} {access}, on {stream}, at {site}".format_map(operation))
         lines += [f"      {name}: {value}" for name, value in operation["arguments"].items()]
     if "allocation" in record:
-        where = "the {size} bytes at {address}, allocated at {site}".format_map(record["allocation"])
+        origin = "which PyTorch shares out among tensors" if "pooled" in record["allocation"] else "allocated at {site}"
+        where = ("the {size} bytes at {address}, " + origin).format_map(record["allocation"])
         lines.append("  Bytes {} to {} of {}".format(*record["bytes"], where))
     return "\n".join([*lines, *([f"  {record['detail']}"] if record["detail"] else []), f"  Fix: {record['fix']}"])

@@ -1,29 +1,32 @@
 """The bytes that a task reads and writes."""
 
 import functools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..core.dtypes import BIT, U8
-from ..core.layout import Layout, may_share_bytes
+from ..core.layout import Layout, loop_axes, may_share_bytes
 from ..runtime.tasks import Call, Fill, Transfer
 from ..steps.plan import Plan
 
 WORKSPACE = "workspace"
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Access:
+_new_tuple = tuple.__new__
+
+
+class Access(NamedTuple):
     name: str  # of the argument
     layout: Layout
-    address: int
     is_written: bool
+    is_dense: bool  # whether it touches every byte from `low` up to `high`
+    address: int
     low: int
     high: int
 
     @classmethod
     def of(cls, name: str, layout: Layout, address: int, is_written: bool) -> "Access":
-        low, high = layout.extent()
-        return cls(name, layout, int(address), is_written, address + low, address + high)
+        is_dense, low, high = _outline(layout)
+        return cls(name, layout, is_written, is_dense, int(address), address + low, address + high)
 
     @property
     def size(self) -> int:
@@ -31,7 +34,15 @@ class Access:
         return self.layout.without_repeats().size * self.layout.dtype.itemsize
 
     def overlaps(self, other: "Access") -> bool:
-        return self.low < other.high and other.low < self.high and _share_bytes(self, other)
+        if self.high <= other.low or other.high <= self.low:
+            return False
+        return (self.is_dense and other.is_dense) or _share_bytes(self, other)
+
+
+@functools.lru_cache(1024)
+def _outline(layout: Layout) -> tuple[bool, int, int]:
+    (_, (stride,)), *outer = loop_axes(layout.without_repeats().shape, [layout.strides])
+    return abs(stride) == 1 and not outer, *layout.extent()
 
 
 @functools.lru_cache(4096)
@@ -41,12 +52,18 @@ def _share_bytes(first: Access, second: Access) -> bool:
 
 def footprint(subject: Call | Transfer) -> tuple[Access, ...]:
     """Reads come first."""
-    if isinstance(subject, Call):
-        return _of_call(subject.plan, tuple(subject.data), subject.workspace, subject.workspace_bytes)
-    return _of_transfer(subject)
+    if not isinstance(subject, Call):
+        return _of_transfer(subject)
+    data = subject.data
+    accesses = [
+        _new_tuple(Access, (name, layout, is_written, is_dense, data[k] + start, data[k] + low, data[k] + high))
+        for k, (name, layout, is_written, is_dense, start, low, high) in relative_footprint(subject.plan)
+    ]
+    if subject.workspace_bytes:
+        accesses.append(Access.of(WORKSPACE, _bytes(subject.workspace_bytes), subject.workspace, True))
+    return tuple(accesses)
 
 
-@functools.lru_cache(4096, typed=True)
 def _of_transfer(subject: Transfer) -> tuple[Access, ...]:
     if isinstance(subject, Fill):
         return (Access.of("devPtr", _bytes(subject.size), subject.address, True),)
@@ -57,22 +74,22 @@ def _of_transfer(subject: Transfer) -> tuple[Access, ...]:
     )
 
 
-@functools.lru_cache(4096)
-def _of_call(plan: Plan, data: tuple[int, ...], workspace: int, workspace_bytes: int) -> tuple[Access, ...]:
-    """From the steps and not the signature: a fill reads nothing, and a mask's padding is never read."""
+@functools.lru_cache(1024)
+def relative_footprint(plan: Plan) -> list[tuple[int, Access]]:
+    """Each access with its operand's position, as if that had a data pointer of 0.
+
+    From the steps and not the signature: a fill reads nothing, and a mask's padding is never read.
+    """
     inputs = [view for step in plan.steps for view in step.inputs]
     read = {view.buffer.whole for view in inputs}
     written = {view.buffer.whole for step in plan.steps for view in step.outs}
     packed = {view.buffer: view.as_bytes().layout for view in inputs if view.dtype is BIT}
-    accesses = [
-        Access.of(operand.name, packed.get(buffer, operand.layout), pointer + operand.offset_bytes, is_written)
+    return [
+        (position, Access.of(operand.name, packed.get(buffer, operand.layout), operand.offset_bytes, is_written))
         for is_written, buffers in ((False, read), (True, written))
-        for operand, pointer in zip(plan.operands, data, strict=True)
+        for position, operand in enumerate(plan.operands)
         if (buffer := operand.target if is_written else operand.source) in buffers and buffer and operand.layout.size
     ]
-    if workspace_bytes:
-        accesses.append(Access.of(WORKSPACE, _bytes(workspace_bytes), workspace, True))
-    return tuple(accesses)
 
 
 def arguments(subject: Call | Transfer) -> dict[str, str]:
@@ -91,4 +108,4 @@ def arguments(subject: Call | Transfer) -> dict[str, str]:
 
 
 def _bytes(count: int) -> Layout:
-    return Layout.row_major(U8, (count,))
+    return Layout(U8, (count,), (1,))

@@ -4,7 +4,7 @@ The host needs no clock: what it knows to be done comes before all that is submi
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ class Track:
         self.name = name
         self.clock: Clock = {self: 0}  # for each track, how many of its operations come before our next
         self.known = 0  # how many the host knows to be done
+        self.marks = 0  # how many events it has recorded
         self.held: deque[Item] = deque()  # behind a wait for an event that is yet to be recorded
 
     def follow(self, clock: Clock) -> None:
@@ -38,6 +39,13 @@ class Operation:
     site: Site
     track: Track | None  # None for the host's own
     tick: int = 0  # its place in the track, from 1; 0 while it is held
+    parts: Sequence["Operation"] = ()  # of a graph's replay, which then has no accesses of its own
+
+    def placed(self, site: Site, track: Track | None, tick: int = 0) -> "Operation":
+        return Operation(self.name, self.subject, self.accesses, site, track, tick)
+
+    def expanded(self) -> list["Operation"]:
+        return [part.placed(self.site, self.track, self.tick) for part in self.parts] or [self]
 
     def precedes(self, clock: Clock) -> bool:
         return self.track is None or 0 < self.tick <= max(self.track.known, clock.get(self.track, 0))
@@ -47,6 +55,9 @@ class Operation:
         return self.precedes({})
 
 
+Party = tuple[Operation, Access]
+
+
 class Point:
     """A place in a track. Its clock is known once the track has got there."""
 
@@ -54,6 +65,11 @@ class Point:
         self.track: Track | None = None
         self.clock: Clock | None = None
         self.waiters: list[Track] = []
+        self.number = 0  # of an event's record, among its track's
+
+    @property
+    def is_known_reached(self) -> bool:
+        return self.clock is not None and all(tick <= track.known for track, tick in self.clock.items())
 
 
 class WaitFor(NamedTuple):

@@ -2,12 +2,14 @@
 
 A queued copy's source is compared with a snapshot when the copy is known to be done. A copy into pinned memory goes
 to a side buffer, and lands only when the host waits for it or a later task needs it, so an early read always fails.
+Its target is compared with a snapshot then.
 """
 
 import functools
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,13 +27,18 @@ _PIECE = 1 << 16
 class _Buffer:
     operation: Operation
     access: Access
-    contents: np.ndarray | None = None  # a source's snapshot, or a target's side buffer
-    keeps_alive: object = None
+    contents: np.ndarray | None = None  # the snapshot
     writers: int = 0  # callbacks before the copy that may yet fill the source; the snapshot waits for them
 
     @functools.cached_property
     def memory(self) -> np.ndarray:
         return array_at(self.access.address, "|u1", self.access.layout.shape, self.access.layout.strides)
+
+
+class _Landing(NamedTuple):
+    target: _Buffer
+    side: np.ndarray
+    keeps_alive: object
 
 
 @dataclass(eq=False)
@@ -47,20 +54,25 @@ class PinnedMemory:
         self._on_change = on_change
         self._sources: dict[Track | None, OrderedDict[Access, _Buffer]] = defaultdict(OrderedDict)
         self._turns: dict[Track | None, deque[Turn]] = defaultdict(deque)  # of callbacks that have not returned
-        self._landings: list[_Buffer] = []
+        self._landings: list[_Landing] = []
         self._undiverted: list[tuple[Operation, Access]] = []  # writes by graphs, whose addresses are fixed
 
     def divert(self, copy: Work, operation: Operation) -> Work:
-        rows, landing = operation.subject, _Buffer(operation, operation.accesses[-1], keeps_alive=copy)
+        rows, target = operation.subject, _Buffer(operation, operation.accesses[-1])
         assert isinstance(rows, Rows)
-        landing.contents = side = landing.memory.copy()
-        self._landings.append(landing)
-        diverted = queued_copy(copy.name, rows._replace(target=address_of(side), target_pitch=rows.width), landing)
+        self._landings.append(landing := _Landing(target, target.memory.copy(), copy))
+        if not (self._turns or self._is_written_by_graph(target.access)):
+            target.contents = landing.side.copy()
+        aside = rows._replace(target=address_of(landing.side), target_pitch=rows.width)
+        diverted = queued_copy(copy.name, aside, landing)
         diverted.subject = rows
         return diverted
 
     def has_landing_in(self, access: Access) -> bool:
-        return any(landing.access.overlaps(access) for landing in reversed(self._landings))
+        return any(landing.target.access.overlaps(access) for landing in reversed(self._landings))
+
+    def _is_written_by_graph(self, access: Access) -> bool:
+        return any(access.overlaps(written) for _, written in self._undiverted)
 
     def expect_write(self, operation: Operation, access: Access) -> None:
         self._undiverted.append((operation, access))
@@ -70,7 +82,7 @@ class PinnedMemory:
         sources = self._sources[operation.track]
         if earlier := sources.pop(access, None):
             self._compare(earlier)
-        if any(access.overlaps(written) for _, written in self._undiverted):
+        if self._is_written_by_graph(access):
             return
         sources[access] = source = _Buffer(operation, access)
         for turns in self._turns.values():
@@ -94,7 +106,11 @@ class PinnedMemory:
                 source.contents = source.memory.copy()
 
     def verify(self, is_chosen: Callable[[Access], bool]) -> None:
-        """Compares the chosen sources for the last time."""
+        """Compares the chosen buffers for the last time."""
+        for target, *_ in self._landings:
+            if is_chosen(target.access):
+                self._compare(target)
+                target.contents = None
         for sources in self._sources.values():
             for access in list(filter(is_chosen, sources)):
                 self._compare(sources.pop(access))
@@ -107,21 +123,30 @@ class PinnedMemory:
             if not sources:
                 del self._sources[track]
         self._undiverted = [write for write in self._undiverted if not write[0].is_known_done]
-        landings, self._landings = self._landings, []
-        for landing in landings:
-            if landing.operation.precedes(clock):
-                landing.memory[...] = landing.contents
-            else:
-                self._landings.append(landing)
+        due = [landing for landing in self._landings if landing.target.operation.precedes(clock)]
+        if due:
+            self._landings = [landing for landing in self._landings if not landing.target.operation.precedes(clock)]
+            self._land(due)
 
-    def _compare(self, source: _Buffer) -> None:
-        if source.contents is None:
+    def _land(self, due: list[_Landing]) -> None:
+        """What lands is no change by the host, to the later copies that have the same target."""
+        later = [other for other, *_ in self._landings if any(other.access.overlaps(one.target.access) for one in due)]
+        for target in (*(landing.target for landing in due), *later):
+            self._compare(target)
+        for landing in due:
+            landing.target.memory[...] = landing.side
+        for target in later:
+            if target.contents is not None:
+                target.contents[...] = target.memory
+
+    def _compare(self, buffer: _Buffer) -> None:
+        if buffer.contents is None:
             return
         # In pieces, because a large temporary would cost more than the comparison.
-        pieces = (np.s_[:, start : start + _PIECE] for start in range(0, source.contents.shape[1], _PIECE))
-        if all(np.array_equal(source.memory[piece], source.contents[piece]) for piece in pieces):
+        pieces = (np.s_[:, start : start + _PIECE] for start in range(0, buffer.contents.shape[1], _PIECE))
+        if all(np.array_equal(buffer.memory[piece], buffer.contents[piece]) for piece in pieces):
             return
-        rows, columns = np.nonzero(source.memory != source.contents)
-        pitch = source.access.layout.strides[0]
-        first, last = (source.access.address + int(rows[k] * pitch + columns[k]) for k in (0, -1))
-        self._on_change(source.operation, source.access, (first, last + 1))
+        rows, columns = np.nonzero(buffer.memory != buffer.contents)
+        pitch = buffer.access.layout.strides[0]
+        first, last = (buffer.access.address + int(rows[k] * pitch + columns[k]) for k in (0, -1))
+        self._on_change(buffer.operation, buffer.access, (first, last + 1))

@@ -16,7 +16,7 @@ from ..core.threads import new_lock
 from ..runtime.device import Device
 from ..runtime.event import Mark, Wait
 from ..runtime.observer import Observer, observers
-from ..runtime.sites import caller
+from ..runtime.sites import users_line
 from ..runtime.stream import Stream
 from ..runtime.tasks import Subject, Task, Transfer, Work
 from ..runtime.waiting import Deadline, poll
@@ -77,7 +77,7 @@ class Tracer(Observer):
                 origin = span.device.transfer_queue.record(is_timed=True)
                 poll(origin.is_reached)
                 self._origins[span.device] = origin, _now()
-            details = _details(task.subject) | {"site": str(caller())}
+            details = _details(task.subject) | {"site": str(users_line())}
             span.event = self._on_track(_FIRST_STREAM_TRACK + stream.id, str(stream))
             span.event |= {"name": task.name, "cat": "device", "ph": "X", "args": details}
             self._spans.append(span)

@@ -42,6 +42,8 @@ class Capture:
         self.handle = handles.publish(self.graph)
 
     def add(self, stream: Stream, task: Task) -> None:
+        for observer in observers:
+            task = observer.capturing(self.graph, stream, task)
         with _lock:
             self._refuse_if_spoilt()
             self._nodes.append(Node(stream.id, task, self._frontiers[stream]))

@@ -9,7 +9,7 @@ from ..core.status import AclError, Status
 from ..core.threads import new_lock
 from .backlog import outwait, run_unattended
 from .capture import CapturePoint
-from .observer import awaiting, confirm
+from .observer import awaiting, confirm, observers
 from .stream import Stream
 from .tasks import Task, Work
 from .waiting import FOREVER, Deadline, Signal, poll, refuse_in_callback
@@ -181,6 +181,8 @@ class Event:
 
     def _is_reached(self, mark: Mark) -> bool:
         run_unattended()
+        if observers and any(observer.withholds(mark, self._flags) for observer in observers):
+            return False
         if is_reached := mark.is_reached():
             confirm(awaiting(mark))
         return is_reached

@@ -16,12 +16,20 @@ class Observer:
         """Returns the tasks to queue in place of `task`. The stream is locked."""
         return (task,)
 
+    def capturing(self, graph: "Graph", stream: "Stream", task: "Task") -> "Task":
+        """Returns the task to record in place of `task`."""
+        return task
+
     def captured(self, graph: "Graph", stream: "Stream", node: "Node") -> None:
         pass
 
     def awaiting(self, point: "Stream | Mark") -> Callable[[], None]:
         """The host asks after a stream's tasks so far, or a mark. The result is called if it learns they are done."""
         return lambda: None
+
+    def withholds(self, mark: "Mark", flags: int) -> bool:
+        """Whether to tell a query that a mark, of an event with these flags, is not reached although it is."""
+        return False
 
     def transferring(self, name: str, transfer: "Transfer") -> None:
         """The host copies or fills, outside all streams."""

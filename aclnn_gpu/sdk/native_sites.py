@@ -16,7 +16,7 @@ class NativeSite(int):
     @property
     def is_in_framework(self) -> bool:
         found = _locate(int(self))
-        return found is not None and Path(found[0]).name == "libtorch_npu.so"
+        return found is not None and found[0].endswith("/libtorch_npu.so")
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Each rule of the checker: a program that breaks it, and its nearest correct neighbour."""
 
+import gc
 import threading
 
 import numpy as np
@@ -8,6 +9,7 @@ from harness import D2H, H2D, PATIENCE, ok, on_thread
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
+from aclnn_gpu.diagnostics.ordering import Operation
 
 pytestmark = pytest.mark.usefixtures("findings")
 
@@ -125,6 +127,17 @@ def test_changing_a_pinned_source(findings, program, is_correct):
     assert [(f["kind"], f["bytes"]) for f in findings.take()] == [("pinned-changed", [8, 16])] * (not is_correct)
 
 
+@either_way
+def test_changing_a_pinned_target(findings, program, is_correct):
+    target, x = program.pinned(0 * X), program.tensor(X)
+    ok(acl.aclrtMemcpyAsync(target, 64, x.address, 64, D2H, program.stream))
+    if is_correct:
+        program.wait()
+    target[2:4] = np.float32(0.1)
+    program.wait()
+    assert [(f["kind"], f["bytes"]) for f in findings.take()] == [("pinned-changed", [8, 16])] * (not is_correct)
+
+
 def test_a_callback_excuses_only_what_is_ordered_with_it(findings, program):
     address, staging, source = program.allocate(64), ok(acl.aclrtMallocHost(64)), program.pinned(X)
     gate = program.gate(program.new_stream())
@@ -185,10 +198,22 @@ def test_races_inside_a_graph_and_with_its_replay(findings, program, is_correct)
         ok(acl.aclrtRecordEvent(join, side))
         ok(acl.aclrtStreamWaitEvent(program.stream, join))
     assert set(kinds(findings)) == (set() if is_correct else {"race"})
-    ok(acl.aclmdlRIExecuteAsync(graph.handle, program.stream))
-    ok(acl.aclrtMemsetAsync(x.address, 4, 0, 4, program.stream if is_correct else side))
+    for _ in range(2):  # as the first replay is checked more closely
+        ok(acl.aclmdlRIExecuteAsync(graph.handle, program.stream))
+        ok(acl.aclrtMemsetAsync(x.address, 4, 0, 4, program.stream if is_correct else side))
+        ok(acl.aclrtSynchronizeDevice())
+        assert set(kinds(findings)) == (set() if is_correct else {"race"})
+
+
+def test_a_long_run_with_no_wait_is_remembered_in_little_memory(findings, program):
+    address, side = program.allocate(1 << 16), program.new_stream()
+    ok(acl.aclrtMemsetAsync(address, 4, 0, 4, program.stream))
+    for size in range(1, 20_000):
+        ok(acl.aclrtMemsetAsync(address + 4, size, 0, size, program.stream))
+    assert sum(type(thing) is Operation and thing.track is not None for thing in gc.get_objects()) < 10_000
+    ok(acl.aclrtMemsetAsync(address, 4, 0, 4, side))
     ok(acl.aclrtSynchronizeDevice())
-    assert set(kinds(findings)) == (set() if is_correct else {"race"})
+    assert [found["bytes"] for found in findings.take()] == [[0, 4]]
 
 
 @either_way

@@ -39,6 +39,13 @@ def test_an_error_in_a_child_process_gives_66(tmp_path, capfd):
     assert capfd.readouterr().err.count("[race]") == 1
 
 
+@pytest.mark.parametrize(("option", "status"), [("--check", 0), ("--check-nan", 66)])
+def test_a_nan_that_nobody_waited_for(capfd, option, status):
+    code = "import aclnn_gpu as ag\nx = ag.asarray([0.0] * 200_000)\nx / x"
+    assert main(["run", option, "--", sys.executable, "-c", code]) == status
+    assert ("writes out, on stream 0 of device 0, at <string>:3" in capfd.readouterr().err) == bool(status)
+
+
 def test_warnings_leave_the_status_alone(tmp_path):
     status, found = check(tmp_path, sys.executable, "-c", RACY, 1)
     assert (status, [f["kind"] for f in found]) == (3, ["leaked-memory", "leaked-stream", "leaked-executor"])
@@ -121,7 +128,7 @@ def test_the_plugin_loads_nothing_unless_it_is_used(tmp_path):
     assert run_pytest(tmp_path, tests)[0] == [("idle", "PASSED")]
 
 
-@pytest.mark.parametrize("options", [(), ("--aclnn-check",)])
+@pytest.mark.parametrize("options", [(), ("--aclnn-check", "--aclnn-check-nan")])
 def test_the_plugin_fails_the_test_at_fault(tmp_path, options):
     tests = """
 import ctypes
@@ -146,12 +153,16 @@ def test_pinned():
     acl.aclrtMemcpyAsync(address, 8, host, 8, 1, None)
     ctypes.memset(host, 1, 8)
 
+def test_nan():
+    ag.asarray([1.0]) / 0
+
 def test_fine(acl_device):
     assert acl.aclrtGetDevice() == (acl_device, 0)
 """
     outcomes, output = run_pytest(tmp_path, tests, *options)
     checked = "FAILED" if options else "PASSED"
-    assert outcomes == [("error", "FAILED"), ("fine", "PASSED"), ("pinned", checked), ("race", checked)]
+    assert dict(outcomes) == {"error": "FAILED", "fine": "PASSED", "nan": checked, "pinned": checked, "race": checked}
+    assert len(outcomes) == 5
     assert "left an asynchronous error behind" in output and "row 0" in output
 
 

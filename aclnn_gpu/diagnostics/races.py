@@ -1,0 +1,131 @@
+"""Finds the accesses that conflict with earlier ones that may be unfinished.
+
+While everything is in order, as on one stream, operations only join a list, and the next wait drops them. They are
+sorted out by address when something comes that is not ordered after them.
+"""
+
+import bisect
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from .footprints import Access
+from .intervals import Intervals
+from .ordering import Clock, Operation, Party, Track
+from .regions import Region, Regions
+
+_MOST_UNSORTED = 4096
+_FEWEST_THINNED = 256
+_LOW = operator.attrgetter("low")
+
+
+def _tick(party: Party) -> int:
+    return party[0].tick
+
+
+class _Records:
+    """One track's reads of a region, or its writes. An access stands for the earlier ones that it covers."""
+
+    def __init__(self) -> None:
+        self.last: Party | None = None
+        self._latest: dict[Access, Operation] = {}
+        self._by_address: list[Access] = []
+        self._longest, self._most = 0, _FEWEST_THINNED
+
+    def add(self, operation: Operation, access: Access) -> None:
+        if self.last is None or operation.tick >= _tick(self.last):
+            self.last = operation, access
+        if (earlier := self._latest.get(access)) is None:
+            bisect.insort(self._by_address, access, key=_LOW)
+            self._longest = max(self._longest, access.high - access.low)
+        if earlier is None or operation.tick > earlier.tick:
+            self._latest[access] = operation
+        if len(self._latest) > self._most:
+            self._thin_out()
+
+    def meeting(self, access: Access, clock: Clock) -> Iterator[Party]:
+        """Those that do not come before `clock`."""
+        if self.last and not self.last[0].precedes(clock):
+            first = bisect.bisect_right(self._by_address, access.low - self._longest, key=_LOW)
+            for theirs in self._by_address[first : bisect.bisect_left(self._by_address, access.high, key=_LOW)]:
+                if theirs.high > access.low and not self._latest[theirs].precedes(clock) and theirs.overlaps(access):
+                    yield self._latest[theirs], theirs
+
+    def _thin_out(self) -> None:
+        covered, kept = Intervals(), {}
+        for access, operation in sorted(self._latest.items(), key=lambda item: -item[1].tick):
+            if not (operation.is_known_done or covered.covers(access.low, access.high)):
+                kept[access] = operation
+                if access.is_dense:
+                    covered.add(access.low, access.high)
+        self._latest, self._by_address = kept, sorted(kept, key=_LOW)
+        self._longest = max((access.high - access.low for access in kept), default=0)
+        self._most = max(2 * len(kept), _FEWEST_THINNED)
+
+
+_History = defaultdict[Track, tuple[_Records, _Records]]  # reads, and writes
+
+
+class Races:
+    def __init__(self, regions: Regions, on_race: Callable[[Party, Party, Region], None]) -> None:
+        self._regions, self._on_race = regions, on_race
+        self._last: dict[Track, Operation] = {}  # of each track that may be unfinished
+        self._unsorted: dict[int, Operation] = {}  # a graph's replay stands for its earlier ones
+        self._histories: dict[Region, _History] = defaultdict(lambda: defaultdict(lambda: (_Records(), _Records())))
+
+    def check(self, operation: Operation, clock: Clock) -> None:
+        for track, last in self._last.items():
+            if track is not operation.track and not last.precedes(clock):
+                self._compare(operation, clock)
+                break
+        if operation.track:
+            self._last[operation.track] = self._unsorted[id(operation.parts or operation.subject)] = operation
+            if len(self._unsorted) > _MOST_UNSORTED:
+                self.sort_out()
+
+    def _compare(self, operation: Operation, clock: Clock) -> None:
+        """Of each track, only the last that conflicts is named: reused memory has had many earlier users."""
+        self.sort_out()
+        for part, access, region in self._accesses(operation):
+            for track, (reads, writes) in self._histories.get(region, {}).items():
+                if track is not operation.track:
+                    found = [
+                        *writes.meeting(access, clock),
+                        *(reads.meeting(access, clock) if access.is_written else ()),
+                    ]
+                    if found:
+                        self._on_race(max(found, key=_tick), (part, access), region)
+
+    def sort_out(self) -> None:
+        """This must come before a region is removed."""
+        for operation in self._unsorted.values():
+            if operation.track and not operation.is_known_done:
+                for part, access, region in self._accesses(operation):
+                    self._histories[region][operation.track][access.is_written].add(part, access)
+        self._unsorted.clear()
+
+    def _accesses(self, operation: Operation) -> Iterator[tuple[Operation, Access, Region]]:
+        for part in operation.expanded():
+            for access in part.accesses:
+                if region := self._regions.at(access.low):
+                    yield part, access, region
+
+    def users(self, region: Region, clock: Clock) -> list[Party]:
+        """Some of those that do not come before `clock`, if there are any."""
+        self.sort_out()
+        lasts = (records.last for pair in self._histories.get(region, {}).values() for records in pair)
+        return sorted((last for last in lasts if last and not last[0].precedes(clock)), key=_tick, reverse=True)
+
+    def forget(self, region: Region) -> None:
+        self.sort_out()
+        self._histories.pop(region, None)
+
+    def forget_finished(self) -> None:
+        finished = [track for track, last in self._last.items() if last.is_known_done]
+        for track in finished:
+            del self._last[track]
+            for history in self._histories.values():
+                history.pop(track, None)
+        if not self._last:
+            self._unsorted.clear()
+            self._histories.clear()
