@@ -118,11 +118,13 @@ def test_changing_a_pinned_buffer(findings, streams, direction, is_correct):
 
 
 @either_way
-def test_a_pinned_block_that_the_allocator_hands_out_again(findings, streams, is_correct):
-    pinned = torch.ones(9).pin_memory()
-    (pinned[1:] if is_correct else torch.from_numpy(pinned.numpy()[1:])).npu(non_blocking=True)  # of no known owner
-    del pinned
-    torch.zeros(9).pin_memory()
+def test_changing_a_download_in_the_allocators_own_pinned_memory(findings, streams, is_correct):
+    x = torch.ones(9, device="npu")
+    for _ in range(3):
+        y = x.to("cpu", non_blocking=True)
+        if is_correct:
+            torch.npu.synchronize()
+        y.fill_(2)
     assert [found["kind"] for found in taken(findings)] == ["pinned-changed"] * (not is_correct)
 
 
