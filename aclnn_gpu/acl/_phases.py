@@ -35,7 +35,7 @@ def export_operators() -> None:
 
 def _export(signature: Signature, function: Any, parameters: Sequence[Parameter], returns: str, summary: str) -> None:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    declared = [inspect.Parameter(p.name, kind, annotation=_annotation_of(p)) for p in parameters]
+    declared = [inspect.Parameter(p.python_name, kind, annotation=_annotation_of(p)) for p in parameters]
     function.__signature__ = inspect.Signature(declared, return_annotation=returns)
     function.__name__ = function.__qualname__ = signature.name
     function.__module__, function.__doc__ = __package__, summary

@@ -1,5 +1,6 @@
 """C declarations: the one description of a function, from which its doors are derived."""
 
+import keyword
 import re
 from typing import NamedTuple
 
@@ -10,6 +11,10 @@ class Parameter(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.ctype}{'' if self.is_pointer else ' '}{self.name}"
+
+    @property
+    def python_name(self) -> str:
+        return self.name + "_" * keyword.iskeyword(self.name)
 
     @property
     def base_type(self) -> str:

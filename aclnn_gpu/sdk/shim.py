@@ -85,7 +85,7 @@ def _definition(number: int, name: str) -> str:
     annotations = {p.name: str(p.annotation) for p in inspect.signature(function).parameters.values()}
     formats, arguments, outputs, required = "", "", [], []
     for position, parameter in enumerate(signature.parameters):
-        annotation = annotations.get(parameter.name)
+        annotation = annotations.get(parameter.python_name)
         if parameter.is_pointer and annotation in (None, "int"):  # an output; with "int", an input too
             if annotation is None or parameter.base_type not in _WIDEST_MEMBERS:
                 outputs.append(parameter)
@@ -93,7 +93,7 @@ def _definition(number: int, name: str) -> str:
         if annotation is None:
             continue
         if annotation.startswith("Sequence"):
-            counts = [k for k, p in enumerate(signature.parameters) if not p.is_pointer and p.name not in annotations]
+            counts = [k for k, p in enumerate(signature.parameters) if not p.is_pointer and p.python_name not in annotations]
             count = signature.parameters[max(k for k in counts if k <= position + 1)].name
             if position + 1 in counts:  # an array that shares another's count is optional
                 required.append((parameter.name, count))
