@@ -48,7 +48,7 @@ def call(operator: str, /, *arguments: Any, **keywords: Any) -> Any:
         raise invalid(f"{declared.name}: {error}; it takes {_signature(declared)}") from None
     values: list[Any] = []
     for position, parameter in enumerate(declared.parameters):
-        value = given.get(parameter.name, MISSING)
+        value = given.get(parameter.python_name, MISSING)
         if value is not MISSING and not (value is None and position in declared.optional):
             value = _convert(parameter.base_type, parameter.name, value, position in declared.outputs, values)
         values.append(value)
@@ -79,7 +79,7 @@ def _find(name: str) -> Operator:
 
 @functools.cache
 def _signature(operator: Operator) -> inspect.Signature:
-    names = [parameter.name for parameter in operator.parameters]
+    names = [parameter.python_name for parameter in operator.parameters]
     outputs = [position for position in operator.outputs if position not in operator.updated]
     inputs = [names[position] for position in range(len(names)) if position not in outputs]
     defaults = {"aclTensor": ..., "aclTensorList": inspect.Parameter.empty}

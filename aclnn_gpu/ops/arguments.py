@@ -39,7 +39,9 @@ class MissingOutput(TensorArgument):
         super().__init__(name, TensorType(Layout.row_major(dtype, shape), aclFormat.ACL_FORMAT_ND.value, 0))
 
     def suggest(self, dtype: DType | None = None, shape: Shape | None = None) -> None:
-        MissingOutput.__init__(self, self.name, dtype or self.dtype, self.shape if shape is None else shape)
+        suggested = (dtype or self.dtype, self.shape if shape is None else shape)
+        if suggested != (self.dtype, self.shape):  # else steps that already use the view stay good
+            MissingOutput.__init__(self, self.name, *suggested)
 
 
 def require_within_limits(

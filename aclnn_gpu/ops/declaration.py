@@ -53,7 +53,8 @@ class Operator:
         told = self._named(f"{roles.reads} {roles.writes}")
         updated = self._named(roles.updates) + [k for k in self._named("", r"\w+Ref") if k not in told]
         self.updated = [0] if twin_output is not None else sorted(updated)
-        self.outputs = sorted({*self.updated, *self._named(roles.writes, r"out|result|\w+Out(Optional)?")})
+        written = {*self._named(roles.writes, r"out|result|\w+Out(Optional)?")} - {*self._named(roles.reads)}
+        self.outputs = sorted({*self.updated, *written})
         self.optional = self._named(roles.optional, r"\w+Optional")
         self.is_inplace_twin = twin_output is not None
         self._planner, self._overwrites, self._twin_output = planner, overwrites, twin_output
