@@ -1,0 +1,225 @@
+"""Losses that take a softmax of their input."""
+
+import math
+
+from ...core.dtypes import F32, I64
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Table, Value, exp, fold, log, maximum, total, where
+from ...steps import Step, View, Word, copy, mapping, reduction
+from ..arguments import TensorArgument, with_unit_dimensions
+from ..checks import require_dtypes, require_rank, require_same_dtype, require_same_shape, require_shape
+from ..declaration import operator
+from ..support import A2_ON, BUT_310B, FLOATS, INDICES
+from .classes import by_class, class_of, weighted_totals
+from .reducing import Reduction, require_losses
+
+_OF_SOFT_LABELS, _OF_CLASSES = FLOATS.on(*BUT_310B), FLOATS.on(*A2_ON)
+_OPTIONS = "char *reductionOptional, int64_t ignoreIndex, double labelSmoothing, double lseSquareScaleForZloss"
+_REDUCTIONS = {None: Reduction.MEAN, "none": Reduction.NONE, "mean": Reduction.MEAN, "sum": Reduction.SUM}
+
+
+def _peak_and_log_sum(x: Value) -> tuple[Value, Value]:
+    """Their sum is the log of the sum of exp(x). They are subtracted in turn, as the first may be huge."""
+    (peak,) = fold(maximum, [-math.inf], x)
+    return peak, log(total(exp(x - peak, is_at_most_zero=True)))
+
+
+@operator(
+    "SoftmaxCrossEntropyWithLogits",
+    "const aclTensor *features, aclTensor *labels, aclTensor *loss, aclTensor *backprop",
+    _OF_SOFT_LABELS,
+    writes="loss backprop",
+)
+def with_soft_labels(
+    x: TensorArgument, labels: TensorArgument, loss: TensorArgument, gradient: TensorArgument
+) -> list[Step]:
+    """The cross entropy of each row's softmax with its labels; and the softmax less the labels."""
+    require_dtypes(_OF_SOFT_LABELS.here, x)
+    require_rank(x, 2)
+    for tensor in (labels, gradient):
+        require_same_dtype(tensor, x)
+        require_same_shape(tensor, x)
+    require_same_dtype(loss, x)
+    require_shape(loss, x.shape[:1])
+    outs = [gradient.view, with_unit_dimensions(loss.view, (x.shape[0], 1))]
+    return [reduction(_with_soft_labels, outs, [1], x.view, labels.view)]
+
+
+def _with_soft_labels(x: Value, label: Value) -> list[Value]:
+    peak, log_sum = _peak_and_log_sum(x)
+    log_prob = x - peak - log_sum
+    return [exp(log_prob, is_at_most_zero=True) - label, total(-label * log_prob) + 0]
+
+
+def _require_options(
+    x: TensorArgument, target: TensorArgument, weight: TensorArgument | None, name: str | None, smoothing: Word
+) -> tuple[Reduction, Word | None]:
+    """The smoothing is None if it is 0."""
+    require_dtypes(_OF_CLASSES.here, x)
+    require_dtypes(INDICES, target)
+    require_rank(x, 2)
+    if not x.shape[1]:
+        raise invalid(f"{x.name} has shape {list(x.shape)}; it must have at least one class")
+    for tensor, size in zip((target, weight), x.shape, strict=True):
+        if tensor and tensor.shape != (size,):
+            raise invalid(
+                f"{tensor.name} has shape {list(tensor.shape)}; "
+                f"for {x.name} of shape {list(x.shape)} it must be {[size]}"
+            )
+    if weight:
+        require_dtypes([F32], weight)
+    if name not in _REDUCTIONS:
+        raise invalid(f'reductionOptional is "{name}"; it must be "none", "mean" or "sum"')
+    return _REDUCTIONS[name], smoothing.to(F32) if smoothing.decide(_smooths) else None
+
+
+def _smooths(smoothing: float) -> bool:
+    if not 0 <= smoothing <= 1:
+        raise invalid(f"labelSmoothing is {smoothing}; it must be from 0 to 1")
+    return smoothing > 0
+
+
+@operator(
+    "CrossEntropyLoss",
+    f"const aclTensor *input, const aclTensor *target, const aclTensor *weightOptional, {_OPTIONS}, bool returnZloss, "
+    "const aclTensor *lossOut, const aclTensor *logProbOut, const aclTensor *zlossOut, const aclTensor *lseForZlossOut",
+    _OF_CLASSES,
+    varying="ignoreIndex",
+)
+def cross_entropy(
+    x: TensorArgument,
+    target: TensorArgument,
+    weight: TensorArgument | None,
+    reduction_name: str | None,
+    ignored: Word,
+    label_smoothing: Word,
+    _z_scale: Word,
+    _returns_z: bool,
+    out: TensorArgument,
+    log_probs: TensorArgument,
+    *z_outs: TensorArgument,
+) -> list[Step]:
+    """The cross entropy of each row's softmax with a class; and the log of that softmax."""
+    how, smoothing = _require_options(x, target, weight, reduction_name, label_smoothing)
+    for tensor in z_outs:
+        tensor.suggest(shape=(0,))
+    for tensor in (out, log_probs, *z_outs):
+        require_same_dtype(tensor, x)
+    require_same_shape(log_probs, x)
+    result, classes = require_losses(out, target.shape, how), Scalar.of(x.shape[1], F32)
+
+    statistics = [View.scratch(F32, target.shape) for _ in range(3 if smoothing else 2)]
+    outs = [log_probs.view, *(view.repeated(1) for view in statistics)]
+    terms = [result if how is Reduction.NONE else View.scratch(F32, target.shape), View.scratch(F32, target.shape)]
+    tables = (by_class(x.view), weight and by_class(weight.view))
+    steps: list[Step] = [
+        reduction(_log_probs, outs, [1], x.view, weight.view if weight and smoothing else None, bool(smoothing)),
+        mapping(_terms, terms, target.view, ignored, *tables, smoothing, classes, *statistics),
+    ]
+    if how is not Reduction.NONE:
+        steps.append(reduction(weighted_totals, [result, View.scratch(F32, (1,))], [0], *terms, how))
+    return steps
+
+
+def _log_probs(x: Value, weight: Value | None, smooths: bool) -> list[Value]:
+    peak, log_sum = _peak_and_log_sum(x)
+    log_prob = x - peak - log_sum
+    results = [log_prob, peak, log_sum]
+    return [*results, total(log_prob if weight is None else log_prob * weight)] if smooths else results
+
+
+def _terms(
+    target: Value,
+    ignored: Value,
+    scores: Table,
+    weights: Table | None,
+    smoothing: Value | None,
+    classes: Value,
+    peak: Value,
+    log_sum: Value,
+    all_log_probs: Value | None = None,
+) -> list[Value]:
+    index, counts = class_of(target, ignored)
+    weight = peak.like(1) if weights is None else weights[index]
+    loss = weight * (log_sum - (scores[index].cast(F32) - peak))
+    if smoothing is not None and all_log_probs is not None:
+        loss = (1 - smoothing) * loss - smoothing / classes * all_log_probs
+    return [where(counts, loss, 0), where(counts, weight, 0)]
+
+
+@operator(
+    "CrossEntropyLossGrad",
+    "const aclTensor *gradLoss, const aclTensor *logProb, const aclTensor *target, const aclTensor *weightOptional, "
+    f"const aclTensor *gradZlossOptional, const aclTensor *lseForZlossOptional, {_OPTIONS}, const aclTensor *out",
+    _OF_CLASSES,
+    varying="ignoreIndex",
+)
+def cross_entropy_gradient(
+    gradient: TensorArgument,
+    log_probs: TensorArgument,
+    target: TensorArgument,
+    weight: TensorArgument | None,
+    _z_gradient: TensorArgument | None,
+    _z_log_sum: TensorArgument | None,
+    reduction_name: str | None,
+    ignored: Word,
+    label_smoothing: Word,
+    _z_scale: Word,
+    out: TensorArgument,
+) -> list[Step]:
+    """The gradient of CrossEntropyLoss with respect to its input."""
+    how, smoothing = _require_options(log_probs, target, weight, reduction_name, label_smoothing)
+    require_same_dtype(gradient, log_probs)
+    require_same_dtype(out, log_probs)
+    require_same_shape(out, log_probs)
+    gradients, classes = require_losses(gradient, target.shape, how), Scalar.of(out.shape[1], F32)
+
+    weights, shares = (View.scratch(F32, target.shape) for _ in range(2))
+    steps: list[Step] = [
+        mapping(_weight_of, weights, target.view, ignored, by_class((weight or log_probs).view), bool(weight)),
+        reduction(_share, shares, [0], weights, gradients) if how is Reduction.MEAN else copy(shares, gradients),
+    ]
+    all_weights: View | Scalar = classes
+    if weight and smoothing:
+        steps.append(reduction(total, all_weights := View.scratch(F32, (1,)), [0], weight.view))
+    columns = [view.repeated(1) for view in (target.view, weights, shares)]
+    arguments = (
+        View.positions(out.shape, 1),
+        *columns,
+        ignored,
+        smoothing,
+        classes,
+        weight and weight.view,
+        all_weights,
+    )
+    return [*steps, mapping(_gradient, out.view, log_probs.view, *arguments)]
+
+
+def _weight_of(target: Value, ignored: Value, table: Table, is_of_weights: bool) -> Value:
+    index, counts = class_of(target, ignored)
+    found = table[index]  # which checks the target in either case
+    return where(counts, found if is_of_weights else index.like(1, F32), 0)
+
+
+def _share(weight: Value, gradient: Value) -> Value:
+    return gradient / total(weight)
+
+
+def _gradient(
+    log_prob: Value,
+    column: Value,
+    target: Value,
+    target_weight: Value,
+    share: Value,
+    ignored: Value,
+    smoothing: Value | None,
+    classes: Value,
+    weight: Value | None,
+    all_weights: Value,
+) -> Value:
+    prob, target = exp(log_prob), target.cast(I64)
+    slope = target_weight * where(column == target, prob - 1, prob)
+    if smoothing is not None:
+        slope = (1 - smoothing) * slope + smoothing / classes * (prob * all_weights - (1 if weight is None else weight))
+    return where(target == ignored, 0, slope * share)

@@ -1,0 +1,185 @@
+"""Losses that compare each element with its target."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...core.dtypes import F32, I64
+from ...core.signature import parse_parameters
+from ...core.soc import Product
+from ...core.status import invalid
+from ...formula import Value, exp, log, log1p, logistic, maximum, where
+from ...steps import Step, mapping
+from ..arguments import TensorArgument
+from ..checks import (
+    require_castable,
+    require_common_shape,
+    require_dtypes,
+    require_rank_within_limit,
+)
+from ..declaration import operator
+from ..support import A2_ON, BUT_310, BUT_310B, FLOATS, Support
+from .reducing import Reduction, reduced, require_losses, require_reduction
+
+Formula = Callable[..., Value]
+
+_WIDELY, _IN_TRAINING, _ON_A2 = FLOATS.on(*BUT_310B), FLOATS.on(*BUT_310), FLOATS.on(*A2_ON)
+_PAIR = "const aclTensor *self, const aclTensor *target"
+_PLAIN = f"{_PAIR}, int64_t reduction"
+_WITH_LOGITS = f"{_PAIR}, const aclTensor *weightOptional, const aclTensor *posWeightOptional, int64_t reduction"
+_GRADIENT = "const aclTensor *gradOutput"
+_LEAST_LOG, _LEAST_VARIANCE = -100, 1e-12  # as in PyTorch
+
+
+def _loss(
+    name: str, parameters: str, support: Support = _WIDELY, last: Reduction = Reduction.SUM
+) -> Callable[[Formula], Formula]:
+    """The last parameter is the output. The formula gets all others but the reduction.
+
+    That of a gradient, whose first parameter is the loss's gradient, gives what to multiply that by.
+    """
+    names = [parameter.name for parameter in parse_parameters(parameters)]
+    is_gradient = names[0].startswith("grad")
+
+    def declare(formula: Formula) -> Formula:
+        def plan(*given: Any) -> list[Step]:
+            named = dict(zip(names, given, strict=True))
+            out, how = named.pop(names[-1]), require_reduction(named.pop("reduction"), last)
+            tensors = [x for x in named.values() if isinstance(x, TensorArgument)]
+            require_dtypes(support.here, *tensors, out)
+            require_rank_within_limit(*tensors, out)
+            if "beta" in named:
+                named["beta"].decide(_require_beta)
+            shape = require_common_shape(*tensors)
+            for tensor in tensors:
+                require_castable(tensor.name, tensor.dtype, out)
+            first, *others = [x.view if isinstance(x, TensorArgument) else x for x in named.values()]
+            if not is_gradient:
+                return [reduced(formula, out, how, first.broadcast_to(shape), *others)]
+            gradients = require_losses(out, shape, Reduction.NONE)
+            return [mapping(_chained, gradients, first, how.divisor(shape), formula, *others)]
+
+        plan.__doc__ = formula.__doc__
+        operator(name, parameters, support, reads="gradOut", writes=names[-1], optional="weight")(plan)
+        return formula
+
+    return declare
+
+
+def _require_beta(beta: float) -> None:
+    if not beta >= 0:
+        raise invalid(f"beta is {beta}; it must be at least 0")
+
+
+def _chained(gradient: Value, divisor: Value, formula: Formula, *arguments: Any) -> Value:
+    return gradient / divisor * formula(*arguments)
+
+
+def _weighed(x: Value, weight: Value | None) -> Value:
+    return x if weight is None else x * weight
+
+
+def _softplus(x: Value) -> Value:
+    return maximum(x, 0) + log1p(exp(-abs(x), is_at_most_zero=True))
+
+
+@_loss("MseLoss", f"{_PLAIN}, aclTensor *out")
+def squared_error(x: Value, target: Value) -> Value:
+    """The squared difference."""
+    return (x - target) * (x - target)
+
+
+@_loss("MseLossBackward", f"{_GRADIENT}, {_PLAIN}, aclTensor *out", FLOATS.on(*A2_ON, Product.INFERENCE_310P))
+def squared_error_slope(x: Value, target: Value) -> Value:
+    """The gradient of MseLoss with respect to self."""
+    return 2 * (x - target)
+
+
+@_loss("L1Loss", f"{_PLAIN}, aclTensor *out", Support((I64, *FLOATS.dtypes), BUT_310B))
+def absolute_error(x: Value, target: Value) -> Value:
+    """The absolute difference."""
+    return abs(x - target if x.dtype is target.dtype else x.cast(F32) - target.cast(F32))
+
+
+@_loss("L1LossBackward", f"{_GRADIENT}, {_PLAIN}, aclTensor *gradInput")
+def absolute_error_slope(x: Value, target: Value) -> Value:
+    """The gradient of L1Loss with respect to self."""
+    return where(x > target, 1, where(x < target, -1, x.like(0)))
+
+
+@_loss("SmoothL1Loss", f"{_PLAIN}, float beta, aclTensor *result")
+def smooth_error(x: Value, target: Value, beta: Value) -> Value:
+    """The absolute difference, rounded off to a parabola below beta."""
+    error = abs(x - target)
+    return where(error < beta, 0.5 * error * error / beta, error - 0.5 * beta)
+
+
+@_loss("SmoothL1LossBackward", f"const aclTensor *gradOut, {_PLAIN}, float beta, aclTensor *gradInput")
+def smooth_error_slope(x: Value, target: Value, beta: Value) -> Value:
+    """The gradient of SmoothL1Loss with respect to self."""
+    return where((abs(x - target) >= beta), absolute_error_slope(x, target), (x - target) / beta)
+
+
+@_loss("SoftMarginLoss", f"{_PLAIN}, aclTensor *out")
+def soft_margin(x: Value, target: Value) -> Value:
+    """log(1 + exp(-target * self))."""
+    return _softplus(-target * x)
+
+
+@_loss("SoftMarginLossBackward", f"{_GRADIENT}, {_PLAIN}, aclTensor *out", _IN_TRAINING)
+def soft_margin_slope(x: Value, target: Value) -> Value:
+    """The gradient of SoftMarginLoss with respect to self."""
+    return -target * logistic(-target * x)
+
+
+@_loss("BinaryCrossEntropy", f"{_PAIR}, const aclTensor *weight, int64_t reduction, aclTensor *out")
+def binary_entropy(x: Value, target: Value, weight: Value | None) -> Value:
+    """The cross entropy of the probabilities self and target."""
+    return _weighed((target - 1) * maximum(log1p(-x), _LEAST_LOG) - target * maximum(log(x), _LEAST_LOG), weight)
+
+
+@_loss(
+    "BinaryCrossEntropyBackward",
+    f"{_GRADIENT}, {_PAIR}, const aclTensor *weightOptional, int64_t reduction, aclTensor *out",
+)
+def binary_entropy_slope(x: Value, target: Value, weight: Value | None) -> Value:
+    """The gradient of BinaryCrossEntropy with respect to self."""
+    return _weighed((x - target) / maximum(x * (1 - x), _LEAST_VARIANCE), weight)
+
+
+@_loss("BinaryCrossEntropyWithLogits", f"{_WITH_LOGITS}, aclTensor *out")
+def logit_entropy(x: Value, target: Value, weight: Value | None, positive_weight: Value | None) -> Value:
+    """BinaryCrossEntropy of the sigmoid of self."""
+    return _weighed((1 - target) * _softplus(x) + _weighed(target, positive_weight) * _softplus(-x), weight)
+
+
+@_loss("BinaryCrossEntropyWithLogitsBackward", f"{_GRADIENT}, {_WITH_LOGITS}, aclTensor *out")
+def logit_entropy_slope(x: Value, target: Value, weight: Value | None, positive_weight: Value | None) -> Value:
+    """The gradient of BinaryCrossEntropyWithLogits with respect to self."""
+    positive = _weighed(target, positive_weight)
+    return _weighed((positive - target + 1) * logistic(x) - positive, weight)
+
+
+@_loss("BinaryCrossEntropyWithLogitsTargetBackward", f"{_GRADIENT}, {_WITH_LOGITS}, aclTensor *gradTarget", _ON_A2)
+def logit_entropy_target_slope(x: Value, _: Value, weight: Value | None, positive_weight: Value | None) -> Value:
+    """The gradient of BinaryCrossEntropyWithLogits with respect to target."""
+    return _weighed(-x if positive_weight is None else positive_weight * _softplus(-x) - _softplus(x), weight)
+
+
+@_loss("KlDiv", f"{_PLAIN}, bool logTarget, aclTensor *out", last=Reduction.BATCH_MEAN)
+def divergence(x: Value, target: Value, is_log: bool) -> Value:
+    """The Kullback-Leibler divergence of target from the distribution whose log is self."""
+    return exp(target) * (target - x) if is_log else where(target == 0, 0, target * log(target)) - target * x
+
+
+@_loss("KlDivBackward", f"{_GRADIENT}, {_PLAIN}, bool logTarget, aclTensor *out", _ON_A2, Reduction.BATCH_MEAN)
+def divergence_slope(_: Value, target: Value, is_log: bool) -> Value:
+    """The gradient of KlDiv with respect to self."""
+    return -(exp(target) if is_log else target)
+
+
+@_loss(
+    "KlDivTargetBackward", f"{_GRADIENT}, {_PLAIN}, bool logTarget, aclTensor *gradTarget", _ON_A2, Reduction.BATCH_MEAN
+)
+def divergence_target_slope(x: Value, target: Value, is_log: bool) -> Value:
+    """The gradient of KlDiv with respect to target."""
+    return exp(target) * (target - x + 1) if is_log else where(target == 0, 0, log(target) - x + 1)
