@@ -1,0 +1,226 @@
+"""Adam, with its weight decay taken apart from the gradient or not."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ...core.dtypes import F32, F64, I64
+from ...core.scalars import Scalar
+from ...core.status import AclError, Status, invalid
+from ...formula import Store, Value, maximum, power, sqrt
+from ...steps import Step, View, Word, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_one_element, require_same_dtype
+from ..declaration import operator
+from ..lists import Tensors, require_alike, require_length, require_parallel, require_uniform
+from ..support import A2_ON, FLOATS
+
+T = TypeVar("T")
+
+SUPPORT = FLOATS.on(*A2_ON)
+_STATE = "aclTensor *varRef, aclTensor *mRef, aclTensor *vRef"
+_FLAGS = "bool amsgrad, bool maximize"
+
+
+class _Rates(NamedTuple):
+    """What is the same for all of a step's elements. A step of its own finds it, in f64."""
+
+    decay: Value  # of the parameter
+    new_in_mean: Value
+    old_in_square: Value
+    new_in_square: Value
+    stride: Value
+    root_scale: Value
+    epsilon: Value
+
+
+def _rates(power1: Value, power2: Value, *settings: Value) -> _Rates:
+    rate, beta1, beta2, decay, epsilon = (setting.cast(F64) for setting in settings)
+    return _Rates(1 - rate * decay, 1 - beta1, beta2, 1 - beta2, rate / (1 - power1), 1 / sqrt(1 - power2), epsilon)
+
+
+def _rates_after_count(
+    count: Value, more: int | None, rate: Value, beta1: Value, beta2: Value, *others: Value
+) -> _Rates:
+    """With `more` None, the moments' bias is not corrected."""
+    betas = (beta.cast(F64) for beta in (beta1, beta2))
+    power1, power2 = (beta.like(0) if more is None else power(beta, count.cast(F64) + more) for beta in betas)
+    return _rates(power1, power2, rate, beta1, beta2, *others)
+
+
+def _rates_after_powers(
+    power1: Value, power2: Value, rate: Value, beta1: Value, beta2: Value, *others: Value
+) -> _Rates:
+    return _rates(power1.cast(F64) * beta1.cast(F64), power2.cast(F64) * beta2.cast(F64), rate, beta1, beta2, *others)
+
+
+def _room_for_rates() -> list[View]:
+    room = View.scratch(F32, (len(_Rates._fields),))
+    return [room.selected(0, k) for k in range(len(_Rates._fields))]
+
+
+def _stepped(x: Value, mean: Value, square: Value, peak: Value | None, gradient: Value, *given: Value) -> list[Value]:
+    """The parameter, its two moments, and the greatest of the second so far if that is kept."""
+    rates = _Rates(*given)
+    mean += rates.new_in_mean * (gradient - mean)
+    squares = [rates.old_in_square * square + rates.new_in_square * gradient * gradient]
+    if peak is not None:
+        squares.append(maximum(peak, squares[0]))
+    return [
+        x * rates.decay - rates.stride * mean / (sqrt(squares[-1]) * rates.root_scale + rates.epsilon),
+        mean,
+        *squares,
+    ]
+
+
+def _require_peak(name: str, peak: T | None, is_wanted: bool) -> T | None:
+    if is_wanted and peak is None:
+        raise AclError(Status.ACLNN_ERR_PARAM_NULLPTR, f"{name} is NULL; with amsgrad it must not be")
+    return peak if is_wanted else None
+
+
+@operator(
+    "ApplyAdamWV2",
+    f"{_STATE}, aclTensor *maxGradNormOptionalRef, const aclTensor *grad, const aclTensor *step, float lr, "
+    f"float beta1, float beta2, float weightDecay, float eps, {_FLAGS}",
+    SUPPORT,
+    optional="maxGradNormOptionalRef",
+)
+def adam_w(
+    x: TensorArgument,
+    mean: TensorArgument,
+    square: TensorArgument,
+    peak: TensorArgument | None,
+    gradient: TensorArgument,
+    count: TensorArgument,
+    *options: Any,
+) -> list[Step]:
+    """A step of AdamW, given how many came before."""
+    *settings, keeps_peak, ascends = options
+    require_dtypes(SUPPORT.here, x)
+    peak = _require_peak("maxGradNormOptionalRef", peak, keeps_peak)
+    require_alike(x, mean, square, peak, gradient)
+    return _steps([x, mean, square, peak], gradient, count, settings, ascends)
+
+
+@operator(
+    "FusedAdamw",
+    "const aclTensorList *paramsRef, const aclTensorList *grads, const aclTensorList *expAvgsRef, "
+    "const aclTensorList *expAvgSqsRef, const aclTensorList *maxExpAvgSqsRef, const aclTensorList *stateSteps, "
+    "const aclTensor *gradScaleOptional, const aclTensor *foundInfOptional, double lr, double beta1, double beta2, "
+    f"double weightDecay, double eps, {_FLAGS}",
+    SUPPORT,
+    optional="maxExpAvgSqsRef",
+)
+def adam_w_of_lists(
+    xs: Tensors,
+    gradients: Tensors,
+    means: Tensors,
+    squares: Tensors,
+    peaks: Tensors | None,
+    counts: Tensors,
+    scale: TensorArgument | None,
+    overflowed: TensorArgument | None,
+    *options: Any,
+) -> list[Step]:
+    """ApplyAdamWV2 for each place in the lists, with the gradients over a scale, unless foundInf is 1."""
+    *settings, keeps_peak, ascends = options
+    require_uniform("paramsRef", xs, SUPPORT)
+    peaks = _require_peak("maxExpAvgSqsRef", peaks, keeps_peak)
+    for name, tensors in {
+        "grads": gradients,
+        "expAvgsRef": means,
+        "expAvgSqsRef": squares,
+        "maxExpAvgSqsRef": peaks,
+    }.items():
+        if tensors is not None:
+            require_parallel(name, tensors, xs)
+    require_length("stateSteps", counts, xs)
+    require_dtypes([F32], *filter(None, (scale, overflowed)))
+    scaling = [tensor and require_one_element(tensor) for tensor in (scale, overflowed)]
+    steps = []
+    for k, x in enumerate(xs):
+        state = [x, means[k], squares[k], peaks[k] if peaks else None]
+        steps += _steps(state, gradients[k], counts[k], settings, ascends, *scaling)
+    return steps
+
+
+def _steps(
+    state: Sequence[TensorArgument | None],
+    gradient: TensorArgument,
+    count: TensorArgument,
+    settings: list[Word],
+    ascends: bool,
+    scale: View | None = None,
+    overflowed: View | None = None,
+) -> list[Step]:
+    require_dtypes((I64, F32), count)
+    rates, views = _room_for_rates(), [tensor and tensor.view for tensor in state]
+    return [
+        mapping(_rates_after_count, rates, require_one_element(count), 1, *settings),
+        mapping(_adam_w, list(filter(None, views)), ascends, scale, overflowed, gradient.view, *views, *rates),
+    ]
+
+
+def _adam_w(ascends: bool, scale: Value | None, overflowed: Value | None, gradient: Value, *others: Any) -> Store:
+    x, mean, square, peak, *rates = others
+    gradient = gradient if scale is None else gradient / scale
+    results = _stepped(x, mean, square, peak, -gradient if ascends else gradient, *rates)
+    return Store(results, where=None if overflowed is None else overflowed != 1)
+
+
+@operator(
+    "ApplyAdamW",
+    f"{_STATE}, const aclTensor *beta1Power, const aclTensor *beta2Power, const aclTensor *lr, "
+    "const aclTensor *weightDecay, const aclTensor *beta1, const aclTensor *beta2, const aclTensor *eps, "
+    f"const aclTensor *grad, const aclTensor *maxGradNormOptional, {_FLAGS}",
+    SUPPORT,
+)
+def adam_w_by_powers(x: TensorArgument, mean: TensorArgument, square: TensorArgument, *others: Any) -> list[Step]:
+    """A step of AdamW, given the betas to the power of how many came before."""
+    *settings, gradient, peak, keeps_peak, ascends = others
+    require_dtypes(SUPPORT.here, x)
+    peak = _require_peak("maxGradNormOptional", peak, keeps_peak)
+    require_alike(x, mean, square, peak, gradient)
+    for setting in settings:
+        require_same_dtype(setting, x)
+    power1, power2, rate, decay, beta1, beta2, epsilon = map(require_one_element, settings)
+    rates, state = _room_for_rates(), [x.view, mean.view, square.view]
+    return [
+        mapping(_rates_after_powers, rates, power1, power2, rate, beta1, beta2, decay, epsilon),
+        mapping(_adam_w_with_peak_as_square, state, ascends, gradient.view, *state, peak and peak.view, *rates),
+    ]
+
+
+def _adam_w_with_peak_as_square(ascends: bool, gradient: Value, *others: Any) -> list[Value]:
+    x, mean, square, peak, *rates = others
+    x, mean, *squares = _stepped(x, mean, square, peak, -gradient if ascends else gradient, *rates)
+    return [x, mean, squares[-1]]
+
+
+@operator(
+    "ApplyFusedEmaAdam",
+    f"const aclTensor *grad, {_STATE}, aclTensor *sRef, const aclTensor *step, double lr, double emaDecay, "
+    "double beta1, double beta2, double eps, int64_t mode, bool biasCorrection, double weightDecay",
+    SUPPORT,
+)
+def averaged_adam(gradient: TensorArgument, *others: Any) -> list[Step]:
+    """A step of Adam (mode 0) or AdamW (mode 1), and of a moving average of the parameter."""
+    *state, count, rate, inertia, beta1, beta2, epsilon, mode, corrects, decay = others
+    require_dtypes(SUPPORT.here, gradient)
+    require_alike(gradient, *state)
+    require_dtypes([I64], count)
+    if mode not in (0, 1):
+        raise invalid(f"mode is {mode}; it must be 0 (Adam) or 1 (AdamW)")
+    rates, views = _room_for_rates(), [tensor.view for tensor in state]
+    settings = (rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
+    pull, penalty = inertia.derive(lambda kept: 1 - kept, F32), None if mode else decay.to(F32)
+    return [
+        mapping(_rates_after_count, rates, require_one_element(count), 0 if corrects else None, *settings),
+        mapping(_averaged_adam, views, pull, penalty, gradient.view, *views, *rates),
+    ]
+
+
+def _averaged_adam(pull: Value, penalty: Value | None, gradient: Value, *others: Value) -> list[Value]:
+    x, mean, square, average, *rates = others
+    results = _stepped(x, mean, square, None, gradient if penalty is None else gradient + penalty * x, *rates)
+    return [*results, average + pull * (results[0] - average)]

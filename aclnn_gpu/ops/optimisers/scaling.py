@@ -1,0 +1,92 @@
+"""The two halves of a gradient scaler, for training in 16 bits."""
+
+from ...core.dtypes import F32, I32, DType
+from ...core.soc import Product
+from ...core.status import invalid
+from ...formula import Value, is_finite, is_nan, total, where
+from ...formula.complex import convert_real
+from ...steps import Step, View, Word, mapping, reduction
+from ..arguments import TensorArgument, with_unit_dimensions
+from ..checks import require_dtypes, require_one_element, require_same_dtype
+from ..declaration import operator
+from ..lists import Tensors, require_uniform
+from ..support import A2_ON, FLOATS
+
+_OF_UNSCALING, _OF_UPDATING = FLOATS.on(*A2_ON, Product.INFERENCE_310P), FLOATS.on(*A2_ON)
+
+
+@operator(
+    "ForeachNonFiniteCheckAndUnscale",
+    "const aclTensorList *scaledGrads, const aclTensor *foundInf, const aclTensor *invScale",
+    _OF_UNSCALING,
+    updates="scaledGrads foundInf",
+)
+def unscale(gradients: Tensors, overflowed: TensorArgument, factor: TensorArgument) -> list[Step]:
+    """Multiplies each gradient by invScale, and sets foundInf to 1 if any was infinite or NaN."""
+    require_uniform("scaledGrads", gradients, _OF_UNSCALING)
+    require_dtypes([F32], overflowed, factor)
+    flag, multiplier = require_one_element(overflowed).repeated(0), require_one_element(factor)
+    probes = View.scratch(F32, (len(gradients),))
+    steps: list[Step] = []
+    for k, gradient in enumerate(gradients):
+        rank = len(gradient.shape)
+        probe = with_unit_dimensions(probes.selected(0, k), (1,) * rank)
+        steps.append(reduction(_unscaled, [gradient.view, probe], range(rank), gradient.view, multiplier))
+    return [*steps, reduction(_flagged, flag, [0], probes, flag)]
+
+
+def _unscaled(x: Value, factor: Value) -> list[Value]:
+    """The second is NaN unless all are finite."""
+    return [x * factor, total(x - x)]
+
+
+def _flagged(probe: Value, flag: Value) -> Value:
+    return where(is_nan(total(probe)), 1, flag)
+
+
+@operator(
+    "AmpUpdateScale",
+    "const aclTensor *currentScale, const aclTensor *growthTracker, const aclTensor *foundInf, double growthFactor, "
+    "double backoffFactor, int64_t growthInterval, const aclTensor *updatedScale, "
+    "const aclTensor *updatedGrowthTracker",
+    _OF_UPDATING,
+    writes="updatedScale updatedGrowthTracker",
+    varying="growthInterval",
+)
+def update_scale(
+    scale: TensorArgument,
+    streak: TensorArgument,
+    overflowed: TensorArgument,
+    growth: Word,
+    backoff: Word,
+    interval: Word,
+    new_scale: TensorArgument,
+    new_streak: TensorArgument,
+) -> list[Step]:
+    """The next loss scale, and the count of steps since it changed."""
+    new_scale.suggest(shape=scale.shape)
+    new_streak.suggest(I32, streak.shape)
+    require_dtypes(_OF_UPDATING.here, scale)
+    require_same_dtype(overflowed, scale)
+    require_same_dtype(new_scale, scale)
+    require_dtypes([I32], streak, new_streak)
+    interval.decide(_require_interval)
+    inputs, outs = (
+        list(map(require_one_element, group)) for group in ((scale, streak, overflowed), (new_scale, new_streak))
+    )
+    return [mapping(_updated, outs, *inputs, growth.to(F32), backoff.to(F32), interval.to(I32), scale.dtype)]
+
+
+def _require_interval(interval: int) -> None:
+    if not 1 <= interval < 2**31:
+        raise invalid(f"growthInterval is {interval}; it must be from 1 to 2^31 - 1")
+
+
+def _updated(
+    scale: Value, streak: Value, overflowed: Value, growth: Value, backoff: Value, interval: Value, dtype: DType
+) -> list[Value]:
+    is_due, grown = streak + 1 == interval, convert_real(scale * growth, dtype).cast(F32)
+    return [
+        where(overflowed != 0, scale * backoff, where(is_due & is_finite(grown), grown, scale)),
+        where((overflowed != 0) | is_due, 0, streak + 1),
+    ]

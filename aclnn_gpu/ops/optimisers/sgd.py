@@ -1,0 +1,62 @@
+"""Stochastic gradient descent."""
+
+import functools
+from typing import Any
+
+from ...core.status import invalid
+from ...formula import Value
+from ...steps import Step, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_one_element
+from ..declaration import operator
+from ..lists import Tensors, require_parallel, require_uniform
+from ..support import A2_ON, FLOATS
+
+SUPPORT = FLOATS.on(*A2_ON)
+
+
+@operator(
+    "FusedSgd",
+    "const aclTensorList *paramsRef, const aclTensorList *gradsRef, "
+    "const aclTensorList *momentumBufferListOptionalRef, const aclTensor *gradScaleOptional, float weightDecay, "
+    "float momentum, float lr, float dampening, bool nesterov, bool maximize, bool isFirstStep",
+    SUPPORT,
+    optional="momentumBufferListOptionalRef",
+)
+def descend(
+    xs: Tensors, gradients: Tensors, velocities: Tensors | None, scale: TensorArgument | None, *options: Any
+) -> list[Step]:
+    """A step of gradient descent for each place in the lists. With a scale, it also unscales the gradients."""
+    require_uniform("paramsRef", xs, SUPPORT)
+    require_parallel("gradsRef", gradients, xs)
+    if velocities:
+        require_parallel("momentumBufferListOptionalRef", velocities, xs)
+    for name, setting in zip(("weightDecay", "momentum", "lr", "dampening"), options, strict=False):
+        setting.decide(functools.partial(_require_not_negative, name))
+    divisor = None
+    if scale and scale.size:
+        require_dtypes(SUPPORT.here, scale)
+        divisor = require_one_element(scale)
+    steps: list[Step] = []
+    for k, x in enumerate(xs):
+        gradient, velocity = gradients[k].view, velocities[k].view if velocities else None
+        outs = list(filter(None, (x.view, divisor and gradient, velocity)))
+        steps.append(mapping(_descended, outs, x.view, gradient, velocity, divisor, *options))
+    return steps
+
+
+def _require_not_negative(name: str, value: float) -> None:
+    if value < 0:
+        raise invalid(f"{name} is {value}; it must not be negative")
+
+
+def _descended(x: Value, gradient: Value, velocity: Value | None, scale: Value | None, *options: Any) -> list[Value]:
+    decay, momentum, rate, dampening, looks_ahead, ascends, is_first = options
+    state = []
+    if scale is not None:
+        state.append(gradient := gradient / scale)
+    slope = (-gradient if ascends else gradient) + decay * x
+    if velocity is not None:
+        state.append(slope if is_first else momentum * velocity + (1 - dampening) * slope)
+        slope = slope + momentum * state[-1] if looks_ahead else state[-1]
+    return [x - rate * slope, *state]

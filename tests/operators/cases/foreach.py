@@ -1,0 +1,92 @@
+import re
+
+import torch
+from example import Example
+from harness import dtypes
+
+from aclnn_gpu.ops import OPERATORS
+
+SHAPES = [(3, 37), (), (5,), (0, 2)]
+F32 = dtypes("f4")
+ROUNDINGS = {
+    1: torch.round,
+    2: torch.floor,
+    3: torch.ceil,
+    4: lambda x: (x + x.sign() / 2).trunc(),
+    5: torch.trunc,
+    6: lambda x: torch.where(x.floor() % 2 == 1, x.floor(), x.ceil()),
+    7: torch.frac,
+}
+FUNCTIONS = {
+    "Add": lambda x, y, alpha=1: x + alpha * y,
+    "Sub": lambda x, y, alpha=1: x - alpha * y,
+    "Addcmul": lambda x, y, z, scale: x + scale * y * z,
+    "Addcdiv": lambda x, y, z, scale: x + scale * y / z,
+    "Maximum": lambda x, y: x.clamp(min=y),
+    "Minimum": lambda x, y: x.clamp(max=y),
+}
+SPECIAL = ("Copy", "Norm", "NonFinite", "RoundOff", "Zero")
+
+
+def tensors(d):
+    return [d(*shape) for shape in SHAPES]
+
+
+def argument(d, parameter):
+    """In the domain of every function, or for integers, small."""
+    low, high = (0.1, 0.9) if d.dtype.kind != "i" else (0, 5)
+    return {
+        "aclTensorList": lambda: [d.between(low, high, *shape) for shape in SHAPES],
+        "aclTensor": lambda: d.between(low, high, len(SHAPES) if parameter.name == "scalars" else 1),
+        "aclScalarList": lambda: tuple(d.between(low, high, len(SHAPES)).tolist()),
+        "aclScalar": lambda: d.between(low, high).item(),
+    }[parameter.base_type]()
+
+
+def member(given, k):
+    if isinstance(given, torch.Tensor):
+        return given[k % len(given)]
+    return given[k] if isinstance(given, list | tuple) else given
+
+
+def elementwise(name):
+    operator, stem = OPERATORS[f"aclnn{name}"], re.sub("Foreach|Scalar|AndTensor|List|V2", "", name)
+    function = FUNCTIONS.get(stem) or getattr(torch, stem.lower())
+    is_thorough = name.endswith("List") and stem in ("Add", "Addcmul", "Pow")
+    return Example(
+        name,
+        lambda d: [argument(d, parameter) for parameter in operator.parameters[:-1]],
+        lambda *given: [function(*(member(x, k) for x in given)) for k in range(len(SHAPES))],
+        dtypes("f4 i4 bf16") if is_thorough else F32,
+    )
+
+
+def rounded(xs, mode):
+    return [ROUNDINGS[int(mode)](x) for x in xs]
+
+
+EXAMPLES = [
+    *(
+        elementwise(name.removeprefix("aclnn"))
+        for name in OPERATORS
+        if name.startswith("aclnnForeach") and not any(word in name for word in SPECIAL)
+    ),
+    *(
+        Example(
+            "ForeachRoundOffNumberV2",
+            lambda d, mode=mode: [[d(37, dtype="i1").astype("f4") / 4], mode],
+            rounded,
+            F32,
+            label=f"mode {mode}",
+        )
+        for mode in ROUNDINGS
+    ),
+    Example("ForeachRoundOffNumber", lambda d: [tensors(d), d.between(1, 8, 1, dtype="i1")], rounded, F32),
+    Example("ForeachCopy", lambda d: [tensors(d)], list, dtypes("i8 f4"), ulps=0),
+    Example("ForeachCopy", lambda d: [tensors(d)], list, F32, ulps=0, out_dtypes="bf16", label="narrowing"),
+    Example("ForeachZeroInplace", lambda d: [tensors(d)], lambda xs: list(map(torch.zeros_like, xs)), F32, ulps=0),
+    *(
+        Example("ForeachNorm", lambda d, p=p: [tensors(d), p], lambda xs, p: [x.norm(p) for x in xs], label=f"p {p}")
+        for p in (1, 2.0)
+    ),
+]
