@@ -117,6 +117,43 @@ def dropout_mask(count, prob, seed, offset, dtype=np.float32):
     return np.packbits(uniforms >= float(convert(np.float32(prob), dtype)), bitorder="little")
 
 
+def _wide_words(count, seed, offset, half=0):
+    words = blocks(0, count, seed, offset)
+    return words[:, 2 * half] << 32 | words[:, 2 * half + 1]
+
+
+def fractions(count, bits, seed, offset, half=0):
+    return (_wide_words(count, seed, offset, half) >> 64 - bits) * 2.0**-bits
+
+
+def tails(count, bits, seed, offset):
+    real, words = np.float32 if bits == 24 else np.float64, blocks(0, count, seed, offset) >> 1
+    t = real(words[:, 0]) * real(2.0**-31) + real(words[:, 1] | 1) * real(2.0**-62)
+    return np.minimum(t.astype("f8"), 1 - 2.0**-bits)
+
+
+def uniform(count, low, high, seed, offset, dtype):
+    real, bits = (np.float32, 24) if category(dtype) == 2 and dtype != "f8" else (np.float64, 53)
+    low, high = real(low), real(high)
+    x = low + real(fractions(count, bits, seed, offset)) * (high - low)
+    if category(dtype) < 2:
+        return convert(np.floor(np.where(x < high, x, low)), dtype)
+    return convert(np.where(convert(x, dtype) < convert(high, dtype), x, low), dtype)
+
+
+def integers(count, low, high, seed, offset):
+    return np.array([low + (int(a) * (high - low) >> 64) for a in _wide_words(count, seed, offset)])
+
+
+def normal(count, bits, seed, offset):
+    angles = 2 * np.pi * fractions(count, bits, seed, offset, half=1)
+    return np.sqrt(-2 * np.log(tails(count, bits, seed, offset))) * np.cos(angles)
+
+
+def permutation(count, seed, offset):
+    return np.argsort(_wide_words(count, seed, offset), kind="stable")
+
+
 def multinomial(weights, samples, replacement, seed, offset):
     draw = _with_replacement if replacement or samples == 1 else _without_replacement
     rows = np.atleast_2d(weights).astype(np.float64)

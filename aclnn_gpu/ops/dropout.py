@@ -4,10 +4,9 @@ import math
 
 from ..core import dtypes
 from ..core.division import round_up
-from ..core.dtypes import BF16, F16, F32, F64, U8, U32, DType
+from ..core.dtypes import BF16, F16, F32, U8, U32, DType
 from ..core.layout import Shape, require_short
 from ..core.scalars import Scalar
-from ..core.soc import Product
 from ..core.status import AclError, Status, invalid
 from ..formula import Value, where
 from ..steps import RandomBits, Step, View, Word, copy, dense_input, dense_output, fill, mapping
@@ -15,17 +14,16 @@ from ..steps.kinds import NO_SEED
 from .arguments import TensorArgument
 from .checks import (
     require_castable,
-    require_dtype,
     require_dtypes,
-    require_public_format,
     require_random_state,
     require_rank_within_limit,
     require_same_shape,
 )
 from .declaration import operator
-from .support import A2_ON, ALL_FLOATS, FLOATS, REAL, Support
+from .support import A2_ON, BUT_310, FLOATS, Support
 
 SUPPORT = FLOATS.on(*A2_ON)
+_OF_WHOLE = FLOATS.on(*BUT_310)
 
 _FRACTION_BITS = {F16: 10, BF16: 7, F32: 23}
 _BITS_PER_BLOCK = 128
@@ -102,7 +100,9 @@ def _generate(
         raise invalid(f"shape is {list(shape)}; sizes must not be negative")
     out.suggest(shape=(mask_bytes(shape),))
     if out.size != mask_bytes(shape):
-        raise invalid(f"out has {out.size} elements; for shape {list(shape)} it must have exactly {_needed(shape)}")
+        raise invalid(
+            f"{out.name} has {out.size} elements; for shape {list(shape)} it must have exactly {_needed(shape)}"
+        )
     if not out.size or certainty is not None:
         return [fill(out.view, Scalar(U8, 0 if certainty else 0xFF))]
     prob_dtype = dtypes.from_code(prob_dtype_code)
@@ -113,21 +113,26 @@ def _generate(
         )
 
     dense, afterwards = dense_output(out.view)
-    return [_draw_mask(dense, prob, prob_dtype, state, seed, offset), *afterwards]
+    return [draw_mask(dense, prob, prob_dtype, state, seed, offset), *afterwards]
 
 
-def _require_probability(prob: float) -> None:
+def require_probability(prob: float, name: str = "prob") -> None:
     if not 0 <= prob <= 1:
-        raise invalid(f"prob is {prob}; it must be from 0 to 1")
+        raise invalid(f"{name} is {prob}; it must be from 0 to 1")
 
 
-def _certainty(prob: float) -> bool | None:
+def require_whole_block(offset: int) -> None:
+    if offset % 4:
+        raise invalid(f"offset is {offset}; it must be a multiple of 4")
+
+
+def _certainty(prob: float, name: str = "prob") -> bool | None:
     """True if all are dropped, and False if none is."""
-    _require_probability(prob)
+    require_probability(prob, name)
     return None if _EPSILON < prob < 1 - _EPSILON else prob > _EPSILON
 
 
-def _draw_mask(out: View, prob: Word, dtype: DType, state: tuple[View, ...], seed: Scalar | Word, offset: Word) -> Step:
+def draw_mask(out: View, prob: Word, dtype: DType, state: tuple[View, ...], seed: Scalar | Word, offset: Word) -> Step:
     levels = 2 ** _FRACTION_BITS[dtype]
     threshold = prob.to(dtype).derive(lambda rounded: math.ceil(rounded * levels), U32)
     return RandomBits((out,), state, seed, offset, bool(state), levels - 1, threshold)
@@ -147,55 +152,88 @@ def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: Word, out:
     out.suggest(shape=self.shape)
     if not (self.size and mask.size):
         return []
-    require_dtypes(FLOATS.here, self)
-    require_dtypes(dtypes.STANDARD, out)
-    require_castable("self", self.dtype, out)
+    return _apply(self, mask, out, prob.decide(_certainty), _scale(prob, self.dtype))
+
+
+@operator(
+    "DropoutBackward", "const aclTensor *gradOutput, const aclTensor *mask, double scale, aclTensor *out", _OF_WHOLE
+)
+def dropout_backward(gradient: TensorArgument, mask: TensorArgument, scale: Word, out: TensorArgument) -> list[Step]:
+    """DropoutDoMask, given the scale."""
+    require_dtypes(_OF_WHOLE.here, gradient, out)
+    return _apply(gradient, mask, out, scale.decide(_certainty_of_scale), scale.to(F32))
+
+
+def _certainty_of_scale(scale: float) -> bool | None:
+    if not (scale == 0 or scale >= 1):
+        raise invalid(f"scale is {scale}; it must be 0, or at least 1")
+    return None if scale > 1 else not scale
+
+
+@operator(
+    "Dropout",
+    "const aclTensor *input, double p, bool train, int64_t seed, int64_t offset, aclTensor *out, aclTensor *maskOut",
+    _OF_WHOLE,
+    varying="seed offset",
+)
+def dropout(
+    x: TensorArgument, prob: Word, trains: bool, seed: Word, offset: Word, out: TensorArgument, mask: TensorArgument
+) -> list[Step]:
+    """DropoutGenMask and DropoutDoMask in one."""
+    mask.suggest(U8, (mask_bytes(x.shape),))
+    require_dtypes(_OF_WHOLE.here, x, out)
     require_dtypes([U8], mask)
-    certainty = prob.decide(_certainty)
-    require_same_shape(out, self)
+    certainty = prob.decide(lambda p: _certainty(p, "p"))
+    applying = _apply(x, mask, out, certainty if trains else False, _scale(prob, F32))
+    if certainty is not None or not trains:
+        return applying
+    return _generate((F32,), x.shape, prob, (), seed, offset, F32.code, mask) + applying
+
+
+@operator(
+    "DropoutV3",
+    "const aclTensor *input, const aclTensor *optionalNoiseShape, double p, int64_t seed, int64_t offset, "
+    "aclTensor *out, aclTensor *maskOut",
+    SUPPORT,
+    optional="optionalNoiseShape",
+    varying="seed offset",
+)
+def dropout_v3(
+    x: TensorArgument, noise_shape: TensorArgument | None, prob: Word, seed: Word, offset: Word, *outs: TensorArgument
+) -> list[Step]:
+    """Dropout, while training."""
+    require_dtypes(SUPPORT.here, x)
+    if noise_shape:
+        raise invalid(f"optionalNoiseShape has shape {list(noise_shape.shape)}; it is reserved, and must be NULL")
+    offset.decide(require_whole_block)
+    return dropout(x, prob, True, seed, offset, *outs)
+
+
+def _scale(prob: Word, dtype: DType) -> Word:
+    return prob.derive(lambda p: 1 - p, dtype).derive(lambda kept: 1 / kept if kept else math.inf, F32)
+
+
+def _apply(
+    x: TensorArgument, mask: TensorArgument, out: TensorArgument, certainty: bool | None, scale: Word
+) -> list[Step]:
+    require_dtypes(FLOATS.here, x)
+    require_dtypes(dtypes.STANDARD, out)
+    require_castable(x.name, x.dtype, out)
+    require_dtypes([U8], mask)
+    require_same_shape(out, x)
     require_rank_within_limit(mask)
-    if mask.size < mask_bytes(self.shape):
+    if mask.size < mask_bytes(x.shape):
         raise invalid(
-            f"mask has {mask.size} elements; for self of shape {list(self.shape)} it needs {_needed(self.shape)}"
+            f"{mask.name} has {mask.size} elements; for {x.name} of shape {list(x.shape)} it needs {_needed(x.shape)}"
         )
     if certainty is not None:
-        return [fill(out.view, Scalar.of(0, F32)) if certainty else copy(out.view, self.view)]
+        return [fill(out.view, Scalar.of(0, F32)) if certainty else copy(out.view, x.view)]
 
-    scale = prob.derive(lambda p: 1 - p, self.dtype).derive(lambda kept: 1 / kept if kept else math.inf, F32)
     bits, steps = dense_input(mask.view)
-    rounded = out.view if out.dtype is self.dtype or self.dtype is F32 else View.scratch(self.dtype, self.shape)
-    steps.append(mapping(_scale_or_zero, rounded, self.view, bits.as_bits(self.shape), scale))
+    rounded = out.view if out.dtype is x.dtype or x.dtype is F32 else View.scratch(x.dtype, x.shape)
+    steps.append(mapping(_scale_or_zero, rounded, x.view, bits.as_bits(x.shape), scale))
     return steps if rounded is out.view else [*steps, copy(out.view, rounded)]
 
 
 def _scale_or_zero(x: Value, is_kept: Value, scale: Value) -> Value:
     return where(is_kept, x * scale, 0)
-
-
-_OF_BERNOULLI = REAL.on(Product.TRAINING_910, *A2_ON)
-
-
-@operator(
-    "InplaceBernoulli",
-    "const aclTensor *selfRef, const aclScalar *prob, int64_t seed, int64_t offset",
-    _OF_BERNOULLI,
-    family="bernoulli",
-    varying="seed offset",
-    overwrites=True,
-)
-def bernoulli(self: TensorArgument, prob: Word, seed: Word, offset: Word) -> list[Step]:
-    """Stores 1 with a given probability, else 0."""
-    require_dtypes(_OF_BERNOULLI.here, self)
-    require_dtype("prob", prob.dtype, ALL_FLOATS.here)
-    prob.decide(_require_probability)
-    offset.decide(_require_whole_block)
-    require_public_format(self)
-    require_rank_within_limit(self)
-    bits = View.scratch(U8, (mask_bytes(self.shape),))
-    drawing = _draw_mask(bits, prob.derive(lambda chance: 1 - chance, F64), F32, (), seed, offset)
-    return [drawing, copy(self.view, bits.as_bits(self.shape))]
-
-
-def _require_whole_block(offset: int) -> None:
-    if offset % 4:
-        raise invalid(f"offset is {offset}; it must be a multiple of 4")

@@ -93,7 +93,9 @@ def _definition(number: int, name: str) -> str:
         if annotation is None:
             continue
         if annotation.startswith("Sequence"):
-            counts = [k for k, p in enumerate(signature.parameters) if not p.is_pointer and p.python_name not in annotations]
+            counts = [
+                k for k, p in enumerate(signature.parameters) if not p.is_pointer and p.python_name not in annotations
+            ]
             count = signature.parameters[max(k for k in counts if k <= position + 1)].name
             if position + 1 in counts:  # an array that shares another's count is optional
                 required.append((parameter.name, count))

@@ -1,0 +1,73 @@
+"""Zeros and ones."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ...core.dtypes import F32, F64, U8
+from ...formula import Value
+from ...steps import Step, View, Word, copy
+from ..arguments import TensorArgument
+from ..checks import (
+    require_broadcasts_into,
+    require_dtype,
+    require_dtypes,
+    require_public_format,
+    require_rank_within_limit,
+    require_same_dtype,
+    require_same_shape,
+)
+from ..declaration import operator
+from ..dropout import draw_mask, mask_bytes, require_probability, require_whole_block
+from ..support import ALL_FLOATS, BUT_310, REAL
+from .drawing import Block, P, Source
+
+SUPPORT = REAL.on(*BUT_310)
+
+
+def _declare(form: str, prob: str) -> Callable[[P], P]:
+    """The planner gets only the output, since self gives no more than a shape and a dtype."""
+
+    def declare(planner: P) -> P:
+        def in_place(self: TensorArgument, prob: Any, seed: Word, offset: Word) -> list[Step]:
+            require_dtypes(SUPPORT.here, self)
+            offset.decide(require_whole_block)
+            require_public_format(self)
+            require_rank_within_limit(self)
+            return planner(self, prob, seed, offset)
+
+        def plain(self: TensorArgument, prob: Any, seed: Word, offset: Word, out: TensorArgument) -> list[Step]:
+            require_same_dtype(out, self)
+            require_same_shape(out, self)
+            return in_place(out, prob, seed, offset)
+
+        in_place.__doc__ = plain.__doc__ = planner.__doc__
+        named = functools.partial(operator, support=SUPPORT, family="bernoulli", varying="seed offset", overwrites=True)
+        rest = f"const {prob} *prob, int64_t seed, int64_t offset"
+        named(f"Bernoulli{form}", f"const aclTensor *self, {rest}, aclTensor *out")(plain)
+        named(f"InplaceBernoulli{form}", f"const aclTensor *selfRef, {rest}")(in_place)
+        return planner
+
+    return declare
+
+
+@_declare("", "aclScalar")
+def bernoulli(out: TensorArgument, prob: Word, seed: Word, offset: Word) -> list[Step]:
+    """Stores 1 with a given probability, else 0."""
+    require_dtype("prob", prob.dtype, ALL_FLOATS.here)
+    prob.decide(require_probability)
+    bits = View.scratch(U8, (mask_bytes(out.shape),))
+    drawing = draw_mask(bits, prob.derive(lambda chance: 1 - chance, F64), F32, (), seed, offset)
+    return [drawing, copy(out.view, bits.as_bits(out.shape))]
+
+
+@_declare("Tensor", "aclTensor")
+def bernoulli_tensor(out: TensorArgument, prob: TensorArgument, seed: Word, offset: Word) -> list[Step]:
+    """Stores 1 with each element's own probability, else 0."""
+    require_dtypes(ALL_FLOATS.here, prob)
+    require_broadcasts_into(prob, out)
+    return [Source(seed, offset).mapping(_trial, [out.view], prob.view)]
+
+
+def _trial(block: Block, prob: Value) -> Value:
+    return block.fraction(prob.dtype) < prob

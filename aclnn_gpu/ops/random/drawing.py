@@ -1,0 +1,101 @@
+"""What the operators share that give each element a block of the random stream."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+from ...core.dtypes import F32, I32, U64, DType
+from ...formula import Value, minimum
+from ...formula.philox import Philox
+from ...steps import Step, View, Word, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_random_state, require_rank_within_limit
+from ..declaration import operator
+from ..support import A2_ON, Support
+
+P = TypeVar("P", bound=Callable[..., list[Step]])
+
+
+class Block:
+    """An element's four words."""
+
+    def __init__(self, words: list[Value]) -> None:
+        self._words = words
+
+    def integer(self, half: int = 0) -> Value:
+        """A u64."""
+        return self._words[2 * half] << 32 | self._words[2 * half + 1]
+
+    def fraction(self, dtype: DType, half: int = 0) -> Value:
+        """In [0, 1), with as many bits as f32 or f64 has."""
+        if dtype is F32:
+            return (self._words[2 * half] >> 8).cast(I32).cast(F32) * 2.0**-24
+        return (self.integer(half) >> 11).cast(dtype) * 2.0**-53
+
+    def tail(self, dtype: DType) -> Value:
+        """In (0, 1), and fine near 0, where a logarithm needs it."""
+        high, low = ((word >> 1).cast(I32) for word in self._words[:2])
+        below_one = 1 - 2.0 ** (-24 if dtype is F32 else -53)
+        return minimum(high.cast(dtype) * 2.0**-31 + (low | 1).cast(dtype) * 2.0**-62, below_one)
+
+
+class Source(NamedTuple):
+    """A call's seed and offset."""
+
+    seed: Word | View
+    offset: Word
+    more_offset: View | None = None
+
+    def mapping(
+        self, formula: Callable[..., Any], outs: list[View], *arguments: Hashable, at: View | None = None
+    ) -> Step:
+        """The formula gets a Block first: the one that `at` numbers, or else the element's own."""
+        return mapping(_drawn, outs, formula, at or View.ordinals(outs[0].shape), *self, *arguments)
+
+
+def _drawn(
+    formula: Callable[..., Any], number: Value, seed: Value, offset: Value, more_offset: Value | None, *arguments: Any
+) -> Any:
+    if more_offset is not None:
+        offset = offset.view(U64) + more_offset.view(U64)
+    return formula(Block(Philox(seed, offset).block(number)), *arguments)
+
+
+def filler(name: str, parameters: str, support: Support, integer: str = "int64_t") -> Callable[[P], P]:
+    """Declares aclnnInplace`name`, and its twin whose seed and offset are tensors.
+
+    The planner gets selfRef, a Source, and the `parameters`. Seeds and offsets have the C type `integer`.
+    """
+    of_twin = support.on(*A2_ON)
+
+    def declare(planner: P) -> P:
+        def plan(here: Support, self: TensorArgument, source: Source, arguments: list[Word]) -> list[Step]:
+            require_dtypes(here.here, self)
+            require_rank_within_limit(self)
+            return planner(self, source, *arguments)
+
+        def from_numbers(self: TensorArgument, *given: Any) -> list[Step]:
+            *arguments, seed, offset = given
+            return plan(support, self, Source(seed, offset), arguments)
+
+        def from_tensors(self: TensorArgument, *given: Any) -> list[Step]:
+            *arguments, seed_tensor, offset_tensor, offset = given
+            seed, more_offset = (view.permuted([]) for view in require_random_state(seed_tensor, offset_tensor))
+            return plan(of_twin, self, Source(seed, offset, more_offset), arguments)
+
+        from_numbers.__doc__ = planner.__doc__
+        from_tensors.__doc__ = f"Inplace{name}, from a seed and offset in device memory."
+        for suffix, state, its_support, function in (
+            ("", f"{integer} seed", support, from_numbers),
+            ("Tensor", "const aclTensor *seedTensor, const aclTensor *offsetTensor", of_twin, from_tensors),
+        ):
+            operator(
+                f"Inplace{name}{suffix}",
+                f"const aclTensor *selfRef, {parameters}, {state}, {integer} offset",
+                its_support,
+                family=name.lower(),
+                varying="from to seed offset",
+                overwrites=True,
+            )(function)
+        return planner
+
+    return declare
