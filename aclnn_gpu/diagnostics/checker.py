@@ -216,7 +216,9 @@ class Checker(Observer):
 
     def _report_race(self, first: Party, second: Party, region: Region) -> None:
         kind = Kind.RACE if second[0].track else Kind.HOST_RACE
-        self.findings.report(kind, [first, second], region, fix=advice.on_race(second, region))
+        # In a pool, every tensor that gets the memory in turn would show the one mistake again.
+        key = (first[0].site, first[0].track, second[0].track) if region.is_pooled else None
+        self.findings.report(kind, [first, second], region, key=key, fix=advice.on_race(second, region))
 
     def _report_change(self, operation: Operation, access: Access, span: tuple[int, int]) -> None:
         region = self._regions.at(access.low)

@@ -12,6 +12,7 @@ from .ordering import Operation, Party
 from .records import Record
 from .regions import Region
 
+_MEMBERS_SHOWN = 3
 _SYNCHRONISE = "Synchronise the stream, or an event recorded after that task,"
 
 
@@ -78,8 +79,8 @@ class Findings:
         key: Hashable = None,
         fix: str = "",
     ) -> None:
-        """`span` is of addresses; by default it is where the parties meet. `key` keeps findings from folding."""
-        key = (kind, key, *((operation.name, operation.site, access.name) for operation, access in parties))
+        """`span` is of addresses; by default it is where the parties meet. Findings of one kind and `key` fold."""
+        key = (kind, key or tuple((operation.name, operation.site, access.name) for operation, access in parties))
         if key in self._found:
             self._repeats[key] += 1
             return
@@ -111,8 +112,14 @@ def _described(operation: Operation, access: Access) -> Record:
         "access": f"{'writes' if access.is_written else 'reads'} {access.name}",
         "stream": operation.track.name if operation.track else "the host",
         "site": str(operation.site),
-        "arguments": arguments(operation.subject),
+        "arguments": _abridged(arguments(operation.subject), access.name),
     }
+
+
+def _abridged(described: dict[str, str], culprit: str) -> dict[str, str]:
+    """Of long lists of tensors, the first few members, and those in the culprit's position."""
+    shown = {"", culprit.partition("[")[2], *(f"{position}]" for position in range(_MEMBERS_SHOWN))}
+    return {name: text for name, text in described.items() if name.partition("[")[2] in shown}
 
 
 def in_words(record: Record) -> str:

@@ -143,7 +143,7 @@ class NanChecker(Observer):
 
     def report(self, kind: Kind, operation: Operation, access: Access, detail: str) -> None:
         with self._lock:
-            self.findings.report(kind, [(operation, access)], detail=detail, key=str(operation.site))
+            self.findings.report(kind, [(operation, access)], detail=detail, key=(operation.name, str(operation.site)))
 
     def take_findings(self) -> list[Record]:
         """All since the last call, once the work that can run has run."""

@@ -63,6 +63,7 @@ def test_record_stream(findings, streams, is_correct):
         x.record_stream(side)
     del x
     torch.zeros(9, device="npu")
+    torch.ones(9, device="npu")  # which is the same mistake
     found = taken(findings)
     assert [lines(race) for race in found] == [["_ = x + 1", 'torch.zeros(9, device="npu")']] * (not is_correct)
     assert all("record_stream" in race["fix"] for race in found)
