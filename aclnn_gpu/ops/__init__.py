@@ -25,6 +25,7 @@ from . import (  # noqa: F401
     softmax,
     sorting,
     unary,
+    vision,
 )
 from .declaration import MISSING, OPERATORS, Operator
 

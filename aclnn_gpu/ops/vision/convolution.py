@@ -1,0 +1,227 @@
+"""Convolutions in one to three dimensions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...core.dtypes import F32
+from ...core.layout import Shape
+from ...core.soc import Product
+from ...core.status import invalid
+from ...steps import Step, View, dense_input
+from ..arguments import TensorArgument, with_unit_dimensions
+from ..checks import require_dtypes, require_public_format, require_rank, require_same_dtype, require_shape
+from ..declaration import operator
+from ..math_types import require_math_type
+from ..support import A2_ON, BUT_310, BUT_310B, FLOATS, Support
+from .images import channels_first, require_shaped, require_sizes, require_wanted
+from .patch_products import Convolution, bias_gradient
+from .windows import at_both_ends, counts, require_slides
+
+_FORWARD = FLOATS.on(*A2_ON, Product.INFERENCE_310B, Product.INFERENCE_310P)
+_BACKWARD = FLOATS.on(*BUT_310B)
+_ON_A2 = FLOATS.on(*A2_ON)
+_OF_TBC_BACKWARD = FLOATS.on(*BUT_310)
+_MOST_GROUPS = 65535
+_STEPS = "const aclIntArray *stride, const aclIntArray *padding, const aclIntArray *dilation"
+_GRADIENTS = "int8_t cubeMathType, aclTensor *gradInput, aclTensor *gradWeight, aclTensor *gradBias"
+
+
+class _Options(NamedTuple):
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    is_transposed: bool = False
+    output_padding: Sequence[int] | None = None
+    groups: int = 1
+
+
+@operator(
+    "Convolution",
+    f"const aclTensor *input, const aclTensor *weight, const aclTensor *bias, {_STEPS}, bool transposed, "
+    "const aclIntArray *outputPadding, const int64_t groups, aclTensor *output, int8_t cubeMathType",
+    _FORWARD,
+    writes="output",
+    optional="bias outputPadding",
+)
+def convolution(x: TensorArgument, weight: TensorArgument, bias: TensorArgument | None, *rest: Any) -> list[Step]:
+    """The correlation of input with each filter of weight, or its transpose, plus bias."""
+    *numbers, out, math_type = rest
+    options = _Options(*numbers)
+    _require_floats(_FORWARD, x, weight, bias, out)
+    if options.is_transposed:
+        require_same_dtype(out, x)
+    products, shape = _require_convolution(x, channels_first(x), channels_first(weight), options)
+    (a, b), steps = _in_one_dtype(math_type, channels_first(x), channels_first(weight))
+    run = products.transposed if options.is_transposed else products.forward
+    return steps + run(require_shaped(out, shape), a, b, bias and _require_bias(bias, shape[1]))
+
+
+@operator(
+    "ConvolutionBackward",
+    "const aclTensor *gradOutput, const aclTensor *input, const aclTensor *weight, const aclIntArray *biasSizes, "
+    f"{_STEPS}, bool transposed, const aclIntArray *outputPadding, int groups, const aclBoolArray *outputMask, "
+    + _GRADIENTS,
+    _BACKWARD,
+    writes="gradInput gradWeight gradBias",
+    optional="biasSizes gradInput gradWeight gradBias",
+)
+def convolution_backward(
+    gradient: TensorArgument, x: TensorArgument, weight: TensorArgument, _: Sequence[int] | None, *rest: Any
+) -> list[Step]:
+    """Those gradients of a convolution that outputMask asks for."""
+    options, (mask, math_type, *given) = _Options(*rest[:6]), rest[6:]
+    outs = require_wanted(mask, dict(zip(("gradInput", "gradWeight", "gradBias"), given, strict=True)))
+    _require_floats(_BACKWARD, gradient, x, weight, *outs)
+    views = channels_first(x), channels_first(weight)
+    products, shape = _require_convolution(x, *views, options)
+    shapes = (*(view.shape for view in views), shape[1:2])
+    targets = [out and require_shaped(out, shape) for out, shape in zip(outs, shapes, strict=True)]
+    inputs, steps = _in_one_dtype(math_type, require_shaped(gradient, shape), *views)
+    return steps + _gradients(products, options.is_transposed, inputs, targets)
+
+
+@operator(
+    "ConvDepthwise2d",
+    "const aclTensor *self, const aclTensor *weight, const aclIntArray *kernelSize, const aclTensor *bias, "
+    f"{_STEPS}, aclTensor *out, int8_t cubeMathType",
+    _ON_A2,
+    family="convolution",
+    optional="bias",
+)
+def conv_depthwise2d(
+    x: TensorArgument, weight: TensorArgument, kernel: Sequence[int], bias: TensorArgument | None, *rest: Any
+) -> list[Step]:
+    """A convolution in which each channel is a group."""
+    stride, padding, dilation, out, math_type = rest
+    require_dtypes(_ON_A2.here, x)
+    require_rank(x, 4)
+    if require_sizes("kernelSize", kernel, 2, 1) != channels_first(weight).shape[2:]:
+        raise invalid(f"kernelSize is {list(kernel)}; it must be the end of the shape of weight, {list(weight.shape)}")
+    groups = channels_first(x).shape[1]
+    return convolution(x, weight, bias, stride, padding, dilation, False, None, groups, out, math_type)
+
+
+@operator(
+    "ConvTbc",
+    "const aclTensor *self, const aclTensor *weight, const aclTensor *bias, const int64_t pad, aclTensor *output, "
+    "int8_t cubeMathType",
+    _ON_A2,
+    family="convolution",
+    writes="output",
+)
+def conv_tbc(
+    x: TensorArgument, weight: TensorArgument, bias: TensorArgument, pad: int, out: TensorArgument, math_type: int
+) -> list[Step]:
+    """A convolution of (time, batch, channels) by (kernel, channels, filters)."""
+    _require_floats(_ON_A2, x, weight, bias, out)
+    products, views = _require_tbc(x, weight, bias, pad, out)
+    (a, b), steps = _in_one_dtype(math_type, *views[1:])
+    return steps + products.forward(views[0], a, b, _require_bias(bias, b.shape[0]))
+
+
+@operator(
+    "ConvTbcBackward",
+    "const aclTensor *self, const aclTensor *input, const aclTensor *weight, const aclTensor *bias, int64_t pad, "
+    + _GRADIENTS,
+    _OF_TBC_BACKWARD,
+    family="convolution_backward",
+    writes="gradInput gradWeight gradBias",
+)
+def conv_tbc_backward(
+    gradient: TensorArgument,
+    x: TensorArgument,
+    weight: TensorArgument,
+    bias: TensorArgument,
+    pad: int,
+    math_type: int,
+    *outs: TensorArgument,
+) -> list[Step]:
+    """The gradients of aclnnConvTbc."""
+    _require_floats(_OF_TBC_BACKWARD, gradient, x, weight, bias, *outs)
+    products, views = _require_tbc(x, weight, bias, pad, gradient)
+    for out, model in zip(outs, (x, weight, bias), strict=True):
+        require_shape(out, model.shape)
+    targets = (outs[0].view.moved_last(0), outs[1].view.permuted([2, 1, 0]), _require_bias(outs[2], bias.size))
+    inputs, steps = _in_one_dtype(math_type, *views)
+    return steps + _gradients(products, False, inputs, targets)
+
+
+def _require_floats(support: Support, *tensors: TensorArgument | None) -> None:
+    require_dtypes(support.here, *filter(None, tensors))
+    require_public_format(*filter(None, tensors))
+
+
+def _require_bias(bias: TensorArgument, channels: int) -> View:
+    if [size for size in bias.shape if size != 1] != [channels] * (channels != 1):
+        raise invalid(f"{bias.name} has shape {list(bias.shape)}; it must be [{channels}], one for each output channel")
+    return with_unit_dimensions(bias.view, (channels,))
+
+
+def _require_convolution(tensor: TensorArgument, x: View, weight: View, options: _Options) -> tuple[Convolution, Shape]:
+    """And the shape of its result."""
+    require_rank(tensor, 3, 4, 5)
+    rank, groups, kernel = len(x.shape) - 2, options.groups, weight.shape[2:]
+    if len(kernel) != rank or 0 in kernel:
+        raise invalid(f"weight has shape {list(weight.shape)}; it must end with a kernel of {rank} positive sizes")
+    stride, dilation = require_sizes("stride", options.stride, rank), require_sizes("dilation", options.dilation, rank)
+    ends = require_sizes("padding", options.padding, rank, 2 * rank, least=0)
+    padding = at_both_ends(ends) if len(ends) == rank else list(zip(ends[::2], ends[1::2], strict=True))
+    if not 1 <= groups <= _MOST_GROUPS or weight.shape[0] % groups:
+        raise invalid(
+            f"groups is {groups}; it must be from 1 to {_MOST_GROUPS}, and divide the first size of weight, "
+            f"{weight.shape[0]}"
+        )
+    sides = (weight.shape[1] * groups, weight.shape[0])
+    taken, given = reversed(sides) if options.is_transposed else sides
+    if x.shape[1] != taken:
+        raise invalid(
+            f"{tensor.name} has {x.shape[1]} channels; for weight of shape {list(weight.shape)} and {groups} groups "
+            f"it must have {taken}"
+        )
+    if not options.is_transposed:
+        slides = require_slides(tensor.name, x.shape, kernel, stride, dilation, padding)
+        return Convolution(slides, groups), (x.shape[0], given, *counts(slides))
+
+    extras = require_sizes("outputPadding", options.output_padding or (0,) * rank, rank, least=0)
+    if any(extra >= max(steps) for extra, *steps in zip(extras, stride, dilation, strict=True)):
+        raise invalid(f"outputPadding is {list(extras)}; it must be below stride or dilation")
+    columns = zip(x.shape[2:], kernel, stride, dilation, extras, padding, strict=True)
+    sizes = [(n - 1) * step + (k - 1) * gap + 1 + extra - sum(pad) for n, k, step, gap, extra, pad in columns]
+    if min(sizes) < 1:
+        raise invalid(f"padding is {list(ends)}, which gives planes of {sizes}; they must not be empty")
+    slides = require_slides("the result", shape := (x.shape[0], given, *sizes), kernel, stride, dilation, padding)
+    # With a dilation above the stride, outputPadding may make room for a window that has no element of x.
+    return Convolution([s._replace(most=n) for s, n in zip(slides, x.shape[2:], strict=True)], groups), shape
+
+
+def _require_tbc(
+    x: TensorArgument, weight: TensorArgument, bias: TensorArgument, pad: int, y: TensorArgument
+) -> tuple[Convolution, list[View]]:
+    """And y, x and weight in the usual order of dimensions."""
+    for tensor, rank in ((x, 3), (weight, 3), (bias, 1)):
+        require_rank(tensor, rank)
+    views = [x.view.moved_last(0), weight.view.permuted([2, 1, 0])]
+    options = _Options([1], require_sizes("pad", [pad], 1, least=0), [1])
+    products, (batch, channels, length) = _require_convolution(x, views[0], views[1], options)
+    require_shape(bias, (channels,))
+    require_shape(y, (length, batch, channels))
+    return products, [y.view.moved_last(0), *views]
+
+
+def _in_one_dtype(math_type: int, *views: View) -> tuple[list[View], list[Step]]:
+    common = views[0].dtype if len({view.dtype for view in views}) == 1 else F32
+    common = require_math_type(math_type, common)
+    converted = [(view, []) if view.dtype is common else dense_input(view, common) for view in views]
+    return [view for view, _ in converted], [step for _, steps in converted for step in steps]
+
+
+def _gradients(
+    products: Convolution, is_transposed: bool, inputs: Sequence[View], outs: Sequence[View | None]
+) -> list[Step]:
+    (gradient, x, weight), (of_x, of_weight, of_bias) = inputs, outs
+    steps = [bias_gradient(of_bias, gradient)] if of_bias else []
+    if of_weight:
+        steps += products.weight_gradient(of_weight, *((gradient, x) if is_transposed else (x, gradient)))
+    if of_x:
+        steps += (products.forward if is_transposed else products.transposed)(of_x, gradient, weight, None)
+    return steps

@@ -1,0 +1,131 @@
+"""Batches of planes: their checks, and how to work through them in pieces."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ...core.division import ceil_div
+from ...core.dtypes import widened
+from ...core.enums import aclFormat
+from ...core.layout import Layout, Shape
+from ...core.scalars import Scalar
+from ...core.soc import Product
+from ...core.status import AclError, Status, invalid
+from ...steps import Step, View, copy, fill
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_public_format, require_rank, require_same_dtype, require_shape
+from ..support import A2_ON, Support
+
+A2_AND_310P = (*A2_ON, Product.INFERENCE_310P)
+LONGEST = 2**31 - 1
+
+_CHANNELS_LAST = {(aclFormat.ACL_FORMAT_NHWC.value, 4), (aclFormat.ACL_FORMAT_NDHWC.value, 5)}
+_PIECE_ELEMENTS = 2**21  # of scratch, which then stays in a processor's cache
+_USUAL_MOST_PIECES = 64
+
+Piece = tuple[range, ...]
+
+
+def _has_channels_last(tensor: TensorArgument) -> bool:
+    return (tensor.format, len(tensor.shape)) in _CHANNELS_LAST
+
+
+def channels_first(tensor: TensorArgument) -> View:
+    last = len(tensor.shape) - 1
+    return tensor.view.permuted([0, last, *range(1, last)]) if _has_channels_last(tensor) else tensor.view
+
+
+def require_images(support: Support, tensor: TensorArgument, rank: int, needs_batch: bool = False) -> View:
+    """Its view, which ends with the channels and `rank` spatial dimensions."""
+    require_dtypes(support.here, tensor)
+    require_public_format(tensor)
+    require_rank(tensor, *range(rank + 1 + needs_batch, rank + 3))
+    view = channels_first(tensor)
+    if not 0 < math.prod(view.shape[-rank:]) <= LONGEST:
+        raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; a plane must have from 1 to 2^31 - 1 elements")
+    return view
+
+
+def require_shaped(tensor: TensorArgument, shape: Shape, model: TensorArgument | None = None) -> View:
+    """Its view with the channels first, which must have `shape`, and the dtype of `model`."""
+    if model:
+        require_same_dtype(tensor, model)
+    require_public_format(tensor)
+    require_shape(tensor, (shape[0], *shape[2:], shape[1]) if _has_channels_last(tensor) else shape)
+    return channels_first(tensor)
+
+
+def require_sizes(name: str, values: Sequence[int], *lengths: int, least: int = 1) -> Shape:
+    """They may have any of the `lengths`. One value stands for as many as the first."""
+    if len(values) not in lengths:
+        choice = " or ".join(map(str, sorted(set(lengths))))
+        raise invalid(f"{name} is {list(values)}; its length must be {choice}")
+    if not all(least <= value <= LONGEST for value in values):
+        raise invalid(f"{name} is {list(values)}; its values must be from {least} to 2^31 - 1")
+    return tuple(values) * (lengths[0] if len(values) == 1 else 1)
+
+
+def require_wanted(mask: Sequence[bool], outs: dict[str, TensorArgument | None]) -> list[TensorArgument | None]:
+    """The outputs for which outputMask is true. The others may be anything."""
+    if len(mask) != len(outs):
+        raise invalid(f"outputMask is {list(mask)}; its length must be {len(outs)}")
+    for is_wanted, (name, out) in zip(mask, outs.items(), strict=True):
+        if is_wanted and not out:
+            raise AclError(Status.ACLNN_ERR_PARAM_NULLPTR, f"{name} is NULL; as outputMask asks for it, it must not be")
+    return [out if is_wanted else None for is_wanted, out in zip(mask, outs.values(), strict=True)]
+
+
+def pieces(shape: Shape, cost: int, least: int = 1) -> list[Piece]:
+    """Runs of about `least` elements of `shape` or more, each of which needs `cost` elements of scratch."""
+    if not (size := math.prod(shape)):
+        return []
+    most = max(_PIECE_ELEMENTS // max(cost, 1), least, ceil_div(size, _USUAL_MOST_PIECES))
+    dim = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= most)
+    length = ceil_div(shape[dim], ceil_div(shape[dim], most // math.prod(shape[dim + 1 :])))
+    lengths = (*[1] * dim, length, *shape[dim + 1 :])
+    runs = ([range(k, min(k + n, end)) for k in range(0, end, n)] for end, n in zip(shape, lengths, strict=True))
+    return list(itertools.product(*runs))
+
+
+def part(view: View, piece: Piece, first_dim: int = 0) -> View:
+    for dim, run in enumerate(piece, first_dim):
+        view = view.narrowed(dim, run.start, len(run))
+    return view
+
+
+def joined_shape(shape: Shape, counts: Sequence[int]) -> Shape:
+    """With the first counts[0] dimensions as one, and so on."""
+    return tuple(math.prod(shape[a:b]) for a, b in itertools.pairwise([0, *itertools.accumulate(counts)]))
+
+
+def joined(view: View, counts: Sequence[int]) -> View | None:
+    """The view in that shape, if its strides allow."""
+    strides = []
+    for a, b in itertools.pairwise([0, *itertools.accumulate(counts)]):
+        moving = [
+            (size, step) for size, step in zip(view.shape[a:b], view.layout.strides[a:b], strict=True) if size > 1
+        ]
+        if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(moving)):
+            return None
+        strides.append(moving[-1][1] if moving else 1)
+    return View(view.buffer, Layout(view.dtype, joined_shape(view.shape, counts), tuple(strides)))
+
+
+def joined_input(view: View, counts: Sequence[int]) -> tuple[View, list[Step]]:
+    """The same, or else a copy, and the steps to run before it is read."""
+    if found := joined(view, counts):
+        return found, []
+    scratch = View.scratch(view.dtype, view.shape)
+    return scratch.reshaped(*joined_shape(view.shape, counts)), [copy(scratch, view)]
+
+
+def sums_for(out: View) -> tuple[View, Step, list[Step]]:
+    """A dense stand-in in which to add without rounding to 16 bits, the step that clears it, and those to run last."""
+    if out.dtype is widened(out.dtype) and out.layout.is_row_major:
+        return out, clear(out), []
+    sums = View.scratch(widened(out.dtype), out.shape)
+    return sums, clear(sums), [copy(out, sums)]
+
+
+def clear(view: View) -> Step:
+    return fill(view, Scalar.of(0, view.dtype))

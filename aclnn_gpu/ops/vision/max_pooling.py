@@ -1,0 +1,191 @@
+"""The greatest elements of windows, and the way back to their places."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.division import ceil_div
+from ...core.dtypes import BF16, I8, I32, I64
+from ...core.layout import Layout, Shape
+from ...core.status import invalid
+from ...formula import Store, Value
+from ...steps import Indexed, Step, View, copy, scatter
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_rank
+from ..declaration import operator
+from ..support import A2_ON, ALL_FLOATS, BUT_310, BUT_310B, FLOATS, INDICES, Support
+from .images import channels_first, require_images, require_shaped, require_sizes, sums_for
+from .pooling_taps import adaptive, sliding
+from .taps import Taps, greatest, resample_backward, resampled_shape
+from .windows import require_pooling, require_slides
+
+_ON_A2 = FLOATS.on(*A2_ON)
+_OF_MASK = FLOATS.on(*BUT_310B)
+_OF_MASK_BACKWARD = FLOATS.on(*BUT_310)
+_OF_MAX_POOL = FLOATS.without(BF16).on(*BUT_310)
+_OF_GLOBAL = ALL_FLOATS.without(BF16).on(*BUT_310B)
+_WINDOW = (
+    "const aclIntArray *kernelSize, const aclIntArray *stride, const aclIntArray *padding, "
+    "const aclIntArray *dilation, bool ceilMode"
+)
+_FORWARD = f"const aclTensor *self, {_WINDOW}, aclTensor *out, aclTensor *indices"
+_SAVED = "const aclTensor *gradOutput, const aclTensor *self, const aclTensor *indices"
+_BACKWARD = f"{_SAVED}, {_WINDOW}, aclTensor *gradInput"
+
+
+def _declare_sliding(name: str, rank: int) -> None:
+    @operator(name, _FORWARD, _ON_A2, writes="indices")
+    def forward(self: TensorArgument, *rest: Any) -> list[Step]:
+        """The greatest element of each window, and its place in its plane."""
+        *window, out, indices = rest
+        return _with_indices(out, indices, self, _require_taps(_ON_A2, self, rank, window))
+
+    @operator(f"{name}Backward", _BACKWARD, _ON_A2, writes="gradInput")
+    def backward(gradient: TensorArgument, self: TensorArgument, indices: TensorArgument, *rest: Any) -> list[Step]:
+        """The gradient of a max pool."""
+        *window, out = rest
+        return _backward(out, gradient, self, indices, _require_taps(_ON_A2, self, rank, window))
+
+
+def _declare_adaptive(rank: int, support: Support) -> None:
+    name = f"AdaptiveMaxPool{rank}d"
+
+    @operator(
+        name,
+        "const aclTensor *self, const aclIntArray *outputSize, aclTensor *outputOut, aclTensor *indicesOut",
+        support,
+    )
+    def forward(
+        self: TensorArgument, lengths: Sequence[int], out: TensorArgument, indices: TensorArgument
+    ) -> list[Step]:
+        """The greatest elements of outputSize windows that cover each plane, and their places in it."""
+        sizes = require_images(support, self, rank).shape[-rank:]
+        axes = adaptive(sizes, require_sizes("outputSize", lengths, rank, least=0), divides=False)
+        return _with_indices(out, indices, self, axes)
+
+    @operator(f"{name}Backward", f"{_SAVED}, aclTensor *gradInput", _ON_A2, writes="gradInput")
+    def backward(
+        gradient: TensorArgument, self: TensorArgument, indices: TensorArgument, out: TensorArgument
+    ) -> list[Step]:
+        """The gradient of an adaptive max pool."""
+        sizes, lengths = (require_images(_ON_A2, tensor, rank).shape[-rank:] for tensor in (self, gradient))
+        return _backward(out, gradient, self, indices, adaptive(sizes, lengths, divides=False))
+
+
+_declare_sliding("MaxPool2dWithIndices", 2)
+_declare_sliding("MaxPool3dWithArgmax", 3)
+_declare_adaptive(2, ALL_FLOATS.on(*BUT_310))
+_declare_adaptive(3, _ON_A2)
+
+
+@operator("MaxPool2dWithMask", _FORWARD, _OF_MASK, family="max_pool2d_with_indices", writes="indices")
+def max_pool2d_with_mask(self: TensorArgument, *rest: Any) -> list[Step]:
+    """The greatest element of each window, and a mask that only the backward operator can read."""
+    *window, out, mask = rest
+    axes, x = _require_taps(_OF_MASK, self, 2, window), channels_first(self)
+    y = require_shaped(out, resampled_shape(x, axes), self)
+    mask.suggest(I8)
+    places, kept = View.scratch(I32, y.shape), _require_mask(mask, y.shape, axes)
+    return greatest(y, places, x, axes) + ([copy(kept, _as_bytes(places, kept.shape))] if kept else [])
+
+
+@operator(
+    "MaxPool2dWithMaskBackward",
+    _BACKWARD,
+    _OF_MASK_BACKWARD,
+    family="max_pool2d_with_indices_backward",
+    writes="gradInput",
+)
+def max_pool2d_with_mask_backward(
+    gradient: TensorArgument, self: TensorArgument, mask: TensorArgument, *rest: Any
+) -> list[Step]:
+    """The gradient of aclnnMaxPool2dWithMask."""
+    *window, out = rest
+    axes, x = _require_taps(_OF_MASK_BACKWARD, self, 2, window), channels_first(self)
+    y, target = require_shaped(gradient, resampled_shape(x, axes), self), require_shaped(out, x.shape, self)
+    if not (kept := _require_mask(mask, y.shape, axes)):
+        return resample_backward(target, y, axes)
+    places = View.scratch(I32, y.shape)
+    return [copy(_as_bytes(places, kept.shape), kept), *_added_at(target, y, places, 2)]
+
+
+@operator(
+    "MaxPool",
+    "const aclTensor *self, const aclIntArray *kernelShape, const aclIntArray *strides, const int64_t autoPad, "
+    "const aclIntArray *pads, const aclIntArray *dilations, const int64_t ceilMode, aclTensor *out",
+    _OF_MAX_POOL,
+)
+def max_pool(self: TensorArgument, *rest: Any) -> list[Step]:
+    """The greatest element of each window, by ONNX's conventions."""
+    kernel, stride, auto_pad, pads, dilations, rounds_up, out = rest
+    x = require_images(_OF_MAX_POOL, self, 2)
+    kernel, stride = require_sizes("kernelShape", kernel, 2, 1), require_sizes("strides", stride, 2, 1, 0) or (1, 1)
+    if auto_pad:
+        raise invalid(f"autoPad is {auto_pad}; it must be 0")
+    if set(require_sizes("dilations", dilations, 2, 1, 0, 4)) - {1}:
+        raise invalid(f"dilations is {list(dilations)}; its values must be 1")
+    ends = require_sizes("pads", pads, 2, 1, 0, 4, least=0) or (0, 0)
+    padding = list(zip(ends[:2], ends[-2:], strict=True))
+    if any(sum(pair) > size for pair, size in zip(padding, kernel, strict=True)):
+        raise invalid(f"pads is {list(pads)}; both ends together must be at most kernelShape, {list(kernel)}")
+    slides = require_slides("self", x.shape, kernel, stride, (1, 1), padding, bool(rounds_up))
+    return _with_indices(out, None, self, list(map(sliding, slides)))
+
+
+@operator("GlobalMaxPool", "const aclTensor *self, aclTensor *out", _OF_GLOBAL)
+def global_max_pool(self: TensorArgument, out: TensorArgument) -> list[Step]:
+    """The greatest element of each plane."""
+    require_rank(self, *range(4, 9))
+    sizes = require_images(_OF_GLOBAL, self, len(self.shape) - 2).shape[2:]
+    return _with_indices(out, None, self, adaptive(sizes, [1] * len(sizes), divides=False))
+
+
+def _require_taps(support: Support, self: TensorArgument, rank: int, window: Sequence[Any]) -> list[Taps]:
+    return list(map(sliding, require_pooling(require_images(support, self, rank).shape, rank, *window)))
+
+
+def _require_mask(mask: TensorArgument, shape: Shape, axes: Sequence[Taps]) -> View | None:
+    """The part that holds the places as int32s: the start of two rows for each plane. A 1 x 1 kernel needs none."""
+    require_dtypes([I8], mask)
+    rows, windows = math.prod(taps.width for taps in axes), math.prod(shape[-2:])
+    view = require_shaped(mask, (*shape[:-2], rows, 32 * (ceil_div(windows, 16) + 1)))
+    return view.narrowed(len(shape) - 2, 0, 2).narrowed(len(shape) - 1, 0, 2 * windows) if rows > 1 else None
+
+
+def _as_bytes(dense: View, shape: Shape) -> View:
+    return View(dense.buffer, Layout.row_major(I8, shape))
+
+
+def _with_indices(
+    out: TensorArgument, indices: TensorArgument | None, self: TensorArgument, axes: Sequence[Taps]
+) -> list[Step]:
+    x = channels_first(self)
+    y = require_shaped(out, resampled_shape(x, axes), self)
+    if not indices:
+        return greatest(y, View.scratch(I32, y.shape), x, axes)
+    indices.suggest(I64)
+    require_dtypes(INDICES, indices)
+    return greatest(y, require_shaped(indices, y.shape), x, axes)
+
+
+def _backward(
+    out: TensorArgument, gradient: TensorArgument, self: TensorArgument, indices: TensorArgument, axes: Sequence[Taps]
+) -> list[Step]:
+    x = channels_first(self)
+    y = require_shaped(gradient, resampled_shape(x, axes), self)
+    require_dtypes(INDICES, indices)
+    return _added_at(require_shaped(out, x.shape, self), y, require_shaped(indices, y.shape), len(axes))
+
+
+def _added_at(out: View, y: View, places: View, rank: int) -> list[Step]:
+    sums, clearing, afterwards = sums_for(out)
+    return [clearing, scatter(stored_at, [by_place(sums, rank)], y, places, adds=True), *afterwards]
+
+
+def by_place(dense: View, rank: int) -> Indexed:
+    """A table of the planes in its last `rank` dimensions."""
+    return Indexed(dense.reshaped(*dense.shape[:-rank], *[1] * rank, math.prod(dense.shape[-rank:])), ("indices",))
+
+
+def stored_at(y: Value, place: Value) -> Store:
+    return Store(y, at=place)

@@ -1,0 +1,226 @@
+"""Pooling and resampling, one dimension at a time. Each position of the result draws on a few taps of the input."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from ...core.dtypes import F32, I32, I64, DType, widened
+from ...core.layout import Shape
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Store, Table, Value, fold, is_nan, maximum, minimum, total, where
+from ...formula.complex import convert_real
+from ...steps import Indexed, Step, View, copy, mapping, reduction, scatter
+from ..arguments import MOST_ELEMENTS
+from .images import LONGEST, Piece, part, pieces, sums_for
+
+_MOST_UNROLLED = 4
+
+
+class Taps(NamedTuple):
+    """From `size` positions to `length`, each with `width` taps.
+
+    The formula `rule` takes a position, the number of a tap, the weights' dtype and the `arguments`. It gives the tap's
+    index, which is then clamped, and its weight, which is 0 for a tap to ignore. If `divides`, it also gives the tap's
+    share of the divisor.
+    """
+
+    size: int
+    length: int
+    width: int
+    rule: Callable[..., Sequence[Value]]
+    arguments: tuple[Hashable, ...]
+    divides: bool = False
+    tiles: bool = False  # whether the taps are the input's positions in order
+
+
+def integers(*numbers: int) -> tuple[Scalar, ...]:
+    return tuple(Scalar.of(number, I64) for number in numbers)
+
+
+def resampled_shape(x: View, axes: Sequence[Taps]) -> Shape:
+    return (*x.shape[: -len(axes)], *(taps.length for taps in axes))
+
+
+class _Pass:
+    """The tables of one dimension. They have one for the taps, before those of the tensors."""
+
+    def __init__(self, taps: Taps, dim: int, rank: int, dtype: DType) -> None:
+        self.taps, self.dim = taps, dim
+        shape = (taps.width, *(taps.length if other == dim else 1 for other in range(rank)))
+        if math.prod(shape) > MOST_ELEMENTS:
+            raise invalid(f"there are {taps.length} windows of {taps.width}; they may have 2^40 elements in all")
+        self.indices, self.weights = View.scratch(I32, shape), View.scratch(dtype, shape)
+        self.divisors = View.scratch(dtype, shape[1:]) if taps.divides else None
+        positions = View.positions(shape, 0), View.positions(shape, dim + 1)
+        arguments = (*integers(taps.size - 1), taps.rule, dtype, *taps.arguments)
+        tables = [self.indices, self.weights]
+        self.tabulating: Step = (
+            reduction(_tabulated, [*tables, self.divisors.repeated(0)], (0,), *positions, *arguments)
+            if self.divisors
+            else mapping(_tabulated, tables, *positions, *arguments)
+        )
+
+    def resized(self, shape: Shape, size: int) -> Shape:
+        return (*shape[: self.dim], size, *shape[self.dim + 1 :])
+
+    def indexed(self, x: View) -> Indexed:
+        return Indexed(x.repeated(self.dim + 1).moved_last(self.dim), ("a tap",))
+
+    def rows(self) -> list[View]:
+        return [table.selected(0, k) for k in range(self.taps.width) for table in (self.indices, self.weights)]
+
+    def tiles(self, x: View) -> View:
+        split = x.split(self.dim, self.taps.length, self.taps.width)
+        return split.permuted([self.dim + 1, *range(self.dim + 1), *range(self.dim + 2, len(split.shape))])
+
+    def gathered(self, x: View) -> tuple[View, list[Step]]:
+        if self.taps.tiles:
+            return self.tiles(x), []
+        scratch = View.scratch(x.dtype, (self.taps.width, *self.resized(x.shape, self.taps.length)))
+        return scratch, [mapping(_look_up, scratch.as_unsigned(), self.indexed(x.as_unsigned()), self.indices)]
+
+    def pick(self, out: View, x: View) -> list[Step]:
+        return [mapping(_look_up, out.as_unsigned(), self.indexed(x.as_unsigned()), self.indices.selected(0, 0))]
+
+    def blend(self, out: View, x: View) -> list[Step]:
+        if self.taps.width <= _MOST_UNROLLED:
+            return [mapping(_sum_of_few, out, self.indexed(x), self.divisors, *self.rows())]
+        terms, steps = self.gathered(x)
+        return [*steps, reduction(_sum_of_many, out.repeated(0), (0,), terms, self.weights, self.divisors)]
+
+    def spread(self, out: View, y: View) -> list[Step]:
+        if self.taps.tiles:
+            return [mapping(_share, self.tiles(out), y, self.weights, self.divisors)]
+        sums, clearing, afterwards = sums_for(out)
+        terms = (y.repeated(0, self.taps.width), self.weights, self.divisors, self.indices)
+        return [clearing, scatter(_share_at, [self.indexed(sums)], *terms, adds=True), *afterwards]
+
+    def choose(self, outs: list[View], x: View, places: View | None, pitch: Scalar) -> list[Step]:
+        """`places` are those of the elements of `x` within the later dimensions, which have `pitch` elements."""
+        if self.taps.width <= _MOST_UNROLLED:
+            tables = (self.indexed(x), places and self.indexed(places))
+            return [mapping(_greatest_of_few, outs, *tables, pitch, *self.rows())]
+        (terms, steps), (inner, more) = self.gathered(x), self.gathered(places) if places else (None, [])
+        outs = [out.repeated(0) for out in outs]
+        return [
+            *steps,
+            *more,
+            reduction(_greatest_of_many, outs, (0,), terms, inner, pitch, self.indices, self.weights),
+        ]
+
+
+def _plan(x: Shape, dtype: DType, axes: Sequence[Taps | None]) -> tuple[list[_Pass], list[Step], list[Piece]]:
+    """A pass for each axis that changes, last first; the steps that make their tables; and the pieces of the batch."""
+    first = len(x) - len(axes)
+    passes = [_Pass(taps, dim, len(x), widened(dtype)) for dim, taps in enumerate(axes, first) if taps][::-1]
+    cost = math.prod(max(taps.size, taps.length) if taps else x[dim] for dim, taps in enumerate(axes, first))
+    return passes, [one.tabulating for one in passes], pieces(x[:first], cost)
+
+
+def resample(out: View, x: View, axes: Sequence[Taps | None], picks: bool = False) -> list[Step]:
+    """Weighted sums along the last dimensions; or if it `picks`, the bits of the only tap."""
+    passes, steps, batch = _plan(x.shape, F32 if picks else x.dtype, axes)
+    if not passes or not out.layout.size:
+        return [copy(out, x)] if out.layout.size else []
+    # The last dimension is the slow one to gather along, so it is done while there is least.
+    passes = passes if out.layout.size >= x.layout.size else passes[::-1]
+    for piece in batch:
+        source = part(x, piece)
+        for one in passes:
+            shape = one.resized(source.shape, one.taps.length)
+            target = (
+                part(out, piece) if one is passes[-1] else View.scratch(x.dtype if picks else one.weights.dtype, shape)
+            )
+            steps += one.pick(target, source) if picks else one.blend(target, source)
+            source = target
+    return steps
+
+
+def resample_backward(out: View, y: View, axes: Sequence[Taps | None]) -> list[Step]:
+    """The transpose of `resample`."""
+    passes, steps, batch = _plan(out.shape, y.dtype, axes)
+    if not passes:
+        return [copy(out, y)]
+    passes = passes if out.layout.size >= y.layout.size else passes[::-1]
+    for piece in batch:
+        source = part(y, piece)
+        for one in passes:
+            shape = one.resized(source.shape, one.taps.size)
+            target = part(out, piece) if one is passes[-1] else View.scratch(one.weights.dtype, shape)
+            steps += one.spread(target, source)
+            source = target
+    return steps
+
+
+def greatest(out: View, places: View, x: View, axes: Sequence[Taps]) -> list[Step]:
+    """The greatest of the taps, and its place in the plane: the first of equals, or the last NaN."""
+    if not out.layout.size:
+        return []
+    passes, steps, batch = _plan(x.shape, x.dtype, axes)
+    for piece in batch:
+        source, inner = part(x, piece), None
+        for one in passes:
+            shape = one.resized(source.shape, one.taps.length)
+            targets = [View.scratch(dtype, shape) for dtype in (one.weights.dtype, I32)]
+            targets = [part(out, piece), part(places, piece)] if one is passes[-1] else targets
+            steps += one.choose(targets, source, inner, Scalar.of(math.prod(x.shape[one.dim + 1 :]), I32))
+            source, inner = targets
+    return steps
+
+
+def _tabulated(
+    tap: Value, position: Value, last: Value, rule: Callable[..., Sequence[Value]], *arguments: Any
+) -> list[Value]:
+    index, weight, *shares = rule(position, tap, *arguments)
+    return [minimum(maximum(index, 0), last), weight, *(total(share) for share in shares)]
+
+
+def _look_up(x: Table, index: Value) -> Value:
+    return x[index]
+
+
+def _weighted(x: Value, weight: Value) -> Value:
+    return where(weight == 0, 0, convert_real(x, weight.dtype) * weight)
+
+
+def _over(x: Value, divisor: Value | None) -> Value:
+    return x if divisor is None else x / divisor
+
+
+def _sum_of_few(x: Table, divisor: Value | None, *rows: Value) -> Value:
+    first, *others = (_weighted(x[index], weight) for index, weight in zip(rows[::2], rows[1::2], strict=True))
+    return _over(sum(others, first), divisor)
+
+
+def _sum_of_many(x: Value, weight: Value, divisor: Value | None) -> Value:
+    return _over(total(_weighted(x, weight)), divisor)
+
+
+def _share(y: Value, weight: Value, divisor: Value | None) -> Value:
+    return _over(_weighted(y, weight), divisor)
+
+
+def _share_at(y: Value, weight: Value, divisor: Value | None, index: Value) -> Store:
+    return Store(_share(y, weight, divisor), at=index)
+
+
+def _candidate(x: Value, inner: Value | None, pitch: Value, index: Value, weight: Value) -> list[Value]:
+    place = index if inner is None else where(inner == LONGEST, LONGEST, index * pitch + inner)
+    return [where(weight == 0, -math.inf, convert_real(x, weight.dtype)), where(weight == 0, LONGEST, place)]
+
+
+def _greater(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
+    b_wins = (b > a) | (b == a) & (j < i) | is_nan(b) & (~is_nan(a) | (j > i))
+    return [where(b_wins, b, a), where(b_wins, j, i)]
+
+
+def _greatest_of_few(x: Table, inner: Table | None, pitch: Value, *rows: Value) -> list[Value]:
+    taps = zip(rows[::2], rows[1::2], strict=True)
+    candidates = [_candidate(x[index], inner and inner[index], pitch, index, weight) for index, weight in taps]
+    return functools.reduce(lambda a, b: _greater(*a, *b), candidates)
+
+
+def _greatest_of_many(x: Value, inner: Value | None, pitch: Value, index: Value, weight: Value) -> list[Value]:
+    return fold(_greater, (-math.inf, LONGEST), *_candidate(x, inner, pitch, index, weight))
