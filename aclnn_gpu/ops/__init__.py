@@ -18,6 +18,7 @@ from . import (  # noqa: F401
     multinomial,
     norm,
     optimisers,
+    quantisation,
     random,
     reduction,
     scanning,

@@ -1,0 +1,3 @@
+"""Conversions between floats and scaled integers."""
+
+from . import dynamic, fake, static  # noqa: F401

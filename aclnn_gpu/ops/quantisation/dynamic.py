@@ -1,0 +1,106 @@
+"""Quantisation by scales that each row's extremes decide."""
+
+import math
+
+from ...core import dtypes
+from ...core.dtypes import F32, I64
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Table, Value, clamp, fold, maximum, minimum, nearest, total
+from ...steps import Indexed, Step, View, mapping, reduction
+from ..arguments import TensorArgument, with_unit_dimensions
+from ..checks import require_dtype, require_dtypes, require_rank, require_same_dtype, require_shape
+from ..declaration import operator
+from ..support import BUT_310B, FLOATS, INDICES
+from .levels import require_levels
+
+SUPPORT = FLOATS.without(F32).on(*BUT_310B)
+_INPUTS = "const aclTensor *x, const aclTensor *smoothScalesOptional"
+_OUTPUTS = "const aclTensor *yOut, const aclTensor *scaleOut"
+
+
+@operator(
+    "DynamicQuantV2",
+    f"{_INPUTS}, const aclTensor *groupIndexOptional, int64_t dstType, {_OUTPUTS}, const aclTensor *offsetOut",
+    SUPPORT,
+    optional="offsetOut",
+)
+def quantise_rows(
+    x: TensorArgument,
+    smoothing: TensorArgument | None,
+    group_ends: TensorArgument | None,
+    code: int,
+    out: TensorArgument,
+    scale: TensorArgument,
+    offset: TensorArgument | None,
+) -> list[Step]:
+    """Each row, scaled to fill 8 or 4 bits; the scale; and if wanted an offset, which makes it asymmetric."""
+    require_dtypes(SUPPORT.here, x)
+    require_rank(x, *range(2, 9))
+    require_dtype("dstType", dtype := dtypes.from_code(code), (dtypes.I8, dtypes.I32))
+    out.suggest(dtype)
+    require_dtypes([dtype], out)
+    view, low, high, afterwards = require_levels(out, x)
+    outs = [view]
+    for tensor in filter(None, (scale, offset)):
+        tensor.suggest(F32)
+        require_dtypes([F32], tensor)
+        require_shape(tensor, x.shape[:-1])
+        outs.append(with_unit_dimensions(tensor.view, (*x.shape[:-1], 1)))
+    factors, steps = _factors(x, smoothing, group_ends)
+    finding = reduction(_quantised, outs, [len(x.shape) - 1], x.view, factors, low, high, bool(offset))
+    return [*steps, finding, *afterwards]
+
+
+@operator("DynamicQuant", f"{_INPUTS}, {_OUTPUTS}", SUPPORT)
+def quantise_rows_symmetrically(
+    x: TensorArgument, smoothing: TensorArgument | None, out: TensorArgument, scale: TensorArgument
+) -> list[Step]:
+    """DynamicQuantV2 with no groups and no offset."""
+    out.suggest(dtypes.I8)
+    require_dtypes((dtypes.I8, dtypes.I32), out)
+    return quantise_rows(x, smoothing, None, out.dtype.code, out, scale, None)
+
+
+def _factors(
+    x: TensorArgument, smoothing: TensorArgument | None, group_ends: TensorArgument | None
+) -> tuple[View | None, list[Step]]:
+    """What to multiply x by first."""
+    if not smoothing:
+        if group_ends:
+            raise invalid("smoothScalesOptional is NULL; with groupIndexOptional it must not be")
+        return None, []
+    require_same_dtype(smoothing, x)
+    shape = (group_ends.size, x.shape[-1]) if group_ends else x.shape[-1:]
+    if smoothing.shape != shape or 0 in shape[:-1]:
+        raise invalid(f"smoothScalesOptional has shape {list(smoothing.shape)}; it must be {list(shape)}, with rows")
+    if not group_ends:
+        return smoothing.view, []
+    require_dtypes(INDICES, group_ends)
+    require_rank(group_ends, 1)
+    groups, factors = View.scratch(I64, (*x.shape[:-1], 1)), View.scratch(x.dtype, x.shape)
+    rows = View.ordinals(groups.shape).broadcast_to((*x.shape[:-1], group_ends.size))
+    last_group, table = Scalar.of(group_ends.size - 1, I64), Indexed(smoothing.view.moved_last(0), ("the group",))
+    return factors, [
+        reduction(_group, groups, [len(x.shape) - 1], rows, group_ends.view, last_group),
+        mapping(_look_up, factors, table, groups),
+    ]
+
+
+def _group(row: Value, end: Value, last: Value) -> Value:
+    return minimum(total((end.cast(I64) <= row).cast(I64)), last)
+
+
+def _look_up(table: Table, index: Value) -> Value:
+    return table[index]
+
+
+def _quantised(x: Value, factor: Value | None, low: int, high: int, has_offset: bool) -> list[Value]:
+    x = x if factor is None else x * factor
+    if not has_offset:
+        scale = fold(maximum, [0], abs(x))[0] / high
+        return [clamp(nearest(x / scale), low, high), scale]
+    (least,), (greatest,) = fold(minimum, [math.inf], x), fold(maximum, [-math.inf], x)
+    scale = (greatest - least) / (high - low)
+    offset = high - greatest / scale
+    return [clamp(nearest(x / scale + offset), low, high), scale, offset]

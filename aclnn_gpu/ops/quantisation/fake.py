@@ -1,0 +1,85 @@
+"""Quantisation and its reverse in one, for training a model to bear it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...core.dtypes import BF16, BOOL, F32, I32
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Value, clamp, nearest, where
+from ...steps import Step, View, Word, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dimension, require_dtypes, require_one_element, require_same_shape, require_shape
+from ..declaration import P, operator
+from ..lists import require_alike
+from ..support import A2_ON, FLOATS
+from .levels import require_per_channel
+
+SUPPORT = FLOATS.without(BF16).on(*A2_ON)
+
+
+def _declare(kind: str, option: str) -> Callable[[P], P]:
+    return operator(
+        f"FakeQuantPer{kind}AffineCachemask",
+        f"const aclTensor *self, const aclTensor *scale, const aclTensor *zeroPoint, {option}, int64_t quantMin, "
+        "int64_t quantMax, aclTensor *out, aclTensor *mask",
+        SUPPORT,
+        writes="mask",
+        varying="quantMin quantMax",
+    )
+
+
+@_declare("Tensor", "float fakeQuantEnabled")
+def per_tensor(
+    self: TensorArgument, scale: TensorArgument, zero: TensorArgument, switch: Word, *rest: Any
+) -> list[Step]:
+    """self, rounded to the levels that it would be quantised to; and whether it was within their range."""
+    _require_dtypes(self, scale, zero)
+    is_on = switch.derive(lambda value: value >= 1, BOOL)
+    return _steps(self, require_one_element(scale), require_one_element(zero), is_on, *rest)
+
+
+@_declare("Channel", "int64_t axis")
+def per_channel(self: TensorArgument, scale: TensorArgument, zero: TensorArgument, axis: int, *rest: Any) -> list[Step]:
+    """FakeQuantPerTensorAffineCachemask, with a scale and a zero point for each index along an axis."""
+    _require_dtypes(self, scale, zero)
+    dim = require_dimension("axis", axis, self)
+    for tensor in (scale, zero):
+        require_shape(tensor, self.shape[dim : dim + 1])
+    scales, zeros = (require_per_channel(tensor, self.shape, dim) for tensor in (scale, zero))
+    return _steps(self, scales, zeros, Scalar.of(True, BOOL), *rest)
+
+
+def _require_dtypes(self: TensorArgument, scale: TensorArgument, zero: TensorArgument) -> None:
+    require_dtypes(SUPPORT.here, self, scale)
+    require_dtypes([I32], zero)
+
+
+def _steps(
+    self: TensorArgument,
+    scale: View,
+    zero: View,
+    is_on: Word | Scalar,
+    low: Word,
+    high: Word,
+    out: TensorArgument,
+    mask: TensorArgument,
+) -> list[Step]:
+    mask.suggest(BOOL)
+    require_alike(self, out)
+    require_dtypes([BOOL], mask)
+    require_same_shape(mask, self)
+    low.decide(_require_order, high)
+    return [
+        mapping(_rounded, [out.view, mask.view], self.view, scale, zero, is_on, low.to(F32), high.to(F32), compute=F32)
+    ]
+
+
+def _require_order(low: int, high: int) -> None:
+    if low > high:
+        raise invalid(f"quantMin is {low}; it must be at most quantMax, {high}")
+
+
+def _rounded(x: Value, scale: Value, zero: Value, is_on: Value, low: Value, high: Value) -> list[Value]:
+    level = nearest(x / scale) + zero
+    return [where(is_on, (clamp(level, low, high) - zero) * scale, x), ~is_on | (level >= low) & (level <= high)]

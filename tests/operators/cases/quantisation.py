@@ -1,0 +1,114 @@
+import numpy as np
+import torch
+from example import Example
+from harness import dtypes
+
+I8, I32, F16 = 2, 3, 1
+HALVES = dtypes("f2 bf16")
+
+
+def scales(d, *shape, dtype=None):
+    """Powers of two, so that nothing is rounded before it is meant to be."""
+    return (2.0 ** d.between(-3, 4, *shape, dtype="i4")).astype(dtype or d.dtype)
+
+
+def stored(levels, code):
+    if code == I8:
+        return levels.clamp(-128, 127).to(torch.int8)
+    nibbles = (levels.clamp(-8, 7).long() & 15).unflatten(-1, (-1, 8))
+    return (nibbles << 4 * torch.arange(8)).sum(-1).int()
+
+
+def quantised(x, scale, zero, dtype, axis):
+    return (x / scale[:, None] + zero[:, None]).round().clamp(0, 255).to(torch.uint8)
+
+
+def scaled(x, scale, offset, twice, rounding, code, axis=-1):
+    scale = scale if axis == -1 else scale[:, None]
+    return stored(getattr(torch, rounding)(x * scale ** (1 + twice) + (0 if offset is None else offset)), code)
+
+
+def restored(x, scale, offset, _, twice):
+    if x.dtype == torch.int32:
+        x = (((x[..., None] >> 4 * torch.arange(8)) & 15 ^ 8) - 8).flatten(-2)
+    return (x + (0 if offset is None else offset)) * scale ** (1 + twice)
+
+
+def symmetric(x, smoothing, code=I8):
+    x = (x if smoothing is None else x * smoothing).float()
+    scale = x.abs().amax(-1) / torch.tensor(127 if code == I8 else 7)
+    return stored((x / scale[..., None]).round(), code), scale
+
+
+def asymmetric(x, smoothing, ends, code):
+    x = (x * smoothing.repeat_interleave(ends.diff(prepend=ends[:1] * 0), 0).reshape(x.shape)).float()
+    least, greatest = x.aminmax(dim=-1)
+    scale = (greatest - least) / torch.tensor(255)
+    offset = 127 - greatest / scale
+    return stored((x / scale[..., None] + offset[..., None]).round(), code), scale, offset
+
+
+def fake_per_channel(x, scale, zero, *options):
+    return torch.ops.aten.fake_quantize_per_channel_affine_cachemask(x.float(), scale.float(), zero, *options)
+
+
+def fake_per_tensor(x, scale, zero, switch, *limits):
+    if switch < 1:
+        return x, torch.ones_like(x, dtype=torch.bool)
+    return torch.ops.aten.fake_quantize_per_tensor_affine_cachemask(x.float(), float(scale), int(zero), *limits)
+
+
+EXAMPLES = [
+    Example(
+        "Quantize", lambda d: [d(3, 37) * d.dtype.type(16), scales(d, 3), d(3, dtype="i4"), np.uint8, 0], quantised
+    ),
+    Example("AscendQuant", lambda d: [d(3, 37), scales(d, 37), d(37), True, "round", I8], scaled, HALVES),
+    Example(
+        "AscendQuantV3", lambda d: [d(2, 3, 16), scales(d, 3), None, False, "floor", I32, -2], scaled, dtypes("f4")
+    ),
+    Example(
+        "AscendAntiQuant",
+        lambda d: [d(3, 37, dtype="i1"), scales(d, 37, dtype="f4"), d(37, dtype="f4"), F16, True],
+        restored,
+        dtypes("f2"),
+    ),
+    Example(
+        "AscendAntiQuant",
+        lambda d: [d.extremes(3, 5, dtype="i4"), scales(d, 1, dtype="f4"), None, F16, False],
+        restored,
+        dtypes("f2"),
+        label="packed",
+    ),
+    Example("DynamicQuant", lambda d: [d(3, 37), d(37)], symmetric, HALVES, out_dtypes="- f4"),
+    Example(
+        "DynamicQuantV2",
+        lambda d: [d(3, 16), None, None, I32],
+        lambda x, *_: (*symmetric(x, None, I32), None),
+        HALVES[:1],
+        out_dtypes="- f4 -",
+    ),
+    Example(
+        "DynamicQuantV2",
+        lambda d: [d(2, 3, 37), d(3, 37), np.array([2, 2, 6], "i4"), I8],
+        asymmetric,
+        HALVES[:1],
+        out_dtypes="- f4 f4",
+        label="groups",
+    ),
+    Example(
+        "FakeQuantPerChannelAffineCachemask",
+        lambda d: [d(2, 3, 37), scales(d, 3), d(3, dtype="i4"), 1, -9, 9],
+        fake_per_channel,
+        dtypes("f2 f4"),
+    ),
+    *(
+        Example(
+            "FakeQuantPerTensorAffineCachemask",
+            lambda d, switch=switch: [d(3, 37), np.array([0.25], "f4"), np.array([3], "i4"), switch, 0, 15],
+            fake_per_tensor,
+            dtypes("f4"),
+            label=f"enabled {switch}",
+        )
+        for switch in (0.0, 1.0)
+    ),
+]
