@@ -1,3 +1,3 @@
 """Losses and their gradients."""
 
-from . import classes, cross_entropy, pointwise  # noqa: F401
+from . import alignment, classes, cross_entropy, margin, pointwise  # noqa: F401

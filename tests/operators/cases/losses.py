@@ -110,6 +110,33 @@ def with_soft_labels(x, labels):
     return functional.cross_entropy(x, labels, reduction="none"), x.softmax(1) - labels
 
 
+def multilabel(x, target, code):
+    return torch.ops.aten.multilabel_margin_loss_forward(x, target, code)
+
+
+LABELS = np.array([[3, 0, -1, 4, 1], [-1, 2, 2, 2, 2], [4, 4, 1, 2, 3]])
+
+
+def sequences(d, is_padded):
+    """The last target cannot be aligned."""
+    scores = torch.from_numpy(d(7, 4, 5).astype("f8")).log_softmax(2).numpy().astype(d.dtype)
+    targets, lengths = np.array([[1, 1, 3], [0, 0, 0], [4, 0, 9], [3, 3, 3]]), (3, 0, 2, 3)
+    targets = targets if is_padded else np.concatenate([row[:n] for row, n in zip(targets, lengths, strict=True)])
+    return [scores, targets, (7, 3, 5, 4), lengths]
+
+
+def alignment(x, targets, durations, lengths, blank, forgives):
+    losses, alphas = torch._ctc_loss(x, targets, durations, lengths, blank)
+    padded = torch.full((*alphas.shape[:2], 8), -np.inf, dtype=torch.float64)
+    for k, (duration, length) in enumerate(zip(durations, lengths, strict=True)):
+        padded[k, :duration, : 2 * length + 1] = alphas[k, :duration, : 2 * length + 1]
+    return losses.nan_to_num(posinf=0) if forgives else losses, padded
+
+
+def alignment_slope(gradient, x, targets, durations, lengths, _, __, blank, forgives):
+    return slope(lambda x: functional.ctc_loss(x, targets, durations, lengths, blank, "none", forgives), x, gradient)
+
+
 BOTH = ("Backward", "TargetBackward")
 EXAMPLES = [
     *pointwise("MseLoss", functional.mse_loss, pair, codes=(0, 1, 2)),
@@ -136,5 +163,17 @@ EXAMPLES = [
     *of_entropy("mean", True, 0.25),
     *of_entropy("none", False, 0.0),
     *of_entropy("sum", False, 0.5),
+    Example("MultilabelMarginLoss", lambda d: [d(3, 5), LABELS, 1], multilabel, SOME),
+    Example("MultilabelMarginLoss", lambda d: [d(5), LABELS[0], 0], multilabel, dtypes("f4"), label="one row"),
+    Example("CtcLoss", lambda d: [*sequences(d, True), 2, False], alignment, dtypes("f4 f8"), ulps=8),
+    Example("CtcLoss", lambda d: [*sequences(d, False), 2, True], alignment, dtypes("f2"), ulps=8, label="joined"),
+    # Logarithms of about 30 cancel in the exponent.
+    Example(
+        "CtcLossBackward",
+        lambda d: [d(4), *sequences(d, True), d(4), d(4, 7, 8), 2, True],
+        alignment_slope,
+        dtypes("f4 f8"),
+        ulps=64,
+    ),
     Example("SoftmaxCrossEntropyWithLogits", lambda d: [d(*SHAPE), probabilities(d)[0]], with_soft_labels, SOME),
 ]

@@ -1,0 +1,73 @@
+"""The margin loss of samples that each have several classes."""
+
+from ...core.dtypes import F32, I32, U8
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Store, Value, fold, maximum, total, where
+from ...steps import Indexed, Step, View, fill, mapping, reduction, scan, scatter
+from ...steps.building import identity
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_rank, require_same_dtype, require_same_shape
+from ..declaration import operator
+from ..support import BUT_310, FLOATS, INDICES
+from .reducing import reduced, require_reduction
+
+SUPPORT = FLOATS.on(*BUT_310)
+
+
+@operator(
+    "MultilabelMarginLoss",
+    "const aclTensor *self, const aclTensor *target, int64_t reduction, aclTensor *out, aclTensor *isTarget",
+    SUPPORT,
+    writes="isTarget",
+)
+def multilabel_margin(
+    self: TensorArgument, target: TensorArgument, code: int, out: TensorArgument, is_target: TensorArgument
+) -> list[Step]:
+    """How far a row's other classes come within 1 of those that its target lists before a -1; and which those are."""
+    require_dtypes(SUPPORT.here, self)
+    require_dtypes(INDICES, target)
+    require_same_dtype(out, self)
+    require_same_dtype(is_target, self)
+    require_rank(self, 1, 2)
+    require_same_shape(target, self)
+    if self.size or is_target.size:
+        require_same_shape(is_target, self)
+    *rows, classes = shape = self.shape
+    if not classes:
+        raise invalid(f"self has shape {list(shape)}; it must have at least one class")
+
+    last, losses = len(rows), View.scratch(F32, tuple(rows))
+    reducing = reduced(identity, out, require_reduction(code), losses)
+    if not self.size:
+        return [reducing]
+    has_ended, counts = View.scratch(U8, shape), View.scratch(F32, shape)
+    pairs = (
+        self.view.repeated(last, classes),
+        counts.repeated(last),
+        *(v.repeated(last + 1) for v in (self.view, counts)),
+    )
+    return [
+        scan(_has_ended, has_ended, last, target.view),
+        fill(counts, Scalar(U8, 0)),
+        scatter(_counted, [Indexed(counts.repeated(last), ("target",))], target.view, has_ended, adds=True),
+        mapping(_is_counted, is_target.view, counts),
+        reduction(_margins, losses.repeated(last).repeated(last), [last, last + 1], *pairs, Scalar.of(classes, F32)),
+        reducing,
+    ]
+
+
+def _has_ended(target: Value) -> Value:
+    return fold(maximum, [0], (target < 0).cast(I32))[0]
+
+
+def _counted(target: Value, has_ended: Value) -> Store:
+    return Store(target.like(1, F32), where=has_ended == 0, at=target)
+
+
+def _is_counted(count: Value) -> Value:
+    return count > 0
+
+
+def _margins(other: Value, other_count: Value, wanted: Value, count: Value, classes: Value) -> Value:
+    return total(where((other_count == 0) & (count > 0), count * maximum(1 - wanted + other, 0), 0)) / classes

@@ -1,0 +1,47 @@
+"""Edge cases of losses, and of the operators on lists."""
+
+import numpy as np
+import pytest
+from harness import refused
+from numerics import TASK_FAILED, maker
+
+from aclnn_gpu import acl
+
+MEAN = 1
+
+
+def likelihood(program, scores, targets, dtype="f4"):
+    outs = [maker(program)(dtype=dtype) for _ in range(2)]
+    inputs = (np.array(scores, dtype), np.array(targets), np.ones(len(scores[0]), dtype))
+    return [*map(program.tensor, inputs), MEAN, -100, *outs]
+
+
+@pytest.mark.parametrize("target", [2, -1])
+def test_a_bad_target_is_reported(program, target):
+    program.queue("NLLLoss", *likelihood(program, [[1, 2], [3, 4]], [0, target]))
+    refused(acl.aclrtSynchronizeStream(program.stream), TASK_FAILED, f"target holds {target}", "below 2")
+
+
+def test_an_ignored_sample_may_hold_anything(program):
+    program.run("NLLLoss", *(arguments := likelihood(program, [[np.nan, -np.inf], [3, 4]], [-100, 1])))
+    assert [out.read() for out in arguments[-2:]] == [-4, 1]
+
+
+def test_a_mean_whose_sum_does_not_fit(program):
+    program.run("NLLLoss", *(arguments := likelihood(program, [[-49152], [-32768]], [0, 0], "f2")))
+    assert arguments[-2].read() == 40960
+
+
+def test_squares_that_overflow_f16(program):
+    out = maker(program)(dtype="f2")
+    program.run("ForeachNorm", [program.tensor(np.array([300, -400], "f2"))], np.float32(2), [out])
+    assert out.read() == 500
+
+
+def test_long_lists_are_updated_with_no_copies(program):
+    xs, ys = ([program.tensor(np.full(k % 7 + 1, k, "f4")) for k in range(200)] for _ in range(2))
+    size, executor, status = program.prepare("ForeachAddListV2", xs, ys, np.float32(2), xs)
+    assert (size, status) == (0, 0)
+    assert acl.aclnnForeachAddListV2(0, 0, executor, program.stream) == 0
+    assert acl.aclrtSynchronizeStream(program.stream) == 0
+    assert all((x.read() == 3 * k).all() for k, x in enumerate(xs))
