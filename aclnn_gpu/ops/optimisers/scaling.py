@@ -6,13 +6,14 @@ from ...core.status import invalid
 from ...formula import Value, is_finite, is_nan, total, where
 from ...formula.complex import convert_real
 from ...steps import Step, View, Word, mapping, reduction
-from ..arguments import TensorArgument, with_unit_dimensions
+from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_one_element, require_same_dtype
 from ..declaration import operator
 from ..lists import Tensors, require_uniform
 from ..support import A2_ON, FLOATS
 
 _OF_UNSCALING, _OF_UPDATING = FLOATS.on(*A2_ON, Product.INFERENCE_310P), FLOATS.on(*A2_ON)
+_ROW = 4096
 
 
 @operator(
@@ -26,13 +27,25 @@ def unscale(gradients: Tensors, overflowed: TensorArgument, factor: TensorArgume
     require_uniform("scaledGrads", gradients, _OF_UNSCALING)
     require_dtypes([F32], overflowed, factor)
     flag, multiplier = require_one_element(overflowed).repeated(0), require_one_element(factor)
-    probes = View.scratch(F32, (len(gradients),))
+    pieces = [piece for gradient in gradients for piece in _in_rows(gradient.view)]
+    probes = View.scratch(F32, (sum(piece.shape[0] for piece in pieces),))
     steps: list[Step] = []
-    for k, gradient in enumerate(gradients):
-        rank = len(gradient.shape)
-        probe = with_unit_dimensions(probes.selected(0, k), (1,) * rank)
-        steps.append(reduction(_unscaled, [gradient.view, probe], range(rank), gradient.view, multiplier))
+    start = 0
+    for piece in pieces:
+        rows, rank = piece.shape[0], len(piece.shape)
+        probe = probes.narrowed(0, start, rows).reshaped(rows, *(1,) * (rank - 1))
+        steps.append(reduction(_unscaled, [piece, probe], range(1, rank), piece, multiplier))
+        start += rows
     return [*steps, reduction(_flagged, flag, [0], probes, flag)]
+
+
+def _in_rows(view: View) -> list[View]:
+    """Its elements, if possible in rows that are still cached when they are read again to be scaled."""
+    if not view.layout.is_row_major:
+        return [view.repeated(0)]
+    flat, (rows, rest) = view.reshaped(view.layout.size), divmod(view.layout.size, _ROW)
+    pieces = (flat.split(0, rows, _ROW), flat.narrowed(0, rows * _ROW, rest).repeated(0))
+    return [piece for piece in pieces if piece.layout.size]
 
 
 def _unscaled(x: Value, factor: Value) -> list[Value]:
