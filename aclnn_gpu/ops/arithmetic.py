@@ -1,11 +1,11 @@
-"""Addition, subtraction and multiplication."""
+"""Addition, subtraction, multiplication, and what combines them."""
 
 from collections.abc import Callable
 
 from ..core import dtypes
 from ..core.dtypes import BOOL, I64, DType
 from ..core.status import invalid
-from ..formula import Complex, Element, Numeric, where
+from ..formula import Complex, Element, Numeric, Value, multiply_add, where
 from ..steps import Step, Word, mapping
 from .arguments import TensorArgument
 from .checks import (
@@ -16,9 +16,15 @@ from .checks import (
     require_promotion,
 )
 from .declaration import operator
-from .support import STANDARD
+from .elementwise import CONST_IN_PLACE, IN_PLACE, with_scalars
+from .promotion import floating, in_floats, promoting
+from .support import ALL_FLOATS, REAL, STANDARD, Support
 
 Other = TensorArgument | Word
+
+_OF_THREE = "const aclTensor *self, const aclTensor *tensor1, const aclTensor *tensor2, const aclScalar *value, "
+_OF_ADDCDIV = Support((I64, *ALL_FLOATS.dtypes))
+_LERP = "const aclTensor *self, const aclTensor *end, const {} *weight, aclTensor *out"
 
 
 def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[..., list[Step]]], object]:
@@ -57,6 +63,46 @@ def mul(self: TensorArgument, other: Other, out: TensorArgument) -> list[Step]:
     return _combine(self, other, out, _multiply)
 
 
+@operator("Rsub", "const aclTensor *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
+@operator("Rsubs", with_scalars("other", "alpha"), STANDARD, family="rsub")
+def rsub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
+    """other - alpha * self."""
+    return _combine(self, other, out, _subtract_from, alpha)
+
+
+@operator("AddV3", "const aclScalar *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
+def add_to_scalar(self: Word, other: TensorArgument, alpha: Word, out: TensorArgument) -> list[Step]:
+    """self + alpha * other, for a scalar self."""
+    require_numeric("self", self)
+    return _combine(other, self, out, _add_to, alpha)
+
+
+@promoting("Addcmul", _OF_THREE + "aclTensor *out", REAL.without(BOOL), settings=1, inplace=CONST_IN_PLACE)
+def add_product(x: Value, a: Value, b: Value, value: Value) -> Value:
+    """self + value * tensor1 * tensor2."""
+    return x + value * a * b
+
+
+@promoting("Addcdiv", _OF_THREE + "const aclTensor *out", _OF_ADDCDIV, in_floats, settings=1, inplace=CONST_IN_PLACE)
+def add_quotient(x: Value, a: Value, b: Value, value: Value) -> Value:
+    """self + value * tensor1 / tensor2."""
+    return x + value * a / b
+
+
+@promoting("Lerp", _LERP.format("aclTensor"), ALL_FLOATS, inplace=IN_PLACE, family="lerp_tensor")
+@promoting("Lerps", _LERP.format("aclScalar"), ALL_FLOATS, inplace=IN_PLACE, family="lerp_scalar")
+def lerp(start: Value, end: Value, weight: Value) -> Value:
+    """self + weight * (end - self), which is exact at both ends."""
+    is_near_start = abs(weight) < 0.5
+    return multiply_add(where(is_near_start, weight, weight - 1), end - start, where(is_near_start, start, end))
+
+
+@promoting("MaskedScale", "const aclTensor *self, const aclTensor *mask, float scale, aclTensor *out", REAL, floating)
+def masked_scale(x: Value, mask: Value, scale: Value) -> Value:
+    """self * mask * scale."""
+    return x * mask * scale
+
+
 def _combine(
     self: TensorArgument, other: Other, out: TensorArgument, formula: Callable[..., Element], alpha: Word | None = None
 ) -> list[Step]:
@@ -84,6 +130,14 @@ def _add(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
 
 def _subtract(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
     return a - _scaled(b, alpha)
+
+
+def _add_to(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    return _add(b, a, alpha)
+
+
+def _subtract_from(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    return _subtract(b, a, alpha)
 
 
 def _multiply(a: Numeric, b: Numeric) -> Numeric:

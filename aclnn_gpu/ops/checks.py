@@ -161,6 +161,14 @@ def require_numeric(name: str, scalar: Word) -> None:
         raise invalid(f"{name} has dtype {scalar.dtype}; it must be a bool, integer, floating or complex type")
 
 
+def require_not_negative(name: str, scalar: Word, condition: str = "") -> None:
+    def check(value: complex) -> None:
+        if value.real < 0:
+            raise invalid(f"{name} is {value}; {condition}it must not be negative")
+
+    scalar.decide(check)
+
+
 def require_one_element(tensor: TensorArgument) -> View:
     """That element, with no dimensions."""
     if tensor.size != 1:

@@ -5,10 +5,10 @@ from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from ..core import dtypes
-from ..core.dtypes import BOOL, PART_OF, U8, U32, U64, Category, DType
+from ..core.dtypes import BOOL, F64, PART_OF, U8, U32, U64, Category, DType
 from ..core.scalars import Scalar
 from ..core.soc import Product
-from ..formula import Element, Value, convert, is_finite, where
+from ..formula import Element, Value, convert, has_sign_bit, is_finite, is_infinite, is_nan, where
 from ..steps import Step, Word, fill, mapping
 from .arguments import TensorArgument
 from .checks import (
@@ -19,6 +19,8 @@ from .checks import (
     require_same_shape,
 )
 from .declaration import operator
+from .elementwise import UNARY
+from .promotion import Types, promoting, truth
 from .support import ALL, REAL, STANDARD, Support, product
 
 _ORDERED = ALL.without(*PART_OF)
@@ -96,6 +98,44 @@ def finiteness(self: TensorArgument, out: TensorArgument) -> list[Step]:
     if self.dtype.category is not Category.FLOATING:
         return [fill(out.view, Scalar.of(True, BOOL))]
     return [mapping(is_finite, out.view, self.view)]
+
+
+@promoting("IsInf", "const aclTensor *x, const aclTensor *out", REAL, truth)
+def is_either_infinity(x: Value) -> Value:
+    """True where x is infinite."""
+    return is_infinite(x) if x.is_floating else x.like(False, BOOL)
+
+
+@promoting("IsPosInf", UNARY, REAL, truth, family="isposinf")
+def is_positive_infinity(x: Value) -> Value:
+    """True where self is +inf."""
+    return is_either_infinity(x) & (x > 0)
+
+
+@promoting("IsNegInf", UNARY, REAL, truth, family="isneginf")
+def is_negative_infinity(x: Value) -> Value:
+    """True where self is -inf."""
+    return is_either_infinity(x) & (x < 0)
+
+
+promoting("Signbit", UNARY, _ORDERED, truth, summary="True where self is negative or -0.0.")(has_sign_bit)
+
+
+def _truth_of_floats(common: DType) -> Types:
+    return truth(common if common.category is Category.FLOATING else F64)
+
+
+@promoting(
+    "IsClose",
+    "const aclTensor *self, const aclTensor *other, double rtol, double atol, bool equalNan, aclTensor *out",
+    REAL,
+    _truth_of_floats,
+    family="isclose",
+)
+def is_close(a: Value, b: Value, relative: Value, absolute: Value, nans_are_equal: bool) -> Value:
+    """True where self is within atol + rtol * abs(other) of other."""
+    close = (a == b) | is_finite(a - b) & (abs(a - b) <= absolute + abs(relative * b))
+    return close | is_nan(a) & is_nan(b) if nans_are_equal else close
 
 
 @operator(

@@ -22,8 +22,9 @@ from .checks import (
     require_same_shape,
 )
 from .declaration import operator
+from .elementwise import BINARY, IN_PLACE, WITH_SCALAR, twin_parameters
 from .reciprocals import split_reciprocal
-from .support import A2_ON, STANDARD, Support
+from .support import A2_ON, REAL, STANDARD, Support
 
 SUPPORT = STANDARD.on(*A2_ON, Product.TRAINING_910)
 
@@ -90,6 +91,19 @@ def div_mod(self: TensorArgument, other: TensorArgument, mode: int, out: TensorA
 def div(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
     """DivMod in mode 0."""
     return div_mod(self, other, TRUE, out)
+
+
+@operator("FloorDivide", BINARY, REAL, inplace=twin_parameters(BINARY, IN_PLACE))
+def floor_divide(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
+    """DivMod in mode 2."""
+    require_dtypes(REAL.here, self, other)
+    return div_mod(self, other, FLOOR, out)
+
+
+@operator("FloorDivides", WITH_SCALAR, REAL, inplace=twin_parameters(WITH_SCALAR, IN_PLACE), family="floor_divide")
+def floor_divides(self: TensorArgument, other: Word, out: TensorArgument) -> list[Step]:
+    """DivMods in mode 2."""
+    return _by_scalar(REAL, self, other, FLOOR, out)
 
 
 def _by_scalar(support: Support, self: TensorArgument, other: Word, mode: int, out: TensorArgument) -> list[Step]:

@@ -20,11 +20,37 @@ from .support import Support
 F = TypeVar("F", bound=Callable[..., Any])
 
 UNARY = "const aclTensor *self, aclTensor *out"
+BINARY = "const aclTensor *self, const aclTensor *other, aclTensor *out"
+WITH_SCALAR = "const aclTensor *self, const aclScalar *other, aclTensor *out"
+OF_SCALAR = "const aclScalar *self, const aclTensor *other, aclTensor *out"
 IN_PLACE = "aclTensor *selfRef"
+CONST_IN_PLACE = f"const {IN_PLACE}"
+
+
+def with_scalars(*names: str) -> str:
+    """The parameters of an operator on one tensor."""
+    return ", ".join(["const aclTensor *self", *(f"const aclScalar *{name}" for name in names), "aclTensor *out"])
+
+
+def backward(*scalars: str, of: str = "self", out: str = "gradInput", out_kind: str = "aclTensor") -> str:
+    """Those of its gradient."""
+    middle = [f"const aclScalar *{name}" for name in scalars]
+    return ", ".join(["const aclTensor *gradOutput", f"const aclTensor *{of}", *middle, f"{out_kind} *{out}"])
+
+
+def twin_parameters(parameters: str, first: str | None) -> str | None:
+    """An in-place twin's, which begin with `first` and have no output."""
+    return first and ", ".join([first, *parameters.split(", ")[first.count(",") + 1 : -1]])
 
 
 def elementwise(
-    name: str, parameters: str, support: Support, *, inplace: str | None = None, takes_any_format: bool = False
+    name: str,
+    parameters: str,
+    support: Support,
+    *,
+    inplace: str | None = None,
+    family: str | None = None,
+    takes_any_format: bool = False,
 ) -> Callable[[F], F]:
     """For tensors of one dtype that broadcast to `out`, which comes last. The formula gets the other arguments."""
 
@@ -47,7 +73,7 @@ def elementwise(
             return [mapping(formula, out.view, *arguments)]
 
         plan.__doc__ = formula.__doc__
-        operator(name, parameters, support, inplace=inplace)(plan)
+        operator(name, parameters, support, family=family, inplace=twin_parameters(parameters, inplace))(plan)
         return formula
 
     return declare

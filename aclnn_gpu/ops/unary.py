@@ -3,18 +3,19 @@
 import math
 
 from .. import formula
-from ..core.dtypes import BOOL, C64, C128, F64, I8, I32, I64, PART_OF
+from ..core.dtypes import BOOL, C64, C128, F64, I8, I32, I64, PART_OF, widened
 from ..core.soc import Product
 from ..core.status import invalid
 from ..formula import Complex, Element, Numeric, Value, is_infinite, sqrt, where
-from ..steps import Step, copy, mapping
+from ..steps import Step, Word, copy, mapping
 from .arguments import TensorArgument
 from .checks import require_castable, require_dtypes, require_public_format, require_same_dtype, require_same_shape
 from .declaration import operator
-from .elementwise import IN_PLACE, UNARY, elementwise
+from .elementwise import CONST_IN_PLACE, IN_PLACE, UNARY, elementwise
 from .support import A2_ON, ALL, ALL_FLOATS, FLOATS, REAL, STANDARD, Support, product
 
 _OF_FRAC = REAL.without(BOOL, F64).on(*A2_ON, Product.TRAINING_910)
+_OF_ROUND = Support((I32, I64, *ALL_FLOATS.dtypes))
 _OF_ABS = STANDARD.without(C128)
 _OF_NEG = Support((I8, I32, I64, *ALL_FLOATS.dtypes, C64, C128))
 _OF_SIGN = Support((BOOL, I32, I64, *ALL_FLOATS.dtypes, C64, C128))
@@ -44,6 +45,36 @@ def floor(x: Value) -> Value:
 def ceil(x: Value) -> Value:
     """Rounds toward +inf."""
     return formula.ceil(x)
+
+
+@elementwise("Round", UNARY, _OF_ROUND, inplace=CONST_IN_PLACE)
+def nearest(x: Value) -> Value:
+    """Rounds to the nearest whole number, and at a tie to the even one."""
+    return formula.nearest(x)
+
+
+@operator(
+    "RoundDecimals",
+    "const aclTensor *self, int64_t decimals, aclTensor *out",
+    _OF_ROUND,
+    inplace=f"{IN_PLACE}, int64_t decimals",
+    family="round",
+    varying="decimals",
+)
+def round_decimals(self: TensorArgument, decimals: Word, out: TensorArgument) -> list[Step]:
+    """Likewise, to a multiple of 10 ** -decimals."""
+    require_dtypes(_OF_ROUND.here, self)
+    require_same_dtype(out, self)
+    require_same_shape(out, self)
+    is_coarse, is_integer = decimals.decide(lambda count: count < 0), self.dtype in (I32, I64)
+    if is_integer and not is_coarse:
+        return [copy(out.view, self.view)]
+    scale = decimals.derive(lambda count: 10.0 ** min(abs(count), 308), F64 if is_integer else widened(self.dtype))
+    return [mapping(_round_scaled, out.view, self.view, scale, is_coarse, compute=scale.dtype)]
+
+
+def _round_scaled(x: Value, scale: Value, is_coarse: bool) -> Value:
+    return nearest(x / scale) * scale if is_coarse else nearest(x * scale) / scale
 
 
 @operator("Abs", UNARY, _OF_ABS)

@@ -1,0 +1,94 @@
+"""Roots, powers, and transcendental functions."""
+
+import numpy as np
+import torch
+from example import Example
+from harness import dtypes
+
+ANY, POSITIVE, UNIT = (-9, 9), (0, 30), (-1, 1)
+FUNCTIONS = {  # a domain, and whether complex numbers are taken
+    "Acos": (UNIT, True),
+    "Acosh": ((1, 30), True),
+    "Asin": (UNIT, True),
+    "Asinh": (ANY, True),
+    "Atan": (ANY, True),
+    "Atanh": (UNIT, True),
+    "Cos": (ANY, True),
+    "Cosh": (ANY, True),
+    "Digamma": (ANY, False),
+    "Erf": (ANY, False),
+    "Erfc": (ANY, False),
+    "Erfinv": (UNIT, False),
+    "Exp": (ANY, True),
+    "Exp2": (ANY, False),
+    "Expm1": (ANY, False),
+    "Lgamma": (POSITIVE, False),
+    "Log": (POSITIVE, True),
+    "Log10": (POSITIVE, True),
+    "Log1p": (POSITIVE, False),
+    "Log2": (POSITIVE, True),
+    "Reciprocal": (ANY, True),
+    "Rsqrt": (POSITIVE, True),
+    "Sigmoid": (ANY, True),
+    "Sin": (ANY, True),
+    "Sinh": (ANY, True),
+    "Sqrt": (POSITIVE, True),
+    "Square": (ANY, True),
+    "Tan": (ANY, True),
+    "Tanh": (ANY, True),
+}
+F32, WITH_F16, REAL, WHOLE, COMPLEX = map(dtypes, ("f4", "f2 f4", "bf16 f8 f4", "i1 i8", "c8"))
+EDGES = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan]
+
+
+def within(domain):
+    return lambda d: [np.append(d.between(*domain, 104), np.array(EDGES, d.dtype)).reshape(3, 37)]
+
+
+def pair(d):
+    return [d(3, 37), d(37)]
+
+
+def pointwise(*arguments, **options):
+    return Example(*arguments, is_pointwise=True, **options)
+
+
+EXAMPLES = [
+    *(pointwise(name, within(domain), getattr(torch, name.lower()), F32) for name, (domain, _) in FUNCTIONS.items()),
+    *(
+        pointwise(name, lambda d: [d(5)], getattr(torch, name.lower()), COMPLEX, label="complex")
+        for name, (_, takes_complex) in FUNCTIONS.items()
+        if takes_complex
+    ),
+    pointwise("Exp", within(ANY), torch.exp, dtypes("f2 bf16 f8"), label="other floats"),
+    pointwise("Sqrt", lambda d: [d(3, 7)], lambda x: x.double().sqrt(), dtypes("? i8"), label="integers"),
+    Example("Sinc", lambda d: [d(3, 37)], torch.sinc, WITH_F16),
+    pointwise("Atan2", pair, torch.atan2, F32),
+    Example("LogAddExp", lambda d: within(ANY)(d) * 2, torch.logaddexp, F32, label="equal"),
+    Example("LogAddExp", pair, torch.logaddexp, WITH_F16),
+    Example("LogAddExp2", pair, torch.logaddexp2, F32),
+    pointwise("XLogYTensor", lambda d: [d(3, 37).round(), d(37)], torch.xlogy, F32),
+    pointwise("XLogYScalarOther", lambda d: [d(3, 37), 2.5], torch.xlogy, F32),
+    pointwise("XLogYScalarSelf", lambda d: [2.5, d(3, 37)], torch.xlogy, F32),
+    Example("Logit", lambda d: [d.between(-0.2, 1.2, 3, 37), 0.125], torch.logit, F32),
+    Example("Logit", lambda d: [d.between(-0.2, 1.2, 3, 37), -1.0], lambda x, _: x.logit(), F32, label="no margin"),
+    pointwise(
+        "LogitGrad",
+        lambda d: [d.between(-0.2, 1.2, 3, 37), d(3, 37), 0.125],
+        lambda x, gradient, margin: torch.ops.aten.logit_backward(gradient, x, margin),
+        F32,
+    ),
+    pointwise("PowTensorScalar", lambda d: [d(3, 37), 1.75], torch.pow, REAL),
+    *(
+        pointwise("PowTensorScalar", lambda d, y=y: [*within(ANY)(d), y], torch.pow, F32, label=str(y))
+        for y in (0, 1, 2, 3, 0.5, -0.5, -1, -2, -3)
+    ),
+    Example("PowTensorScalar", lambda d: [d(3, 7), 5], torch.pow, WHOLE, label="integers"),
+    pointwise("PowScalarTensor", lambda d: [10000.0, d(3, 37)], torch.pow, F32),
+    pointwise("PowTensorTensor", pair, torch.pow, dtypes("f4 c8")),
+    Example("PowTensorTensor", pair, torch.pow, WHOLE, label="integers"),
+    Example("Complex", pair, torch.complex, F32, ulps=0),
+    Example("Polar", pair, torch.polar, F32),
+    Example("Real", lambda d: [d(3, 37)], torch.real, dtypes("c8 f4"), ulps=0),
+    Example("AngleV2", lambda d: [d(3, 37)], torch.angle, dtypes("c8 f4")),
+]
