@@ -125,10 +125,10 @@ def sign(self: TensorArgument, out: TensorArgument) -> list[Step]:
     require_same_shape(out, self, any_rank=True)
     if self.dtype is BOOL:
         return [copy(out.view, self.view)]
-    return [mapping(_sign, out.view, self.view, compute=C128 if self.dtype in PART_OF else None)]
+    return [mapping(direction, out.view, self.view, compute=C128 if self.dtype in PART_OF else None)]
 
 
-def _sign(x: Element) -> Element:
+def direction(x: Element) -> Element:
     if isinstance(x, Value):
         return where(x > 0, 1, where(x < 0, -1, x.like(0)))
     unit = x / where(abs(x.real) > abs(x.imag), abs(x.real), abs(x.imag))

@@ -1,0 +1,109 @@
+"""The elementwise operators on lists."""
+
+import operator as builtin
+from functools import partial
+
+from ... import formula
+from ...core.dtypes import I8, I16, I32, I64, U8
+from ...formula import Value, where
+from ..arithmetic import add_product, add_quotient, lerp
+from ..powers import raised
+from ..support import Support
+from ..unary import direction
+from .declaring import Formula, declare, declare_both, floats_and
+
+_FLOATS, _WITH_I32, _WITH_SMALL = floats_and(), floats_and(I32), floats_and(U8, I8, I16, I32)
+_X = "const aclTensorList *x"
+_TWO, _THREE = f"{_X}1, {_X}2", f"{_X}1, {_X}2, {_X}3"
+
+
+def _plus_scaled(x: Value, y: Value, alpha: Value) -> Value:
+    return x + alpha * y
+
+
+def _less_scaled(x: Value, y: Value, alpha: Value) -> Value:
+    return x - alpha * y
+
+
+def _rounded(x: Value, mode: Value) -> Value:
+    """By a number that CANN gives each way. The last gives the fraction that is cut off."""
+    if not x.is_floating:
+        return where(mode == 7, 0, x)
+    whole, nearest = formula.trunc(x), formula.nearest(x)
+    away = whole + formula.copy_sign(x.like(1), x)
+    to_odd = where((x == whole) | (formula.trunc(whole * 0.5) != whole * 0.5), whole, away)
+    ways = (
+        nearest,
+        formula.floor(x),
+        formula.ceil(x),
+        where(abs(x - whole) >= 0.5, away, whole),
+        whole,
+        to_odd,
+        x - whole,
+    )
+    result = x
+    for number, way in enumerate(ways, start=1):
+        result = where(mode == number, way, result)
+    return result
+
+
+_UNARY: dict[str, tuple[Support, Formula]] = {
+    "Abs": (_FLOATS, abs),
+    "Cos": (_FLOATS, formula.cos),
+    "Erf": (_FLOATS, formula.erf),
+    "Erfc": (_FLOATS, formula.erfc),
+    "Exp": (_FLOATS, formula.exp),
+    "Expm1": (_FLOATS, formula.expm1),
+    "Log": (_FLOATS, formula.log),
+    "Log1p": (_FLOATS, formula.log1p),
+    "Neg": (_WITH_SMALL, builtin.neg),
+    "Reciprocal": (_FLOATS, lambda x: 1 / x),
+    "Sigmoid": (_FLOATS, formula.logistic),
+    "Sign": (floats_and(I8, I32, I64), direction),
+    "Sin": (_FLOATS, formula.sin),
+    "Sqrt": (_FLOATS, formula.sqrt),
+    "Tanh": (_FLOATS, formula.tanh),
+    **{
+        name: (_FLOATS, partial(formula.library, name.lower()))
+        for name in ("Acos", "Asin", "Atan", "Cosh", "Log10", "Log2", "Sinh", "Tan")
+    },
+}
+# The dtypes with a second list, with one scalar and with a list of scalars.
+_BINARY: dict[str, tuple[Support, Support, Support, Formula]] = {
+    "Add": (_WITH_SMALL, _WITH_SMALL, _WITH_I32, builtin.add),
+    "Sub": (_WITH_SMALL, _WITH_I32, _WITH_I32, builtin.sub),
+    "Mul": (_WITH_SMALL, _WITH_I32, _WITH_I32, builtin.mul),
+    "Div": (_FLOATS, _FLOATS, _FLOATS, builtin.truediv),
+    "Maximum": (_WITH_I32, _WITH_I32, _WITH_I32, formula.maximum),
+    "Minimum": (_WITH_I32, _WITH_I32, _WITH_I32, formula.minimum),
+    "Pow": (_WITH_I32, _WITH_I32, _WITH_I32, raised),
+}
+
+
+def _declare_all() -> None:
+    for name, (support, function) in _UNARY.items():
+        declare(name, _X, support, function, f"{name.lower()}(x)")
+    for name, (of_lists, of_one, of_many, function) in _BINARY.items():
+        verb = name.lower()
+        declare_both(f"{name}Scalar", _X, "scalar", of_one, function, f"{verb}(x, scalar)")
+        declare(f"{name}ScalarList", f"{_X}, const aclScalarList *scalars", of_many, function, f"{verb}(x, scalars)")
+        if scaled := {"Add": _plus_scaled, "Sub": _less_scaled}.get(name):
+            declare_both(f"{name}List", _TWO, "alpha", of_lists, scaled, f"{verb}(x1, alpha * x2)")
+        else:
+            declare(f"{name}List", _TWO, of_lists, function, f"{verb}(x1, x2)")
+    for name, support, function, sign in (
+        ("Addcmul", _WITH_I32, add_product, "*"),
+        ("Addcdiv", _FLOATS, add_quotient, "/"),
+    ):
+        declare_both(f"{name}Scalar", _THREE, "scalar", support, function, f"x1 + scalar * x2 {sign} x3")
+        for form in ("List", "ScalarList"):
+            declare(
+                name + form, f"{_THREE}, const aclTensor *scalars", support, function, f"x1 + scalars * x2 {sign} x3"
+            )
+    for form, kind in (("List", "aclTensorList"), ("Scalar", "aclScalar")):
+        declare(f"Lerp{form}", f"{_TWO}, const {kind} *weight", _FLOATS, lerp, "x1 + weight * (x2 - x1)")
+    declare("PowScalarAndTensor", f"const aclScalar *scalar, {_X}", _WITH_I32, raised, "pow(scalar, x)")
+    declare_both("RoundOffNumber", _X, "roundMode", floats_and(I16), _rounded, "x, rounded to a whole number")
+
+
+_declare_all()

@@ -1,0 +1,65 @@
+"""Copies, zeros and norms of lists."""
+
+from ... import formula
+from ...core.dtypes import I16, I32, U8, U16, U32
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Value, total
+from ...steps import Step, Word, copy, fill, reduction
+from ..arguments import with_unit_dimensions
+from ..checks import require_dtype, require_dtypes, require_one_element, require_same_dtype, require_same_shape
+from ..declaration import operator
+from ..lists import Tensors, require_length, require_uniform
+from ..support import A2_ON, FLOATS, REAL, Support
+from .declaring import Formula, floats_and
+
+_COPIED, _ZEROED, _OF_NORM = Support((*REAL.dtypes, U16, U32), A2_ON), floats_and(I16, I32), floats_and()
+_X = "const aclTensorList *x"
+
+
+@operator("ForeachCopy", f"{_X}, aclTensorList *out", _COPIED)
+def copies(sources: Tensors, outs: Tensors) -> list[Step]:
+    """Copies each tensor, perhaps from one floating dtype to another."""
+    require_uniform("x", sources, _COPIED)
+    require_length("out", outs, sources)
+    require_uniform("out", outs, _COPIED)
+    require_dtypes(FLOATS.here if sources[0].dtype in FLOATS.here else [sources[0].dtype], outs[0])
+    for out, source in zip(outs, sources, strict=True):
+        require_same_shape(out, source)
+    return [copy(out.view, source.view) for out, source in zip(outs, sources, strict=True)]
+
+
+@operator("ForeachZeroInplace", _X, _ZEROED, updates="x", overwrites=True)
+def zeros(tensors: Tensors) -> list[Step]:
+    """Fills each tensor with zeros."""
+    require_uniform("x", tensors, _ZEROED)
+    return [fill(tensor.view, Scalar(U8, 0)) for tensor in tensors]
+
+
+@operator("ForeachNorm", f"{_X}, const aclScalar *scalar, const aclTensorList *out", _OF_NORM)
+def norms(tensors: Tensors, order: Word, outs: Tensors) -> list[Step]:
+    """Each tensor's norm of order 1 or 2."""
+    require_uniform("x", tensors, _OF_NORM)
+    require_length("out", outs, tensors)
+    require_dtype("scalar", order.dtype, REAL.here)
+    function = order.decide(_norm_of_order)
+    steps: list[Step] = []
+    for x, out in zip(tensors, outs, strict=True):
+        require_same_dtype(out, x)
+        norm = with_unit_dimensions(require_one_element(out), (1,) * len(x.shape))
+        steps.append(reduction(function, norm, range(len(x.shape)), x.view))
+    return steps
+
+
+def _norm_of_order(order: float) -> Formula:
+    if order not in (1, 2):
+        raise invalid(f"scalar is {order}; it must be 1 or 2")
+    return _sum_of_sizes if order == 1 else _length
+
+
+def _sum_of_sizes(x: Value) -> Value:
+    return total(abs(x)) + 0
+
+
+def _length(x: Value) -> Value:
+    return formula.sqrt(total(x * x) + 0)
