@@ -214,8 +214,9 @@ def elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
     return scale * where(x > 0, x, alpha * expm1(x * input_scale))
 
 
-def _require_known_sign(_: TensorArgument, alpha: Word, *others: object) -> None:
-    _, _, is_result, _ = others
+def _require_known_sign(
+    gradient: TensorArgument, alpha: Word, scale: Word, input_scale: Word, is_result: bool, x: TensorArgument
+) -> None:
     if is_result:
         require_not_negative("alpha", alpha, "if isResult is true, ")
 

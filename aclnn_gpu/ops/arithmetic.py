@@ -70,11 +70,10 @@ def rsub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -
     return _combine(self, other, out, _subtract_from, alpha)
 
 
-@operator("AddV3", "const aclScalar *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
-def add_to_scalar(self: Word, other: TensorArgument, alpha: Word, out: TensorArgument) -> list[Step]:
+@promoting("AddV3", "const aclScalar *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
+def add_to_scalar(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
     """self + alpha * other, for a scalar self."""
-    require_numeric("self", self)
-    return _combine(other, self, out, _add_to, alpha)
+    return _add(a, b, alpha)
 
 
 @promoting("Addcmul", _OF_THREE + "aclTensor *out", REAL.without(BOOL), settings=1, inplace=CONST_IN_PLACE)
@@ -130,10 +129,6 @@ def _add(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
 
 def _subtract(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
     return a - _scaled(b, alpha)
-
-
-def _add_to(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
-    return _add(b, a, alpha)
 
 
 def _subtract_from(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:

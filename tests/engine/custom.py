@@ -11,7 +11,14 @@ from aclnn_gpu.ops.support import ALL
 
 def declare(parameters, planner, twin_output=None):
     return Operator(
-        "aclnnCustom", parse_parameters(parameters), planner, ALL, "custom", _Roles("", "", "", ""), False, twin_output
+        "aclnnCustom",
+        parse_parameters(parameters),
+        planner,
+        ALL,
+        "custom",
+        _Roles(*[""] * len(_Roles._fields)),
+        False,
+        twin_output,
     )
 
 
