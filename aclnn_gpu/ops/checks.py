@@ -93,6 +93,14 @@ def require_same_shape(tensor: TensorArgument, model: TensorArgument, *, any_ran
         )
 
 
+def require_like(model: TensorArgument, *tensors: TensorArgument) -> None:
+    """In dtype and in shape."""
+    for tensor in tensors:
+        tensor.suggest(model.dtype)
+        require_same_dtype(tensor, model)
+        require_same_shape(tensor, model)
+
+
 def require_shape(tensor: TensorArgument, shape: Shape) -> None:
     """As in CANN, shapes [] and [1] stand for each other."""
     tensor.suggest(shape=shape)

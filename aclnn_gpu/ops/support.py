@@ -10,6 +10,7 @@ from ..core.soc import PRODUCT_OF_SOC, Product
 from ..core.status import invalid
 
 A2_ON = (Product.A2, Product.A3)
+A2_AND_310P = (*A2_ON, Product.INFERENCE_310P)
 BUT_310 = (*A2_ON, Product.TRAINING_910)
 BUT_310B = (*A2_ON, Product.TRAINING_910, Product.INFERENCE_310P)
 
