@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..core.descriptors import TensorTypes
 from ..core.dtypes import F32, F64, I64, U64
 from ..core.signature import Parameter, Signature, parse_parameters
-from ..steps import Step, Word
+from ..steps import LENGTH, Step, View, Word
 from ..steps.plan import Operand, Plan
 from ..steps.words import Arguments, Planning
 from .arguments import MissingOutput, TensorArgument
@@ -109,6 +109,8 @@ class Operator:
             given.insert(self._twin_output, given[0].alias())
 
         steps = [step for step in self._planner(*given) if not step.is_empty]
+        if any(type(tensor) is MissingOutput for tensor, _ in tensors):
+            _require_final_views(steps, [tensor.view for tensor, _ in tensors])
         operands = []
         for tensor, position in tensors:
             buffer, layout = tensor.view
@@ -123,6 +125,13 @@ class Operator:
             offset_bytes = tensor.offset * tensor.dtype.itemsize
             operands.append(Operand(tensor.name, layout, offset_bytes, tensor.low, tensor.high, *sides))
         return Plan(self.name, self.family, self.parameters, operands, steps, planning.guards)
+
+
+def _require_final_views(steps: Sequence[Step], views: Sequence[View]) -> None:
+    known = {LENGTH.buffer, *(view.buffer for view in views)}
+    for out in (out for step in steps for out in step.outs):
+        is_known = out.buffer.whole in known or out.buffer.whole.scratch_bytes or not out.layout.size
+        assert is_known, "a step took an output's view before `suggest` had settled it"
 
 
 def operator(

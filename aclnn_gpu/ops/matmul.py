@@ -1,52 +1,74 @@
-"""Matrix products."""
+"""Products of matrices and of vectors."""
 
-from ..core.dtypes import F16, F32, Category
-from ..core.layout import broadcast_shape, broadcasts_into
+from ..core.dtypes import F16, F32, I8, I32, U8, Category, DType, widened
+from ..core.layout import Shape, broadcast_shape, broadcasts_into
+from ..core.scalars import Scalar
 from ..core.status import invalid
-from ..formula import Value, where
-from ..steps import Step, View, Word, dense_input, matmul
+from ..formula import Numeric, Value, total, where
+from ..steps import Step, View, Word, dense_input, mapping, matmul, reduction
 from ..steps.building import identity
-from .arguments import TensorArgument
+from .arguments import TensorArgument, with_unit_dimensions
 from .checks import (
+    require_castable,
     require_dtypes,
     require_numeric,
     require_promotion,
     require_public_format,
     require_rank,
+    require_same_dtype,
+    require_same_shape,
     require_shape,
 )
 from .declaration import operator
-from .support import BUT_310B, FLOATS
+from .support import BUT_310B, FLOATS, REAL, STANDARD, Support
 
 _SUPPORT = FLOATS.on(*BUT_310B)
+_OF_DOT = Support((U8, I8, I32, *FLOATS.dtypes))
 _MATH_TYPES = dict(
     enumerate(
         ["FP16FP32_KEEP_DTYPE", "KEEP_DTYPE", "ALLOW_FP32_DOWN_PRECISION", "USE_FP16", "USE_HF32", "USE_FP32_ADD"], -1
     )
 )
-_PRODUCT = "const aclTensor *self, const aclTensor *mat2, aclTensor *out, int8_t cubeMathType"
-_TERMS = "const aclTensor *mat1, const aclTensor *mat2, const aclScalar *beta, const aclScalar *alpha"
+_END = "aclTensor *out, int8_t cubeMathType"
+_PRODUCT = f"const aclTensor *self, const aclTensor *mat2, {_END}"
+_SCALES = "const aclScalar *beta, const aclScalar *alpha"
+_MATRICES = f"const aclTensor *mat1, const aclTensor *mat2, {_SCALES}"
+_BATCHES = f"const aclTensor *batch1, const aclTensor *batch2, {_SCALES}"
+_VECTORS = "const aclTensor *vec1, const aclTensor *vec2, const aclScalar *betaOptional, const aclScalar *alphaOptional"
 
 
 @operator("Mm", _PRODUCT, _SUPPORT)
 def mm(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The product of two matrices."""
-    views, steps = _factors(self, other, out, math_type, rank=2)
-    return [*steps, matmul(identity, *views)]
+    return _Product(self, other, out, math_type, ranks=(2, 2)).plain()
 
 
 @operator("BatchMatMul", _PRODUCT, _SUPPORT, family="batch_matmul")
 def batch_matmul(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The products of two batches of matrices, of which either may have just one."""
-    views, steps = _factors(self, other, out, math_type, rank=3)
-    return [*steps, matmul(identity, *views)]
+    return _Product(self, other, out, math_type, ranks=(3, 3)).plain()
+
+
+@operator("Mv", f"const aclTensor *self, const aclTensor *vec, {_END}", _SUPPORT)
+def mv(self: TensorArgument, vector: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
+    """A matrix times a vector."""
+    return _Product(self, vector, out, math_type, ranks=(2, 1)).plain()
+
+
+@operator("Matmul", _PRODUCT, _SUPPORT)
+@operator("MatmulWeightNz", _PRODUCT, _SUPPORT, family="matmul")
+def any_product(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
+    """The product of vectors, matrices, or batches that broadcast."""
+    for factor in (self, other):
+        require_rank(factor, *range(1, 7))
+    return _Product(self, other, out, math_type).plain()
 
 
 @operator(
     "Addmm",
-    f"const aclTensor *self, {_TERMS}, aclTensor *out, int8_t cubeMathType",
+    f"const aclTensor *self, {_MATRICES}, {_END}",
     _SUPPORT,
-    inplace=f"const aclTensor *selfRef, {_TERMS}, int8_t cubeMathType",
+    inplace=f"const aclTensor *selfRef, {_MATRICES}, int8_t cubeMathType",
 )
 def addmm(
     self: TensorArgument,
@@ -58,17 +80,156 @@ def addmm(
     math_type: int,
 ) -> list[Step]:
     """beta * self + alpha * (mat1 @ mat2)."""
-    require_dtypes(_SUPPORT.here, self)
-    for name, scalar in (("beta", beta), ("alpha", alpha)):
-        require_numeric(name, scalar)
-        if scalar.dtype.category is Category.COMPLEX:
-            raise invalid(f"{name} has dtype {scalar.dtype}; it must be real")
-    views, steps = _factors(left, right, out, math_type, rank=2)
-    if not broadcasts_into(self.shape, shape := views[0].shape[1:]):
+    return _Product(left, right, out, math_type, ranks=(2, 2)).blended(self, beta, alpha)
+
+
+@operator(
+    "Baddbmm",
+    f"const aclTensor *self, {_BATCHES}, {_END}",
+    _SUPPORT,
+    inplace=f"const aclTensor *selfRef, {_BATCHES}, int8_t cubeMathType",
+)
+def baddbmm(
+    self: TensorArgument,
+    left: TensorArgument,
+    right: TensorArgument,
+    beta: Word,
+    alpha: Word,
+    out: TensorArgument,
+    math_type: int,
+) -> list[Step]:
+    """beta * self + alpha * (batch1 @ batch2)."""
+    return _Product(left, right, out, math_type, ranks=(3, 3)).blended(self, beta, alpha)
+
+
+@operator(
+    "Addbmm",
+    f"const aclTensor *self, {_BATCHES}, {_END}",
+    _SUPPORT,
+    inplace=f"aclTensor *selfRef, {_BATCHES}, int8_t cubeMathType",
+)
+def addbmm(
+    self: TensorArgument,
+    left: TensorArgument,
+    right: TensorArgument,
+    beta: Word,
+    alpha: Word,
+    out: TensorArgument,
+    math_type: int,
+) -> list[Step]:
+    """beta * self + alpha * the sum of the products in batch1 @ batch2."""
+    product = _Product(left, right, out, math_type, ranks=(3, 3))
+    product.sum_over_batch()
+    return product.blended(self, beta, alpha)
+
+
+@operator(
+    "Gemm",
+    f"const aclTensor *A, const aclTensor *B, const aclTensor *C, float alpha, float beta, "
+    f"int64_t transA, int64_t transB, {_END}",
+    _SUPPORT,
+)
+def gemm(
+    a: TensorArgument,
+    b: TensorArgument,
+    c: TensorArgument,
+    alpha: Word,
+    beta: Word,
+    turns_a: int,
+    turns_b: int,
+    out: TensorArgument,
+    math_type: int,
+) -> list[Step]:
+    """alpha * (A @ B) + beta * C, where A and B may first be transposed."""
+    return _Product(a, b, out, math_type, ranks=(2, 2), turns=(turns_a, turns_b)).blended(c, beta, alpha)
+
+
+class _Product:
+    """Two factors that fit each other, as matrices."""
+
+    def __init__(
+        self,
+        left: TensorArgument,
+        right: TensorArgument,
+        out: TensorArgument,
+        math_type: int,
+        ranks: tuple[int, ...] = (),
+        turns: tuple[int, int] = (0, 0),
+    ) -> None:
+        require_dtypes(_SUPPORT.here, left, right)
+        require_public_format(left, out)
+        out.suggest(common := require_promotion(left, right.name, right.dtype))
+        require_dtypes(_SUPPORT.here, out)
+        _require_math_type(math_type)
+        for factor, rank in zip((left, right), ranks, strict=False):
+            require_rank(factor, rank)
+        a, b = (x.view.transposed() if is_turned else x.view for x, is_turned in zip((left, right), turns, strict=True))
+        self._out, self._shape = out, _shape_of_product(left, right, a.shape, b.shape)
+        self._steps: list[Step] = []
+        if _MATH_TYPES[math_type] == "USE_FP16" and common is F32:
+            a, b = (x if x.dtype is F16 else self._dense(x, F16) for x in (a, b))
+        self._left, self._right = a if len(a.shape) > 1 else a.repeated(0), b if len(b.shape) > 1 else b.repeated(1)
+
+    def _dense(self, view: View, dtype: DType | None = None) -> View:
+        dense, steps = dense_input(view, dtype)
+        self._steps += steps
+        return dense
+
+    def sum_over_batch(self) -> None:
+        """Makes the batch part of the depth."""
+        (batch, m, n), k = self._shape, self._left.shape[2]
+        left = self._dense(self._left.broadcast_to((batch, m, k)).permuted([1, 0, 2]))
+        right = self._dense(self._right.broadcast_to((batch, k, n)))
+        self._left, self._right, self._shape = left.reshaped(m, batch * k), right.reshaped(batch * k, n), (m, n)
+
+    def _target(self) -> View:
+        require_shape(self._out, self._shape)
+        batch = broadcast_shape(self._left.shape[:-2], self._right.shape[:-2]) or ()
+        return with_unit_dimensions(self._out.view, (*batch, self._left.shape[-2], self._right.shape[-1]))
+
+    def plain(self) -> list[Step]:
+        return [*self._steps, matmul(identity, self._target(), self._left, self._right)]
+
+    def blended(self, bias: TensorArgument, beta: Word, alpha: Word) -> list[Step]:
+        require_dtypes(_SUPPORT.here, bias)
+        scales = _scales(beta, alpha, F32)
+        target = self._target()
+        _require_fits(bias, self._shape)
+        return [*self._steps, matmul(_blend, target, self._left, self._right, bias.view, *scales)]
+
+
+def _shape_of_product(left: TensorArgument, right: TensorArgument, a: Shape, b: Shape) -> Shape:
+    batch = broadcast_shape(a[:-2], b[:-2])
+    if batch is None or a[-1] != b[-2:][0]:
         raise invalid(
-            f"{self.name} has shape {list(self.shape)}; it must broadcast to that of the product, {list(shape)}"
+            f"{left.name} has shape {list(left.shape)} and {right.name} has shape {list(right.shape)}; "
+            "the columns of the first must be as many as the rows of the second"
+            + (", and their batches must broadcast" if len(a + b) > 4 else "")
         )
-    return [*steps, matmul(_blend, *views, self.view, beta.to(F32), alpha.to(F32))]
+    return (*batch, *a[-2:-1], *b[1:][-1:])
+
+
+def _require_math_type(math_type: int) -> None:
+    if math_type not in _MATH_TYPES:
+        choices = ", ".join(f"{code} ({name})" for code, name in _MATH_TYPES.items())
+        raise invalid(f"cubeMathType is {math_type}; it must be one of {choices}")
+
+
+def _require_fits(bias: TensorArgument, shape: Shape) -> None:
+    if not broadcasts_into(bias.shape, shape):
+        raise invalid(
+            f"{bias.name} has shape {list(bias.shape)}; it must broadcast to that of the product, {list(shape)}"
+        )
+
+
+def _scales(beta: Word | None, alpha: Word | None, dtype: DType) -> list[Word | Scalar]:
+    for name, scalar in (("beta", beta), ("alpha", alpha)):
+        if scalar:
+            require_numeric(name, scalar)
+            if scalar.dtype.category > max(dtype.category, Category.INTEGER):
+                rule = "real" if dtype.category is Category.FLOATING else "an integer, as the tensors are"
+                raise invalid(f"{name} has dtype {scalar.dtype}; it must be {rule}")
+    return [scalar.to(dtype) if scalar else Scalar.of(1, dtype) for scalar in (beta, alpha)]
 
 
 def _blend(product: Value, bias: Value, beta: Value, alpha: Value) -> Value:
@@ -76,30 +237,97 @@ def _blend(product: Value, bias: Value, beta: Value, alpha: Value) -> Value:
     return where(alpha == 0, 0, alpha * product) + where(beta == 0, 0, beta * bias)
 
 
-def _factors(
-    left: TensorArgument, right: TensorArgument, out: TensorArgument, math_type: int, rank: int
-) -> tuple[tuple[View, View, View], list[Step]]:
-    """The output and the two factors, as batches of one dtype, and the steps that convert them."""
-    require_dtypes(_SUPPORT.here, left, right)
-    require_public_format(left, out)
-    out.suggest(common := require_promotion(left, right.name, right.dtype))
-    require_dtypes(_SUPPORT.here, out)
-    if math_type not in _MATH_TYPES:
-        choices = ", ".join(f"{code} ({name})" for code, name in _MATH_TYPES.items())
-        raise invalid(f"cubeMathType is {math_type}; it must be one of {choices}")
-    require_rank(left, rank)
-    require_rank(right, rank)
-    batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
-    if batch is None or left.shape[-1] != right.shape[-2]:
-        raise invalid(
-            f"{left.name} has shape {list(left.shape)} and {right.name} has shape {list(right.shape)}; "
-            "the columns of the first must be as many as the rows of the second"
-            + ", and their batches must broadcast"
-            * (rank > 2)
-        )
-    require_shape(out, (*batch, left.shape[-2], right.shape[-1]))
-    if _MATH_TYPES[math_type] == "USE_FP16" and common is F32:
-        common = F16
-    (a, for_a), (b, for_b) = ((x.view, []) if x.dtype is common else dense_input(x.view, common) for x in (left, right))
-    target, a, b = (view if rank > 2 else view.repeated(0) for view in (out.view, a, b))
-    return (target, a, b), for_a + for_b
+@operator(
+    "Addmv",
+    f"const aclTensor *self, const aclTensor *mat, const aclTensor *vec, "
+    f"const aclScalar *alpha, const aclScalar *beta, {_END}",
+    REAL,
+)
+def addmv(
+    self: TensorArgument,
+    matrix: TensorArgument,
+    vector: TensorArgument,
+    alpha: Word,
+    beta: Word,
+    out: TensorArgument,
+    math_type: int,
+) -> list[Step]:
+    """beta * self + alpha * (mat @ vec)."""
+    compute = _common_dtype(REAL, out, self, matrix, vector)
+    _require_math_type(math_type)
+    require_rank(matrix, 2)
+    require_rank(vector, 1)
+    require_shape(out, shape := _shape_of_product(matrix, vector, matrix.shape, vector.shape))
+    _require_fits(self, shape)
+    target, bias = with_unit_dimensions(out.view, (*shape, 1)), self.view.broadcast_to(shape).repeated(1)
+    arguments = (matrix.view, vector.view, bias, *_scales(beta, alpha, compute))
+    return [reduction(_blend_dot, target, [1], *arguments, compute=compute)]
+
+
+def _blend_dot(a: Value, b: Value, *rest: Value) -> Value:
+    return _blend(_dot(a, b), *rest)
+
+
+def _dot(a: Value, b: Value) -> Value:
+    return total(a * b) + 0  # +0.0 for no terms
+
+
+@operator("Dot", "const aclTensor *self, const aclTensor *tensor, aclTensor *out", _OF_DOT)
+def dot(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
+    """The sum of the products of two vectors' elements."""
+    require_dtypes(_OF_DOT.here, self)
+    require_same_dtype(other, self)
+    require_same_dtype(out, self)
+    require_rank(self, 1)
+    require_same_shape(other, self)
+    require_shape(out, ())
+    return [reduction(_dot, with_unit_dimensions(out.view, (1,)), [0], self.view, other.view)]
+
+
+@operator("Ger", "const aclTensor *self, const aclTensor *vec2, aclTensor *out", STANDARD)
+def ger(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
+    """The outer product of two vectors."""
+    compute, factors = _common_dtype(STANDARD, out, self, other), _outer_factors(self, other, out)
+    return [mapping(_times, out.view, *factors, compute=compute)]
+
+
+def _times(a: Numeric, b: Numeric) -> Numeric:
+    return a * b
+
+
+@operator("Addr", f"const aclTensor *self, {_VECTORS}, aclTensor *out", REAL, inplace=f"aclTensor *selfRef, {_VECTORS}")
+def addr(
+    self: TensorArgument,
+    left: TensorArgument,
+    right: TensorArgument,
+    beta: Word | None,
+    alpha: Word | None,
+    out: TensorArgument,
+) -> list[Step]:
+    """beta * self + alpha * the outer product of two vectors."""
+    compute, factors = _common_dtype(REAL, out, self, left, right), _outer_factors(left, right, out)
+    _require_fits(self, out.shape)
+    return [mapping(_blend_outer, out.view, *factors, self.view, *_scales(beta, alpha, compute), compute=compute)]
+
+
+def _blend_outer(a: Value, b: Value, *rest: Value) -> Value:
+    return _blend(a * b, *rest)
+
+
+def _outer_factors(left: TensorArgument, right: TensorArgument, out: TensorArgument) -> tuple[View, View]:
+    require_rank(left, 1)
+    require_rank(right, 1)
+    require_shape(out, left.shape + right.shape)
+    return left.view.repeated(1), right.view
+
+
+def _common_dtype(support: Support, out: TensorArgument, *tensors: TensorArgument) -> DType:
+    """In which to compute."""
+    require_dtypes(support.here, *tensors)
+    common = tensors[0].dtype
+    for tensor in tensors:
+        common = require_promotion(tensor, "the rest", common)
+    out.suggest(common)
+    require_dtypes(support.here, out)
+    require_castable("the common type of the inputs", common, out)
+    return widened(common)

@@ -2,6 +2,7 @@
 
 from .building import (
     Indexed,
+    attention,
     copy,
     cut_to_length,
     dense_input,
@@ -13,12 +14,13 @@ from .building import (
     scan,
     scatter,
 )
-from .kinds import Map, Matmul, Random, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
+from .kinds import Attention, Map, Matmul, Random, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
 from .views import LENGTH, Buffer, View
 from .words import Word
 
 __all__ = [
     "LENGTH",
+    "Attention",
     "Buffer",
     "Indexed",
     "Map",
@@ -34,6 +36,7 @@ __all__ = [
     "Step",
     "View",
     "Word",
+    "attention",
     "copy",
     "cut_to_length",
     "dense_input",

@@ -15,7 +15,7 @@ from ..core.scalars import Scalar
 from ..formula import Element, Numeric, Store, Table, Value, convert, total
 from ..formula.folds import Stages, stages_of
 from ..formula.tracing import Formula, Recorder, as_results
-from .kinds import Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
+from .kinds import Attention, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
 from .views import LENGTH, Buffer, View
 from .words import Word
 
@@ -164,17 +164,35 @@ def scan(function: Function, outs: Outs, dim: int, x: View, *arguments: Hashable
 
 
 def matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable) -> Step:
-    """`function` of the product and the other arguments. The three views have a batch dimension."""
-    (batch, m, n), k = out.shape, a.shape[2]
-    a, b = a.broadcast_to((batch, m, k)), b.broadcast_to((batch, k, n))
+    """`function` of the product and the other arguments. Dimensions before the last two broadcast to those of `out`."""
+    (*batch, m, n), k = out.shape, a.shape[-1]
+    a, b = a.broadcast_to((*batch, m, k)), b.broadcast_to((*batch, k, n))
+    others = [x.broadcast_to(out.shape) if isinstance(x, View) else x for x in arguments]
+    if batch and (batch[-1] == 1 or not b.layout.strides[-3]):  # then that dimension may be more rows
+        merged: list[Any] = [x.merged(-3) if isinstance(x, View) else x for x in (out, a, *others)]
+        if merged.count(None) == others.count(None):
+            return matmul(function, merged[0], merged[1], b.selected(len(batch) - 1, 0), *merged[2:])
     if 1 in (m, n) or not k:  # no element of the larger is used twice, so there is nothing to gain from tiles
-        left, right = a.repeated(2, n), b.moved_last(1).repeated(1, m)
-        others = [x.broadcast_to(out.shape).repeated(3) if isinstance(x, View) else x for x in arguments]
-        return reduction(
-            _of_dot, out.repeated(3), (3,), *((left, right) if n == 1 else (right, left)), function, *others
-        )
-    kinds, inputs, scalars = _sort(arguments, out.shape)
+        depth = len(out.shape)
+        left, right = a.repeated(depth - 1, n), b.transposed().repeated(depth - 2, m)
+        others = [x.repeated(depth) if isinstance(x, View) else x for x in others]
+        factors = (left, right) if n == 1 else (right, left)
+        return reduction(_of_dot, out.repeated(depth), (depth,), *factors, function, *others)
+    kinds, inputs, scalars = _sort(others, out.shape)
     return Matmul((out,), (a, b, *inputs), scalars, _formula(function, (_kind(View, F32), *kinds), (out.dtype,), None))
+
+
+def attention(
+    function: Function, outs: list[View], factors: Sequence[View], band: tuple[int, int], *arguments: Hashable
+) -> Attention:
+    """`factors` are the queries, the keys and the values."""
+    query, key, value = factors
+    queries, keys = query.shape[3], key.shape[3]
+    kinds, inputs, scalars = _sort(arguments, (*query.shape[:4], keys))
+    key, value = (x.broadcast_to((*query.shape[:3], *x.shape[3:])) for x in (key, value))
+    formula = _formula(function, (_kind(View, F32), *kinds), (F32, F32), None)
+    before, after = (max(min(end, queries + keys), -queries - keys) for end in band)
+    return Attention(tuple(outs), (query, key, value, *inputs), scalars, formula, (before, after))
 
 
 def _of_dot(a: Value, b: Value, function: Function, *arguments: Any) -> Any:

@@ -134,9 +134,9 @@ class Scan(Reduce):
 
 @dataclass(eq=False)
 class Matmul(Step):
-    """The first two inputs, (batch, m, k) and (batch, k, n) of one dtype, are multiplied, with sums in f32.
+    """The first two inputs, (..., m, k) and (..., k, n), are multiplied, with sums in f32.
 
-    The formula takes an element of the product in their place. All other views are (batch, m, n).
+    The formula takes an element of the product in their place. All other views are (..., m, n).
     """
 
     scalars: Scalars
@@ -144,6 +144,35 @@ class Matmul(Step):
 
     def reads_in_step(self, position: int) -> bool:
         return position >= 2
+
+    @property
+    def outer_axes(self) -> list[Axis]:
+        return loop_axes(self.outs[0].shape[:-2], [v.layout.strides for v in self.outs + self.inputs], if_none=0)
+
+
+@dataclass(eq=False)
+class Attention(Step):
+    """Each query's mean of the values, weighted by the softmax of its scores; 0 if all of those are -inf.
+
+    All views start (batch, key heads, heads of each). The outputs are the means, and each query's greatest score and
+    sum of exponentials. The inputs are the queries, keys and values, dense along their last dimension, and then some
+    that end (queries, keys). The formula takes a product and those, and gives its score and a factor for its weight.
+    """
+
+    scalars: Scalars
+    formula: Formula
+    band: tuple[int, int]  # query i sees the keys from i - band[0] to i + band[1]
+
+    @property
+    def axes(self) -> tuple[list[Axis], list[Axis]]:
+        """The keys, the queries and the heads that share keys; and the outer ones."""
+        strides = [view.layout.strides for view in self.outs + self.inputs]
+        (batch, groups, heads, queries, _), keys = self.outs[0].shape, self.inputs[1].shape[3]
+        own = [(0, s[3]) if k < 4 else (s[3], 0) if k < 6 else (s[4], s[3]) for k, s in enumerate(strides)]
+        along_keys, along_queries = zip(*own, strict=True)
+        batches, of_groups, of_heads, *_ = zip(*strides, strict=True)
+        inner = [Axis(keys, along_keys), Axis(queries, along_queries), Axis(heads, of_heads)]
+        return inner, [Axis(groups, of_groups), Axis(batch, batches)]
 
 
 @dataclass(eq=False)

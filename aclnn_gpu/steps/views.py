@@ -55,7 +55,9 @@ class View(NamedTuple):
         return self.layout.shape
 
     def _with(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> "View":
-        return View(self.buffer + start * self.dtype.itemsize, Layout(self.dtype, tuple(shape), tuple(strides)))
+        """Bits must start at a whole byte."""
+        distance = start // 8 if self.dtype is BIT else start * self.dtype.itemsize
+        return View(self.buffer + distance, Layout(self.dtype, tuple(shape), tuple(strides)))
 
     def broadcast_to(self, shape: Shape) -> "View":
         return self if shape == self.layout.shape else View(self.buffer, self.layout.broadcast_to(shape))
@@ -101,6 +103,19 @@ class View(NamedTuple):
         shape, strides, kept = list(self.shape), list(self.layout.strides), range(self.shape[dim])[part]
         shape[dim], strides[dim] = len(kept), strides[dim] * (kept.step if len(kept) > 1 else 1)
         return self._with(shape, strides, kept.start * self.layout.strides[dim] if kept else 0)
+
+    def merged(self, dim: int) -> "View | None":
+        """With `dim` and the next as one, if their strides allow."""
+        (_, shape, strides), dim = self.layout, dim % len(self.shape)
+        (outer, inner), (pitch, stride) = shape[dim : dim + 2], strides[dim : dim + 2]
+        if 1 not in (outer, inner) and pitch != inner * stride:
+            return None
+        step = pitch if inner == 1 else stride
+        return self._with((*shape[:dim], outer * inner, *shape[dim + 2 :]), (*strides[:dim], step, *strides[dim + 2 :]))
+
+    def transposed(self) -> "View":
+        """In its last two dimensions."""
+        return self.moved_last(len(self.shape) - 2)
 
     def as_unsigned(self) -> "View":
         """The same bytes as integers, so that one kernel moves every dtype of a width."""

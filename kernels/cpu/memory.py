@@ -88,9 +88,9 @@ class Pointer:
         if dtype is BIT:
             return self._load_bits(offset, width, mask)
         if dtype is BOOL:
-            return self._as(U8).load(offset, width, mask) != 0
+            return self.viewed(U8).load(offset, width, mask) != 0
         if dtype in PART_OF:
-            parts = self._as(PART_OF[dtype])
+            parts = self.viewed(PART_OF[dtype])
             if lanes_of(offset) == width:
                 return Complex(*(parts.load(2 * offset + k, width, mask) for k in range(2)))
             both = parts.load(2 * offset, 2 * width, None if mask is None else self._zip(mask, mask))
@@ -115,9 +115,9 @@ class Pointer:
         p = self.printer
         assert value.dtype is self.dtype
         if self.dtype is BOOL:
-            self._as(U8)._store(offset, width, mask, value.cast(U8), streams)
+            self.viewed(U8)._store(offset, width, mask, value.cast(U8), streams)
         elif isinstance(value, Complex):
-            parts, halves = self._as(value.real.dtype), [p.spread(x, width) for x in (value.real, value.imag)]
+            parts, halves = self.viewed(value.real.dtype), [p.spread(x, width) for x in (value.real, value.imag)]
             if lanes_of(offset) == width:
                 for k, half in enumerate(halves):
                     parts._store(2 * offset + k, width, mask, half, False)
@@ -141,7 +141,7 @@ class Pointer:
                 target = self._target(lanes.start + line // size)
                 p.lines.append(p.call("void", "llvm.prefetch.p0", target, "i32 0", "i32 3", "i32 1"))
 
-    def _as(self, dtype: DType) -> "Pointer":
+    def viewed(self, dtype: DType) -> "Pointer":
         return replace(self, dtype=dtype)
 
     def _target(self, offset: Value) -> str:
@@ -160,7 +160,7 @@ class Pointer:
         return self.printer.shuffle(a, b, [k // 2 + k % 2 * width for k in range(2 * width)])
 
     def _load_bits(self, offset: Value, width: int, mask: Value | None) -> Value:
-        p, data = self.printer, self._as(U8)
+        p, data = self.printer, self.viewed(U8)
         if mask is not None or lanes_of(offset) == width or not 8 <= width <= 32:
             each = offset if lanes_of(offset) == width else Lanes(offset, width).positions
             return data.load(each >> 3, width, mask) >> (each & 7).cast(U8) & 1 != 0  # type: ignore[no-any-return]

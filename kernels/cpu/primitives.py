@@ -34,6 +34,7 @@ class Processor(NamedTuple):
     register_bytes: int
     registers: int
     has_f16: bool  # without the instructions, LLVM calls a routine that is not there, and aborts the process
+    has_bf16_pairs: bool = False
 
 
 class Register(NamedTuple):

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .elements import load_all, store
-from .integers import divide
+from .integers import divide, offsets_at
 
 GROUP = tl.constexpr(8)  # rows of tiles that run together, and so share their columns in the cache
 
@@ -14,17 +14,19 @@ def multiply(
     pointers: tl.tuple,
     scalars: tl.tuple,
     sizes: tl.tuple,
-    per_batch: tl.tuple,
+    divisors: tl.tuple,
+    outer_strides: tl.tuple,
     strides: tl.tuple,
     FORMULA: tl.constexpr,
     DTYPES: tl.tuple,
     TILE: tl.tuple,
 ) -> None:
-    """The operands are the output, the two factors and the formula's other inputs, each with three strides.
+    """The operands are the output, the two factors and the formula's other inputs, with strides along rows and columns.
 
-    `sizes` and TILE are the rows, the columns and the depth.
+    `sizes` and TILE are the rows, the columns and the depth. `divisors` are a plane's programs, and the outer axes.
     """
-    batch, tile = divide(tl.program_id(0).to(sizes[0].dtype), per_batch)
+    plane, tile = divide(tl.program_id(0).to(sizes[0].dtype), divisors[0])
+    corner = offsets_at(plane, divisors[1:], outer_strides)
     per_group = GROUP * tl.cdiv(sizes[1], TILE[1])
     top = tile // per_group * GROUP
     height = tl.minimum(tl.cdiv(sizes[0], TILE[0]) - top, GROUP)
@@ -34,17 +36,21 @@ def multiply(
     product = tl.zeros((TILE[0], TILE[1]), tl.float32)
     for first in range(0, sizes[2], TILE[2]):
         across, down = first + tl.arange(0, TILE[2])[None, :], first + tl.arange(0, TILE[2])[:, None]
-        left = pointers[1] + _offsets(strides[1], batch, row, across)
-        right = pointers[2] + _offsets(strides[2], batch, down, column)
+        left = pointers[1] + _offsets(strides[1], corner[1], row, across)
+        right = pointers[2] + _offsets(strides[2], corner[2], down, column)
         a = tl.load(left, (row < sizes[0]) & (across < sizes[2]), other=0)
         b = tl.load(right, (down < sizes[2]) & (column < sizes[1]), other=0)
+        if a.dtype != b.dtype:
+            a, b = a.to(tl.float32), b.to(tl.float32)
         product = tl.dot(a, b, product, input_precision="ieee")
 
-    offsets, inside = [_offsets(own, batch, row, column) for own in strides], (row < sizes[0]) & (column < sizes[1])
+    offsets, inside = (), (row < sizes[0]) & (column < sizes[1])
+    for k in tl.static_range(len(strides)):
+        offsets += (_offsets(strides[k], corner[k], row, column),)  # type: ignore[assignment]
     results = FORMULA(*((product,) + load_all(pointers, offsets, inside, DTYPES, 3) + scalars))  # noqa: RUF005
     store(pointers[0], offsets[0], results[0], inside, DTYPES[0])
 
 
 @triton.jit
-def _offsets(strides: tl.tuple, batch: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
-    return batch * strides[0] + row * strides[1] + column * strides[2]
+def _offsets(strides: tl.tuple, corner: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
+    return corner + row * strides[0] + column * strides[1]

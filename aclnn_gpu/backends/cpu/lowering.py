@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from ...core.division import ceil_div, round_up
-from ...core.dtypes import F32, DType
+from ...core.division import ceil_div
 from ...core.layout import Axis, transposed_first
-from ...kernels.cpu import elementwise, matmul, reduction, softmax, sorting
-from ...kernels.cpu.operands import Strides
-from ...steps import Map, Matmul, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step, View, copy
+from ...kernels.cpu import elementwise, reduction, softmax, sorting
+from ...steps import Attention, Map, Matmul, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
 from ...steps.cutting import cut
-from ...steps.words import bits_of
-from ..interface import Argument, Launch
-from .compiler import Kernel, host
+from ..interface import Launch
+from .arguments import flat, known_strides, operands_of
+from .compiler import Kernel
+from .products import lower_attention, lower_matmul, with_readable_left
 from .sampling import lower_random_bits, lower_sample
 
 _TILE_ELEMENTS = 16384
@@ -27,7 +25,6 @@ _MOST_TERMS = 256  # that one total takes in a row, which bounds a sum's roundin
 _TOTALS_BYTES = 256  # of a long slice; not the processor's to choose, so that all add in one order
 _FEWEST_LANES = 16
 _LEAST_KEYS_PER_WANTED = 32  # for a heap to beat a whole sort
-_NANOSECONDS_PER_PRODUCT = 0.02
 
 
 def lower(step: Step) -> list[Launch]:
@@ -36,8 +33,12 @@ def lower(step: Step) -> list[Launch]:
             return [_map(step)]
         case Reduce():
             return _reduce(step)
+        case Matmul() if pieces := with_readable_left(step):
+            return [launch for piece in pieces for launch in lower(piece)]
         case Matmul():
-            return _matmul(step)
+            return [lower_matmul(step)]
+        case Attention():
+            return [lower_attention(step)]
         case Sort():
             return [_sort(step)]
         case Softmax():
@@ -48,28 +49,12 @@ def lower(step: Step) -> list[Launch]:
     return lower_sample(step)
 
 
-def _operands(step: Map | Reduce | Matmul) -> tuple[list[Argument], tuple[DType, ...], tuple[DType, ...]]:
-    """The arguments that `read_operands` reads, and the dtypes that it takes."""
-    views = step.outs + step.inputs
-    arguments: list[Argument] = [view.buffer for view in views]
-    arguments += [bits_of(part) for scalar in step.scalars for part in scalar.parts()]
-    return arguments, tuple([view.layout.dtype for view in views]), tuple([scalar.dtype for scalar in step.scalars])
-
-
-def _known(axis: Axis) -> Strides:
-    return tuple([stride if stride in (0, 1) else None for stride in axis.strides])
-
-
-def _flat(axes: Sequence[Axis]) -> list[int]:
-    return [number for size, strides in axes for number in (size, *strides)]
-
-
 def _walk(first: Axis, second: Axis, outer: Sequence[Axis]) -> list[int]:
-    return [first.size, *first.strides, second.size, *second.strides, len(outer), *_flat(outer)]
+    return [first.size, *first.strides, second.size, *second.strides, len(outer), *flat(outer)]
 
 
 def _map(step: Map) -> Launch:
-    arguments, dtypes, scalar_dtypes = _operands(step)
+    arguments, dtypes, scalar_dtypes = operands_of(step)
     axes, outs, is_scatter = step.axes, len(step.outs), isinstance(step, Scatter)
     if transposed := len(axes) > 1 and not is_scatter and transposed_first(axes):
         axes, (width, height) = transposed, _TRANSPOSED_TILE
@@ -80,7 +65,7 @@ def _map(step: Map) -> Launch:
     for pair in step.geometry:
         arguments, scalar_dtypes = [*arguments, *pair], scalar_dtypes + Map.GEOMETRY_DTYPES
 
-    known, elements = _known(columns), math.prod(step.shape)
+    known, elements = known_strides(columns), math.prod(step.shape)
     is_dense = None not in known
     is_vectorised = known[:outs] == (1,) * outs and (len(axes) == 1 or columns.size >= _LEAST_VECTORISED_ROW)
     if is_scatter:  # whose lanes must all move alike
@@ -110,44 +95,21 @@ def _reduce(step: Reduce) -> list[Launch]:
     if more or (folded.size > span and not is_running):
         return [launch for piece in cut(step, span) for launch in lower(piece)]
 
-    arguments, dtypes, scalar_dtypes = _operands(step)
+    arguments, dtypes, scalar_dtypes = operands_of(step)
     unknown = (None,) * len(dtypes)
     if is_across:
         block = reduction.BLOCK
         kernel = Kernel(
-            reduction.across_slices, (is_running, step.stages, dtypes, scalar_dtypes, (unknown, _known(kept)))
+            reduction.across_slices, (is_running, step.stages, dtypes, scalar_dtypes, (unknown, known_strides(kept)))
         )
     else:
         block = ceil_div(_TILE_ELEMENTS, max(folded.size, 1))
         width = 1 if is_running else lanes if folded.size >= 2 * lanes else min(lanes, _FEWEST_LANES)
-        description = (step.stages, dtypes, scalar_dtypes, (_known(folded), unknown))
+        description = (step.stages, dtypes, scalar_dtypes, (known_strides(folded), unknown))
         kernel = Kernel(reduction.along_slices, (width, is_running, *description))
     planes = math.prod(axis.size for axis in outer)
     cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
     return [Launch(kernel, planes * ceil_div(kept.size, block), [*arguments, block, *_walk(folded, kept, outer)], cost)]
-
-
-def _matmul(step: Matmul) -> list[Launch]:
-    left, right, *others = step.inputs
-    if left.dtype is not F32 or (left.layout.strides[2] != 1 and left.shape[2] > 1):
-        distinct = left if left.layout.strides[0] else left.narrowed(0, 0, 1)
-        dense = View.scratch(F32, distinct.shape)
-        return lower(copy(dense, distinct)) + _matmul(
-            replace(step, inputs=(dense.broadcast_to(left.shape), right, *others))
-        )
-    arguments, dtypes, scalar_dtypes = _operands(step)
-    (batch, m, n), k = step.outs[0].shape, left.shape[2]
-    out, a, b, *rest = (view.layout.strides for view in step.outs + step.inputs)
-    # The strides of each along the columns, the rows, the depth and the batch.
-    strides = [(out[2], out[1], 0, out[0]), (0, a[1], a[2], a[0]), (b[2], 0, b[1], b[0])]
-    strides += [(other[2], other[1], 0, other[0]) for other in rest]
-    axes = list(map(Axis, (n, m, k, batch), zip(*strides, strict=True)))
-    height = round_up(ceil_div(m, ceil_div(m, matmul.MOST_ROWS)), matmul.TILE_ROWS)
-    units = batch * ceil_div(m, height) * ceil_div(n, matmul.panel_columns(host().processor))
-    kernel = Kernel(matmul.multiply, (step.formula, dtypes, scalar_dtypes, _known(axes[0]), b[1] == 1 != b[2]))
-    return [
-        Launch(kernel, units, [*arguments, height, *_flat(axes)], batch * (m + 16) * n * k * _NANOSECONDS_PER_PRODUCT)
-    ]
 
 
 def _sort(step: Sort) -> Launch:

@@ -2,10 +2,10 @@
 
 from collections.abc import Set
 
-from ...steps import Buffer, Map, Matmul, RandomBits, Reduce, Sample, Softmax, Sort, Step
+from ...steps import Attention, Buffer, Map, Matmul, RandomBits, Reduce, Sample, Softmax, Sort, Step
 from ..interface import Launch
 from .elementwise import lower_map
-from .matmul import lower_matmul
+from .products import lower_attention, lower_matmul
 from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
@@ -22,6 +22,8 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return [lower_reduce(step, misaligned)]
         case Matmul():
             return [lower_matmul(step, misaligned)]
+        case Attention():
+            return [lower_attention(step, misaligned)]
         case Sort():
             return lower_sort(step)
         case Softmax():

@@ -1,0 +1,65 @@
+"""Cuts matrix products and attention into units of work."""
+
+import math
+from dataclasses import replace
+
+from ...core.division import ceil_div, round_up
+from ...core.dtypes import BF16, F32
+from ...core.layout import Axis
+from ...kernels.cpu import attention, matmul
+from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
+from ...steps import Attention, Matmul, Step, View, copy
+from ..interface import Launch
+from .arguments import flat, known_strides, operands_of
+from .compiler import Kernel, host
+
+_NANOSECONDS_PER_PRODUCT = 0.015
+_PACKING_IN_ROWS = 16  # what it costs
+_FEWEST_FEATURES = 128  # to make room for
+
+
+def with_readable_left(step: Matmul) -> list[Step]:
+    """None, if the kernel can read the left matrix as it is."""
+    left, right, *others = step.inputs
+    goes_in_pairs = host().processor.has_bf16_pairs and left.dtype is right.dtype is BF16 and not left.shape[-1] % 2
+    dtype = BF16 if goes_in_pairs else F32
+    if left.dtype is dtype and (left.layout.strides[-1] == 1 or left.shape[-1] == 1):
+        return []
+    shape = (*left.layout.without_repeats().shape[:-1], left.shape[-1])
+    dense, distinct = View.scratch(dtype, shape), View(left.buffer, left.layout._replace(shape=shape))
+    return [copy(dense, distinct), replace(step, inputs=(dense.broadcast_to(left.shape), right, *others))]
+
+
+def lower_matmul(step: Matmul) -> Launch:
+    arguments, dtypes, scalar_dtypes = operands_of(step)
+    (*planes, m, n), k, outer = step.outs[0].shape, step.inputs[0].shape[-1], step.outer_axes
+    out, a, b, *rest = (view.layout.strides[-2:] for view in step.outs + step.inputs)
+    # The strides of each along the columns, the rows and the depth.
+    strides = [(out[1], out[0], 0), (0, a[0], a[1]), (b[1], 0, b[0]), *((x[1], x[0], 0) for x in rest)]
+    axes = list(map(Axis, (n, m, k), zip(*strides, strict=True)))
+    height, batch = _height(m, matmul.MOST_ROWS), math.prod(planes)
+    units = batch * ceil_div(m, height) * ceil_div(n, panel_columns(host().processor))
+    kernel = Kernel(matmul.multiply, (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), b[0] == 1 != b[1]))
+    cost = batch * (m + _PACKING_IN_ROWS) * n * k * _NANOSECONDS_PER_PRODUCT
+    return Launch(kernel, units, [*arguments, height, *flat(axes), len(outer), *flat(outer)], cost)
+
+
+def lower_attention(step: Attention) -> Launch:
+    """Nothing that is compiled in depends on the number of keys."""
+    arguments, dtypes, scalar_dtypes = operands_of(step)
+    (query, _, value), (axes, outer) = step.inputs[:3], step.axes
+    keys, queries, heads = axes
+    features, rows, planes = (query.shape[-1], value.shape[-1]), queries.size * heads.size, math.prod(query.shape[:2])
+    height, room = _height(rows, attention.MOST_ROWS), round_up(max(features), _FEWEST_FEATURES)
+    known = (None,) * 6 + tuple(
+        1 if view.layout.strides[-1] == 1 or keys.size == 1 else None for view in step.inputs[3:]
+    )
+    kernel = Kernel(attention.attend, (step.formula, dtypes, scalar_dtypes, known, min(rows, TILE_ROWS), room))
+    arguments += [height, *step.band, *features, *flat(axes), len(outer), *flat(outer)]
+    cost = planes * (rows + _PACKING_IN_ROWS) * keys.size * sum(features) * _NANOSECONDS_PER_PRODUCT
+    return Launch(kernel, planes * ceil_div(rows, height), arguments, cost)
+
+
+def _height(rows: int, most: int) -> int:
+    """Of units that are nearly equal."""
+    return round_up(ceil_div(rows, ceil_div(rows, most)), TILE_ROWS)

@@ -1,0 +1,89 @@
+"""Chooses the tiles of matrix products and of attention."""
+
+import math
+from collections.abc import Hashable, Sequence, Set
+
+from ...core.division import ceil_div
+from ...core.dtypes import F32
+from ...core.layout import Axis
+from ...steps import Attention, Buffer, Matmul, View
+from ..interface import VECTOR_BYTES, Launch
+from .arguments import FULL_CARD, divisor, index_bits, integer, is_aligned, launch, padded, pointer, printed, scalar
+
+_SMALLEST_SIDE = 16  # that Triton multiplies
+_BLOCK_BYTES = 16384  # of keys, and of values: with the queries and two stages, the oldest cards have room
+
+
+def _hint(view: View, misaligned: Set[Buffer], vector: int) -> int:
+    """What divides its start and its strides, other than one of 1 along either of the last two dimensions."""
+    *outer, down, across = view.layout.strides
+    strides = [*outer, across if down == 1 else down, 0 if 1 in (down, across) else across]
+    return vector if is_aligned(view, misaligned) and not any(stride % vector for stride in strides) else 1
+
+
+def _outer(axes: Sequence[Axis], hints: Sequence[int], bits: int) -> tuple[list[Hashable], Hashable]:
+    """What `offsets_at` takes."""
+    axes = padded(axes)
+    strides = tuple(tuple(integer(axis.strides[k], bits, hint) for axis in axes) for k, hint in enumerate(hints))
+    return [divisor(axis.size, bits) for axis in axes[:-1]], strides
+
+
+def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
+    views, (left, right) = step.outs + step.inputs, step.inputs[:2]
+    (*planes, m, n), k = step.outs[0].shape, left.shape[-1]
+    bits, vector, batch = (
+        index_bits(views),
+        VECTOR_BYTES // min(x.dtype.itemsize for x in (left, right)),
+        math.prod(planes),
+    )
+    fills_card = min(m, n) > 64 and batch * ceil_div(m, 128) * ceil_div(n, 128) >= FULL_CARD // 4
+    rows, columns, warps = (128, 128, 8) if fills_card else (16 if m <= 32 else 64, 64, 4)
+    tile = (rows, columns, 64 if left.dtype is right.dtype is not F32 else 16)
+    hints = [_hint(view, misaligned, vector) for view in views]
+    divisors, outer_strides = _outer(step.outer_axes, hints, bits)
+    per_batch = ceil_div(m, rows) * ceil_div(n, columns)
+    arguments = (
+        tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True)),
+        tuple(map(scalar, step.scalars)),
+        tuple(integer(size, bits, 1 if size % vector else vector) for size in (m, n, k)),
+        (divisor(per_batch, bits), *divisors),
+        outer_strides,
+        tuple(
+            tuple(stride if stride in (0, 1) else integer(stride, bits, hint) for stride in view.layout.strides[-2:])
+            for view, hint in zip(views, hints, strict=True)
+        ),
+        printed(step.formula),
+        tuple(view.dtype.short for view in views),
+        tile,
+    )
+    return launch("matmul.multiply", batch * per_batch, *arguments, warps=warps)
+
+
+def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
+    """Nothing that is compiled in depends on the number of keys."""
+    views, (query, _, value) = step.outs + step.inputs, step.inputs[:3]
+    (keys, queries, heads), outer = step.axes
+    features = query.shape[-1], value.shape[-1]
+    bits, vector, rows = index_bits(views), VECTOR_BYTES // query.dtype.itemsize, queries.size * heads.size
+    sides = [max(1 << (size - 1).bit_length(), _SMALLEST_SIDE) for size in features]
+    block = min(max(_BLOCK_BYTES // (max(sides) * query.dtype.itemsize), _SMALLEST_SIDE), 64)
+    tile = (_SMALLEST_SIDE if rows <= 2 * _SMALLEST_SIDE else block, block, *sides)
+    hints = [_hint(view, misaligned, vector) if k in (0, 3, 4, 5) else 1 for k, view in enumerate(views)]
+    divisors, outer_strides = _outer(outer, hints, bits)
+    per_plane = ceil_div(rows, tile[0])
+    arguments = (
+        tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True)),
+        tuple(map(scalar, step.scalars)),
+        (
+            *(integer(size, bits) for size in (rows, keys.size)),
+            *(integer(size, bits, 1 if size % vector else vector) for size in features),
+        ),
+        tuple(integer(end, bits) for end in step.band),
+        (divisor(heads.size, bits), divisor(per_plane, bits), *divisors),
+        outer_strides,
+        tuple(tuple(integer(x.strides[k], bits, hint) for x in (heads, queries, keys)) for k, hint in enumerate(hints)),
+        printed(step.formula),
+        tuple(view.dtype.short for view in views),
+        tile,
+    )
+    return launch("attention.attend", math.prod(query.shape[:2]) * per_plane, *arguments)

@@ -1,0 +1,3 @@
+"""Fused attention and rotary embedding."""
+
+from . import inference, rotary, training  # noqa: F401

@@ -1,0 +1,178 @@
+"""Attention over sequences of one length, as steps. The operators cut their arguments into such problems."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...core.dtypes import F32, I64
+from ...core.scalars import Scalar
+from ...formula import Value, exp, total, where
+from ...steps import Step, View, Word, attention, copy, fill, mapping, matmul, reduction
+
+UNBOUNDED = 2**62
+
+_FEWEST_ROWS = 128  # of a block of the gradient, whose scratch so grows with the sequence and not with its square
+_WEIGHTS_PER_BLOCK = 2**20
+
+
+class Band(NamedTuple):
+    """Query i sees the keys from i - before to i + after, and those below `prefix`."""
+
+    before: int = UNBOUNDED
+    after: int = UNBOUNDED
+    prefix: int = 0
+
+
+_EVERYTHING = Band()
+
+
+class Scoring(NamedTuple):
+    """A score is `scale` times the product, plus `bias_scale` times the bias."""
+
+    scale: Word
+    bias_scale: Word | Scalar
+    gain: Word | Scalar = Scalar.of(1, F32)  # of the weights that dropout keeps
+
+
+class Statistics(NamedTuple):
+    """Of each query's scores: the greatest, and the sum of their exponentials from there."""
+
+    peaks: View
+    totals: View
+
+
+@dataclass
+class Problem:
+    """Views are (batch, heads, sequence, features), or end (queries, keys). Keys and values may have fewer heads."""
+
+    query: View
+    key: View
+    value: View
+    scoring: Scoring
+    band: Band = _EVERYTHING
+    bias: View | None = None
+    hidden: View | None = None
+    kept: View | None = None
+
+    def _grouped(self, view: View) -> View:
+        groups = self.key.shape[1]
+        return view.split(1, groups, view.shape[1] // groups)
+
+    def _terms(self, needs_positions: bool, rows: range, keys: range) -> list[Hashable]:
+        """What `_score` takes after the product, for those queries and keys."""
+        shape = (*self.query.shape[:3], self.key.shape[2])
+        positions = [View.positions(shape, dim) if needs_positions else None for dim in (2, 3)]
+        views = [x and self._grouped(_part(x, rows, keys)) for x in (self.bias, self.hidden, self.kept, *positions)]
+        return [*views, *(Scalar.of(number, I64) if needs_positions else None for number in self.band), *self.scoring]
+
+    def forward(self, out: View) -> tuple[list[Step], Statistics]:
+        steps: list[Step] = []
+        factors = []
+        for view in (self.query, self.key, self.value):
+            if not _is_dense_in_features(view):
+                steps.append(copy(dense := View.scratch(view.dtype, view.shape), view))
+                view = dense
+            factors.append(self._grouped(view))
+        means = out if _is_dense_in_features(out) else View.scratch(out.dtype, out.shape)
+        statistics = Statistics(*(View.scratch(F32, (*out.shape[:3], 1)) for _ in range(2)))
+        terms = self._terms(bool(self.band.prefix), range(out.shape[2]), range(self.key.shape[2]))
+        band = _EVERYTHING[:2] if self.band.prefix else self.band[:2]
+        steps.append(attention(_score, list(map(self._grouped, (means, *statistics))), factors, band, *terms))
+        return steps + [copy(out, means)] * (means is not out), statistics
+
+    def backward(
+        self, gradient: View, out: View, statistics: Statistics, of_inputs: list[View], of_bias: View | None
+    ) -> list[Step]:
+        """The weights are found again, a block of queries at a time. `of_bias` is f32, and is added to."""
+        of_query, of_key, of_value = of_inputs
+        (batch, heads, queries, _), keys = self.query.shape, self.key.shape[2]
+        shared = View.scratch(F32, (batch, heads, queries, 1))  # what the softmax takes from each weight's gradient
+        sums = [View.scratch(F32, x.transposed().shape) for x in (of_key, of_value)]
+        steps: list[Step] = [reduction(_dot, shared, [3], gradient, out), *(fill(x, Scalar(F32, 0)) for x in sums)]
+        height = max(_WEIGHTS_PER_BLOCK // max(batch * heads * keys, 1) // 8 * 8, _FEWEST_ROWS)
+        for first in range(0, queries, height):
+            rows = range(first, min(first + height, queries))
+            views = [_part(x, rows) for x in (gradient, of_query, shared, *statistics)]
+            steps += self._block(rows, self._visible(rows), views, sums, of_bias)
+        return [*steps, copy(of_key, sums[0].transposed()), copy(of_value, sums[1].transposed())]
+
+    def _visible(self, rows: range) -> range:
+        """From a multiple of 8, where the bits of dropout start at a whole byte."""
+        before, after, prefix = self.band
+        end = min(max(rows.stop + after, prefix, 0), self.key.shape[2])
+        return range(min(max(rows.start - before, 0), end) // 8 * 8, end)
+
+    def _block(self, rows: range, keys: range, views: list[View], sums: list[View], of_bias: View | None) -> list[Step]:
+        gradient, of_query, shared, peaks, totals = map(self._grouped, views)
+        query, dtype = self._grouped(_part(self.query, rows)), self.query.dtype
+        key, value = (self._grouped(_part(x, keys)) for x in (self.key, self.value))
+        whole = View.scratch(dtype, (*views[0].shape[:3], len(keys)))
+        weights, of_scores = View.scratch(dtype, self._grouped(whole).shape), self._grouped(whole)
+        terms, (scale, bias_scale, gain) = self._terms(True, rows, keys), self.scoring
+        steps = [
+            matmul(_weight, weights, query, key.transposed(), peaks, totals, *terms),
+            matmul(_of_score, of_scores, gradient, value.transposed(), weights, shared, terms[2], gain),
+            matmul(_scaled, of_query, of_scores, key, scale),
+        ]
+        if self.kept:
+            steps.append(mapping(_dropped, weights, weights, terms[2], gain))
+        for left, right, target, factor in ((query, of_scores, sums[0], scale), (gradient, weights, sums[1], None)):
+            # The heads that share a key are more rows, so that the product sums over them.
+            steps.append(copy(dense := View.scratch(dtype, left.shape), left))
+            a, b = (x.reshaped(*x.shape[:2], x.shape[2] * x.shape[3], x.shape[4]) for x in (dense, right))
+            part = target.narrowed(3, keys.start, len(keys))
+            steps.append(matmul(_added, part, a.transposed(), b, part, factor))
+        if of_bias:
+            part = _part(of_bias, rows if of_bias.shape[2] > 1 else range(1), keys)
+            dims = [dim for dim in range(3) if part.shape[dim] != whole.shape[dim]]
+            arguments = (whole, part, bias_scale)
+            steps.append(reduction(_total_added, part, dims, *arguments) if dims else mapping(_added, part, *arguments))
+        return steps
+
+
+def _part(view: View, rows: range, keys: range | None = None) -> View:
+    view = view.narrowed(2, rows.start, len(rows))
+    return view if keys is None else view.narrowed(3, keys.start, len(keys))
+
+
+def _is_dense_in_features(view: View) -> bool:
+    return view.layout.strides[3] == 1 or view.shape[3] == 1
+
+
+def _score(product: Value, *terms: Any) -> list[Value]:
+    bias, hidden, kept, query, key, before, after, prefix, scale, bias_scale, gain = terms
+    score = product * scale if bias is None else product * scale + bias * bias_scale
+    if hidden is not None:
+        score = where(hidden != 0, -math.inf, score)
+    if query is not None:
+        score = where((query - before <= key) & (key <= query + after) | (key < prefix), score, -math.inf)
+    return [score, _dropped(product.like(1), kept, gain)]
+
+
+def _dropped(x: Value, kept: Value | None, gain: Value) -> Value:
+    return x if kept is None else where(kept, x * gain, 0)
+
+
+def _weight(product: Value, peak: Value, whole: Value, *terms: Any) -> Value:
+    return where(whole == 0, 0, exp(_score(product, *terms)[0] - peak) / whole)
+
+
+def _of_score(of_weight: Value, weight: Value, shared: Value, kept: Value | None, gain: Value) -> Value:
+    return weight * (_dropped(of_weight, kept, gain) - shared)
+
+
+def _dot(a: Value, b: Value) -> Value:
+    return total(a * b)
+
+
+def _scaled(x: Value, scale: Value | None) -> Value:
+    return x if scale is None else x * scale
+
+
+def _added(x: Value, earlier: Value, scale: Value | None) -> Value:
+    return earlier + _scaled(x, scale)
+
+
+def _total_added(x: Value, earlier: Value, scale: Value) -> Value:
+    return _added(total(x), earlier, scale)

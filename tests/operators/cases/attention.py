@@ -1,0 +1,263 @@
+"""The references build each whole matrix of scores, and leave gradients to autograd."""
+
+import math
+
+import numpy as np
+import torch
+from example import Example
+from harness import dtypes
+
+from aclnn_gpu.ops import OPERATORS
+
+HALVES = dtypes("f2 bf16")
+TRIANGLE = np.triu(np.ones((2048, 2048), bool), 1)
+DEFAULTS = {"scaleValue": 0.1, "keepProb": 1.0, "preTokens": 2**31 - 1, "nextTokens": 2**31 - 1, "pseType": 1}
+ROUNDED = {"rounds_midway": True, "ulps": 16}  # a score is off by some ulps of itself, and goes through exp
+
+
+def example(name, make, reference, label="", **options):
+    """`make` gives the arguments that are not NULL or 0, and `reference` takes them all by name."""
+    operator = OPERATORS[f"aclnn{name}"]
+    inputs = [p for k, p in enumerate(operator.parameters) if k not in operator.outputs]
+
+    def arguments(d):
+        given = DEFAULTS | make(d)
+        return [
+            given.get(p.name, given.get(p.name.removesuffix("Optional"), None if p.is_pointer else 0)) for p in inputs
+        ]
+
+    def expected(*values):
+        return reference({p.name.removesuffix("Optional"): x for p, x in zip(inputs, values, strict=True)})
+
+    return Example(name, arguments, expected, label=label, **ROUNDED | options)
+
+
+def by_heads(x, layout, heads):
+    if layout.endswith("H"):
+        x, layout = x.unflatten(-1, (heads, -1)), f"{layout[:2]}ND"
+    elif layout == "TND":
+        x, layout = x[None], "BSND"
+    return x.permute([layout.index(letter) for letter in "BNSD"])
+
+
+def in_layout(x, layout):
+    if layout == "TND":
+        return x[0].transpose(0, 1)
+    ordered = x.permute(["BNSD".index(letter) for letter in layout.replace("H", "ND")])
+    return ordered.flatten(2) if layout.endswith("H") else ordered
+
+
+def hidden_by(given, mask, queries, keys, prefix=0):
+    i, j, mode = torch.arange(queries)[:, None], torch.arange(keys), given.get("sparseMode", 1)
+    if mask is None:
+        return j < 0
+    i = i + (keys - queries) * (mode in (3, 4, 6))
+    outside = (j < i - given.get("preTokens", 0)) | (j > i + given.get("nextTokens", 0))
+    if mode in (0, 1):
+        return mask[..., :queries, :keys].bool() | outside & (mode == 0)
+    return outside if mode == 4 else (j > i) & (j >= prefix)
+
+
+def attend(q, k, v, scale, bias, hidden, kept=1):
+    """The result, each query's greatest score, and the sum of the exponentials from there."""
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = (q @ k.mT * scale + bias).masked_fill(hidden, -math.inf)
+    peak = scores.amax(-1, keepdim=True).detach()
+    weights = (scores - peak.nan_to_num(neginf=0)).exp()
+    total = weights.sum(-1, keepdim=True)
+    return weights / total.where(total > 0, 1) * kept @ v, peak, total
+
+
+def spans(ends):
+    return [slice(start, end) for start, end in zip((0, *ends), ends, strict=False)]
+
+
+def training(given):
+    layout, heads, scale = given["inputLayout"], given["headNum"], given["scaleValue"]
+    q = by_heads(given["query"], layout, heads)
+    key = given.get("key", given.get("keyIn"))
+    groups = key.shape[-1] // q.shape[-1]
+    k, v = by_heads(key, layout, groups), by_heads(given["value"], layout, groups)
+    bias = given.get("realShift", given.get("pseShift"))
+    bias = 0 if bias is None else bias * scale ** given.get("pseType", 1)
+    lengths = [given.get(name) or x.shape[2:3] for name, x in (("actualSeqQLen", q), ("actualSeqKvLen", k))]
+    results = []
+    for rows, columns in zip(*map(spans, lengths), strict=True):
+        own = q[:, :, rows], k[:, :, columns], v[:, :, columns]
+        shape, kept = (*own[0].shape[:3], own[1].shape[2]), 1
+        if given["dropMask"] is not None:
+            bits = np.unpackbits(given["dropMask"].numpy(), count=math.prod(shape), bitorder="little")
+            kept = torch.from_numpy(bits.reshape(shape) / given["keepProb"])
+        prefix = torch.tensor(given["prefix"] or 0).view(-1, 1, 1, 1)
+        results.append(attend(*own, scale, bias, hidden_by(given, given["attenMask"], *shape[2:], prefix), kept))
+    out, *statistics = (torch.cat(parts, 2) for parts in zip(*results, strict=True))
+    statistics = [in_layout(x.expand(-1, -1, -1, 8), "TND" if layout == "TND" else "BNSD") for x in statistics]
+    return *statistics, None, in_layout(out, layout)
+
+
+def gradients(given):
+    inputs = [
+        given[name].requires_grad_() for name in ("query", "keyIn", "value", "pseShift") if given[name] is not None
+    ]
+    return (*torch.autograd.grad(training(given)[-1], inputs, given["dy"]), None)[:4]
+
+
+def factors(d, layout, batch, heads, groups, queries, keys, features, value_features=None):
+    def make(count, tokens, size):
+        sizes = {"B": batch, "N": count, "S": tokens, "T": tokens, "D": size, "H": count * size}
+        return d(*(sizes[letter] for letter in layout))
+
+    breadth = value_features or features
+    query, key, value = make(heads, queries, features), make(groups, keys, features), make(groups, keys, breadth)
+    given = {"query": query, "key": key, "keyIn": key, "value": value, "dy": make(heads, queries, breadth)}
+    return given | {"headNum": heads, "numHeads": heads, "numKeyValueHeads": groups, "inputLayout": layout}
+
+
+def biased(d, *shape):
+    return dict.fromkeys(["realShift", "pseShift"], d(*shape))
+
+
+def with_everything(d):
+    hidden = d.indices(3, 2, 1, 19, 27) == 0
+    hidden[0, 0, 4] = True
+    dropout = {"dropMask": d.between(0, 256, 520, dtype="u1"), "keepProb": 0.5}
+    return factors(d, "BSH", 2, 4, 2, 19, 27, 24, 8) | biased(d, 2, 4, 1, 27) | dropout | {"attenMask": hidden}
+
+
+def sparse(mode, *sizes, **more):
+    return lambda d: factors(d, *sizes) | {"attenMask": TRIANGLE, "sparseMode": mode} | more
+
+
+RAGGED = sparse(3, "TND", 1, 2, 1, 20, 31, 16, actualSeqQLen=(3, 20), actualSeqKvLen=(9, 31))
+TRAINING = [  # a suffix, a label, the arguments and the dtypes
+    ("", "", with_everything, dtypes("f2 bf16 f4")),
+    ("", "causal", sparse(2, "BNSD", 1, 2, 1, 7, 9, 64), dtypes("f4")),
+    ("", "band", sparse(4, "SBH", 2, 1, 1, 9, 7, 5, preTokens=3, nextTokens=-1), dtypes("f4")),
+    ("", "one query", lambda d: factors(d, "BSND", 2, 3, 1, 1, 300, 80), dtypes("bf16")),
+    ("V2", "", lambda d: factors(d, "BNSD", 2, 2, 2, 5, 7, 8) | biased(d, 2, 2, 5, 7) | {"pseType": 0}, dtypes("f4")),
+]
+
+
+def inference(given):
+    layout, _, out_layout = given["inputLayout"].partition("_")
+    heads, groups, table = (
+        given["numHeads"],
+        given["numKeyValueHeads"],
+        given.get("blockTable", given.get("blocktable")),
+    )
+    q = by_heads(given["query"], layout, heads)
+    caches = [x[0] if isinstance(x, list) else x for x in (given["key"], given["value"], given.get("keyRope"))]
+    if table is not None:
+        caches, cache_layout = [x if x is None else x[table.long()].flatten(1, 2) for x in caches], "BSH"
+    k, v, rope = (x if x is None else by_heads(x, layout if table is None else cache_layout, groups) for x in caches)
+    if rope is not None:
+        q, k = torch.cat([q, by_heads(given["queryRope"], layout, heads)], 3), torch.cat([k, rope], 3)
+    is_incremental = "actualSeqLengthsKv" not in given
+    of_queries = (not is_incremental and given["actualSeqLengths"]) or q.shape[2:3] * len(q)
+    of_keys = given["actualSeqLengths" if is_incremental else "actualSeqLengthsKv"] or k.shape[2:3] * len(q)
+    out, lse = q.new_zeros(*q.shape[:3], v.shape[3]), q.new_full((*q.shape[:3], 1), math.inf)
+    pieces = [
+        (slice(n, n + 1), slice(0, a), slice(0, b)) for n, (a, b) in enumerate(zip(of_queries, of_keys, strict=True))
+    ]
+    if layout == "TND":
+        pieces = [(slice(1), *pair) for pair in zip(spans(of_queries), spans(of_keys), strict=True)]
+    for n, rows, columns in pieces:
+        bias = 0 if given["pseShift"] is None else given["pseShift"][n, :, rows, columns]
+        hidden = hidden_by(given, given["attenMask"], rows.stop - rows.start, columns.stop - columns.start)
+        found, peak, total = attend(
+            q[n, :, rows], k[n, :, columns], v[n, :, columns], given["scaleValue"], bias, hidden
+        )
+        out[n, :, rows], lse[n, :, rows] = found, peak + total.log()
+    if "softmaxLseFlag" not in given:
+        return in_layout(out, layout)
+    return in_layout(out, out_layout or layout), lse if given["softmaxLseFlag"] else None
+
+
+def cached(make, **more):
+    def listed(d):
+        given = make(d)
+        return given | {name: [given[name]] for name in ("key", "value")} | more
+
+    return listed
+
+
+def paged(d):
+    pages = {name: d(6, 16, 2 * 16) for name in ("key", "value")}
+    table = dict.fromkeys(["blockTable", "blocktable"], np.int32([[4, 0, 2], [1, 5, -1]]))
+    return factors(d, "BNSD", 2, 4, 2, 1, 1, 16) | pages | table | {"blockSize": 16}
+
+
+def latent(d):
+    return factors(d, "BSND", 2, 4, 1, 1, 21, 32) | {"queryRope": d(2, 1, 4, 16), "keyRope": d(2, 21, 1, 16)}
+
+
+PADDED = sparse(3, "BNSD", 2, 2, 1, 9, 21, 16, actualSeqLengths=(9, 4), actualSeqLengthsKv=(13, 21))
+INFERENCE = [
+    ("V2", "", cached(lambda d: factors(d, "BSND", 2, 4, 2, 5, 37, 16) | biased(d, 2, 4, 5, 37))),
+    ("V3", "", cached(PADDED, softmaxLseFlag=True, inputLayout="BNSD_BSND")),
+    ("V3", "packed", cached(RAGGED, actualSeqLengths=(3, 20), actualSeqLengthsKv=(9, 31))),
+    ("V3", "paged", cached(paged, actualSeqLengthsKv=(41, 17))),
+    ("V4", "", cached(latent)),
+]
+
+
+def rotated(x, cos, sin, mode):
+    if mode == 3:
+        x = torch.cat([x[..., ::2], x[..., 1::2]], -1)
+    if mode == 1:
+        return x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin
+    parts = x.chunk(4 if mode == 2 else 2, -1)
+    return (
+        x * cos + torch.cat([part for a, b in zip(parts[::2], parts[1::2], strict=True) for part in (-b, a)], -1) * sin
+    )
+
+
+def rotated_backward(gradient, cos, sin, x, mode):
+    inputs = [tensor.requires_grad_() for tensor in (x, cos, sin)]
+    return torch.autograd.grad(rotated(*inputs, mode), inputs, gradient)
+
+
+def rotary(mode):
+    shape, angles, kinds = (
+        (2, 5, 3, 24),
+        (2, 5, 3, 24) if mode == 2 else (1, 5, 1, 24),
+        dtypes("f4" if mode else "bf16 f4"),
+    )
+    options = {"dtypes": kinds, "label": f"mode {mode}"}
+    yield Example("RotaryPositionEmbedding", lambda d: [d(*shape), d(*angles), d(*angles), mode], rotated, **options)
+    yield Example(
+        "RotaryPositionEmbeddingGrad",
+        lambda d: [d(*shape), d(*angles), d(*angles), d(*shape), mode],
+        rotated_backward,
+        **options,
+    )
+
+
+def rotated_both(suffix, mode, *more):
+    return Example(
+        f"ApplyRotaryPosEmb{suffix}",
+        lambda d: [d(2, 5, 3, 16), d(2, 5, 1, 16), d(2, 5, 1, 16), d(2, 5, 1, 16), 1, *more],
+        lambda q, k, cos, sin, *_: (rotated(q, cos, sin, mode), rotated(k, cos, sin, mode)),
+        dtypes("f2"),
+    )
+
+
+STATISTICS = {"out_dtypes": "f4 f4 - -"}
+EXAMPLES = [
+    *(
+        example(f"FlashAttentionScore{v}", make, training, label, dtypes=t, **STATISTICS)
+        for v, label, make, t in TRAINING
+    ),
+    *(example(f"FlashAttentionScoreGrad{v}", make, gradients, label, dtypes=t) for v, label, make, t in TRAINING),
+    *(example(f"FlashAttentionVarLenScore{v}", RAGGED, training, dtypes=HALVES[:1], **STATISTICS) for v in ("", "V2")),
+    *(example(f"FlashAttentionUnpaddingScoreGrad{v}", RAGGED, gradients, dtypes=HALVES[:1]) for v in ("", "V2")),
+    *(
+        example(f"FusedInferAttentionScore{v}", make, inference, label, dtypes=HALVES, out_dtypes="- f4", ulps=2)
+        for v, label, make in INFERENCE
+    ),
+    example("PromptFlashAttentionV3", PADDED, inference, dtypes=HALVES[:1], ulps=2),
+    example("IncreFlashAttentionV4", cached(paged, actualSeqLengths=(41, 17)), inference, dtypes=HALVES[:1], ulps=2),
+    *(row for mode in range(4) for row in rotary(mode)),
+    rotated_both("", 0),
+    rotated_both("V2", 1, "interleave"),
+]

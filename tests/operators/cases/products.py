@@ -1,0 +1,53 @@
+import torch
+from example import Example
+from harness import dtypes
+
+EXACT = dtypes("i4 f2 f4")
+
+
+def _matmul(left, right, label, **options):
+    return Example("Matmul", lambda d: [d(*left), d(*right), 0], lambda a, b, _: a @ b, label=label, **options)
+
+
+def _blended(name, bias, left, right):
+    def expected(x, a, b, beta, alpha, _):
+        return getattr(torch, name.lower())(x, a, b, beta=beta, alpha=alpha)
+
+    return Example(name, lambda d: [d(*bias), d(*left), d(*right), 0.5, -2, 0], expected)
+
+
+EXAMPLES = [
+    _matmul((2, 1, 9, 70), (3, 70, 67), "broadcast batches"),
+    _matmul((2, 3, 9, 34), (34, 5), "one right matrix"),
+    _matmul((2, 3, 1, 33), (2, 1, 33, 5), "shared by rows", dtypes=dtypes("bf16")),
+    _matmul((33,), (2, 33, 5), "left vector", dtypes=dtypes("f4")),
+    _matmul((2, 5, 33), (33,), "right vector", dtypes=dtypes("f4")),
+    _matmul((33,), (33,), "two vectors", dtypes=dtypes("f4")),
+    _matmul((7, 1100), (1100, 3), "deep", dtypes=dtypes("bf16")),
+    Example(
+        "Matmul", lambda d: [d(9, 40), d(40, 7, dtype="f2"), 1], lambda a, b, _: a @ b, dtypes("f4"), label="mixed"
+    ),
+    Example("MatmulWeightNz", lambda d: [d(3, 32), d(32, 16), 0], lambda a, b, _: a @ b, dtypes("f2")),
+    Example("Mv", lambda d: [d(9, 70), d(70), 0], lambda a, b, _: a @ b),
+    _blended("Baddbmm", (2, 5, 7), (2, 5, 18), (2, 18, 7)),
+    _blended("Addbmm", (5, 7), (3, 5, 18), (3, 18, 7)),
+    Example(
+        "Gemm",
+        lambda d: [d(18, 5), d(7, 18), d(7), 0.5, -2.0, 1, 1, 0],
+        lambda a, b, c, alpha, beta, *_: alpha * a.T @ b.T + beta * c,
+    ),
+    Example(
+        "Addmv",
+        lambda d: [d(5), d(5, 37), d(37), 3, -2, 0],
+        lambda x, a, v, alpha, beta, _: torch.addmv(x, a, v, beta=beta, alpha=alpha),
+        EXACT,
+    ),
+    Example("Dot", lambda d: [d(301), d(301)], torch.dot, EXACT, ulps=32),  # the one result is no measure of its terms
+    Example("Ger", lambda d: [d(5), d(37)], torch.outer, dtypes("i8 bf16 c8")),
+    Example(
+        "Addr",
+        lambda d: [d(5, 37), d(5), d(37), 3, None],
+        lambda x, a, b, beta, _: torch.addr(x, a, b, beta=beta),
+        EXACT,
+    ),
+]

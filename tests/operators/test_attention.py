@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from cases.attention import STATISTICS, TRIANGLE, biased, example, factors, gradients, sparse, training
+from example import Call
+from harness import assert_same
+
+import aclnn_gpu as ag
+from aclnn_gpu.core.descriptors import TensorType
+from aclnn_gpu.core.dtypes import F16
+from aclnn_gpu.core.layout import Layout
+from aclnn_gpu.ops import MISSING, OPERATORS
+from aclnn_gpu.runtime.programs import program_for
+
+F4 = np.dtype("f4")
+PREFIXED = np.concatenate([TRIANGLE, TRIANGLE[:1024]])
+
+
+def with_dropout(d):
+    band = sparse(4, "BNSD", 1, 2, 1, 290, 301, 8, preTokens=100, nextTokens=3)(d)
+    return band | biased(d, 1, 1, 290, 301) | {"dropMask": d.between(0, 256, 22000, dtype="u1"), "keepProb": 0.5}
+
+
+LONG = {
+    "causal": sparse(3, "BSND", 1, 3, 1, 140, 530, 8),
+    "more queries than keys": sparse(3, "BNSD", 1, 1, 1, 300, 20, 8),
+    "band": with_dropout,
+    "prefix": sparse(6, "BNSD", 2, 1, 1, 135, 140, 8, prefix=(70, 9), attenMask=PREFIXED),
+    "many features": lambda d: factors(d, "BNSD", 1, 1, 1, 7, 9, 192, 136),
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_several_blocks(program, name, monkeypatch):
+    monkeypatch.setattr("aclnn_gpu.ops.attention.problem._WEIGHTS_PER_BLOCK", 1)
+    Call(program, example("FlashAttentionScore", LONG[name], training, **STATISTICS), F4).check()
+    Call(program, example("FlashAttentionScoreGrad", LONG[name], gradients), F4).check()
+
+
+def attend(query, key, value):
+    settings = (1.0, 1.0, 0, 0, query.shape[1], "BNSD", 0, 0)
+    return ag.call("FlashAttentionScore", query, key, value, *[None] * 5, *settings)[3].numpy()
+
+
+@pytest.mark.parametrize("heads", [4, 36])
+def test_grouped_heads_are_repeated_and_not_tiled(heads):
+    out = attend(
+        np.zeros((1, heads, 1, 1), "f4"), np.zeros((1, 2, 1, 1), "f4"), np.float32([10, 20]).reshape(1, 2, 1, 1)
+    )
+    assert out.ravel().tolist() == [10] * (heads // 2) + [20] * (heads // 2)
+
+
+def test_a_score_that_is_nan_spoils_its_own_row():
+    query = np.float32([1, np.nan]).reshape(1, 1, 2, 1)
+    assert_same(
+        attend(query, np.zeros((1, 1, 3, 1), "f4"), np.ones((1, 1, 3, 1), "f4")).ravel(), np.float32([1, np.nan])
+    )
+
+
+def lowered(name, queries, keys):
+    query, key = (TensorType(Layout.row_major(F16, (1, 8, tokens, 64)), 2, 0) for tokens in (queries, keys))
+    tensors = [query, key, key, *([query, *[None] * 9] if "Grad" in name else [None] * 5)]
+    plan = OPERATORS[name].plan([*tensors, 1.0, 1.0, 0, 0, 8, "BNSD", 0, 0, *[MISSING] * 4])
+    return program_for(plan, [k << 40 for k in range(1, len(plan.operands) + 1)])
+
+
+@pytest.mark.parametrize("name", ["aclnnFlashAttentionScore", "aclnnFlashAttentionScoreGrad"])
+def test_memory_grows_with_the_sequence_and_not_with_its_square(name):
+    short, long = (lowered(name, tokens, tokens).workspace_bytes for tokens in (2048, 8192))
+    assert long <= 4 * short
+
+
+def test_a_growing_cache_needs_no_new_kernel():
+    kernels = {tuple(x.kernel for x in lowered("aclnnFlashAttentionScore", 1, n).launches) for n in range(2, 3000, 37)}
+    assert len(kernels) == 1
+
+
+def test_rotating_a_view_in_place(program):
+    storage = program.tensor(np.float32([1, 2, 3, 4, 9, 9, 5, 6, 7, 8, 9, 9]))
+    x, (cos, sin) = storage.alias((1, 2, 4), (12, 6, 1), 0), (np.full((1, 1, 4), n, "f4") for n in (0, 1))
+    program.run("RotaryPositionEmbedding", x, program.tensor(cos), program.tensor(sin), 0, x)
+    assert storage.read().tolist() == [-3, -4, 1, 2, 9, 9, -7, -8, 5, 6, 9, 9]
