@@ -1,3 +1,3 @@
 """Convolution, pooling and resampling. Each family is written once, for any number of spatial dimensions."""
 
-from . import average_pooling, convolution, max_pooling, unfolding, upsampling  # noqa: F401
+from . import average_pooling, convolution, grid_sampling, max_pooling, regions, unfolding, unpooling, upsampling  # noqa: F401

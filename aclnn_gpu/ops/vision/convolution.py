@@ -53,7 +53,7 @@ def convolution(x: TensorArgument, weight: TensorArgument, bias: TensorArgument 
     products, shape = _require_convolution(x, channels_first(x), channels_first(weight), options)
     (a, b), steps = _in_one_dtype(math_type, channels_first(x), channels_first(weight))
     run = products.transposed if options.is_transposed else products.forward
-    return steps + run(require_shaped(out, shape), a, b, bias and _require_bias(bias, shape[1]))
+    return steps + run(require_shaped(out, shape), a, b, _require_bias(bias, shape[1]) if bias else None)
 
 
 @operator(
@@ -75,7 +75,7 @@ def convolution_backward(
     views = channels_first(x), channels_first(weight)
     products, shape = _require_convolution(x, *views, options)
     shapes = (*(view.shape for view in views), shape[1:2])
-    targets = [out and require_shaped(out, shape) for out, shape in zip(outs, shapes, strict=True)]
+    targets = [require_shaped(out, shape) if out else None for out, shape in zip(outs, shapes, strict=True)]
     inputs, steps = _in_one_dtype(math_type, require_shaped(gradient, shape), *views)
     return steps + _gradients(products, options.is_transposed, inputs, targets)
 

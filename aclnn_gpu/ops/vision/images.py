@@ -30,9 +30,14 @@ def _has_channels_last(tensor: TensorArgument) -> bool:
     return (tensor.format, len(tensor.shape)) in _CHANNELS_LAST
 
 
+def order_of(tensor: TensorArgument) -> Sequence[int]:
+    """Its dimensions, with the channels before the spatial ones."""
+    rank = len(tensor.shape)
+    return [0, rank - 1, *range(1, rank - 1)] if _has_channels_last(tensor) else range(rank)
+
+
 def channels_first(tensor: TensorArgument) -> View:
-    last = len(tensor.shape) - 1
-    return tensor.view.permuted([0, last, *range(1, last)]) if _has_channels_last(tensor) else tensor.view
+    return tensor.view.permuted(order_of(tensor))
 
 
 def require_images(support: Support, tensor: TensorArgument, rank: int, needs_batch: bool = False) -> View:

@@ -25,6 +25,13 @@ def cubic(distance: Value, a: float = -0.75) -> Value:
     return where(distance < 1, near, where(distance < 2, far, 0))
 
 
+def cubic_slope(offset: Value) -> Value:
+    """The derivative of cubic(abs(offset)), from -2 to 2."""
+    distance = abs(offset)
+    slope = where(distance < 1, (3.75 * distance - 4.5) * distance, (7.5 - 2.25 * distance) * distance - 6)
+    return where(offset < 0, -slope, slope)
+
+
 def _pillow_cubic(distance: Value) -> Value:
     return cubic(distance, -0.5)
 

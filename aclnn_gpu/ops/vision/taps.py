@@ -79,10 +79,10 @@ class _Pass:
         if self.taps.tiles:
             return self.tiles(x), []
         scratch = View.scratch(x.dtype, (self.taps.width, *self.resized(x.shape, self.taps.length)))
-        return scratch, [mapping(_look_up, scratch.as_unsigned(), self.indexed(x.as_unsigned()), self.indices)]
+        return scratch, [mapping(look_up, scratch.as_unsigned(), self.indexed(x.as_unsigned()), self.indices)]
 
     def pick(self, out: View, x: View) -> list[Step]:
-        return [mapping(_look_up, out.as_unsigned(), self.indexed(x.as_unsigned()), self.indices.selected(0, 0))]
+        return [mapping(look_up, out.as_unsigned(), self.indexed(x.as_unsigned()), self.indices.selected(0, 0))]
 
     def blend(self, out: View, x: View) -> list[Step]:
         if self.taps.width <= _MOST_UNROLLED:
@@ -177,7 +177,7 @@ def _tabulated(
     return [minimum(maximum(index, 0), last), weight, *(total(share) for share in shares)]
 
 
-def _look_up(x: Table, index: Value) -> Value:
+def look_up(x: Table, index: Value) -> Value:
     return x[index]
 
 
@@ -218,7 +218,7 @@ def _greater(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
 
 def _greatest_of_few(x: Table, inner: Table | None, pitch: Value, *rows: Value) -> list[Value]:
     taps = zip(rows[::2], rows[1::2], strict=True)
-    candidates = [_candidate(x[index], inner and inner[index], pitch, index, weight) for index, weight in taps]
+    candidates = [_candidate(x[index], inner[index] if inner else None, pitch, index, weight) for index, weight in taps]
     return functools.reduce(lambda a, b: _greater(*a, *b), candidates)
 
 

@@ -4,14 +4,15 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...core.dtypes import U8
+from ...core.dtypes import F32, U8
 from ...core.layout import Shape
+from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...steps import Step, View
 from ..arguments import TensorArgument
 from ..declaration import operator
 from ..support import A2_ON, ALL_FLOATS, BUT_310, BUT_310B, FLOATS, Support
-from .images import A2_AND_310P, require_images, require_shaped, require_sizes
+from .images import A2_AND_310P, LONGEST, order_of, require_images, require_shaped, require_sizes
 from .interpolation import Axis, antialiased_cubic, antialiased_linear, bicubic, linear, nearest, nearest_exact
 from .taps import Taps, resample, resample_backward
 
@@ -112,3 +113,22 @@ _backward("Trilinear3dBackward", "trilinear_3d_backward", linear, _WITH_DOUBLES,
 _backward("Bicubic2dBackward", "bicubic_2d_backward", bicubic, _ON_910, f"const {_CORNERS_HW}", "gradOut", "gradInput")
 _backward("Bilinear2dAABackward", "bilinear2d_aa_backward", antialiased_linear, _ON_A2, _CORNERS_HW, "gradOutput")
 _backward("Bicubic2dAAGrad", "bicubic2d_aa_grad", antialiased_cubic, _ON_A2, _CORNERS_HW, "gradOutput")
+
+
+@operator("Resize", "const aclTensor *self, const aclFloatArray *scales, const char *mode, aclTensor *out", _WIDELY)
+def resize(self: TensorArgument, scales: Sequence[float], mode: str, out: TensorArgument) -> list[Step]:
+    """Resizes each plane by scales, in the mode nearest or bilinear."""
+    x = require_images(_WIDELY, self, 2, needs_batch=True)
+    if not (method := {"nearest": nearest, "bilinear": linear}.get(mode)):
+        raise invalid(f"mode is {mode!r}; it must be 'nearest' or 'bilinear'")
+    factors = [scales[dim] for dim in order_of(self)] if len(scales) == 4 else []
+    products = [
+        Scalar.of(size * factor, F32).value.real for size, factor in zip(x.shape[2:], factors[2:], strict=False)
+    ]
+    if factors[:2] != [1, 1] or not all(1 <= product <= LONGEST for product in products):
+        raise invalid(
+            f"scales is {list(scales)}; it must have 1 for the batch and for the channels, "
+            "and two factors that give sizes from 1 to 2^31 - 1"
+        )
+    y = require_shaped(out, (*x.shape[:2], *map(int, products)), self)
+    return resample(y, x, _axes(method, x, x.shape[2:], y.shape[2:], ()), picks=method is nearest)

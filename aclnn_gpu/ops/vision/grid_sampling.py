@@ -1,0 +1,235 @@
+"""Sampling planes at points that are data, which run from -1 to 1 across each."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...core.dtypes import F32, I64, widened
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Store, Table, Value, clamp, floor, nearest, total, where
+from ...formula.complex import convert_real
+from ...steps import Indexed, Step, View, mapping, reduction, scatter
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape
+from ..declaration import operator
+from ..support import ALL_FLOATS, BUT_310, FLOATS, Support
+from .images import part, pieces, require_images, require_shaped, require_sizes, require_wanted, sums_for
+from .interpolation import cubic, cubic_slope
+from .taps import integers
+
+_METHODS = {"bilinear": 2, "nearest": 1, "bicubic": 4}  # by their codes, with their taps along a dimension
+_PADDINGS = ("zeros", "border", "reflection")
+_ON_910 = ALL_FLOATS.on(*BUT_310)
+_OF_AFFINE_GRID = FLOATS.on(*BUT_310)
+_INPUTS = (
+    "const aclTensor *input, const aclTensor *grid, int64_t interpolationMode, int64_t paddingMode, bool alignCorners"
+)
+
+
+class _Mode(NamedTuple):
+    method: str
+    padding: str
+    aligns_corners: bool
+
+
+def _declare(rank: int, support: Support) -> None:
+    name, family = f"GridSampler{rank}D", f"grid_sampler{rank}d"
+
+    @operator(name, f"{_INPUTS}, aclTensor *out", support, family=family)
+    def forward(self: TensorArgument, grid: TensorArgument, *rest: Any) -> list[Step]:
+        """The planes of input, interpolated at the points of grid."""
+        *codes, out = rest
+        x, mode = _require_sampling(support, self, grid, rank, *codes)
+        y = require_shaped(out, x.shape[:2] + grid.shape[1:-1], self)
+        return [mapping(_sampled, y, _planes_of(x, rank), mode, *_axes(x, grid.view))]
+
+    @operator(
+        f"{name}Backward",
+        f"const aclTensor *gradOutput, {_INPUTS}, const aclBoolArray *outputMask, aclTensor *inputGrad, "
+        "aclTensor *gridGrad",
+        _ON_910,
+        family=f"{family}_backward",
+        writes="inputGrad gridGrad",
+    )
+    def backward(gradient: TensorArgument, self: TensorArgument, grid: TensorArgument, *rest: Any) -> list[Step]:
+        """Those gradients of a grid sampler that outputMask asks for."""
+        *codes, mask, of_x, of_grid = rest
+        x, mode = _require_sampling(_ON_910, self, grid, rank, *codes)
+        y = require_shaped(gradient, x.shape[:2] + grid.shape[1:-1], self)
+        of_x, of_grid = require_wanted(mask, {"inputGrad": of_x, "gridGrad": of_grid})
+        steps = _input_gradient(require_shaped(of_x, x.shape, self), y, grid.view, mode) if of_x else []
+        if of_grid:
+            require_same_dtype(of_grid, self)
+            require_shape(of_grid, grid.shape)
+            steps += _grid_gradient(of_grid.view, y, x, grid.view, mode)
+        return steps
+
+
+_declare(2, ALL_FLOATS)
+_declare(3, _ON_910)
+
+
+@operator(
+    "AffineGrid", "const aclTensor *theta, const aclIntArray *size, bool alignCorners, aclTensor *out", _OF_AFFINE_GRID
+)
+def affine_grid(theta: TensorArgument, size: Sequence[int], aligns_corners: bool, out: TensorArgument) -> list[Step]:
+    """The points to which each matrix of theta takes the elements of a plane."""
+    require_dtypes(_OF_AFFINE_GRID.here, theta)
+    require_same_dtype(out, theta)
+    batch, _, *sizes = require_sizes("size", size, 4, 5, least=0)
+    rank = len(sizes)
+    require_shape(theta, (batch, rank, rank + 1))
+    require_shape(out, (batch, *sizes, rank))
+    matrices = theta.view.unflattened(0, (batch, *[1] * rank))
+    terms: list[View | Scalar] = []
+    for column, length in enumerate(reversed(sizes)):
+        halves = Scalar.of(length - 1, F32), Scalar.of(max(length - bool(aligns_corners), 1), F32)
+        terms += [matrices.selected(rank + 2, column), View.positions(out.shape, rank - column), *halves]
+    return [mapping(_transformed, out.view, matrices.selected(rank + 2, rank), *terms)]
+
+
+def _transformed(shift: Value, *terms: Value) -> Value:
+    columns = (terms[k : k + 4] for k in range(0, len(terms), 4))
+    return sum((factor * ((2 * at.cast(F32) - last) / extent) for factor, at, last, extent in columns), shift)
+
+
+def _require_sampling(
+    support: Support, self: TensorArgument, grid: TensorArgument, rank: int, method: int, padding: int, aligns: bool
+) -> tuple[View, _Mode]:
+    x = require_images(support, self, rank, needs_batch=True)
+    require_same_dtype(grid, self)
+    require_rank(grid, rank + 2)
+    if (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
+        raise invalid(f"grid has shape {list(grid.shape)}; it must start with {x.shape[0]} and end with {rank}")
+    methods = list(_METHODS)[: 3 if rank == 2 else 2]
+    return x, _Mode(
+        _named("interpolationMode", method, methods), _named("paddingMode", padding, _PADDINGS), bool(aligns)
+    )
+
+
+def _named(name: str, code: int, choices: Sequence[str]) -> str:
+    if not 0 <= code < len(choices):
+        raise invalid(f"{name} is {code}; it must be one of {', '.join(f'{k} ({x})' for k, x in enumerate(choices))}")
+    return choices[code]
+
+
+def _planes_of(x: View, rank: int) -> Indexed:
+    """With room for the grid's dimensions after the channels."""
+    return Indexed(x.unflattened(1, (x.shape[1], *[1] * rank)), ("grid",) * rank)
+
+
+def _coordinates(grid: View) -> list[View]:
+    """In the order of the dimensions, which is not that of a point; and alike for all channels."""
+    return [grid.selected(len(grid.shape) - 1, k).repeated(1) for k in reversed(range(grid.shape[-1]))]
+
+
+def _axes(x: View, grid: View) -> list[View | Scalar]:
+    return [item for pair in zip(_coordinates(grid), integers(*x.shape[2:]), strict=True) for item in pair]
+
+
+def _input_gradient(out: View, y: View, grid: View, mode: _Mode) -> list[Step]:
+    rank, width = grid.shape[-1], _METHODS[mode.method]
+    sums, clearing, afterwards = sums_for(out)
+    terms = y.repeated(0, width**rank)
+    arguments = (View.positions(terms.shape, 0), mode, *_axes(out, grid))
+    return [clearing, scatter(_spread, [_planes_of(sums, rank)], terms, *arguments, adds=True), *afterwards]
+
+
+def _grid_gradient(out: View, y: View, x: View, grid: View, mode: _Mode) -> list[Step]:
+    rank, steps = grid.shape[-1], list[Step]()
+    for piece in pieces(y.shape[:1], rank * math.prod(y.shape[1:])):
+        some_y, table = part(y, piece), _planes_of(part(x, piece), rank)
+        terms = [View.scratch(widened(y.dtype), some_y.shape) for _ in range(rank)]
+        steps.append(mapping(_slopes, terms, some_y, table, mode, *_axes(x, part(grid, piece))))
+        steps.append(reduction(_totals, _coordinates(part(out, piece)), (1,), *terms))
+    return steps
+
+
+class _Tap(NamedTuple):
+    place: Value
+    is_inside: Value
+    weight: Value
+    slope: Value  # of the weight, as the point moves
+
+
+def _padded(at: Value, size: Value, mode: _Mode) -> tuple[Value, Value]:
+    """Where the padding finds that position, and the slope of this."""
+    slope = at.like(1)
+    if mode.padding == "reflection":
+        low, span = (0.0, size - 1) if mode.aligns_corners else (-0.5, size)
+        flips = floor(abs(at - low) / span)
+        rest, is_flipped = abs(at - low) - flips * span, flips != 2 * floor(flips * 0.5)
+        slope = where(is_flipped ^ (at < low), -slope, slope)
+        at = where(span > 0, where(is_flipped, span - rest, rest) + low, 0)
+    if mode.padding == "zeros":
+        return at, slope
+    return clamp(at, 0, size - 1), where((at > 0) & (at < size - 1), slope, 0)
+
+
+def _taps_along(point: Value, length: Value, mode: _Mode) -> list[_Tap]:
+    size = length.cast(point.dtype)
+    scale = (size - 1 if mode.aligns_corners else size) * 0.5
+    at = (point + 1) * scale if mode.aligns_corners else (point + 1) * scale - 0.5
+
+    def tap(place: Value, weight: Value, slope: Value) -> _Tap:
+        is_inside = (place >= 0) & (place < size)
+        return _Tap(where(is_inside, place, 0).cast(I64), is_inside, weight, slope * scale)
+
+    if mode.method == "bicubic":
+        places = [floor(at) + k for k in range(-1, 3)]
+        return [tap(_padded(p, size, mode)[0], cubic(abs(at - p)), cubic_slope(at - p)) for p in places]
+    at, slope = _padded(at, size, mode)
+    if mode.method == "nearest":
+        return [tap(nearest(at), at.like(1), at.like(0))]
+    return [tap(floor(at), floor(at) + 1 - at, -slope), tap(floor(at) + 1, at - floor(at), slope)]
+
+
+def _taps(mode: _Mode, axes: Sequence[Value]) -> list[list[_Tap]]:
+    return [_taps_along(point, length, mode) for point, length in zip(axes[::2], axes[1::2], strict=True)]
+
+
+def _is_inside(corner: Sequence[_Tap]) -> Value:
+    return functools.reduce(Value.__and__, (tap.is_inside for tap in corner))
+
+
+def _weight(corner: Sequence[_Tap], sloping: int | None = None) -> Value:
+    factors = (tap.slope if dim == sloping else tap.weight for dim, tap in enumerate(corner))
+    return functools.reduce(Value.__mul__, factors)
+
+
+def _interpolated(x: Table, taps: list[list[_Tap]], sloping: int | None = None) -> Value:
+    """Or its derivative along the dimension `sloping`."""
+    terms = []
+    for corner in itertools.product(*taps):
+        weight, element = _weight(corner, sloping), x[tuple(tap.place for tap in corner)]
+        terms.append(where(_is_inside(corner), convert_real(element, weight.dtype) * weight, 0))
+    return functools.reduce(Value.__add__, terms)
+
+
+def _sampled(x: Table, mode: _Mode, *axes: Value) -> Value:
+    return _interpolated(x, _taps(mode, axes))
+
+
+def _slopes(y: Value, x: Table, mode: _Mode, *axes: Value) -> list[Value]:
+    taps = _taps(mode, axes)
+    return [y * _interpolated(x, taps, dim) for dim in range(len(taps))]
+
+
+def _totals(*terms: Value) -> list[Value]:
+    return [total(term) + 0 for term in terms]
+
+
+def _spread(y: Value, number: Value, mode: _Mode, *axes: Value) -> Store:
+    """The digits of `number` choose a tap along each dimension."""
+    corner = []
+    for chosen, *others in _taps(mode, axes):
+        rest = number.quotient(1 + len(others))
+        for digit, other in enumerate(others, 1):
+            is_meant = number - rest * (1 + len(others)) == digit
+            chosen = _Tap(*(where(is_meant, new, old) for new, old in zip(other, chosen, strict=True)))
+        corner.append(chosen)
+        number = rest
+    return Store(y * _weight(corner), where=_is_inside(corner), at=tuple(tap.place for tap in corner))

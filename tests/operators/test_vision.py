@@ -1,0 +1,67 @@
+"""What the examples of convolution, pooling and resampling are too small or too ordinary to show."""
+
+import numpy as np
+import pytest
+from cases import EXAMPLES
+from example import Call
+from harness import assert_same
+from numerics import blank
+
+import aclnn_gpu as ag
+from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.ops.plan_cache import PlanCache
+
+torch = pytest.importorskip("torch")
+
+IN_PIECES = (
+    "Convolution",
+    "ConvolutionBackward",
+    "MaxPool2dWithIndices",
+    "AvgPool2d",
+    "AvgPool2dBackward",
+    "GridSampler2DBackward",
+    "RoiAlignV2",
+)
+
+
+@pytest.mark.backend("cpu")
+@pytest.mark.parametrize("example", [e for e in EXAMPLES if e.operator in IN_PIECES], ids=lambda example: example.id)
+def test_in_pieces(program, example, monkeypatch):
+    operator = OPERATORS[f"aclnn{example.operator}"]
+    monkeypatch.setattr(operator, "_plans", PlanCache(operator._make_plan))
+    monkeypatch.setattr("aclnn_gpu.ops.vision.images._PIECE_ELEMENTS", 1)
+    monkeypatch.setattr("aclnn_gpu.ops.vision.patch_products._FEWEST_COLUMNS", 7)
+    Call(program, example, example.dtypes[-1]).check()
+
+
+@pytest.mark.parametrize(
+    ("row", "window", "padding", "expected"),
+    [([2, 4, 6, 8, 10], 2, 0, [3, 7, 10]), ([3, 6, 9, 12], 3, 1, [3, 9, 6]), ([1, 2, 3], 2, 1, [0.5, 2.5])],
+)
+def test_ceil_mode_neither_counts_the_overhang_nor_starts_in_the_padding(row, window, padding, expected):
+    result = ag.call("AvgPool2d", np.array([[row]], "f4"), (1, window), (1, 2), (0, padding), True, True, 0, 0)
+    assert_same(np.asarray(result), np.array([[expected]], "f4"))
+
+
+@pytest.mark.parametrize("window", [3, 5])
+def test_max_pools_keep_nan_and_minus_infinity(window):
+    x = np.random.default_rng(0).choice(np.array([-np.inf] * 30 + [np.nan, 1], "f4"), (2, 9, 11))
+    options = ((window,), (2,), (1,), (1,), True)
+    expected = torch.ops.aten.max_pool2d_with_indices(torch.from_numpy(x), *options)
+    for actual, wanted in zip(ag.call("MaxPool2dWithIndices", x, *options), expected, strict=True):
+        assert_same(np.asarray(actual), wanted.numpy())
+
+
+def test_a_mask_is_not_needed_for_a_kernel_of_one_element():
+    x, options = np.arange(9, dtype="f4").reshape(1, 1, 3, 3), ((1,), (2,), (0,), (1,), False)
+    y, mask = ag.call("MaxPool2dWithMask", x, *options)
+    gradient = ag.call("MaxPool2dWithMaskBackward", y, x, mask, *options)
+    assert np.asarray(gradient).ravel().tolist() == [0, 0, 2, 0, 0, 0, 6, 0, 8]
+
+
+def test_a_convolution_needs_little_scratch(program):
+    x, weight = blank(program, (8, 3, 224, 224), "f2"), blank(program, (4, 3, 7, 7), "f2")
+    out = blank(program, (8, 4, 112, 112), "f2")
+    size, _, status = program.prepare("Convolution", x, weight, None, (2, 2), (3, 3), (1, 1), False, None, 1, out, 0)
+    assert not status
+    assert size < 8 << 20  # all the patches would take 28 MiB
