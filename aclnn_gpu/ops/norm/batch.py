@@ -1,0 +1,150 @@
+"""Batch normalisation. What is the same for a whole channel is found first, so that the last pass is light."""
+
+from collections.abc import Sequence
+
+from ...core.dtypes import F32
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Value, maximum
+from ...steps import Step, View, Word, mapping
+from ..arguments import TensorArgument, with_unit_dimensions
+from ..checks import require_dtypes, require_like, require_rank
+from ..declaration import operator
+from ..slices import Slices
+from .common import (
+    OF_PLAIN,
+    ONE,
+    ZERO,
+    Optional,
+    affine_gradients,
+    asked_for,
+    input_gradient,
+    moments,
+    normalised,
+    present,
+    reciprocal_root,
+)
+
+
+def channels_of(x: TensorArgument) -> Slices:
+    require_dtypes(OF_PLAIN.here, x)
+    require_rank(x, *range(2, 9))
+    return Slices(x.view, [0, *range(2, len(x.shape))])
+
+
+def per_channel(channels: Slices, *tensors: Optional) -> list[View | None]:
+    shape = channels.kept[1:2]
+    for tensor in present(*tensors):
+        tensor.suggest(shape=shape)
+        require_dtypes(OF_PLAIN.here, tensor)
+        if tensor.shape != shape:
+            raise invalid(
+                f"{tensor.name} has shape {list(tensor.shape)}; with {shape[0]} channels it must be {list(shape)}"
+            )
+    return [with_unit_dimensions(tensor.view, channels.kept) if tensor else None for tensor in tensors]
+
+
+def blended(old: Sequence[Value], mean: Value, variance: Value, count: Value, momentum: Value) -> list[Value]:
+    """The running mean and variance, after a batch."""
+    unbiased = variance * (count / maximum(count - 1, 1))
+    return [a * (1 - momentum) + b * momentum for a, b in zip(old, (mean, unbiased), strict=True)]
+
+
+@operator(
+    "BatchNorm",
+    "const aclTensor *input, const aclTensor *weight, const aclTensor *bias, aclTensor *runningMean, "
+    "aclTensor *runningVar, bool training, double momentum, double eps, aclTensor *output, aclTensor *saveMean, "
+    "aclTensor *saveInvstd",
+    OF_PLAIN,
+    writes="output saveMean saveInvstd",
+    updates="runningMean runningVar",
+    optional="weight bias runningMean runningVar saveMean saveInvstd",
+)
+def batch_norm(
+    x: TensorArgument,
+    weight: Optional,
+    bias: Optional,
+    running_mean: Optional,
+    running_variance: Optional,
+    is_training: bool,
+    momentum: Word,
+    epsilon: Word,
+    out: TensorArgument,
+    saved_mean: Optional,
+    saved_variance: Optional,
+) -> list[Step]:
+    """Each channel normalised by the running statistics, or by its own, which then update those."""
+    channels = channels_of(x)
+    require_like(x, out)
+    for tensor in present(saved_mean, saved_variance):
+        tensor.suggest(F32)
+    saved = per_channel(channels, *asked_for([is_training] * 2, saveMean=saved_mean, saveInvstd=saved_variance))
+    weights, biases, *running = per_channel(channels, weight, bias, running_mean, running_variance)
+    old_mean, old_variance, rstd = running[0] or ZERO, running[1] or ONE, channels.scratch()
+    if is_training:
+        mean: View | Scalar
+        outs = [mean := channels.scratch(), rstd, *saved, *(running if x.size else ())]
+        options = (channels.count, momentum.to(F32), epsilon.to(F32), old_mean, old_variance)
+        steps = channels.reduce(_statistics, outs, *options)
+    else:
+        mean, steps = old_mean, [mapping(reciprocal_root, rstd, old_variance, epsilon.to(F32))]
+    return [*steps, mapping(normalised, out.view, x.view, mean, rstd, weights or ONE, biases or ZERO)]
+
+
+def _statistics(x: Value, count: Value, momentum: Value, epsilon: Value, *running: Value) -> list[Value]:
+    mean, variance = moments(x, count)
+    updated = blended(running, mean, variance, count, momentum)
+    return [mean, reciprocal_root(variance, epsilon), mean, variance, *updated]
+
+
+@operator(
+    "BatchNormBackward",
+    "const aclTensor *gradOut, const aclTensor *input, const aclTensor *weight, const aclTensor *runningMean, "
+    "const aclTensor *runningVar, const aclTensor *saveMean, const aclTensor *saveInvstd, bool training, double eps, "
+    "const aclBoolArray *outputMask, aclTensor *gradInput, aclTensor *gradWeight, aclTensor *gradBias",
+    OF_PLAIN,
+    reads="gradOut",
+    writes="gradInput gradWeight gradBias",
+    optional="weight runningMean runningVar saveMean saveInvstd gradInput gradWeight gradBias",
+)
+def batch_norm_backward(
+    dy: TensorArgument,
+    x: TensorArgument,
+    weight: Optional,
+    running_mean: Optional,
+    running_variance: Optional,
+    saved_mean: Optional,
+    saved_variance: Optional,
+    is_training: bool,
+    epsilon: Word,
+    mask: Sequence[bool],
+    *outs: Optional,
+) -> list[Step]:
+    """The gradients of BatchNorm for its input, weight and bias."""
+    dx, *affine = asked_for(mask, gradInput=outs[0], gradWeight=outs[1], gradBias=outs[2])
+    channels = channels_of(dy)
+    require_like(dy, x, *present(dx))
+    statistics = (saved_mean, saved_variance) if is_training else (running_mean, running_variance)
+    weights, mean, variance, *affine_outs = per_channel(channels, weight, *statistics, *affine)
+    rstd = channels.scratch()
+    sums = [channels.scratch() if is_training and dx else None for _ in range(2)]
+    steps: list[Step] = [mapping(reciprocal_root, rstd, variance or ONE, epsilon.to(F32))]
+    steps += channels.reduce(_sums, [*affine_outs, *sums], x.view, mean or ZERO, rstd, channels.share)
+    if dx and is_training:
+        steps.append(mapping(batch_gradient, dx.view, dy.view, x.view, mean or ZERO, rstd, weights or ONE, *sums))
+    elif dx:
+        steps.append(mapping(_frozen_gradient, dx.view, dy.view, rstd, weights or ONE))
+    return steps
+
+
+def _sums(dy: Value, x: Value, mean: Value, rstd: Value, share: Value) -> list[Value]:
+    sums = affine_gradients(dy, (x - mean) * rstd)
+    return [*sums, *(value * share for value in sums)]
+
+
+def batch_gradient(dy: Value, x: Value, mean: Value, rstd: Value, weight: Value, *means: Value) -> Value:
+    return input_gradient(dy, (x - mean) * rstd, rstd * weight, *means)
+
+
+def _frozen_gradient(dy: Value, rstd: Value, weight: Value) -> Value:
+    return dy * (rstd * weight)

@@ -1,0 +1,201 @@
+"""Normalisation of groups of channels, within each sample."""
+
+import math
+
+from ...core.dtypes import BF16, F32
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Value, logistic
+from ...steps import Step, View, Word, mapping
+from ..arguments import TensorArgument, with_unit_dimensions
+from ..checks import require_dtypes, require_like, require_rank, require_same_dtype, require_shape
+from ..declaration import operator
+from ..slices import Slices
+from .common import (
+    OF_FUSED,
+    OF_PLAIN,
+    ONE,
+    ZERO,
+    Optional,
+    moments,
+    normalised,
+    present,
+    reciprocal_root,
+    require_as_wide,
+)
+
+_OF_INSTANCES = OF_FUSED.without(BF16)  # CANN has it only on the 310P
+_INPUTS = "const aclTensor *self, const aclTensor *gamma, const aclTensor *beta"
+_OUTPUTS = "aclTensor *out, aclTensor *meanOut, aclTensor *rstdOut"
+
+
+def require_groups(name: str, groups: int, channels: int) -> None:
+    if groups < 1 or channels % groups:
+        raise invalid(f"{name} is {groups}; it must be positive, and divide the {channels} channels")
+
+
+def _require_positive(epsilon: float) -> None:
+    if not epsilon > 0:
+        raise invalid(f"eps is {epsilon}; it must be positive")
+
+
+@operator(
+    "GroupNorm",
+    f"{_INPUTS}, int64_t N, int64_t C, int64_t HxW, int64_t group, double eps, {_OUTPUTS}",
+    OF_PLAIN,
+    optional="gamma beta",
+)
+def group_norm(
+    x: TensorArgument,
+    gamma: Optional,
+    beta: Optional,
+    samples: int,
+    channels: int,
+    area: int,
+    groups: int,
+    epsilon: Word,
+    *outs: TensorArgument,
+) -> list[Step]:
+    """Each group of a sample's channels less its mean, over its standard deviation, scaled and shifted."""
+    require_dtypes(OF_PLAIN.here, x)
+    if (samples, channels, area) != (*x.shape[:2], math.prod(x.shape[2:])):
+        raise invalid(
+            f"N, C and HxW are {samples}, {channels} and {area}; for self of shape {list(x.shape)} "
+            "they must be its first two sizes and the product of the rest"
+        )
+    return _group_norm(x, gamma, beta, "group", groups, epsilon, None, *outs)
+
+
+@operator("GroupNormSilu", f"{_INPUTS}, int64_t group, double eps, {_OUTPUTS}", OF_FUSED, optional="gamma beta")
+def group_norm_silu(
+    x: TensorArgument, gamma: Optional, beta: Optional, groups: int, epsilon: Word, *outs: TensorArgument
+) -> list[Step]:
+    """GroupNorm, and then SiLU."""
+    return group_norm_silu_v2(x, gamma, beta, groups, epsilon, True, *outs)
+
+
+@operator(
+    "GroupNormSiluV2",
+    f"{_INPUTS}, int64_t group, double eps, bool activateSilu, {_OUTPUTS}",
+    OF_FUSED,
+    family="group_norm_silu",
+    optional="gamma beta",
+)
+def group_norm_silu_v2(
+    x: TensorArgument,
+    gamma: Optional,
+    beta: Optional,
+    groups: int,
+    epsilon: Word,
+    activates: bool,
+    *outs: TensorArgument,
+) -> list[Step]:
+    """GroupNorm, and then SiLU if it is asked for."""
+    require_dtypes(OF_FUSED.here, x)
+    return _group_norm(x, gamma, beta, "group", groups, epsilon, ONE if activates else None, *outs)
+
+
+@operator(
+    "GroupNormSwish",
+    "const aclTensor *x, const aclTensor *gamma, const aclTensor *beta, int64_t numGroups, char *dataFormatOptional, "
+    "double eps, bool activateSwish, double swishScale, const aclTensor *yOut, const aclTensor *meanOut, "
+    "const aclTensor *rstdOut",
+    OF_FUSED,
+)
+def group_norm_swish(
+    x: TensorArgument,
+    gamma: TensorArgument,
+    beta: TensorArgument,
+    groups: int,
+    _layout: str | None,
+    epsilon: Word,
+    activates: bool,
+    slope: Word,
+    *outs: TensorArgument,
+) -> list[Step]:
+    """GroupNorm, and then y * sigmoid(swishScale * y) if it is asked for."""
+    require_dtypes(OF_FUSED.here, x)
+    return _group_norm(x, gamma, beta, "numGroups", groups, epsilon, slope.to(F32) if activates else None, *outs)
+
+
+def _group_norm(
+    x: TensorArgument,
+    gamma: Optional,
+    beta: Optional,
+    name: str,
+    groups: int,
+    epsilon: Word,
+    slope: Word | Scalar | None,
+    *outs: TensorArgument,
+) -> list[Step]:
+    out, *statistics = outs
+    require_rank(x, *range(2, 9))
+    require_like(x, out)
+    require_as_wide(x, gamma, beta, *statistics)
+    require_groups(name, groups, channels := x.shape[1])
+    epsilon.decide(_require_positive)
+    for tensor in present(gamma, beta):
+        require_shape(tensor, (channels,))
+    for tensor in statistics:
+        require_shape(tensor, (x.shape[0], groups))
+
+    def grouped(view: View) -> View:
+        return view.split(1, groups, channels // groups)
+
+    shape = (1, channels, *[1] * len(x.shape[2:]))
+    weight, bias = (grouped(with_unit_dimensions(t.view, shape)) if t else None for t in (gamma, beta))
+    slices = Slices(grouped(x.view), range(2, len(x.shape) + 1))
+    results = [*(with_unit_dimensions(tensor.view, slices.kept) for tensor in statistics), None]
+    return _normalise(slices, grouped(out.view), results, epsilon, weight or ONE, bias or ZERO, slope)
+
+
+def _normalise(
+    slices: Slices, out: View, statistics: list[View | None], epsilon: Word, *options: View | Word | Scalar | None
+) -> list[Step]:
+    """The statistics are the mean, the reciprocal of the standard deviation, and the variance."""
+    mean, rstd = slices.scratch(), slices.scratch()
+    steps = slices.reduce(_statistics, [mean, rstd, *statistics], slices.count, epsilon.to(F32))
+    return [*steps, mapping(_activated, out, slices.x, mean, rstd, *options)]
+
+
+def _statistics(x: Value, count: Value, epsilon: Value) -> list[Value]:
+    mean, variance = moments(x, count)
+    rstd = reciprocal_root(variance, epsilon)
+    return [mean, rstd, mean, rstd, variance]
+
+
+def _activated(x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, slope: Value | None = None) -> Value:
+    y = normalised(x, mean, rstd, weight, bias)
+    return y if slope is None else y * logistic(slope * y)
+
+
+@operator(
+    "InstanceNorm",
+    "const aclTensor *x, const aclTensor *gamma, const aclTensor *beta, const char *dataFormat, double eps, "
+    "aclTensor *y, aclTensor *mean, aclTensor *variance",
+    _OF_INSTANCES,
+    writes="y mean variance",
+)
+def instance_norm(
+    x: TensorArgument,
+    gamma: TensorArgument,
+    beta: TensorArgument,
+    layout: str,
+    epsilon: Word,
+    y: TensorArgument,
+    mean: TensorArgument,
+    variance: TensorArgument,
+) -> list[Step]:
+    """Each channel of each image less its mean, over its standard deviation, scaled and shifted."""
+    require_dtypes(_OF_INSTANCES.here, x)
+    require_rank(x, 4)
+    require_like(x, y)
+    for tensor in (gamma, beta, mean, variance):
+        require_same_dtype(tensor, x)
+    if layout not in ("NCHW", "NHWC"):
+        raise invalid(f"dataFormat is {layout!r}; it must be NCHW or NHWC")
+    planes = Slices(x.view, [layout.index("H"), layout.index("W")])
+    for tensor in (gamma, beta):
+        require_shape(tensor, (x.shape[layout.index("C")],))
+    affine = (with_unit_dimensions(tensor.view, (1, *planes.kept[1:])) for tensor in (gamma, beta))
+    return _normalise(planes, y.view, [planes.results(mean), None, planes.results(variance)], epsilon, *affine)

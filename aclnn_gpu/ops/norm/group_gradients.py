@@ -1,0 +1,184 @@
+"""The gradients of the group normalisations. One pass sums each channel of each sample, and another applies that."""
+
+import math
+from collections.abc import Sequence
+
+from ...core.dtypes import F32
+from ...core.layout import Shape
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Value, logistic
+from ...formula.folds import totals
+from ...steps import Step, View, Word, dense_input, dense_output, fill, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_like, require_rank, require_same_dtype
+from ..declaration import operator
+from ..slices import Slices
+from .common import (
+    OF_FUSED,
+    OF_PLAIN,
+    ONE,
+    ZERO,
+    Optional,
+    affine_gradients,
+    asked_for,
+    input_gradient,
+    present,
+    require_as_wide,
+)
+from .group import require_groups
+
+
+@operator(
+    "GroupNormBackward",
+    "const aclTensor *gradOut, const aclTensor *input, const aclTensor *mean, const aclTensor *rstd, "
+    "const aclTensor *gamma, int64_t N, int64_t C, int64_t HxW, int64_t group, const aclBoolArray *outputMask, "
+    "aclTensor *gradInput, aclTensor *gradGammaOut, aclTensor *gradBetaOut",
+    OF_PLAIN,
+    reads="gradOut",
+    writes="gradInput",
+    optional="gamma gradInput gradGammaOut gradBetaOut",
+)
+def group_norm_backward(
+    dy: TensorArgument,
+    x: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
+    gamma: Optional,
+    samples: int,
+    channels: int,
+    area: int,
+    groups: int,
+    mask: Sequence[bool],
+    *outs: Optional,
+) -> list[Step]:
+    """The gradients of GroupNorm for its input, gamma and beta."""
+    wanted = asked_for(mask, gradInput=outs[0], gradGammaOut=outs[1], gradBetaOut=outs[2])
+    require_dtypes(OF_PLAIN.here, x)
+    if min(samples, channels, area) < 0 or samples * channels * area != x.size:
+        raise invalid(
+            f"N, C and HxW are {samples}, {channels} and {area}; "
+            f"they must not be negative, and their product must be the {x.size} elements of input"
+        )
+    require_groups("group", groups, channels)
+    return _gradients((samples, groups, channels // groups, area), dy, x, mean, rstd, gamma, None, None, *wanted)
+
+
+@operator(
+    "GroupNormSwishGrad",
+    "const aclTensor *dy, const aclTensor *mean, const aclTensor *rstd, const aclTensor *x, const aclTensor *gamma, "
+    "const aclTensor *beta, int64_t numGroups, char *dataFormatOptional, double swishScale, bool dgammaIsRequire, "
+    "bool dbetaIsRequire, const aclTensor *dxOut, const aclTensor *dgammaOut, const aclTensor *dbetaOut",
+    OF_FUSED,
+    optional="dgammaOut dbetaOut",
+)
+def group_norm_swish_grad(
+    dy: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
+    x: TensorArgument,
+    gamma: TensorArgument,
+    beta: TensorArgument,
+    groups: int,
+    _layout: str | None,
+    slope: Word,
+    for_gamma: bool,
+    for_beta: bool,
+    dx: TensorArgument,
+    *outs: Optional,
+) -> list[Step]:
+    """The gradients of GroupNormSwish for x, gamma and beta."""
+    affine = asked_for((for_gamma, for_beta), dgammaOut=outs[0], dbetaOut=outs[1])
+    require_dtypes(OF_FUSED.here, x)
+    require_rank(x, *range(2, 9))
+    require_groups("numGroups", groups, x.shape[1])
+    shape = (x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:]))
+    return _gradients(shape, dy, x, mean, rstd, gamma, beta, slope.to(F32), dx, *affine)
+
+
+class _Reshaping:
+    """Gives tensors of any shape one of the same size, by way of the workspace if they are not row-major."""
+
+    def __init__(self) -> None:
+        self.before: list[Step] = []
+        self.afterwards: list[Step] = []
+
+    def read(self, tensor: TensorArgument, shape: Shape) -> View:
+        _require_size(tensor, shape)
+        view, steps = dense_input(tensor.view)
+        self.before += steps
+        return view.reshaped(*shape)
+
+    def write(self, tensor: TensorArgument, shape: Shape) -> View:
+        _require_size(tensor, shape)
+        view, steps = dense_output(tensor.view)
+        self.afterwards += steps
+        return view.reshaped(*shape)
+
+
+def _require_size(tensor: TensorArgument, shape: Shape) -> None:
+    if tensor.size != math.prod(shape):
+        raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have {math.prod(shape)} elements")
+
+
+def _gradients(
+    shape: Shape,
+    dy: TensorArgument,
+    x: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
+    gamma: Optional,
+    beta: Optional,
+    slope: Word | None,
+    *outs: Optional,
+) -> list[Step]:
+    """`shape` is that of the samples, the groups, the channels of each, and their area."""
+    dx, *affine = outs
+    require_same_dtype(dy, x)
+    require_like(x, *present(dx))
+    require_as_wide(x, mean, rstd, gamma, beta, *affine)
+    per_group, per_channel, dense = (*shape[:2], 1, 1), (1, *shape[1:3], 1), _Reshaping()
+    for out in present(*affine):
+        out.suggest(shape=gamma.shape if gamma else (math.prod(per_channel),))
+    grads = dense.read(dy, shape)
+    weight = dense.read(gamma, per_channel) if gamma else ONE
+    bias = dense.read(beta, per_channel) if beta else ZERO
+    forward = (dense.read(x, shape), dense.read(mean, per_group), dense.read(rstd, per_group), weight, bias, slope)
+    affine_outs = [dense.write(out, per_channel) if out else None for out in affine]
+    if not x.size:
+        return [fill(out.view, Scalar(F32, 0)) for out in present(*affine)]
+
+    planes = Slices(grads, [3])
+    products, plain = sums = [planes.scratch(), planes.scratch()]
+    steps = [*planes.reduce(_plane_sums, sums, *forward), *Slices(products, [0]).reduce(totals, affine_outs, plain)]
+    if dx:
+        groups = Slices(products, [2])
+        means = [groups.scratch(), groups.scratch()]
+        steps += groups.reduce(_group_means, means, plain, weight, Slices(grads, [2, 3]).share)
+        steps.append(mapping(_input_gradient, dense.write(dx, shape), grads, *means, *forward))
+    return [*dense.before, *steps, *dense.afterwards]
+
+
+def _before_activation(
+    dy: Value, x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, slope: Value | None
+) -> tuple[Value, Value]:
+    """The gradient there, and what the weight multiplied."""
+    normal = (x - mean) * rstd
+    if slope is None:
+        return dy, normal
+    z = slope * (normal * weight + bias)
+    return dy * logistic(z) * (1 + z * (1 - logistic(z))), normal
+
+
+def _plane_sums(dy: Value, *forward: Value) -> list[Value]:
+    return affine_gradients(*_before_activation(dy, *forward))
+
+
+def _group_means(products: Value, plain: Value, weight: Value, share: Value) -> list[Value]:
+    return [value * share for value in totals(products * weight, plain * weight)]
+
+
+def _input_gradient(dy: Value, mean_product: Value, mean_grad: Value, *forward: Value) -> Value:
+    _, _, rstd, weight, *_ = forward
+    grad, normal = _before_activation(dy, *forward)
+    return input_gradient(grad * weight, normal, rstd, mean_product, mean_grad)

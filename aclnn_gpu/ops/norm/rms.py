@@ -1,0 +1,176 @@
+"""Normalisation by the root mean square."""
+
+from collections.abc import Callable
+
+from ...core.dtypes import F32
+from ...core.status import AclError, Status, invalid
+from ...formula import Value, total
+from ...steps import Step, Word
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_like, require_same_dtype, require_same_shape
+from ..declaration import operator
+from .common import (
+    OF_FUSED,
+    Optional,
+    columns_of,
+    per_row,
+    present,
+    reciprocal_root,
+    require_as_wide,
+    require_f32,
+    rows_of,
+    view_of,
+)
+
+_OF_CAST = OF_FUSED.without(F32)
+_PLAIN = "const aclTensor *x, const aclTensor *gamma, double epsilon, const aclTensor *yOut, const aclTensor *rstdOut"
+_OF_SUM = "const aclTensor *x1, const aclTensor *x2, const aclTensor *gamma, double epsilon"
+
+
+@operator("RmsNorm", _PLAIN, OF_FUSED)
+def rms_norm(
+    x: TensorArgument, gamma: TensorArgument, epsilon: Word, y: TensorArgument, rstd: TensorArgument
+) -> list[Step]:
+    """x over its root mean square along the dimensions of gamma, times gamma; and that factor."""
+    return _plain(_rms_norm, x, gamma, epsilon, y, rstd)
+
+
+@operator("GemmaRmsNorm", _PLAIN, OF_FUSED)
+def gemma_rms_norm(
+    x: TensorArgument, gamma: TensorArgument, epsilon: Word, y: TensorArgument, rstd: TensorArgument
+) -> list[Step]:
+    """RmsNorm with the weights 1 + gamma."""
+    return _plain(_gemma_rms_norm, x, gamma, epsilon, y, rstd)
+
+
+def _plain(
+    function: Callable[..., list[Value]],
+    x: TensorArgument,
+    gamma: TensorArgument,
+    epsilon: Word,
+    y: TensorArgument,
+    rstd: TensorArgument,
+) -> list[Step]:
+    require_dtypes(OF_FUSED.here, x)
+    require_as_wide(x, gamma)
+    require_same_dtype(y, x)
+    require_f32(rstd)
+    try:
+        rows = rows_of(x, "the shape of gamma", gamma.shape)
+        require_same_shape(y, x)
+        outs = [y.view, per_row(rows, rstd)]
+        if not gamma.size:
+            raise invalid(f"gamma has shape {list(gamma.shape)}; it must not be empty")
+    except AclError as error:  # CANN finds these only as it tiles
+        raise AclError(Status.ACLNN_ERR_INNER_TILING_ERROR, error.message) from None
+    return rows.reduce(function, outs, gamma.view, rows.count, epsilon.to(F32))
+
+
+def _rms_norm(x: Value, gamma: Value, count: Value, epsilon: Value) -> list[Value]:
+    rstd = reciprocal_root(total(x * x) / count, epsilon)
+    return [x * rstd * gamma, rstd]
+
+
+def _gemma_rms_norm(x: Value, gamma: Value, count: Value, epsilon: Value) -> list[Value]:
+    return _rms_norm(x, 1 + gamma, count, epsilon)
+
+
+@operator(
+    "AddRmsNorm", f"{_OF_SUM}, aclTensor *yOut, aclTensor *rstdOut, aclTensor *xOut", OF_FUSED, optional="rstdOut xOut"
+)
+def add_rms_norm(
+    x1: TensorArgument,
+    x2: TensorArgument,
+    gamma: TensorArgument,
+    epsilon: Word,
+    y: TensorArgument,
+    rstd: Optional,
+    x: Optional,
+    y_in_f32: Optional = None,
+) -> list[Step]:
+    """RmsNorm of x1 + x2, and that sum."""
+    require_dtypes(OF_FUSED.here, x1)
+    require_like(x1, x2, y, *present(x))
+    require_same_dtype(gamma, x1)
+    require_f32(rstd)
+    is_one_row = not rstd and len(gamma.shape) == 2 and gamma.shape[0] == 1
+    rows = rows_of(x1, "the shape of gamma", gamma.shape[is_one_row:])
+    outs = [view_of(x), view_of(y_in_f32), y.view, per_row(rows, rstd)]
+    weights = gamma.view.selected(0, 0) if is_one_row else gamma.view
+    return rows.reduce(_of_sum, outs, x2.view, weights, rows.count, epsilon.to(F32))
+
+
+@operator(
+    "InplaceAddRmsNorm",
+    "aclTensor *x1Ref, aclTensor *x2Ref, const aclTensor *gamma, double epsilon, const aclTensor *rstdOut",
+    OF_FUSED,
+)
+def add_rms_norm_in_place(
+    x1: TensorArgument, x2: TensorArgument, gamma: TensorArgument, epsilon: Word, rstd: TensorArgument
+) -> list[Step]:
+    """Replaces x1Ref with RmsNorm of the sum of the two, and x2Ref with that sum."""
+    return add_rms_norm(x1, x2, gamma, epsilon, x1, rstd, x2)
+
+
+@operator(
+    "AddRmsNormCast",
+    f"{_OF_SUM}, const aclTensor *y1Out, const aclTensor *y2Out, const aclTensor *rstdOut, const aclTensor *xOut",
+    _OF_CAST,
+)
+def add_rms_norm_cast(
+    x1: TensorArgument,
+    x2: TensorArgument,
+    gamma: TensorArgument,
+    epsilon: Word,
+    y_in_f32: TensorArgument,
+    y: TensorArgument,
+    rstd: TensorArgument,
+    x: TensorArgument,
+) -> list[Step]:
+    """AddRmsNorm, with the result in f32 as well."""
+    require_dtypes(_OF_CAST.here, x1)
+    require_f32(y_in_f32)
+    require_same_shape(y_in_f32, x1)
+    return add_rms_norm(x1, x2, gamma, epsilon, y, rstd, x, y_in_f32)
+
+
+def _of_sum(x1: Value, x2: Value, *options: Value) -> list[Value]:
+    y, rstd = _rms_norm(x1 + x2, *options)
+    return [x1 + x2, y, y, rstd]
+
+
+@operator(
+    "RmsNormGrad",
+    "const aclTensor *dy, const aclTensor *x, const aclTensor *rstd, const aclTensor *gamma, const aclTensor *dxOut, "
+    "const aclTensor *dgammaOut",
+    OF_FUSED,
+)
+def rms_norm_grad(
+    dy: TensorArgument,
+    x: TensorArgument,
+    rstd: TensorArgument,
+    gamma: TensorArgument,
+    dx: TensorArgument,
+    dgamma: TensorArgument,
+) -> list[Step]:
+    """The gradients of RmsNorm for x and gamma."""
+    require_dtypes(OF_FUSED.here, x)
+    require_like(x, dy, dx)
+    require_as_wide(x, gamma)
+    require_f32(rstd, dgamma)
+    require_same_shape(dgamma, gamma)
+    rows = rows_of(dy, "the shape of gamma", gamma.shape)
+    factors = per_row(rows, rstd)
+    return [
+        *columns_of(rows).reduce(_gamma_gradient, [dgamma.view], x.view, factors),
+        *rows.reduce(_input_gradient, [dx.view], x.view, factors, gamma.view, rows.share),
+    ]
+
+
+def _gamma_gradient(dy: Value, x: Value, rstd: Value) -> Value:
+    return total(dy * (x * rstd)) + 0  # +0.0 for no terms
+
+
+def _input_gradient(dy: Value, x: Value, rstd: Value, gamma: Value, share: Value) -> Value:
+    grad, normal = dy * gamma, x * rstd
+    return (grad - normal * (total(grad * normal) * share)) * rstd

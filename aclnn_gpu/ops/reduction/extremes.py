@@ -1,0 +1,154 @@
+"""The least and greatest elements, and their positions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...core.dtypes import BOOL, I64, DType
+from ...core.status import invalid
+from ...formula import Value
+from ...formula.folds import best, greatest, least
+from ...steps import Step
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_rank_within_limit, require_same_dtype
+from ..declaration import operator
+from ..slices import Slices
+from ..support import BUT_310B, FLOATS, INDICES, REAL, Support
+
+_OF_SLICES = REAL.on(*BUT_310B)
+_OF_SEARCH = _OF_SLICES.without(BOOL)
+_OF_BOTH = Support((*FLOATS.dtypes, I64, BOOL), BUT_310B)
+_WHOLE = "const aclTensor *self, aclTensor *out"
+_OVER = "const aclTensor *self, const aclIntArray *dim, bool keepDim"
+_RANGE = "aclTensor *minOut, aclTensor *maxOut"
+_SEARCH = "const aclTensor *self, int64_t dim, bool keepdim, aclTensor *out"
+
+
+@operator("Min", _WHOLE, REAL)
+def min_of_all(self: TensorArgument, out: TensorArgument) -> list[Step]:
+    """The least element."""
+    return _of_whole(least, self, out)
+
+
+@operator("Max", _WHOLE, REAL)
+def max_of_all(self: TensorArgument, out: TensorArgument) -> list[Step]:
+    """The greatest element."""
+    return _of_whole(greatest, self, out)
+
+
+def _of_whole(function: Callable[[Value], Value], self: TensorArgument, out: TensorArgument) -> list[Step]:
+    require_dtypes(REAL.here, self, out)
+    require_rank_within_limit(self, out)
+    slices = Slices.whole(self)
+    return slices.reduce(function, [slices.results(out)]) if self.size and out.size else []
+
+
+@operator("Amin", f"{_OVER}, aclTensor *out", _OF_SLICES)
+def amin(self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
+    """The least element over some dimensions; over all, if none is named."""
+    return _of_slices(least, self, Slices.over(self, "dim", dims, keeps), out)
+
+
+@operator("Amax", f"{_OVER}, aclTensor *out", _OF_SLICES)
+def amax(self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
+    """The greatest element over some dimensions; over all, if none is named."""
+    return _of_slices(greatest, self, Slices.over(self, "dim", dims, keeps), out)
+
+
+@operator(
+    "MaxV2",
+    "const aclTensor *self, const aclIntArray *dims, bool keepDims, bool noopWithEmptyDims, aclTensor *out",
+    _OF_SLICES,
+)
+def max_v2(self: TensorArgument, dims: Sequence[int], keeps: bool, is_noop: bool, out: TensorArgument) -> list[Step]:
+    """The greatest element over some dimensions; over all or none, if none is named."""
+    return _of_slices(greatest, self, Slices.over(self, "dims", dims, keeps, is_noop), out)
+
+
+@operator("Aminmax", f"{_OVER}, {_RANGE}", _OF_SLICES)
+def aminmax(self: TensorArgument, dims: Sequence[int], keeps: bool, *outs: TensorArgument) -> list[Step]:
+    """The least and the greatest element over some dimensions; over all, if none is named."""
+    return _of_slices(_range, self, Slices.over(self, "dim", dims, keeps), *outs)
+
+
+@operator("AminmaxDim", f"const aclTensor *self, const int64_t dim, bool keepDim, {_RANGE}", _OF_SLICES)
+def aminmax_dim(self: TensorArgument, dim: int, keeps: bool, *outs: TensorArgument) -> list[Step]:
+    """The least and the greatest element along a dimension."""
+    return _of_slices(_range, self, Slices.along(self, dim, keeps), *outs)
+
+
+@operator("AminmaxAll", f"const aclTensor *self, {_RANGE}", _OF_SLICES)
+def aminmax_all(self: TensorArgument, *outs: TensorArgument) -> list[Step]:
+    """The least and the greatest element."""
+    return _of_slices(_range, self, Slices.whole(self), *outs)
+
+
+def _range(x: Value) -> list[Value]:
+    return [least(x), greatest(x)]
+
+
+def _of_slices(function: Callable[..., Any], self: TensorArgument, slices: Slices, *outs: TensorArgument) -> list[Step]:
+    require_dtypes(_OF_SLICES.here, self)
+    for out in outs:
+        require_same_dtype(out, self)
+    _require_elements(slices)
+    return slices.reduce(function, [slices.results(out) for out in outs])
+
+
+def _require_elements(slices: Slices) -> None:
+    if not slices.length:
+        empty = next(dim for dim in slices.dims if not slices.x.shape[dim])
+        raise invalid(f"self has shape {list(slices.x.shape)}; dimension {empty} must not be empty")
+
+
+@operator("ArgMax", _SEARCH, _OF_SEARCH, family="argmax")
+def arg_max(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument) -> list[Step]:
+    """The first position of the greatest element along a dimension."""
+    return _search(self, dim, keeps, out, finds_least=False)
+
+
+@operator("ArgMin", _SEARCH, _OF_SEARCH, family="argmin")
+def arg_min(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument) -> list[Step]:
+    """The first position of the least element along a dimension."""
+    return _search(self, dim, keeps, out, finds_least=True)
+
+
+def _search(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument, finds_least: bool) -> list[Step]:
+    out.suggest(I64)
+    require_dtypes(_OF_SEARCH.here, self)
+    require_dtypes(INDICES, out)
+    slices = Slices.along(self, dim, keeps)
+    results = slices.results(out)
+    if finds_least:  # CANN lets ArgMax pass
+        _require_elements(slices)
+    return slices.reduce(_position_of_best, [results], *slices.positions, finds_least) if self.size else []
+
+
+def _position_of_best(x: Value, position: Value, index: DType, finds_least: bool) -> list[Value]:
+    return best(x, position.cast(index), finds_least=finds_least)
+
+
+@operator("MaxDim", f"{_SEARCH}, aclTensor *indices", _OF_BOTH, writes="indices")
+def max_dim(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument, indices: TensorArgument) -> list[Step]:
+    """The greatest element along a dimension, and its first position."""
+    return _with_positions(self, Slices.along(self, dim, keeps), out, indices, finds_least=False)
+
+
+@operator("MinDim", f"{_SEARCH}, aclTensor *indices", _OF_BOTH, writes="indices")
+def min_dim(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument, indices: TensorArgument) -> list[Step]:
+    """The least element along a dimension, and its first position."""
+    return _with_positions(self, Slices.along(self, dim, keeps), out, indices, finds_least=True)
+
+
+def _with_positions(
+    self: TensorArgument, slices: Slices, out: TensorArgument, indices: TensorArgument, finds_least: bool
+) -> list[Step]:
+    indices.suggest(I64)
+    require_dtypes(_OF_BOTH.here, self)
+    require_same_dtype(out, self)
+    require_dtypes(INDICES, indices)
+    _require_elements(slices)
+    return slices.reduce(_best, [slices.results(indices), slices.results(out)], *slices.positions, finds_least)
+
+
+def _best(x: Value, position: Value, index: DType, finds_least: bool) -> list[Value]:
+    return best(x, position.cast(index), x, finds_least=finds_least)

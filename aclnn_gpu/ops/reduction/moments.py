@@ -1,0 +1,59 @@
+"""Variances and standard deviations."""
+
+from collections.abc import Sequence
+
+from ...core.dtypes import F32
+from ...core.scalars import Scalar
+from ...formula import Value, sqrt, total
+from ...steps import Step, Word
+from ..arguments import TensorArgument
+from ..checks import require_dtypes
+from ..declaration import operator
+from ..slices import Slices
+from ..support import BUT_310B, FLOATS
+
+_OF_MOMENTS = FLOATS.on(*BUT_310B)
+_OVER = "const aclTensor *self, const aclIntArray *dim"
+
+
+@operator("Var", f"{_OVER}, bool unbiased, bool keepdim, aclTensor *out", _OF_MOMENTS, optional="dim")
+def var(
+    self: TensorArgument, dims: Sequence[int] | None, is_unbiased: bool, keeps: bool, out: TensorArgument
+) -> list[Step]:
+    """The variance over some dimensions; over all, if none is named."""
+    slices = Slices.over(self, "dim", dims, keeps)
+    return _spread(self, slices, Scalar.of(max(slices.length - is_unbiased, 0), F32), False, out)
+
+
+def _spread(
+    self: TensorArgument, slices: Slices, divisor: Scalar | Word, takes_root: bool, *outs: TensorArgument
+) -> list[Step]:
+    require_dtypes(_OF_MOMENTS.here, self, *outs)
+    results = [*map(slices.results, outs), None][:2]
+    return slices.reduce(_spread_and_mean, results, slices.count, divisor, takes_root)
+
+
+def _spread_and_mean(x: Value, count: Value, divisor: Value, takes_root: bool) -> list[Value]:
+    mean = total(x) / count
+    variance = total((x - mean) * (x - mean)) / divisor
+    return [sqrt(variance) if takes_root else variance, mean]
+
+
+def _declare(name: str, outputs: str, summary: str, family: str | None = None, qualifier: str = "") -> None:
+    def plan(
+        self: TensorArgument, dims: Sequence[int] | None, correction: Word, keeps: bool, *outs: TensorArgument
+    ) -> list[Step]:
+        slices = Slices.over(self, "dim", dims, keeps)
+        length = slices.length
+        divisor = correction.derive(lambda value: max(length - value, 0), F32)
+        return _spread(self, slices, divisor, name.startswith("Std"), *outs)
+
+    plan.__doc__ = f"{summary} over some dimensions, with the count lessened by the correction."
+    parameters = f"{_OVER}, {qualifier}int64_t correction, bool keepdim, {outputs}"
+    operator(name, parameters, _OF_MOMENTS, family=family, optional="dim", varying="correction")(plan)
+
+
+_declare("VarCorrection", "aclTensor *out", "The variance", family="var")
+_declare("VarMean", "aclTensor *varOut, aclTensor *meanOut", "The variance and the mean")
+_declare("Std", "aclTensor *out", "The standard deviation", qualifier="const ")
+_declare("StdMeanCorrection", "aclTensor *stdOut, aclTensor *meanOut", "The standard deviation and the mean")

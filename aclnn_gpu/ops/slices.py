@@ -1,0 +1,92 @@
+"""A tensor as the slices that an operator folds."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from ..core.dtypes import F32, I32, I64, DType
+from ..core.layout import Shape
+from ..core.scalars import Scalar
+from ..core.status import invalid
+from ..formula import Element
+from ..formula.tracing import as_results
+from ..steps import Step, View, reduction
+from .arguments import TensorArgument, with_unit_dimensions
+from .checks import require_dimension, require_rank_within_limit, require_shape
+
+
+class Slices(NamedTuple):
+    x: View
+    dims: Sequence[int]  # along which a slice runs
+    keeps: bool = True  # whether the caller's results have those, with size 1
+
+    @classmethod
+    def over(
+        cls, x: TensorArgument, name: str, dims: Sequence[int] | None, keeps: bool, none_means_none: bool = False
+    ) -> "Slices":
+        """Naming no dimension usually means all."""
+        require_rank_within_limit(x)
+        dims = dims or ()
+        named = {require_dimension(f"{name}[{k}]", dim, x) for k, dim in enumerate(dims)}
+        if len(named) < len(dims):
+            raise invalid(f"{name} is {list(dims)}; it must not name a dimension twice")
+        return cls(x.view, sorted(named) if named or none_means_none else range(len(x.shape)), keeps)
+
+    @classmethod
+    def along(cls, x: TensorArgument, dim: int, keeps: bool = True) -> "Slices":
+        require_rank_within_limit(x)
+        return cls(x.view, [require_dimension("dim", dim, x)], keeps)
+
+    @classmethod
+    def whole(cls, x: TensorArgument) -> "Slices":
+        return cls.over(x, "", (), keeps=False)
+
+    @property
+    def length(self) -> int:
+        return math.prod(size for dim, size in enumerate(self.x.shape) if dim in self.dims)
+
+    @property
+    def count(self) -> Scalar:  # type: ignore[override]
+        """The length, for a formula."""
+        return Scalar.of(self.length, F32)
+
+    @property
+    def share(self) -> Scalar:
+        """Its reciprocal."""
+        return Scalar.of(1 / max(self.length, 1), F32)
+
+    @property
+    def kept(self) -> Shape:
+        return tuple(1 if dim in self.dims else size for dim, size in enumerate(self.x.shape))
+
+    @property
+    def positions(self) -> tuple[View, DType]:
+        """Each element's index in a slice of one dimension, and the narrowest dtype for that."""
+        return View.positions(self.x.shape, self.dims[0]), I32 if self.x.layout.size < 2**31 else I64
+
+    def results(self, out: TensorArgument) -> View:
+        """`out`, which must have an element for each slice, with size 1 along the slices."""
+        kept = self.kept
+        require_shape(out, kept if self.keeps else tuple(n for dim, n in enumerate(kept) if dim not in self.dims))
+        return with_unit_dimensions(out.view, kept)
+
+    def scratch(self, dtype: DType = F32) -> View:
+        return View.scratch(dtype, self.kept)
+
+    def reduce(
+        self,
+        function: Callable[..., Any],
+        outs: Sequence[View | None],
+        *arguments: Hashable,
+        compute: DType | None = None,
+    ) -> list[Step]:
+        """As `reduction`, but a result whose output is None is dropped."""
+        if not (wanted := list(filter(None, outs))):
+            return []
+        choice = tuple(map(bool, outs))
+        return [reduction(_chosen, wanted, self.dims, self.x, function, choice, *arguments, compute=compute)]
+
+
+def _chosen(x: Element, function: Callable[..., Any], choice: tuple[bool, ...], *arguments: Any) -> list[Element]:
+    return list(itertools.compress(as_results(function(x, *arguments)), choice))
