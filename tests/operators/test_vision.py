@@ -5,9 +5,10 @@ import pytest
 from cases import EXAMPLES
 from example import Call
 from harness import assert_same
-from numerics import blank
+from numerics import blank, place
 
 import aclnn_gpu as ag
+from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS
 from aclnn_gpu.ops.plan_cache import PlanCache
 
@@ -65,3 +66,18 @@ def test_a_convolution_needs_little_scratch(program):
     size, _, status = program.prepare("Convolution", x, weight, None, (2, 2), (3, 3), (1, 1), False, None, 1, out, 0)
     assert not status
     assert size < 8 << 20  # all the patches would take 28 MiB
+
+
+def test_a_format_may_put_the_channels_last(program):
+    values = np.arange(2 * 3 * 5 * 4, dtype="f4").reshape(2, 3, 5, 4)
+    x, out = place(program, values), blank(program, (2, 6, 5, 4), "f4")
+    handles = [
+        acl.aclCreateTensor(
+            t.geometry[0], acl.ACL_FLOAT, *t.geometry[1:], acl.ACL_FORMAT_NHWC, t.geometry[0], t.address
+        )
+        for t in (x, out)
+    ]
+    for handle in handles:
+        program.callback(acl.aclDestroyTensor, handle)
+    program.run("UpsampleNearest2d", handles[0], (6, 5), handles[1])
+    assert_same(out.read(), values.repeat(2, 1))

@@ -3,17 +3,20 @@
 Here `x` is what the windows slide over and `y` has an element for each, so a transposed convolution goes from y to x.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...core.dtypes import F32
-from ...formula import Value, total
+from ...formula import Value, multiply_add, total
 from ...steps import Step, View, copy, dense_input, mapping, matmul, reduction
 from .images import clear, joined, joined_input, part, pieces, sums_for
 from .windows import Slide, add_patches, padded_scratch, patches_of, windows_in
 
 _FEWEST_COLUMNS = 512  # that repay a pass over the weights
+_MOST_DEPTHWISE_TAPS = 128
+_TAPS_PER_STEP = 10
 
 
 class Convolution(NamedTuple):
@@ -23,6 +26,8 @@ class Convolution(NamedTuple):
     def forward(self, y: View, x: View, weight: View, bias: View | None) -> list[Step]:
         rank = len(self.slides)
         patches, steps = patches_of(x, self.slides)
+        if self.groups > 1 and weight.shape[1] == 1 and math.prod(weight.shape[2:]) <= _MOST_DEPTHWISE_TAPS:
+            return steps + self._depthwise(y, patches, weight, bias)
         filters, gathering = joined_input(self._grouped(weight), (1, 1, 1 + rank))
         bias = bias and self._grouped(bias).repeated(2)
         if self.groups == 1 and math.prod(y.shape[2:]) > 1:
@@ -65,6 +70,22 @@ class Convolution(NamedTuple):
             steps += [*gathering, *more, matmul(_biased, filters, factors, columns.moved_last(1), filters)]
         return steps + afterwards
 
+    def _depthwise(self, y: View, patches: View, weight: View, bias: View | None) -> list[Step]:
+        """No patch serves enough filters to repay gathering it, so a few taps at a time are added where they lie."""
+        channels = (self.groups, weight.shape[0] // self.groups)
+        y, per_filter = y.unflattened(1, channels), (*channels, *[1] * len(self.slides))
+        taps = []
+        for place in itertools.product(*map(range, weight.shape[2:])):
+            terms, factors = patches, weight
+            for index in place:
+                terms, factors = terms.selected(2, index), factors.selected(2, index)
+            taps += [terms.repeated(2), factors.selected(1, 0).unflattened(0, per_filter)]
+        *earlier, last = (taps[k : k + 2 * _TAPS_PER_STEP] for k in range(0, len(taps), 2 * _TAPS_PER_STEP))
+        sums = y if y.dtype is F32 else View.scratch(F32, y.shape)
+        starts = [bias and bias.unflattened(0, per_filter), *[sums] * len(earlier)]
+        steps: list[Step] = [mapping(_plus_products, sums, x, *some) for x, some in zip(starts, earlier, strict=False)]
+        return [*steps, mapping(_plus_products, y, starts[-1], *last)]
+
     def _grouped(self, view: View) -> View:
         return view.split(0, self.groups, view.shape[0] // self.groups)
 
@@ -89,6 +110,13 @@ def bias_gradient(bias: View, gradient: View) -> Step:
 
 def _biased(product: Value, bias: Value | None) -> Value:
     return product if bias is None else product + bias
+
+
+def _plus_products(start: Value | None, *factors: Value) -> Value:
+    for a, b in zip(factors[::2], factors[1::2], strict=True):
+        start = a * b if start is None else multiply_add(a, b, start)
+    assert start is not None
+    return start
 
 
 def _sum(x: Value) -> Value:

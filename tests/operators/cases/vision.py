@@ -53,7 +53,7 @@ CONVOLUTIONS = [
     *convolution(
         "point", (2, 5, 3, 4), (3, 5, 1, 1), (1, 1), (0, 0), (1, 1), False, (0, 0), 1, mask=(True, False, False)
     ),
-    *convolution("depthwise", (2, 3, 11), (3, 1, 4), (1,), (3,), (1,), False, (0,), 3),
+    *convolution("depthwise", (2, 3, 17), (3, 1, 13), (1,), (3,), (1,), False, (0,), 3, dtypes=TWO),
     *convolution("3d", (2, 2, 4, 5, 3), (3, 2, 2, 3, 1), (1, 2, 1), (1, 0, 0), (2, 1, 1), False, (0, 0, 0), 1),
     *convolution("transposed", (2, 4, 3, 5), (4, 3, 3, 2), (2, 1), (1, 0), (1, 3), True, (1, 2), 2, dtypes=TWO),
     *convolution("no images", (0, 2, 5), (3, 2, 2), (1,), (1,), (1,), False, (0,), 1),
