@@ -1,0 +1,160 @@
+"""Padding the last dimensions, and the gradients of that and of windows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...core.dtypes import BOOL, I8, I32, I64, INDEX, Category
+from ...core.layout import Layout, Shape
+from ...core.status import invalid
+from ...formula import Value, clamp, minimum, where
+from ...steps import Step, View, Word, copy, fill, mapping
+from ...steps.views import ORIGIN
+from ..arguments import TensorArgument
+from ..checks import require_dimension, require_dtypes, require_numeric, require_rank, require_result
+from ..declaration import operator
+from ..indexing.places import Places, followed_by, size
+from ..indexing.writing import add
+from ..support import A2_ON, ALL, BUT_310, BUT_310B, FLOATS, STANDARD, Support
+
+Numbers = tuple[int, ...]
+
+_OF_CONSTANT, _OF_UNFOLD = ALL.on(*BUT_310B), FLOATS.on(*A2_ON)
+_INEXACT = Support(tuple(dtype for dtype in STANDARD.dtypes if dtype.category >= Category.FLOATING), BUT_310B)
+
+
+def _margins(name: str, padding: Numbers, self: TensorArgument) -> tuple[dict[int, tuple[int, int]], Shape]:
+    """What goes before and after each padded dimension, and the shape that results."""
+    rank = len(self.shape)
+    margins = {rank - 1 - k // 2: (padding[k], padding[k + 1]) for k in reversed(range(0, len(padding), 2))}
+    shape = tuple(length + sum(margins.get(dim, ())) for dim, length in enumerate(self.shape))
+    if min(shape, default=0) < 0:
+        raise invalid(f"{name} is {list(padding)}; it must not take more than there is of self, {list(self.shape)}")
+    return margins, shape
+
+
+@operator(
+    "ConstantPadNd",
+    "const aclTensor *self, const aclIntArray *pad, const aclScalar *value, aclTensor *out",
+    _OF_CONSTANT,
+)
+def constant_pad_nd(self: TensorArgument, pad: Numbers, value: Word, out: TensorArgument) -> list[Step]:
+    """self with margins of one value, from the last dimension back. A negative margin crops."""
+    require_dtypes(_OF_CONSTANT.here, self)
+    require_numeric("value", value)
+    if len(pad) % 2 or len(pad) > 2 * len(self.shape):
+        raise invalid(f"pad is {list(pad)}; it must hold pairs, for at most the {len(self.shape)} dimensions of self")
+    margins, shape = _margins("pad", pad, self)
+    target, source, borders = require_result(out, self, shape), self.view, []
+    for dim, (before, after) in margins.items():
+        start, end = (min(max(edge, 0), shape[dim]) for edge in (before, shape[dim] - after))
+        borders += [target.sliced(dim, slice(start)), target.sliced(dim, slice(end, None))]
+        target, source = target.sliced(dim, slice(start, end)), source.sliced(dim, slice(start - before, end - before))
+    return [copy(target, source), *(fill(border, value) for border in borders)]
+
+
+class _Mode(NamedTuple):
+    origin: Callable[[Value, Value, Value], Value]  # of a padded position, given the margin before and the length
+    spare: int | None  # by how much a margin must be less than the length
+    forward: Support
+    backward: Support
+
+
+def _places(mode: _Mode, self: TensorArgument, padding: Numbers, rank: int) -> tuple[Places, list[Step]]:
+    """The element of the input for each of the output."""
+    require_rank(self, rank + 1, rank + 2)
+    if len(padding) != 2 * rank:
+        raise invalid(f"padding is {list(padding)}; it must have {2 * rank} entries")
+    if 0 in self.shape[-rank - 1 :]:
+        raise invalid(f"self has shape {list(self.shape)}; only a batch dimension may be empty")
+    margins, shape = _margins("padding", padding, self)
+    origins: dict[int, View] = {}
+    steps: list[Step] = []
+    for dim, pair in margins.items():
+        length = self.shape[dim]
+        most = 2**40 if mode.spare is None else length - mode.spare
+        if max(pair) > most or min(pair) < -(2**40):
+            raise invalid(f"padding is {list(padding)}; for dimension {dim} of self, it must be at most {most}")
+        row = View.scratch(I64, (shape[dim],))
+        steps.append(mapping(mode.origin, row, View.ordinals(row.shape), size(pair[0]), size(length)))
+        origins[dim] = followed_by(row, len(shape) - 1 - dim)
+    return Places.of_elements(origins, shape, "padding"), steps
+
+
+def _reflected(position: Value, before: Value, length: Value) -> Value:
+    distance = abs(position - before)
+    return minimum(distance, 2 * (length - 1) - distance)
+
+
+def _replicated(position: Value, before: Value, length: Value) -> Value:
+    return clamp(position - before, 0, length - 1)
+
+
+def _wrapped(position: Value, before: Value, length: Value) -> Value:
+    inside = position - before
+    return where(inside < 0, inside + length, where(inside >= length, inside - length, inside))
+
+
+def _declare(kind: str, mode: _Mode, rank: int, words: str) -> None:
+    name, family = f"{kind}Pad{rank}d", f"{kind.lower()}_pad{rank}d"
+    support = mode.forward.on(*BUT_310) if name == "ReflectionPad3d" else mode.forward
+
+    def forward(self: TensorArgument, padding: Numbers, out: TensorArgument) -> list[Step]:
+        require_dtypes(support.here, self)
+        places, steps = _places(mode, self, padding, rank)
+        target = require_result(out, self, places.shape)
+        return steps + places.read(target, self.view) if out.size else []
+
+    def backward(grad: TensorArgument, self: TensorArgument, padding: Numbers, out: TensorArgument) -> list[Step]:
+        require_dtypes(mode.backward.here, self)
+        places, steps = _places(mode, self, padding, rank)
+        source, target = require_result(grad, self, places.shape), require_result(out, self, self.shape)
+        return (steps if grad.size else []) + add(places, target, source, None)
+
+    forward.__doc__ = f"self with {rank}-dimensional margins that {words}."
+    backward.__doc__ = f"The gradient of {name}."
+    shared = "const aclTensor *self, const aclIntArray *padding"
+    operator(name, f"{shared}, aclTensor *out", support, family=family)(forward)
+    operator(
+        f"{name}Backward",
+        f"const aclTensor *gradOutput, {shared}, aclTensor *gradInput",
+        mode.backward,
+        family="pad2d_backward" if rank == 2 and kind != "Circular" else f"{family}_backward",
+        writes="gradInput",
+    )(backward)
+
+
+_REFLECTION = _Mode(_reflected, 1, STANDARD.on(*BUT_310B), _INEXACT)
+_REPLICATION = _Mode(_replicated, None, STANDARD.without(BOOL).on(*BUT_310B), _INEXACT)
+_CIRCULAR = _Mode(_wrapped, 0, Support((I8, I32, *FLOATS.dtypes), A2_ON), FLOATS.on(*A2_ON))
+
+for _rank in (1, 2, 3):
+    _declare("Reflection", _REFLECTION, _rank, "mirror it")
+    _declare("Replication", _REPLICATION, _rank, "repeat its edges")
+for _rank in (2, 3):
+    _declare("Circular", _CIRCULAR, _rank, "wrap around")
+
+
+@operator(
+    "UnfoldGrad",
+    "const aclTensor *gradOut, const aclIntArray *inputSizes, int64_t dim, int64_t size, int64_t step, "
+    "const aclTensor *gradIn",
+    _OF_UNFOLD,
+    reads="gradOut",
+    writes="gradIn",
+)
+def unfold_grad(
+    grad: TensorArgument, sizes: Numbers, dim: int, window: int, step: int, out: TensorArgument
+) -> list[Step]:
+    """The gradient of taking windows along a dimension."""
+    require_dtypes(_OF_UNFOLD.here, grad)
+    target, shape = require_result(out, grad, sizes), sizes or (1,)
+    dim = require_dimension("dim", dim, out)
+    if step <= 0 or not 0 <= window <= shape[dim]:
+        raise invalid(f"size is {window} and step is {step}; they must be from 0 to {shape[dim]}, and positive")
+    count = (shape[dim] - window) // step + 1
+    source = require_result(grad, grad, (*sizes[:dim], *[count] * bool(sizes), *sizes[dim + 1 :], window))
+    origins = View(ORIGIN, Layout(INDEX, (count, window), (min(step, shape[dim]), 1)))
+    order = [*range(dim + 1), len(sizes), *range(dim + 1, len(sizes))]
+    return add(
+        Places.of_slices(shape, {dim: origins}, "step"), target, source.permuted(order) if sizes else source, None
+    )

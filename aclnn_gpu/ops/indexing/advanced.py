@@ -1,0 +1,130 @@
+"""Indexing as NumPy does, by a list of tensors in which an empty one stands for a whole dimension."""
+
+from collections.abc import Sequence
+
+from ...core.dtypes import BOOL, I64
+from ...core.layout import broadcast_shape, broadcasts_into
+from ...core.status import invalid
+from ...formula import Value
+from ...steps import Step, View, fill, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_rank_within_limit, require_result, require_same_dtype
+from ..declaration import operator
+from ..support import BUT_310, INDICES, REAL
+from .places import Places, size
+from .selection import gather_chosen
+from .writing import add, store
+
+_OF_INDEX_PUT = REAL.on(*BUT_310)
+_ABSENT = -(2**62)  # in place of a mask's coordinates, once those run out
+
+
+@operator("Index", "const aclTensor *self, const aclTensorList *indices, aclTensor *out", REAL)
+def index(self: TensorArgument, indices: list[TensorArgument], out: TensorArgument) -> list[Step]:
+    """self[indices]."""
+    require_dtypes(REAL.here, self)
+    if not out.size:  # in which case an empty index may be meant as one
+        require_same_dtype(out, self)
+        return []
+    places, steps = _places(self, indices, out)
+    return steps + places.read(require_result(out, self, places.shape), self.view)
+
+
+@operator(
+    "IndexPutImpl",
+    "aclTensor *selfRef, const aclTensorList *indices, const aclTensor *values, const bool accumulate, "
+    "const bool unsafe",
+    _OF_INDEX_PUT,
+)
+def index_put(
+    self: TensorArgument, indices: list[TensorArgument], values: TensorArgument, adds: bool, _: bool
+) -> list[Step]:
+    """self[indices] = values, or += with every repeat counted."""
+    require_dtypes(_OF_INDEX_PUT.here, self)
+    require_same_dtype(values, self)
+    if not (self.size and values.size) or _picks_nothing(self, indices):
+        return []
+    places, steps = _places(self, indices, values, may_be_fewer=True)
+    extra = max(len(values.shape) - len(places.shape), 0)
+    if values.shape[:extra] != (1,) * extra or not broadcasts_into(values.shape[extra:], places.shape):
+        raise invalid(
+            f"values has shape {list(values.shape)}; it must broadcast to what is indexed, {list(places.shape)}"
+        )
+    source = values.view.permuted(range(extra, len(values.shape)))
+    return steps + (add(places, self.view, source, self.view) if adds else store(places, self.view, source))
+
+
+def _stands_for_all(index: TensorArgument) -> bool:
+    return index.shape == (0,)
+
+
+def _picks_nothing(self: TensorArgument, indices: Sequence[TensorArgument]) -> bool:
+    """Whether an empty index is meant as one. Those with which torch_npu fills gaps have self's dtype."""
+    blanks, others = ([x for x in indices if _stands_for_all(x) is wanted] for wanted in (True, False))
+    is_meant = any(x.dtype in INDICES and x.dtype is not self.dtype for x in blanks)
+    return bool(blanks) and (not others or (is_meant and all(x.shape[-1:] in ((), (1,)) for x in others)))
+
+
+def _places(
+    self: TensorArgument, indices: list[TensorArgument], other: TensorArgument, may_be_fewer: bool = False
+) -> tuple[Places, list[Step]]:
+    """A mask becomes coordinates. Only the shape of `other`, which has an element for each place, tells how many."""
+    numbers, masks = _by_dimension(self, indices)
+    coordinates = {dim + k: View.scratch(I64, (1,)) for dim, mask in masks.items() for k in range(len(mask.shape))}
+    if broadcast_shape(*(view.shape for view in numbers.values()), ()) is None:
+        shapes = ", ".join(str(list(view.shape)) for view in numbers.values())
+        raise invalid(f"indices has shapes {shapes}; they must broadcast together")
+    places = Places.of_slices(self.shape, dict(sorted((numbers | coordinates).items())), "indices", wraps=True)
+    if not masks:
+        return places, []
+
+    from_end = places.walked[::-1].index(None) + 1
+    count = max(places.shape[-from_end], other.shape[-from_end] if len(other.shape) >= from_end else 1)
+    if is_unknown := may_be_fewer and count == 1:
+        count = min(mask.size for mask in masks.values())
+    elif places.shape[-from_end] not in (1, count):
+        raise invalid(f"{other.name} has shape {list(other.shape)}; it must agree with indices, {list(places.shape)}")
+    coordinates = {dim: View.scratch(I64, (count,)) for dim in coordinates}
+    steps: list[Step] = [fill(view, size(_ABSENT)) for view in coordinates.values()]
+    for first, mask in masks.items():
+        dims = range(len(mask.shape))
+        positions = [View.positions(mask.shape, dim) for dim in dims]
+        steps += gather_chosen(mask.view, positions, [coordinates[first + dim] for dim in dims])[0]
+    places = Places.of_slices(self.shape, dict(sorted((numbers | coordinates).items())), "indices", wraps=True)
+    if is_unknown:
+        first = places.indices[min(masks)]
+        places = places._replace(chosen=(exists := View.scratch(BOOL, first.shape)))
+        steps.append(mapping(_exists, exists, first))
+    return places, steps
+
+
+def _exists(coordinate: Value) -> Value:
+    return coordinate != _ABSENT
+
+
+def _by_dimension(
+    self: TensorArgument, indices: list[TensorArgument]
+) -> tuple[dict[int, View], dict[int, TensorArgument]]:
+    """The integer indices and the masks, each under the first dimension that it indexes."""
+    require_rank_within_limit(self, *indices)
+    numbers, masks, dim, shape = {}, {}, 0, self.shape or (1,)
+    for index in indices:
+        span = 1
+        if not _stands_for_all(index):
+            require_dtypes((*INDICES, BOOL), index)
+            if index.dtype is BOOL:
+                masks[dim], span = index, len(index.shape)
+                if not span or index.shape != shape[dim : dim + span]:
+                    raise invalid(
+                        f"{index.name} has shape {list(index.shape)}; a mask must have the sizes of {self.name}, "
+                        f"{list(self.shape)}, from dimension {dim} on"
+                    )
+            else:
+                numbers[dim] = index.view
+        dim += span
+    if dim > len(shape) or not (numbers or masks):
+        raise invalid(
+            f"indices covers {dim} dimensions; for {self.name} of shape {list(self.shape)} it must cover "
+            f"from 1 to {len(shape)}, and hold a tensor that is not empty"
+        )
+    return numbers, masks

@@ -1,0 +1,130 @@
+"""Storing, adding and otherwise combining at places, several of which may be the same."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...core.dtypes import BOOL, C128, I32, I64, INDEX, Category, DType, widened
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Element, Store, Table, Value, convert, fold, minimum, where
+from ...formula.complex import convert_real, joined, parts
+from ...steps import Indexed, Sort, Step, View, Word, copy, dense_input, fill, mapping, scan, scatter
+from ...steps.views import ORIGIN
+from ..arguments import TensorArgument
+from .places import Places, located, parts_of, size, words_of
+
+Operation = Callable[[Any, Any], Any]
+
+_PLACE_BITS = 32  # as many as fit above a position
+_NOWHERE = 2**_PLACE_BITS - 1
+
+
+def held(value: Word | Scalar, dtype: DType) -> tuple[View, list[Step]]:
+    """A scalar as a 0-dim tensor."""
+    view = View.scratch(dtype, ())
+    return view, [fill(view, value)]
+
+
+def start_of(out: TensorArgument, self: TensorArgument) -> View:
+    """Where the elements are that an operator leaves alone. In an in-place twin, they need no copying."""
+    return out.view if out.name == self.name else self.view
+
+
+def begin(target: View, start: View) -> list[Step]:
+    return [] if start is target else [copy(target, start)]
+
+
+def store(places: Places, target: View, source: View) -> list[Step]:
+    if target.dtype is C128:  # whose halves must come from one element
+        return combine(places, target, source, None)
+    return [_scatter(places, target.as_unsigned(), source.as_unsigned())]
+
+
+def add(places: Places, target: View, source: View, start: View | None, factor: Word | None = None) -> list[Step]:
+    """Sets all of `target` to `start`, or to 0, plus what goes to each place."""
+    wide = _computed_in(target.dtype)
+    sums = target if wide is target.dtype else View.scratch(wide, target.shape)
+    factor = factor and (factor.to(BOOL) if target.dtype is BOOL else factor).to(wide)
+    steps: list[Step] = begin(sums, start) if start else [fill(sums, size(0))]
+    steps += [_scatter(places, *pair, factor, adds=True) for pair in zip(parts_of(sums), parts_of(source), strict=True)]
+    return steps + begin(target, sums)
+
+
+def _computed_in(dtype: DType) -> DType:
+    """Narrow floats would round at each addition, and a GPU cannot add narrow integers in memory."""
+    return widened(dtype) if dtype.category is Category.FLOATING or dtype.itemsize >= 4 else I32
+
+
+def _scatter(places: Places, target: View, source: View, factor: Word | None = None, adds: bool = False) -> Step:
+    arguments = (View.ordinals(places.shape), source, factor, places.chosen, *places.arguments(target))
+    return scatter(_placed, [places.table(target)], *arguments, adds=adds, may_collide=True)
+
+
+def _placed(_: Value, x: Value, factor: Value | None, chosen: Value | None, *indices: Value) -> Store:
+    return Store(x if factor is None else convert_real(x, factor.dtype) * factor, chosen, located(indices))
+
+
+def combine(places: Places, target: View, source: View, operation: Operation | None, keeps: bool = True) -> list[Step]:
+    """Folds what goes to each place, and what is there if it `keeps` that. With no operation, the last stays.
+
+    Devices have no atomic form of most operations, so this sorts by place and scans.
+    """
+    count, room = math.prod(places.shape), target.layout.size
+    if count > 2**30 or room > _NOWHERE:
+        raise invalid(
+            f"{places.name} gives {count} places among {room}; "
+            "with this reduction and dtype there may be at most 2^30, among fewer than 2^32"
+        )
+    dense, steps = dense_input(target)
+    given, gathering = dense_input(source.broadcast_to(places.shape))
+    keys, in_order, homes, origins = (View.scratch(I64, (count,)) for _ in range(4))
+    values, olds, totals = (View.scratch(target.dtype, (count,)) for _ in range(3))
+    is_last, ordinals = View.scratch(BOOL, (count,)), View.ordinals((count,))
+    table = places.table(View(dense.buffer, dense.layout._replace(dtype=BOOL)))  # for its geometry alone
+    corners = View(ORIGIN, table.view.permuted(range(len(places.shape))).layout._replace(dtype=INDEX))
+    keying = (table, corners, View.ordinals(places.shape), places.chosen, *places.arguments(target))
+    steps += [
+        *gathering,
+        mapping(_keyed_to_nowhere, keys, ordinals),
+        mapping(_keyed, keys.reshaped(*places.shape), *keying),
+        Sort((in_order,), (keys,), _PLACE_BITS, count),
+        mapping(_runs, [homes, origins, is_last], Indexed(in_order, ("the order",)), ordinals, size(count), size(room)),
+        *Places.of_slices((count,), {0: origins}, "the order").read(values, given.reshaped(count)),
+    ]
+    lasts, flat = Places.of_slices((room,), {0: homes}, places.name)._replace(chosen=is_last), dense.reshaped(room)
+    if operation:
+        steps += lasts.read(olds, flat) if keeps else []
+        steps.append(scan(_folded, totals, 0, homes, values, olds if keeps else None, operation))
+    steps += [
+        _scatter(lasts, *pair) for pair in zip(words_of(flat), words_of(totals if operation else values), strict=True)
+    ]
+    return steps + begin(target, dense)
+
+
+def _keyed_to_nowhere(ordinal: Value) -> Value:
+    return ordinal | _NOWHERE << Sort.POSITION_BITS
+
+
+def _keyed(table: Table, corner: Value, ordinal: Value, chosen: Value | None, *indices: Value) -> Store:
+    return Store(corner + table.locate(located(indices))[0] << Sort.POSITION_BITS | ordinal, chosen)
+
+
+def _runs(keys: Table, position: Value, count: Value, room: Value) -> list[Value]:
+    key, following = keys[position], keys[minimum(position + 1, count - 1)]
+    home = key >> Sort.POSITION_BITS
+    is_last = (position == count - 1) | (following >> Sort.POSITION_BITS != home)
+    return [minimum(home, room - 1), key & 2**Sort.POSITION_BITS - 1, is_last & (home != _NOWHERE)]
+
+
+def _folded(home: Value, x: Element, old: Element | None, operation: Operation) -> Element:
+    def later_run(*terms: Value) -> list[Value]:
+        """Homes never decrease, so the greater is the later, in whichever order the two are given."""
+        (first, *a), (second, *b) = terms[: len(terms) // 2], terms[len(terms) // 2 :]
+        both = parts(operation(joined(*a), joined(*b)))
+        results = zip((first, *both), (first, *a), (second, *b), strict=True)
+        return [where(first == second, merged, where(first > second, p, q)) for merged, p, q in results]
+
+    terms = parts(convert(x, wide := _computed_in(x.dtype)))
+    total = joined(*fold(later_run, (-1, *[0] * len(terms)), home, *terms)[1:])
+    return total if old is None else operation(convert(old, wide), total)  # type: ignore[no-any-return]

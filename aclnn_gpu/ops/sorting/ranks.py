@@ -1,0 +1,95 @@
+"""The element of a given rank, such as the median."""
+
+import math
+
+from ...core.dtypes import BOOL, F64, I64
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...formula import Table, Value, is_nan, maximum, total, where
+from ...steps import Indexed, Step, View, copy, dense_input, fill, mapping, reduction
+from ..arguments import TensorArgument
+from ..checks import require_dimension, require_dtypes, require_result
+from ..declaration import operator
+from ..indexing.places import size
+from ..support import BUT_310, BUT_310B, REAL, Support
+from .order import as_rows, require_positions, sort_rows
+
+_OF_MEDIAN = REAL.without(BOOL, F64).on(*BUT_310B)
+_ALONG = "const aclTensor *self, int64_t dim, bool keepDim, aclTensor *valuesOut, aclTensor *indicesOut"
+
+
+@operator(
+    "Kthvalue",
+    "const aclTensor *self, int64_t k, int64_t dim, bool keepdim, aclTensor *valuesOut, aclTensor *indicesOut",
+    _OF_MEDIAN,
+)
+def kthvalue(
+    self: TensorArgument, k: int, dim: int, keeps: bool, values: TensorArgument, indices: TensorArgument
+) -> list[Step]:
+    """The kth least element along a dimension, and where it was."""
+    x, outs = _rows_and_results(_OF_MEDIAN, self, dim, keeps, values, indices)
+    if not 1 <= k <= x.shape[-1]:
+        raise invalid(
+            f"k is {k}; for dimension {dim} of self, of shape {list(self.shape)}, it must be from 1 to {x.shape[-1]}"
+        )
+    least = [View.scratch(out.dtype, (*x.shape[:-1], k)) for out in outs]
+    lasts = [view.narrowed(len(x.shape) - 1, k - 1, 1) for view in least]
+    return [*sort_rows(x, *least), *map(copy, outs, lasts)]
+
+
+def _declare(name: str, support: Support, output: str, skips_nan: bool) -> None:
+    def of_all(self: TensorArgument, out: TensorArgument) -> list[Step]:
+        require_dtypes(support.here, self)
+        target, (dense, steps) = require_result(out, self, ()).repeated(0), dense_input(self.view)
+        if not self.size:
+            return [fill(target, Scalar.of(math.nan, F64))]
+        return steps + _median(dense.reshaped(self.size), [target, View.scratch(I64, (1,))], skips_nan)
+
+    def along(
+        self: TensorArgument, dim: int, keeps: bool, values: TensorArgument, indices: TensorArgument
+    ) -> list[Step]:
+        return _median(*_rows_and_results(support, self, dim, keeps, values, indices), skips_nan)
+
+    what = "The lower median" + " of what is not NaN" * skips_nan
+    of_all.__doc__, along.__doc__ = f"{what}.", f"{what} along a dimension, and where it was."
+    operator(name, f"const aclTensor *self, aclTensor *{output}", support, family="median")(of_all)
+    operator(f"{name}Dim", _ALONG, support, family="median")(along)
+
+
+_declare("Median", _OF_MEDIAN, "valuesOut", skips_nan=False)
+_declare("NanMedian", _OF_MEDIAN.on(*BUT_310), "out", skips_nan=True)
+
+
+def _rows_and_results(
+    support: Support, self: TensorArgument, dim: int, keeps: bool, values: TensorArgument, indices: TensorArgument
+) -> tuple[View, list[View]]:
+    """Each with `dim` last."""
+    require_dtypes(support.here, self)
+    x = as_rows(self.view, dim := require_dimension("dim", dim, self))
+    if not x.shape[-1]:
+        raise invalid(f"self has shape {list(self.shape)}; dimension {dim} must not be empty")
+    shape = (*self.shape[:dim], *[1] * (keeps and bool(self.shape)), *self.shape[dim + 1 :])
+    outs = (require_result(values, self, shape), require_positions(indices, shape))
+    return x, [as_rows(out if keeps else out.repeated(dim), dim) for out in outs]
+
+
+def _median(x: View, outs: list[View], skips_nan: bool) -> list[Step]:
+    last, place = len(x.shape) - 1, View.scratch(I64, outs[0].shape)
+    values, origins = (View.scratch(out.dtype, x.shape) for out in outs)
+    tables = [Indexed(view.as_unsigned().repeated(last), ("the order",)) for view in (values, origins)]
+    return [
+        *sort_rows(x, values, origins),
+        reduction(_middle, place, [last], x, size(x.shape[last]), skips_nan),
+        mapping(_at, [out.as_unsigned() for out in outs], place, *tables),
+    ]
+
+
+def _middle(x: Value, length: Value, skips_nan: bool) -> Value:
+    """NaN sorts last."""
+    numbers = total((~is_nan(x)).cast(I64))
+    middle = maximum(numbers - 1, 0) >> 1
+    return middle if skips_nan else where(numbers < length, numbers, middle)
+
+
+def _at(place: Value, *tables: Table) -> list[Value]:
+    return [table[place] for table in tables]

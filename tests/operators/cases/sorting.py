@@ -1,0 +1,71 @@
+import numpy as np
+import torch
+from example import Example
+from harness import dtypes
+
+ORDERED, EXACT = dtypes("i8 bf16 f4"), {"ulps": 0}
+GAPS = np.float32([[3, np.nan, 1, 7, 1], [4, 2, 2, 9, 0], [np.nan, 5, np.nan, 6, 8]])
+
+
+def first(x, k, dim, largest=False, _=True):
+    """Of equal elements, the earlier comes first."""
+    return tuple(y.narrow(dim, 0, k) for y in x.sort(dim=dim, descending=largest, stable=True))
+
+
+def distinct(d, *shape):
+    """So that the outputs are full. test_unique.py has repeats."""
+    return np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape).astype(d.dtype)
+
+
+def search(sequence, x, is_narrow, right, sorter):
+    return torch.searchsorted(sequence, x, out_int32=is_narrow, right=right, sorter=sorter)
+
+
+def with_sorter(d):
+    sequence = d(3, 9)
+    return [sequence, d(3, 7), True, True, np.argsort(sequence.astype("f8"))]
+
+
+EXAMPLES = [
+    Example("Argsort", lambda d: [d(37, 3), 0, True], lambda x, dim, down: first(x, 37, dim, down)[1], ORDERED),
+    Example("Topk", lambda d: [d(8, 5), 2, 0, True, True], first, ORDERED, **EXACT),
+    Example("Topk", lambda d: [d(2, 1500), 9, -1, False, True], first, ORDERED, label="few of many", **EXACT),
+    Example(
+        "Kthvalue",
+        lambda d: [d(9, 5), 4, 0, False],
+        lambda x, k, dim, _: tuple(y[-1] for y in first(x, k, dim)),
+        ORDERED,
+        **EXACT,
+    ),
+    Example("Median", lambda d: [d(4, 7)], torch.median, ORDERED, **EXACT),
+    Example("NanMedian", lambda d: [GAPS], torch.nanmedian, dtypes("f4"), **EXACT),
+    Example("MedianDim", lambda d: [GAPS, 1, True], lambda *given: tuple(torch.median(*given)), dtypes("f4"), **EXACT),
+    Example(
+        "NanMedianDim", lambda d: [GAPS, 0, False], lambda *given: tuple(torch.nanmedian(*given)), dtypes("f4"), **EXACT
+    ),
+    Example("SearchSorted", lambda d: [np.sort(d(101)), d(3, 37), False, False, None], search, dtypes("i1 f2 f8")),
+    Example("SearchSorted", with_sorter, search, dtypes("i4 f4"), label="with a sorter"),
+    Example("SearchSorteds", lambda d: [np.sort(d(37)), 0.5, False, True, None], search, dtypes("i4 f4")),
+    Example(
+        "Bucketize",
+        lambda d: [d(3, 7), np.arange(-3, 3), True, True],
+        lambda x, edges, *rest: search(edges, x, *rest, None),
+        dtypes("i1 f4"),
+    ),
+    Example(
+        "IsInScalarTensor", lambda d: [5, distinct(d, 3, 7), False, False], lambda x, y, *_: torch.isin(x, y), ORDERED
+    ),
+    Example("IsInTensorScalar", lambda d: [distinct(d, 3, 7), 5, False, True], lambda x, y, *_: x != y, ORDERED),
+    Example("Unique", lambda d: [distinct(d, 3, 7), True, True], torch.unique, ORDERED, **EXACT),
+    Example("Unique2", lambda d: [distinct(d, 3, 7), True, True, True], torch.unique, ORDERED, **EXACT),
+    Example(
+        "UniqueDim",
+        lambda d: [distinct(d, 3, 7), True, True, 1],
+        lambda x, *_: x.unique(True, True, True, 1),
+        dtypes("f4"),
+        **EXACT,
+    ),
+    Example(
+        "UniqueConsecutive", lambda d: [distinct(d, 3, 7), True, True, 0], torch.unique_consecutive, ORDERED, **EXACT
+    ),
+]
