@@ -3,8 +3,8 @@
 from . import (  # noqa: F401
     activation,
     arithmetic,
-    attention,
     arranging,
+    attention,
     bitwise,
     bounds,
     comparison,
