@@ -29,6 +29,7 @@ from . import (  # noqa: F401
     rectifiers,
     reduction,
     remainders,
+    scaling,
     scanning,
     softmax,
     sorting,

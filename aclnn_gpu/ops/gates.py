@@ -10,11 +10,11 @@ from .arguments import TensorArgument
 from .checks import (
     require_dimension,
     require_dtypes,
+    require_like,
     require_one_element,
     require_rank,
     require_rank_within_limit,
     require_same_dtype,
-    require_same_shape,
     require_shape,
 )
 from .declaration import operator
@@ -73,8 +73,7 @@ def _backward(
     activated: TensorArgument | None = None,
 ) -> list[Step]:
     inputs = _gate_first(_halves(support, x, dim, *filter(None, (gradient, activated))), is_left)
-    require_same_dtype(out, x)
-    require_same_shape(out, x)
+    require_like(x, out)
     outs = _gate_first(_halves(support, out, dim), is_left)
     return [mapping(_gradients, outs, *inputs, gradient.view, activation, activated and activated.view)]
 

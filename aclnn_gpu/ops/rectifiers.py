@@ -5,7 +5,7 @@ from ..core.status import invalid
 from ..formula import Value, clamp, total, where
 from ..steps import Step, View, Word, mapping, reduction
 from .arguments import TensorArgument, with_unit_dimensions
-from .checks import require_dtypes, require_not_negative, require_same_dtype, require_same_shape
+from .checks import require_dtypes, require_like, require_not_negative, require_same_dtype
 from .declaration import operator
 from .elementwise import IN_PLACE, UNARY, backward, elementwise, with_scalars
 from .promotion import in_floats, promoting
@@ -82,7 +82,8 @@ def leaky_relu_backward(gradient: Value, x: Value, slope: Value, is_result: bool
 @operator("Prelu", "const aclTensor *self, const aclTensor *weight, aclTensor *out", FLOATS)
 def prelu(self: TensorArgument, weight: TensorArgument, out: TensorArgument) -> list[Step]:
     """LeakyRelu with one slope, or one for each index of dimension 1."""
-    _require_alike(self, out)
+    require_dtypes(FLOATS.here, self)
+    require_like(self, out)
     return [mapping(leaky_relu, out.view, self.view, _by_channel(weight, self))]
 
 
@@ -101,9 +102,10 @@ def prelu_backward(
     of_weight: TensorArgument,
 ) -> list[Step]:
     """The gradients of Prelu."""
-    _require_alike(self, gradient, of_input)
+    require_dtypes(FLOATS.here, self)
+    require_like(self, gradient, of_input)
     slopes = _by_channel(weight, self)
-    _require_alike(weight, of_weight)
+    require_like(weight, of_weight)
     x, sums = self.view.repeated(0), _by_channel(of_weight, self).repeated(0)  # so that there is a dimension to sum
     dims = [dim for dim, size in enumerate(sums.shape) if size == 1]
     return [
@@ -114,13 +116,6 @@ def prelu_backward(
 
 def _slope_gradient(x: Value, gradient: Value) -> Value:
     return total(where(x > 0, 0, x * gradient)) + 0  # +0.0 for no terms
-
-
-def _require_alike(model: TensorArgument, *others: TensorArgument) -> None:
-    require_dtypes(FLOATS.here, model)
-    for other in others:
-        require_same_dtype(other, model)
-        require_same_shape(other, model)
 
 
 def _by_channel(weight: TensorArgument, x: TensorArgument) -> View:

@@ -2,8 +2,8 @@
 
 import math
 
-from ..core.dtypes import I8, I16, I32, I64, U8
-from ..formula import Value, library, where
+from ..core.dtypes import F32, F64, I8, I16, I32, I64, U8
+from ..formula import Value, copy_sign, library, trunc, where
 from ..steps import Step, View, mapping
 from .arguments import TensorArgument
 from .checks import broadcast_inputs, require_castable, require_dtypes
@@ -13,6 +13,7 @@ from .promotion import common_type, promoting, unwrapped
 from .support import ALL, REAL, Support
 
 _INTEGERS = Support((U8, I8, I16, I32, I64))
+_DIGITS = 10  # of 28 bits, in the greatest quotient of two f32
 _DIVISIONS_PER_STEP = 8  # a kernel with all of them would be slow to compile
 _DIVISIONS_PER_BIT = 1 / math.log2((1 + math.sqrt(5)) / 2)  # at worst, which is for Fibonacci's numbers
 
@@ -22,9 +23,19 @@ _DIVISIONS_PER_BIT = 1 / math.log2((1 + math.sqrt(5)) / 2)  # at worst, which is
 def fmod(a: Value, b: Value) -> Value:
     """The remainder that has the sign of self. An integer over 0 leaves itself."""
     if a.is_floating:
-        return library("fmod", a, b)
+        return _f32_fmod(a, b) if a.dtype is F32 else library("fmod", a, b)
     divisor = where((b == 0) | (b == -1), 1, b)
     return where(b == 0, a, a - a.quotient(divisor) * divisor)
+
+
+def _f32_fmod(a: Value, b: Value) -> Value:
+    """Long division in f64, with digits so short that their products are exact. It vectorises."""
+    rest, divisor = abs(a).cast(F64), abs(b).cast(F64)
+    reciprocal = (1 - 2**-50) / divisor  # so that no digit is too large
+    for _ in range(_DIGITS):
+        rest -= (trunc(rest * reciprocal).view(I64) & -(2**24)).view(F64) * divisor
+    size = where(rest >= divisor, rest - divisor, rest).cast(F32)
+    return where(abs(a) < abs(b), a, copy_sign(size, a))
 
 
 @promoting("RemainderTensorTensor", BINARY, REAL, unwrapped, inplace=IN_PLACE, family="remainder")

@@ -47,6 +47,10 @@ EXAMPLES = [
     Example("Lerp", three, torch.lerp, FLOATS),
     Example("Lerps", lambda d: [*pair(d), 0.75], torch.lerp, FLOATS),
     Example("MaskedScale", lambda d: [d(3, 37), d.between(0, 2, 3, 37, dtype="u1"), 1.25], lambda x, m, s: x * m * s),
+    Example(
+        "Scale", lambda d: [d(2, 3, 7), d(3), d(3), 1, 1, True], lambda x, a, b, *_: x * a[:, None] + b[:, None], FLOATS
+    ),
+    Example("Scale", lambda d: [d(2, 3, 7), d(3, 7), None, -2, 0, False], lambda x, a, *_: x * a, F32, label="no bias"),
     exact("FloorDivide", with_divisor, torch.floor_divide, dtypes("i4 f4")),
     exact("FloorDivides", lambda d: [d(3, 37), -2], torch.floor_divide, dtypes("i4 f4")),
     exact("FmodTensor", with_divisor, torch.fmod, NUMBERS),
