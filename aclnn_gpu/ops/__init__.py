@@ -19,6 +19,7 @@ from . import (  # noqa: F401
     losses,
     masked_fill,
     matmul,
+    merging,
     movement,
     multinomial,
     norm,

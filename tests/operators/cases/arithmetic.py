@@ -1,5 +1,7 @@
 """Sums, remainders, bounds, bits and tests."""
 
+from functools import partial, reduce
+
 import numpy as np
 import torch
 from example import Example
@@ -34,6 +36,11 @@ def nearly_equal(d):
     return [x, np.where(d(3, 37, dtype="?"), x, d(3, 37)), 0.25, 0.5]
 
 
+@np.errstate(invalid="ignore")
+def exact_fmod(x, y):
+    return torch.from_numpy(np.fmod(x.numpy(), y))
+
+
 def exact(*arguments, **options):
     return Example(*arguments, ulps=0, **options)
 
@@ -51,10 +58,14 @@ EXAMPLES = [
         "Scale", lambda d: [d(2, 3, 7), d(3), d(3), 1, 1, True], lambda x, a, b, *_: x * a[:, None] + b[:, None], FLOATS
     ),
     Example("Scale", lambda d: [d(2, 3, 7), d(3, 7), None, -2, 0, False], lambda x, a, *_: x * a, F32, label="no bias"),
+    *(
+        Example(name, lambda d: [three(d) + three(d)], partial(reduce, merge), NUMBERS)
+        for name, merge in (("AddN", torch.add), ("MaxN", torch.maximum), ("MinN", torch.minimum))
+    ),
     exact("FloorDivide", with_divisor, torch.floor_divide, dtypes("i4 f4")),
     exact("FloorDivides", lambda d: [d(3, 37), -2], torch.floor_divide, dtypes("i4 f4")),
     exact("FmodTensor", with_divisor, torch.fmod, NUMBERS),
-    exact("FmodScalar", lambda d: [*one(d), -3], lambda x, y: torch.from_numpy(np.fmod(x.numpy(), y)), NUMBERS),
+    exact("FmodScalar", lambda d: [*one(d), -3], exact_fmod, NUMBERS),
     exact("RemainderTensorTensor", with_divisor, torch.remainder, NUMBERS),
     exact("RemainderTensorScalar", lambda d: [d(3, 37), -3], torch.remainder, NUMBERS),
     exact("RemainderScalarTensor", lambda d: [7, with_divisor(d)[1]], torch.remainder, NUMBERS),
