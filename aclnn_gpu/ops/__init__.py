@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     gates,
     indexing,
     joining,
+    linalg,
     losses,
     masked_fill,
     matmul,

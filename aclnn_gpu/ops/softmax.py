@@ -22,8 +22,7 @@ from .declaration import operator
 from .slices import Slices
 from .support import A2_AND_310P, ALL_FLOATS, BUT_310B, FLOATS
 
-_OF_LOGARITHM = ALL_FLOATS.on(*BUT_310B)
-_OF_GRADIENT = FLOATS.on(*BUT_310B)
+_OF_PLAIN = ALL_FLOATS.on(*BUT_310B)
 _OF_MASKED = FLOATS.on(*A2_AND_310P)
 _BACKWARD = "const aclTensor *gradOutput, const aclTensor *output, int64_t dim, aclTensor *out"
 _MASKED_SCORE = -10000  # CANN's
@@ -45,10 +44,10 @@ def softmax(self: TensorArgument, dim: int, out: TensorArgument) -> list[Step]:
     return [*before, Softmax((target.reshaped(*folded),), (source.reshaped(*folded),)), *afterwards]
 
 
-@operator("LogSoftmax", "const aclTensor *self, int64_t dim, aclTensor *out", _OF_LOGARITHM, family="logsoftmax")
+@operator("LogSoftmax", "const aclTensor *self, int64_t dim, aclTensor *out", _OF_PLAIN, family="logsoftmax")
 def log_softmax(self: TensorArgument, dim: int, out: TensorArgument) -> list[Step]:
     """The logarithm of Softmax."""
-    require_dtypes(_OF_LOGARITHM.here, self, out)
+    require_dtypes(_OF_PLAIN.here, self, out)
     require_same_shape(out, self)
     slices = Slices.along(self, dim)
     # Two steps, or a long slice would take the logarithm anew for each element.
@@ -65,13 +64,13 @@ def _shifted(x: Value, peak: Value, log_sum: Value) -> Value:
     return x - peak - log_sum
 
 
-@operator("SoftmaxBackward", _BACKWARD, _OF_GRADIENT)
+@operator("SoftmaxBackward", _BACKWARD, _OF_PLAIN)
 def softmax_backward(grad: TensorArgument, y: TensorArgument, dim: int, out: TensorArgument) -> list[Step]:
     """The gradient of Softmax, from its result."""
     return _backward(_softmax_gradient, grad, y, dim, out)
 
 
-@operator("LogSoftmaxBackward", _BACKWARD, _OF_GRADIENT, family="logsoftmax_backward")
+@operator("LogSoftmaxBackward", _BACKWARD, _OF_PLAIN, family="logsoftmax_backward")
 def log_softmax_backward(grad: TensorArgument, y: TensorArgument, dim: int, out: TensorArgument) -> list[Step]:
     """The gradient of LogSoftmax, from its result."""
     return _backward(_log_softmax_gradient, grad, y, dim, out)
@@ -80,9 +79,8 @@ def log_softmax_backward(grad: TensorArgument, y: TensorArgument, dim: int, out:
 def _backward(
     function: Callable[[Value, Value], Value], grad: TensorArgument, y: TensorArgument, dim: int, out: TensorArgument
 ) -> list[Step]:
-    require_dtypes(_OF_GRADIENT.here, grad)
+    require_dtypes(_OF_PLAIN.here, grad, out)
     require_like(grad, y)
-    require_dtypes(ALL_FLOATS.here, out)
     require_same_shape(out, grad)
     return Slices.along(grad, dim).reduce(function, [out.view], y.view)
 

@@ -1,0 +1,75 @@
+"""Batches of matrices, which are worked on in the workspace, in 64 bits, with a few steps for each column."""
+
+from ...core.dtypes import C64, C128, F32, F64, Category
+from ...core.layout import Shape
+from ...core.status import invalid
+from ...formula import Complex, Element, Numeric, Value
+from ...formula.analytic import magnitude
+from ...steps import Step, View, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_rank
+from ..slices import Slices
+from ..support import BUT_310B, Support
+
+OF_SOLVERS = Support((F32, F64, C64, C128), BUT_310B)
+GREATEST_ORDER = 1024  # which bounds a plan
+ALL = slice(None)
+
+
+def require_matrices(tensor: TensorArgument, support: Support, is_square: bool = True) -> int:
+    """Returns the length of the diagonal."""
+    require_dtypes(support.here, tensor)
+    require_rank(tensor, *range(2, 9))
+    order, longer = sorted(tensor.shape[-2:])
+    if is_square and order != longer:
+        raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; its last two sizes must be equal")
+    if order > GREATEST_ORDER:
+        raise invalid(
+            f"{tensor.name} has shape {list(tensor.shape)}; here a diagonal may have at most {GREATEST_ORDER} elements"
+        )
+    return order
+
+
+def working_room(model: TensorArgument, shape: Shape) -> View:
+    return View.scratch(C128 if model.dtype.category is Category.COMPLEX else F64, shape)
+
+
+def block(matrices: View, rows: slice | int, columns: slice | int) -> View:
+    """A single row or column keeps its dimension."""
+    for dim, part in enumerate((rows, columns), len(matrices.shape) - 2):
+        matrices = matrices.sliced(dim, part if isinstance(part, slice) else slice(part, part + 1))
+    return matrices
+
+
+def transposed(matrices: View) -> View:
+    return matrices.moved_last(len(matrices.shape) - 2)
+
+
+def columns_of(matrices: View) -> Slices:
+    return Slices(matrices, [len(matrices.shape) - 2])
+
+
+def row_numbers(matrices: View) -> View:
+    return View.positions(matrices.shape, len(matrices.shape) - 2)
+
+
+def column_numbers(matrices: View) -> View:
+    return View.positions(matrices.shape, len(matrices.shape) - 1)
+
+
+def fill_identity(matrices: View) -> Step:
+    return mapping(Value.__eq__, matrices, row_numbers(matrices), column_numbers(matrices))
+
+
+def constant(number: float, model: Numeric) -> Numeric:
+    if isinstance(model, Complex):
+        return Complex(model.real.like(number), model.real.like(0))
+    return model.like(number)
+
+
+def conjugate(x: Numeric) -> Numeric:
+    return Complex(x.real, -x.imag) if isinstance(x, Complex) else x
+
+
+def modulus(x: Element) -> Value:
+    return magnitude(x) if isinstance(x, Complex) else abs(x)
