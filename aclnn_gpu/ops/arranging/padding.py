@@ -17,13 +17,15 @@ from ..indexing.writing import add
 from ..support import A2_ON, ALL, BUT_310, BUT_310B, FLOATS, STANDARD, Support
 
 Numbers = tuple[int, ...]
+Margins = dict[int, tuple[int, int]]  # before and after each padded dimension
+Region = dict[int, slice]
 
 _OF_CONSTANT, _OF_UNFOLD = ALL.on(*BUT_310B), FLOATS.on(*A2_ON)
 _INEXACT = Support(tuple(dtype for dtype in STANDARD.dtypes if dtype.category >= Category.FLOATING), BUT_310B)
 
 
-def _margins(name: str, padding: Numbers, self: TensorArgument) -> tuple[dict[int, tuple[int, int]], Shape]:
-    """What goes before and after each padded dimension, and the shape that results."""
+def _margins(name: str, padding: Numbers, self: TensorArgument) -> tuple[Margins, Shape]:
+    """And the shape that results."""
     rank = len(self.shape)
     margins = {rank - 1 - k // 2: (padding[k], padding[k + 1]) for k in reversed(range(0, len(padding), 2))}
     shape = tuple(length + sum(margins.get(dim, ())) for dim, length in enumerate(self.shape))
@@ -44,12 +46,27 @@ def constant_pad_nd(self: TensorArgument, pad: Numbers, value: Word, out: Tensor
     if len(pad) % 2 or len(pad) > 2 * len(self.shape):
         raise invalid(f"pad is {list(pad)}; it must hold pairs, for at most the {len(self.shape)} dimensions of self")
     margins, shape = _margins("pad", pad, self)
-    target, source, borders = require_result(out, self, shape), self.view, []
+    target = require_result(out, self, shape)
+    interior, borders = _framed(target, self.view, margins)
+    return [interior, *(fill(_part(target, border), value) for border in borders)]
+
+
+def _framed(target: View, source: View, margins: Margins) -> tuple[Step, list[Region]]:
+    """The copy of what is not margin, and the regions of `target` that it leaves."""
+    inside: Region = {}
+    borders = []
     for dim, (before, after) in margins.items():
-        start, end = (min(max(edge, 0), shape[dim]) for edge in (before, shape[dim] - after))
-        borders += [target.sliced(dim, slice(start)), target.sliced(dim, slice(end, None))]
-        target, source = target.sliced(dim, slice(start, end)), source.sliced(dim, slice(start - before, end - before))
-    return [copy(target, source), *(fill(border, value) for border in borders)]
+        length = target.shape[dim]
+        start, end = (min(max(edge, 0), length) for edge in (before, length - after))
+        borders += [inside | {dim: slice(start)}, inside | {dim: slice(end, None)}]
+        inside[dim], source = slice(start, end), source.sliced(dim, slice(start - before, end - before))
+    return copy(_part(target, inside), source), borders
+
+
+def _part(view: View, region: Region) -> View:
+    for dim, part in region.items():
+        view = view.sliced(dim, part)
+    return view
 
 
 class _Mode(NamedTuple):
@@ -102,7 +119,12 @@ def _declare(kind: str, mode: _Mode, rank: int, words: str) -> None:
         require_dtypes(support.here, self)
         places, steps = _places(mode, self, padding, rank)
         target = require_result(out, self, places.shape)
-        return steps + places.read(target, self.view) if out.size else []
+        interior, borders = _framed(target, self.view, _margins("padding", padding, self)[0])
+        for border in borders:
+            origins = {dim: _part(row.broadcast_to(places.shape), border) for dim, row in places.indices.items()}
+            part = _part(target, border)
+            steps += places._replace(shape=part.shape, indices=origins).read(part, self.view)
+        return [interior, *steps] if out.size else []
 
     def backward(grad: TensorArgument, self: TensorArgument, padding: Numbers, out: TensorArgument) -> list[Step]:
         require_dtypes(mode.backward.here, self)

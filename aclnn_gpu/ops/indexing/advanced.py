@@ -92,9 +92,9 @@ def _places(
         steps += gather_chosen(mask.view, positions, [coordinates[first + dim] for dim in dims])[0]
     places = Places.of_slices(self.shape, dict(sorted((numbers | coordinates).items())), "indices", wraps=True)
     if is_unknown:
-        first = places.indices[min(masks)]
-        places = places._replace(chosen=(exists := View.scratch(BOOL, first.shape)))
-        steps.append(mapping(_exists, exists, first))
+        leader = places.indices[min(masks)]
+        places = places._replace(chosen=(exists := View.scratch(BOOL, leader.shape)))
+        steps.append(mapping(_exists, exists, leader))
     return places, steps
 
 

@@ -57,8 +57,10 @@ def _computed_in(dtype: DType) -> DType:
 
 
 def _scatter(places: Places, target: View, source: View, factor: Word | None = None, adds: bool = False) -> Step:
-    arguments = (View.ordinals(places.shape), source, factor, places.chosen, *places.arguments(target))
-    return scatter(_placed, [places.table(target)], *arguments, adds=adds, may_collide=True)
+    arguments = (source, factor, places.chosen, *places.arguments(target))
+    return scatter(
+        _placed, [places.table(target)], View.ordinals(places.shape), *arguments, adds=adds, may_collide=True
+    )
 
 
 def _placed(_: Value, x: Value, factor: Value | None, chosen: Value | None, *indices: Value) -> Store:
@@ -103,7 +105,7 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
 
 
 def _keyed_to_nowhere(ordinal: Value) -> Value:
-    return ordinal | _NOWHERE << Sort.POSITION_BITS
+    return ordinal + (_NOWHERE << Sort.POSITION_BITS)
 
 
 def _keyed(table: Table, corner: Value, ordinal: Value, chosen: Value | None, *indices: Value) -> Store:
@@ -127,4 +129,4 @@ def _folded(home: Value, x: Element, old: Element | None, operation: Operation) 
 
     terms = parts(convert(x, wide := _computed_in(x.dtype)))
     total = joined(*fold(later_run, (-1, *[0] * len(terms)), home, *terms)[1:])
-    return total if old is None else operation(convert(old, wide), total)  # type: ignore[no-any-return]
+    return total if old is None else operation(convert(old, wide), total)

@@ -54,7 +54,7 @@ def search_sorted(
             f"or but for the last the shape of self, {list(self.shape)}"
         )
     common = require_promotion(self, sequence.name, sequence.dtype)
-    return search(out.view, self.view, sequence.view, right, common, sorter and sorter.view)
+    return search(out.view, self.view, sequence.view, right, common, sorter.view if sorter else None)
 
 
 @operator(
@@ -79,7 +79,7 @@ def search_sorteds(
     require_rank(sequence, 1)
     require_shape(out, ())
     x, steps = held(value, promote_with_scalar(sequence.dtype, value.dtype))
-    return steps + search(out.view, x, sequence.view, right, x.dtype, sorter and sorter.view)
+    return steps + search(out.view, x, sequence.view, right, x.dtype, sorter.view if sorter else None)
 
 
 @operator(
@@ -185,7 +185,7 @@ def _comparable(name: str, scalar: Word, tensor: TensorArgument, out: TensorArgu
 
 
 def _equal(x: Element, scalar: Element, inverts: bool) -> Value:
-    is_equal = x == convert(scalar, x.dtype)  # type: ignore[operator]
+    is_equal = x == convert(scalar, x.dtype)  # type: ignore[arg-type]
     return ~is_equal if inverts else is_equal
 
 

@@ -59,6 +59,7 @@ EXAMPLES = [
     ),
     moving("SplitTensor", (3, 7), [3, -1], lambda x, n, dim: list(x.split(n, dim))),
     moving("SplitWithSize", (7, 3), [(2, 0, 5), 0], lambda x, n, dim: list(x.split(n, dim))),
+    Example("ChunkCat", lambda d: [[d(7, 3), d(8), d(2, 2, 5)], 0, 4], torch._chunk_cat, SUMMED, ulps=0),
     moving("Repeat", (3, 7), [(2, 1, 3)], torch.Tensor.repeat),
     moving("RepeatInterleave", (5, 1), [COUNTS, 10], lambda x, n, _: x.repeat_interleave(n)),
     moving("RepeatInterleaveWithDim", (3, 5, 7), [COUNTS, 1, 10], lambda x, n, dim, _: x.repeat_interleave(n, dim)),

@@ -46,6 +46,18 @@ def embedding_backward(grad, indices, rows, padding, averages):
     return torch.ops.aten.embedding_dense_backward(grad, indices, rows, min(padding, rows), averages)
 
 
+def embedding_bag(weight, indices, offsets, _, mode, __, factors, has_end, padding):
+    pooled, *_, winners = torch.embedding_bag(weight, indices, offsets, False, mode, False, factors, has_end, padding)
+    bags = torch.bucketize(torch.arange(len(indices)), offsets, right=True) - 1
+    sizes = bags[indices != padding].bincount(minlength=len(pooled))
+    return pooled, bags, sizes, winners if mode == 2 else 0 * sizes
+
+
+def bags(d, mode):
+    offsets = np.array([0, 4, 4, 9, 13][: 4 + mode % 2])
+    return [d(6, 7), d.indices(6, 13), offsets, False, mode, False, None if mode else d(13), mode == 1, 2]
+
+
 INDICES = {
     "": lambda d: [d.between(-5, 5, 3, 1, dtype="i8"), d.between(-2, 2, 4, dtype="i4")],
     "in the middle": lambda d: [ALL, d.indices(2, 2, 3)],
@@ -55,6 +67,10 @@ INDICES = {
 ROWS = np.array([[[3, 1], [0, 2]], [[1, 1], [3, 0]]])
 
 EXAMPLES = [
+    *(
+        Example("EmbeddingBag", lambda d, mode=mode: bags(d, mode), embedding_bag, SUMMED, label=label)
+        for mode, label in enumerate(["", "mean", "max"])
+    ),
     *(
         Example(
             "Index",

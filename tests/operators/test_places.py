@@ -1,0 +1,89 @@
+"""Repeated, negative and bad indices, and outputs whose size the data decide."""
+
+import numpy as np
+import pytest
+from harness import assert_same, dtypes, refused
+from numerics import TASK_FAILED, blank, place
+
+import aclnn_gpu as ag
+from aclnn_gpu import acl
+from aclnn_gpu.runtime.device import system
+
+ADDERS = {
+    "ScatterAdd": lambda x, index, values: [x, 0, index, values, x],
+    "IndexPutImpl": lambda x, index, values: [x, [index], values, True, False],
+    "InplacePut": lambda x, index, values: [x, index, values, True],
+}
+
+
+@pytest.mark.parametrize("name", ADDERS)
+@pytest.mark.parametrize(
+    ("start", "index", "values", "expected"),
+    [([100, 200, 300], [2, 0, 2, 2], [1, 2, 4, 8], [102, 200, 313]), ([0], [0] * 5000, [1] * 5000, [5000])],
+    ids=["few", "many"],
+)
+def test_every_addition_at_a_repeated_index_counts(program, name, start, index, values, expected):
+    x = program.tensor(np.float16(start))
+    program.run(name, *ADDERS[name](x, program.tensor(np.int64(index)), program.tensor(np.float16(values))))
+    assert_same(x.read(), np.float16(expected))
+
+
+@pytest.mark.parametrize("dtype", dtypes("i1 f2 c16"), ids=str)
+def test_one_value_wins_whole_at_a_repeated_index(program, dtype):
+    index, values = np.arange(20_000) % 2 * 3 + 1, np.arange(20_000) % 97 + 1
+    values = (values * (1 - 1j) if dtype.kind == "c" else values).astype(dtype)
+    x = program.tensor(np.zeros(6, dtype))
+    program.run("InplaceScatter", x, 0, program.tensor(index), program.tensor(values), 0)
+    result = x.read()
+    assert not result[[0, 2, 3, 5]].any() and np.isin(result[[1, 4]], values).all()
+    if system().backend.name == "cpu":
+        assert_same(result[[1, 4]], values[-2:])
+
+
+@pytest.mark.parametrize(("code", "expected"), [(0, [5, 3, 5]), (1, [8, 3, 8]), (2, [15, 3, 15])])
+@pytest.mark.parametrize("bad", [3, -1, -(2**63)])
+def test_a_bad_index_is_reported_and_disturbs_nothing(program, code, expected, bad):
+    x = program.tensor(np.float32([3, 3, 3]))
+    program.queue("InplaceScatterValue", x, 0, program.tensor(np.int64([0, bad, 2])), np.float32(5), code)
+    refused(acl.aclrtSynchronizeStream(program.stream), TASK_FAILED, "index holds")
+    assert_same(x.read(), np.float32(expected))
+
+
+def test_a_negative_index_wraps_only_once(program):
+    x, index = program.tensor(np.float32([1, 2, 3])), program.tensor(np.int64([-3, -4]))
+    program.queue("Index", x, [index], program.output(2, "f4"))
+    refused(acl.aclrtSynchronizeStream(program.stream), TASK_FAILED, "indices holds -4")
+
+
+@pytest.mark.parametrize("dtype", dtypes("f4 i8"), ids=str)
+def test_an_empty_index_that_is_meant_as_one_stores_nothing(program, dtype):
+    x, gap = program.tensor(np.ones((2, 3), dtype)), program.output(0, dtype)
+    program.run("IndexPutImpl", x, [gap, program.output(0, "i8")], program.tensor(np.zeros((), dtype)), False, False)
+    assert x.read().all()
+
+
+def shortened(program, tensor):
+    """The elements of an output that the call has given a new shape."""
+    (shape, _), (strides, _) = acl.aclGetViewShape(tensor.handle), acl.aclGetViewStrides(tensor.handle)
+    tensor.read()
+    return tensor.alias(tuple(shape), strides, tensor.geometry[2]).read()
+
+
+@pytest.mark.parametrize("layout", ["dense", "stepped"])
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_distinct_slices_are_those_of_numpy(program, layout, dim):
+    rng = np.random.default_rng(dim)
+    x = rng.integers(-1, 1, (5, 5, 5)).astype("f4").take(rng.integers(0, 5, 11), dim)
+    outs = [blank(program, x.shape, "f4", layout), *(blank(program, (11,), "i8", layout) for _ in range(2))]
+    program.run("UniqueDim", place(program, x, layout), True, True, dim, *outs)
+    for out, expected in zip(outs, np.unique(x, return_inverse=True, return_counts=True, axis=dim), strict=True):
+        assert_same(shortened(program, out), expected)
+
+
+def test_arrays_get_the_sizes_that_the_data_decide():
+    x = np.float32([[3, 3, 0], [-0.0, np.nan, 3]])
+    assert_same(np.asarray(ag.call("NonzeroV2", x)), np.stack(x.nonzero()))
+    values, inverse, counts = map(np.asarray, ag.call("Unique2", x, True, True, True))
+    assert_same(values, np.float32([0, 3, np.nan]))
+    assert (inverse.tolist(), counts.tolist()) == ([[1, 1, 0], [0, 2, 1]], [2, 3, 1])
+    assert np.asarray(ag.call("UniqueConsecutive", x, True, True, 1000)[2]).tolist() == [2, 2, 1, 1]
