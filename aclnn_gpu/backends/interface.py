@@ -1,7 +1,7 @@
 """All that the runtime asks of a back end. Ascend's rules are not here, but in the runtime."""
 
 import array
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
 from ..steps import Buffer, Step, Word
@@ -54,6 +54,9 @@ class Queue(Protocol):
 
     @property
     def is_asynchronous(self) -> bool: ...
+
+    def run(self, commands: Iterable["Command"]) -> None:
+        """As calling each with this queue would, but better for many or for long ones."""
 
     def copy(self, rows: Rows) -> None: ...
 

@@ -260,8 +260,8 @@ def addmv(
     require_shape(out, shape := _shape_of_product(matrix, vector, matrix.shape, vector.shape))
     _require_fits(self, shape)
     target, bias = with_unit_dimensions(out.view, (*shape, 1)), self.view.broadcast_to(shape).repeated(1)
-    arguments = (matrix.view, vector.view, bias, *_scales(beta, alpha, compute))
-    return [reduction(_blend_dot, target, [1], *arguments, compute=compute)]
+    scales = _scales(beta, alpha, compute)
+    return [reduction(_blend_dot, target, [1], matrix.view, vector.view, bias, *scales, compute=compute)]
 
 
 def _blend_dot(a: Value, b: Value, *rest: Value) -> Value:

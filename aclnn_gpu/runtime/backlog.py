@@ -5,6 +5,7 @@ the threads that submit, query or wait. So an exit does not wait for a backlog, 
 """
 
 import functools
+import itertools
 import sys
 import time
 from collections import deque
@@ -13,13 +14,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..core import threads
 from ..core.status import AclError, Status
 from .sites import Site, caller
-from .tasks import Task, Work
+from .tasks import Task, Work, joined, run_joined
 from .waiting import FOREVER, Bell, Deadline, Signal, doze
 
 if TYPE_CHECKING:
     from .stream import Stream
 
 _WORKER_IDLE_SECONDS = 1.0
+# Each time that a worker takes the GIL, the program waits for it. So while nobody waits, short work is left to pile up.
+_LINGER_SECONDS = 0.001
+_MANY_TASKS = 64
 # A stream that waits this long for the host is taken to be waiting for the very thread that asks.
 PATIENCE_SECONDS = 1.0
 _PATIENCE_AT_EXIT_SECONDS = 3.0
@@ -44,7 +48,8 @@ class Backlog:
         self._finished = 0  # tasks that have left
         self._cancelled = 0  # tasks up to this count are not to run
         self._milestones: dict[int, Signal] = {}  # by the value of `_finished` that they wait for
-        self._is_running = self._has_worker = self._is_closed = False
+        self._running = 0  # tasks, from the first on
+        self._has_worker = self._is_closed = self._is_awaited = False
         self._bell = Bell()  # the worker's
 
     def add(self, task: Task, stream: "Stream") -> None:
@@ -101,8 +106,10 @@ class Backlog:
     def _work(self) -> None:
         is_wanted = True
         while True:
+            self._linger()
             while not threads.is_exiting() and self._run_first():
                 is_wanted = True
+                self._linger()
             with self._lock:
                 if threads.is_exiting() or not (self.entries or (is_wanted and not self._is_closed)):
                     self._lose_worker()
@@ -113,6 +120,24 @@ class Backlog:
             else:
                 is_wanted = doze(self._bell, _WORKER_IDLE_SECONDS)
 
+    def _linger(self) -> None:
+        if not self._is_awaited and self._has_little_work():
+            while not self._bell.empty():
+                self._bell.get()
+            if not self._is_awaited:
+                doze(self._bell, _LINGER_SECONDS)
+
+    def _has_little_work(self) -> bool:
+        with self._lock:
+            tasks = [entry.task for entry in itertools.islice(self.entries, _MANY_TASKS)]
+        seconds = sum(task.nanoseconds for task in tasks if isinstance(task, Work)) / 1e9
+        return 0 < seconds < _LINGER_SECONDS and len(tasks) < _MANY_TASKS and not self._is_closed
+
+    def hurry(self) -> None:
+        if not self._is_awaited:
+            self._is_awaited = True
+            self._bell.put(None)
+
     def _lose_worker(self) -> None:
         self._has_worker = False
         if self.entries:
@@ -121,34 +146,38 @@ class Backlog:
     def _run_first(self) -> bool:
         """Returns whether there was a task that could run."""
         with self._lock:
-            if self._is_running or not self.entries:
+            if self._running or not self.entries:
                 return False
             (task, stream, site), is_cancelled = self.entries[0], self._finished < self._cancelled
             if task.blocker and not (task.blocker.is_set or is_cancelled):
                 return False
-            self._is_running = True
+            works = [] if is_cancelled else joined((entry.task for entry in self.entries), stream)
+            self._running = len(works) or 1
         sequel = None
         try:
             if is_cancelled:
                 task.cancel()
+            elif len(works) > 1:
+                run_joined(works, stream)
             else:
                 sequel = task.run(stream)
         except BaseException as error:
             stream.fail(error, task.name, site)
-        del task  # so that its memory is back in the pool before a waiter returns
+        del task, works  # so that its memory is back in the pool before a waiter returns
         with self._lock:
             if sequel:
-                self.entries[0], self._is_running = _Entry(sequel, stream, site), False
-            else:
+                self.entries[0], self._running = _Entry(sequel, stream, site), 0
+            while self._running:
                 self._drop_first()
         return True
 
     def _drop_first(self) -> None:
-        self._finished, self._is_running = self._finished + 1, False
+        self._finished, self._running = self._finished + 1, self._running and self._running - 1
         del self.entries[0]
         if milestone := self._milestones.pop(self._finished, None):
             milestone.set()
         if not self.entries:
+            self._is_awaited = False
             _pending.pop(self, None)
             _unattended.pop(self, None)
 
@@ -178,7 +207,7 @@ def run_unattended() -> bool:
 @functools.cache
 def _take_over_from_daemons() -> None:
     for backlog in list(_pending):
-        if backlog._is_running:
+        while backlog._running:
             backlog._abort_first("Python ended while it ran")
         backlog._lose_worker()
 
@@ -186,6 +215,8 @@ def _take_over_from_daemons() -> None:
 def outwait(signal: Signal, deadline: Deadline = FOREVER) -> None:
     """Waits for what some stream's task will set."""
     bell, stuck_since = Bell(), time.monotonic()
+    for backlog in list(_pending):
+        backlog.hurry()
     while not signal.is_set:
         if run_unattended():
             stuck_since = time.monotonic()

@@ -1,7 +1,7 @@
 """What streams run."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..backends.interface import Allocator, Command, Rows
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _SLOTS_PER_SLAB = 8192
 _HANDOVER_NANOSECONDS = 20_000  # what passing work to another thread costs
+_MOST_JOINED_NANOSECONDS = 10_000_000  # after which a stream looks again at whether it is cancelled
+_NANOSECONDS_PER_TASK = 5_000
 
 
 class Call(NamedTuple):
@@ -80,9 +82,11 @@ class Work(Task):
         queue = stream.queue
         if queue.is_asynchronous:
             stream.issue(self)
-        else:
+        elif self.nanoseconds < _HANDOVER_NANOSECONDS:
             for command in self.commands:
                 command(queue)
+        else:
+            queue.run(self.commands)
         if self.slots:
             if not queue.is_asynchronous:
                 self.finish(stream)
@@ -92,6 +96,25 @@ class Work(Task):
     def finish(self, stream: "Stream") -> None:
         for slot in self.slots:
             slot.report_to(stream)
+
+
+def joined(tasks: Iterable[Task], stream: "Stream") -> list[Work]:
+    """The operators at the start of `tasks` that a CPU had better run as one. It stops after any that can fail."""
+    works: list[Work] = []
+    nanoseconds = 0.0
+    for task in tasks if not stream.queue.is_asynchronous else ():
+        if type(task) is not Work or type(task.subject) is not Call or nanoseconds > _MOST_JOINED_NANOSECONDS:
+            break
+        works.append(task)
+        nanoseconds += task.nanoseconds + _NANOSECONDS_PER_TASK
+        if task.slots:
+            break
+    return works
+
+
+def run_joined(works: Sequence[Work], stream: "Stream") -> None:
+    stream.queue.run([command for work in works for command in work.commands])
+    works[-1].finish(stream)
 
 
 class StatusSlots:

@@ -29,9 +29,10 @@ def attend(
     down = divisors[1][0] - 1 - down  # under a causal mask the last rows take longest
     row = (down * TILE[0] + tl.arange(0, TILE[0]))[:, None]
     query, head = divide(row, divisors[0])
-    corner, starts = offsets_at(plane, divisors[2:], outer_strides), ()
+    corner = offsets_at(plane, divisors[2:], outer_strides)
+    starts = ()  # type: tl.tuple
     for k in tl.static_range(len(corner)):
-        starts += (corner[k] + head * strides[k][0] + query * strides[k][1],)  # type: ignore[assignment]
+        starts += (corner[k] + head * strides[k][0] + query * strides[k][1],)
     exists, deep, wide = row < sizes[0], tl.arange(0, TILE[2]), tl.arange(0, TILE[3])[None, :]
     queries = tl.load(pointers[3] + starts[3] + deep[None, :], exists & (deep[None, :] < sizes[2]), other=0)
 

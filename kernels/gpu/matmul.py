@@ -44,9 +44,10 @@ def multiply(
             a, b = a.to(tl.float32), b.to(tl.float32)
         product = tl.dot(a, b, product, input_precision="ieee")
 
-    offsets, inside = (), (row < sizes[0]) & (column < sizes[1])
+    inside = (row < sizes[0]) & (column < sizes[1])
+    offsets = ()  # type: tl.tuple
     for k in tl.static_range(len(strides)):
-        offsets += (_offsets(strides[k], corner[k], row, column),)  # type: ignore[assignment]
+        offsets += (_offsets(strides[k], corner[k], row, column),)
     results = FORMULA(*((product,) + load_all(pointers, offsets, inside, DTYPES, 3) + scalars))  # noqa: RUF005
     store(pointers[0], offsets[0], results[0], inside, DTYPES[0])
 

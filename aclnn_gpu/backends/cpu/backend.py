@@ -1,10 +1,10 @@
 """Devices, memory and queues in host memory."""
 
+import array
 import ctypes
 import os
 import platform
-import time
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Hashable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,23 +12,21 @@ import numpy as np
 from ...core.division import round_up
 from ...core.layout import address_of
 from ...core.settings import settings
+from ...kernels.cpu import batch
 from ...steps import Buffer, Step
 from .. import compilation
-from ..host import copy_rows, physical_memory
-from ..interface import Command, GraphNode, Launch, Rows, Starter
+from ..host import physical_memory
+from ..interface import Command, GraphNode, Launch, Starter
 from . import lowering
-from .workers import Workers
-
-# Set in every device address, so that a host that dereferences one faults, as it would with a card.
-DEVICE_TAG = 1 << 54
+from .compiler import Kernel
+from .queues import DEVICE_TAG, CpuQueue, Loaded
+from .workers import Entry, Workers
 
 _ALIGNMENT = 64
 _SC_LEVEL2_CACHE_SIZE = 191  # glibc's, which `os.sysconf` does not name
-_NANOSECONDS_PER_PIECE = 50_000  # less is not worth waking a thread for
-_PIECES_PER_THREAD = 4
-_NANOSECONDS_WITH_THE_GIL = 20_000  # getting it back from a busy thread takes far longer
-
-Entry = Callable[[int, int, int], None]
+_NANOSECONDS_PER_PIECE = 5_000
+_PIECES_PER_THREAD = 8
+_RUN_BATCH = Kernel(batch.run_batch)
 
 
 class HostAllocator:
@@ -48,38 +46,6 @@ class HostAllocator:
         del self._arrays[address]
 
 
-class CpuFence(NamedTuple):
-    seconds: float
-
-    def is_reached(self) -> bool:
-        return True
-
-    def milliseconds_since(self, start: "CpuFence") -> float:
-        return 1000 * (self.seconds - start.seconds)
-
-
-class CpuQueue:
-    is_asynchronous = False
-
-    def copy(self, rows: Rows) -> None:
-        copy_rows(rows._replace(target=rows.target & ~DEVICE_TAG, source=rows.source & ~DEVICE_TAG))
-
-    def fill(self, address: int, byte: int, count: int) -> None:
-        ctypes.memset(address & ~DEVICE_TAG, byte, count)
-
-    def record(self, is_timed: bool = False) -> CpuFence:
-        return CpuFence(time.perf_counter())
-
-    def wait(self, fence: CpuFence) -> None:
-        """A fence exists only once it is reached."""
-
-    def is_empty(self) -> bool:
-        return True
-
-    def is_capturing(self) -> bool:
-        return False
-
-
 class CpuDevice(HostAllocator):
     address_tag = DEVICE_TAG
     ordinal = None
@@ -87,7 +53,7 @@ class CpuDevice(HostAllocator):
     def __init__(self, workers: Workers) -> None:
         super().__init__(DEVICE_TAG)
         self._workers = workers
-        self._kernels: dict[Hashable, list[Entry]] = {}
+        self._kernels: dict[Hashable, _Code] = {}
         self.name = f"CPU ({platform.machine()})"
         self.pinned = HostAllocator(tag=0)
         self.processors = workers.threads
@@ -99,17 +65,22 @@ class CpuDevice(HostAllocator):
         return self.total_memory
 
     def create_queue(self, handle: int | None = None) -> CpuQueue:
-        return CpuQueue()
+        return CpuQueue(self._workers)
 
     def prepare(self, launch: Launch) -> Starter:
-        kernel, size, _, nanoseconds, is_ordered = launch
-        if (entries := self._kernels.get(kernel)) is None:
-            entries = self._kernels[kernel] = compilation.load_kernel(lambda: _entries(kernel))
-        threads, entry = self._workers.threads, entries[nanoseconds > _NANOSECONDS_WITH_THE_GIL]
-        pieces = min(size, int(nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads)
-        if threads == 1 or pieces < 2 or is_ordered:
-            return lambda words, _: entry(0, size, words.buffer_info()[0])
-        return lambda words, _: self._workers.run(lambda a, b: entry(a, b, words.buffer_info()[0]), size, pieces)
+        kernel, size, arguments, nanoseconds, is_ordered = launch
+        code, threads, pieces = self._load(kernel), self._workers.threads, 1
+        if threads > 1 and not is_ordered:
+            pieces = min(size, int(nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1
+        header = array.array("Q", (code.address, size, pieces, len(batch.HEADER) + len(arguments)))
+        run_batch = self._load(_RUN_BATCH).without_gil if nanoseconds >= 2 * _NANOSECONDS_PER_PIECE else None
+        loaded = Loaded(code.with_gil, size, header, nanoseconds, run_batch)
+        return lambda words, queue: queue.start(loaded, words)
+
+    def _load(self, kernel: Hashable) -> "_Code":
+        if (code := self._kernels.get(kernel)) is None:
+            code = self._kernels[kernel] = compilation.load_kernel(lambda: _code_of(kernel))
+        return code
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command:
         commands = [command for node in nodes for command in node.commands]
@@ -127,14 +98,21 @@ class CpuDevice(HostAllocator):
         """All CPU devices share one address space."""
 
 
-def _entries(kernel: Any) -> list[Entry]:
-    """One that keeps the GIL, and one that lets go of it."""
+class _Code(NamedTuple):
+    address: int
+    with_gil: Entry
+    without_gil: Entry
+
+
+def _code_of(kernel: Any) -> _Code:
     if compilation.has_main_returned:
         from .late_loading import address_of
     else:
         from .compiler import address_of
     address = address_of(kernel)
-    return [kind(None, *[ctypes.c_void_p] * 3)(address) for kind in (ctypes.PYFUNCTYPE, ctypes.CFUNCTYPE)]
+    return _Code(
+        address, *(kind(None, *[ctypes.c_void_p] * 3)(address) for kind in (ctypes.PYFUNCTYPE, ctypes.CFUNCTYPE))
+    )
 
 
 class CpuBackend:

@@ -1,28 +1,13 @@
-"""Spreads one large kernel over the cores."""
+"""The threads that help with a batch of kernels."""
 
+import array
 import os
 import queue
-import threading
 from collections.abc import Callable
 
 from ...core.threads import is_exiting, start_thread
 
-
-class _Job:
-    """Pieces are claimed rather than assigned, so a job never waits for a helper that is busy elsewhere."""
-
-    def __init__(self, work: Callable[[int, int], None], size: int, pieces: int) -> None:
-        self._work = work
-        self._unclaimed = iter([(size * k // pieces, size * (k + 1) // pieces) for k in range(pieces)])
-        self._unfinished = iter(range(pieces - 1, -1, -1))
-        self.done = threading.Lock()
-        self.done.acquire()
-
-    def contribute(self) -> None:
-        for begin, end in self._unclaimed:
-            self._work(begin, end)
-            if next(self._unfinished) == 0:
-                self.done.release()
+Entry = Callable[[int, int, int], None]
 
 
 class Workers:
@@ -34,21 +19,26 @@ class Workers:
         os.register_at_fork(after_in_child=self._forget_helpers)
 
     def _forget_helpers(self) -> None:
-        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[int], None]] = queue.SimpleQueue()
         self._unstarted = iter(range(self.threads - 1))
 
-    def run(self, work: Callable[[int, int], None], size: int, pieces: int) -> None:
-        """Calls `work(begin, end)` on `pieces` ranges that cover `size`, and returns when all are done."""
-        if is_exiting():
-            return work(0, size)
-        for _ in self._unstarted:
-            start_thread(self._help)
-        job = _Job(work, size, pieces)
-        for _ in range(min(pieces, self.threads) - 1):
-            self._jobs.put(job)
-        job.contribute()
-        job.done.acquire()
+    def run(self, run_batch: Entry, records: "array.array[int]", threads: int) -> None:
+        """Returns when all is done, with the GIL released meanwhile. See kernels/cpu/batch.py."""
+        state = array.array("q", (0, 0))
+
+        def join(length: int) -> None:
+            run_batch(length, records.buffer_info()[0], state.buffer_info()[0])
+
+        try:
+            if threads > 1 and not is_exiting():
+                for _ in self._unstarted:
+                    start_thread(self._help)
+                for _ in range(min(threads, self.threads) - 1):
+                    self._jobs.put(join)
+            join(len(records))
+        finally:
+            state[0] = -1  # or after an interrupt the helpers would wait for ever
 
     def _help(self) -> None:
         while True:
-            self._jobs.get().contribute()
+            self._jobs.get()(0)

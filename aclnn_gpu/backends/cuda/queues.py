@@ -2,12 +2,12 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ...core.finalisers import on_release
 from ...core.status import AclError
 from ...core.threads import new_lock
-from ..interface import GraphNode, Rows
+from ..interface import Command, GraphNode, Rows
 from .driver import NOT_READY, Selection, runtime, translated
 
 _LARGEST_PITCH = 2**31 - 1  # of a 2D copy
@@ -46,6 +46,10 @@ class CudaQueue:
             handle = selection.call(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
             self._token = selection.own(handle, runtime.streamDestroy)
         self.selection, self.handle = selection, handle
+
+    def run(self, commands: Iterable[Command]) -> None:
+        for command in commands:
+            command(self)
 
     def copy(self, rows: Rows) -> None:
         if rows.height == 1 or max(rows.target_pitch, rows.source_pitch) > _LARGEST_PITCH:

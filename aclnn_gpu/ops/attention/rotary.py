@@ -104,9 +104,16 @@ def rotate_backward(
             require_same_dtype(out, cos)
             require_same_shape(out, cos)
             shape = (1,) * (len(x.shape) - len(out.shape)) + out.shape
-            outs, arguments = _pairs(out.view.broadcast_to(shape), mode), (*given, *_pairs(x.view, mode, True), is_sine)
+            outs, arguments = (
+                _pairs(out.view.broadcast_to(shape), mode),
+                (given[1], *_pairs(x.view, mode, True), is_sine),
+            )
             dims = [dim for dim, size in enumerate(shape) if size != x.shape[dim]]
-            steps.append(reduction(_summed, outs, dims, *arguments) if dims else mapping(_of_angles, outs, *arguments))
+            steps.append(
+                reduction(_summed, outs, dims, given[0], *arguments)
+                if dims
+                else mapping(_of_angles, outs, given[0], *arguments)
+            )
     return [*steps, mapping(_turned_back, _pairs(of_x.view, mode, is_input=True), *given, *angles)]
 
 

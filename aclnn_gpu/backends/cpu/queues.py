@@ -1,0 +1,103 @@
+"""Queues that run their commands on the calling thread."""
+
+import array
+import ctypes
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...kernels.cpu.batch import FIRST_RECORD, PIECES
+from ..host import copy_rows
+from ..interface import Command, Rows
+from .workers import Entry, Workers
+
+# Set in every device address, so that a host that dereferences one faults, as it would with a card.
+DEVICE_TAG = 1 << 54
+
+_NANOSECONDS_PER_THREAD = 50_000  # less is not worth waking one for
+
+
+class Loaded(NamedTuple):
+    """A launch, but for its arguments."""
+
+    entry: Entry  # which keeps the GIL, since getting it back from a busy thread takes far longer than a small kernel
+    units: int
+    header: "array.array[int]"
+    nanoseconds: float
+    run_batch: Entry | None  # None if it is too small to be worth starting a batch for
+
+
+class CpuFence(NamedTuple):
+    seconds: float
+
+    def is_reached(self) -> bool:
+        return True
+
+    def milliseconds_since(self, start: "CpuFence") -> float:
+        return 1000 * (self.seconds - start.seconds)
+
+
+class CpuQueue:
+    is_asynchronous = False
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+
+    def start(self, launch: Loaded, words: "array.array[int]") -> None:
+        launch.entry(0, launch.units, words.buffer_info()[0])
+
+    def run(self, commands: Iterable[Command]) -> None:
+        batch = _Batch(self._workers)
+        for command in commands:
+            command(batch)
+        batch.flush()
+
+    def flush(self) -> None:
+        """Finishes the kernels so far."""
+
+    def copy(self, rows: Rows) -> None:
+        self.flush()
+        copy_rows(rows._replace(target=rows.target & ~DEVICE_TAG, source=rows.source & ~DEVICE_TAG))
+
+    def fill(self, address: int, byte: int, count: int) -> None:
+        self.flush()
+        ctypes.memset(address & ~DEVICE_TAG, byte, count)
+
+    def record(self, is_timed: bool = False) -> CpuFence:
+        self.flush()
+        return CpuFence(time.perf_counter())
+
+    def wait(self, fence: CpuFence) -> None:
+        """A fence exists only once it is reached."""
+
+    def is_empty(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+
+class _Batch(CpuQueue):
+    """Collects kernels, so that the GIL changes hands once for them all."""
+
+    def __init__(self, workers: Workers) -> None:
+        super().__init__(workers)
+        self._empty()
+
+    def _empty(self) -> None:
+        self._records, self._shared_nanoseconds = array.array("Q", [0] * FIRST_RECORD), 0.0
+        self._run_batch: Entry | None = None
+
+    def start(self, launch: Loaded, words: "array.array[int]") -> None:
+        self._run_batch = self._run_batch or launch.run_batch
+        if not self._run_batch:
+            return super().start(launch, words)
+        self._records += launch.header
+        self._records += words
+        if launch.header[PIECES] > 1:
+            self._shared_nanoseconds += launch.nanoseconds
+
+    def flush(self) -> None:
+        if self._run_batch:
+            self._workers.run(self._run_batch, self._records, int(self._shared_nanoseconds / _NANOSECONDS_PER_THREAD))
+            self._empty()

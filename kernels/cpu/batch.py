@@ -1,0 +1,82 @@
+"""Runs many launches in one call, and spreads large ones over the threads that have joined in.
+
+A batch is records, each a header and then its kernel's arguments. Pieces are claimed rather than assigned, so the
+leader never waits for a helper that is busy elsewhere.
+"""
+
+from collections.abc import Callable, Iterator
+
+from aclnn_gpu.core.dtypes import BOOL, I64
+from aclnn_gpu.formula import Value, maximum
+
+from .code import Code
+from .memory import Pointer
+from .primitives import typed
+
+ENTRY, UNITS, PIECES, LENGTH = HEADER = range(4)
+FIRST_RECORD = len(HEADER)  # after one with no pieces, at which the ticket starts
+
+_PIECE_BITS = 20  # of a ticket, below the place of its record
+_SPINS_PER_YIELD = 256
+
+
+def run_batch(code: Code) -> None:
+    """The leader's `begin` is the batch's length, and a helper's is 0. `end` is its address.
+
+    The arguments start at 0. They are the next piece's ticket, which is -1 at the end, and the pieces that are done.
+    """
+    batch, ticket, done = Pointer(code, code.end, I64), code.unread, code.unread + 1
+    with code.when(code.begin == 0):
+        for _ in _spin(code, lambda: _read(code, ticket) >= 0):
+            _claim_piece(code, batch, ticket, done)
+    with code.when(code.begin != 0):
+        place = code.variable(FIRST_RECORD)
+        with code.repeat_while(lambda: place.value < code.begin):
+            record = batch + place.value
+            with code.when(record[PIECES] == 1):
+                _call(code, record, code.begin.like(0), record[UNITS])
+            with code.when(record[PIECES] > 1):
+                _atomic(code, "xchg", done, code.begin.like(0))
+                _atomic(code, "xchg", ticket, place.value << _PIECE_BITS)
+                for _ in _spin(code, lambda: _read(code, done) < record[PIECES]):
+                    _claim_piece(code, batch, ticket, done)
+            place.value += record[LENGTH]
+        _atomic(code, "xchg", ticket, code.begin.like(-1))
+
+
+def _claim_piece(code: Code, batch: Pointer, ticket: Pointer, done: Pointer) -> None:
+    """If any is left."""
+    seen = maximum(_read(code, ticket), 0)
+    record, piece = batch + (seen >> _PIECE_BITS), seen & 2**_PIECE_BITS - 1
+    with code.when(piece < record[PIECES]):
+        outcome = code.emit(f"cmpxchg {_at(code, ticket)}, {typed(seen)}, {typed(seen + 1)} acq_rel acquire")
+        with code.when(code.result(BOOL, 1, f"extractvalue {{i64, i1}} {outcome}, 1")):
+            _call(code, record, *((record[UNITS] * (piece + k)).quotient(record[PIECES]) for k in range(2)))
+            _atomic(code, "add", done, seen.like(1))
+
+
+def _spin(code: Code, goes_on: Callable[[], Value]) -> Iterator[None]:
+    """Now and then it lets a thread that shares the core run."""
+    count = code.variable(0)
+    with code.repeat_while(goes_on):
+        yield
+        count.value += 1
+        with code.when(count.value & _SPINS_PER_YIELD - 1 == 0):
+            code.emit(code.call("i32", "sched_yield"))
+
+
+def _call(code: Code, record: Pointer, begin: Value, end: Value) -> None:
+    function = code.emit(f"inttoptr {typed(record[ENTRY])} to ptr")
+    code.lines.append(f"call void {function}({typed(begin)}, {typed(end)}, {typed((record + len(HEADER)).address)})")
+
+
+def _at(code: Code, word: Pointer) -> str:
+    return f"ptr {code.emit(f'inttoptr {typed(word.address)} to ptr')}"
+
+
+def _read(code: Code, word: Pointer) -> Value:
+    return code.result(I64, 1, f"load atomic i64, {_at(code, word)} acquire, align 8")
+
+
+def _atomic(code: Code, operation: str, word: Pointer, value: Value) -> None:
+    code.emit(f"atomicrmw {operation} {_at(code, word)}, {typed(value)} acq_rel")
