@@ -41,8 +41,9 @@ def test_an_older_x86_gives_the_same_results(processor):
     run_python(code)
 
 
-def test_every_kernel_of_the_benchmark_compiles_for_arm():
+def test_every_kernel_of_the_benchmark_compiles_for_arm(monkeypatch):
     target = compiler.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+    monkeypatch.setattr("aclnn_gpu.backends.cpu.products.host", lambda: target)
     launches = [launch for case in cpu_cases() for launch in launches_of(case, lambda step, **_: lowering.lower(step))]
     for kernel in {launch.kernel for launch in launches}:
         code = compiler.object_file(compiler.source_of(kernel, target)[1], target)
