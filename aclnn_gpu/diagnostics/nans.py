@@ -29,6 +29,8 @@ from .scans import Scanner, Special
 
 _BYTES_PER_WORD = 8
 _INFINITE = Special.INFINITY | Special.MINUS_INFINITY
+# Logarithms that are kept for a backward pass. A masked row, or an impossible path, makes them infinite by design.
+_MAY_BE_INFINITE = ("softmaxMax", "softmaxLse", "logAlpha")
 _WORDS = {Special.NAN: "NaN", Special.INFINITY: "inf", Special.MINUS_INFINITY: "-inf"}
 
 
@@ -43,10 +45,14 @@ def _is_floating(dtype: DType) -> bool:
     return dtype.category >= Category.FLOATING
 
 
+def _is_scanned(access: Access) -> bool:
+    return _is_floating(access.layout.dtype) and not access.name.startswith(_MAY_BE_INFINITE)
+
+
 @functools.lru_cache(1024)
 def _scans_of(plan: Plan) -> _Scans | None:
     """None if it can make nothing new: copies and fills move their bits as integers."""
-    touched = [(k, access) for k, access in relative_footprint(plan) if _is_floating(access.layout.dtype)]
+    touched = [(k, access) for k, access in relative_footprint(plan) if _is_scanned(access)]
     after = [(k, access) for k, access in touched if access.is_written]
     if not (after and any(_is_floating(out.dtype) for step in plan.steps for out in step.outs)):
         return None

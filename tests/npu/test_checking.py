@@ -169,6 +169,19 @@ def test_a_graph(findings, nans, streams):
     assert [lines(found) for found in nans.take_findings()] == [["_ = x / x"]] and not taken(findings)
 
 
+def test_a_model_gives_no_false_alarm(findings, nans, streams):
+    """Its padding masks whole rows, its dropout draws on another stream, and its checkpoints draw again."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "vocab_size": 20}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(pad_token_id=0, eos_token_id=None, **sizes)).npu()
+    tokens = torch.tensor([[0, 0, 3, 4], [5, 6, 7, 8]]).npu()
+    model.gradient_checkpointing_enable()
+    model(tokens, attention_mask=tokens != 0, labels=tokens).loss.backward()
+    torch.optim.AdamW(model.parameters()).step()
+    model.eval().generate(tokens, attention_mask=tokens != 0, max_new_tokens=2, do_sample=True, top_k=5)
+    assert not taken(findings) + nans.take_findings()
+
+
 def test_the_command(tmp_path):
     code = (
         "import torch\nx = torch.zeros(2, 3, device='npu').half()\nprint(x.masked_fill(x == 0, -torch.inf).softmax(1))"
