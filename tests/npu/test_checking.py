@@ -25,6 +25,12 @@ def streams(findings):
     torch.npu.synchronize()
 
 
+@pytest.fixture
+def transformers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "kernels", None)  # it would take our folder for the package of that name
+    return pytest.importorskip("transformers")
+
+
 def lines(found):
     """The source of the line that it names for each task."""
     places = [re.match(r"(.*?):(\d+)", operation["site"]).groups() for operation in found["operations"]]
@@ -150,8 +156,8 @@ def test_the_backward_pass_has_the_line_that_started_it(nans):
     assert lines(found) == ["y.backward()"] and found["operations"][0]["site"].endswith("(in DivBackward0)")
 
 
-def test_a_librarys_line_comes_after_the_users(nans):
-    processor = pytest.importorskip("transformers").TemperatureLogitsWarper(1e-30)
+def test_a_librarys_line_comes_after_the_users(nans, transformers):
+    processor = transformers.TemperatureLogitsWarper(1e-30)
     processor(None, torch.full((1, 3), 1e30, device="npu"))
     (found,) = nans.take_findings()
     assert lines(found) == ['processor(None, torch.full((1, 3), 1e30, device="npu"))']
@@ -169,9 +175,8 @@ def test_a_graph(findings, nans, streams):
     assert [lines(found) for found in nans.take_findings()] == [["_ = x / x"]] and not taken(findings)
 
 
-def test_a_model_gives_no_false_alarm(findings, nans, streams):
+def test_a_model_gives_no_false_alarm(findings, nans, streams, transformers):
     """Its padding masks whole rows, its dropout draws on another stream, and its checkpoints draw again."""
-    transformers = pytest.importorskip("transformers")
     sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "vocab_size": 20}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(pad_token_id=0, eos_token_id=None, **sizes)).npu()
     tokens = torch.tensor([[0, 0, 3, 4], [5, 6, 7, 8]]).npu()
