@@ -1,6 +1,7 @@
 """Batch normalisation. What is the same for a whole channel is found first, so that the last pass is light."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ...core.dtypes import F32
 from ...core.scalars import Scalar
@@ -9,13 +10,14 @@ from ...formula import Value, maximum
 from ...steps import Step, View, Word, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_like, require_rank
-from ..declaration import operator
+from ..declaration import Planner, operator
 from ..slices import Slices
 from .common import (
+    OF_FUSED,
     OF_PLAIN,
     ONE,
     ZERO,
-    Optional,
+    MaybeTensor,
     affine_gradients,
     asked_for,
     input_gradient,
@@ -32,7 +34,7 @@ def channels_of(x: TensorArgument) -> Slices:
     return Slices(x.view, [0, *range(2, len(x.shape))])
 
 
-def per_channel(channels: Slices, *tensors: Optional) -> list[View | None]:
+def per_channel(channels: Slices, *tensors: MaybeTensor) -> list[View | None]:
     shape = channels.kept[1:2]
     for tensor in present(*tensors):
         tensor.suggest(shape=shape)
@@ -62,16 +64,16 @@ def blended(old: Sequence[Value], mean: Value, variance: Value, count: Value, mo
 )
 def batch_norm(
     x: TensorArgument,
-    weight: Optional,
-    bias: Optional,
-    running_mean: Optional,
-    running_variance: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
+    running_mean: MaybeTensor,
+    running_variance: MaybeTensor,
     is_training: bool,
     momentum: Word,
     epsilon: Word,
     out: TensorArgument,
-    saved_mean: Optional,
-    saved_variance: Optional,
+    saved_mean: MaybeTensor,
+    saved_variance: MaybeTensor,
 ) -> list[Step]:
     """Each channel normalised by the running statistics, or by its own, which then update those."""
     channels = channels_of(x)
@@ -81,6 +83,8 @@ def batch_norm(
     saved = per_channel(channels, *asked_for([is_training] * 2, saveMean=saved_mean, saveInvstd=saved_variance))
     weights, biases, *running = per_channel(channels, weight, bias, running_mean, running_variance)
     old_mean, old_variance, rstd = running[0] or ZERO, running[1] or ONE, channels.scratch()
+    if not (x.size or is_training):
+        return []
     if is_training:
         mean: View | Scalar
         outs = [mean := channels.scratch(), rstd, *saved, *(running if x.size else ())]
@@ -97,28 +101,40 @@ def _statistics(x: Value, count: Value, momentum: Value, epsilon: Value, *runnin
     return [mean, reciprocal_root(variance, epsilon), mean, variance, *updated]
 
 
-@operator(
-    "BatchNormBackward",
-    "const aclTensor *gradOut, const aclTensor *input, const aclTensor *weight, const aclTensor *runningMean, "
-    "const aclTensor *runningVar, const aclTensor *saveMean, const aclTensor *saveInvstd, bool training, double eps, "
-    "const aclBoolArray *outputMask, aclTensor *gradInput, aclTensor *gradWeight, aclTensor *gradBias",
-    OF_PLAIN,
-    reads="gradOut",
-    writes="gradInput gradWeight gradBias",
-    optional="weight runningMean runningVar saveMean saveInvstd gradInput gradWeight gradBias",
-)
+def _backward(name: str, version: str = "") -> Callable[[Planner], Planner]:
+    return operator(
+        name,
+        "const aclTensor *gradOut, const aclTensor *input, const aclTensor *weight, const aclTensor *runningMean, "
+        "const aclTensor *runningVar, const aclTensor *saveMean, const aclTensor *saveInvstd, bool training, "
+        f"double eps, const aclBoolArray *outputMask, {version}aclTensor *gradInput, aclTensor *gradWeight, "
+        "aclTensor *gradBias",
+        OF_FUSED if version else OF_PLAIN,
+        reads="gradOut",
+        writes="gradInput gradWeight gradBias",
+        optional="weight runningMean runningVar saveMean saveInvstd gradInput gradWeight gradBias",
+    )
+
+
+@_backward("FastBatchNormBackward", "int version, ")
+def fast_batch_norm_backward(*arguments: Any) -> list[Step]:
+    """BatchNormBackward, whatever the version."""
+    require_dtypes(OF_FUSED.here, arguments[0])
+    return list(batch_norm_backward(*arguments[:-4], *arguments[-3:]))
+
+
+@_backward("BatchNormBackward")
 def batch_norm_backward(
     dy: TensorArgument,
     x: TensorArgument,
-    weight: Optional,
-    running_mean: Optional,
-    running_variance: Optional,
-    saved_mean: Optional,
-    saved_variance: Optional,
+    weight: MaybeTensor,
+    running_mean: MaybeTensor,
+    running_variance: MaybeTensor,
+    saved_mean: MaybeTensor,
+    saved_variance: MaybeTensor,
     is_training: bool,
     epsilon: Word,
     mask: Sequence[bool],
-    *outs: Optional,
+    *outs: MaybeTensor,
 ) -> list[Step]:
     """The gradients of BatchNorm for its input, weight and bias."""
     dx, *affine = asked_for(mask, gradInput=outs[0], gradWeight=outs[1], gradBias=outs[2])
@@ -126,6 +142,8 @@ def batch_norm_backward(
     require_like(dy, x, *present(dx))
     statistics = (saved_mean, saved_variance) if is_training else (running_mean, running_variance)
     weights, mean, variance, *affine_outs = per_channel(channels, weight, *statistics, *affine)
+    if not (x.size or any(affine)):
+        return []
     rstd = channels.scratch()
     sums = [channels.scratch() if is_training and dx else None for _ in range(2)]
     steps: list[Step] = [mapping(reciprocal_root, rstd, variance or ONE, epsilon.to(F32))]

@@ -19,29 +19,29 @@ OF_FUSED = FLOATS.on(*A2_AND_310P)
 # Multiplying by one and adding the other change no bit, so they stand in for absent tensors.
 ONE, ZERO = Scalar.of(1, F32), Scalar.of(-0.0, F32)
 
-Optional = TensorArgument | None
+MaybeTensor = TensorArgument | None
 
 
-def present(*tensors: Optional) -> list[TensorArgument]:
+def present(*tensors: MaybeTensor) -> list[TensorArgument]:
     return list(filter(None, tensors))
 
 
-def view_of(tensor: Optional) -> View | None:
+def view_of(tensor: MaybeTensor) -> View | None:
     return tensor.view if tensor else None
 
 
-def require_f32(*tensors: Optional) -> None:
+def require_f32(*tensors: MaybeTensor) -> None:
     for tensor in present(*tensors):
         tensor.suggest(F32)
         require_dtypes([F32], tensor)
 
 
-def require_as_wide(x: TensorArgument, *tensors: Optional) -> None:
+def require_as_wide(x: TensorArgument, *tensors: MaybeTensor) -> None:
     """Each must have the dtype of `x`, or f32."""
     require_dtypes({x.dtype: None, F32: None}, *present(*tensors))
 
 
-def asked_for(mask: Sequence[bool], **outs: Optional) -> list[Optional]:
+def asked_for(mask: Sequence[bool], **outs: MaybeTensor) -> list[MaybeTensor]:
     """The outputs, with None for those that the caller's flags leave out."""
     if len(mask) != len(outs):
         raise invalid(f"outputMask has {len(mask)} elements; it must have {len(outs)}")
@@ -61,7 +61,7 @@ def rows_of(x: TensorArgument, name: str, shape: Shape) -> Slices:
     return Slices(x.view, range(len(x.shape) - len(shape), len(x.shape)))
 
 
-def require_shape_of_row(rows: Slices, *tensors: Optional) -> None:
+def require_shape_of_row(rows: Slices, *tensors: MaybeTensor) -> None:
     shape = rows.x.shape[rows.dims[0] :]
     for tensor in present(*tensors):
         tensor.suggest(shape=shape)
@@ -73,7 +73,7 @@ def columns_of(rows: Slices) -> Slices:
     return Slices(rows.x, range(rows.dims[0]))
 
 
-def per_row(rows: Slices, statistic: Optional) -> View | None:
+def per_row(rows: Slices, statistic: MaybeTensor) -> View | None:
     """Callers leave out some of the ones at the end of its shape, and give any empty tensor for no rows."""
     if not statistic:
         return None

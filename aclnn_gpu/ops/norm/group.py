@@ -16,7 +16,7 @@ from .common import (
     OF_PLAIN,
     ONE,
     ZERO,
-    Optional,
+    MaybeTensor,
     moments,
     normalised,
     present,
@@ -47,8 +47,8 @@ def _require_positive(epsilon: float) -> None:
 )
 def group_norm(
     x: TensorArgument,
-    gamma: Optional,
-    beta: Optional,
+    gamma: MaybeTensor,
+    beta: MaybeTensor,
     samples: int,
     channels: int,
     area: int,
@@ -68,7 +68,7 @@ def group_norm(
 
 @operator("GroupNormSilu", f"{_INPUTS}, int64_t group, double eps, {_OUTPUTS}", OF_FUSED, optional="gamma beta")
 def group_norm_silu(
-    x: TensorArgument, gamma: Optional, beta: Optional, groups: int, epsilon: Word, *outs: TensorArgument
+    x: TensorArgument, gamma: MaybeTensor, beta: MaybeTensor, groups: int, epsilon: Word, *outs: TensorArgument
 ) -> list[Step]:
     """GroupNorm, and then SiLU."""
     return group_norm_silu_v2(x, gamma, beta, groups, epsilon, True, *outs)
@@ -83,8 +83,8 @@ def group_norm_silu(
 )
 def group_norm_silu_v2(
     x: TensorArgument,
-    gamma: Optional,
-    beta: Optional,
+    gamma: MaybeTensor,
+    beta: MaybeTensor,
     groups: int,
     epsilon: Word,
     activates: bool,
@@ -120,8 +120,8 @@ def group_norm_swish(
 
 def _group_norm(
     x: TensorArgument,
-    gamma: Optional,
-    beta: Optional,
+    gamma: MaybeTensor,
+    beta: MaybeTensor,
     name: str,
     groups: int,
     epsilon: Word,

@@ -19,7 +19,7 @@ from .common import (
     OF_PLAIN,
     ONE,
     ZERO,
-    Optional,
+    MaybeTensor,
     affine_gradients,
     asked_for,
     input_gradient,
@@ -44,13 +44,13 @@ def group_norm_backward(
     x: TensorArgument,
     mean: TensorArgument,
     rstd: TensorArgument,
-    gamma: Optional,
+    gamma: MaybeTensor,
     samples: int,
     channels: int,
     area: int,
     groups: int,
     mask: Sequence[bool],
-    *outs: Optional,
+    *outs: MaybeTensor,
 ) -> list[Step]:
     """The gradients of GroupNorm for its input, gamma and beta."""
     wanted = asked_for(mask, gradInput=outs[0], gradGammaOut=outs[1], gradBetaOut=outs[2])
@@ -85,7 +85,7 @@ def group_norm_swish_grad(
     for_gamma: bool,
     for_beta: bool,
     dx: TensorArgument,
-    *outs: Optional,
+    *outs: MaybeTensor,
 ) -> list[Step]:
     """The gradients of GroupNormSwish for x, gamma and beta."""
     affine = asked_for((for_gamma, for_beta), dgammaOut=outs[0], dbetaOut=outs[1])
@@ -127,10 +127,10 @@ def _gradients(
     x: TensorArgument,
     mean: TensorArgument,
     rstd: TensorArgument,
-    gamma: Optional,
-    beta: Optional,
+    gamma: MaybeTensor,
+    beta: MaybeTensor,
     slope: Word | None,
-    *outs: Optional,
+    *outs: MaybeTensor,
 ) -> list[Step]:
     """`shape` is that of the samples, the groups, the channels of each, and their area."""
     dx, *affine = outs

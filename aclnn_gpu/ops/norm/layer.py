@@ -16,7 +16,7 @@ from .common import (
     OF_PLAIN,
     ONE,
     ZERO,
-    Optional,
+    MaybeTensor,
     asked_for,
     moments,
     normalised,
@@ -45,11 +45,11 @@ _ADAPTIVE = (
 def layer_norm(
     x: TensorArgument,
     shape: Sequence[int],
-    weight: Optional,
-    bias: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
     epsilon: Word,
     out: TensorArgument,
-    *statistics: Optional,
+    *statistics: MaybeTensor,
 ) -> list[Step]:
     """x less its mean, over its standard deviation, scaled and shifted; and the mean and that factor."""
     require_dtypes(OF_PLAIN.here, x, out, *present(*statistics))
@@ -67,7 +67,7 @@ def layer_norm_with_mode(*arguments: Any) -> list[Step]:
     return layer_norm(*arguments[:-1])
 
 
-def _options(x: TensorArgument, rows: Slices, weight: Optional, bias: Optional, epsilon: Word) -> list[Hashable]:
+def _options(x: TensorArgument, rows: Slices, weight: MaybeTensor, bias: MaybeTensor, epsilon: Word) -> list[Hashable]:
     """The last arguments of `_layer_norm`."""
     require_as_wide(x, weight, bias)
     if weight and bias:
@@ -94,7 +94,7 @@ def add_layer_norm(
     x2: TensorArgument,
     gamma: TensorArgument,
     beta: TensorArgument,
-    bias: Optional,
+    bias: MaybeTensor,
     epsilon: Word,
     gives_sum: bool,
     y: TensorArgument,
@@ -156,11 +156,11 @@ def adaptive_layer_norm(
     x: TensorArgument,
     scale: TensorArgument,
     shift: TensorArgument,
-    weight: Optional,
-    bias: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
     epsilon: Word,
     out: TensorArgument,
-    *statistics: Optional,
+    *statistics: MaybeTensor,
 ) -> list[Step]:
     """LayerNorm along the last dimension, times 1 + scale, plus shift. Each matrix of x has a row of those."""
     require_dtypes(OF_FUSED.here, x, *present(*statistics))

@@ -17,7 +17,7 @@ from .common import (
     OF_PLAIN,
     ONE,
     ZERO,
-    Optional,
+    MaybeTensor,
     affine_gradients,
     asked_for,
     columns_of,
@@ -57,10 +57,10 @@ def layer_norm_backward(
     shape: Sequence[int],
     mean: TensorArgument,
     rstd: TensorArgument,
-    weight: Optional,
-    bias: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
     mask: Sequence[bool],
-    *outs: Optional,
+    *outs: MaybeTensor,
 ) -> list[Step]:
     """The gradients of LayerNorm for its input, weight and bias."""
     dx, dweight, dbias = asked_for(mask, gradInputOut=outs[0], gradWeightOut=outs[1], gradBiasOut=outs[2])
@@ -87,7 +87,7 @@ def add_layer_norm_grad(
     rstd: TensorArgument,
     mean: TensorArgument,
     gamma: TensorArgument,
-    dsum: Optional,
+    dsum: MaybeTensor,
     dx: TensorArgument,
     dgamma: TensorArgument,
     dbeta: TensorArgument,
@@ -134,13 +134,18 @@ def _fused_rows(
     return rows_of(dy, "the shape of gamma", gamma.shape)
 
 
-def _of_affine(rows: Slices, forward: _Forward, dweight: Optional, dbias: Optional) -> list[Step]:
+def _of_affine(rows: Slices, forward: _Forward, dweight: MaybeTensor, dbias: MaybeTensor) -> list[Step]:
     require_shape_of_row(rows, dweight, dbias)
     return columns_of(rows).reduce(_affine_gradients, [view_of(dweight), view_of(dbias)], *forward)
 
 
 def _of_inputs(
-    rows: Slices, forward: _Forward, weight: Optional, dx: Optional, dother: Optional = None, dsum: Optional = None
+    rows: Slices,
+    forward: _Forward,
+    weight: MaybeTensor,
+    dx: MaybeTensor,
+    dother: MaybeTensor = None,
+    dsum: MaybeTensor = None,
 ) -> list[Step]:
     options = (view_of(weight) or ONE, view_of(dsum) or ZERO, rows.share)
     return rows.reduce(_input_gradients, [view_of(dx), view_of(dother)], *options, *forward)

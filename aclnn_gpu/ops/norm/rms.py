@@ -11,7 +11,7 @@ from ..checks import require_dtypes, require_like, require_same_dtype, require_s
 from ..declaration import operator
 from .common import (
     OF_FUSED,
-    Optional,
+    MaybeTensor,
     columns_of,
     per_row,
     present,
@@ -24,7 +24,7 @@ from .common import (
 
 _OF_CAST = OF_FUSED.without(F32)
 _PLAIN = "const aclTensor *x, const aclTensor *gamma, double epsilon, const aclTensor *yOut, const aclTensor *rstdOut"
-_OF_SUM = "const aclTensor *x1, const aclTensor *x2, const aclTensor *gamma, double epsilon"
+ADDENDS = "const aclTensor *x1, const aclTensor *x2, const aclTensor *gamma"
 
 
 @operator("RmsNorm", _PLAIN, OF_FUSED)
@@ -32,7 +32,7 @@ def rms_norm(
     x: TensorArgument, gamma: TensorArgument, epsilon: Word, y: TensorArgument, rstd: TensorArgument
 ) -> list[Step]:
     """x over its root mean square along the dimensions of gamma, times gamma; and that factor."""
-    return _plain(_rms_norm, x, gamma, epsilon, y, rstd)
+    return _plain(rms_normalised, x, gamma, epsilon, y, rstd)
 
 
 @operator("GemmaRmsNorm", _PLAIN, OF_FUSED)
@@ -66,17 +66,20 @@ def _plain(
     return rows.reduce(function, outs, gamma.view, rows.count, epsilon.to(F32))
 
 
-def _rms_norm(x: Value, gamma: Value, count: Value, epsilon: Value) -> list[Value]:
+def rms_normalised(x: Value, gamma: Value, count: Value, epsilon: Value) -> list[Value]:
     rstd = reciprocal_root(total(x * x) / count, epsilon)
     return [x * rstd * gamma, rstd]
 
 
 def _gemma_rms_norm(x: Value, gamma: Value, count: Value, epsilon: Value) -> list[Value]:
-    return _rms_norm(x, 1 + gamma, count, epsilon)
+    return rms_normalised(x, 1 + gamma, count, epsilon)
 
 
 @operator(
-    "AddRmsNorm", f"{_OF_SUM}, aclTensor *yOut, aclTensor *rstdOut, aclTensor *xOut", OF_FUSED, optional="rstdOut xOut"
+    "AddRmsNorm",
+    f"{ADDENDS}, double epsilon, aclTensor *yOut, aclTensor *rstdOut, aclTensor *xOut",
+    OF_FUSED,
+    optional="rstdOut xOut",
 )
 def add_rms_norm(
     x1: TensorArgument,
@@ -84,9 +87,9 @@ def add_rms_norm(
     gamma: TensorArgument,
     epsilon: Word,
     y: TensorArgument,
-    rstd: Optional,
-    x: Optional,
-    y_in_f32: Optional = None,
+    rstd: MaybeTensor,
+    x: MaybeTensor,
+    y_in_f32: MaybeTensor = None,
 ) -> list[Step]:
     """RmsNorm of x1 + x2, and that sum."""
     require_dtypes(OF_FUSED.here, x1)
@@ -114,7 +117,8 @@ def add_rms_norm_in_place(
 
 @operator(
     "AddRmsNormCast",
-    f"{_OF_SUM}, const aclTensor *y1Out, const aclTensor *y2Out, const aclTensor *rstdOut, const aclTensor *xOut",
+    f"{ADDENDS}, double epsilon, const aclTensor *y1Out, const aclTensor *y2Out, const aclTensor *rstdOut, "
+    "const aclTensor *xOut",
     _OF_CAST,
 )
 def add_rms_norm_cast(
@@ -135,7 +139,7 @@ def add_rms_norm_cast(
 
 
 def _of_sum(x1: Value, x2: Value, *options: Value) -> list[Value]:
-    y, rstd = _rms_norm(x1 + x2, *options)
+    y, rstd = rms_normalised(x1 + x2, *options)
     return [x1 + x2, y, y, rstd]
 
 

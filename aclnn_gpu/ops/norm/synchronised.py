@@ -15,7 +15,7 @@ from .common import (
     OF_PLAIN,
     ONE,
     ZERO,
-    Optional,
+    MaybeTensor,
     affine_gradients,
     asked_for,
     moments,
@@ -78,8 +78,8 @@ def pool_statistics(
     x: TensorArgument,
     mean: TensorArgument,
     rstd: TensorArgument,
-    running_mean: Optional,
-    running_variance: Optional,
+    running_mean: MaybeTensor,
+    running_variance: MaybeTensor,
     momentum: Word,
     epsilon: Word,
     counts: TensorArgument,
@@ -161,8 +161,8 @@ def _of_sums(x: Value, square: Value, count: Value, momentum: Value, epsilon: Va
 )
 def apply_statistics(
     x: TensorArgument,
-    weight: Optional,
-    bias: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
     mean: TensorArgument,
     rstd: TensorArgument,
     _epsilon: Word,
@@ -189,11 +189,11 @@ def gradient_sums(
     x: TensorArgument,
     mean: TensorArgument,
     rstd: TensorArgument,
-    weight: Optional,
+    weight: MaybeTensor,
     for_input: bool,
     for_weight: bool,
     for_bias: bool,
-    *outs: Optional,
+    *outs: MaybeTensor,
 ) -> list[Step]:
     """The sums that BatchNormElemtBackward takes, and the gradients of the weight and the bias."""
     mask = (for_input, for_input, for_weight, for_bias)
@@ -222,7 +222,7 @@ def apply_gradient_sums(
     x: TensorArgument,
     mean: TensorArgument,
     rstd: TensorArgument,
-    weight: Optional,
+    weight: MaybeTensor,
     plain: TensorArgument,
     products: TensorArgument,
     counts: TensorArgument,
