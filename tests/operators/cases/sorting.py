@@ -26,7 +26,22 @@ def with_sorter(d):
     return [sequence, d(3, 7), True, True, np.argsort(sequence.astype("f8"))]
 
 
+def likeliest(logits, p, k):
+    values, origins = logits.sort(stable=True)
+    least = values.gather(1, torch.where(k > 0, -k.long() % logits.shape[1], 0)[:, None])
+    values = values.masked_fill(values < least, -np.inf)
+    is_unlikely = values.softmax(1).cumsum(1) <= 1 - p[:, None]
+    is_unlikely[:, -1] = False
+    return logits.scatter(1, origins, values.masked_fill(is_unlikely, -np.inf))
+
+
 EXAMPLES = [
+    Example(
+        "ApplyTopKTopP",
+        lambda d: [d(4, 37), np.array([1, 0.875, 0.75, 0], d.dtype), np.int32([5, 0, 20, 9])],
+        likeliest,
+        **EXACT,
+    ),
     Example("Argsort", lambda d: [d(37, 3), 0, True], lambda x, dim, down: first(x, 37, dim, down)[1], ORDERED),
     Example("Topk", lambda d: [d(8, 5), 2, 0, True, True], first, ORDERED, **EXACT),
     Example("Topk", lambda d: [d(2, 1500), 9, -1, False, True], first, ORDERED, label="few of many", **EXACT),
