@@ -105,7 +105,7 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
 
 
 def _keyed_to_nowhere(ordinal: Value) -> Value:
-    return ordinal + (_NOWHERE << Sort.POSITION_BITS)
+    return ordinal.like(_NOWHERE) << Sort.POSITION_BITS | ordinal
 
 
 def _keyed(table: Table, corner: Value, ordinal: Value, chosen: Value | None, *indices: Value) -> Store:

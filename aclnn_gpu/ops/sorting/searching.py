@@ -185,7 +185,7 @@ def _comparable(name: str, scalar: Word, tensor: TensorArgument, out: TensorArgu
 
 
 def _equal(x: Element, scalar: Element, inverts: bool) -> Value:
-    is_equal = x == convert(scalar, x.dtype)  # type: ignore[arg-type]
+    is_equal = x == convert(scalar, x.dtype)  # type: ignore[arg-type, operator]
     return ~is_equal if inverts else is_equal
 
 
