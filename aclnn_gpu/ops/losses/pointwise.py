@@ -9,6 +9,7 @@ from ...core.soc import Product
 from ...core.status import invalid
 from ...formula import Value, exp, log, log1p, logistic, maximum, where
 from ...steps import Step, mapping
+from ..activation import log_sigmoid
 from ..arguments import TensorArgument
 from ..checks import (
     require_castable,
@@ -78,10 +79,6 @@ def _weighed(x: Value, weight: Value | None) -> Value:
     return x if weight is None else x * weight
 
 
-def _softplus(x: Value) -> Value:
-    return maximum(x, 0) + log1p(exp(-abs(x), is_at_most_zero=True))
-
-
 @_loss("MseLoss", f"{_PLAIN}, aclTensor *out")
 def squared_error(x: Value, target: Value) -> Value:
     """The squared difference."""
@@ -122,7 +119,7 @@ def smooth_error_slope(x: Value, target: Value, beta: Value) -> Value:
 @_loss("SoftMarginLoss", f"{_PLAIN}, aclTensor *out")
 def soft_margin(x: Value, target: Value) -> Value:
     """log(1 + exp(-target * self))."""
-    return _softplus(-target * x)
+    return -log_sigmoid(target * x)
 
 
 @_loss("SoftMarginLossBackward", f"{_GRADIENT}, {_PLAIN}, aclTensor *out", _IN_TRAINING)
@@ -149,7 +146,7 @@ def binary_entropy_slope(x: Value, target: Value, weight: Value | None) -> Value
 @_loss("BinaryCrossEntropyWithLogits", f"{_WITH_LOGITS}, aclTensor *out")
 def logit_entropy(x: Value, target: Value, weight: Value | None, positive_weight: Value | None) -> Value:
     """BinaryCrossEntropy of the sigmoid of self."""
-    return _weighed((1 - target) * _softplus(x) + _weighed(target, positive_weight) * _softplus(-x), weight)
+    return _weighed((target - 1) * log_sigmoid(-x) - _weighed(target, positive_weight) * log_sigmoid(x), weight)
 
 
 @_loss("BinaryCrossEntropyWithLogitsBackward", f"{_GRADIENT}, {_WITH_LOGITS}, aclTensor *out")
@@ -162,7 +159,7 @@ def logit_entropy_slope(x: Value, target: Value, weight: Value | None, positive_
 @_loss("BinaryCrossEntropyWithLogitsTargetBackward", f"{_GRADIENT}, {_WITH_LOGITS}, aclTensor *gradTarget", _ON_A2)
 def logit_entropy_target_slope(x: Value, _: Value, weight: Value | None, positive_weight: Value | None) -> Value:
     """The gradient of BinaryCrossEntropyWithLogits with respect to target."""
-    return _weighed(-x if positive_weight is None else positive_weight * _softplus(-x) - _softplus(x), weight)
+    return _weighed(-x if positive_weight is None else log_sigmoid(-x) - positive_weight * log_sigmoid(x), weight)
 
 
 @_loss("KlDiv", f"{_PLAIN}, bool logTarget, aclTensor *out", last=Reduction.BATCH_MEAN)

@@ -136,7 +136,7 @@ def adam_w_of_lists(
             require_parallel(name, tensors, xs)
     require_length("stateSteps", counts, xs)
     require_dtypes([F32], *filter(None, (scale, overflowed)))
-    scaling = [tensor and require_one_element(tensor) for tensor in (scale, overflowed)]
+    scaling = [require_one_element(tensor) if tensor else None for tensor in (scale, overflowed)]
     steps = []
     for k, x in enumerate(xs):
         state = [x, means[k], squares[k], peaks[k] if peaks else None]
@@ -154,7 +154,7 @@ def _steps(
     overflowed: View | None = None,
 ) -> list[Step]:
     require_dtypes((I64, F32), count)
-    rates, views = _room_for_rates(), [tensor and tensor.view for tensor in state]
+    rates, views = _room_for_rates(), [tensor.view if tensor else None for tensor in state]
     return [
         mapping(_rates_after_count, rates, require_one_element(count), 1, *settings),
         mapping(_adam_w, list(filter(None, views)), ascends, scale, overflowed, gradient.view, *views, *rates),

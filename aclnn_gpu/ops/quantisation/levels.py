@@ -1,6 +1,7 @@
 """Quantised numbers, and their scales. An i32 may stand for eight numbers of 4 bits, the first in its lowest."""
 
 import functools
+import operator
 from typing import NamedTuple
 
 from ...core.dtypes import I8, I32
@@ -40,7 +41,7 @@ def require_levels(out: TensorArgument, x: TensorArgument) -> Levels:
 
 
 def _packed(*nibbles: Value) -> Value:
-    return functools.reduce(Value.__or__, ((x.cast(I32) & 15) << 4 * k for k, x in enumerate(nibbles)))
+    return functools.reduce(operator.or_, ((x.cast(I32) & 15) << 4 * k for k, x in enumerate(nibbles)))
 
 
 def unpacked(word: Value, place: Value) -> Value:

@@ -148,7 +148,7 @@ def dequantise(
     last, count = len(leading), PER_WORD if x.dtype is I32 else 1
     shape = (*leading, words * count)
     require_shape(out, shape if x.shape or count > 1 else ())
-    views = [out.view, *(tensor and require_per_channel(tensor, shape, last) for tensor in (scale, offset))]
+    views = [out.view, *(require_per_channel(tensor, shape, last) if tensor else None for tensor in (scale, offset))]
     target, *channels = [view and view.broadcast_to(shape).split(last, words, count) for view in views]
     assert target
     places = View.positions(target.shape, last + 1) if count > 1 else None

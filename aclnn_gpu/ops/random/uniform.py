@@ -2,7 +2,7 @@
 
 import math
 
-from ...core.dtypes import BOOL, F32, F64, I64, U64, Category, DType, widened
+from ...core.dtypes import BOOL, F32, F64, I64, U32, U64, Category, DType, widened
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Table, Value, floor, high_half, where
@@ -81,11 +81,11 @@ def permutation(count: int, seed: Word, offset: Word, out: TensorArgument) -> li
 
 
 def _key(block: Block, position: Value, first_bit: int) -> Value:
-    return (block.integer() >> first_bit & 2**32 - 1).view(I64) << Sort.POSITION_BITS | position
+    return (block.integer() >> first_bit).cast(U32).cast(I64) << Sort.POSITION_BITS | position
 
 
 def _position(key: Value) -> Value:
-    return key & 2**Sort.POSITION_BITS - 1
+    return key & (1 << Sort.POSITION_BITS) - 1
 
 
 def _origin(key: Value, order: Table) -> Value:
