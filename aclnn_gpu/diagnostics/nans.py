@@ -64,7 +64,7 @@ def _scans_of(plan: Plan) -> _Scans | None:
 
 
 def _bytes_surely_stored(steps: Sequence[Step]) -> dict[Buffer | None, int]:
-    sure = [step for step in steps if not isinstance(step, Map) or step.formula.effects[:2] == (None, None)]
+    sure = [step for step in steps if not (isinstance(step, Map) and step.formula.is_partial)]
     views = {(out.buffer.whole, out.buffer.offset_bytes, out.layout) for step in sure for out in step.outs}
     stored: dict[Buffer | None, int] = defaultdict(int)
     for buffer, _, layout in views:
@@ -93,7 +93,7 @@ class _Verdict(StatusSlot):
 
     def report_to(self, stream: Stream) -> None:
         found = b"".join([bytes(word.word) for word in self._words])
-        if any(found[len(self._scans.before) :]):
+        if any(found[len(self._scans.before) :]) and not stream.has_error:  # a bad index leaves elements unstored
             self._judge(found, stream)
 
     def _judge(self, found: bytes, stream: Stream) -> None:

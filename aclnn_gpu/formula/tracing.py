@@ -39,6 +39,7 @@ class Formula:
     parameters: tuple[Positions, ...]  # two each for complex numbers, and none for tables
     results: tuple[Positions, ...]
     effects: tuple[int | None, ...]
+    is_partial: bool = False  # whether it may leave some of its outputs unstored, even if no index is bad
 
     def __call__(self, *arguments: Any) -> list[Any]:
         return self.run(arguments)[0]

@@ -7,6 +7,7 @@ outputs' dtypes.
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.dtypes import BIT, BOOL, F32, I64, INDEX, UNSIGNED_OF_SIZE, DType, widened
@@ -79,7 +80,8 @@ def _formula(function: Function, kinds: tuple[_Kind, ...], outs: tuple[DType, ..
     if at is not None:
         shift, _ = traced.table(-1, outs[0], len(at) if isinstance(at, tuple) else 1).locate(at)
     parameters = traced.inputs + traced.scalars + traced.geometry
-    return traced.recorder.formula(parameters, traced.results, traced.recorder.guard(traced.store.where, shift))
+    formula = traced.recorder.formula(parameters, traced.results, traced.recorder.guard(traced.store.where, shift))
+    return replace(formula, is_partial=traced.store.where is not None or at is not None)
 
 
 @functools.lru_cache(4096)

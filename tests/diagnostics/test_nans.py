@@ -76,7 +76,9 @@ def test_what_memory_held_before_is_no_fault(nans, program):
     program.run("Neg", x, stale())
     assert blamed(nans) == []
     program.run("Div", x, x, stale())
-    assert blamed(nans) == [("nan", "aclnnDiv")]
+    ignored, results = program.tensor(np.int64([-100])), [program.tensor(NAN) for _ in range(2)]
+    program.run("NLLLoss", x.alias([1, 3], [3, 1], 0), ignored, x, 1, -100, *results)
+    assert blamed(nans) == [("nan", "aclnnDiv"), ("nan", "aclnnNLLLoss")]
 
 
 def test_each_replay_of_a_graph_is_judged_by_its_own_data(findings, nans, program):
