@@ -4,9 +4,11 @@ The rules are those of NVIDIA's documents for CUDA 12 and 13. `setDevice`, and a
 starts that device's context and binds it to the thread. The driver's calls need one to be bound already.
 """
 
+import ctypes
 import threading
 
 import cupy
+import simulated_mappings
 from simgpu.device.machine import machine
 
 driver = cupy.cuda.driver
@@ -56,3 +58,5 @@ machine.thread, machine.check = _Thread(), _check
 driver.ctxGetCurrent, driver.ctxSetCurrent = lambda: machine.thread.context, _set_current
 for name in ("moduleLoadData", "moduleGetFunction", "launchKernel"):
     setattr(driver, name, _needing_a_context(getattr(driver, name)))
+
+ctypes.cdll.LoadLibrary = lambda name: simulated_mappings if name == "libcuda.so.1" else ctypes.CDLL(name)

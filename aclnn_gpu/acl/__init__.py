@@ -3,13 +3,14 @@
 import importlib
 
 from ..core.constants import CONSTANTS
+from ..core.structures import aclrtPhysicalMemProp
 from ._boundary import EXPORTS
 from ._helpers import aclrtErrorInfo
 from ._phases import export_operators
 
 _MODULES = (
     *("_startup", "_devices", "_streams", "_events", "_memory", "_callbacks", "_graphs", "_helpers", "_options"),
-    *("_compiler_options", "_descriptors", "_executors"),
+    *("_compiler_options", "_descriptors", "_executors", "_virtual_memory", "_weights"),
 )
 
 for _module in _MODULES:
@@ -17,4 +18,4 @@ for _module in _MODULES:
 export_operators()
 _public = {**CONSTANTS, **{name: export.function for name, export in EXPORTS.items()}}
 globals().update(_public)
-__all__ = sorted([*_public, aclrtErrorInfo.__name__])
+__all__ = sorted([*_public, aclrtErrorInfo.__name__, aclrtPhysicalMemProp.__name__])

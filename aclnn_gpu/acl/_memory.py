@@ -18,7 +18,7 @@ from ._lookup import invalid_parameter, not_null, own_stream
 _INVALID = Status.ACL_ERROR_RT_PARAM_INVALID
 
 
-def _positive(size: int) -> int:
+def positive(size: int) -> int:
     if not size:
         raise invalid_parameter("size is 0; it must be positive")
     return size
@@ -32,13 +32,13 @@ def _publish(allocation: memory.Allocation) -> tuple[int, int]:
 @export("aclError aclrtMalloc(void **devPtr, size_t size, aclrtMemMallocPolicy policy)")
 def aclrtMalloc(size: int, policy: int) -> tuple[int, int]:
     """Allocates device memory, padded as on Ascend: the size rounded up to 32 bytes, plus 32."""
-    return _publish(current().device.allocate(_positive(size)))
+    return _publish(current().device.allocate(positive(size)))
 
 
 @export("aclError aclrtMallocAlign32(void **devPtr, size_t size, aclrtMemMallocPolicy policy)")
 def aclrtMallocAlign32(size: int, policy: int) -> tuple[int, int]:
     """As aclrtMalloc, without the extra 32 bytes."""
-    return _publish(current().device.allocate(_positive(size), slack=0))
+    return _publish(current().device.allocate(positive(size), slack=0))
 
 
 @export("aclError aclrtFree(void *devPtr)")
@@ -51,7 +51,7 @@ def aclrtFree(devPtr: Address) -> int:
 @export("aclError aclrtMallocHost(void **hostPtr, size_t size)")
 def aclrtMallocHost(size: int) -> tuple[int, int]:
     """Allocates pinned host memory, which asynchronous copies need."""
-    return _publish(current().device.pinned_memory.allocate(_positive(size), size))
+    return _publish(current().device.pinned_memory.allocate(positive(size), size))
 
 
 @export("aclError aclrtFreeHost(void *hostPtr)")
@@ -80,7 +80,7 @@ def aclrtPointerGetAttributes(ptr: HostAddress) -> tuple[aclrtPtrAttributes, int
     return aclrtPtrAttributes(location, mmap.PAGESIZE), OK
 
 
-def _usable(address: int, name: str, size: int, is_written: bool) -> int:
+def usable(address: int, name: str, size: int, is_written: bool) -> int:
     """A Python buffer, unlike an address, knows its size and whether it may be written."""
     if isinstance(address, HostBuffer):
         if size > address.bytes.size:
@@ -117,8 +117,8 @@ def _plane(rows: Rows, kind: int) -> Rows:
 
 
 def _in_buffers(rows: Rows) -> Rows:
-    _usable(rows.target, "dst", rows.target_bytes, is_written=True)
-    _usable(rows.source, "src", rows.source_bytes, is_written=False)
+    usable(rows.target, "dst", rows.target_bytes, is_written=True)
+    usable(rows.source, "src", rows.source_bytes, is_written=False)
     return rows
 
 
@@ -174,7 +174,7 @@ def aclrtMemcpy2dAsync(
 
 
 def _fill_target(address: int, most: int, count: int) -> int:
-    _usable(address, "devPtr", count, is_written=True)
+    usable(address, "devPtr", count, is_written=True)
     _require_within(count, most, "maxCount")
     return address
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from .interface import Rows
 
+UNBACKED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # MAP_NORESERVE: pages count only once they are touched
+
 _MS_ASYNC = 1
 _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.msync.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)

@@ -91,6 +91,25 @@ class Allocator(Protocol):
     def release(self, address: int) -> None: ...
 
 
+class AddressSpace(Protocol):
+    """Virtual memory, in multiples of 2 MiB. What takes memory or addresses may raise MemoryError."""
+
+    def require_support(self) -> None: ...
+
+    def reserve(self, size: int) -> int: ...
+
+    def unreserve(self, address: int, size: int) -> None: ...
+
+    def create(self, size: int) -> int:
+        """A handle of physical memory."""
+
+    def destroy(self, physical: int, size: int) -> None: ...
+
+    def map(self, address: int, size: int, physical: int) -> None: ...
+
+    def unmap(self, address: int, size: int) -> None: ...
+
+
 class Device(Allocator, Protocol):
     name: str
     processors: int
@@ -105,6 +124,9 @@ class Device(Allocator, Protocol):
     @property
     def pinned(self) -> Allocator:
         """Host memory that every device's kernels and asynchronous copies can reach."""
+
+    @property
+    def address_space(self) -> AddressSpace: ...
 
     def free_memory(self) -> int: ...
 

@@ -69,6 +69,7 @@ F64 = _define(aclDataType.ACL_DOUBLE, "f64", 8, Category.FLOATING)
 C32 = _define(aclDataType.ACL_COMPLEX32, "c32", 4, Category.COMPLEX)
 C64 = _define(aclDataType.ACL_COMPLEX64, "c64", 8, Category.COMPLEX)
 C128 = _define(aclDataType.ACL_COMPLEX128, "c128", 16, Category.COMPLEX)
+INT4 = _define(aclDataType.ACL_INT4, "", 1, Category.OPAQUE)  # only a quantised factor, whose strides count nibbles
 # Only inside steps: one bit of a packed mask, whose strides count bits; and an element that is its own address.
 BIT = DType(-2, "bit", 1, Category.BOOL)
 INDEX = DType(-3, "index", 1, Category.INTEGER)
@@ -83,7 +84,6 @@ PART_OF = {C32: F16, C64: F32, C128: F64}
 for _code, _itemsize in {
     aclDataType.ACL_DT_UNDEFINED: 0,
     aclDataType.ACL_STRING: 0,
-    aclDataType.ACL_INT4: 1,
     aclDataType.ACL_UINT1: 1,
     aclDataType.ACL_HIFLOAT8: 1,
     aclDataType.ACL_FLOAT8_E5M2: 1,

@@ -243,6 +243,20 @@ class aclrtMemLocationType(IntEnum):
     ACL_MEM_LOCATION_TYPE_UNREGISTERED = 2
 
 
+class aclrtMemHandleType(IntEnum):
+    ACL_MEM_HANDLE_TYPE_NONE = 0
+    ACL_MEM_HANDLE_TYPE_POSIX = 2
+
+
+class aclrtMemAllocationType(IntEnum):
+    ACL_MEM_ALLOCATION_TYPE_PINNED = 0
+
+
+class aclrtMemGranularityOptions(IntEnum):
+    ACL_RT_MEM_ALLOC_GRANULARITY_MINIMUM = 0
+    ACL_RT_MEM_ALLOC_GRANULARITY_RECOMMENDED = 1
+
+
 class aclLogLevel(IntEnum):
     ACL_DEBUG = 0
     ACL_INFO = 1

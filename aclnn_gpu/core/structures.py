@@ -1,6 +1,6 @@
-"""The C structures that functions fill in. Python callers get the same objects."""
+"""The C structures that functions read or fill in. Python callers get the same objects."""
 
-from ctypes import Structure, c_char, c_uint32
+from ctypes import Structure, c_char, c_uint32, c_uint64
 
 
 class aclCANNPackageVersion(Structure):
@@ -19,4 +19,14 @@ class aclrtPtrAttributes(Structure):
     _fields_ = (("location", aclrtMemLocation), ("pageSize", c_uint32), ("rsv", c_uint32 * 4))
 
 
-BY_NAME = {kind.__name__: kind for kind in (aclCANNPackageVersion, aclrtMemLocation, aclrtPtrAttributes)}
+class aclrtPhysicalMemProp(Structure):
+    _fields_ = (
+        *((name, c_uint32) for name in ("handleType", "allocationType", "memAttr")),
+        ("location", aclrtMemLocation),
+        ("reserve", c_uint64),
+    )
+
+
+BY_NAME = {
+    kind.__name__: kind for kind in (aclCANNPackageVersion, aclrtMemLocation, aclrtPtrAttributes, aclrtPhysicalMemProp)
+}

@@ -1,9 +1,11 @@
 """The allocations that the checker knows of, and which of their bytes were ever written."""
 
 import bisect
+import mmap
 
 import numpy as np
 
+from ..backends.host import UNBACKED
 from ..runtime.memory import Allocation
 from ..runtime.sites import Site
 from .footprints import Access
@@ -55,7 +57,7 @@ class Region:
 
     def _flags_of(self, access: Access) -> np.ndarray:
         if self._flags is None:
-            self._flags = np.zeros(self.end - self.base, bool)
+            self._flags = np.frombuffer(mmap.mmap(-1, self.end - self.base, UNBACKED), bool)
         dtype, shape, strides = access.layout.without_repeats()
         byte_strides = (*(stride * dtype.itemsize for stride in strides), 1)
         return np.ndarray((*shape, dtype.itemsize), bool, self._flags, access.address - self.base, byte_strides)

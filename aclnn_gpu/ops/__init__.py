@@ -38,6 +38,7 @@ from . import (  # noqa: F401
     transcendental,
     unary,
     vision,
+    weights,
 )
 from .declaration import MISSING, OPERATORS, Operator
 

@@ -28,6 +28,10 @@ class TensorArgument:
         twin.__dict__.update(self.__dict__, view=View(Buffer(), self.view.layout))
         return twin
 
+    def count_in_bytes(self, layout: Layout, offset: int) -> None:
+        """For elements smaller than a byte, whose layout would seem to span too much."""
+        TensorArgument.__init__(self, self.name, TensorType(layout, self.format, offset))
+
     def suggest(self, dtype: DType | None = None, shape: Shape | None = None) -> None:
         """What an output should be if the caller left it to us. The checks that demand one or the other call this."""
 

@@ -6,10 +6,11 @@ The books stay right through an interrupt by Note [Abandoned sections].
 """
 
 import bisect
+import contextlib
 import functools
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from ..backends.interface import Allocator
@@ -66,6 +67,26 @@ class Allocation:
     @property
     def is_live(self) -> bool:
         return self.block.allocation is self
+
+
+class Adopted(Allocation):
+    """A range that no pool made, and so none frees."""
+
+    def __init__(self, pool: "Pool", base: int, size: int) -> None:
+        super().__init__(pool, Slab(pool, base, size, 1).blocks[0])
+        self.size, self.end, self.block.allocation = size, base + size, self
+
+    def enter(self) -> None:
+        """Into the table."""
+        with _lock:
+            position = bisect.bisect(_bases, self.base)
+            _slabs[position:position], _bases[position:position] = [self.block.slab], [self.base]
+
+    def leave(self) -> None:
+        with _lock:
+            position = bisect.bisect_left(_bases, self.base)
+            self.block.allocation = None
+            del _slabs[position], _bases[position]
 
 
 class Lease:
@@ -163,8 +184,28 @@ class Pool:
                     if self._add_slab(capacity, count) and (new := self._take(size, padded_size, capacity, lease)):
                         return new
                 self.release_cached()
+        raise self._no_room(size)
+
+    def charge(self, size: int, create: Callable[[int], int]) -> int:
+        """Counts memory that `create` takes from the back end as allocated, until `refund`."""
+        for _ in range(2):
+            with _lock, contextlib.suppress(MemoryError):
+                if self.reserved_bytes + size <= self.limit:
+                    created = create(size)
+                    self._live_bytes += size
+                    self.reserved_bytes += size
+                    return created
+            self.device.empty_cache()
+        raise self._no_room(size)
+
+    def refund(self, size: int) -> None:
+        with _lock:
+            self._live_bytes -= size
+            self.reserved_bytes -= size
+
+    def _no_room(self, size: int) -> AclError:
         where = "pinned host memory" if self.is_pinned else f"device {self.device.index}"
-        raise AclError(
+        return AclError(
             Status.ACL_ERROR_RT_MEMORY_ALLOCATION,
             f"size is {size} bytes, which do not fit: {self._live_bytes} of the {self.limit} bytes "
             f"of {where} are allocated by this process",
@@ -305,7 +346,7 @@ def free(name: str, address: int, is_pinned: bool) -> None:
     with _lock:
         block = block_at(address)
         allocation = block.allocation if block else None
-        if allocation and allocation.base == address and allocation.pool.is_pinned == is_pinned:
+        if type(allocation) is Allocation and allocation.base == address and allocation.pool.is_pinned == is_pinned:
             allocation.pool.free(allocation)
         else:
             raise _refusal_to_free(name, address, is_pinned, block)
@@ -320,7 +361,7 @@ def _refusal_to_free(name: str, address: int, is_pinned: bool, block: Block | No
     allocation = block.allocation if block else None
     if allocation is None:
         fault = "is already freed" if block else "is in no allocation"
-    elif allocation.base != address:
+    elif allocation.base != address or isinstance(allocation, Adopted):
         fault = f"is inside {allocation}"
     else:
         fault = "is device memory" if is_pinned else "is pinned host memory"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..backends.host import is_mapped
 from ..core.status import AclError
-from . import memory
+from . import memory, virtual
 from .device import Device, system
 
 _HIGHEST_HOST_ADDRESS = 1 << 52
@@ -12,11 +12,14 @@ _HIGHEST_HOST_ADDRESS = 1 << 52
 
 class Place(NamedTuple):
     device: Device | None  # None for host memory
-    allocation: memory.Allocation | None  # None for memory that is not ours
+    holder: object  # what keeps it alive; None for memory that is not ours
 
 
 def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
     """The place of the bytes from `low` up to `high`, which were reached from the pointer `anchor`."""
+    if reservation := virtual.reservation_at(anchor) or virtual.reservation_at(low):
+        mappings = reservation.holding(name, low, high, status)
+        return Place(mappings[0].pool.device, mappings)
     if block := memory.block_at(anchor) or memory.block_at(low):
         allocation = block.allocation
         if allocation is None:

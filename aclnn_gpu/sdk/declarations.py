@@ -20,6 +20,8 @@ _PROTOCOL = 1  # of what the C source and bridge.py expect of each other
 def header_of(name: str) -> str:
     if name in OPERATOR_OF:
         return f"aclnnop/aclnn_{OPERATOR_OF[name].family}.h"
+    if name.startswith("aclnnCalculateMatmulWeightSize"):
+        return "aclnnop/aclnn_trans_matmul_weight.h"
     if name.startswith("aclnn"):
         return "aclnn/aclnn_base.h"
     return _HEADERS.get(EXPORTS[name].function.__module__.rpartition(".")[2], "acl/acl_rt.h")

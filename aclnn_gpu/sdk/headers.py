@@ -26,6 +26,8 @@ _INCLUDES = {
     "aclnn/opdev/op_errno.h": ["<stddef.h>"],
 }
 _OF_OPERATORS = ["aclnn/aclnn_base.h"]
+# llama.cpp includes these, and calls nothing of theirs. They declare no operator until we have it.
+_INCLUDES |= {f"aclnnop/aclnn_{name}.h": _OF_OPERATORS for name in ("grouped_matmul_v3", "recurrent_gated_delta_rule")}
 
 _BASE_TYPES = """
 #ifndef ACL_FUNC_VISIBILITY
@@ -37,6 +39,7 @@ typedef uint16_t aclFloat16;
 typedef void *aclrtContext;
 typedef void *aclrtStream;
 typedef void *aclrtEvent;
+typedef void *aclrtDrvMemHandle;
 typedef void *aclmdlRI;
 typedef void (*aclrtCallback)(void *userData);
 typedef void (*aclrtHostFunc)(void *args);
@@ -74,7 +77,7 @@ constexpr aclnnStatus OK = 0;
 #endif
 """
 _CPP_INCLUDES = "#ifdef __cplusplus\n#include <cstdint>\n#include <cstdlib>\n#endif"
-_C_TYPES: dict[object, str] = {ctypes.c_char: "char", ctypes.c_uint32: "uint32_t"}
+_C_TYPES: dict[object, str] = {ctypes.c_char: "char", ctypes.c_uint32: "uint32_t", ctypes.c_uint64: "uint64_t"}
 _OPAQUE = ("OpExecutor", "Tensor", "Scalar", "IntArray", "FloatArray", "BoolArray", "TensorList", "ScalarList")
 
 

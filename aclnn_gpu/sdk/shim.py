@@ -27,7 +27,15 @@ _PARTS = (
 )  # each uses those before it
 _QUICK = ("aclCreateTensor", "aclDestroyTensor", "aclCreateScalar", "aclDestroyScalar")  # see c/descriptors.c
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
-_POINTERS = ("aclrtContext", "aclrtStream", "aclrtEvent", "aclmdlRI", "aclrtCallback", "aclrtHostFunc")
+_POINTERS = (
+    "aclrtContext",
+    "aclrtStream",
+    "aclrtEvent",
+    "aclrtDrvMemHandle",
+    "aclmdlRI",
+    "aclrtCallback",
+    "aclrtHostFunc",
+)
 _WIDEST_MEMBERS = {"aclrtStreamAttrValue": "failureMode"}  # of the unions, which Python sees as that number
 _ELEMENTS = {"int64_t": "INT64", "float": "FLOAT", "bool": "BOOL"}  # any other is a handle
 _FAILURES = {"aclError": Status.ACL_ERROR_INTERNAL_ERROR.name, "aclnnStatus": Status.ACLNN_ERR_INNER.name}

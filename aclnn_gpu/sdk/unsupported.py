@@ -17,10 +17,6 @@ FUNCTIONS: dict[str, tuple[str, ...]] = {
         *(f"aclGetTensorDesc{part}" for part in ("DimV2", "Format", "NumDims", "Type")),
         *(f"aclSetTensor{part}" for part in ("DescName", "Format", "PlaceMent", "Shape")),
     ),
-    "virtual memory": (
-        *("aclrtReserveMemAddress", "aclrtReleaseMemAddress", "aclrtMallocPhysical", "aclrtFreePhysical"),
-        *("aclrtMapMem", "aclrtUnmapMem"),
-    ),
     "memory shared between processes": (
         *("aclrtMemExportToShareableHandle", "aclrtMemImportFromShareableHandle"),
         *("aclrtMemSetPidToShareableHandle", "aclrtDeviceGetBareTgid"),
@@ -55,7 +51,9 @@ def refusal(function: str, operator_type: str | None) -> AclError:
     if function.startswith("aclnn"):
         message = f"not supported: aclnn-gpu does not have the operator {function.removesuffix('GetWorkspaceSize')}"
     else:
-        message = f"not supported: aclnn-gpu does not provide {next(k for k, v in FUNCTIONS.items() if function in v)}"
+        since_added = "this in an SDK that an earlier release wrote; run `aclnn-gpu sdk` again"
+        feature = next((feature for feature, names in FUNCTIONS.items() if function in names), since_added)
+        message = f"not supported: aclnn-gpu does not provide {feature}"
     if operator_type:
         message += (
             f", so it cannot run {operator_type}. torch_npu comes here for an operator with no aclnn form, "

@@ -184,6 +184,15 @@ def matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable
     return Matmul((out,), (a, b, *inputs), scalars, _formula(function, (_kind(View, F32), *kinds), (out.dtype,), None))
 
 
+def quantised_matmul(
+    function: Function, out: View, a: View, b: View, scales: Sequence[View], group: int, *arguments: Hashable
+) -> Matmul:
+    """Likewise for two matrices, of which `b` holds i8 or INT4. That must start each row or column at a whole byte."""
+    kinds, inputs, scalars = _sort(arguments, out.shape)
+    formula = _formula(function, (_kind(View, F32), *kinds), (out.dtype,), None)
+    return Matmul((out,), (a, b, *scales, *inputs), scalars, formula, len(scales), group)
+
+
 def attention(
     function: Function, outs: list[View], factors: Sequence[View], band: tuple[int, int], *arguments: Hashable
 ) -> Attention:

@@ -137,13 +137,21 @@ class Matmul(Step):
     """The first two inputs, (..., m, k) and (..., k, n), are multiplied, with sums in f32.
 
     The formula takes an element of the product in their place. All other views are (..., m, n).
+
+    If the right factor is quantised, its scales and perhaps its offsets come third, with a row for each `group` of
+    its rows. It then stands for (stored + offset) * scale.
     """
 
     scalars: Scalars
     formula: Formula
+    scale_count: int = 0
+    group: int = 1
+
+    GROUP_MULTIPLE: ClassVar[int] = 32  # unless there is just one
+    MOST_QUANTISED_DEPTH: ClassVar[int] = 65535
 
     def reads_in_step(self, position: int) -> bool:
-        return position >= 2
+        return position >= 2 + self.scale_count
 
     @property
     def outer_axes(self) -> list[Axis]:

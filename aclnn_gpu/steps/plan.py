@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..core.dtypes import BIT
+from ..core.dtypes import BIT, INT4, U8
 from ..core.layout import Layout, may_share_bytes
 from ..core.signature import Parameter
 from .building import copy
@@ -122,6 +122,9 @@ class Plan:
         def stand_in(view: View) -> View:
             if view.buffer.whole not in buffers:
                 return view
+            if view.dtype is INT4:
+                spanned = View(view.buffer, Layout.row_major(U8, (view.layout.extent()[1] // 2,)))
+                return View(stand_in(spanned).buffer, view.layout)
             distinct = view.as_bytes() if view.dtype is BIT else View(view.buffer, view.layout.without_repeats())
             copies.append(copy(scratch := View.scratch(distinct.dtype, distinct.shape), distinct))
             return scratch.as_bits(view.shape) if view.dtype is BIT else scratch.broadcast_to(view.shape)

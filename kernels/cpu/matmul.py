@@ -5,6 +5,7 @@ from aclnn_gpu.formula import minimum
 from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
+from .factors import widener
 from .operands import Axis, Strides, at_outer_index, read_operands
 from .tiles import TILE_ROWS, clear, multiply_tile, pack, panel_columns
 
@@ -18,15 +19,16 @@ def multiply(
     dtypes: tuple[DType, ...],
     scalar_dtypes: tuple[DType, ...],
     column_strides: Strides,
+    scale_count: int,
     is_dense_in_depth: bool,
 ) -> None:
-    """The operands are the output, the left matrix, the right one, and the formula's other inputs.
+    """The operands are the output, the left matrix, the right one and its scales, and the formula's other inputs.
 
     The left is dense in depth, and f32 unless both are bf16 that go in pairs. A unit of work is a panel's columns of
-    some rows. Own argument: how many. Axes: columns, rows, depth and the outer ones.
+    some rows. Own arguments: how many, and the reciprocal for `widener`. Axes: columns, rows, depth and the outer ones.
     """
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
-    (height,), unknown = code.integers(1), (None,) * len(dtypes)
+    (height, reciprocal), unknown = code.integers(2), (None,) * len(dtypes)
     columns, rows = Axis(code, column_strides), Axis(code, unknown)
     depth = Axis(code, (0, 1, 1 if is_dense_in_depth else None, *unknown[3:]))
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
@@ -42,7 +44,8 @@ def multiply(
         for start in code.range(0, depth.size, _DEPTH * per_word):
             count = minimum((depth.size - start).quotient(per_word), _DEPTH)
             _, left, right, *_ = depth.advance(corner, start)
-            pack(code, panel, right.by(columns.strides[2]), depth.strides[2], column_count, count)
+            widen = widener(corner[3 : 3 + scale_count], columns, depth, reciprocal, start)
+            pack(code, panel, right.by(columns.strides[2]), depth.strides[2], column_count, count, widen)
             for row in code.range(0, row_count, TILE_ROWS):
                 # Past the end, the last row is taken again.
                 lefts = [left + minimum(row + k, row_count - 1) * rows.strides[1] for k in range(TILE_ROWS)]
@@ -50,4 +53,4 @@ def multiply(
         for row in code.range(0, row_count):
             out, _, _, *inputs = columns.along(rows.advance(corner, row))
             for at in code.vectors(column_count, lanes):
-                (out[at],) = formula((sums + row * width)[at], *(x[at] for x in inputs), *scalars)
+                (out[at],) = formula((sums + row * width)[at], *(x[at] for x in inputs[scale_count:]), *scalars)

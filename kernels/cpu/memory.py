@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from aclnn_gpu.core.dtypes import BIT, BOOL, I32, I64, INDEX, PART_OF, U8, U64, UNSIGNED_OF_SIZE, DType
+from aclnn_gpu.core.dtypes import BIT, BOOL, I32, I64, INDEX, INT4, PART_OF, U8, U64, UNSIGNED_OF_SIZE, DType
 from aclnn_gpu.formula import Complex, Value, where
 
 from .primitives import Printer, Register, lanes_of, suffix_of, type_of, typed, vector_of
@@ -53,11 +53,11 @@ class Pointer:
     address: Value
     dtype: DType
     stride: Value | int = 1
-    offset: Value | int = 0  # for bits, which have no address
+    offset: Value | int = 0  # for bits and nibbles, which have no address
 
     def __add__(self, distance: Value | int) -> "Pointer":
         """Further by that many elements, whatever the stride."""
-        if self.dtype is BIT:
+        if self.dtype in (BIT, INT4):
             return replace(self, offset=self.offset + distance)
         return replace(self, address=self.address + distance * self.dtype.itemsize)
 
@@ -87,6 +87,8 @@ class Pointer:
             return self.address + (offset if lanes_of(offset) == width else Lanes(offset, width).positions)
         if dtype is BIT:
             return self._load_bits(offset, width, mask)
+        if dtype is INT4:
+            return self._load_nibbles(offset, width, mask)
         if dtype is BOOL:
             return self.viewed(U8).load(offset, width, mask) != 0
         if dtype in PART_OF:
@@ -135,7 +137,12 @@ class Pointer:
 
     def prefetch(self, lanes: Lanes, ahead_bytes: int = _PREFETCH_BYTES) -> None:
         """Starts to load what a dense walk will soon want, since processors stop doing so at the end of each page."""
-        if isinstance(self.stride, int) and self.stride == 1 and self.dtype not in (BIT, INDEX) and lanes.live is None:
+        if self.dtype is INT4:
+            pairs = Lanes(lanes.start + self.offset >> 1, lanes.width // 2, lanes.live)
+            self.viewed(U8).prefetch(pairs, ahead_bytes)
+        elif (
+            isinstance(self.stride, int) and self.stride == 1 and self.dtype not in (BIT, INDEX) and lanes.live is None
+        ):
             p, size = self.printer, self.dtype.itemsize
             for line in range(ahead_bytes, ahead_bytes + lanes.width * size, LINE_BYTES):
                 target = self._target(lanes.start + line // size)
@@ -168,6 +175,17 @@ class Pointer:
         last = data.load(offset + (width - 1) >> 3, 1, None)
         bits = ((whole.cast(U64) | last.cast(U64) << width) >> (offset & 7).view(U64)).cast(whole.dtype)
         return p.result(BOOL, width, f"bitcast {typed(bits)} to {type_of(BOOL, width)}")
+
+    def _load_nibbles(self, offset: Value, width: int, mask: Value | None) -> Value:
+        """As i32. A dense vector of them must start at a whole byte."""
+        data = self.viewed(U8)
+        if mask is not None or lanes_of(offset) == width:
+            each = offset if lanes_of(offset) == width else Lanes(offset, width).positions
+            doubled, is_high = data.load(each >> 1, width, mask), each.cast(I32) & 1
+        else:
+            pairs = data.load(offset >> 1, width // 2, None)
+            doubled, is_high = self._zip(pairs, pairs), Lanes(offset, width).numbers(I32) & 1
+        return doubled.cast(I32) << 28 - 4 * is_high >> 28  # type: ignore[no-any-return]
 
 
 def finish_streaming(printer: Printer) -> None:

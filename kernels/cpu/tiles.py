@@ -7,6 +7,7 @@ from aclnn_gpu.core.dtypes import F32, U16, U32
 from aclnn_gpu.formula import Value, minimum, multiply_add
 
 from .code import Code
+from .factors import Widen, plainly
 from .memory import Lanes, Pointer
 from .primitives import Processor, typed
 
@@ -24,7 +25,9 @@ def clear(code: Code, target: Pointer, count: Value) -> None:
         target[lanes] = 0
 
 
-def pack(code: Code, panel: Pointer, right: Pointer, pitch: Value | int, columns: Value, depth: Value) -> None:
+def pack(
+    code: Code, panel: Pointer, right: Pointer, pitch: Value | int, columns: Value, depth: Value, widen: Widen = plainly
+) -> None:
     """`right` steps along the columns, and `pitch` along the depth, which counts the panel's rows."""
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     is_paired, done = panel.dtype is U32, depth.like(0)
@@ -32,9 +35,10 @@ def pack(code: Code, panel: Pointer, right: Pointer, pitch: Value | int, columns
         clear(code, panel, depth * width)
     if isinstance(pitch, int):  # dense along the depth, as a layer's weights are
         for column in code.range(0, columns, lanes):
-            sources = [(right + minimum(column + k, columns - 1) * right.stride).by(1) for k in range(lanes)]
+            chosen = [minimum(column + k, columns - 1) for k in range(lanes)]
+            sources = [((right + each * right.stride).by(1), each) for each in chosen]
             for at in code.whole_vectors(0, depth, lanes):
-                vectors = [source.viewed(U32)[at] if is_paired else source[at].cast(F32) for source in sources]
+                vectors = [x.viewed(U32)[at] if is_paired else widen(x[at], each, at.start) for x, each in sources]
                 for k, vector in enumerate(_transpose(code, vectors)):
                     (panel + (at.start + k) * width)[Lanes(column, lanes)] = vector
         done = depth & -lanes
@@ -44,7 +48,7 @@ def pack(code: Code, panel: Pointer, right: Pointer, pitch: Value | int, columns
                 low, high = ((right + (2 * row + k) * pitch)[at].view(U16).cast(U32) for k in range(2))
                 (panel + row * width)[at.whole] = low | high << 16
             else:
-                (panel + row * width)[at.whole] = (right + row * pitch)[at].cast(F32)
+                (panel + row * width)[at.whole] = widen((right + row * pitch)[at], at, row)
 
 
 def _transpose(code: Code, vectors: list[Value]) -> list[Value]:

@@ -20,6 +20,7 @@ from ..interface import Command, GraphNode, Launch, Starter
 from . import lowering
 from .compiler import Kernel
 from .queues import DEVICE_TAG, CpuQueue, Loaded
+from .virtual import HostAddressSpace
 from .workers import Entry, Workers
 
 _ALIGNMENT = 64
@@ -48,6 +49,7 @@ class HostAllocator:
 
 class CpuDevice(HostAllocator):
     address_tag = DEVICE_TAG
+    address_space = HostAddressSpace(DEVICE_TAG)
     ordinal = None
 
     def __init__(self, workers: Workers) -> None:

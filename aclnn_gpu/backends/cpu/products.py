@@ -6,7 +6,8 @@ from dataclasses import replace
 from ...core.division import ceil_div, round_up
 from ...core.dtypes import BF16, F32
 from ...core.layout import Axis
-from ...kernels.cpu import attention, matmul
+from ...kernels.cpu import attention, few_rows, matmul
+from ...kernels.cpu.factors import RECIPROCAL_BITS
 from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
 from ...steps import Attention, Matmul, Step, View, copy
 from ..interface import Launch
@@ -14,8 +15,15 @@ from .arguments import flat, known_strides, operands_of
 from .compiler import Kernel, host
 
 _NANOSECONDS_PER_PRODUCT = 0.015
+_NANOSECONDS_PER_STREAMED = 0.04  # element of the right matrix
 _PACKING_IN_ROWS = 16  # what it costs
 _FEWEST_FEATURES = 128  # to make room for
+
+
+def _streams(step: Matmul) -> bool:
+    """Whether the right matrix is used too little to be worth packing."""
+    left, right = (view.layout for view in step.inputs[:2])
+    return left.shape[-2] <= few_rows.MOST_ROWS and left.strides[-1] == right.strides[-2] == 1
 
 
 def with_readable_left(step: Matmul) -> list[Step]:
@@ -23,7 +31,7 @@ def with_readable_left(step: Matmul) -> list[Step]:
     left, right, *others = step.inputs
     goes_in_pairs = host().processor.has_bf16_pairs and left.dtype is right.dtype is BF16 and not left.shape[-1] % 2
     dtype = BF16 if goes_in_pairs else F32
-    if left.dtype is dtype and (left.layout.strides[-1] == 1 or left.shape[-1] == 1):
+    if _streams(step) or (left.dtype is dtype and (left.layout.strides[-1] == 1 or left.shape[-1] == 1)):
         return []
     shape = (*left.layout.without_repeats().shape[:-1], left.shape[-1])
     dense, distinct = View.scratch(dtype, shape), View(left.buffer, left.layout._replace(shape=shape))
@@ -35,13 +43,19 @@ def lower_matmul(step: Matmul) -> Launch:
     (*planes, m, n), k, outer = step.outs[0].shape, step.inputs[0].shape[-1], step.outer_axes
     out, a, b, *rest = (view.layout.strides[-2:] for view in step.outs + step.inputs)
     # The strides of each along the columns, the rows and the depth.
-    strides = [(out[1], out[0], 0), (0, a[0], a[1]), (b[1], 0, b[0]), *((x[1], x[0], 0) for x in rest)]
+    strides = [(out[1], out[0], 0), (0, a[0], a[1]), *((x[1], 0, x[0]) for x in (b, *rest[: step.scale_count]))]
+    strides += [(x[1], x[0], 0) for x in rest[step.scale_count :]]
     axes = list(map(Axis, (n, m, k), zip(*strides, strict=True)))
     height, batch = _height(m, matmul.MOST_ROWS), math.prod(planes)
+    arguments += [height, ceil_div(1 << RECIPROCAL_BITS, step.group), *flat(axes), len(outer), *flat(outer)]
+    description = (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), step.scale_count)
+    if _streams(step):
+        kernel = Kernel(few_rows.multiply_few_rows, (*description, 1 << (m - 1).bit_length()))
+        cost = batch * n * k * (_NANOSECONDS_PER_STREAMED + (m - 1) * _NANOSECONDS_PER_PRODUCT)
+        return Launch(kernel, batch * ceil_div(n, few_rows.UNIT_COLUMNS), arguments, cost)
     units = batch * ceil_div(m, height) * ceil_div(n, panel_columns(host().processor))
-    kernel = Kernel(matmul.multiply, (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), b[0] == 1 != b[1]))
     cost = batch * (m + _PACKING_IN_ROWS) * n * k * _NANOSECONDS_PER_PRODUCT
-    return Launch(kernel, units, [*arguments, height, *flat(axes), len(outer), *flat(outer)], cost)
+    return Launch(Kernel(matmul.multiply, (*description, b[0] == 1 != b[1])), units, arguments, cost)
 
 
 def lower_attention(step: Attention) -> Launch:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...core.division import multiplier_and_shift
-from ...core.dtypes import BIT, BOOL, C64, C128, INDEX, DType
+from ...core.dtypes import BIT, BOOL, C64, C128, INDEX, INT4, DType
 from ...core.layout import Axis
 from ...core.scalars import Scalar
 from ...formula.tracing import Formula
@@ -20,7 +20,7 @@ FULL_CARD = 512  # programs: about four for each multiprocessor of the largest c
 
 _RANKS = (1, 2, 3, 4, 8)  # others are padded to the next, to keep variants few
 _INDEX_HEADROOM = 2**16  # for the lanes of the last program that lie past the end
-_STORED_AS = {BIT: "u8", BOOL: "u8", C64: "u64", C128: "fp64"}
+_STORED_AS = {BIT: "u8", INT4: "u8", BOOL: "u8", C64: "u64", C128: "fp64"}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from .driver import CUDA_ERRORS, PEER_ACCESS_ALREADY_ENABLED, Function, Selectio
 from .errors import unusable
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
+from .virtual import CudaAddressSpace
 
 _OLDEST_CAPABILITY = 75
 _INITIALIZATION_ERROR = 3
@@ -35,7 +36,12 @@ class CudaDevice:
         self.target = Target(10 * properties["major"] + properties["minor"], driver_major)
         self.selection = Selection(ordinal)
         self.pinned = PinnedAllocator(self.selection)
+        self.address_space = CudaAddressSpace(ordinal, self.selection, self._users)
         self._functions: dict[Kernel, Function] = {}
+
+    def _users(self) -> list[int]:
+        ours, call = self.ordinal, self.selection.call
+        return [k for k in range(runtime.getDeviceCount()) if k == ours or call(runtime.deviceCanAccessPeer, k, ours)]
 
     def allocate(self, size: int) -> int:
         return int(self.selection.call(runtime.malloc, size))

@@ -4,13 +4,14 @@ import math
 from collections.abc import Hashable, Sequence, Set
 
 from ...core.division import ceil_div
-from ...core.dtypes import F32
+from ...core.dtypes import F32, INT4
 from ...core.layout import Axis
 from ...steps import Attention, Buffer, Matmul, View
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import FULL_CARD, divisor, index_bits, integer, is_aligned, launch, padded, pointer, printed, scalar
 
 _SMALLEST_SIDE = 16  # that Triton multiplies
+_FEW_ROWS = 4
 _BLOCK_BYTES = 16384  # of keys, and of values: with the queries and two stages, the oldest cards have room
 
 
@@ -38,7 +39,7 @@ def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
     )
     fills_card = min(m, n) > 64 and batch * ceil_div(m, 128) * ceil_div(n, 128) >= FULL_CARD // 4
     rows, columns, warps = (128, 128, 8) if fills_card else (16 if m <= 32 else 64, 64, 4)
-    tile = (rows, columns, 64 if left.dtype is right.dtype is not F32 else 16)
+    depth = Matmul.GROUP_MULTIPLE if step.scale_count else 64 if left.dtype is right.dtype is not F32 else 16
     hints = [_hint(view, misaligned, vector) for view in views]
     divisors, outer_strides = _outer(step.outer_axes, hints, bits)
     per_batch = ceil_div(m, rows) * ceil_div(n, columns)
@@ -46,17 +47,21 @@ def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
         tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True)),
         tuple(map(scalar, step.scalars)),
         tuple(integer(size, bits, 1 if size % vector else vector) for size in (m, n, k)),
-        (divisor(per_batch, bits), *divisors),
-        outer_strides,
+        divisor(step.group, bits) if step.scale_count else (),
         tuple(
             tuple(stride if stride in (0, 1) else integer(stride, bits, hint) for stride in view.layout.strides[-2:])
             for view, hint in zip(views, hints, strict=True)
         ),
         printed(step.formula),
         tuple(view.dtype.short for view in views),
-        tile,
+        step.scale_count,
+        right.dtype is INT4,
     )
-    return launch("matmul.multiply", batch * per_batch, *arguments, warps=warps)
+    if step.scale_count and m <= _FEW_ROWS:
+        tile = (4, 16, depth) if right.layout.strides[0] == 1 else (32, 2, depth)
+        return launch("few_rows.multiply_few_rows", m * ceil_div(n, tile[0]), *arguments, tile)
+    outer = (divisor(per_batch, bits), *divisors), outer_strides
+    return launch("matmul.multiply", batch * per_batch, *arguments, (rows, columns, depth), *outer, warps=warps)
 
 
 def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:

@@ -1,0 +1,72 @@
+"""Virtual memory by the driver's own functions, for which CuPy has no stable binding."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import Structure, byref, c_int, c_uint64
+from typing import Any
+
+from ...core.status import AclError, Status
+from .driver import Selection, driver
+
+_SUPPORTS_VIRTUAL_MEMORY = 102
+_PINNED = _ON_DEVICE = 1
+_READ_WRITE = 3
+_NO_FLAGS = c_uint64(0)
+
+
+class _Properties(Structure):
+    """CUmemAllocationProp."""
+
+    _fields_ = (*((name, c_int) for name in ("type", "handle_types", "location", "ordinal")), ("rest", c_uint64 * 2))
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.cdll.LoadLibrary("libcuda.so.1")
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(_library(), name)(*arguments):
+        raise driver.CUDADriverError(status)
+
+
+class CudaAddressSpace:
+    def __init__(self, ordinal: int, selection: Selection, users: Callable[[], list[int]]) -> None:
+        """`users` are the devices that can reach this one's memory. CUDA's peer access does not cover mappings."""
+        self._ordinal, self._users = ordinal, users
+        self._call = functools.partial(selection.call, _call)
+
+    def require_support(self) -> None:
+        self._call("cuDeviceGetAttribute", byref(is_supported := c_int()), _SUPPORTS_VIRTUAL_MEMORY, self._ordinal)
+        if not is_supported.value:
+            raise AclError(Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, f"GPU {self._ordinal} has no virtual memory")
+
+    def reserve(self, size: int) -> int:
+        any_alignment = anywhere = c_uint64(0)
+        self._call("cuMemAddressReserve", byref(base := c_uint64()), c_uint64(size), any_alignment, anywhere, _NO_FLAGS)
+        return base.value
+
+    def unreserve(self, address: int, size: int) -> None:
+        self._call("cuMemAddressFree", c_uint64(address), c_uint64(size))
+
+    def create(self, size: int) -> int:
+        properties = _Properties(type=_PINNED, location=_ON_DEVICE, ordinal=self._ordinal)
+        self._call("cuMemCreate", byref(physical := c_uint64()), c_uint64(size), byref(properties), _NO_FLAGS)
+        return physical.value
+
+    def destroy(self, physical: int, size: int) -> None:
+        self._call("cuMemRelease", c_uint64(physical))
+
+    def map(self, address: int, size: int, physical: int) -> None:
+        span, users = (c_uint64(address), c_uint64(size)), self._users()
+        grants = (c_int * 3 * len(users))(*((_ON_DEVICE, ordinal, _READ_WRITE) for ordinal in users))
+        self._call("cuMemMap", *span, c_uint64(0), c_uint64(physical), _NO_FLAGS)
+        try:
+            self._call("cuMemSetAccess", *span, grants, c_uint64(len(users)))
+        except (AclError, MemoryError):
+            self.unmap(address, size)
+            raise
+
+    def unmap(self, address: int, size: int) -> None:
+        self._call("cuMemUnmap", c_uint64(address), c_uint64(size))

@@ -1,0 +1,173 @@
+"""Reserved addresses, physical memory, and the mappings between them.
+
+A mapping is in the table of ranges as any allocation is, and work holds those that it touches. The back end undoes a
+mapping only once nothing holds it, and the mapping holds its memory and its addresses.
+"""
+
+import functools
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+from ..core.division import round_up
+from ..core.finalisers import on_release
+from ..core.status import AclError, Status
+from ..core.threads import new_lock
+from .device import Device
+from .memory import Adopted
+from .observer import observers
+
+GRANULE = 2 << 20
+
+_lock = new_lock()
+_reservations: dict[int, "Reservation"] = {}  # by address
+_unheld: deque[Callable[[], None]] = deque()  # each gives something back to the back end
+
+
+def _invalid(message: str) -> AclError:
+    return AclError(Status.ACL_ERROR_RT_PARAM_INVALID, message)
+
+
+def sweep() -> None:
+    with _lock:
+        while _unheld:
+            _unheld.popleft()()
+
+
+class PhysicalMemory:
+    def __init__(self, device: Device, size: int) -> None:
+        sweep()
+        self.device, self.size = device, round_up(size, GRANULE)
+        self.native = device.memory.charge(self.size, device.native.address_space.create)
+        self._token = on_release(_unheld.append, functools.partial(_destroy, device, self.native, self.size))
+
+
+def _destroy(device: Device, native: int, size: int) -> None:
+    device.memory.refund(size)
+    device.native.address_space.destroy(native, size)
+
+
+class Reservation(Adopted):
+    """The checker takes it for one allocation, since a tensor may span its mappings."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        sweep()
+        space, size = device.native.address_space, round_up(size, GRANULE)
+        super().__init__(device.memory, space.reserve(size), size)
+        self._token = on_release(_unheld.append, functools.partial(space.unreserve, self.base, size))
+        self._mappings: dict[int, Mapping] = {}  # by the address of each granule
+        self._backings: dict[int, _Backing] = {}  # likewise, with those that are unmapped but still held
+        _reservations[self.base] = self
+        for observer in observers:
+            observer.allocated(self)
+
+    def __str__(self) -> str:
+        return f"the reservation of {self.size} bytes at {self.base:#x}"
+
+    def holding(self, name: str, low: int, high: int, status: int) -> tuple["Mapping", ...]:
+        """The mappings that cover a range."""
+        found = []
+        address = low
+        while address < high or not found:
+            if not (mapping := self._mappings.get(address - (address - self.base) % GRANULE)):
+                raise AclError(
+                    status,
+                    f"{name} covers bytes {low - self.base} to {high - self.base} of {self}, "
+                    f"where byte {address - self.base} is not mapped; all of it must be",
+                )
+            found.append(mapping)
+            address = mapping.end
+        return tuple(found)
+
+    def map(self, address: int, physical: PhysicalMemory) -> None:
+        granules = range(address, address + physical.size, GRANULE)
+        if (address - self.base) % GRANULE or granules.stop > self.end:
+            raise _invalid(
+                f"virPtr is at byte {address - self.base} of {self}; "
+                f"that must be a multiple of {GRANULE}, with room for {physical.size} bytes"
+            )
+        with _lock:
+            sweep()
+            if taken := next(filter(None, map(self._mappings.get, granules)), None):
+                raise _invalid(f"virPtr is {address:#x}, and the range meets {taken}; it must be unmapped")
+            if any(other.physical.device is not physical.device for other in self._mappings.values()):
+                raise _invalid(f"handle is memory of device {physical.device.index}; {self} must map only one device's")
+            held = {self._backings[granule] for granule in granules if granule in self._backings}
+            if any(backing.granules != granules for backing in held):
+                raise _invalid(
+                    f"virPtr is {address:#x}, where a graph or waiting work still uses an earlier mapping; "
+                    "until that ends, a new one must have the same address and size"
+                )
+            backing = held.pop() if held else _Backing(self, granules)
+            backing.attach(physical)
+            mapping = Mapping(backing, physical)
+            self._backings |= dict.fromkeys(granules, backing)
+            self._mappings |= dict.fromkeys(granules, mapping)
+            mapping.enter()
+
+    def unmap(self, address: int) -> None:
+        with _lock:
+            mapping = self._mappings.get(address)
+            if not mapping or mapping.base != address:
+                raise _invalid(f"virPtr is {address:#x}; it must be where a mapping starts")
+            mapping.leave()
+            for granule in range(address, mapping.end, GRANULE):
+                del self._mappings[granule]
+        device, is_held = mapping.physical.device, weakref.ref(mapping)
+        del mapping
+        if is_held():
+            device.outwait_runnable_work()
+        sweep()
+
+    def forget(self, granules: range) -> None:
+        for granule in granules:
+            self._backings.pop(granule, None)
+
+    def release(self) -> None:
+        with _lock:
+            if mapping := next(iter(self._mappings.values()), None):
+                raise _invalid(f"virPtr is {self.base:#x}, which still has {mapping}; unmap that first")
+            _reservations.pop(self.base, None)
+            self.block.allocation = None
+        for observer in observers:
+            observer.freeing(self, is_by_program=True)
+
+
+class _Backing:
+    """The back end's mapping of a range. As on a card, a graph that uses the range sees what is mapped there next."""
+
+    def __init__(self, reservation: Reservation, granules: range) -> None:
+        self.reservation, self.granules = reservation, granules
+        self.users = 0
+        self._physical: PhysicalMemory | None = None
+
+    def attach(self, physical: PhysicalMemory) -> None:
+        self._detach()
+        physical.device.native.address_space.map(self.granules.start, physical.size, physical.native)
+        self._physical = physical
+
+    def _detach(self) -> None:
+        if physical := self._physical:
+            physical.device.native.address_space.unmap(self.granules.start, physical.size)
+            self._physical = None
+
+    def lose_user(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self.reservation.forget(self.granules)
+            self._detach()
+
+
+class Mapping(Adopted):
+    def __init__(self, backing: _Backing, physical: PhysicalMemory) -> None:
+        super().__init__(physical.device.memory, backing.granules.start, physical.size)
+        self.physical = physical
+        backing.users += 1
+        self._token = on_release(_unheld.append, backing.lose_user)
+
+    def __str__(self) -> str:
+        return f"the mapping of {self.size} bytes at {self.base:#x}"
+
+
+def reservation_at(address: int) -> Reservation | None:
+    return next((each for each in tuple(_reservations.values()) if each.base <= address < each.end), None)

@@ -1,0 +1,65 @@
+"""Quantised weights as llama.cpp and torch_npu store them."""
+
+import numpy as np
+import pytest
+from harness import Tensor, ok, refused
+
+from aclnn_gpu import acl
+
+DEPTH, COLUMNS, GROUP = 584, 72, 32  # more than a panel, and a last group that is short
+
+
+def nibbles(levels):
+    return (levels[:, ::2] & 15 | levels[:, 1::2] << 4).view(np.uint8)
+
+
+def weight_of(program, levels, storage, is_transposed):
+    """It ends where its allocation does, so that a range which counted nibbles as bytes would be refused."""
+    lines = np.ascontiguousarray(levels.T if is_transposed else levels)
+    stored = lines if storage == "int8" else nibbles(lines).view(np.int32 if storage == "int32" else np.uint8)
+    tensor = Tensor(program, stored.ravel().copy(), program.allocate(stored.nbytes), (stored.size,), (1,), 0)
+    tensor.write(stored.ravel())
+    shape, order = lines.shape if storage == "int4" else stored.shape, slice(None, None, -1 if is_transposed else 1)
+    code = getattr(acl, f"ACL_{storage.upper()}")
+    handle = acl.aclCreateTensor(shape[order], code, (shape[1], 1)[order], 0, acl.ACL_FORMAT_ND, None, tensor.address)
+    program.callback(acl.aclDestroyTensor, handle)
+    return handle, tensor
+
+
+def problem(rows):
+    """Small integers and powers of two, so that every sum is exact."""
+    random = np.random.default_rng(rows)
+    x, levels = random.integers(-2, 3, (rows, DEPTH)), random.integers(-8, 8, (DEPTH, COLUMNS), np.int8)
+    scales = 2.0 ** random.integers(-2, 1, (-(-DEPTH // GROUP), COLUMNS))
+    expected = x @ (levels * scales.repeat(GROUP, 0)[:DEPTH])
+    return np.float16(x), levels, np.float16(scales), np.float16(expected)
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize(
+    ("storage", "is_transposed"), [("int8", True), ("int4", True), ("int4", False), ("int32", True), ("int32", False)]
+)
+def test_weights_are_read_as_they_are_stored(program, storage, is_transposed, rows):
+    x, levels, scales, expected = problem(rows)
+    weight, _ = weight_of(program, levels, storage, is_transposed)
+    scale = program.tensor(scales, (1, len(scales)) if is_transposed else None)
+    out = program.output(expected.shape, np.float16)
+    room = program.queue("WeightQuantBatchMatmulV2", program.tensor(x), weight, scale, *[None] * 4, GROUP, out)
+    program.wait()
+    assert room <= 2 * x.nbytes + 64
+    assert (out.read() == expected).all()
+
+
+def test_the_result_may_overwrite_packed_weights(program):
+    x, levels, scales, expected = problem(7)
+    weight, stored = weight_of(program, levels, "int4", True)
+    out = Tensor(program, np.zeros(expected.size, np.float16), stored.address, expected.shape, (COLUMNS, 1), 0)
+    program.run("WeightQuantBatchMatmulV2", program.tensor(x), weight, program.tensor(scales), *[None] * 4, GROUP, out)
+    assert (out.read() == expected).all()
+
+
+def test_the_size_of_a_weight(program):
+    shape = program.handle((510, 270))
+    assert ok(acl.aclnnCalculateMatmulWeightSize(shape)) == 512 * 272
+    assert ok(acl.aclnnCalculateMatmulWeightSizeV2(shape, acl.ACL_INT8)) == 512 * 288
+    refused(acl.aclnnCalculateMatmulWeightSize(program.handle((5, 0))), 161002, "tensorShape")
