@@ -9,14 +9,17 @@ import itertools
 from simgpu.device.machine import machine
 from simgpu.device.memory import Kind, host_bytes, scribble
 
-from aclnn_gpu.backends.cpu.virtual import HostAddressSpace
-
 GRANULE = 2 << 20
 
-_host = HostAddressSpace(tag=0)
 _handles = itertools.count(1)
 _physical = {}  # the host's address and the size, by handle
 _mapped = {}  # likewise, by address
+
+
+def _host():
+    from aclnn_gpu.backends.cpu.virtual import HostAddressSpace  # late, as this module loads before any program
+
+    return HostAddressSpace(tag=0)
 
 
 def _behind(address, size):
@@ -30,13 +33,13 @@ def cuDeviceGetAttribute(value, attribute, device):
 
 def cuMemAddressReserve(base, size, alignment, address, flags):
     assert not size.value % GRANULE
-    data = host_bytes(_host.reserve(size.value), size.value)
+    data = host_bytes(_host().reserve(size.value), size.value)
     base._obj.value = machine.memory.add(data, Kind.DEVICE, machine.thread.device, "reserve", 0).base
 
 
 def cuMemAddressFree(base, size):
     assert not any(0 <= address - base.value < size.value for address in _mapped)
-    _host.unreserve(_behind(base, size), size.value)
+    _host().unreserve(_behind(base, size), size.value)
     machine.memory.remove(machine.memory.owned(base.value, "reserve"))
 
 
@@ -46,12 +49,12 @@ def cuMemCreate(handle, size, properties, flags):
         n.to_bytes(4, "little") for n in (1, 0, 1, machine.thread.device)
     ) + bytes(16)
     handle._obj.value = next(_handles)
-    _physical[handle._obj.value] = (pages := _host.create(size.value)), size.value
+    _physical[handle._obj.value] = (pages := _host().create(size.value)), size.value
     scribble(host_bytes(pages, size.value))
 
 
 def cuMemRelease(handle):
-    _host.destroy(*_physical.pop(handle.value))
+    _host().destroy(*_physical.pop(handle.value))
 
 
 def cuMemMap(address, size, offset, handle, flags):
@@ -63,9 +66,9 @@ def cuMemMap(address, size, offset, handle, flags):
 def cuMemSetAccess(address, size, grants, count):
     """Until this, a mapping cannot be touched."""
     assert (1, machine.thread.device, 3) in map(tuple, grants[: count.value])
-    _host.map(_behind(address, size), size.value, _mapped[address.value][0])
+    _host().map(_behind(address, size), size.value, _mapped[address.value][0])
 
 
 def cuMemUnmap(address, size):
     assert _mapped.pop(address.value)[1] == size.value
-    _host.unmap(_behind(address, size), size.value)
+    _host().unmap(_behind(address, size), size.value)

@@ -66,7 +66,7 @@ class Reservation(Adopted):
 
     def holding(self, name: str, low: int, high: int, status: int) -> tuple["Mapping", ...]:
         """The mappings that cover a range."""
-        found = []
+        found: list[Mapping] = []
         address = low
         while address < high or not found:
             if not (mapping := self._mappings.get(address - (address - self.base) % GRANULE)):

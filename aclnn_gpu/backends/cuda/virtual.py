@@ -13,6 +13,7 @@ _SUPPORTS_VIRTUAL_MEMORY = 102
 _PINNED = _ON_DEVICE = 1
 _READ_WRITE = 3
 _NO_FLAGS = c_uint64(0)
+_Grant = c_int * 3  # CUmemAccessDesc
 
 
 class _Properties(Structure):
@@ -23,7 +24,10 @@ class _Properties(Structure):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    return ctypes.cdll.LoadLibrary("libcuda.so.1")
+    try:
+        return ctypes.cdll.LoadLibrary("libcuda.so.1")
+    except OSError as error:
+        raise AclError(Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, f"virtual memory needs the driver: {error}") from None
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -60,7 +64,7 @@ class CudaAddressSpace:
 
     def map(self, address: int, size: int, physical: int) -> None:
         span, users = (c_uint64(address), c_uint64(size)), self._users()
-        grants = (c_int * 3 * len(users))(*((_ON_DEVICE, ordinal, _READ_WRITE) for ordinal in users))
+        grants = (_Grant * len(users))(*(_Grant(_ON_DEVICE, ordinal, _READ_WRITE) for ordinal in users))
         self._call("cuMemMap", *span, c_uint64(0), c_uint64(physical), _NO_FLAGS)
         try:
             self._call("cuMemSetAccess", *span, grants, c_uint64(len(users)))
