@@ -62,7 +62,7 @@ class Operator:
         self._tensors = [k for k, kind in enumerate(kinds) if kind in ("aclTensor", "aclTensorList")]
         self._scalars = [k for k, kind in enumerate(kinds) if kind == "aclScalar"]
         self._scalar_lists = [k for k, kind in enumerate(kinds) if kind == "aclScalarList"]
-        self._numbers = self._named(roles.varying) + [k for k, kind in enumerate(kinds) if kind in ("double", "float")]
+        self.numbers = self._named(roles.varying) + [k for k, kind in enumerate(kinds) if kind in ("double", "float")]
         self._plans = PlanCache(self._make_plan)
 
     def _named(self, names: str, pattern: str = "") -> list[int]:
@@ -82,7 +82,7 @@ class Operator:
             known[position] = known[position] and known[position][0]
         for position in self._scalar_lists:
             known[position] = known[position] and tuple(scalar.dtype for scalar in known[position])
-        for position in self._numbers:
+        for position in self.numbers:
             known[position] = None
         return self._plans.find(tuple(known), arguments)
 
@@ -103,7 +103,7 @@ class Operator:
         for position in self._scalar_lists:
             if given[position] is not None:
                 given[position] = [Word.of_member(planning, position, k) for k in range(len(given[position]))]
-        for position in self._numbers:
+        for position in self.numbers:
             given[position] = Word.of_number(planning, position, _NUMBERS[self.parameters[position].base_type])
         if self._twin_output is not None:
             given.insert(self._twin_output, given[0].alias())

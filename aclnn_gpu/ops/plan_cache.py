@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from ..steps.plan import Plan
 from ..steps.words import Arguments
 
-_MOST_KEPT = 1024
+_MOST_KEPT = 256
 _MOST_ON_TRIAL = 4
 _MOST_REMEMBERED = 8192
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..core import threads
 from ..core.status import AclError, Status
 from .sites import Site, caller
-from .tasks import Task, Work, joined, run_joined
+from .tasks import Call, Task, Work, joined, run_joined
 from .waiting import FOREVER, Bell, Deadline, Signal, doze
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _MANY_TASKS = 64
 PATIENCE_SECONDS = 1.0
 _PATIENCE_AT_EXIT_SECONDS = 3.0
 
+_new_tuple = tuple.__new__
 _REACHED = Signal(is_set=True)
 _pending: dict["Backlog", None] = {}  # those that have tasks
 _unattended: dict["Backlog", None] = {}  # those of them that have no worker
@@ -53,7 +54,9 @@ class Backlog:
         self._bell = Bell()  # the worker's
 
     def add(self, task: Task, stream: "Stream") -> None:
-        entry = _Entry(task, stream, caller())
+        # Finding the caller is dear, and a CPU's kernels fail only through their slots, which know theirs.
+        can_fail = type(task.subject) is not Call or stream.queue.is_asynchronous
+        entry = _new_tuple(_Entry, (task, stream, caller() if can_fail else "an unknown place"))
         with self._lock:
             if not self._has_worker:
                 self._has_worker = threads.start_thread(self._work)

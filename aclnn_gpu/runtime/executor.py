@@ -24,29 +24,31 @@ _data_of = operator.attrgetter("data")
 class Executor:
     __slots__ = (
         "__weakref__",
-        "_arguments",
-        "_data",
-        "_program",
+        "arguments",
+        "data",
         "is_repeatable",
         "plan",
+        "program",
+        "shortcut",
         "tensors",
         "workspace_bytes",
     )
 
     def __init__(self, plan: Plan, arguments: Arguments, tensors: Sequence[Tensor], data: list[int]) -> None:
-        self.plan, self._arguments, self.tensors, self._data = plan, arguments, tensors, data
-        self._program = program = program_for(plan, data)
+        self.plan, self.arguments, self.tensors, self.data = plan, arguments, tensors, data
+        self.program = program = program_for(plan, data)
         self.workspace_bytes = program.workspace_bytes
         self.is_repeatable = False
+        self.shortcut: object = None  # the C door makes executors that have one
         if not program.prepared and (context := this_thread.context):  # so that phase 2 only submits
             program.prepare(context.device)
 
     def launch(self, workspace: int, workspace_bytes: int, stream: Stream) -> None:
         """Queues the work on the addresses that the tensors have now."""
-        plan, program, device = self.plan, self._program, stream.context.device
+        plan, program, device = self.plan, self.program, stream.context.device
         if self.workspace_bytes:
             self._require_workspace(workspace, workspace_bytes)
-        if (data := [*map(_data_of, self.tensors)]) != self._data:
+        if (data := [*map(_data_of, self.tensors)]) != self.data:
             program = program_for(plan, data)
         holders: object = None if program.workspace_bytes else allocations_holding(data, plan.spans, device.memory)
         if holders is None:
@@ -55,11 +57,11 @@ class Executor:
             if stream.capture:
                 raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{plan.operator} waits for {stream}")
             length = HostWord(device.status_slots)
-            stream.submit(program.bind(plan, self._arguments, data, workspace, device, holders, length))
+            stream.submit(program.bind(plan, self.arguments, data, workspace, device, holders, length))
             for position, layout in plan.layouts_for(outwait_length(length, stream)).items():
                 self.tensors[position].type = self.tensors[position].type._replace(layout=layout)
         else:
-            stream.submit(program.bind(plan, self._arguments, data, workspace, device, holders))
+            stream.submit(program.bind(plan, self.arguments, data, workspace, device, holders))
 
     def _require_workspace(self, workspace: int, workspace_bytes: int) -> None:
         if workspace_bytes < self.workspace_bytes:

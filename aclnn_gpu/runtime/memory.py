@@ -26,10 +26,12 @@ _SMALLEST_BLOCK = 512
 _COARSEST_STEP = 2 << 20
 _MOST_BLOCKS_PER_SLAB = 16
 _MOST_LEFT = 64
+_MOST_VOUCHED = 8192
 
 _lock = new_lock()
 _slabs: list["Slab"] = []  # by address
 _bases: list[int] = []  # theirs
+vouched: dict[int, tuple["Allocation", "Device", int]] = {}  # the answers of `vouch`, until anything is freed
 
 
 class Slab:
@@ -254,6 +256,7 @@ class Pool:
         block, capacity = allocation.block, allocation.block.slab.capacity
         with _lock:
             block.allocation = None
+            vouched.clear()
             self._live_bytes -= allocation.end - allocation.base
             self._lingering_bytes += capacity
             if stream and block.user:
@@ -340,6 +343,17 @@ def allocations_holding(
     except IndexError:
         return None
     return found
+
+
+def vouch(pointer: int, device: "Device") -> tuple[Allocation, "Device", int] | None:
+    """The device's allocation that holds an address, and the bytes from there to its end."""
+    with _lock:
+        if not (found := allocations_holding([pointer], [(0, 1, 0, 1)], device.memory)):
+            return None
+        if len(vouched) >= _MOST_VOUCHED:
+            vouched.clear()
+        answer = vouched[pointer] = found[0], device, found[0].end - pointer
+        return answer
 
 
 def free(name: str, address: int, is_pinned: bool) -> None:

@@ -14,7 +14,7 @@ from ..steps.words import Arguments
 from .device import Device, system
 from .tasks import Call, HostWord, StatusSlot, Work
 
-_SCRATCH_ALIGNMENT = 64
+SCRATCH_ALIGNMENT = 64
 _ALL_ALIGNED: frozenset[Buffer] = frozenset()
 _new_tuple = tuple.__new__
 
@@ -37,9 +37,9 @@ class Program:
         if plan.finds_length:
             places[LENGTH.buffer], size = (size, 0), size + 1
 
-        self._words: list[Callable[[Arguments], int]] = []
+        self.words: list[Callable[[Arguments], int]] = []
         self._blanks: list[tuple[array.array[int], _Blanks]] = []
-        self._nanoseconds = 0.0
+        self.nanoseconds = 0.0
         self.workspace_bytes = 0
         for launch in launches:
             known: list[Any] = list(launch.arguments)
@@ -52,13 +52,13 @@ class Program:
                         late.append((position, place[0], place[1] + argument.offset_bytes))
                     known[position] = argument.offset_bytes if whole is ORIGIN else 0
                 elif type(argument) is Word:
-                    late.append((position, size + len(self._words), 0))
-                    self._words.append(argument.find_bits)
+                    late.append((position, size + len(self.words), 0))
+                    self.words.append(argument.find_bits)
                     known[position] = 0
                 elif not 0 <= argument < 2**64:
                     known[position] %= 2**64
             self._blanks.append((array.array("Q", known), late))
-            self._nanoseconds += launch.nanoseconds
+            self.nanoseconds += launch.nanoseconds
         self.prepared: dict[Device, list[_Prepared]] = {}
 
     def prepare(self, device: Device) -> list[_Prepared]:
@@ -79,7 +79,7 @@ class Program:
         length: HostWord | None = None,
     ) -> Work:
         """The work on addresses that are known to be sound."""
-        frame = [*data, workspace + -workspace % _SCRATCH_ALIGNMENT]
+        frame = [*data, workspace + -workspace % SCRATCH_ALIGNMENT]
         slots: Sequence[StatusSlot] = ()
         if plan.reports:
             slots = [StatusSlot(device.status_slots, plan.operator, explain) for _, explain in plan.reports]
@@ -87,7 +87,7 @@ class Program:
         if length:
             frame.append(length.address)
             keeps_alive = keeps_alive, length
-        for find_bits in self._words:
+        for find_bits in self.words:
             frame.append(find_bits(arguments))
         commands: list[Command] = []
         for start, blank, late in self.prepared.get(device) or self.prepare(device):
@@ -96,7 +96,7 @@ class Program:
                 words[position] = frame[source] + distance
             commands.append(functools.partial(start, words))
         call = _new_tuple(Call, (plan, data, workspace, self.workspace_bytes, arguments))
-        return Work(plan.operator, commands, self._nanoseconds, keeps_alive, call, slots)
+        return Work(plan.operator, commands, self.nanoseconds, keeps_alive, call, slots)
 
 
 def _place_scratch(launches: Sequence[Launch], places: dict[Buffer | None, tuple[int, int]], workspace: int) -> int:
@@ -112,10 +112,10 @@ def _place_scratch(launches: Sequence[Launch], places: dict[Buffer | None, tuple
         taken, start = sorted(room for room in taken if room[2] >= first), 0
         for low, high, _ in taken:
             if start + buffer.scratch_bytes > low:
-                start = round_up(high, _SCRATCH_ALIGNMENT)
+                start = round_up(high, SCRATCH_ALIGNMENT)
         taken.append((start, start + buffer.scratch_bytes, last))
         places[buffer], size = (workspace, start), max(size, start + buffer.scratch_bytes)
-    return size + _SCRATCH_ALIGNMENT  # the slack lets a workspace start anywhere
+    return size + SCRATCH_ALIGNMENT  # the slack lets a workspace start anywhere
 
 
 def program_for(plan: Plan, data: Sequence[int]) -> Program:

@@ -23,6 +23,8 @@ from .collection import Collector
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 from .queue_logger import keep_queue_logger
+from .shortcuts import kit as kit
+from .shortcuts import shortcut_for as shortcut_for
 
 _callable_at: Callable[[int], Callable[[int], None]] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -67,13 +69,6 @@ def _create_tensor(*arguments: Any) -> int | None:
 
 
 _ADAPTED: dict[str, Callable[..., Any]] = {"aclCreateScalar": _create_scalar, "aclCreateTensor": _create_tensor}
-
-
-def descriptor_kit() -> tuple[object, ...]:
-    """What c/descriptors.c works with, in its order."""
-    scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
-    names = ("type", "storage_shape", "data")
-    return (handles.live, handles.next_handle, Tensor, Scalar, tuple.__new__, scalar_types, {}, *names)
 
 
 def _with_c_callback(name: str) -> Callable[..., Any]:

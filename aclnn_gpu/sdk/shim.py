@@ -7,25 +7,31 @@ import sysconfig
 from pathlib import Path
 
 from ..acl._boundary import LONGEST_SEQUENCE
+from ..acl._phases import OPERATOR_OF
 from ..core import structures
 from ..core.signature import Parameter, Signature
 from ..core.status import Status
+from ..runtime.programs import SCRATCH_ALIGNMENT
 from . import unsupported
 from .declarations import EXPORTS, fingerprint
 from .headers import headers
+from .shortcuts import KIT_VERSION
 
 _HERE = Path(__file__).parent
-_PARTS = (
-    "python",
-    "leaks",
-    "signals",
-    "watchdog",
-    "calls",
-    "values",
-    "descriptors",
-    "extras",
-)  # each uses those before it
-_QUICK = ("aclCreateTensor", "aclDestroyTensor", "aclCreateScalar", "aclDestroyScalar")  # see c/descriptors.c
+# Each uses those before it.
+_PARTS = ("python", "leaks", "signals", "watchdog", "calls", "values", "descriptors", "operators", "extras")
+_QUICK = [
+    f"acl{verb}{kind}" for verb in ("Create", "Destroy") for kind in ("Tensor", "Scalar", "IntArray", "TensorList")
+]
+_KINDS = {
+    "aclTensor": "T",
+    "aclTensorList": "L",
+    "aclScalar": "S",
+    "aclIntArray": "A",
+    "char": "t",
+    "float": "d",
+    "double": "d",
+}
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
 _POINTERS = (
     "aclrtContext",
@@ -73,10 +79,12 @@ def source() -> str:
             *(f'#include "{path}"' for path in headers()),
             *(f"#define {name} {_literal(text)}" for name, text in texts.items()),
             f"#define LONGEST_SEQUENCE {LONGEST_SEQUENCE}",
+            f"#define KIT_VERSION {KIT_VERSION}",
+            f"#define SCRATCH_ALIGNMENT {SCRATCH_ALIGNMENT}",
             f"#define FUNCTIONS {len(EXPORTS)}",
             f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",
             *((_HERE / f"c/{part}.c").read_text() for part in _PARTS),
-            *(_definition(number, name) for number, name in enumerate(EXPORTS)),
+            *((_phase if name in OPERATOR_OF else _definition)(number, name) for number, name in enumerate(EXPORTS)),
             unsupported.functions_source(),
         ]
     )
@@ -86,6 +94,22 @@ def _literal(text: str) -> str:
     return (
         '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in os.fsencode(text)) + '"'
     )
+
+
+def _phase(number: int, name: str) -> str:
+    """See c/operators.c."""
+    signature, operator, caller = EXPORTS[name].signature, OPERATOR_OF[name], "__builtin_return_address(0)"
+    if name == operator.name:
+        return f"{signature} {{ return second_phase({number}, {caller}, workspace, workspaceSize, executor, stream); }}"
+    kinds, words = "", []
+    for position, parameter in enumerate(operator.parameters):
+        base = parameter.base_type
+        plain = "u" if base in _UNSIGNED else "v" if position in operator.numbers else "i"
+        kinds += (kind := _KINDS.get(base) or ("H" if parameter.is_pointer else plain))
+        value = f"(int){parameter.name}" if base == "aclDataType" else parameter.name
+        words.append(f"bits_of({value})" if kind == "d" else f"(uint64_t){value}")
+    arguments = f'{number}, __func__, {caller}, "{kinds}", (uint64_t[]){{{", ".join(words)}}}, workspaceSize, executor'
+    return f"{signature} {{ return first_phase({arguments}); }}"
 
 
 def _definition(number: int, name: str) -> str:

@@ -168,7 +168,7 @@ static void start(void)
     object *table = NULL;
     if ((bridge = PyImport_ImportModule("aclnn_gpu.sdk.bridge")))
         table = PyObject_CallMethod(bridge, "attach", "ssKi", NAMES, FINGERPRINT, ADDRESS(current_caller), owns_python);
-    if (table && table != none && !(descriptor_kit = PyObject_CallMethod(bridge, "descriptor_kit", NULL))) table = NULL;
+    if (table && table != none && !(kit = PyObject_CallMethod(bridge, "kit", "i", KIT_VERSION))) table = NULL;
     if (!table) {
         PyErr_WriteUnraisable(NULL);
         fail("the package aclnn_gpu cannot be loaded. Install it again, then run `aclnn-gpu sdk` again");

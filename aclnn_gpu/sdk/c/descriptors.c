@@ -2,15 +2,18 @@
  * Each `quick_` function says whether it has dealt with the call. If not, the general one does, or says why it fails. */
 
 #define MOST_QUICK_RANK 8
+#define MOST_QUICK_ITEMS 64
 #define MOST_TENSOR_TYPES 4096
 
-enum { LIVE, NEXT_HANDLE, TENSOR, SCALAR, NEW_TUPLE, SCALAR_TYPES, TENSOR_TYPES, TYPE, STORAGE_SHAPE, DATA };
-#define SHARED(name) PyTuple_GetItem(descriptor_kit, name)
+enum { LIVE, NEXT_HANDLE, TENSOR, SCALAR, INT_ARRAY, TENSOR_LIST, EXECUTOR,
+       NEW_TUPLE, PARTIAL, NO, SCALAR_TYPES, TENSOR_TYPES, SHORTCUTS, TYPE, STORAGE_SHAPE, DATA, EXECUTOR_SLOTS,
+       OBSERVERS, NOTE_CREATION, VOUCHED, VOUCH, SUBMIT };
+#define SHARED(name) PyTuple_GetItem(kit, name)
 
 /* Python is spoken to only on a thread that it knows, and while no exception is on its way. */
 static bool enter_quickly(int *gil)
 {
-    if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE) || failure || !role) return false;
+    if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE) || failure || !role || kit == none) return false;
     if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return false;
     ignore_leaks();
     calls_under_way++;
@@ -40,16 +43,59 @@ static void *publish(object *thing)
     return (void *)number;
 }
 
+/* The reference is borrowed. */
+static object *find(uint64_t number, int kind)
+{
+    object *handle = PyLong_FromUnsignedLongLong(number);
+    object *thing = handle ? PyDict_GetItem(SHARED(LIVE), handle) : NULL, *type = thing ? PyObject_Type(thing) : NULL;
+    Py_DecRef(type), Py_DecRef(handle);
+    return type == SHARED(kind) ? thing : NULL;
+}
+
 static bool withdraw(const void *descriptor, int kind)
 {
     int gil;
     if (!enter_quickly(&gil)) return false;
     object *handle = PyLong_FromLongLong((intptr_t)descriptor);
-    object *thing = handle ? PyDict_GetItem(SHARED(LIVE), handle) : NULL;
-    object *type = thing ? PyObject_Type(thing) : NULL;
-    bool is_done = type == SHARED(kind) && !PyDict_DelItem(SHARED(LIVE), handle);
-    Py_DecRef(type), Py_DecRef(handle);
+    object *thing = handle ? find((uintptr_t)descriptor, kind) : NULL;
+    for (ssize_t k = 0; thing && kind == TENSOR_LIST && k < PyTuple_Size(thing); k++)
+        if (PyDict_DelItem(SHARED(LIVE), PyTuple_GetItem(thing, k))) PyErr_Clear();
+    bool is_done = thing && !PyDict_DelItem(SHARED(LIVE), handle);
+    Py_DecRef(handle);
     return leave_quickly(gil, is_done);
+}
+
+static void *publish_tuple(const void *items, uint64_t count, int kind)
+{
+    int gil;
+    if ((count && !items) || count > MOST_QUICK_ITEMS || !enter_quickly(&gil)) return NULL;
+    bool are_live = true;
+    for (uint64_t k = 0; kind == TENSOR_LIST && k < count; k++) are_live &= find(((const uintptr_t *)items)[k], TENSOR) != NULL;
+    object *members = !are_live ? NULL : count ? sequence(items, count, kind == TENSOR_LIST ? HANDLE : INT64) : PyTuple_New(0);
+    void *handle = members ? publish(PyObject_CallFunctionObjArgs(SHARED(NEW_TUPLE), SHARED(kind), members, NULL)) : NULL;
+    Py_DecRef(members);
+    leave_quickly(gil, handle);
+    return handle;
+}
+
+static bool quick_aclCreateIntArray(aclIntArray **array, const int64_t *values, uint64_t size)
+{
+    return (*array = publish_tuple(values, size, INT_ARRAY));
+}
+
+static bool quick_aclCreateTensorList(aclTensorList **list, const aclTensor *const *values, uint64_t size)
+{
+    return (*list = publish_tuple(values, size, TENSOR_LIST));
+}
+
+static bool quick_aclDestroyIntArray(aclnnStatus *status, const aclIntArray *array)
+{
+    return withdraw(array, INT_ARRAY) && (*status = 0, true);
+}
+
+static bool quick_aclDestroyTensorList(aclnnStatus *status, const aclTensorList *list)
+{
+    return withdraw(list, TENSOR_LIST) && (*status = 0, true);
 }
 
 static bool quick_aclDestroyTensor(aclnnStatus *status, const aclTensor *tensor)
@@ -113,6 +159,7 @@ static void after_aclCreateTensor(object *handle, const int64_t *dims, uint64_t 
                                   const int64_t *strides, int64_t offset, aclFormat format, const int64_t *storage_dims,
                                   uint64_t storage_rank, void *data)
 {
+    if (kit == none) return;
     object *made = PyDict_GetItem(SHARED(LIVE), handle);
     object *key = made ? describe(dims, rank, dtype, strides, offset, format, storage_dims, storage_rank) : NULL;
     object *known = key ? Py_BuildValue("NN", PyObject_GetAttr(made, SHARED(TYPE)), PyObject_GetAttr(made, SHARED(STORAGE_SHAPE))) : NULL;

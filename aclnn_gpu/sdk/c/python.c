@@ -23,11 +23,18 @@
 
 typedef struct object object;
 
+struct buffer {
+    void *start, *rest[10];
+};
+
+enum { EQUAL = 2 };
+
 #define PYTHON_API(X) \
     X(int, Py_IsInitialized, (void)) \
     X(void, Py_SetProgramName, (const wchar_t *)) \
     X(void, Py_InitializeEx, (int)) \
     X(object *, Py_BuildValue, (const char *, ...)) \
+    X(void, Py_IncRef, (object *)) \
     X(void, Py_DecRef, (object *)) \
     X(int, Py_MakePendingCalls, (void)) \
     X(int, Py_AddPendingCall, (int (*)(void *), void *)) \
@@ -69,6 +76,17 @@ typedef struct object object;
     X(int, PyDict_DelItem, (object *, object *)) \
     X(ssize_t, PyDict_Size, (object *)) \
     X(void, PyDict_Clear, (object *)) \
+    X(object *, PyObject_CallObject, (object *, object *)) \
+    X(object *, PyObject_CallFunctionObjArgs, (object *, ...)) \
+    X(int, PyObject_RichCompareBool, (object *, object *, int)) \
+    X(int, PyObject_GetBuffer, (object *, struct buffer *, int)) \
+    X(void, PyBuffer_Release, (struct buffer *)) \
+    X(object *, PyList_New, (ssize_t)) \
+    X(int, PyList_Append, (object *, object *)) \
+    X(int, PyList_SetItem, (object *, ssize_t, object *)) \
+    X(object *, PySequence_List, (object *)) \
+    X(object *, PySequence_GetSlice, (object *, ssize_t, ssize_t)) \
+    X(ssize_t, PyBytes_Size, (object *)) \
     X(void, PyErr_Clear, (void)) \
     X(void, PyErr_Fetch, (object **, object **, object **)) \
     X(void, PyErr_Restore, (object *, object *, object *)) \
@@ -80,7 +98,7 @@ typedef struct object object;
 #define DECLARE(result, name, parameters) static result(*name) parameters;
 PYTHON_API(DECLARE)
 
-static object *none, **ordinary_exception, *bridge, *descriptor_kit;
+static object *none, **ordinary_exception, *bridge, *kit;
 static bool owns_python; /* otherwise a Python program hosts us */
 
 struct exception {

@@ -1,0 +1,91 @@
+"""What c/descriptors.c and c/operators.c need of Python, to serve the calls that come again."""
+
+import array
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..acl._boundary import OK, report
+from ..backends.interface import Command
+from ..core import dtypes, handles
+from ..core.descriptors import IntArray, Tensor, TensorList
+from ..core.scalars import Scalar
+from ..runtime import memory
+from ..runtime.context import this_thread
+from ..runtime.device import Device
+from ..runtime.executor import Executor
+from ..runtime.observer import note_creation, observers
+from ..runtime.programs import Program
+from ..runtime.stream import Stream
+from ..runtime.tasks import Call, Work
+from ..steps.plan import Plan
+
+# A library that was written for another version gets no kit, and then makes every call in the general way.
+KIT_VERSION = 1
+
+_find, _new_tuple = handles.live.get, tuple.__new__
+
+
+class Shortcut(NamedTuple):
+    number: int  # of the first phase
+    spans: bytes
+    guards: tuple[Any, ...]
+    arguments: Sequence[Any]  # which also keep alive the types whose addresses are in its key
+    plan: Plan
+    program: Program
+    workspace_bytes: int
+    device: Device
+    words: tuple[Any, ...]
+    launches: tuple[Any, ...]
+
+
+def shortcut_for(number: int, handle: int) -> Shortcut | bool | None:
+    """False if such calls can have none, and None if this one cannot tell."""
+    executor, context = _find(handle), this_thread.context
+    if not (isinstance(executor, Executor) and context):
+        return None
+    plan, program = executor.plan, executor.program
+    if plan.reports or plan.finds_length:
+        return False
+    spans = _packed((*span, k in plan.outputs) for k, span in enumerate(plan.spans))
+    launches = tuple((start, blank, _packed(late)) for start, blank, late in program.prepare(context.device))
+    decided = (tuple(plan.guards), executor.arguments, plan, program, program.workspace_bytes, context.device)
+    return Shortcut(number, spans, *decided, tuple(program.words), launches)
+
+
+def _packed(rows: Any) -> bytes:
+    return array.array("q", itertools.chain.from_iterable(rows)).tobytes()
+
+
+def _submit(
+    handle: int, stream_handle: int, commands: Sequence[Command], holders: object, workspace: int
+) -> int | None:
+    """The end of a second phase. None leaves it to the general one."""
+    executor: Any = _find(handle)
+    stream = _find(stream_handle)
+    if type(stream) is not Stream or (context := stream.context) is not this_thread.context or not executor:
+        return None
+    if context.device is not executor.shortcut.device:
+        return None
+    plan = executor.plan
+    call = _new_tuple(Call, (plan, executor.data, workspace, executor.workspace_bytes, executor.arguments))
+    try:
+        stream.submit(Work(plan.operator, commands, executor.program.nanoseconds, holders, call))
+    except Exception as error:
+        return report(plan.operator, error)
+    if not executor.is_repeatable:
+        handles.live.pop(handle, None)
+    return OK
+
+
+def kit(version: int) -> tuple[object, ...] | None:
+    """In the order of the enumeration in c/descriptors.c."""
+    scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
+    slots = ("shortcut", "arguments", "tensors", "data", "plan", "program", "workspace_bytes", "is_repeatable")
+    members = (
+        *(handles.live, handles.next_handle, Tensor, Scalar, IntArray, TensorList, Executor),
+        *(_new_tuple, functools.partial, False, scalar_types, {}, {}, "type", "storage_shape", "data", slots),
+        *(observers, note_creation, memory.vouched, memory.vouch, _submit),
+    )
+    return members if version == KIT_VERSION else None

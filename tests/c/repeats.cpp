@@ -1,0 +1,104 @@
+// From its third time a call takes a shortcut, which must see all that the general way would.
+#include <cstring>
+#include <initializer_list>
+
+#include "aclnnop/aclnn_add.h"
+#include "aclnnop/aclnn_cat.h"
+#include "aclnnop/aclnn_lt_scalar.h"
+#include "aclnnop/aclnn_reduce_sum.h"
+#include "common.h"
+
+static aclrtStream stream;
+static float *memory, host[64];
+
+static bool says(const char *phrase) { return std::strstr(aclGetRecentErrMsg(), phrase); }
+
+static aclTensor *vector(void *data, int64_t length = 4, aclDataType dtype = ACL_FLOAT)
+{
+    return aclCreateTensor(&length, 1, dtype, nullptr, 0, ACL_FORMAT_ND, &length, 1, data);
+}
+
+static void count_up(void)
+{
+    for (int k = 0; k < 64; k++) host[k] = k;
+    CHECK(aclrtMemcpy(memory, sizeof host, host, sizeof host, ACL_MEMCPY_HOST_TO_DEVICE));
+}
+
+static void fetch(void)
+{
+    CHECK(aclrtSynchronizeStream(stream));
+    CHECK(aclrtMemcpy(host, sizeof host, memory, sizeof host, ACL_MEMCPY_DEVICE_TO_HOST));
+}
+
+static aclOpExecutor *sum_of(float *x, float *y, double alpha, aclTensor *out, uint64_t *size)
+{
+    aclOpExecutor *executor;
+    CHECK(aclnnAddGetWorkspaceSize(vector(x), vector(y), aclCreateScalar(&alpha, ACL_DOUBLE), out, size, &executor));
+    return executor;
+}
+
+static void addresses_and_scalars(int turn)
+{
+    uint64_t size;
+    for (int out : {16 + 4 * turn, 0, 1 + turn % 3}) { // apart, the same view, and shifted over the input
+        count_up();
+        aclOpExecutor *executor = sum_of(memory, memory + 8, turn, vector(memory + out), &size);
+        CHECK(aclnnAdd(memory + 1024, size, executor, stream));
+        EXPECT(aclnnAdd(memory + 1024, size, executor, stream) == 161002 && says("used up"));
+        fetch();
+        for (int k = 0; k < 4; k++) EXPECT(host[out + k] == k + turn * (8 + k));
+    }
+}
+
+static void guards_lists_and_arrays(int turn)
+{
+    count_up();
+    int64_t bound = turn < 4 ? 1 : 1000, dim = turn < 4, square[] = {2, 2}; // the second bound is beyond any u8
+    RUN(stream, aclnnLtScalar, vector(memory + 1, 4, ACL_UINT8), aclCreateScalar(&bound, ACL_INT64), vector(memory + 16));
+    aclTensor *parts[] = {vector(memory + 4 * turn + 32, 2), vector(memory + 8, 2)};
+    aclTensorList *list = aclCreateTensorList(parts, 2);
+    RUN(stream, aclnnCat, list, 0, vector(memory + 20));
+    EXPECT(!aclDestroyTensorList(list) && aclDestroyTensor(parts[0]) == 161002);
+    aclTensor *matrix = aclCreateTensor(square, 2, ACL_FLOAT, nullptr, 0, ACL_FORMAT_ND, square, 2, memory);
+    RUN(stream, aclnnReduceSum, matrix, aclCreateIntArray(&dim, 1), false, ACL_FLOAT, vector(memory + 24, 2));
+    fetch();
+    EXPECT(host[16] == 1 && host[19] == (turn >= 4) && host[21] == 4 * turn + 33 && host[22] == 8);
+    EXPECT(host[24] == (dim ? 1 : 2));
+}
+
+static void refusals_and_rebinding(void)
+{
+    uint64_t size;
+    float *other;
+    CHECK(aclrtMalloc((void **)&other, 64, ACL_MEM_MALLOC_HUGE_FIRST));
+    CHECK(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(other), &size), stream));
+    EXPECT(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(other + 124), &size), stream) == 161002);
+    EXPECT(aclnnCat(nullptr, 0, sum_of(memory, memory + 8, 1, vector(other), &size), stream) == 161002);
+    CHECK(aclrtSynchronizeStream(stream));
+    CHECK(aclrtFree(other));
+    EXPECT(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(other), &size), stream) == 161002 && says("freed"));
+    EXPECT(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(host), &size), stream) == 161002 && says("host"));
+
+    count_up();
+    aclTensor *out = vector(memory + 16);
+    aclOpExecutor *executor = sum_of(memory, memory + 8, 1, out, &size);
+    CHECK(aclSetAclOpExecutorRepeatable(executor));
+    CHECK(aclnnAdd(nullptr, 0, executor, stream));
+    CHECK(aclSetOutputTensorAddr(executor, 0, out, memory + 32));
+    CHECK(aclnnAdd(nullptr, 0, executor, stream));
+    CHECK(aclDestroyAclOpExecutor(executor));
+    fetch();
+    EXPECT(host[17] == 10 && host[33] == 10);
+}
+
+int main()
+{
+    stream = start();
+    CHECK(aclrtMalloc((void **)&memory, 1 << 16, ACL_MEM_MALLOC_HUGE_FIRST));
+    for (int turn = 0; turn < 7; turn++) {
+        addresses_and_scalars(turn);
+        guards_lists_and_arrays(turn);
+        refusals_and_rebinding();
+    }
+    return finish(stream);
+}
