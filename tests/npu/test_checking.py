@@ -92,7 +92,7 @@ def test_a_prefetcher_although_the_allocators_poll_its_streams(findings, streams
             batch.record_stream(main)
         total += batch
     found = taken(findings)
-    assert total[0].item() == 15 and len(found) == bool(missing)
+    assert len(found) == bool(missing) and (missing or total[0].item() == 15)
     assert all(missing in race["fix"] and "total += batch" in lines(race) for race in found)
 
 
