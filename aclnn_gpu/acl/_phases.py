@@ -1,5 +1,6 @@
 """The two phases of any operator. They are the hot path, and check their own arguments."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,22 +35,29 @@ def export_operators() -> None:
 
 
 def _export(signature: Signature, function: Any, parameters: Sequence[Parameter], returns: str, summary: str) -> None:
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    declared = [inspect.Parameter(p.python_name, kind, annotation=_annotation_of(p)) for p in parameters]
-    function.__signature__ = inspect.Signature(declared, return_annotation=returns)
+    function.__signature__ = _python_signature(tuple(parameters), returns)
     function.__name__ = function.__qualname__ = signature.name
     function.__module__, function.__doc__ = __package__, summary
     EXPORTS[signature.name] = Export(signature, function)
 
 
+@functools.cache
+def _python_signature(parameters: tuple[Parameter, ...], returns: str) -> inspect.Signature:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    declared = [inspect.Parameter(p.python_name, kind, annotation=_annotation_of(p)) for p in parameters]
+    return inspect.Signature(declared, return_annotation=returns)
+
+
+@functools.cache
 def _annotation_of(parameter: Parameter) -> str:
     if parameter.base_type in _DESCRIPTORS or parameter.base_type in ("aclOpExecutor", "aclrtStream"):
         return "Handle"
     return _ANNOTATIONS.get(parameter.base_type, "int")
 
 
-def _converters(parameters: Sequence[Parameter]) -> list[Callable[[Any], Any]]:
-    return [converter(p, _annotation_of(p), Status.ACLNN_ERR_PARAM_INVALID) for p in parameters]
+@functools.cache
+def _converter(parameter: Parameter) -> Callable[[Any], Any]:
+    return converter(parameter, _annotation_of(parameter), Status.ACLNN_ERR_PARAM_INVALID)
 
 
 def _members(listed: TensorList | ScalarList, name: str) -> list[Any]:
@@ -59,7 +67,7 @@ def _members(listed: TensorList | ScalarList, name: str) -> list[Any]:
 
 def _first_phase(operator: Operator) -> Callable[..., Any]:
     parameters, count = operator.parameters, len(operator.parameters)
-    kinds, converters = [_DESCRIPTORS.get(p.base_type) for p in parameters], _converters(parameters)
+    kinds, converters = [_DESCRIPTORS.get(p.base_type) for p in parameters], list(map(_converter, parameters))
     entries = list(zip(range(count), kinds, converters, strict=True))
     plan, find, publish = operator.plan, handles.live.get, handles.publish
 
@@ -111,7 +119,7 @@ def _first_phase(operator: Operator) -> Callable[..., Any]:
 
 
 def _second_phase(operator: Operator) -> Callable[..., Any]:
-    as_address, as_size, as_handle, as_stream = _converters(operator.signatures[1].parameters)
+    as_address, as_size, as_handle, as_stream = map(_converter, operator.signatures[1].parameters)
     name, family, find, withdraw = operator.name, operator.family, handles.live.get, handles.live.pop
 
     def launch(workspace: Any, workspaceSize: Any, executor: Any, stream: Any) -> int:

@@ -20,15 +20,11 @@ from .checks import (
     require_shape,
 )
 from .declaration import operator
+from .math_types import require_math_type
 from .support import BUT_310B, FLOATS, REAL, STANDARD, Support
 
 _SUPPORT = FLOATS.on(*BUT_310B)
 _OF_DOT = Support((U8, I8, I32, *FLOATS.dtypes))
-_MATH_TYPES = dict(
-    enumerate(
-        ["FP16FP32_KEEP_DTYPE", "KEEP_DTYPE", "ALLOW_FP32_DOWN_PRECISION", "USE_FP16", "USE_HF32", "USE_FP32_ADD"], -1
-    )
-)
 _END = "aclTensor *out, int8_t cubeMathType"
 _PRODUCT = f"const aclTensor *self, const aclTensor *mat2, {_END}"
 _SCALES = "const aclScalar *beta, const aclScalar *alpha"
@@ -160,13 +156,13 @@ class _Product:
         require_public_format(left, out)
         out.suggest(common := require_promotion(left, right.name, right.dtype))
         require_dtypes(_SUPPORT.here, out)
-        _require_math_type(math_type)
+        rounded = require_math_type(math_type, common)
         for factor, rank in zip((left, right), ranks, strict=False):
             require_rank(factor, rank)
         a, b = (x.view.transposed() if is_turned else x.view for x, is_turned in zip((left, right), turns, strict=True))
         self._out, self._shape = out, _shape_of_product(left, right, a.shape, b.shape)
         self._steps: list[Step] = []
-        if _MATH_TYPES[math_type] == "USE_FP16" and common is F32:
+        if rounded is not common:
             a, b = (x if x.dtype is F16 else self._dense(x, F16) for x in (a, b))
         self._left, self._right = a if len(a.shape) > 1 else a.repeated(0), b if len(b.shape) > 1 else b.repeated(1)
 
@@ -209,12 +205,6 @@ def _shape_of_product(left: TensorArgument, right: TensorArgument, a: Shape, b: 
     return (*batch, *a[-2:-1], *b[1:][-1:])
 
 
-def _require_math_type(math_type: int) -> None:
-    if math_type not in _MATH_TYPES:
-        choices = ", ".join(f"{code} ({name})" for code, name in _MATH_TYPES.items())
-        raise invalid(f"cubeMathType is {math_type}; it must be one of {choices}")
-
-
 def _require_fits(bias: TensorArgument, shape: Shape) -> None:
     if not broadcasts_into(bias.shape, shape):
         raise invalid(
@@ -254,7 +244,7 @@ def addmv(
 ) -> list[Step]:
     """beta * self + alpha * (mat @ vec)."""
     compute = _common_dtype(REAL, out, self, matrix, vector)
-    _require_math_type(math_type)
+    require_math_type(math_type, compute)
     require_rank(matrix, 2)
     require_rank(vector, 1)
     require_shape(out, shape := _shape_of_product(matrix, vector, matrix.shape, vector.shape))

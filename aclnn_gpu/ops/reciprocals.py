@@ -6,21 +6,19 @@ division's bits. There are only 65,536 dividends, so all are tried, and a diviso
 
 import functools
 
-import ml_dtypes
 import numpy as np
 
 from ..core.dtypes import BF16, F16, F32, DType
 from ..steps import View, Word
 
 _ROUNDINGS = (np.positive, np.trunc, np.floor)  # by mode
-_FLOATS = {F16: np.float16, BF16: ml_dtypes.bfloat16, F32: np.float32}
 _LEAST_ELEMENTS = 2**16  # a smaller kernel is all latency, and not worth the trial
 _DROPPED_BITS = 11  # of the first part: as many as an f16 has
 
 
 def split_reciprocal(dividend: View, divisor: Word, mode: int, target: DType) -> list[Word] | None:
     source = dividend.dtype
-    if source not in (F16, BF16) or target not in _FLOATS or divisor.dtype is not F32:
+    if source not in (F16, BF16) or target not in (F16, BF16, F32) or divisor.dtype is not F32:
         return None
     find = functools.partial(_exact_parts, mode, source, target)
     if dividend.layout.size < _LEAST_ELEMENTS or not divisor.decide(lambda value: bool(find(value))):
@@ -41,12 +39,21 @@ def _exact_parts(mode: int, source: DType, target: DType, divisor: float) -> tup
         low = np.float32(reciprocal - high)
         cheap, divided = map(_ROUNDINGS[mode], (dividends * high + dividends * low, dividends / exact))
         differing = cheap.view(np.uint32) != divided.view(np.uint32)
-        stored = [values[differing].astype(_FLOATS[target]).tobytes() for values in (cheap, divided)]
+        stored = [_stored(values[differing], target).tobytes() for values in (cheap, divided)]
     return (float(high), float(low)) if stored[0] == stored[1] else ()
+
+
+def _stored(values: np.ndarray, dtype: DType) -> np.ndarray:
+    """Without ml_dtypes, whose import would be most of a C program's start."""
+    if dtype is not BF16:
+        return values.astype(f"f{dtype.itemsize}")
+    bits = values.view(np.uint32)
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
 
 
 @functools.cache
 def _all_values(dtype: DType) -> np.ndarray:
     """As f32, without the NaNs."""
-    values = np.arange(2**16, dtype=np.uint16).view(_FLOATS[dtype]).astype(np.float32)
+    bits = np.arange(2**16, dtype=np.uint32)
+    values = (bits << 16).view(np.float32) if dtype is BF16 else bits.astype(np.uint16).view("f2").astype(np.float32)
     return np.extract(~np.isnan(values), values)

@@ -154,19 +154,19 @@ class Backlog:
             (task, stream, site), is_cancelled = self.entries[0], self._finished < self._cancelled
             if task.blocker and not (task.blocker.is_set or is_cancelled):
                 return False
-            works = [] if is_cancelled else joined((entry.task for entry in self.entries), stream)
-            self._running = len(works) or 1
+            together = [] if is_cancelled else joined((entry.task for entry in self.entries), stream)
+            self._running = len(together) or 1
         sequel = None
         try:
             if is_cancelled:
                 task.cancel()
-            elif len(works) > 1:
-                run_joined(works, stream)
+            elif len(together) > 1:
+                run_joined(together, stream)
             else:
                 sequel = task.run(stream)
         except BaseException as error:
             stream.fail(error, task.name, site)
-        del task, works  # so that its memory is back in the pool before a waiter returns
+        del task, together  # so that its memory is back in the pool before a waiter returns
         with self._lock:
             if sequel:
                 self.entries[0], self._running = _Entry(sequel, stream, site), 0

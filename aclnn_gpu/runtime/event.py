@@ -30,7 +30,7 @@ class Mark(Task):
 
     def __init__(self, name: str, is_timed: bool = False) -> None:
         super().__init__(name)
-        self.is_timed = is_timed
+        self.is_timed, self.may_be_late = is_timed, not is_timed
         self.is_issued = Signal()
         self.fence: Fence | None = None  # stays None if the mark is cancelled
         self.device: object = None

@@ -42,6 +42,7 @@ Subject = Call | Transfer | list["Work"] | None
 class Task:
     blocker: Signal | None = None  # until it is set, the task holds its stream and does not start
     is_queued = False  # whether it has joined a backlog
+    may_be_late = False  # whether it may run just after some kernels that follow it
 
     def __init__(self, name: str, subject: Subject = None) -> None:
         self.name, self.subject = name, subject
@@ -98,23 +99,32 @@ class Work(Task):
             slot.report_to(stream)
 
 
-def joined(tasks: Iterable[Task], stream: "Stream") -> list[Work]:
-    """The operators at the start of `tasks` that a CPU had better run as one. It stops after any that can fail."""
-    works: list[Work] = []
+def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
+    """Those at the start of `tasks` that a CPU had better run as one. It stops after any that can fail."""
+    found: list[Task] = []
     nanoseconds = 0.0
     for task in tasks if not stream.queue.is_asynchronous else ():
-        if type(task) is not Work or type(task.subject) is not Call or nanoseconds > _MOST_JOINED_NANOSECONDS:
+        if type(task) is Work and type(task.subject) is Call:
+            nanoseconds += task.nanoseconds + _NANOSECONDS_PER_TASK
+            if nanoseconds > _MOST_JOINED_NANOSECONDS:
+                break
+            found.append(task)
+            if task.slots:
+                break
+        elif found and task.may_be_late:
+            found.append(task)
+        else:
             break
-        works.append(task)
-        nanoseconds += task.nanoseconds + _NANOSECONDS_PER_TASK
-        if task.slots:
-            break
-    return works
+    return found
 
 
-def run_joined(works: Sequence[Work], stream: "Stream") -> None:
-    stream.queue.run([command for work in works for command in work.commands])
-    works[-1].finish(stream)
+def run_joined(tasks: Sequence[Task], stream: "Stream") -> None:
+    stream.queue.run([command for task in tasks if type(task) is Work for command in task.commands])
+    for task in tasks:
+        if type(task) is not Work:
+            task.run(stream)
+        elif task.slots:
+            task.finish(stream)
 
 
 class StatusSlots:

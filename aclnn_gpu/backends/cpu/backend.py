@@ -76,8 +76,7 @@ class CpuDevice(HostAllocator):
             pieces = min(size, int(nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1
         header = array.array("Q", (code.address, size, pieces, len(batch.HEADER) + len(arguments)))
         run_batch = self._load(_RUN_BATCH).without_gil if nanoseconds >= 2 * _NANOSECONDS_PER_PIECE else None
-        loaded = Loaded(code.with_gil, size, header, nanoseconds, run_batch)
-        return lambda words, queue: queue.start(loaded, words)
+        return Loaded(code.with_gil, size, header, nanoseconds, run_batch).start
 
     def _load(self, kernel: Hashable) -> "_Code":
         if (code := self._kernels.get(kernel)) is None:

@@ -26,6 +26,16 @@ class Loaded(NamedTuple):
     nanoseconds: float
     run_batch: Entry | None  # None if it is too small to be worth starting a batch for
 
+    def start(self, words: "array.array[int]", queue: "CpuQueue") -> None:
+        entry, units, header, nanoseconds, run_batch = self
+        if type(queue) is _Batch and (run_batch := run_batch or queue.run_batch):
+            queue.records += header
+            queue.records += words
+            queue.run_batch = run_batch
+            queue.shared_nanoseconds += nanoseconds * (header[PIECES] > 1)
+        else:
+            entry(0, units, words.buffer_info()[0])
+
 
 class CpuFence(NamedTuple):
     seconds: float
@@ -42,9 +52,6 @@ class CpuQueue:
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-
-    def start(self, launch: Loaded, words: "array.array[int]") -> None:
-        launch.entry(0, launch.units, words.buffer_info()[0])
 
     def run(self, commands: Iterable[Command]) -> None:
         batch = _Batch(self._workers)
@@ -85,19 +92,10 @@ class _Batch(CpuQueue):
         self._empty()
 
     def _empty(self) -> None:
-        self._records, self._shared_nanoseconds = array.array("Q", [0] * FIRST_RECORD), 0.0
-        self._run_batch: Entry | None = None
-
-    def start(self, launch: Loaded, words: "array.array[int]") -> None:
-        self._run_batch = self._run_batch or launch.run_batch
-        if not self._run_batch:
-            return super().start(launch, words)
-        self._records += launch.header
-        self._records += words
-        if launch.header[PIECES] > 1:
-            self._shared_nanoseconds += launch.nanoseconds
+        self.records, self.shared_nanoseconds = array.array("Q", [0] * FIRST_RECORD), 0.0
+        self.run_batch: Entry | None = None
 
     def flush(self) -> None:
-        if self._run_batch:
-            self._workers.run(self._run_batch, self._records, int(self._shared_nanoseconds / _NANOSECONDS_PER_THREAD))
+        if self.run_batch:
+            self._workers.run(self.run_batch, self.records, int(self.shared_nanoseconds / _NANOSECONDS_PER_THREAD))
             self._empty()
