@@ -86,7 +86,7 @@ class Allocator(Protocol):
     granule: int  # a large allocation takes up a multiple of this
 
     def allocate(self, size: int) -> int:
-        """An address aligned to 64 bytes or more. Raises MemoryError."""
+        """An address aligned to 256 bytes or more. Raises MemoryError."""
 
     def release(self, address: int) -> None: ...
 

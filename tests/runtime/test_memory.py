@@ -13,7 +13,7 @@ from aclnn_gpu import acl
 
 def test_allocating_and_freeing(program):
     address, pinned = ok(acl.aclrtMalloc(100, 12345)), ok(acl.aclrtMallocHost(100))
-    assert address % 64 == pinned % 64 == 0
+    assert address % 256 == pinned % 256 == 0
     for call in (acl.aclrtMalloc(0, 0), acl.aclrtMallocHost(0), acl.aclrtFree(None), acl.aclrtFreeHost(0)):
         assert (call[-1] if isinstance(call, tuple) else call) == 100000
     refused(acl.aclrtFree(address + 8), 107000, "inside the allocation of 100 bytes")

@@ -23,7 +23,7 @@ from .queues import DEVICE_TAG, CpuQueue, Loaded
 from .virtual import HostAddressSpace
 from .workers import Entry, Workers
 
-_ALIGNMENT = 64
+_ALIGNMENT = 256  # as CUDA has it. CANN promises 64, but llama.cpp relies on 128
 _SC_LEVEL2_CACHE_SIZE = 191  # glibc's, which `os.sysconf` does not name
 _NANOSECONDS_PER_PIECE = 5_000
 _PIECES_PER_THREAD = 8
