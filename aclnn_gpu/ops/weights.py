@@ -59,6 +59,8 @@ def weight_quant_matmul(
     require_same_dtype(scale, x)
     require_public_format(x, scale, out)
     require_rank(x, 2)
+    for read_in_place in filter(None, (weight, scale, offset)):  # so CANN never looks at their storage shapes
+        read_in_place.outgrown_storage = None
     levels = _levels(weight)
     (m, k), n = x.shape, levels.shape[1]
     if levels.shape[0] != k or not (m and n and 0 < k <= Matmul.MOST_QUANTISED_DEPTH):

@@ -98,10 +98,10 @@ class Executor:
         if needed:
             layout = Layout.row_major(U8, (needed,))
             places.append(_on_device("workspace", workspace, workspace, layout, device))
-            for (operand, _, address), place in zip(touched, places, strict=False):
+            for operand, _, address in touched:
                 meets = address - operand.offset_bytes + operand.low < workspace + needed
                 meets &= workspace < address - operand.offset_bytes + operand.high
-                if meets and place == places[-1] and may_share_bytes(layout, workspace, operand.layout, address):
+                if meets and may_share_bytes(layout, workspace, operand.layout, address):
                     raise invalid(
                         f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own"
                     )

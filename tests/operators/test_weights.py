@@ -21,7 +21,7 @@ def weight_of(program, levels, storage, is_transposed):
     tensor.write(stored.ravel())
     shape, order = lines.shape if storage == "int4" else stored.shape, slice(None, None, -1 if is_transposed else 1)
     code = getattr(acl, f"ACL_{storage.upper()}")
-    handle = acl.aclCreateTensor(shape[order], code, (shape[1], 1)[order], 0, acl.ACL_FORMAT_ND, None, tensor.address)
+    handle = acl.aclCreateTensor(shape[order], code, (shape[1], 1)[order], 0, acl.ACL_FORMAT_ND, [1], tensor.address)
     program.callback(acl.aclDestroyTensor, handle)
     return handle, tensor
 
