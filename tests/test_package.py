@@ -1,6 +1,8 @@
 """The command line, start-up, and the kernel cache."""
 
 import inspect
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -24,6 +26,16 @@ HIDE = "sys.modules[{!r}] = None\n"
 
 def test_importing_loads_no_compiler():
     run_python("assert not {'llvmlite', 'cupy', 'triton', 'torch', 'kernels'} & set(sys.modules)")
+
+
+def test_a_c_program_starts_without_the_slowest_import():
+    code = "import sys, aclnn_gpu.sdk.bridge; assert 'ml_dtypes' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_failed_calls_are_printed_if_asked():
+    done = run_python("acl.aclrtSetDevice(99)", ASCEND_SLOG_PRINT_TO_STDOUT="1")
+    assert done.stdout.startswith("[ERROR] aclnn-gpu: aclrtSetDevice: ")
 
 
 def test_every_function_has_a_c_declaration_and_a_real_signature():

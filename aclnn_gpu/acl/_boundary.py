@@ -63,6 +63,8 @@ def report(function: str, error: Exception) -> int:
         error = AclError(status, f"{type(root).__name__}: {root}")
     errors.messages.appendleft(f"{function}: {error}")
     errors.last_status = error.status
+    if os.environ.get("ASCEND_SLOG_PRINT_TO_STDOUT") == "1":
+        print(f"[ERROR] aclnn-gpu: {function}: {error}", flush=True)
     return error.status
 
 
