@@ -96,7 +96,10 @@ def headers() -> dict[str, str]:
     bodies["aclnn/acl_meta.h"] += [_META_TYPES, *(f"typedef struct acl{name} acl{name};" for name in _OPAQUE)]
     for name, (signature, function) in EXPORTS.items():
         bodies[header_of(name)].append(f"\n/* {function.__doc__} */\nACL_FUNC_VISIBILITY {signature};")
-    return {path: _header(path, body) for path, body in bodies.items()}
+    texts = {path: _header(path, body) for path, body in bodies.items()}
+    # CANN has each operator's header in a second folder too.
+    names = [path.removeprefix("aclnnop/") for path in texts if path.startswith("aclnnop/")]
+    return texts | {f"aclnnop/level2/{name}": f'/* {NOTICE} */\n#include "../{name}"\n' for name in names}
 
 
 def _enumeration(enumeration: type[IntEnum]) -> str:
