@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from aclnn_gpu.core.dtypes import F32, I32, DType
+from aclnn_gpu.core.dtypes import BOOL, F32, I32, DType
 from aclnn_gpu.formula import Value, exp, maximum, minimum, where
 from aclnn_gpu.formula.tracing import Formula
 
@@ -63,6 +63,12 @@ def attend(
                 (lefts + row * most_features)[at] = query[at].cast(F32)
 
         end = minimum((first + count - 1).quotient(heads.size) + after + 1, keys.size)
+        if len(dtypes) > 6:  # a mask often hides the last keys, which are later tokens or a cache's padding
+            seen = code.variable(0)
+            for row in code.range(0, count):
+                inputs = keys.along(locate(first + count - 1 - row)[1])[6:]
+                seen.value = _end_of_unmasked(code, formula, inputs, scalars, seen.value, end)
+            end = seen.value
         for start in code.range(maximum(first.quotient(heads.size) - before, 0), end, _KEYS):
             size, (key, value) = minimum(end - start, _KEYS), keys.advance(corner, start)[4:6]
             for column in code.range(0, size, width):
@@ -88,6 +94,24 @@ def attend(
             for at in code.vectors(breadth, lanes):
                 mean = (sums + row * most_features)[at] / totals[row]
                 out[at] = where(totals[row] == 0, 0, mean).cast(out.dtype)
+
+
+def _end_of_unmasked(
+    code: Code, formula: Formula, inputs: list[Pointer], scalars: list[Any], least: Value, most: Value
+) -> Value:
+    """Of a row's keys, to within a vector. It is no less than `least`, where the search stops."""
+    end, lanes = code.variable(most), code.lanes_for(F32.itemsize)
+
+    def ends_masked() -> Value:
+        start = maximum(end.value - lanes, 0)
+        at = Lanes(start, lanes, maximum(end.value - start, 0))
+        score = code.spread(formula(code.constant(0, F32), *(x[at] for x in inputs), *scalars)[0], lanes)
+        (is_seen,) = code.across_lanes(Value.__or__, at.only(score != -math.inf, start.like(False, BOOL)))
+        return (end.value > least) & ~is_seen
+
+    with code.repeat_while(ends_masked):
+        end.value -= lanes
+    return maximum(end.value, least)
 
 
 def _weigh(

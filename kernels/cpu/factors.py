@@ -1,6 +1,7 @@
 """The right factor of a product as f32, whether it is stored so, in 16 bits, or quantised."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from aclnn_gpu.core.dtypes import F32
 from aclnn_gpu.formula import Value
@@ -18,16 +19,27 @@ def plainly(stored: Value, column: Position, depth: Value) -> Value:
     return stored.cast(F32)
 
 
-def widener(scales: Sequence[Pointer], columns: Axis, depth: Axis, reciprocal: Value, start: Value | int = 0) -> Widen:
-    """`scales` are the operands from the fourth on: none, the scales, or those and the offsets.
+class Scales(NamedTuple):
+    """Or offsets."""
+
+    first: Pointer  # which steps along the columns
+    pitch: Value | int  # between groups
+
+
+def scales_among(operands: Sequence[Pointer], count: int, columns: Axis, depth: Axis) -> list[Scales]:
+    """They follow the output and the two factors."""
+    return [Scales(operands[k].by(columns.strides[k]), depth.strides[k]) for k in range(3, 3 + count)]
+
+
+def widener(scales: Sequence[Scales], reciprocal: Value, start: Value | int = 0) -> Widen:
+    """For no scales, scales alone, or those and offsets.
 
     `reciprocal` is that of a group's size, in fixed point. Depths count from `start`.
     """
 
-    def widen(stored: Value, column: Position, row: Value) -> Value:
-        group = (row + start) * reciprocal >> RECIPROCAL_BITS
-        places = zip(scales, columns.strides[3:], depth.strides[3:], strict=False)
-        scale, *offsets = ((each + group * down).by(across)[column].cast(F32) for each, across, down in places)
+    def widen(stored: Value, column: Position, depth: Value) -> Value:
+        group = (depth + start) * reciprocal >> RECIPROCAL_BITS
+        scale, *offsets = ((first + group * pitch)[column].cast(F32) for first, pitch in scales)
         return sum(offsets, stored.cast(F32)) * scale  # type: ignore[no-any-return]
 
     return widen if scales else plainly

@@ -5,7 +5,7 @@ from aclnn_gpu.formula import minimum
 from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
-from .factors import widener
+from .factors import scales_among, widener
 from .operands import Axis, Strides, at_outer_index, read_operands
 from .tiles import TILE_ROWS, clear, multiply_tile, pack, panel_columns
 
@@ -44,7 +44,7 @@ def multiply(
         for start in code.range(0, depth.size, _DEPTH * per_word):
             count = minimum((depth.size - start).quotient(per_word), _DEPTH)
             _, left, right, *_ = depth.advance(corner, start)
-            widen = widener(corner[3 : 3 + scale_count], columns, depth, reciprocal, start)
+            widen = widener(scales_among(corner, scale_count, columns, depth), reciprocal, start)
             pack(code, panel, right.by(columns.strides[2]), depth.strides[2], column_count, count, widen)
             for row in code.range(0, row_count, TILE_ROWS):
                 # Past the end, the last row is taken again.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from aclnn_gpu.core.dtypes import BIT, BOOL, I32, I64, INDEX, INT4, PART_OF, U8, U64, UNSIGNED_OF_SIZE, DType
+from aclnn_gpu.core.dtypes import BIT, BOOL, I16, I32, I64, INDEX, INT4, PART_OF, U8, U64, UNSIGNED_OF_SIZE, DType
 from aclnn_gpu.formula import Complex, Value, where
 
 from .primitives import Printer, Register, lanes_of, suffix_of, type_of, typed, vector_of
@@ -177,15 +177,15 @@ class Pointer:
         return p.result(BOOL, width, f"bitcast {typed(bits)} to {type_of(BOOL, width)}")
 
     def _load_nibbles(self, offset: Value, width: int, mask: Value | None) -> Value:
-        """As i32. A dense vector of them must start at a whole byte."""
+        """As i16. A dense vector of them must start at a whole byte."""
         data = self.viewed(U8)
         if mask is not None or lanes_of(offset) == width:
             each = offset if lanes_of(offset) == width else Lanes(offset, width).positions
-            doubled, is_high = data.load(each >> 1, width, mask), each.cast(I32) & 1
+            doubled, is_high = data.load(each >> 1, width, mask), each.cast(I16) & 1
         else:
             pairs = data.load(offset >> 1, width // 2, None)
-            doubled, is_high = self._zip(pairs, pairs), Lanes(offset, width).numbers(I32) & 1
-        return doubled.cast(I32) << 28 - 4 * is_high >> 28  # type: ignore[no-any-return]
+            doubled, is_high = self._zip(pairs, pairs), Lanes(offset, width).numbers(I16) & 1
+        return doubled.cast(I16) << 12 - 4 * is_high >> 12  # type: ignore[no-any-return]
 
 
 def finish_streaming(printer: Printer) -> None:

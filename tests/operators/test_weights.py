@@ -35,7 +35,7 @@ def problem(rows):
     return np.float16(x), levels, np.float16(scales), np.float16(expected)
 
 
-@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize("rows", [1, 3, 7])
 @pytest.mark.parametrize(
     ("storage", "is_transposed"), [("int8", True), ("int4", True), ("int4", False), ("int32", True), ("int32", False)]
 )
@@ -48,6 +48,20 @@ def test_weights_are_read_as_they_are_stored(program, storage, is_transposed, ro
     program.wait()
     assert room <= 2 * x.nbytes + 64
     assert (out.read() == expected).all()
+
+
+def test_a_row_keeps_small_elements_beside_outliers_and_hides_no_nan(program):
+    x, levels, scales, _ = problem(1)
+    x[0, :GROUP], x[0, GROUP : 2 * GROUP], levels[0] = 0, x[0, GROUP : 2 * GROUP] / 1024, 0
+    x[0, 0], x[0, 2 * GROUP :] = 60000, 0
+    expected = np.float16(x @ (levels * np.float64(scales).repeat(GROUP, 0)[:DEPTH]))
+    (weight, _), out = weight_of(program, levels, "int8", True), program.output(expected.shape, np.float16)
+    for last, result in ((0, expected), (np.nan, np.nan * expected)):
+        x[0, -1] = last
+        program.run(
+            "WeightQuantBatchMatmulV2", program.tensor(x), weight, program.tensor(scales), *[None] * 4, GROUP, out
+        )
+        np.testing.assert_array_equal(out.read(), result)
 
 
 def test_the_result_may_overwrite_packed_weights(program):

@@ -36,6 +36,7 @@ def _quantised(rows, group, label, has_extras=False, dtypes=HALVES):
 EXAMPLES = [
     _quantised(9, 32, "groups"),
     _quantised(3, 64, "offsets and a bias", has_extras=True, dtypes=dtypes("f2")),
+    _quantised(1, 32, "one row"),
     _quantised(1, 0, "channels", dtypes=dtypes("f2")),
     Example("TransMatmulWeight", lambda d: [d(5, 37)], lambda weight: weight, dtypes("f2 i1"), ulps=0),
     _matmul((2, 1, 9, 70), (3, 70, 67), "broadcast batches"),
