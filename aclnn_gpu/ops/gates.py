@@ -1,10 +1,9 @@
 """Gated linear units: one half of a tensor times an activation of the other."""
 
-from ..core.dtypes import F32, I64
 from ..core.soc import Product
 from ..core.status import invalid
-from ..formula import Value, logistic, maximum, minimum, where
-from ..steps import Step, View, Word, dense_input, dense_output, mapping
+from ..formula import Value, logistic, where
+from ..steps import Step, View, mapping
 from .activation import Activation, gelu_named, gelu_numbered, swish, swish_backward
 from .arguments import TensorArgument
 from .checks import (
@@ -26,7 +25,7 @@ _SIGMOID = Activation(logistic, lambda gradient, x: gradient * logistic(x) * log
 _SILU = Activation(swish, swish_backward)
 
 
-def _halves(support: Support, whole: TensorArgument, dim: int, *halved: TensorArgument) -> list[View]:
+def require_halves(support: Support, whole: TensorArgument, dim: int, *halved: TensorArgument) -> list[View]:
     """Left and right. The `halved` tensors must be like them."""
     require_dtypes(support.here, whole)
     require_rank_within_limit(whole)
@@ -43,7 +42,7 @@ def _halves(support: Support, whole: TensorArgument, dim: int, *halved: TensorAr
     return halves
 
 
-def _gate_first(halves: list[View], is_left: bool) -> list[View]:
+def gate_first(halves: list[View], is_left: bool) -> list[View]:
     return halves if is_left else halves[::-1]
 
 
@@ -72,16 +71,16 @@ def _backward(
     out: TensorArgument,
     activated: TensorArgument | None = None,
 ) -> list[Step]:
-    inputs = _gate_first(_halves(support, x, dim, *filter(None, (gradient, activated))), is_left)
+    inputs = gate_first(require_halves(support, x, dim, *filter(None, (gradient, activated))), is_left)
     require_like(x, out)
-    outs = _gate_first(_halves(support, out, dim), is_left)
+    outs = gate_first(require_halves(support, out, dim), is_left)
     return [mapping(_gradients, outs, *inputs, gradient.view, activation, activated and activated.view)]
 
 
 @operator("Glu", "const aclTensor *self, int64_t dim, const aclTensor *out", ALL_FLOATS)
 def glu(self: TensorArgument, dim: int, out: TensorArgument) -> list[Step]:
     """The left half along a dimension, times Sigmoid of the right."""
-    linear, gate = _halves(ALL_FLOATS, self, dim, out)
+    linear, gate = require_halves(ALL_FLOATS, self, dim, out)
     return [mapping(_product, out.view, gate, linear, _SIGMOID)]
 
 
@@ -99,7 +98,7 @@ def glu_backward(gradient: TensorArgument, self: TensorArgument, dim: int, out: 
 @operator("SwiGlu", "const aclTensor *x, int64_t dim, const aclTensor *out", _FUSED)
 def swi_glu(x: TensorArgument, dim: int, out: TensorArgument) -> list[Step]:
     """Silu of the left half along a dimension, times the right."""
-    halves = _halves(_FUSED, x, dim, out)
+    halves = require_halves(_FUSED, x, dim, out)
     return [mapping(_product, out.view, *halves, _SILU)]
 
 
@@ -122,7 +121,7 @@ def ge_glu_v3(
     self: TensorArgument, dim: int, approximate: int, is_left: bool, out: TensorArgument, activated: TensorArgument
 ) -> list[Step]:
     """GeluV2 of one half along a dimension times the other half, and that GeluV2 alone."""
-    halves = _gate_first(_halves(_FUSED, self, dim, out, activated), is_left)
+    halves = gate_first(require_halves(_FUSED, self, dim, out, activated), is_left)
     return [mapping(_product_and_gate, [out.view, activated.view], *halves, gelu_numbered(approximate))]
 
 
@@ -162,48 +161,17 @@ def ge_glu_backward(
 @operator("GeluMul", "const aclTensor *input, char *approximateOptional, const aclTensor *out", _ON_A2)
 def gelu_mul(x: TensorArgument, approximate: str | None, out: TensorArgument) -> list[Step]:
     """GELU of the left half of each row, in the form "none" or "tanh", times the right half."""
-    halves = _halves(_ON_A2, x, -1, out)
+    halves = require_halves(_ON_A2, x, -1, out)
     return [mapping(_product, out.view, *halves, gelu_named(approximate or "none"))]
 
 
 @operator("FatreluMul", "const aclTensor *input, const aclTensor *threshold, const aclTensor *out", _ON_A2)
 def fatrelu_mul(x: TensorArgument, threshold: TensorArgument, out: TensorArgument) -> list[Step]:
     """The left half of each row, or 0 where it is below the threshold, times the right half."""
-    halves = _halves(_ON_A2, x, -1, out)
+    halves = require_halves(_ON_A2, x, -1, out)
     require_same_dtype(threshold, x)
     return [mapping(_thresholded_product, out.view, *halves, require_one_element(threshold))]
 
 
 def _thresholded_product(gate: Value, linear: Value, threshold: Value) -> Value:
     return where(gate < threshold, 0, gate) * linear
-
-
-@operator(
-    "ClippedSwiglu",
-    "const aclTensor *x, const aclTensor *groupIndexOptional, int64_t dim, double alpha, double limit, double bias, "
-    "bool interleaved, const aclTensor *out",
-    _ON_A2,
-)
-def clipped_swiglu(
-    x: TensorArgument,
-    groups: TensorArgument | None,
-    dim: int,
-    alpha: Word,
-    limit: Word,
-    bias: Word,
-    is_interleaved: bool,
-    out: TensorArgument,
-) -> list[Step]:
-    """SwiGlu with a limit on both factors and a bias on the second, which may be alternate elements."""
-    halves, scalars = _halves(_ON_A2, x, dim, out), [word.to(F32) for word in (alpha, limit, bias)]
-    if groups:  # which only lets CANN leave the later rows undefined
-        require_dtypes([I64], groups)
-    if not is_interleaved:
-        return [mapping(_clipped_product, out.view, *halves, *scalars)]
-    (source, before), (target, after) = dense_input(x.view), dense_output(out.view)
-    halves = [source.reshaped(out.size, 2).selected(1, k) for k in range(2)]
-    return [*before, mapping(_clipped_product, target.reshaped(out.size), *halves, *scalars), *after]
-
-
-def _clipped_product(gate: Value, linear: Value, alpha: Value, limit: Value, bias: Value) -> Value:
-    return swish(minimum(gate, limit), alpha) * (minimum(maximum(linear, -limit), limit) + bias)

@@ -40,6 +40,7 @@ def mm(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_ty
 
 
 @operator("BatchMatMul", _PRODUCT, _SUPPORT, family="batch_matmul")
+@operator("BatchMatMulWeightNz", _PRODUCT, _SUPPORT, family="batch_matmul")
 def batch_matmul(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The products of two batches of matrices, of which either may have just one."""
     return _Product(self, other, out, math_type, ranks=(3, 3)).plain()
@@ -66,6 +67,7 @@ def any_product(self: TensorArgument, other: TensorArgument, out: TensorArgument
     _SUPPORT,
     inplace=f"const aclTensor *selfRef, {_MATRICES}, int8_t cubeMathType",
 )
+@operator("AddmmWeightNz", f"const aclTensor *self, {_MATRICES}, {_END}", _SUPPORT, family="addmm")
 def addmm(
     self: TensorArgument,
     left: TensorArgument,

@@ -1,3 +1,3 @@
 """Conversions between floats and scaled integers."""
 
-from . import dynamic, fake, static  # noqa: F401
+from . import dynamic, fake, parameters, products, static  # noqa: F401

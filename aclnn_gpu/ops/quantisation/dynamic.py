@@ -1,4 +1,4 @@
-"""Quantisation by scales that each row's extremes decide."""
+"""Quantisation by scales that differ from row to row."""
 
 import math
 
@@ -9,12 +9,13 @@ from ...core.status import invalid
 from ...formula import Table, Value, clamp, fold, maximum, minimum, nearest, total
 from ...steps import Indexed, Step, View, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_dtype, require_dtypes, require_rank, require_same_dtype, require_shape
+from ..checks import require_dtype, require_dtypes, require_one_element, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
-from ..support import BUT_310B, FLOATS, INDICES
-from .levels import require_levels
+from ..support import A2_ON, BUT_310B, FLOATS, INDICES
+from .levels import Levels, require_levels
 
 SUPPORT = FLOATS.without(F32).on(*BUT_310B)
+_OF_GROUPS = FLOATS.on(*A2_ON)
 _INPUTS = "const aclTensor *x, const aclTensor *smoothScalesOptional"
 _OUTPUTS = "const aclTensor *yOut, const aclTensor *scaleOut"
 
@@ -37,10 +38,7 @@ def quantise_rows(
     """Each row, scaled to fill 8 or 4 bits; the scale; and if wanted an offset, which makes it asymmetric."""
     require_dtypes(SUPPORT.here, x)
     require_rank(x, *range(2, 9))
-    require_dtype("dstType", dtype := dtypes.from_code(code), (dtypes.I8, dtypes.I32))
-    out.suggest(dtype)
-    require_dtypes([dtype], out)
-    view, low, high, afterwards = require_levels(out, x)
+    view, low, high, afterwards = _require_levels(code, out, x)
     outs = [view]
     for tensor in filter(None, (scale, offset)):
         tensor.suggest(F32)
@@ -76,11 +74,15 @@ def _factors(
         raise invalid(f"smoothScalesOptional has shape {list(smoothing.shape)}; it must be {list(shape)}, with rows")
     if not group_ends:
         return smoothing.view, []
+    return _of_each_row(x, smoothing, group_ends)
+
+
+def _of_each_row(x: TensorArgument, of_groups: TensorArgument, group_ends: TensorArgument) -> tuple[View, list[Step]]:
     require_dtypes(INDICES, group_ends)
     require_rank(group_ends, 1)
-    groups, factors = View.scratch(I64, (*x.shape[:-1], 1)), View.scratch(x.dtype, x.shape)
+    groups, factors = View.scratch(I64, (*x.shape[:-1], 1)), View.scratch(of_groups.dtype, x.shape)
     rows = View.ordinals(groups.shape).broadcast_to((*x.shape[:-1], group_ends.size))
-    last_group, table = Scalar.of(group_ends.size - 1, I64), Indexed(smoothing.view.moved_last(0), ("the group",))
+    last_group, table = Scalar.of(group_ends.size - 1, I64), Indexed(of_groups.view.moved_last(0), ("the group",))
     return factors, [
         reduction(_group, groups, [len(x.shape) - 1], rows, group_ends.view, last_group),
         mapping(_look_up, factors, table, groups),
@@ -104,3 +106,41 @@ def _quantised(x: Value, factor: Value | None, low: int, high: int, has_offset: 
     scale = (greatest - least) / (high - low)
     offset = high - greatest / scale
     return [clamp(nearest(x / scale + offset), low, high), scale, offset]
+
+
+@operator(
+    "GroupQuant",
+    "const aclTensor *x, const aclTensor *scale, const aclTensor *groupIndex, const aclTensor *offsetOptional, "
+    "int32_t dstType, aclTensor *y",
+    _OF_GROUPS,
+    writes="y",
+)
+def quantise_groups(
+    x: TensorArgument,
+    scale: TensorArgument,
+    group_ends: TensorArgument,
+    offset: TensorArgument | None,
+    code: int,
+    out: TensorArgument,
+) -> list[Step]:
+    """x * scale + offset, rounded to 8 or 4 bits, where each group of rows has scales of its own."""
+    require_dtypes(_OF_GROUPS.here, x, scale)
+    require_rank(x, 2)
+    if scale.shape != (shape := (group_ends.size, x.shape[1])) or not group_ends.size:
+        raise invalid(f"scale has shape {list(scale.shape)}; it must be {list(shape)}, with rows")
+    if offset:
+        require_same_dtype(offset, scale)
+    view, low, high, afterwards = _require_levels(code, out, x)
+    (factors, steps), shift = _of_each_row(x, scale, group_ends), offset and require_one_element(offset)
+    return [*steps, mapping(_scaled, view, x.view, factors, shift, low, high), *afterwards]
+
+
+def _scaled(x: Value, scale: Value, offset: Value | None, low: int, high: int) -> Value:
+    return clamp(nearest(x * scale if offset is None else x * scale + offset), low, high)
+
+
+def _require_levels(code: int, out: TensorArgument, x: TensorArgument) -> Levels:
+    require_dtype("dstType", dtype := dtypes.from_code(code), (dtypes.I8, dtypes.I32))
+    out.suggest(dtype)
+    require_dtypes([dtype], out)
+    return require_levels(out, x)

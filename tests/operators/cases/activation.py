@@ -64,6 +64,18 @@ def clipped_swiglu(x, groups, dim, alpha, limit, bias, is_interleaved):
     return swish(gate.clamp(max=limit), alpha) * (linear.clamp(-limit, limit) + bias)
 
 
+def clipped_swiglu_backward(gradient, x, groups, *options):
+    (result,) = gradient_of(clipped_swiglu)(gradient, x, groups, *options)
+    result[len(x) if groups is None else groups.sum() :] = 0
+    return result
+
+
+def situ_glu(x, dim, beta, linear_beta, is_left):
+    gate, linear = x.chunk(2, dim)[:: 1 if is_left else -1]
+    linear = linear_beta * (linear / linear_beta).tanh() if linear_beta > 0 else linear
+    return beta * (gate / beta).tanh() * gate.sigmoid() * linear
+
+
 WITH_GRADIENTS = {  # the function, and its scalars
     "FastGelu": (partial(swish, beta=1.702),),
     "Gelu": (tanh_gelu,),
@@ -129,4 +141,29 @@ EXAMPLES = [
     Example("FatreluMul", lambda d: [d(3, 38), d(1)], lambda x, t: gated(lambda a: a * (a >= t), True)(x), F32),
     Example("ClippedSwiglu", lambda d: [d(3, 38), None, -1, 1.75, 2.0, 1.0, True], clipped_swiglu, FLOATS),
     Example("ClippedSwiglu", lambda d: [d(6, 7), None, 0, 1.75, 2.0, 1.0, False], clipped_swiglu, F32, label="halves"),
+    Example(
+        "ClippedSwigluGrad",
+        lambda d: [d(3, 19), d(3, 38), None, -1, 1.75, 2.0, 1.0, True],
+        clipped_swiglu_backward,
+        FLOATS,
+        ulps=8,
+    ),
+    Example(
+        "ClippedSwigluGrad",
+        lambda d: [d(5, 19), d(5, 38), np.array([1, 2]), 1, 1.75, 2.0, 1.0, False],
+        clipped_swiglu_backward,
+        F32,
+        ulps=8,
+        label="groups",
+    ),
+    Example("SituGlu", lambda d: [d(3, 38), -1, 1.5, 2.0, True], situ_glu, FLOATS, ulps=8),
+    Example("SituGluGrad", lambda d: [d(3, 19), d(3, 38), -1, 1.5, 2.0, True], gradient_of(situ_glu), FLOATS, ulps=8),
+    Example(
+        "SituGluGrad",
+        lambda d: [d(3, 19), d(6, 19), 0, 1.5, 0.0, False],
+        gradient_of(situ_glu),
+        F32,
+        ulps=8,
+        label="linear",
+    ),
 ]

@@ -50,6 +50,10 @@ EXAMPLES = [
         "Matmul", lambda d: [d(9, 40), d(40, 7, dtype="f2"), 1], lambda a, b, _: a @ b, dtypes("f4"), label="mixed"
     ),
     Example("MatmulWeightNz", lambda d: [d(3, 32), d(32, 16), 0], lambda a, b, _: a @ b, dtypes("f2")),
+    Example("BatchMatMulWeightNz", lambda d: [d(2, 3, 32), d(2, 32, 16), 0], lambda a, b, _: a @ b, dtypes("f2")),
+    Example(
+        "AddmmWeightNz", lambda d: [d(16), d(3, 32), d(32, 16), 1, 1, 0], lambda x, a, b, *_: x + a @ b, dtypes("f2")
+    ),
     Example("Mv", lambda d: [d(9, 70), d(70), 0], lambda a, b, _: a @ b),
     _blended("Baddbmm", (2, 5, 7), (2, 5, 18), (2, 18, 7)),
     _blended("Addbmm", (5, 7), (3, 5, 18), (3, 18, 7)),

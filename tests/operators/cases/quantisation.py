@@ -96,6 +96,12 @@ EXAMPLES = [
         label="groups",
     ),
     Example(
+        "GroupQuant",
+        lambda d: [d(6, 37), scales(d, 3, 37), np.array([2, 2, 6]), scales(d, 1), I8],
+        lambda x, scale, _, offset, code: stored((x * scale[[0, 0, 2, 2, 2, 2]] + offset).round(), code),
+        HALVES,
+    ),
+    Example(
         "FakeQuantPerChannelAffineCachemask",
         lambda d: [d(2, 3, 37), scales(d, 3), d(3, dtype="i4"), 1, -9, 9],
         fake_per_channel,

@@ -1,0 +1,123 @@
+"""Mixtures of experts, recurrent layers, and the steps around attention."""
+
+import numpy as np
+import torch
+from example import Example
+from harness import dtypes
+
+F32, CELLS = dtypes("f4"), dtypes("f2 f4")
+PLACES = np.random.default_rng(0).permutation(10).astype("i4")
+
+
+def experts(d, *shape):
+    return d.between(0, 4, *shape, dtype="i4")
+
+
+def chosen(x, finished, k):
+    weights, indices = x.softmax(-1).sort(descending=True, stable=True)
+    slots = torch.arange(len(x) * k).reshape(k, -1).T
+    return weights[:, :k], indices[:, :k].masked_fill(finished[:, None], x.shape[1]).int(), slots.int()
+
+
+def routed(x, slots, indices, active):
+    in_order, order = indices.flatten().sort(stable=True)
+    slots = slots.flatten()[order]
+    return x[slots % len(x)][: active * indices.shape[1]], slots.argsort().int(), in_order
+
+
+def permuted(x, indices, kept, _):
+    order = indices.flatten().argsort(stable=True)
+    return x[order // indices.shape[1]][:kept], order.argsort().int()
+
+
+def unpermuted(rows, places, weights, *_):
+    rows = torch.cat([rows, rows.new_zeros(len(places), rows.shape[1])])
+    return (rows[places].unflatten(0, weights.shape) * weights[..., None]).sum(1)
+
+
+def finalised(rows, skip, other, bias, weights, places, indices):
+    return skip + other + ((rows[places.reshape(2, -1).T] + bias[indices]) * weights[..., None]).sum(1)
+
+
+def lstm_cell(from_input, from_hidden, cell, *biases):
+    i, f, g, o = sum(biases, from_input + from_hidden).chunk(4, 1)
+    i, f, g, o = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid()
+    return o * (f * cell + i * g).tanh(), f * cell + i * g, torch.cat([i, f, g, o], 1)
+
+
+def after_lstm_cell(d):
+    gates, cell = torch.from_numpy(d(3, 76)), d(3, 19)
+    _, new, opened = lstm_cell(gates, 0, torch.from_numpy(cell))
+    return [d(3, 19), d(3, 19), cell, new.numpy(), opened.numpy(), True]
+
+
+def lstm_cell_backward(of_hidden, of_cell, cell, _, opened, __):
+    i, f, g, o = opened.chunk(4, 1)
+    inputs = (torch.cat([i.logit(), f.logit(), g.atanh(), o.logit()], 1).requires_grad_(), cell.requires_grad_())
+    gradients = torch.autograd.grad(lstm_cell(inputs[0], 0, cell)[:2], inputs, (of_hidden, of_cell))
+    return *gradients, gradients[0].sum(0)
+
+
+def decays(x):
+    sums = x.cumsum(-1)
+    return (sums[..., :, None] - sums[..., None, :]).exp().tril()
+
+
+def decays_backward(gradient, result):
+    x = torch.nn.functional.pad(result.diagonal(-1, -2, -1).log(), (1, 0)).requires_grad_()
+    return torch.autograd.grad(decays(x), x, gradient)
+
+
+def rates(d):
+    return d.between(-0.5, 0, 2, 3, 19)
+
+
+def _heads(pieces, shape):
+    return Example(
+        "TransposeBatchMatMul",
+        lambda d: [d(5, 4, 18), d(4, 7, 18), None, None, (1, 0, 2), (0, 2, 1), (1, 0, 2), 0, pieces],
+        lambda a, b, *_: torch.einsum("mbk,bnk->mbn", a, b).reshape(5, pieces, -1).transpose(0, 1).reshape(shape),
+        CELLS,
+        label=f"in {pieces}",
+    )
+
+
+EXAMPLES = [
+    Example("MoeGatingTopKSoftmax", lambda d: [d(5, 37), np.arange(5) == 1, 3], chosen, ulps=8),
+    Example("MoeInitRouting", lambda d: [d(5, 37), PLACES.reshape(5, 2), experts(d, 5, 2), 4], routed, CELLS, ulps=0),
+    Example(
+        "MoeComputeExpertTokens",
+        lambda d: [np.sort(experts(d, 37)), 5],
+        lambda x, count: torch.searchsorted(x, torch.arange(count), right=True).int(),
+        dtypes("i4"),
+    ),
+    Example(
+        "MoeFinalizeRouting",
+        lambda d: [d(10, 37), d(5, 37), d(5, 37), d(4, 37), d(5, 2), PLACES, experts(d, 5, 2)],
+        finalised,
+    ),
+    Example("MoeTokenPermute", lambda d: [d(5, 37), experts(d, 5, 2), -1, False], permuted, dtypes("i1 bf16"), ulps=0),
+    Example("MoeTokenUnpermute", lambda d: [d(9, 37), PLACES, d(5, 2), False, None], unpermuted),
+    Example("ThnnFusedLstmCell", lambda d: [d(3, 76), d(3, 76), d(3, 19), d(76), d(76)], lstm_cell, CELLS, ulps=8),
+    Example("ThnnFusedLstmCellBackward", after_lstm_cell, lstm_cell_backward, F32, ulps=8),
+    Example("ExpSegsum", lambda d: [rates(d)], decays),
+    Example(
+        "ExpSegsumBackward",
+        lambda d: [d(2, 3, 19, 19), decays(torch.from_numpy(rates(d)).double()).float().numpy()],
+        decays_backward,
+        F32,
+        ulps=16,  # the reference rebuilds the result from its rounded second diagonal
+    ),
+    Example(
+        "TransformBiasRescaleQkv",
+        lambda d: [d(2, 5, 42), d(42), 2],
+        lambda *inputs: tuple(torch._transform_bias_rescale_qkv(*inputs)),
+    ),
+    _heads(1, (5, 4, 7)),
+    _heads(2, (2, 5, 14)),
+    Example(
+        "Modulate",
+        lambda d: [d(2, 3, 37), d(2, 37), d(2, 1, 37)],
+        lambda x, scale, shift: x * (1 + scale[:, None]) + shift,
+    ),
+]

@@ -1,0 +1,150 @@
+import numpy as np
+import torch
+from example import Example
+from harness import dtypes
+
+F16, BF16, F32, I8, I32 = (dtypes(name) for name in ("f2", "bf16", "f4", "i1", "i4"))
+
+
+def levels(d, *shape):
+    return d.between(-128, 128, *shape, dtype="i1")
+
+
+def sizes(d, *shape, dtype="f4"):
+    return d.between(0.001, 0.003, *shape, dtype=dtype)
+
+
+def packed(scale, offset=None, mode=0):
+    scale = np.asarray(scale, "f8")
+    fraction, exponent = np.frexp(scale)
+    cut = np.ldexp((np.round if mode else np.trunc)(fraction * 2**11), exponent - 11).astype("f4")
+    shifts = 0 if offset is None else np.asarray(offset).round().clip(-256, 255).astype("i8") % 512
+    return cut.view("u4").astype("i8") + 2**46 + shifts * 2**37
+
+
+def scale_of(words):
+    return torch.from_numpy((words.numpy() % 2**32).astype("u4").view("f4")).double()
+
+
+def loose(x):
+    return (((x[..., None] >> 4 * torch.arange(8)) & 15 ^ 8) - 8).flatten(-2) if x.dtype == torch.int32 else x.long()
+
+
+def sums(a, b, turns_a=False, turns_b=False):
+    return (loose(a).mT if turns_a else loose(a)) @ (loose(b).mT if turns_b else loose(b))
+
+
+def restored(x, scale, rows, bias):
+    scale = scale if scale.is_floating_point() else scale_of(scale)
+    before, after = (0, 0) if bias is None else (0, bias) if bias.is_floating_point() else (bias, 0)
+    return (x + before) * scale * (1 if rows is None else rows[:, None]) + after
+
+
+def product(a, b, scale, _, rows, bias, *turns):
+    return restored(sums(a, b, *turns), scale, rows, bias)
+
+
+def requantised(x, offset):
+    return (x.round() + offset).clamp(-128, 127).to(torch.int8)
+
+
+def _requantising(label, offset):
+    return Example(
+        "QuantMatmulV3",
+        lambda d: [levels(d, 5, 40), levels(d, 40, 7), packed([2**-8], [-3]), offset, d(7, dtype="i4"), False, False],
+        lambda a, b, scale, _, bias, *turns: requantised(restored(sums(a, b), scale, None, bias), -3),
+        I8,
+        needs_outputs=True,
+        label=label,
+    )
+
+
+def _exact(label, *batch):
+    """Sums of about 2^25, which f32 would round."""
+
+    def arguments(d):
+        a, b = (d.between(120, 128, *shape, dtype="i1") for shape in ((3, 2100), (*batch, 2100, 5)))
+        return [a, b, sizes(d, 1), None, d(5), False, False]
+
+    expected = lambda a, b, _, __, bias, *turns: (sums(a, b) + bias).int()  # noqa: E731
+    return Example("QuantMatmulV3", arguments, expected, I32, needs_outputs=True, label=label)
+
+
+def _general(name):
+    return Example(
+        name,
+        lambda d: [levels(d, 1, 40), levels(d, 7, 40), sizes(d, 1), sizes(d, 7), *[None] * 5, False, True, 0],
+        lambda a, b, rows, scale, *_: product(a, b, scale, None, rows, None, False, True),
+        BF16,
+    )
+
+
+EXAMPLES = [
+    Example("TransQuantParamV2", lambda d: [d(37), d(37) * np.float32(200)], lambda *x: torch.tensor(packed(*x)), F32),
+    Example("TransQuantParamV3", lambda d: [d(3, 37), None, 1], lambda *x: torch.tensor(packed(*x)), F32),
+    Example(
+        "QuantMatmulV4",
+        lambda d: [levels(d, 2, 9, 70), levels(d, 70, 37), sizes(d, 37), None, sizes(d, 9), d(37), False, False],
+        product,
+        BF16,
+    ),
+    Example(
+        "QuantMatmulV4",
+        lambda d: [
+            levels(d, 2, 40, 5),
+            levels(d, 2, 7, 40),
+            packed(sizes(d, 7)),
+            None,
+            None,
+            d(2, 1, 7, dtype="i4"),
+            True,
+            True,
+        ],
+        product,
+        F16,
+        label="batches",
+    ),
+    Example(
+        "QuantMatmulV4",
+        lambda d: [
+            d.extremes(5, 4, dtype="i4"),
+            d.extremes(32, 2, dtype="i4"),
+            packed([0.5]),
+            *[None] * 3,
+            False,
+            False,
+        ],
+        product,
+        F16,
+        label="4 bits",
+    ),
+    _requantising("a packed offset", None),
+    _requantising("an offset given twice", np.array([-3], "f4")),
+    _exact("exact"),
+    _exact("exact batches", 2),
+    _general("QuantMatmulV5"),
+    _general("QuantMatmulWeightNz"),
+    Example(
+        "DequantBias",
+        lambda d: [d(3, 37, dtype="i4"), d(37, dtype="f4"), d(3, dtype="f4"), d(37, dtype="i4"), 1],
+        lambda *inputs: restored(*inputs[:-1]),
+        F16,
+    ),
+    Example(
+        "TransposeBatchMatMul",
+        lambda d: [
+            d(2, 5, 18, dtype="i1").astype("f2"),
+            d(2, 18, 7, dtype="i1").astype("f2"),
+            None,
+            packed([0.25] * 14, [2] * 14),
+            (0, 1, 2),
+            (0, 1, 2),
+            (1, 0, 2),
+            0,
+            1,
+        ],
+        lambda a, b, *_: requantised((a @ b).transpose(0, 1).reshape(5, 1, 14) / 4, 2),
+        F16,
+        label="quantised",
+    ),
+]
