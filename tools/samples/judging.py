@@ -40,10 +40,14 @@ _REACHES_OUT = re.compile(
     r"\b(system|popen|fork|exec[lv]p?e?|dlopen|socket|f?open|remove|unlink)\s*\(|\b[io]?fstream\s+\w"
 )
 _OUR_ERROR = re.compile(r"\[ERROR\] aclnn-gpu: (.*)")
+# A tally of no failures, and what an unchecked release of NULL logs, as it does on a card.
+_HARMLESS = re.compile(
+    r"\b0 fail\w*|fail\w*\s*[=:]\s*0\b(?!\.)|\[ERROR\] aclnn-gpu: acl(rtFree|Destroy\w+): \w+ is NULL.*", re.IGNORECASE
+)
 _FAILURE = re.compile(r"^.*(fail|error|mismatch|失败|错误).*", re.IGNORECASE | re.MULTILINE)
 _SKIP = re.compile(r"^.*\bskip.*", re.IGNORECASE | re.MULTILINE)
 _PRECOMPILED = ("iostream", "vector", "memory")
-_COMPILER = ("c++", "-O0", "-w", "-pthread")
+_COMPILER = ("c++", "-O0", "-w", "-pipe", "-pthread")
 
 
 def read(program: Program, sdk: Sdk, absent_from_a2: Collection[str]) -> Verdict | None:
@@ -117,6 +121,7 @@ def _product_for(program: Program) -> dict[str, str]:
 
 def _verdict_of(status: int, output: str) -> Verdict:
     """Many programs return 0 whatever happens, and some do not even look at a status."""
+    output = _HARMLESS.sub("", output)
     if refusal := _OUR_ERROR.search(output):
         return Verdict(Outcome.REFUSED, refusal[1])
     if status < 0:
