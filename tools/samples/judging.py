@@ -47,7 +47,7 @@ _HARMLESS = re.compile(
 _FAILURE = re.compile(r"^.*(fail|error|mismatch|失败|错误).*", re.IGNORECASE | re.MULTILINE)
 _SKIP = re.compile(r"^.*\bskip.*", re.IGNORECASE | re.MULTILINE)
 _PRECOMPILED = ("iostream", "vector", "memory")
-_COMPILER = ("c++", "-O0", "-w", "-pipe", "-pthread")
+_COMPILER = ("c++", "-O0", "-w", "-pipe", "-pthread", *["-fuse-ld=gold"] * bool(shutil.which("ld.gold")))
 
 
 def read(program: Program, sdk: Sdk, absent_from_a2: Collection[str]) -> Verdict | None:
