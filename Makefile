@@ -11,7 +11,7 @@ DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: samples gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -34,6 +34,10 @@ soak: $(DEV)/installed
 gpt2: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet transformers
 	$(RUNNER) $(DEV)/bin/python examples/gpt2/sample.py
+
+# The vendor's samples and signatures. This clones their repositories, unless SAMPLES names checkouts.
+samples: $(DEV)/installed
+	$(DEV_PYTHON) -m tools.samples --page docs/coverage.md $(SAMPLES)
 
 package-check:
 	tools/package_check.sh $(PYTHON)

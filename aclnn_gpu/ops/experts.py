@@ -3,7 +3,7 @@
 from ..core.dtypes import BOOL, F32, I8, I32, I64, DType
 from ..core.layout import Shape
 from ..core.status import invalid
-from ..formula import Store, Table, Value, convert, exp, total, where
+from ..formula import Store, Table, Value, exp, total, where
 from ..formula.folds import greatest
 from ..steps import Indexed, Step, View, copy, dense_input, mapping, reduction, scatter
 from .arguments import TensorArgument
@@ -210,8 +210,7 @@ def unpermute(
 
 def _unless_dropped(rows: Table, slot: Value, kept: Value) -> Value:
     is_kept = slot.cast(I64) < kept
-    row = rows[where(is_kept, slot, 0)]
-    return where(is_kept, convert(row, F32), 0)
+    return where(is_kept, rows[where(is_kept, slot, 0)].cast(F32), 0)
 
 
 @operator(
@@ -249,7 +248,7 @@ def finalise(
 
 
 def _biased(rows: Table, slot: Value, biases: Table, expert: Value) -> Value:
-    return convert(rows[slot], F32) + convert(biases[expert], F32)
+    return rows[slot].cast(F32) + biases[expert].cast(F32)
 
 
 def _mixed(row: Value, weight: Value | None, *skips: Value) -> Value:

@@ -42,7 +42,8 @@ _REACHES_OUT = re.compile(
 _OUR_ERROR = re.compile(r"\[ERROR\] aclnn-gpu: (.*)")
 # A tally of no failures, and what an unchecked release of NULL logs, as it does on a card.
 _HARMLESS = re.compile(
-    r"\b0 fail\w*|fail\w*\s*[=:]\s*0\b(?!\.)|\[ERROR\] aclnn-gpu: acl(rtFree|Destroy\w+): \w+ is NULL.*", re.IGNORECASE
+    r"pass\w*[^a-z\n]*(\b0 fail\w*|fail\w* ?[=:] ?0\b)|\[ERROR\] aclnn-gpu: acl(rtFree|Destroy\w+): \w+ is NULL.*",
+    re.IGNORECASE,
 )
 _FAILURE = re.compile(r"^.*(fail|error|mismatch|失败|错误).*", re.IGNORECASE | re.MULTILINE)
 _SKIP = re.compile(r"^.*\bskip.*", re.IGNORECASE | re.MULTILINE)

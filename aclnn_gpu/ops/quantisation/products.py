@@ -184,8 +184,8 @@ def _scales_and_bias(shape: Shape, scale: TensorArgument, row_scale: Optional, b
     require_dtypes([F32], *filter(None, [row_scale]))
     return [
         _require_one_of(scale, (1,), (n,), (1, n)),
-        row_scale and _require_one_of(row_scale, (m,)).repeated(1),
-        bias and _require_one_of(bias, (n,), *[(*batch, 1, n)] * (len(batch) == 1)),
+        _require_one_of(row_scale, (m,)).repeated(1) if row_scale else None,
+        _require_one_of(bias, (n,), *[(*batch, 1, n)] * (len(batch) == 1)) if bias else None,
     ]
 
 
