@@ -80,7 +80,7 @@ clean:
 
 $(DEMO)/installed: EXTRAS := $(if $(CUDA),[$(CUDA)])
 $(DEV)/installed: EXTRAS := [$(DEV_CUDA),test,bench,lint]
-$(TORCH)/installed: EXTRAS := [$(DEV_CUDA),torch,test]
+$(TORCH)/installed: EXTRAS := [$(DEV_CUDA),torch,models,test]
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --editable ".$(EXTRAS)"

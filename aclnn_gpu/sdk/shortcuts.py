@@ -83,7 +83,7 @@ def kit(version: int) -> tuple[object, ...] | None:
     """In the order of the enumeration in c/descriptors.c."""
     scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
     slots = ("shortcut", "arguments", "tensors", "data", "plan", "program", "workspace_bytes", "is_repeatable")
-    members = (
+    members: tuple[object, ...] = (
         *(handles.live, handles.next_handle, Tensor, Scalar, IntArray, TensorList, Executor),
         *(_new_tuple, functools.partial, False, scalar_types, {}, {}, "type", "storage_shape", "data", slots),
         *(observers, note_creation, memory.vouched, memory.vouch, _submit),

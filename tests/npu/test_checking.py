@@ -10,6 +10,7 @@ import sys
 import pytest
 import torch
 import torch_npu  # noqa: F401
+import transformers
 
 either_way = pytest.mark.parametrize("is_correct", [False, True], ids=["wrong", "correct"])
 
@@ -23,12 +24,6 @@ def streams(findings):
     with torch.npu.stream(main := torch.npu.Stream()):
         yield main, torch.npu.Stream()
     torch.npu.synchronize()
-
-
-@pytest.fixture
-def transformers(monkeypatch):
-    monkeypatch.setitem(sys.modules, "kernels", None)  # it would take our folder for the package of that name
-    return pytest.importorskip("transformers")
 
 
 def lines(found):
@@ -156,7 +151,7 @@ def test_the_backward_pass_has_the_line_that_started_it(nans):
     assert lines(found) == ["y.backward()"] and found["operations"][0]["site"].endswith("(in DivBackward0)")
 
 
-def test_a_librarys_line_comes_after_the_users(nans, transformers):
+def test_a_librarys_line_comes_after_the_users(nans):
     processor = transformers.TemperatureLogitsWarper(1e-30)
     processor(None, torch.full((1, 3), 1e30, device="npu"))
     (found,) = nans.take_findings()
@@ -175,7 +170,7 @@ def test_a_graph(findings, nans, streams):
     assert [lines(found) for found in nans.take_findings()] == [["_ = x / x"]] and not taken(findings)
 
 
-def test_a_model_gives_no_false_alarm(findings, nans, streams, transformers):
+def test_a_model_gives_no_false_alarm(findings, nans, streams):
     """Its padding masks whole rows, its dropout draws on another stream, and its checkpoints draw again."""
     sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "vocab_size": 20}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(pad_token_id=0, eos_token_id=None, **sizes)).npu()

@@ -1,1 +1,0 @@
-"""The kernels. Import them as `aclnn_gpu.kernels`: the top-level name belongs to another package."""
