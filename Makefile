@@ -32,7 +32,6 @@ soak: $(DEV)/installed
 
 # The core operators on a real model's logits. This downloads the model.
 gpt2: $(DEV)/installed
-	$(DEV)/bin/pip install --quiet transformers
 	$(RUNNER) $(DEV)/bin/python examples/gpt2/sample.py
 
 # The vendor's samples and signatures. This clones their repositories, unless SAMPLES names checkouts.

@@ -61,10 +61,11 @@ def against_pytorch(device: str) -> Iterator[Result]:
         assert acl.aclGetRecentErrMsg() is None
 
 
-def through_torch_npu() -> Iterator[Result]:
+def through_torch_npu(module: str, *arguments: str, **environment: str) -> Iterator[Result]:
     """Given NPU_PYTHON, an interpreter that has the wheel."""
     if python := os.environ.get("NPU_PYTHON"):
-        yield json.loads(subprocess.check_output([python, "-m", "aclnn_gpu", "run", "--", python, "-m", "bench.npu"]))
+        command = [python, "-m", "aclnn_gpu", "run", "--", python, "-m", f"bench.{module}", *arguments]
+        yield from map(json.loads, subprocess.check_output(command, env=os.environ | environment).splitlines())
 
 
 @functools.cache

@@ -144,11 +144,15 @@ class Bench:
                 yield self.workload(name, workload, target, shrink)
         if self.has_peer and pattern in "host time":
             yield from host.against_pytorch(self.device)
-            yield from host.through_torch_npu()
+            yield from host.through_torch_npu("npu")
             if not self.is_gpu:  # these do not depend on the back end
                 yield from host.as_a_framework()
                 yield from host.against_ourselves()
                 yield from host.crowded()
+        if self.has_peer and (not pattern or pattern.startswith("model")):
+            yield from host.through_torch_npu(
+                "models", pattern, **{"CUDA_PYTHON": sys.executable} if self.is_gpu else {}
+            )
         if self.is_timed and pattern in "first use":
             yield from self.first_uses()
         if self.is_timed and not pattern:

@@ -1,6 +1,7 @@
 """Whole models through torch_npu, against the same code on PyTorch's CPU device. It needs the wheel and transformers.
 
-Weights are random, which changes no time, so nothing is downloaded.
+Weights are random, which changes no time, so nothing is downloaded. The wheel cannot load beside PyTorch's CUDA build,
+so on a card the peer runs in the interpreter CUDA_PYTHON.
 """
 
 import copy
@@ -55,8 +56,8 @@ def decode(model: torch.nn.Module, device: str) -> Run:
 
 
 def replay(model: torch.nn.Module, device: str) -> Run:
-    """The CPU has no graphs, and decodes as above."""
-    if device == "cpu":
+    """The peer decodes as above."""
+    if device != "npu":
         return decode(model, device)
     cache, token = transformers.StaticCache(model.config, max_cache_len=CACHE), tokens(device, 1, 1)
     model(tokens(device, 1, PROMPT), past_key_values=cache)
@@ -125,6 +126,8 @@ def speed(name: str) -> Result:
     actual, expected = ours().float().cpu(), peer().float()
     assert (actual - expected).norm() < 0.05 * expected.norm(), name
     times = fastest({"ours": wall_timer(lambda: (ours(), torch.npu.synchronize())), "peer": wall_timer(peer)}, ROUNDS)
+    if cuda_python := os.environ.get("CUDA_PYTHON"):
+        times["peer"] = json.loads(subprocess.check_output([cuda_python, "-m", "bench.models", name, "cuda"]))["again"]
     steps = STEPS if workload in (decode, replay) else 1
     return {"case": f"model: {name}", "target": target} | {side: seconds / steps for side, seconds in times.items()}
 
@@ -147,6 +150,8 @@ def measure_alone(name: str, device: str) -> Result:
 
 def results(pattern: str) -> Iterator[Result]:
     yield from (speed(name) for name in CASES if pattern in f"model: {name}")
+    if os.environ.get("ACLNN_GPU_THREADS") != "1":  # the rest is measured once, on the CPU
+        return
     for name in list(CASES)[2:]:
         if pattern in (case := f"model's peak memory: {name}"):
             ours, theirs = (alone(name, device)["bytes"] for device in ("npu", "cpu"))

@@ -1,6 +1,7 @@
 """Results as tables and as a chart."""
 
 import importlib.util
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,13 @@ Result = dict[str, Any]
 COLUMNS = ("Case", "Ours", "Peer", "Ratio", "Target", "Of a copy")
 
 
-def duration(seconds: float) -> str:
+def duration(seconds: float, /) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * scale:.3g} {unit}"
+
+
+def memory(size: float, /) -> str:
+    return f"{size / 2**20:,.0f} MiB"
 
 
 def ratio(result: Result) -> float | None:
@@ -26,11 +31,13 @@ def cells(result: Result) -> tuple[str, ...]:
         share = result["copy"] / result["ours"]
         bandwidth = f"{share:.0%}" + " (missed)" * (share < (result["bandwidth_target"] or 0))
     if "aim" in result:
-        aim = result["aim"] + " (missed)" * (result["ours"] > result["most"])
+        aim, shown = result["aim"] + " (missed)" * (result["ours"] > result.get("most", math.inf)), duration
+        if result.get("unit") == "B":
+            shown = memory
         return (
             result["case"],
-            duration(result["ours"]),
-            duration(result["baseline"]) if "baseline" in result else "",
+            shown(result["ours"]),
+            shown(result["baseline"]) if "baseline" in result else "",
             "",
             aim,
             "",
@@ -55,11 +62,10 @@ def line(row: tuple[str, ...]) -> str:
 def markdown(record: dict[str, Any]) -> str:
     """One table, with a further column of ratios for each run after the first."""
     first, *others = record["runs"]
-    others = [run for run in others if len(run["results"]) == len(first["results"])]
+    ratios = [{result["case"]: cells(result)[3] for result in run["results"]} for run in others]
     header = [*COLUMNS, *(f"Ratio, {run['label']}" for run in others)]
     rows = [header, ["---", *["--:"] * (len(header) - 1)]]
-    for position, result in enumerate(first["results"]):
-        rows.append([*cells(result), *(cells(run["results"][position])[3] for run in others)])
+    rows += [[*cells(result), *(found.get(result["case"], "") for found in ratios)] for result in first["results"]]
     versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
     caption = f"**{record['hardware']}**, {first['label']}. Commit {record['commit']}; {versions}.\n\n"
     return caption + "".join(f"| {' | '.join(row)} |\n" for row in rows)

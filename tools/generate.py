@@ -9,7 +9,8 @@ import json
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from aclnn_gpu import acl
@@ -34,12 +35,29 @@ def stub() -> str:
     lines += ["from ..core.structures import aclrtPhysicalMemProp as aclrtPhysicalMemProp"]
     lines += ["from ._boundary import Address, Handle", "from ._helpers import aclrtErrorInfo as aclrtErrorInfo"]
     for module, names in runtime_functions():
-        lines += [f"from .{module.__name__.rpartition('.')[2]} import {name} as {name}" for name in names]
-    lines += ["", *(f"{name}: Final = {value}" for name, value in CONSTANTS.items()), ""]
+        lines += _packed(
+            [f"{name} as {name}" for name in names], ", ", f"from .{module.__name__.rpartition('.')[2]} import "
+        )
+    lines += ["", *_packed([f"{name}: Final = {value}" for name, value in CONSTANTS.items()], "; "), ""]
     lines += [
-        f"def {name}{inspect.signature(getattr(acl, name))}: ...".replace("'", "") for name in sorted(OPERATOR_OF)
+        _definition("_second_phase", acl.aclnnAdd),
+        *_packed(sorted(OPERATORS), " = ", "", " = _second_phase"),
+        "",
     ]
+    first_phases = defaultdict(list)
+    for name in sorted(OPERATOR_OF.keys() - OPERATORS.keys()):
+        first_phases[inspect.signature(getattr(acl, name))].append(name)
+    for first, *alike in first_phases.values():
+        lines += [_definition(first, getattr(acl, first)), *_packed(alike, " = ", "", f" = {first}")]
     return "\n".join(lines) + "\n"
+
+
+def _definition(name: str, function: Callable[..., object]) -> str:
+    return f"def {name}{inspect.signature(function)}: ...".replace("'", "")
+
+
+def _packed(items: list[str], separator: str, start: str = "", end: str = "") -> list[str]:
+    return [start + separator.join(items[k : k + 4]) + end for k in range(0, len(items), 4)]
 
 
 def function_table() -> str:
@@ -67,11 +85,15 @@ def operator_table() -> str:
     labels = {product: product.name.rpartition("_")[2] for product in Product}
     lines = ["| Operator | Arguments | Dtypes | Products | |", "|---|---|---|---|---|"]
     for name, operator in sorted(OPERATORS.items()):
-        arguments = ", ".join(parameter.name for parameter in operator.parameters)
-        dtypes = " ".join(dtype.short for dtype in operator.support.dtypes)
-        products = " ".join(labels[product] for product in operator.support.products)
-        summary = "In place." if operator.is_inplace_twin else operator.summary
-        lines.append(f"| `{name}` | `{arguments}` | {dtypes} | {products} | {summary} |")
+        if not operator.is_inplace_twin:
+            twin = OPERATORS.get(name.replace("aclnn", "aclnnInplace"))
+            names = f"`{name}`" + (f", `{twin.name}`" if twin and twin.is_inplace_twin else "")
+            arguments = ", ".join(parameter.name for parameter in operator.parameters)
+            dtypes = " ".join(dtype.short for dtype in operator.support.dtypes)
+            products = " ".join(label for product, label in labels.items() if product in operator.support.products)
+            lines.append(
+                f"| {names} | `{arguments}` | {dtypes} | {products} | {operator.summary.replace('|', '&#124;')} |"
+            )
     return "\n".join(lines) + "\n"
 
 
@@ -102,7 +124,7 @@ def main() -> int:
     tables = {
         "docs/performance.md": performance_tables,
         "docs/functions.md": function_table,
-        "docs/operators.md": operator_table,
+        "docs/operator-list.md": operator_table,
         "docs/unsupported.md": unsupported_table,
     }
     outputs = {"aclnn_gpu/acl/__init__.pyi": stub()}

@@ -73,7 +73,7 @@ def _find(name: str) -> Operator:
     full = f"aclnn{name.removeprefix('aclnn')}" if isinstance(name, str) else ""
     if full not in OPERATORS:
         near = "".join(f", such as {match!r}" for match in difflib.get_close_matches(full, OPERATORS, 1, 0))
-        raise refusal("operator", name, f"the name of one that docs/operators.md lists{near}")
+        raise refusal("operator", name, f"the name of one that docs/operator-list.md lists{near}")
     return OPERATORS[full]
 
 
