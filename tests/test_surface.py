@@ -1,5 +1,6 @@
 """What programs rely on. A line of data/surface.txt may be added, but never changed or removed."""
 
+import ctypes
 import hashlib
 import inspect
 import pickle
@@ -22,6 +23,8 @@ PINNED = Path(__file__).parent / "data/surface.txt"
 def described(name, thing):
     if not callable(thing):
         return name
+    if isinstance(thing, type) and issubclass(thing, ctypes.Structure):
+        return f"{name}({', '.join(field[0] for field in thing._fields_)})"
     signature = inspect.signature(thing)
     parameters = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
     return f"{name}{inspect.Signature(parameters)}"

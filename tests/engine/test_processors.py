@@ -1,6 +1,7 @@
 """The CPU's kernels for processors other than this one."""
 
 import platform
+from pathlib import Path
 
 import pytest
 from harness import run_python
@@ -37,6 +38,24 @@ def test_an_older_x86_gives_the_same_results(processor):
         for x, dtype in ((halves, "f4"), (np.arange(0, 2**32, 2**12, dtype="u4").view("f4"), "f2")):
             program.run("Cast", program.tensor(x), DTYPE_CODES[np.dtype(dtype)], out := program.output(x.shape, dtype))
             assert_same(out.read(), reference.convert(x, dtype))
+    """
+    run_python(code)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+def test_products_and_attention_with_narrower_vectors():
+    pytest.importorskip("torch")
+    code = f"""
+        from aclnn_gpu.backends.cpu import compiler, products
+        target = compiler.host()._replace(cpu="haswell", features={OLDER["haswell"]!r})
+        compiler.host = products.host = lambda: target
+        sys.path.append({str(Path(__file__).parents[1] / "operators")!r})
+        from cases import EXAMPLES
+        from example import Call
+        for example in EXAMPLES:
+            if example.operator in ("Matmul", "FlashAttentionScore", "WeightQuantBatchMatmulV2"):
+                with Program() as program:
+                    Call(program, example, example.dtypes[-1]).check()
     """
     run_python(code)
 
