@@ -87,6 +87,7 @@ class Adopted(Allocation):
     def leave(self) -> None:
         with _lock:
             position = bisect.bisect_left(_bases, self.base)
+            vouched.clear()
             self.block.allocation = None
             del _slabs[position], _bases[position]
 

@@ -34,6 +34,10 @@ def test_an_older_x86_gives_the_same_results(processor):
         for strides in (None, [1, 603]):
             program.run("Mm", program.tensor(a), program.tensor(b, strides), out := program.output((70, 45), "f4"), 0)
             assert_same(out.read(), a @ b)
+        sys.path.append({str(Path(__file__).parents[1] / "operators")!r})
+        import test_weights
+        for storage, rows in (("int8", 1), ("int4", 1), ("int4", 7)):
+            test_weights.test_weights_are_read_as_they_are_stored(program, storage, True, rows)
         halves = np.arange(2**16, dtype="u2").view("f2")
         for x, dtype in ((halves, "f4"), (np.arange(0, 2**32, 2**12, dtype="u4").view("f4"), "f2")):
             program.run("Cast", program.tensor(x), DTYPE_CODES[np.dtype(dtype)], out := program.output(x.shape, dtype))

@@ -36,6 +36,18 @@ def assert_quiet(done):
     assert not [line for line in done.stderr.splitlines() if "32 padding" not in line], done.stderr
 
 
+@pytest.mark.backend("cpu")
+def test_expandable_segments():
+    code = """
+        for size in (7 << 20, 13 << 20):  # each spans several mappings
+            assert torch.ones(size, device="npu").mean().item() == 1
+            assert all(segment["is_expandable"] for segment in torch.npu.memory_snapshot())
+            torch.npu.empty_cache()
+            assert not torch.npu.memory_reserved()
+    """
+    run(code, "--check", PYTORCH_NPU_ALLOC_CONF="expandable_segments:True")
+
+
 @with_each_queue
 def test_calls_that_wait_with_the_gil_held(queue):
     code = """
