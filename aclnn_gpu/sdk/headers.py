@@ -24,6 +24,7 @@ _INCLUDES = {
     "aclnn/acl_meta.h": ["<stdbool.h>", "acl/acl_base.h"],
     "aclnn/aclnn_base.h": ["aclnn/acl_meta.h", "aclnn/opdev/op_errno.h"],
     "aclnn/opdev/op_errno.h": ["<stddef.h>"],
+    "securec.h": ["<errno.h>", "<string.h>"],
 }
 _OF_OPERATORS = ["aclnn/aclnn_base.h"]
 # llama.cpp includes these, and calls nothing of theirs. They declare no operator until we have it.
@@ -76,6 +77,21 @@ typedef int32_t aclnnStatus;
 constexpr aclnnStatus OK = 0;
 #endif
 """
+_CHECKED_COPIES = """
+/* The two commonest functions of Huawei's bounds-checking library, which CANN ships. */
+#define EOK 0
+typedef int errno_t;
+
+static inline errno_t memcpy_s(void *dest, size_t destMax, const void *src, size_t count)
+{
+    return !dest || !src ? EINVAL : !destMax || count > destMax ? ERANGE : (memmove(dest, src, count), EOK);
+}
+
+static inline errno_t memset_s(void *dest, size_t destMax, int c, size_t count)
+{
+    return !dest ? EINVAL : !destMax || count > destMax ? ERANGE : (memset(dest, c, count), EOK);
+}
+"""
 _CPP_INCLUDES = "#ifdef __cplusplus\n#include <cstdint>\n#include <cstdlib>\n#endif"
 _C_TYPES: dict[object, str] = {ctypes.c_char: "char", ctypes.c_uint32: "uint32_t", ctypes.c_uint64: "uint64_t"}
 _OPAQUE = ("OpExecutor", "Tensor", "Scalar", "IntArray", "FloatArray", "BoolArray", "TensorList", "ScalarList")
@@ -94,6 +110,7 @@ def headers() -> dict[str, str]:
     bodies["acl/acl_base_rt.h"] += [*map(_enumeration, enumerations), _BASE_TYPES]
     bodies["acl/acl_base_rt.h"] += map(_structure, structures.BY_NAME.values())
     bodies["aclnn/acl_meta.h"] += [_META_TYPES, *(f"typedef struct acl{name} acl{name};" for name in _OPAQUE)]
+    bodies["securec.h"].append(_CHECKED_COPIES)
     for name, (signature, function) in EXPORTS.items():
         bodies[header_of(name)].append(f"\n/* {function.__doc__} */\nACL_FUNC_VISIBILITY {signature};")
     texts = {path: _header(path, body) for path, body in bodies.items()}

@@ -36,10 +36,14 @@ def gather(self: TensorArgument, dim: int, index: TensorArgument, out: TensorArg
 @operator("GatherV2", _ALONG, _OF_GATHER_V2)
 def gather_v2(self: TensorArgument, dim: int, index: TensorArgument, out: TensorArgument) -> list[Step]:
     """A slice of self for each element of an index of any shape."""
+    return _slices(self, dim, index, out, wraps=True)
+
+
+def _slices(self: TensorArgument, dim: int, index: TensorArgument, out: TensorArgument, wraps: bool) -> list[Step]:
     require_dtypes(_OF_GATHER_V2.here, self)
     require_dtypes(INDICES, index)
     require_rank_within_limit(index)
-    places = Places.of_slices(self.shape, {require_dimension("dim", dim, self): index.view}, "index")
+    places = Places.of_slices(self.shape, {require_dimension("dim", dim, self): index.view}, "index", wraps)
     return places.read(require_result(out, self, places.shape), self.view)
 
 
@@ -57,7 +61,7 @@ def gather_v3(
         raise invalid(f"dim is {dim} and batchDims is {batch_dims}; on this product both must be 0")
     if mode not in (0, 1):
         raise invalid(f"mode is {mode}; it must be 0 or 1, which give the same result")
-    return gather_v2(self, dim, index, out)
+    return _slices(self, dim, index, out, wraps=False)
 
 
 @operator(

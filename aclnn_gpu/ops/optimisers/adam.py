@@ -211,11 +211,12 @@ def averaged_adam(gradient: TensorArgument, *others: Any) -> list[Step]:
     require_dtypes([I64], count)
     if mode not in (0, 1):
         raise invalid(f"mode is {mode}; it must be 0 (Adam) or 1 (AdamW)")
+    first = count.view.permuted([]) if count.size else require_one_element(count)  # CANN ignores any others
     rates, views = _room_for_rates(), [tensor.view for tensor in state]
     settings = (rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
     pull, penalty = inertia.derive(lambda kept: 1 - kept, F32), None if mode else decay.to(F32)
     return [
-        mapping(_rates_after_count, rates, require_one_element(count), 0 if corrects else None, *settings),
+        mapping(_rates_after_count, rates, first, 0 if corrects else None, *settings),
         mapping(_averaged_adam, views, pull, penalty, gradient.view, *views, *rates),
     ]
 

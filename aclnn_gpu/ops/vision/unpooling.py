@@ -27,6 +27,8 @@ def _declare(rank: int, inputs: str, out: str, backward_support: Support) -> Non
         """Planes of zeros, with each element of self at its index."""
         *sizes, out = rest
         x, shape = _require_unpooling(_FORWARD, self, indices, rank, *sizes)
+        if math.prod(plane := shape[-rank:]) < (least := math.prod(x.shape[-rank:])):
+            raise invalid(f"outputSize is {list(plane)}; it must hold a plane of self, which has {least} elements")
         dense, afterwards = dense_output(require_shaped(out, shape, self))
         table = by_place(dense.as_unsigned(), rank)
         storing = scatter(stored_at, [table], x.as_unsigned(), channels_first(indices), may_collide=True)
@@ -59,8 +61,6 @@ def _require_unpooling(
     require_dtypes(INDICES, indices)
     require_shaped(indices, x.shape)
     sizes = require_sizes("outputSize", sizes, rank)
-    if math.prod(sizes) < (least := math.prod(x.shape[-rank:])):
-        raise invalid(f"outputSize is {list(sizes)}; it must hold a plane of self, which has {least} elements")
     for name, values, least in zip(("stride", "padding"), unused, (1, 0), strict=False):
         require_sizes(name, values, rank, least=least)
     return x, x.shape[:-rank] + sizes

@@ -104,7 +104,7 @@ EXAMPLES = [
         MOVED,
         **EXACT,
     ),
-    Example("GatherV2", lambda d: [d(3, 5, 7), 1, d.indices(5, 2, 3)], lambda x, _, i: x[:, i], MOVED, **EXACT),
+    Example("GatherV2", lambda d: [d(3, 5, 7), 1, d.indices(10, 2, 3) - 5], lambda x, _, i: x[:, i], MOVED, **EXACT),
     Example("GatherV3", lambda d: [d(5, 7), 0, d.indices(5, 2, 3), 0, 1], lambda x, _, i, *__: x[i], MOVED, **EXACT),
     Example(
         "GatherNd", lambda d: [d(4, 3, 7), ROWS - 2, True], lambda x, i, _: x[i[..., 0], i[..., 1]], MOVED, **EXACT
