@@ -1,3 +1,3 @@
 """Linear algebra, other than products of matrices."""
 
-from . import cross, elimination, factorisation, substitution  # noqa: F401
+from . import cross, elimination, factorisation, singular, substitution  # noqa: F401

@@ -71,21 +71,31 @@ def linalg_qr(self: TensorArgument, mode: int, q: TensorArgument, r: TensorArgum
     else:
         require_result(q, self, (*batch, rows, inner))
 
-    # Householder's reflections, with LAPACK's signs.
-    work, normals, scales = (working_room(self, (*batch, *n)) for n in ((rows, columns), (rows, order), (1, order)))
+    work, basis = working_room(self, self.shape), None if mode == _ONLY_R else working_room(self, q.shape)
+    return [
+        copy(work, self.view),
+        *householder(work, basis),
+        mapping(_upper, r.view, block(work, slice(inner), ALL), row_numbers(r.view), column_numbers(r.view)),
+        *([copy(q.view, basis)] if basis else []),
+    ]
+
+
+def householder(work: View, basis: View | None) -> list[Step]:
+    """Reflects `work` until its upper triangle is R, with LAPACK's signs. `basis` gets the first columns of Q."""
+    *batch, rows, columns = work.shape
+    order = min(rows, columns)
+    normals, scales = (View.scratch(work.dtype, (*batch, height, order)) for height in (rows, 1))
     mirrors = [(block(normals, slice(k, None), k), block(scales, 0, k)) for k in range(order)]
-    steps: list[Step] = [copy(work, self.view)]
+    steps: list[Step] = []
     for k, mirror in enumerate(mirrors):
         column = block(work, slice(k, None), k)
         steps += columns_of(column).reduce(_mirror, mirror, block(work, k, k), row_numbers(column))
         steps += _reflect(work, k, mirror, is_adjoint=True)
-    steps.append(mapping(_upper, r.view, block(work, slice(inner), ALL), row_numbers(r.view), column_numbers(r.view)))
-    if mode == _ONLY_R:
-        return steps
-    steps.append(fill_identity(basis := working_room(self, q.shape)))
-    for k in reversed(range(order)):
-        steps += _reflect(basis, k, mirrors[k], is_adjoint=False)
-    return [*steps, copy(q.view, basis)]
+    if basis:
+        steps.append(fill_identity(basis))
+        for k in reversed(range(order)):
+            steps += _reflect(basis, k, mirrors[k], is_adjoint=False)
+    return steps
 
 
 def _mirror(x: Numeric, head: Numeric, row: Value) -> list[Numeric]:

@@ -47,6 +47,10 @@ def qr(rows, columns, mode, dtypes=SINGLE):
     return Example("LinalgQr", lambda d: [d(2, rows, columns), mode], expected, dtypes, label=f"mode {mode}")
 
 
+def singular_values(x, *_):
+    return torch.linalg.svdvals(x).to(x.dtype), x.new_empty(0), x.new_empty(0)
+
+
 EXAMPLES = [
     Example(
         "LinalgCross", lambda d: [d(5, 3, 7), d(1, 3, 7), -2], lambda a, b, dim: a.cross(b, dim), dtypes("i4 c8 f2")
@@ -72,4 +76,5 @@ EXAMPLES = [
     qr(7, 5, 1),
     qr(5, 7, 2),
     Example("Qr", lambda d: [d(ORDER, ORDER), True], lambda x, _: torch.linalg.qr(x), dtypes("f2")),
+    Example("Svd", lambda d: [d(2, 5, ORDER), False, False], singular_values, WITH_COMPLEX),
 ]

@@ -1,0 +1,140 @@
+"""The singular value decomposition, by one-sided Jacobi rotations."""
+
+from typing import cast
+
+from ...core.dtypes import F64, I64
+from ...core.layout import Layout
+from ...core.scalars import Scalar
+from ...formula import Element, Numeric, Value, copy_sign, sqrt, total, where
+from ...formula.complex import joined, parts
+from ...formula.folds import greatest, totals
+from ...steps import Step, View, copy, mapping
+from ..arguments import TensorArgument
+from ..checks import require_result, require_same_dtype
+from ..declaration import operator
+from ..slices import Slices
+from ..sorting.order import sort_rows
+from ..support import A2_ON
+from .factorisation import householder
+from .matrices import (
+    ALL,
+    OF_SOLVERS,
+    block,
+    column_numbers,
+    columns_of,
+    conjugate,
+    constant,
+    fill_identity,
+    modulus,
+    require_matrices,
+    row_numbers,
+    transposed,
+    working_room,
+)
+
+_OF_SVD = OF_SOLVERS.on(*A2_ON)
+_NEGLIGIBLE = 1e-150  # beside 1, and yet its square does not underflow
+
+
+@operator(
+    "Svd",
+    "const aclTensor *input, const bool fullMatrices, const bool computeUV, aclTensor *sigma, aclTensor *u, "
+    "aclTensor *v",
+    _OF_SVD,
+    writes="sigma u v",
+)
+def svd(
+    input: TensorArgument, is_full: bool, has_vectors: bool, sigma: TensorArgument, u: TensorArgument, v: TensorArgument
+) -> list[Step]:
+    """Each matrix as u diag(sigma) v*, with orthonormal columns in u and v, and sigma descending."""
+    order = require_matrices(input, _OF_SVD, is_square=False)
+    *batch, rows, columns = input.shape
+    require_result(sigma, input, (*batch, order))
+    for out, size in ((u, rows), (v, columns)):
+        if has_vectors:
+            require_result(out, input, (*batch, size, size if is_full else order))
+        else:
+            out.suggest(input.dtype, (0,))
+            require_same_dtype(out, input)
+    is_wide, height = rows < columns, max(rows, columns)
+    tall, left, right = (transposed(input.view), v, u) if is_wide else (input.view, u, v)
+
+    # Rotating the columns until they are orthogonal turns an identity below them into the right vectors.
+    work = transposed(working_room(input, (*batch, order, height + order * has_vectors)))
+    upper, lower = block(work, slice(height), ALL), block(work, slice(height, None), ALL)
+    matrices = Slices(tall, [len(batch), len(batch) + 1])
+    scale, norms, ordered = matrices.scratch(F64), *(columns_of(tall).scratch(F64) for _ in range(2))
+    origins = columns_of(tall).scratch(I64)
+    steps = [
+        *matrices.reduce(_scaled, [upper, scale], is_wide, compute=work.dtype),
+        fill_identity(lower),
+        *[_rotate_neighbours(work, height, first) for first in (0, 1)] * (_sweeps(order) * order // 2),
+        *columns_of(upper).reduce(_norm, [norms]),
+        *sort_rows(norms, ordered, origins, descending=True),
+        mapping(Value.__mul__, sigma.view.repeated(len(batch)), ordered, scale),
+    ]
+    if not has_vectors:
+        return steps
+
+    # The columns are the left vectors but for their lengths. QR also finds those for which sigma is 0, or missing.
+    arranged, basis = working_room(input, work.shape), working_room(input, left.shape)
+    upper, lower = block(arranged, slice(height), ALL), block(arranged, slice(height, None), ALL)
+    choices, last = work.repeated(len(batch) + 1, order), len(batch) + 2
+    return [
+        *steps,
+        *Slices(choices, [last]).reduce(
+            _chosen, [arranged.repeated(last)], column_numbers(choices), origins.repeated(last)
+        ),
+        *householder(upper, basis),
+        copy(left.view, basis),
+        mapping(_signed, right.view, lower, _diagonal(upper)),
+    ]
+
+
+def _sweeps(order: int) -> int:
+    """A plan cannot loop until it has converged."""
+    return 6 + 3 * order.bit_length()
+
+
+def _rotate_neighbours(work: View, height: int, first: int) -> Step:
+    """They also change places, so that in as many rounds as there are columns, each meets every other."""
+    pair = [block(work, ALL, slice(first, -1, 2)), block(work, ALL, slice(first + 1, None, 2))]
+    return columns_of(pair[0]).reduce(_rotated, pair, pair[1], row_numbers(pair[0]), Scalar.of(height, I64))[0]
+
+
+def _diagonal(matrices: View) -> View:
+    """As a row."""
+    dtype, (*batch, _, order), (*pitches, down, across) = matrices.layout
+    return View(matrices.buffer, Layout(dtype, (*batch, 1, order), (*pitches, 0, down + across)))
+
+
+def _scaled(x: Numeric, conjugates: bool) -> list[Element]:
+    scale = greatest(modulus(x))
+    return [(conjugate(x) if conjugates else x) / where(scale == 0, 1, scale), scale]
+
+
+def _rotated(x: Numeric, y: Numeric, row: Value, height: Value) -> list[Numeric]:
+    terms = [_square(y) - _square(x), *parts(conjugate(x) * y)]
+    gap, *sums = totals(*(where(row < height, term, 0) for term in terms))
+    product = cast(Numeric, joined(*sums))
+    reach = abs(gap) + sqrt(gap * gap + _square(product) * 4)
+    tangent = product * where(reach > _NEGLIGIBLE, copy_sign(2 / reach, gap), 0)
+    cosine = 1 / sqrt(1 + _square(tangent))
+    return [(tangent * x + y) * cosine, (x - conjugate(tangent) * y) * cosine]
+
+
+def _square(x: Numeric) -> Value:
+    return parts(x * conjugate(x))[0]
+
+
+def _norm(x: Numeric) -> Value:
+    return sqrt(total(_square(x)))
+
+
+def _chosen(x: Numeric, column: Value, wanted: Value) -> Numeric:
+    return total(where(column == wanted, x, constant(0, x)))
+
+
+def _signed(x: Numeric, length: Numeric) -> Numeric:
+    """QR may have turned the left vector round."""
+    return where(parts(length)[0] < 0, -x, x)
