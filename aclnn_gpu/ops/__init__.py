@@ -35,6 +35,7 @@ from . import (  # noqa: F401
     recurrent,
     reduction,
     remainders,
+    rnn,
     scaling,
     scanning,
     softmax,

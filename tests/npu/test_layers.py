@@ -40,3 +40,17 @@ def test_rms_norm():
     y, rstd = torch_npu.npu_rms_norm(x.npu(), w[0].npu(), 1e-6)
     torch.testing.assert_close(y.cpu(), functional.rms_norm(x, (24,), w[0], 1e-6))
     torch.testing.assert_close(rstd.cpu(), (x.square().mean(1, keepdim=True) + 1e-6).rsqrt())
+
+
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "options"), [(torch.nn.LSTM, {}), (torch.nn.GRU, {"num_layers": 2, "bidirectional": True})]
+)
+def test_recurrent_networks(kind, options, trains):
+    def results(device):
+        torch.manual_seed(0)
+        network = kind(24, 6, batch_first=True, **options).to(device).train(trains)
+        out, last = network(operands()[0].view(2, 5, 24).to(device))
+        return out, last, torch.autograd.grad(out.square().sum(), [*network.parameters()]) if trains else ()
+
+    torch.testing.assert_close(results("npu"), results("cpu"), check_device=False)

@@ -1,0 +1,3 @@
+"""Whole recurrent networks."""
+
+from . import gru, lstm  # noqa: F401

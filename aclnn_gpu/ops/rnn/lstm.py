@@ -1,0 +1,118 @@
+"""Long short-term memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.status import invalid
+from ...formula import Value, logistic, tanh
+from ...steps import Step, Word
+from ..arguments import TensorArgument
+from ..declaration import operator
+from ..lists import Tensors
+from .network import SUPPORT, Cell, Network, require_no_dropout
+from .unrolling import backwards, forwards
+
+_OPTIONS = "bool hasBias, int64_t numLayers, double dropout, bool train, bool bidirectional, bool batchFirst"
+_KEPT, _READ = "iOut jOut fOut oOut hOut cOut tanhCOut", "i g f o h c tanhc"
+
+
+def _step(_: Value, cell: Value, *terms: Value) -> list[Value]:
+    i, f, g, o = (a + b for a, b in zip(terms[:4], terms[4:], strict=True))
+    i, f, g, o = logistic(i), logistic(f), tanh(g), logistic(o)
+    squashed = tanh(cell := f * cell + i * g)
+    return [i, g, f, o, o * squashed, cell, squashed]
+
+
+def _step_back(of_hidden: Value, of_cell: Value, _: Value, cell: Value, *records: Value) -> list[Value]:
+    i, g, f, o, *_states, squashed = records
+    of_cell += of_hidden * o * (1 - squashed * squashed)
+    of_gates = [
+        of_cell * g * i * (1 - i),
+        of_cell * cell * f * (1 - f),
+        of_cell * i * (1 - g * g),
+        of_hidden * squashed * o * (1 - o),
+    ]
+    return [cell.like(0), of_cell * f, *of_gates, *of_gates]
+
+
+_CELL = Cell(4, 7, (4, 5), _step, _step_back)
+
+
+@operator(
+    "LSTM",
+    "const aclTensor *input, const aclTensorList *params, const aclTensorList *hx, const aclTensor *batchSizes, "
+    f"{_OPTIONS}, aclTensor *output, aclTensor *hy, aclTensor *cy, "
+    + ", ".join(f"aclTensorList *{name}" for name in _KEPT.split()),
+    SUPPORT,
+    family="lstm",
+    writes="output hy cy",
+    optional=f"hx batchSizes {_KEPT}",
+)
+def lstm(
+    input: TensorArgument,
+    params: Tensors,
+    first: Tensors | None,
+    batch_sizes: TensorArgument | None,
+    has_bias: bool,
+    layers: int,
+    dropout: Word,
+    trains: bool,
+    is_bidirectional: bool,
+    is_batch_first: bool,
+    out: TensorArgument,
+    last_hidden: TensorArgument,
+    last_cell: TensorArgument,
+    *kept: Tensors | None,
+) -> list[Step]:
+    """Layers of LSTM cells over a sequence."""
+    network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
+    require_no_dropout(dropout, layers, trains)
+    return forwards(
+        network,
+        network.weights("params", params),
+        network.states(_pair(first)),
+        network.sequence(out, layers),
+        network.states([last_hidden, last_cell]),
+        network.records(_KEPT, kept) if trains else [],
+    )
+
+
+@operator(
+    "LstmBackward",
+    "const aclTensor *input, const aclTensorList *hx, const aclTensorList *params, const aclTensor *dy, "
+    "const aclTensor *dh, const aclTensor *dc, "
+    + "".join(f"const aclTensorList *{name}, " for name in _READ.split())
+    + f"const aclTensor *batchSizesOptional, {_OPTIONS}, const aclBoolArray *outputMask, aclTensor *dxOut, "
+    "aclTensor *dhPrevOut, aclTensor *dcPrevOut, aclTensorList *dparamsOut",
+    SUPPORT,
+    optional="dy dh dc outputMask",
+)
+def lstm_backward(
+    input: TensorArgument,
+    first: Tensors,
+    params: Tensors,
+    of_out: TensorArgument | None,
+    of_last_hidden: TensorArgument | None,
+    of_last_cell: TensorArgument | None,
+    *rest: Any,
+) -> list[Step]:
+    """The gradients of LSTM."""
+    *kept, batch_sizes, has_bias, layers, dropout, trains, is_bidirectional, is_batch_first, _ = rest[:-4]
+    of_input, *of_first, of_params = rest[-4:]
+    network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
+    require_no_dropout(dropout, layers, trains)
+    return backwards(
+        network,
+        network.weights("params", params),
+        network.states(_pair(first)),
+        network.records(_READ, kept),
+        network.sequence(of_out, layers) if of_out else None,
+        network.states([of_last_hidden, of_last_cell]),
+        (network.sequence(of_input, 0), network.states(of_first), network.weights("dparamsOut", of_params)),
+    )
+
+
+def _pair(states: Tensors | None) -> Sequence[TensorArgument | None]:
+    if states and len(states) != 2:
+        raise invalid(f"hx has {len(states)} tensors; it must have the hidden state and the cell's, or none")
+    return states or [None, None]

@@ -1,0 +1,134 @@
+"""A network's steps, forwards and backwards in time: a product and a map for each cell, in f32."""
+
+from collections.abc import Sequence
+
+from ...core.dtypes import F32
+from ...core.scalars import Scalar
+from ...formula import Value, total
+from ...steps import Step, View, copy, dense_input, fill, mapping, matmul, reduction
+from .network import Cell, Network
+
+States = Sequence[View | None]  # None stands for zeros
+
+
+def forwards(
+    network: Network, weights: list[list[View]], first: States, out: View, last: States, kept: Sequence[Sequence[View]]
+) -> list[Step]:
+    """`kept` is empty unless the records are wanted."""
+    cell, width = network.cell, network.width
+    x, steps = dense_input(network.sequence(network.input, 0), F32)
+    for layer in range(network.layers):
+        y = _scratch(network, network.directions)
+        for direction in range(network.directions):
+            k, times = layer * network.directions + direction, _times(network, direction)
+            of_input, of_hidden, *biases = (_in_f32(view, steps) for view in weights[k])
+            from_input, from_hidden = _scratch(network, cell.gates), _scratch(network, cell.gates).selected(0, 0)
+            records = [_scratch(network) for _ in range(cell.records)]
+            states = [_starting(network, view, k, steps) for view in first]
+            steps.append(matmul(_sum, from_input, x, of_input.transposed(), *biases[:1]))
+            for time in times:
+                now = [record.selected(0, time) for record in records]
+                terms = (*_gates(cell, from_input.selected(0, time)), *_gates(cell, from_hidden))
+                steps.append(matmul(_sum, from_hidden, states[0], of_hidden.transposed(), *biases[1:]))
+                steps.append(mapping(cell.step, now, *states, *terms))
+                states = [now[position] for position in cell.states]
+            steps.append(copy(y.narrowed(2, direction * width, width), records[cell.states[0]]))
+            steps += [copy(view.selected(0, k), state) for view, state in zip(last, states, strict=True) if view]
+            steps += map(copy, kept[k], records) if kept else []
+        x = y
+    return [*steps, copy(out, x)]
+
+
+def backwards(
+    network: Network,
+    weights: list[list[View]],
+    first: States,
+    kept: Sequence[Sequence[View]],
+    of_out: View | None,
+    of_last: States,
+    outs: tuple[View, States, list[list[View]]],
+) -> list[Step]:
+    """`outs` are for the gradients of the input, the first states and the weights."""
+    cell, width, (of_input, of_first, of_weights) = network.cell, network.width, outs
+    of_y = _scratch(network, network.directions)
+    steps: list[Step] = [copy(of_y, of_out) if of_out else fill(of_y, Scalar(F32, 0))]
+    for layer in reversed(range(network.layers)):
+        x = _input_of(network, layer, kept, steps)
+        of_x: list[View] = []  # from the directions so far
+        for direction in range(network.directions):
+            k, times = layer * network.directions + direction, _times(network, direction)
+            matrices = [_in_f32(view, steps) for view in weights[k][:2]]
+            before = [_before(network, kept[k][j], first[n], k, steps) for n, j in enumerate(cell.states)]
+            of_states, direct = [_starting(network, view, k, steps) for view in of_last], _scratch(network)
+            of_terms = [_scratch(network, cell.gates) for _ in range(2)]
+            for time in reversed(times):
+                now = [view.selected(0, time) for view in (direct, *of_terms)]
+                targets = [now[0], *of_states[1:], *_gates(cell, now[1]), *_gates(cell, now[2])]
+                known = (of_y.narrowed(2, direction * width, width), *before, *kept[k])
+                of_output, *rest = (view.selected(0, time) for view in known)
+                steps.append(mapping(_step_back, targets, cell, of_output, *of_states, *rest))
+                steps.append(matmul(_sum, of_states[0], now[2], matrices[1], now[0]))
+            steps += [copy(view.selected(0, k), state) for view, state in zip(of_first, of_states, strict=True) if view]
+            for out, terms, source in zip(of_weights[k], of_terms, (x, before[0]), strict=False):
+                steps.append(matmul(_sum, out, _rows(terms).transposed(), _rows(source)))
+            for out, terms in zip(of_weights[k][2:], of_terms, strict=False):
+                steps.append(reduction(total, out.repeated(0), [0], _rows(terms)))
+            steps.append(matmul(_sum, so_far := View.scratch(F32, x.shape), of_terms[0], matrices[0], *of_x))
+            of_x = [so_far]
+        (of_y,) = of_x
+    return [*steps, copy(of_input, of_y)]
+
+
+def _scratch(network: Network, widths: int = 1) -> View:
+    return View.scratch(F32, (network.times, network.batch, widths * network.width))
+
+
+def _times(network: Network, direction: int) -> range:
+    return range(network.times)[:: -1 if direction else 1]
+
+
+def _gates(cell: Cell, terms: View) -> list[View]:
+    width = terms.shape[1] // cell.gates
+    return [terms.narrowed(1, k * width, width) for k in range(cell.gates)]
+
+
+def _rows(sequence: View) -> View:
+    return sequence.reshaped(sequence.shape[0] * sequence.shape[1], sequence.shape[2])
+
+
+def _in_f32(view: View, steps: list[Step]) -> View:
+    view, copies = dense_input(view, F32)
+    steps += copies
+    return view
+
+
+def _starting(network: Network, states: View | None, k: int, steps: list[Step]) -> View:
+    """A copy of those of pass k."""
+    view = View.scratch(F32, (network.batch, network.width))
+    steps.append(copy(view, states.selected(0, k)) if states else fill(view, Scalar(F32, 0)))
+    return view
+
+
+def _before(network: Network, after: View, first: View | None, k: int, steps: list[Step]) -> View:
+    """The state that pass k read at each time."""
+    view, direction, rest = _scratch(network), k % network.directions, network.times - 1
+    steps.append(copy(view.selected(0, _times(network, direction)[0]), _starting(network, first, k, steps)))
+    steps.append(copy(view.narrowed(0, 1 - direction, rest), after.narrowed(0, direction, rest)))
+    return view
+
+
+def _input_of(network: Network, layer: int, kept: Sequence[Sequence[View]], steps: list[Step]) -> View:
+    if not layer:
+        return _in_f32(network.sequence(network.input, 0), steps)
+    view, width = _scratch(network, network.directions), network.width
+    for direction, records in enumerate(kept[(layer - 1) * network.directions : layer * network.directions]):
+        steps.append(copy(view.narrowed(2, direction * width, width), records[network.cell.states[0]]))
+    return view
+
+
+def _sum(product: Value, *others: Value) -> Value:
+    return sum(others, product)
+
+
+def _step_back(cell: Cell, of_output: Value, of_hidden: Value, *rest: Value) -> list[Value]:
+    return cell.step_back(of_output + of_hidden, *rest)
