@@ -11,7 +11,7 @@ DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: samples gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: opinfo samples gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -22,6 +22,10 @@ test: $(DEV)/installed
 # With torch_npu installed, `import torch` needs the SDK, so it has an environment to itself.
 test-torch: $(TORCH)/installed
 	PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m pytest -n 2 tests/npu $(TESTS)
+
+# All of PyTorch's operator suite, or the trials that TRIALS matches. It rewrites the expectations and docs/coverage.md.
+opinfo: $(TORCH)/installed
+	PYTHONPATH="$$PWD/tests/npu" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m opinfo "$(TRIALS)"
 
 # The suite under the checker. The examples run under it in any case.
 check: $(DEV)/installed
