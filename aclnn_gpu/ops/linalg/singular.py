@@ -114,7 +114,8 @@ def _scaled(x: Numeric, conjugates: bool) -> list[Element]:
 
 
 def _rotated(x: Numeric, y: Numeric, row: Value, height: Value) -> list[Numeric]:
-    terms = [_square(y) - _square(x), *parts(conjugate(x) * y)]
+    inner = conjugate(x) * y
+    terms = [_square(y) - _square(x), *parts(inner)]
     gap, *sums = totals(*(where(row < height, term, 0) for term in terms))
     product = cast(Numeric, joined(*sums))
     reach = abs(gap) + sqrt(gap * gap + _square(product) * 4)
