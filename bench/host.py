@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -66,6 +67,17 @@ def through_torch_npu(module: str, *arguments: str, **environment: str) -> Itera
     if python := os.environ.get("NPU_PYTHON"):
         command = [python, "-m", "aclnn_gpu", "run", "--", python, "-m", f"bench.{module}", *arguments]
         yield from map(json.loads, subprocess.check_output(command, env=os.environ | environment).splitlines())
+
+
+def two_ranks() -> Iterator[Result]:
+    """Likewise. Each rank has one thread for kernels."""
+    if python := os.environ.get("NPU_PYTHON"):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            address = ["--master-addr=127.0.0.1", f"--master-port={spare.getsockname()[1]}"]
+        torchrun = [str(Path(python).with_name("torchrun")), "--nproc-per-node=2", *address, "-m", "bench.ranks"]
+        variables = os.environ | {"ACLNN_GPU_THREADS": "1", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        output = subprocess.check_output([python, "-m", "aclnn_gpu", "run", "--", *torchrun], env=variables)
+        yield from map(json.loads, output.splitlines())
 
 
 @functools.cache

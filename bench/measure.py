@@ -153,6 +153,8 @@ class Bench:
             yield from host.through_torch_npu(
                 "models", pattern, **{"CUDA_PYTHON": sys.executable} if self.is_gpu else {}
             )
+        if self.is_timed and not self.is_gpu and pattern in "two ranks":
+            yield from host.two_ranks()
         if self.is_timed and pattern in "first use":
             yield from self.first_uses()
         if self.is_timed and not pattern:

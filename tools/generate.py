@@ -74,8 +74,11 @@ def function_table() -> str:
             inputs = list(inspect.signature(function).parameters)
             outputs = [p.name for p in signature.parameters if p.is_pointer and p.name not in inputs]
             count = function.__annotations__["return"].count(",")
-            has_status = signature.returns in ("aclError", "aclnnStatus")
-            result = ", ".join([*(outputs or inputs)[:count], "status"]) if has_status else f"`{signature.returns}`"
+            result = (
+                ", ".join([*(outputs or inputs)[:count], "status"])
+                if signature.has_status
+                else f"`{signature.returns}`"
+            )
             lines.append(f"| `{name}({', '.join(inputs)})` | {result} | {function.__doc__} |")
         lines.append("")
     return "\n".join(lines)

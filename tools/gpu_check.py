@@ -26,6 +26,7 @@ PARTS = {
     "core": ([*PYTEST, *IN_PARALLEL, *CORE_TESTS], 270),
     "core-bench": ([*BENCH, CORE], 270),
     "tests": ([*PYTEST, *IN_PARALLEL], 540),
+    "nccl": ([*PYTEST, "tests/collectives/test_nccl.py", "-k", "real", "-rs"], 270),
     "large": ([*PYTEST, "-m", "large"], 540),
     "sanitizer": ([*SANITIZER, *PYTEST, *KERNEL_TESTS], 540),
     "bench": (BENCH, 540),
@@ -38,6 +39,8 @@ def run(command: list[str], seconds: int) -> str:
         return f"skipped: there is no {command[0]}"
     if command[0] == SANITIZER[0] and not has_card:
         return "skipped: it needs NVIDIA's driver"
+    if command is PARTS["nccl"][0] and not (has_card and subprocess.getoutput("nvidia-smi -L").count("GPU ") > 1):
+        return "skipped: it needs two cards"
     environment = os.environ | {"ACLNN_GPU_BACKEND": "cuda", "PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, process_group=0) as child:
         try:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..core.layout import address_of
 from ..core.signature import Parameter, Signature
-from ..core.status import AclError, Status
+from ..core.status import AclError, HcclResult, Status
 from ..diagnostics import start_if_asked
 
 start_if_asked()
@@ -29,6 +29,13 @@ HostAddress: TypeAlias = Any  # an address, None, or any contiguous buffer
 OK = 0
 LONGEST_SEQUENCE = 2**20
 _MESSAGES_KEPT = 8
+_AS_HCCL: dict[int, int] = {
+    Status.ACL_ERROR_INVALID_PARAM: HcclResult.HCCL_E_PARA,
+    Status.ACL_ERROR_RT_INVALID_DEVICEID: HcclResult.HCCL_E_PARA,
+    Status.ACL_ERROR_RT_INVALID_HANDLE: HcclResult.HCCL_E_PARA,
+    Status.ACL_ERROR_RT_MEMORY_ALLOCATION: HcclResult.HCCL_E_MEMORY,
+    Status.ACL_ERROR_INTERNAL_ERROR: HcclResult.HCCL_E_INTERNAL,
+}
 
 
 class Export(NamedTuple):
@@ -61,8 +68,10 @@ def report(function: str, error: Exception) -> int:
         while root.__cause__:
             root = root.__cause__
         error = AclError(status, f"{type(root).__name__}: {root}")
+    if function.startswith("Hccl") and not error.is_hccl:
+        error = AclError(_AS_HCCL.get(error.status, HcclResult.HCCL_E_RUNTIME), error.message)
     errors.messages.appendleft(f"{function}: {error}")
-    errors.last_status = error.status
+    errors.last_status = errors.last_status if error.is_hccl else error.status
     if os.environ.get("ASCEND_SLOG_PRINT_TO_STDOUT") == "1":
         print(f"[ERROR] aclnn-gpu: {function}: {error}", flush=True)
     return error.status
@@ -121,6 +130,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "uint64_t": _uint64,
     "size_t": _uint64,
     "aclrtStreamAttrValue": _uint64,
+    "HcclComm": _address,
     "uint32_t": _integer(0, 2**32 - 1),
     "int8_t": _integer(-(2**7), 2**7 - 1),
     "aclFloat16": _integer(0, 2**16 - 1),
@@ -171,7 +181,6 @@ def export(declaration: str) -> Callable[[F], F]:
     """
     signature = Signature.parse(declaration)
     by_name = {parameter.name: parameter for parameter in signature.parameters}
-    has_status = signature.returns in ("aclError", "aclnnStatus")
     status = Status.ACLNN_ERR_PARAM_INVALID if signature.returns == "aclnnStatus" else Status.ACL_ERROR_INVALID_PARAM
 
     def decorate(function: F) -> F:
@@ -188,7 +197,7 @@ def export(declaration: str) -> Callable[[F], F]:
                 return function(*map(operator.call, converters, arguments))
             except Exception as error:
                 code = report(signature.name, error)
-            if not has_status:
+            if not signature.has_status:
                 return None if signature.returns.endswith("*") else 0
             outputs = typing.get_args(typing.get_type_hints(function)["return"])[:-1]
             return (*(output() for output in outputs), code) if outputs else code

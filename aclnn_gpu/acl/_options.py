@@ -71,6 +71,12 @@ def aclrtSetOpExecuteTimeOut(timeout: int) -> int:
     return OK
 
 
+@export("aclError aclrtSetOpWaitTimeout(uint32_t timeout)")
+def aclrtSetOpWaitTimeout(timeout: int) -> int:
+    """Sets a limit in seconds for a stream's wait for an event. It is not enforced; collectives have their own."""
+    return OK
+
+
 @export("aclError aclrtGetOpExecuteTimeout(uint32_t *timeoutMs)")
 def aclrtGetOpExecuteTimeout() -> tuple[int, int]:
     """That limit in milliseconds; 0 for none."""

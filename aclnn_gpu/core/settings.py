@@ -10,6 +10,7 @@ from .soc import DEFAULT_SOC, PRODUCT_OF_SOC
 from .status import AclError, Status
 
 _MOST_CPU_DEVICES = 64
+_MOST_LOCAL_RANKS = 1024
 _MOST_THREADS = 1024
 _CACHE_BYTES = 256 << 20
 
@@ -19,6 +20,7 @@ class Settings:
     backend: str
     soc: str
     cpu_devices: int
+    local_ranks: int  # the processes that a launcher such as torchrun has started on this machine
     threads: int
     memory_limit: int | None
     visible_devices: tuple[int, ...] | None
@@ -29,11 +31,13 @@ class Settings:
 @functools.cache
 def settings() -> Settings:
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    local_ranks = _count("LOCAL_WORLD_SIZE", _MOST_LOCAL_RANKS) or 1
     return Settings(
         backend=_choice("ACLNN_GPU_BACKEND", ("auto", "cuda", "cpu")) or "auto",
         soc=_choice("ACLNN_GPU_SOC", PRODUCT_OF_SOC) or DEFAULT_SOC,
         cpu_devices=_count("ACLNN_GPU_CPU_DEVICES", _MOST_CPU_DEVICES) or 1,
-        threads=_count("ACLNN_GPU_THREADS", _MOST_THREADS) or _usable_cores(),
+        local_ranks=local_ranks,
+        threads=_count("ACLNN_GPU_THREADS", _MOST_THREADS) or max(_usable_cores() // local_ranks, 1),
         memory_limit=_count("ACLNN_GPU_MEMORY_LIMIT", 2**63 - 1),
         visible_devices=_visible_devices(),
         cache_dir=Path(os.environ.get("ACLNN_GPU_CACHE_DIR") or Path(user_cache, "aclnn-gpu")).absolute(),

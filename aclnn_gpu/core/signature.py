@@ -31,6 +31,10 @@ class Signature(NamedTuple):
     name: str
     parameters: tuple[Parameter, ...]
 
+    @property
+    def has_status(self) -> bool:
+        return self.returns in ("aclError", "aclnnStatus", "HcclResult")
+
     @classmethod
     def parse(cls, declaration: str) -> "Signature":
         head, _, parameters = declaration.removesuffix(")").partition("(")

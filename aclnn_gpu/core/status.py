@@ -77,6 +77,35 @@ class Status(IntEnum):
     ACLNN_ERR_INNER_NULLPTR = 561103
 
 
+class HcclResult(IntEnum):
+    HCCL_SUCCESS = 0
+    HCCL_E_PARA = 1
+    HCCL_E_PTR = 2
+    HCCL_E_MEMORY = 3
+    HCCL_E_INTERNAL = 4
+    HCCL_E_NOT_SUPPORT = 5
+    HCCL_E_NOT_FOUND = 6
+    HCCL_E_UNAVAIL = 7
+    HCCL_E_SYSCALL = 8
+    HCCL_E_TIMEOUT = 9
+    HCCL_E_OPEN_FILE_FAILURE = 10
+    HCCL_E_TCP_CONNECT = 11
+    HCCL_E_ROCE_CONNECT = 12
+    HCCL_E_TCP_TRANSFER = 13
+    HCCL_E_ROCE_TRANSFER = 14
+    HCCL_E_RUNTIME = 15
+    HCCL_E_DRV = 16
+    HCCL_E_PROFILING = 17
+    HCCL_E_CCE = 18
+    HCCL_E_NETWORK = 19
+    HCCL_E_AGAIN = 20
+    HCCL_E_REMOTE = 21
+    HCCL_E_SUSPENDING = 22
+    HCCL_E_OPRETRY_FAIL = 23
+    HCCL_E_OOM = 24
+    HCCL_E_RESERVED = 25
+
+
 class AclError(Exception):
     """A call was refused or a task failed. `status` is CANN's code for it."""
 
@@ -85,8 +114,12 @@ class AclError(Exception):
         self.status = int(status)
         self.message = message
 
+    @property
+    def is_hccl(self) -> bool:
+        return 0 < self.status <= HcclResult.HCCL_E_RESERVED
+
     def __str__(self) -> str:
-        return f"{self.message} [{Status(self.status).name}, {self.status}]"
+        return f"{self.message} [{(HcclResult if self.is_hccl else Status)(self.status).name}, {self.status}]"
 
     def within(self, origin: str) -> "AclError":
         """The same error, said to have happened in `origin`."""

@@ -41,6 +41,8 @@ class _ThreadState(threading.local):
 
 
 class Checker(Observer):
+    compares_ranks = True
+
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self._lock = new_lock()  # taken inside streams' locks
@@ -227,6 +229,10 @@ class Checker(Observer):
     def _report_repeat(self, first: Operation, second: Operation, seed: int, offset: int) -> None:
         parties = [(operation, next(a for a in operation.accesses if a.is_written)) for operation in (first, second)]
         self.findings.report(Kind.REPEATED_DRAW, parties, detail=f"Seed {seed}, offset {offset}")
+
+    def disagreed(self, calls: Sequence[str]) -> None:
+        with self._lock:
+            self.findings.report(Kind.RANKS_DISAGREE, detail="\n  ".join(calls), key=tuple(calls))
 
     # Lifetimes
 

@@ -51,6 +51,11 @@ class Kind(Enum):
         "an operator made an infinity from finite inputs",
         "Look for a division by 0 or the logarithm of 0, or use a dtype with a wider range.",
     )
+    RANKS_DISAGREE = (
+        "error",
+        "ranks made calls that do not match, which on a card would hang",
+        "Make every rank call the same collectives in the same order, with the same counts and dtypes.",
+    )
     REPEATED_DRAW = (
         "warning",
         "two random operators draw from the same seed and offset",

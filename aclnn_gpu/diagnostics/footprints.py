@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..core.dtypes import BIT, U8
 from ..core.layout import Layout, loop_axes, may_share_bytes
-from ..runtime.tasks import Call, Fill, Transfer
+from ..runtime.tasks import Call, Collective, Fill, Transfer
 from ..steps.plan import Plan
 
 WORKSPACE = "workspace"
@@ -50,7 +50,7 @@ def _share_bytes(first: Access, second: Access) -> bool:
     return may_share_bytes(first.layout, first.address, second.layout, second.address)
 
 
-def footprint(subject: Call | Transfer) -> tuple[Access, ...]:
+def footprint(subject: Call | Transfer | Collective) -> tuple[Access, ...]:
     """Reads come first."""
     if not isinstance(subject, Call):
         return _of_transfer(subject)
@@ -64,7 +64,9 @@ def footprint(subject: Call | Transfer) -> tuple[Access, ...]:
     return tuple(accesses)
 
 
-def _of_transfer(subject: Transfer) -> tuple[Access, ...]:
+def _of_transfer(subject: Transfer | Collective) -> tuple[Access, ...]:
+    if isinstance(subject, Collective):
+        return tuple(Access.of(name, _bytes(size), at, is_written) for name, at, size, is_written in subject.spans)
     if isinstance(subject, Fill):
         return (Access.of("devPtr", _bytes(subject.size), subject.address, True),)
     shape = (subject.height, subject.width)
@@ -92,10 +94,11 @@ def relative_footprint(plan: Plan) -> list[tuple[int, Access]]:
     ]
 
 
-def arguments(subject: Call | Transfer) -> dict[str, str]:
+def arguments(subject: Call | Transfer | Collective) -> dict[str, str]:
     """In words, by name."""
     if not isinstance(subject, Call):
-        return {access.name: f"{access.size} bytes at {access.address:#x}" for access in footprint(subject)}
+        places = {access.name: f"{access.size} bytes at {access.address:#x}" for access in footprint(subject)}
+        return places | subject.terms if isinstance(subject, Collective) else places
     described: dict[str, str] = {}
     tensors = [
         (o.name, f"{o.layout} at {at + o.offset_bytes:#x}")

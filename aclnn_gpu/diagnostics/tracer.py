@@ -62,6 +62,7 @@ class Tracer(Observer):
         self._events: list[Record] = []
         self._spans: list[_Span] = []
         self._tracks: set[int] = set()
+        self._ranks: dict[Device, int] = {}  # in their first communicators
         self._origins: dict[Device, tuple[Fence, float]] = {}  # a moment on the device's clock and on the host's
         self._marks: WeakKeyDictionary[Mark, _Span] = WeakKeyDictionary()
 
@@ -104,6 +105,15 @@ class Tracer(Observer):
     def transferring(self, name: str, transfer: Transfer) -> None:
         with self._lock:
             self._on_host({"name": name, "ph": "i", "ts": _now(), "args": _details(transfer)})
+
+    def ranked(self, device: Device, rank: int) -> None:
+        with self._lock:
+            self._ranks.setdefault(device, rank)
+            ranks, place = sorted(self._ranks.values()), {"pid": os.getpid(), "ph": "M"}
+            self._events += [
+                place | {"name": "process_name", "args": {"name": ", ".join(f"rank {rank}" for rank in ranks)}},
+                place | {"name": "process_sort_index", "args": {"sort_index": ranks[0]}},
+            ]
 
     def finish(self) -> None:
         with self._lock, contextlib.suppress(AclError):

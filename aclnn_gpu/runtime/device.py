@@ -99,7 +99,8 @@ class Device:
 class System:
     def __init__(self) -> None:
         self.backend, self.reason = start_backend()
-        natives = self.backend.devices
+        real = self.backend.devices  # ranks that outnumber them share them in turn
+        natives = [real[k % len(real)] for k in range(max(len(real), settings().local_ranks))]
         if (visible := settings().visible_devices) is not None:
             natives = [natives[k] for k in visible if k < len(natives)]
         self.devices = [Device(index, native) for index, native in enumerate(natives)]

@@ -61,7 +61,7 @@ class Graph:
         if stream.capture:
             raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"a graph was replayed on {stream}")
         for task in self._replay:
-            stream.submit(task)
+            task.replay(stream)
 
     def destroy(self) -> None:
         self._require_complete()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .device import Device
     from .event import Mark
     from .graph import Graph, Node
     from .memory import Allocation
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Observer:
+    compares_ranks = False  # whether it wants them to compare their calls before each collective
+
     def submitting(self, stream: "Stream", task: "Task") -> Sequence["Task"]:
         """Returns the tasks to queue in place of `task`. The stream is locked."""
         return (task,)
@@ -45,6 +48,12 @@ class Observer:
 
     def created(self, resource: object) -> None:
         """The program got an allocation, a stream or an executor that it must release."""
+
+    def ranked(self, device: "Device", rank: int) -> None:
+        """The device has joined a communicator."""
+
+    def disagreed(self, calls: Sequence[str]) -> None:
+        """Ranks made calls that do not match. This is told on a thread of ours."""
 
 
 observers: list[Observer] = []

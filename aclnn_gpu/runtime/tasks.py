@@ -34,9 +34,21 @@ class Fill(NamedTuple):
     size: int
 
 
+class Span(NamedTuple):
+    name: str  # of the argument
+    address: int
+    size: int
+    is_written: bool
+
+
+class Collective(NamedTuple):
+    spans: Sequence[Span]  # reads first
+    terms: dict[str, str]  # its other arguments, in words
+
+
 Transfer = Rows | Fill
 # What a task does to memory. For a replay, that is the work in it.
-Subject = Call | Transfer | list["Work"] | None
+Subject = Call | Transfer | Collective | list["Work"] | None
 
 
 class Task:
@@ -57,6 +69,10 @@ class Task:
 
     def cancel(self) -> None:
         """Called in place of `run` when a stream drops the task."""
+
+    def replay(self, stream: "Stream") -> None:
+        """Queues it again, for a graph."""
+        stream.submit(self)
 
 
 class Work(Task):

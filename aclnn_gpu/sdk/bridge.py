@@ -14,7 +14,7 @@ from ..backends import compilation
 from ..core import dtypes, handles, threads
 from ..core.descriptors import Tensor
 from ..core.scalars import Scalar
-from ..core.status import AclError, Status
+from ..core.status import AclError, HcclResult, Status
 from ..diagnostics import finish
 from ..runtime import device, sites
 from ..runtime.context import this_thread
@@ -87,7 +87,8 @@ def _with_c_callback(name: str) -> Callable[..., Any]:
 def refuse_null(function: str, parameter: str) -> object:
     """What `function` would return on such a failure."""
     returns = EXPORTS[function].signature.returns
-    status = Status.ACL_ERROR_INVALID_PARAM if returns == "aclError" else Status.ACLNN_ERR_PARAM_NULLPTR
+    statuses = {"aclError": Status.ACL_ERROR_INVALID_PARAM, "HcclResult": HcclResult.HCCL_E_PTR}
+    status = statuses.get(returns, Status.ACLNN_ERR_PARAM_NULLPTR)
     report(function, AclError(status, f"{parameter} is NULL; it must be a valid pointer"))
     return None if returns.endswith("*") else (status.value,)
 

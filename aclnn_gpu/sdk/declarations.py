@@ -13,6 +13,8 @@ _HEADERS = {
     "_executors": "aclnn/acl_meta.h",
     "_helpers": "acl/acl_base_rt.h",
     "_compiler_options": "acl/acl_op_compiler.h",
+    "_communicators": "hccl/hccl_comm.h",
+    "_collectives": "hccl/hccl.h",
 }
 _PROTOCOL = 1  # of what the C source and bridge.py expect of each other
 

@@ -10,7 +10,7 @@ from ..acl._boundary import LONGEST_SEQUENCE
 from ..acl._phases import OPERATOR_OF
 from ..core import structures
 from ..core.signature import Parameter, Signature
-from ..core.status import Status
+from ..core.status import HcclResult, Status
 from ..runtime.programs import SCRATCH_ALIGNMENT
 from . import unsupported
 from .declarations import EXPORTS, fingerprint
@@ -34,6 +34,7 @@ _KINDS = {
 }
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
 _POINTERS = (
+    "HcclComm",
     "aclrtContext",
     "aclrtStream",
     "aclrtEvent",
@@ -44,7 +45,11 @@ _POINTERS = (
 )
 _WIDEST_MEMBERS = {"aclrtStreamAttrValue": "failureMode"}  # of the unions, which Python sees as that number
 _ELEMENTS = {"int64_t": "INT64", "float": "FLOAT", "bool": "BOOL"}  # any other is a handle
-_FAILURES = {"aclError": Status.ACL_ERROR_INTERNAL_ERROR.name, "aclnnStatus": Status.ACLNN_ERR_INNER.name}
+_FAILURES = {
+    "aclError": Status.ACL_ERROR_INTERNAL_ERROR.name,
+    "aclnnStatus": Status.ACLNN_ERR_INNER.name,
+    "HcclResult": HcclResult.HCCL_E_INTERNAL.name,
+}
 
 
 def libpython() -> Path:
@@ -119,7 +124,7 @@ def _definition(number: int, name: str) -> str:
     for position, parameter in enumerate(signature.parameters):
         annotation = annotations.get(parameter.python_name)
         if parameter.is_pointer and annotation in (None, "int"):  # an output; with "int", an input too
-            if annotation is None or parameter.base_type not in _WIDEST_MEMBERS:
+            if annotation is None or parameter.base_type not in (*_WIDEST_MEMBERS, "HcclComm"):
                 outputs.append(parameter)
             required.append((parameter.name, "true"))
         if annotation is None:
@@ -192,7 +197,7 @@ def _results(signature: Signature, outputs: list[Parameter]) -> list[str]:
             stores.append(f"store_text({output.name}, {item});")
         elif target == "aclrtErrorInfo":
             stores.append(f"store_error_info({output.name}, {item});")
-        elif target in structures.BY_NAME:
+        elif target in (*structures.BY_NAME, "HcclRootInfo"):
             stores.append(f"store_struct({output.name}, sizeof *{output.name}, {item});")
         elif target in _WIDEST_MEMBERS:
             stores.append(f"{output.name}->{_WIDEST_MEMBERS[target]} = integer({item});")

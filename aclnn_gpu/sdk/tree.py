@@ -22,6 +22,7 @@ LIBRARIES = (
     *(f"opapi_{part}" for part in ("math", "nn", "cv", "transformer")),
     *(f"aclnn_{part}" for part in ("math", "rand", "ops_infer", "ops_train")),
     *("acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "hccl"),  # which torch_npu is linked with
+    "hcomm",
 )
 
 _FOLDERS = {

@@ -25,7 +25,6 @@ FUNCTIONS: dict[str, tuple[str, ...]] = {
         *("aclrtBinaryLoadFromData", "aclrtBinaryGetFunction", "aclrtGetFunctionAddr"),
         *("rtDevBinaryRegister", "rtFunctionRegister", "rtGetC2cCtrlAddr", "rtKernelLaunch"),
     ),
-    "collective communication, nor the time limit that torch_npu sets for it": ("aclrtSetOpWaitTimeout",),
     "dumps": ("aclmdlInitDump", "aclmdlSetDump", "aclmdlFinalizeDump"),
     "the Ascend profiler": (
         *("MsprofRegisterCallback", "MsprofGetHashId", "MsprofSysCycleTime"),

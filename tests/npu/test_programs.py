@@ -194,14 +194,6 @@ def test_a_rank_stays_on_its_own_device():
     assert_quiet(run(code))
 
 
-def test_collectives_are_refused_clearly():
-    code = """
-        torch.distributed.init_process_group("hccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
-        torch.distributed.all_reduce(torch.ones(2, device="npu"))
-    """
-    assert "does not provide collective communication" in run(code, status=1).stderr
-
-
 STEP = """
     x = torch.ones(5000, device="npu", requires_grad=True)
     for _ in range(3):

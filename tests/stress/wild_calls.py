@@ -19,7 +19,7 @@ REALS = [0, 0.5, 1, -0.1, 2, 1e300, 5e-324, math.inf, math.nan]
 NONSENSE = [None, "text", b"", 1.5, 1j, [], [None], {}, object(), 10**400, range(2**40), np.zeros((2, 2)).T]
 DTYPES = [0, 0, 0, 0, 0, 9, 9, 4, 12, 12, 1, 16, 13, -1, 999]
 INTERNAL_ERRORS = (500000, 561000)
-# These would end the run's context, or by design block it for ever or write files.
+# These would end the run's context, or by design block it for ever, write files or open sockets.
 LEFT_OUT = (
     "ResetDevice",
     "DestroyContext",
@@ -28,6 +28,7 @@ LEFT_OUT = (
     "ProcessReport",
     "FailureMode",
     "Json",
+    "Hccl",
 )
 SIZE = 4096
 

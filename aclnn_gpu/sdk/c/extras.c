@@ -30,15 +30,15 @@ void aclAppLog(aclLogLevel level, const char *function, const char *file, uint32
 
 /* HCCL's one setting, HCCL_DETERMINISTIC, which torch_npu sets whether or not it uses collectives. */
 
-enum { HCCL_E_PARA = 1, HCCL_E_PTR = 2 };
 static atomic_int hccl_determinism;
 
-ACL_FUNC_VISIBILITY int HcclSetConfig(int config, int32_t value)
+HcclResult HcclSetConfig(HcclConfig config, HcclConfigValue configValue)
 {
+    int32_t value = configValue.value;
     return config || value < 0 || value > 2 ? HCCL_E_PARA : (hccl_determinism = value, 0);
 }
 
-ACL_FUNC_VISIBILITY int HcclGetConfig(int config, int32_t *value)
+HcclResult HcclGetConfig(HcclConfig config, HcclConfigValue *configValue)
 {
-    return config ? HCCL_E_PARA : !value ? HCCL_E_PTR : (*value = hccl_determinism, 0);
+    return config ? HCCL_E_PARA : !configValue ? HCCL_E_PTR : (configValue->value = hccl_determinism, 0);
 }

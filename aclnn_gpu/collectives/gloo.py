@@ -1,0 +1,150 @@
+"""Gloo, which works on host memory: a CPU device's own, or pinned copies of a GPU's."""
+
+import contextlib
+import ctypes
+import itertools
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+from ..backends.interface import Device, Queue
+from ..core.division import round_up
+from ..core.hccl import HcclDataType, HcclReduceOp
+from .engine import Buffer, Message, copy, finish, short
+from .pytorch import torch
+from .stores import Store
+
+_DTYPES = {"INT8": "int8", "INT16": "int16", "INT32": "int32", "INT64": "int64"}
+_DTYPES |= {"FP16": "float16", "BFP16": "bfloat16", "FP32": "float32"}
+_ALIGNMENT = 64
+_UNUSED_TAG = 2**31 - 1
+_WRITABLE = 0x200
+_view_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+
+
+class GlooEngine:
+    def __init__(self, store: Store, rank: int, size: int, host: str, device: Device, connect_seconds: float) -> None:
+        self._rank, self._size, self._device = rank, size, device
+        self._staging = self._staging_bytes = 0
+        self._torch = torch()
+        kind = self._torch.distributed.ProcessGroupGloo
+        options = kind._Options()
+        options._devices, options._threads = [kind.create_device(hostname=host, lazy_init=False)], 1
+        options._timeout = timedelta(seconds=connect_seconds)
+        self._group = kind(store.native, rank, size, options)
+
+    def limit_waits(self, seconds: float) -> None:
+        self._group.set_timeout(timedelta(seconds=seconds))
+
+    def all_reduce(self, queue: Queue, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+        copy(queue, target.address, source.address, source.size)
+        with self._on_host(queue, [target], [target]) as (data,), self._as_numbers(data, target.dtype) as numbers:
+            self._group.allreduce([numbers], self._op(op)).wait()
+
+    def reduce(self, queue: Queue, source: Buffer, target: Buffer | None, op: HcclReduceOp, root: int) -> None:
+        if target:
+            copy(queue, target.address, source.address, source.size)
+        with (
+            self._on_host(queue, [target or source], [target] if target else []) as (data,),
+            self._as_numbers(data if target else data.clone(), source.dtype) as numbers,  # Gloo writes on every rank
+        ):
+            self._group.reduce(numbers, root, self._op(op)).wait()
+
+    def reduce_scatter(self, queue: Queue, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+        options = self._torch.distributed.ReduceScatterOptions()
+        options.reduceOp = self._op(op)
+        with self._on_host(queue, [source], [target]) as (whole, part), self._as_numbers(part, target.dtype) as numbers:
+            self._group._reduce_scatter_base(
+                numbers, self._typed(whole, source.dtype).to(numbers.dtype), options
+            ).wait()
+
+    def broadcast(self, queue: Queue, buffer: Buffer, root: int) -> None:
+        with self._on_host(queue, *(([buffer], []) if root == self._rank else ([], [buffer]))) as (data,):
+            self._group.broadcast(data, root).wait()
+
+    def all_gather(self, queue: Queue, source: Buffer, target: Buffer) -> None:
+        with self._on_host(queue, [source], [target]) as tensors:
+            self._group._allgather_base(tensors[-1], tensors[0]).wait()
+
+    def exchange(self, queue: Queue, sends: Sequence[Message], receives: Sequence[Message]) -> None:
+        """The tag is the size, since Gloo ends the process when more arrives than was asked for."""
+        reads, writes = ([message.buffer for message in messages] for messages in (sends, receives))
+        with self._on_host(queue, reads, writes) as tensors:
+            data = dict(zip(dict.fromkeys([*reads, *writes]), tensors, strict=True))
+            works = [
+                post([data[buffer]], peer, buffer.size % _UNUSED_TAG)
+                for post, messages in ((self._group.recv, receives), (self._group.send, sends))
+                for peer, buffer in messages
+            ]
+            for work in works:
+                work.wait()
+
+    def barrier(self, queue: Queue) -> None:
+        finish(queue)
+        self._group.barrier().wait()
+
+    def gather_bytes(self, own: bytes) -> list[bytes]:
+        """Every rank's, which must all be of one length."""
+        everyones = bytearray(self._size * len(own))
+        tensors = (self._torch.frombuffer(data, dtype=self._torch.uint8) for data in (everyones, bytearray(own)))
+        self._group._allgather_base(*tensors).wait()
+        return [bytes(everyones[start : start + len(own)]) for start in range(0, len(everyones), len(own))]
+
+    def abort(self) -> None:
+        """Gloo has no call for this, but it closes every connection when a receive runs out of time."""
+        group = self._group
+        for peer in set(range(self._size)) - {self._rank} if group else ():
+            with contextlib.suppress(RuntimeError):
+                group.recv([self._torch.empty(1, device="cpu")], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
+
+    def close(self) -> None:
+        self._group = None
+        self._release_staging()
+
+    def _op(self, op: HcclReduceOp) -> Any:
+        return getattr(self._torch.distributed.ReduceOp, short(op).replace("PROD", "PRODUCT"))
+
+    def _typed(self, data: Any, dtype: HcclDataType) -> Any:
+        return data.view(getattr(self._torch, _DTYPES[short(dtype)]))
+
+    @contextlib.contextmanager
+    def _as_numbers(self, data: Any, dtype: HcclDataType) -> Iterator[Any]:
+        typed = self._typed(data, dtype)
+        numbers = typed.int() if typed.dtype is self._torch.int16 else typed  # which Gloo lacks
+        yield numbers
+        if numbers is not typed:
+            typed.copy_(numbers)
+
+    @contextlib.contextmanager
+    def _on_host(self, queue: Queue, reads: list[Buffer], writes: list[Buffer]) -> Iterator[list[Any]]:
+        """A tensor of bytes for each distinct buffer."""
+        buffers = list(dict.fromkeys([*reads, *writes]))
+        if self._device.ordinal is None:
+            yield [self._tensor(buffer.address & ~self._device.address_tag, buffer.size) for buffer in buffers]
+            return
+        places = dict(zip(buffers, self._stage(buffers), strict=True))
+        for buffer in reads:
+            copy(queue, places[buffer], buffer.address, buffer.size)
+        finish(queue)
+        yield [self._tensor(place, buffer.size) for buffer, place in places.items()]
+        for buffer in writes:
+            copy(queue, buffer.address, places[buffer], buffer.size)
+        finish(queue)
+
+    def _tensor(self, address: int, size: int) -> Any:
+        return self._torch.frombuffer(_view_at(address, size, _WRITABLE), dtype=self._torch.uint8)
+
+    def _stage(self, buffers: list[Buffer]) -> list[int]:
+        """Not from the pool, which may wait for the very stream that waits for us."""
+        *offsets, size = itertools.accumulate((round_up(buffer.size, _ALIGNMENT) for buffer in buffers), initial=0)
+        if size > self._staging_bytes:
+            self._release_staging()
+            self._staging, self._staging_bytes = self._device.pinned.allocate(size), size
+        return [self._staging + offset for offset in offsets]
+
+    def _release_staging(self) -> None:
+        staging, self._staging, self._staging_bytes = self._staging, 0, 0
+        if staging:
+            self._device.pinned.release(staging)

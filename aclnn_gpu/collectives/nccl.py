@@ -1,0 +1,135 @@
+"""NCCL, through CuPy's bindings. It has run only against stand-ins: `make gpu-check` runs it on two cards."""
+
+import os
+import queue as queues
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..backends.cuda.driver import runtime
+from ..core.hccl import HcclDataType, HcclReduceOp
+from ..runtime.waiting import poll
+from . import environment
+from .engine import Buffer, Engine, Message, short
+from .pytorch import start_errand
+
+with warnings.catch_warnings(action="ignore"):  # that it is not installed, which we say ourselves
+    from cupy.cuda import nccl
+
+if not nccl.available:
+    raise ImportError("NCCL is not installed")
+
+_DTYPES = {"INT8": nccl.NCCL_INT8, "INT32": nccl.NCCL_INT32, "INT64": nccl.NCCL_INT64}
+_DTYPES |= {"FP16": nccl.NCCL_FLOAT16, "BFP16": nccl.NCCL_BFLOAT16, "FP32": nccl.NCCL_FLOAT32}
+_OPS = {"SUM": nccl.NCCL_SUM, "PROD": nccl.NCCL_PROD, "MAX": nccl.NCCL_MAX, "MIN": nccl.NCCL_MIN}
+_BYTES = nccl.NCCL_UINT8
+_LACKING = HcclDataType.HCCL_DATA_TYPE_INT16
+
+
+def card_of(device: Any) -> str:
+    """The same in every process that uses the card, and no other card's."""
+    uuid = device.selection.call(runtime.getDeviceProperties, device.ordinal)["uuid"]
+    return f"{uuid.hex()} {device.selection.call(runtime.deviceGetPCIBusId, device.ordinal)}"
+
+
+def new_id(device: Any, host: str) -> bytes:
+    """Only rank 0's is used. NCCL would choose an interface for itself, and never loopback if there is another."""
+    if interface := environment.interface_of(host):
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+    return bytes(device.selection.call(nccl.get_unique_id))
+
+
+class NcclEngine:
+    """What NCCL lacks goes to `spare`: barriers, and arithmetic in 16-bit integers."""
+
+    def __init__(self, identity: bytes, rank: int, size: int, device: Any, seconds: float, spare: Engine) -> None:
+        self._call, self._seconds, self._spare, self._is_aborted = device.selection.call, seconds, spare, False
+        self._communicator = self._call(nccl.NcclCommunicator, size, identity, rank)
+
+    def all_reduce(self, queue: Any, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+        if source.dtype is _LACKING:
+            return self._spare.all_reduce(queue, source, target, op)
+        arguments = (source.address, target.address, source.length, *_arithmetic(source, op))
+        self._run(queue, self._communicator.allReduce, *arguments)
+
+    def reduce(self, queue: Any, source: Buffer, target: Buffer | None, op: HcclReduceOp, root: int) -> None:
+        if source.dtype is _LACKING:
+            return self._spare.reduce(queue, source, target, op, root)
+        arguments = (source.address, (target or source).address, source.length, *_arithmetic(source, op), root)
+        self._run(queue, self._communicator.reduce, *arguments)
+
+    def reduce_scatter(self, queue: Any, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+        if source.dtype is _LACKING:
+            return self._spare.reduce_scatter(queue, source, target, op)
+        arguments = (source.address, target.address, target.length, *_arithmetic(source, op))
+        self._run(queue, self._communicator.reduceScatter, *arguments)
+
+    def broadcast(self, queue: Any, buffer: Buffer, root: int) -> None:
+        self._run(queue, self._communicator.broadcast, buffer.address, buffer.address, buffer.size, _BYTES, root)
+
+    def all_gather(self, queue: Any, source: Buffer, target: Buffer) -> None:
+        self._run(queue, self._communicator.allGather, source.address, target.address, source.size, _BYTES)
+
+    def exchange(self, queue: Any, sends: Sequence[Message], receives: Sequence[Message]) -> None:
+        def group(stream: int) -> None:
+            nccl.groupStart()
+            try:
+                for post, messages in ((self._communicator.send, sends), (self._communicator.recv, receives)):
+                    for peer, buffer in messages:
+                        post(buffer.address, buffer.size, _BYTES, peer, stream)
+            finally:
+                nccl.groupEnd()
+
+        self._run(queue, group)
+
+    def barrier(self, queue: Any) -> None:
+        self._spare.barrier(queue)
+
+    def abort(self) -> None:
+        self._is_aborted = True
+        self._spare.abort()
+
+    def close(self) -> None:
+        """Nothing is in flight, and unlike `destroy`, this waits for no peer."""
+        self._call(self._communicator.abort)
+        self._spare.close()
+
+    def _run(self, queue: Any, function: Callable[..., None], *arguments: int) -> None:
+        """The launch is on a thread of its own, as NCCL connects to a peer on first use and waits there for ever."""
+        expiry, outcomes = time.monotonic() + self._seconds, queues.SimpleQueue[Any]()
+
+        def launch() -> None:
+            try:
+                self._call(function, *arguments, queue.handle)
+                outcomes.put(queue.record())
+            except Exception as error:
+                outcomes.put(error)
+
+        def is_in_order() -> bool:
+            self._communicator.check_async_error()
+            if self._is_aborted or time.monotonic() > expiry:
+                raise RuntimeError("NCCL did not finish")
+            return True
+
+        try:
+            start_errand(launch)
+            while (fence := _next(outcomes)) is None:
+                is_in_order()
+            if isinstance(fence, Exception):
+                raise fence
+            poll(lambda: is_in_order() and fence.is_reached())
+        except Exception:
+            self._call(self._communicator.abort)  # or its kernel would hold the stream
+            raise
+
+
+def _next(outcomes: queues.SimpleQueue[Any]) -> Any:
+    try:
+        return outcomes.get(timeout=0.1)
+    except queues.Empty:
+        return None
+
+
+def _arithmetic(buffer: Buffer, op: HcclReduceOp) -> tuple[int, int]:
+    return _DTYPES[short(buffer.dtype)], _OPS[short(op)]

@@ -1,0 +1,101 @@
+"""An operation as a task: its stream hands it to the communicator, and then stands still until it is over."""
+
+import threading
+
+from ..core.status import AclError, Status
+from ..runtime.observer import observers
+from ..runtime.sites import caller, users_line
+from ..runtime.stream import Stream
+from ..runtime.tasks import Task, Work
+from ..runtime.waiting import Signal
+from .communicator import Communicator
+from .errors import invalid
+from .operations import Operation, point_to_point
+
+
+class _Start(Task):
+    """A communicator's operations run in the order of their calls, whatever their streams: ranks share no other."""
+
+    def __init__(self, communicator: Communicator, operation: Operation) -> None:
+        super().__init__(operation.name, operation.subject() if observers else None)
+        self._communicator, self._operation, self._end = communicator, operation, _End(operation.name)
+        self._site = users_line() if observers else caller()
+
+    def submit_to(self, stream: Stream) -> None:
+        communicator = self._communicator
+        with communicator.order:
+            self.blocker = communicator.latest
+            try:
+                stream.submit(self)
+            finally:
+                if self.is_queued:  # as opposed to refused or captured
+                    communicator.latest = self._end.blocker
+
+    def replay(self, stream: Stream) -> None:
+        _Start(self._communicator, self._operation).submit_to(stream)
+
+    def run(self, stream: Stream) -> Task:
+        communicator, operations, end, site = self._communicator, [self._operation], self._end, self._site
+
+        def job() -> None:
+            try:
+                end.error = communicator.perform(operations.pop(), stream.queue, site)
+            except Exception as error:
+                end.error = AclError(Status.ACL_ERROR_RT_INTERNAL_ERROR, f"{type(error).__name__}: {error}")
+            end.blocker.set()
+
+        communicator.start(job)
+        return end
+
+    def cancel(self) -> None:
+        self._communicator.start(lambda: self._communicator.drop(self._operation))
+        self._communicator.start(self._end.blocker.set)
+
+
+class _End(Work):
+    """It is work, and not a wait for the program: it ends by itself, so whoever needs the stream waits for it."""
+
+    blocker: Signal
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, (), 0, None)
+        self.blocker = Signal()
+        self.error: AclError | None = None
+
+    def run(self, stream: Stream) -> None:
+        if self.error:
+            raise AclError(Status.ACL_ERROR_RT_AICPU_EXCEPTION, self.error.message)
+
+
+class _Group(threading.local):
+    def __init__(self) -> None:
+        self.depth = 0
+        self.operations: dict[tuple[Communicator, Stream], list[Operation]] = {}
+
+
+_group = _Group()
+
+
+def submit(communicator: Communicator, operation: Operation, stream: Stream) -> None:
+    communicator.require_sound()
+    if _group.depth and not operation.is_collective:
+        _group.operations.setdefault((communicator, stream), []).append(operation)
+    else:
+        _Start(communicator, operation).submit_to(stream)
+
+
+def begin_group() -> None:
+    _group.depth += 1
+
+
+def end_group() -> None:
+    """The sends and receives since the outermost beginning become one batch for each communicator and stream."""
+    if not _group.depth:
+        raise invalid("this thread has no open group; call HcclGroupStart first")
+    _group.depth -= 1
+    if not _group.depth:
+        batches, _group.operations = _group.operations, {}
+        for (communicator, stream), operations in batches.items():
+            sends = [message for operation in operations for message in operation.sends]
+            receives = [message for operation in operations for message in operation.receives]
+            submit(communicator, point_to_point("HcclGroupEnd", sends, receives, communicator.rank), stream)

@@ -1,0 +1,44 @@
+/* HCCL's arguments and results, through the C door. */
+#include <stddef.h>
+
+#include "common.h"
+#include "hccl/hccl.h"
+
+int main(void)
+{
+    aclrtStream stream = start();
+    HcclComm world, part;
+    HcclCommConfig config;
+    HcclConfigValue value = {1};
+    HcclResult error;
+    char name[COMM_NAME_MAX_LENGTH];
+    int32_t device = 0;
+    uint32_t rank = 0, size;
+    EXPECT(sizeof(HcclRootInfo) == 4108 && sizeof config == 2232 && offsetof(HcclCommConfig, hcclExecTimeOut) == 316);
+    CHECK(HcclSetConfig(HCCL_DETERMINISTIC, value));
+    value.value = 0;
+    EXPECT(HcclGetConfig(HCCL_DETERMINISTIC, &value) == HCCL_SUCCESS && value.value == 1);
+
+    HcclCommConfigInit(&config);
+    strcpy(config.hcclCommName, "part");
+    CHECK(HcclCommInitAll(1, &device, &world));
+    CHECK(HcclCreateSubCommConfig(&world, 1, &rank, UINT64_MAX, 0, &config, &part));
+    EXPECT(HcclGetCommName(part, name) == HCCL_SUCCESS && !strcmp(name, "part"));
+    EXPECT(HcclGetRankSize(world, &size) == HCCL_SUCCESS && size == 1);
+    EXPECT(HcclGetRankId(world, NULL) == HCCL_E_PTR && strstr(aclGetRecentErrMsg(), "rank is NULL"));
+    EXPECT(strstr(HcclGetErrorString(HCCL_E_TIMEOUT), "in time"));
+
+    int32_t values[] = {1, 2, 3};
+    Matrix matrix = upload(values, 1, 3, ACL_INT32);
+    const uint64_t zero = 0, one = 1, two = 2;
+    const HcclDataType type = HCCL_DATA_TYPE_INT32;
+    HcclSendRecvItem items[] = {{HCCL_RECV, matrix.data, 1, type, 0}, {HCCL_SEND, (int32_t *)matrix.data + 1, 1, type, 0}};
+    CHECK(HcclAlltoAllV(matrix.data, &one, &zero, type, matrix.data, &one, &two, type, part, stream));
+    CHECK(HcclBatchSendRecv(items, 2, world, stream));
+    CHECK(aclrtSynchronizeStream(stream));
+    download(matrix, values);
+    EXPECT(values[0] == 2 && values[1] == 2 && values[2] == 1);
+    EXPECT(HcclGetCommAsyncError(part, &error) == HCCL_SUCCESS && error == HCCL_SUCCESS);
+    release(matrix);
+    return finish(stream); /* and the exit ends the communicators */
+}
