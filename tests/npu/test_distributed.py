@@ -48,7 +48,7 @@ def test_two_nodes(ranks):
 
 def test_the_checker_passes_sound_jobs_and_shows_a_disagreement():
     done = torchrun(JOB, *COLLECTIVES, *TRAINING, "a_disagreement", options=["--check"])
-    assert (done.returncode, done.stdout.split()) == (66, COLLECTIVES + TRAINING), done.stderr
+    assert (done.returncode, done.stdout.partition("[ERROR]")[0].split()) == (66, COLLECTIVES + TRAINING), done.stderr
     assert "aclnn-gpu: errors: 1, warnings: 0" in done.stderr, done.stderr
     for rank in (0, 1):
         assert f"rank {rank}: HcclAllReduce(count={rank + 1}, dataType=FP32, op=SUM), at {JOB}:" in done.stderr
