@@ -56,6 +56,8 @@ def svd(
         else:
             out.suggest(input.dtype, (0,))
             require_same_dtype(out, input)
+    if not input.size:
+        return [fill_identity(out.view) for out in (u, v) if has_vectors]
     is_wide, height = rows < columns, max(rows, columns)
     tall, left, right = (transposed(input.view), v, u) if is_wide else (input.view, u, v)
 
@@ -114,7 +116,7 @@ def _scaled(x: Numeric, conjugates: bool) -> list[Element]:
 
 
 def _rotated(x: Numeric, y: Numeric, row: Value, height: Value) -> list[Numeric]:
-    inner = conjugate(x) * y
+    inner: Numeric = conjugate(x) * y
     terms = [_square(y) - _square(x), *parts(inner)]
     gap, *sums = totals(*(where(row < height, term, 0) for term in terms))
     product = cast(Numeric, joined(*sums))

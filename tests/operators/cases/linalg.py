@@ -51,6 +51,10 @@ def singular_values(x, *_):
     return torch.linalg.svdvals(x).to(x.dtype), x.new_empty(0), x.new_empty(0)
 
 
+def empty_svd(x, *_):
+    return x.new_empty(2, 0), x.new_empty(2, 0, 0), torch.eye(3).expand(2, 3, 3)
+
+
 EXAMPLES = [
     Example(
         "LinalgCross", lambda d: [d(5, 3, 7), d(1, 3, 7), -2], lambda a, b, dim: a.cross(b, dim), dtypes("i4 c8 f2")
@@ -77,4 +81,5 @@ EXAMPLES = [
     qr(5, 7, 2),
     Example("Qr", lambda d: [d(ORDER, ORDER), True], lambda x, _: torch.linalg.qr(x), dtypes("f2")),
     Example("Svd", lambda d: [d(2, 5, ORDER), False, False], singular_values, WITH_COMPLEX),
+    Example("Svd", lambda d: [d(2, 0, 3), True, True], empty_svd, SINGLE, label="empty"),
 ]
