@@ -42,6 +42,7 @@ from . import (  # noqa: F401
     sorting,
     transcendental,
     unary,
+    vector_products,
     vision,
     weights,
 )

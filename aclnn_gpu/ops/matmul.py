@@ -1,36 +1,29 @@
-"""Products of matrices and of vectors."""
+"""Matrix products."""
 
-from ..core.dtypes import F16, F32, I8, I32, U8, Category, DType, widened
+from ..core.dtypes import F16, F32, Category, DType
 from ..core.layout import Shape, broadcast_shape, broadcasts_into
 from ..core.scalars import Scalar
 from ..core.status import invalid
-from ..formula import Numeric, Value, total, where
-from ..steps import Step, View, Word, dense_input, mapping, matmul, reduction
+from ..formula import Value, where
+from ..steps import Step, View, Word, dense_input, matmul
 from ..steps.building import identity
 from .arguments import TensorArgument, with_unit_dimensions
 from .checks import (
-    require_castable,
     require_dtypes,
     require_numeric,
     require_promotion,
     require_public_format,
     require_rank,
-    require_same_dtype,
-    require_same_shape,
     require_shape,
 )
 from .declaration import operator
 from .math_types import require_math_type
-from .support import BUT_310B, FLOATS, REAL, STANDARD, Support
+from .support import BUT_310B, FLOATS
 
 _SUPPORT = FLOATS.on(*BUT_310B)
-_OF_DOT = Support((U8, I8, I32, *FLOATS.dtypes))
 _END = "aclTensor *out, int8_t cubeMathType"
 _PRODUCT = f"const aclTensor *self, const aclTensor *mat2, {_END}"
 _SCALES = "const aclScalar *beta, const aclScalar *alpha"
-_MATRICES = f"const aclTensor *mat1, const aclTensor *mat2, {_SCALES}"
-_BATCHES = f"const aclTensor *batch1, const aclTensor *batch2, {_SCALES}"
-_VECTORS = "const aclTensor *vec1, const aclTensor *vec2, const aclScalar *betaOptional, const aclScalar *alphaOptional"
 
 
 @operator("Mm", _PRODUCT, _SUPPORT)
@@ -61,64 +54,35 @@ def any_product(self: TensorArgument, other: TensorArgument, out: TensorArgument
     return _Product(self, other, out, math_type).plain()
 
 
-@operator(
-    "Addmm",
-    f"const aclTensor *self, {_MATRICES}, {_END}",
-    _SUPPORT,
-    inplace=f"const aclTensor *selfRef, {_MATRICES}, int8_t cubeMathType",
-)
-@operator("AddmmWeightNz", f"const aclTensor *self, {_MATRICES}, {_END}", _SUPPORT, family="addmm")
-def addmm(
-    self: TensorArgument,
-    left: TensorArgument,
-    right: TensorArgument,
-    beta: Word,
-    alpha: Word,
-    out: TensorArgument,
-    math_type: int,
-) -> list[Step]:
-    """beta * self + alpha * (mat1 @ mat2)."""
-    return _Product(left, right, out, math_type, ranks=(2, 2)).blended(self, beta, alpha)
+def _declare_blend(
+    name: str, factors: str, rank: int, summary: str, self_ref: str = "const aclTensor *selfRef"
+) -> None:
+    def plan(
+        self: TensorArgument,
+        left: TensorArgument,
+        right: TensorArgument,
+        beta: Word,
+        alpha: Word,
+        out: TensorArgument,
+        math_type: int,
+    ) -> list[Step]:
+        product = _Product(left, right, out, math_type, ranks=(rank, rank))
+        if name == "Addbmm":
+            product.sum_over_batch()
+        return product.blended(self, beta, alpha)
+
+    plan.__doc__, terms = (
+        f"beta * self + alpha * {summary}.",
+        f"const aclTensor *{factors}1, const aclTensor *{factors}2, {_SCALES}",
+    )
+    operator(
+        name, f"const aclTensor *self, {terms}, {_END}", _SUPPORT, inplace=f"{self_ref}, {terms}, int8_t cubeMathType"
+    )(plan)
 
 
-@operator(
-    "Baddbmm",
-    f"const aclTensor *self, {_BATCHES}, {_END}",
-    _SUPPORT,
-    inplace=f"const aclTensor *selfRef, {_BATCHES}, int8_t cubeMathType",
-)
-def baddbmm(
-    self: TensorArgument,
-    left: TensorArgument,
-    right: TensorArgument,
-    beta: Word,
-    alpha: Word,
-    out: TensorArgument,
-    math_type: int,
-) -> list[Step]:
-    """beta * self + alpha * (batch1 @ batch2)."""
-    return _Product(left, right, out, math_type, ranks=(3, 3)).blended(self, beta, alpha)
-
-
-@operator(
-    "Addbmm",
-    f"const aclTensor *self, {_BATCHES}, {_END}",
-    _SUPPORT,
-    inplace=f"aclTensor *selfRef, {_BATCHES}, int8_t cubeMathType",
-)
-def addbmm(
-    self: TensorArgument,
-    left: TensorArgument,
-    right: TensorArgument,
-    beta: Word,
-    alpha: Word,
-    out: TensorArgument,
-    math_type: int,
-) -> list[Step]:
-    """beta * self + alpha * the sum of the products in batch1 @ batch2."""
-    product = _Product(left, right, out, math_type, ranks=(3, 3))
-    product.sum_over_batch()
-    return product.blended(self, beta, alpha)
+_declare_blend("Addmm", "mat", 2, "(mat1 @ mat2)")
+_declare_blend("Baddbmm", "batch", 3, "(batch1 @ batch2)")
+_declare_blend("Addbmm", "batch", 3, "the sum of the products in batch1 @ batch2", "aclTensor *selfRef")
 
 
 @operator(
@@ -162,7 +126,7 @@ class _Product:
         for factor, rank in zip((left, right), ranks, strict=False):
             require_rank(factor, rank)
         a, b = (x.view.transposed() if is_turned else x.view for x, is_turned in zip((left, right), turns, strict=True))
-        self._out, self._shape = out, _shape_of_product(left, right, a.shape, b.shape)
+        self._out, self._shape = out, shape_of_product(left, right, a.shape, b.shape)
         self._steps: list[Step] = []
         if rounded is not common:
             a, b = (x if x.dtype is F16 else self._dense(x, F16) for x in (a, b))
@@ -190,13 +154,13 @@ class _Product:
 
     def blended(self, bias: TensorArgument, beta: Word, alpha: Word) -> list[Step]:
         require_dtypes(_SUPPORT.here, bias)
-        scales = _scales(beta, alpha, F32)
+        scales = scales_of(beta, alpha, F32)
         target = self._target()
-        _require_fits(bias, self._shape)
-        return [*self._steps, matmul(_blend, target, self._left, self._right, bias.view, *scales)]
+        require_fits(bias, self._shape)
+        return [*self._steps, matmul(blend, target, self._left, self._right, bias.view, *scales)]
 
 
-def _shape_of_product(left: TensorArgument, right: TensorArgument, a: Shape, b: Shape) -> Shape:
+def shape_of_product(left: TensorArgument, right: TensorArgument, a: Shape, b: Shape) -> Shape:
     batch = broadcast_shape(a[:-2], b[:-2])
     if batch is None or a[-1] != b[-2:][0]:
         raise invalid(
@@ -207,14 +171,14 @@ def _shape_of_product(left: TensorArgument, right: TensorArgument, a: Shape, b: 
     return (*batch, *a[-2:-1], *b[1:][-1:])
 
 
-def _require_fits(bias: TensorArgument, shape: Shape) -> None:
+def require_fits(bias: TensorArgument, shape: Shape) -> None:
     if not broadcasts_into(bias.shape, shape):
         raise invalid(
             f"{bias.name} has shape {list(bias.shape)}; it must broadcast to that of the product, {list(shape)}"
         )
 
 
-def _scales(beta: Word | None, alpha: Word | None, dtype: DType) -> list[Word | Scalar]:
+def scales_of(beta: Word | None, alpha: Word | None, dtype: DType) -> list[Word | Scalar]:
     for name, scalar in (("beta", beta), ("alpha", alpha)):
         if scalar:
             require_numeric(name, scalar)
@@ -224,102 +188,6 @@ def _scales(beta: Word | None, alpha: Word | None, dtype: DType) -> list[Word | 
     return [scalar.to(dtype) if scalar else Scalar.of(1, dtype) for scalar in (beta, alpha)]
 
 
-def _blend(product: Value, bias: Value, beta: Value, alpha: Value) -> Value:
+def blend(product: Value, bias: Value, beta: Value, alpha: Value) -> Value:
     """A term whose factor is 0 is ignored, since callers then pass uninitialised memory."""
     return where(alpha == 0, 0, alpha * product) + where(beta == 0, 0, beta * bias)
-
-
-@operator(
-    "Addmv",
-    f"const aclTensor *self, const aclTensor *mat, const aclTensor *vec, "
-    f"const aclScalar *alpha, const aclScalar *beta, {_END}",
-    REAL,
-)
-def addmv(
-    self: TensorArgument,
-    matrix: TensorArgument,
-    vector: TensorArgument,
-    alpha: Word,
-    beta: Word,
-    out: TensorArgument,
-    math_type: int,
-) -> list[Step]:
-    """beta * self + alpha * (mat @ vec)."""
-    compute = _common_dtype(REAL, out, self, matrix, vector)
-    require_math_type(math_type, compute)
-    require_rank(matrix, 2)
-    require_rank(vector, 1)
-    require_shape(out, shape := _shape_of_product(matrix, vector, matrix.shape, vector.shape))
-    _require_fits(self, shape)
-    target, bias = with_unit_dimensions(out.view, (*shape, 1)), self.view.broadcast_to(shape).repeated(1)
-    scales = _scales(beta, alpha, compute)
-    return [reduction(_blend_dot, target, [1], matrix.view, vector.view, bias, *scales, compute=compute)]
-
-
-def _blend_dot(a: Value, b: Value, *rest: Value) -> Value:
-    return _blend(_dot(a, b), *rest)
-
-
-def _dot(a: Value, b: Value) -> Value:
-    return total(a * b) + 0  # +0.0 for no terms
-
-
-@operator("Dot", "const aclTensor *self, const aclTensor *tensor, aclTensor *out", _OF_DOT)
-def dot(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The sum of the products of two vectors' elements."""
-    require_dtypes(_OF_DOT.here, self)
-    require_same_dtype(other, self)
-    require_same_dtype(out, self)
-    require_rank(self, 1)
-    require_same_shape(other, self)
-    require_shape(out, ())
-    return [reduction(_dot, with_unit_dimensions(out.view, (1,)), [0], self.view, other.view)]
-
-
-@operator("Ger", "const aclTensor *self, const aclTensor *vec2, aclTensor *out", STANDARD)
-def ger(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The outer product of two vectors."""
-    compute, factors = _common_dtype(STANDARD, out, self, other), _outer_factors(self, other, out)
-    return [mapping(_times, out.view, *factors, compute=compute)]
-
-
-def _times(a: Numeric, b: Numeric) -> Numeric:
-    return a * b
-
-
-@operator("Addr", f"const aclTensor *self, {_VECTORS}, aclTensor *out", REAL, inplace=f"aclTensor *selfRef, {_VECTORS}")
-def addr(
-    self: TensorArgument,
-    left: TensorArgument,
-    right: TensorArgument,
-    beta: Word | None,
-    alpha: Word | None,
-    out: TensorArgument,
-) -> list[Step]:
-    """beta * self + alpha * the outer product of two vectors."""
-    compute, factors = _common_dtype(REAL, out, self, left, right), _outer_factors(left, right, out)
-    _require_fits(self, out.shape)
-    return [mapping(_blend_outer, out.view, *factors, self.view, *_scales(beta, alpha, compute), compute=compute)]
-
-
-def _blend_outer(a: Value, b: Value, *rest: Value) -> Value:
-    return _blend(a * b, *rest)
-
-
-def _outer_factors(left: TensorArgument, right: TensorArgument, out: TensorArgument) -> tuple[View, View]:
-    require_rank(left, 1)
-    require_rank(right, 1)
-    require_shape(out, left.shape + right.shape)
-    return left.view.repeated(1), right.view
-
-
-def _common_dtype(support: Support, out: TensorArgument, *tensors: TensorArgument) -> DType:
-    """In which to compute."""
-    require_dtypes(support.here, *tensors)
-    common = tensors[0].dtype
-    for tensor in tensors:
-        common = require_promotion(tensor, "the rest", common)
-    out.suggest(common)
-    require_dtypes(support.here, out)
-    require_castable("the common type of the inputs", common, out)
-    return widened(common)
