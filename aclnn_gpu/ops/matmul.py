@@ -71,13 +71,12 @@ def _declare_blend(
             product.sum_over_batch()
         return product.blended(self, beta, alpha)
 
-    plan.__doc__, terms = (
-        f"beta * self + alpha * {summary}.",
-        f"const aclTensor *{factors}1, const aclTensor *{factors}2, {_SCALES}",
-    )
-    operator(
-        name, f"const aclTensor *self, {terms}, {_END}", _SUPPORT, inplace=f"{self_ref}, {terms}, int8_t cubeMathType"
-    )(plan)
+    plan.__doc__ = f"beta * self + alpha * {summary}."
+    terms = f"const aclTensor *{factors}1, const aclTensor *{factors}2, {_SCALES}"
+    parameters = f"const aclTensor *self, {terms}, {_END}"
+    operator(name, parameters, _SUPPORT, inplace=f"{self_ref}, {terms}, int8_t cubeMathType")(plan)
+    if name == "Addmm":
+        operator("AddmmWeightNz", parameters, _SUPPORT, family="addmm")(plan)
 
 
 _declare_blend("Addmm", "mat", 2, "(mat1 @ mat2)")
