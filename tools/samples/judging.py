@@ -47,6 +47,7 @@ _HARMLESS = re.compile(
 )
 _FAILURE = re.compile(r"^.*(fail|error|mismatch|失败|错误).*", re.IGNORECASE | re.MULTILINE)
 _SKIP = re.compile(r"^.*\bskip.*", re.IGNORECASE | re.MULTILINE)
+_VARIABLES = {"ASCEND_SLOG_PRINT_TO_STDOUT": "1", "ACLNN_GPU_CPU_DEVICES": "8"}  # some choose a device other than 0
 _PRECOMPILED = ("iostream", "vector", "memory")
 _COMPILER = ("c++", "-O0", "-w", "-pipe", "-pthread", *["-fuse-ld=gold"] * bool(shutil.which("ld.gold")))
 
@@ -80,7 +81,7 @@ class Runner:
                 done = subprocess.run(
                     [executable],
                     cwd=empty,
-                    env=self._sdk.environment | {"ASCEND_SLOG_PRINT_TO_STDOUT": "1"} | _product_for(program),
+                    env=self._sdk.environment | _VARIABLES | _product_for(program),
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
