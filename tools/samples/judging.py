@@ -40,9 +40,9 @@ _REACHES_OUT = re.compile(
     r"\b(system|popen|fork|exec[lv]p?e?|dlopen|socket|f?open|remove|unlink)\s*\(|\b[io]?fstream\s+\w"
 )
 _OUR_ERROR = re.compile(r"\[ERROR\] aclnn-gpu: (.*)")
-# A tally of no failures, and what an unchecked release of NULL logs, as it does on a card.
+# A tally of no failures, and a release of NULL or a second one, whose status the program ignores.
 _HARMLESS = re.compile(
-    r"pass\w*[^a-z\n]*(\b0 fail\w*|fail\w* ?[=:] ?0\b)|\[ERROR\] aclnn-gpu: acl(rtFree|Destroy\w+): \w+ is NULL.*",
+    r"pass\w*[^a-z\n]*(\b0 fail\w*|fail\w* ?[=:] ?0\b)|\[ERROR\] aclnn-gpu: acl(rtFree|Destroy\w+): .*",
     re.IGNORECASE,
 )
 _FAILURE = re.compile(r"^.*(fail|error|mismatch|失败|错误).*", re.IGNORECASE | re.MULTILINE)

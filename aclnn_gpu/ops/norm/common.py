@@ -80,7 +80,7 @@ def per_row(rows: Slices, statistic: MaybeTensor) -> View | None:
     statistic.suggest(shape=(kept := rows.kept))
     if 0 in kept and not statistic.size:
         return statistic.view.reshaped(*kept)
-    if statistic.shape != kept[: max(len(statistic.shape), rows.dims[0])]:
+    if statistic.shape + (1,) * (len(kept) - len(statistic.shape)) != kept:
         require_shape(statistic, kept)
     return with_unit_dimensions(statistic.view, kept)
 

@@ -99,6 +99,7 @@ def adam_w(
     require_dtypes(SUPPORT.here, x)
     peak = _require_peak("maxGradNormOptionalRef", peak, keeps_peak)
     require_alike(x, mean, square, peak, gradient)
+    require_one_element(count)
     return _steps([x, mean, square, peak], gradient, count, settings, ascends)
 
 
@@ -144,6 +145,11 @@ def adam_w_of_lists(
     return steps
 
 
+def _first_of(count: TensorArgument) -> View:
+    """CANN ignores any other elements."""
+    return count.view.permuted([]) if count.size else require_one_element(count)
+
+
 def _steps(
     state: Sequence[TensorArgument | None],
     gradient: TensorArgument,
@@ -156,7 +162,7 @@ def _steps(
     require_dtypes((I64, F32), count)
     rates, views = _room_for_rates(), [tensor.view if tensor else None for tensor in state]
     return [
-        mapping(_rates_after_count, rates, require_one_element(count), 1, *settings),
+        mapping(_rates_after_count, rates, _first_of(count), 1, *settings),
         mapping(_adam_w, list(filter(None, views)), ascends, scale, overflowed, gradient.view, *views, *rates),
     ]
 
@@ -211,12 +217,11 @@ def averaged_adam(gradient: TensorArgument, *others: Any) -> list[Step]:
     require_dtypes([I64], count)
     if mode not in (0, 1):
         raise invalid(f"mode is {mode}; it must be 0 (Adam) or 1 (AdamW)")
-    first = count.view.permuted([]) if count.size else require_one_element(count)  # CANN ignores any others
     rates, views = _room_for_rates(), [tensor.view for tensor in state]
     settings = (rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
     pull, penalty = inertia.derive(lambda kept: 1 - kept, F32), None if mode else decay.to(F32)
     return [
-        mapping(_rates_after_count, rates, first, 0 if corrects else None, *settings),
+        mapping(_rates_after_count, rates, _first_of(count), 0 if corrects else None, *settings),
         mapping(_averaged_adam, views, pull, penalty, gradient.view, *views, *rates),
     ]
 
