@@ -31,7 +31,7 @@ _MOST_VOUCHED = 8192
 _lock = new_lock()
 _slabs: list["Slab"] = []  # by address
 _bases: list[int] = []  # theirs
-vouched: dict[int, tuple["Allocation", "Device", int]] = {}  # the answers of `vouch`, until anything is freed
+vouched: dict[int, tuple["Allocation", "Device", int]] = {}  # the answers of `vouch`, until memory is freed or unmapped
 
 
 class Slab:
@@ -86,6 +86,7 @@ class Adopted(Allocation):
 
     def leave(self) -> None:
         with _lock:
+            vouched.clear()
             position = bisect.bisect_left(_bases, self.base)
             vouched.clear()
             self.block.allocation = None
@@ -256,8 +257,8 @@ class Pool:
         """Name a `stream` if all work that uses the memory comes before that stream's next task."""
         block, capacity = allocation.block, allocation.block.slab.capacity
         with _lock:
-            block.allocation = None
             vouched.clear()
+            block.allocation = None
             self._live_bytes -= allocation.end - allocation.base
             self._lingering_bytes += capacity
             if stream and block.user:

@@ -91,6 +91,26 @@ static void refusals_and_rebinding(void)
     EXPECT(host[17] == 10 && host[33] == 10);
 }
 
+static void unmapping(void)
+{
+    uint64_t size, granule = 2 << 20;
+    float *base;
+    aclrtPhysicalMemProp properties = {};
+    properties.memAttr = ACL_HBM_MEM_HUGE, properties.location.type = ACL_MEM_LOCATION_TYPE_DEVICE;
+    CHECK(aclrtReserveMemAddress((void **)&base, 2 * granule, 0, nullptr, 0));
+    for (uint64_t bytes : {granule, 2 * granule}) { // another size, which fits only once nothing holds the first
+        aclrtDrvMemHandle physical;
+        CHECK(aclrtMallocPhysical(&physical, bytes, &properties, 0));
+        CHECK(aclrtMapMem(base, bytes, 0, physical, 0));
+        CHECK(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(base), &size), stream));
+        CHECK(aclrtSynchronizeStream(stream));
+        CHECK(aclrtUnmapMem(base));
+        EXPECT(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(base), &size), stream) == 161002);
+        CHECK(aclrtFreePhysical(physical));
+    }
+    CHECK(aclrtReleaseMemAddress(base));
+}
+
 int main()
 {
     stream = start();
@@ -99,6 +119,7 @@ int main()
         addresses_and_scalars(turn);
         guards_lists_and_arrays(turn);
         refusals_and_rebinding();
+        unmapping();
     }
     return finish(stream);
 }
