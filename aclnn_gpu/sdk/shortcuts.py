@@ -11,6 +11,7 @@ from ..backends.interface import Command
 from ..core import dtypes, handles
 from ..core.descriptors import IntArray, Tensor, TensorList
 from ..core.scalars import Scalar
+from ..ops import OPERATORS
 from ..runtime import memory
 from ..runtime.context import this_thread
 from ..runtime.device import Device
@@ -22,7 +23,7 @@ from ..runtime.tasks import Call, Work
 from ..steps.plan import Plan
 
 # A library that was written for another version gets no kit, and then makes every call in the general way.
-KIT_VERSION = 1
+KIT_VERSION = 2
 
 _find, _new_tuple = handles.live.get, tuple.__new__
 
@@ -40,7 +41,7 @@ class Shortcut(NamedTuple):
     launches: tuple[Any, ...]
 
 
-def shortcut_for(number: int, handle: int) -> Shortcut | bool | None:
+def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None:
     """False if such calls can have none, and None if this one cannot tell."""
     executor, context = _find(handle), this_thread.context
     if not (isinstance(executor, Executor) and context):
@@ -48,6 +49,8 @@ def shortcut_for(number: int, handle: int) -> Shortcut | bool | None:
     plan, program = executor.plan, executor.program
     if plan.reports or plan.finds_length:
         return False
+    if any(kind == "v" and k not in OPERATORS[plan.operator].numbers for k, kind in enumerate(kinds)):
+        return False  # the library is another version's, and leaves out of its key a number that this plan depends on
     spans = _packed((*span, k in plan.outputs) for k, span in enumerate(plan.spans))
     launches = tuple((start, blank, _packed(late)) for start, blank, late in program.prepare(context.device))
     decided = (tuple(plan.guards), executor.arguments, plan, program, program.workspace_bytes, context.device)
