@@ -20,6 +20,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 NAP_SECONDS = 0.1  # no wait sleeps longer, so a lost wake-up or signal costs only this
+_STACK_BYTES = 8 << 20  # CPU kernels keep up to 2 MiB of panels there
 
 on_thread_start: list[Callable[[], object]] = []
 
@@ -31,6 +32,9 @@ def new_lock() -> threading.RLock:
     lock = threading.RLock()
     _locks.add(weakref.ref(lock, _locks.discard))
     return lock
+
+
+_sizing_stacks = new_lock()
 
 
 def _open_abandoned_locks() -> None:
@@ -74,10 +78,14 @@ def start_thread(function: Callable[[], object]) -> bool:
             hook()
         function()
 
-    try:
-        return not is_exiting() and bool(_thread.start_new_thread(run, ()))
-    except RuntimeError:
-        return False
+    with _sizing_stacks:
+        programs_choice = _thread.stack_size(_STACK_BYTES)
+        try:
+            return not is_exiting() and bool(_thread.start_new_thread(run, ()))
+        except RuntimeError:
+            return False
+        finally:
+            _thread.stack_size(programs_choice)
 
 
 def run_apart(function: Callable[[], T]) -> T:

@@ -5,7 +5,6 @@ the threads that submit, query or wait. So an exit does not wait for a backlog, 
 """
 
 import functools
-import itertools
 import sys
 import time
 from collections import deque
@@ -48,6 +47,7 @@ class Backlog:
         self._lock = threads.new_lock()
         self._finished = 0  # tasks that have left
         self._cancelled = 0  # tasks up to this count are not to run
+        self._lingered = 0  # and those up to this one have been left to pile up already
         self._milestones: dict[int, Signal] = {}  # by the value of `_finished` that they wait for
         self._running = 0  # tasks, from the first on
         self._has_worker = self._is_closed = self._is_awaited = False
@@ -124,15 +124,16 @@ class Backlog:
                 is_wanted = doze(self._bell, _WORKER_IDLE_SECONDS)
 
     def _linger(self) -> None:
-        if not self._is_awaited and self._has_little_work():
+        if not self._is_awaited and self._finished >= self._lingered and self._has_little_work():
             while not self._bell.empty():
                 self._bell.get()
             if not self._is_awaited:
                 doze(self._bell, _LINGER_SECONDS)
+            self._lingered = self._finished + len(self.entries)
 
     def _has_little_work(self) -> bool:
         with self._lock:
-            tasks = [entry.task for entry in itertools.islice(self.entries, _MANY_TASKS)]
+            tasks = [self.entries[k].task for k in range(min(len(self.entries), _MANY_TASKS))]
         seconds = sum(task.nanoseconds for task in tasks if isinstance(task, Work)) / 1e9
         return 0 < seconds < _LINGER_SECONDS and len(tasks) < _MANY_TASKS and not self._is_closed
 
@@ -154,7 +155,8 @@ class Backlog:
             (task, stream, site), is_cancelled = self.entries[0], self._finished < self._cancelled
             if task.blocker and not (task.blocker.is_set or is_cancelled):
                 return False
-            together = [] if is_cancelled else joined((entry.task for entry in self.entries), stream)
+            tasks = (self.entries[k].task for k in range(len(self.entries)))  # a finaliser may add one meanwhile
+            together = [] if is_cancelled else joined(tasks, stream)
             self._running = len(together) or 1
         sequel = None
         try:

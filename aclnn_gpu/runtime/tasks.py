@@ -135,12 +135,14 @@ def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
 
 
 def run_joined(tasks: Sequence[Task], stream: "Stream") -> None:
-    stream.queue.run([command for task in tasks if type(task) is Work for command in task.commands])
-    for task in tasks:
-        if type(task) is not Work:
-            task.run(stream)
-        elif task.slots:
-            task.finish(stream)
+    try:
+        stream.queue.run([command for task in tasks if type(task) is Work for command in task.commands])
+    finally:  # or an event among them would be awaited for ever
+        for task in tasks:
+            if type(task) is not Work:
+                task.run(stream)
+            elif task.slots:
+                task.finish(stream)
 
 
 class StatusSlots:
