@@ -11,7 +11,7 @@ DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: opinfo samples gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: llama opinfo samples gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -41,6 +41,11 @@ gpt2: $(DEV)/installed
 # The vendor's samples and signatures. This clones their repositories, unless SAMPLES names checkouts.
 samples: $(DEV)/installed
 	$(DEV_PYTHON) -m tools.samples --page docs/coverage.md $(SAMPLES)
+
+# llama.cpp's CANN back end, which this downloads and builds. PARTS=quick is CI's share of it.
+llama: $(DEV)/installed
+	$(DEV)/bin/pip install --quiet cmake ninja scikit-build-core transformers
+	PYTHONPATH="$$PWD" $(DEV)/bin/python tools/llama $(PARTS)
 
 package-check:
 	tools/package_check.sh $(PYTHON)
