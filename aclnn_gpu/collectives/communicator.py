@@ -1,6 +1,6 @@
 """A communicator, and the thread on which all of its waiting is done.
 
-No other thread enters an engine, so that Ctrl-C, a stream's end and the exit never find one of theirs stuck in it.
+No other thread waits in an engine, so that Ctrl-C, a stream's end and the exit never find one of theirs stuck in it.
 """
 
 import atexit

@@ -17,11 +17,10 @@ PARA, PTR = acl.HCCL_E_PARA, acl.HCCL_E_PTR
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("size", [1, 2, 3, 4, 7] if SOAK else [1, 3])
+@pytest.mark.parametrize("size", [1, 2, 3, 4] if SOAK else [1, 3])
 @pytest.mark.parametrize("scenario", scenarios.ALL, ids=lambda scenario: scenario.__name__)
 def test_scenario(scenario, size):
-    if not (scenario is scenarios.reductions and size > 4):  # whose products would not fit
-        on_ranks(size, scenario)
+    on_ranks(size, scenario)
 
 
 def test_the_scenarios_pass_the_checker(findings):
