@@ -39,7 +39,7 @@ def output_of(*command: object, **variables: object) -> str:
 
 def build(tree: Path, is_quick: bool) -> None:
     """A quick build has only ggml and its suite, unoptimised."""
-    subprocess.run([sys.executable, "-m", "aclnn_gpu", "sdk", SDK], check=True, stdout=subprocess.DEVNULL)
+    _write_sdk()
     if not SOURCE.exists():
         wanted = ["--no-deps", "--no-build-isolation", "--no-binary=llama-cpp-python", f"llama-cpp-python=={VERSION}"]
         output_of(sys.executable, "-m", "pip", "download", "--dest", WORK, *wanted)
@@ -57,6 +57,15 @@ def build(tree: Path, is_quick: bool) -> None:
     _compile(SOURCE / f"tests/{SUITE}.cpp", tree, "-O0" if is_quick else "-O1")
     if not is_quick:
         _compile(HERE / "logits.cpp", tree, "-lllama")
+
+
+def _write_sdk() -> None:
+    """Headers that come out the same keep their dates, or each run would compile the back end again."""
+    before = {path: (path.read_bytes(), path.stat()) for path in SDK.glob("include/**/*.h")}
+    subprocess.run([sys.executable, "-m", "aclnn_gpu", "sdk", SDK], check=True, stdout=subprocess.DEVNULL)
+    for path, (text, status) in before.items():
+        if path.read_bytes() == text:
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _compile(source: Path, tree: Path, option: str) -> None:
