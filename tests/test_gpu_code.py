@@ -10,7 +10,9 @@ import aclnn_gpu
 from aclnn_gpu.backends.cuda.arguments import Slot
 from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, Target, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
-from aclnn_gpu.core.dtypes import C64, C128, I16
+from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I16
+from aclnn_gpu.core.scalars import Scalar
+from aclnn_gpu.ops.attention.problem import Problem, Scoring
 from aclnn_gpu.steps import View, copy
 from bench import compiled
 from bench.cases import softmax
@@ -122,3 +124,13 @@ def test_16_bit_products_use_tensor_cores_and_f32_products_do_not(capability):
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("sum", "RmsNorm", "Cumsum", "product"))])
 def test_a_large_reduction_or_product_fills_the_card(name):
     assert compiled.launches_of(CASES[name])[0].size >= 256
+
+
+@pytest.mark.parametrize("capability", [75, 80])
+@pytest.mark.parametrize(("dtype", "features"), [(F16, 1), (F16, 512), (F16, 768), (F32, 64), (F32, 768)], ids=str)
+def test_attention_fits_the_smallest_cards_with_any_size_of_head(dtype, features, capability):
+    x, one = View.scratch(dtype, (1, 2, features, 128)).transposed(), Scalar.of(1, F32)
+    bias = View.scratch(dtype, (1, 2, 128, 128))
+    steps, _ = Problem(x, x, x, Scoring(one, one), bias=bias).forward(View.scratch(dtype, x.shape))
+    kernel = lower(steps[-1], frozenset())[0].kernel
+    assert compile_kernel(kernel, Target(capability, 12)).metadata.shared <= MOST_SHARED_KIB[capability] << 10

@@ -19,11 +19,13 @@ def attend(
     FORMULA: tl.constexpr,
     DTYPES: tl.tuple,
     TILE: tl.tuple,
+    HAS_WIDE_KEYS: tl.constexpr,
 ) -> None:
     """The operands are the step's. A row is a query of one head, and the heads that share their keys are neighbours.
 
     `sizes` and TILE are the rows, the keys, and the features of a key and of a value. `divisors` are those heads, the
     programs of a plane, and the outer axes. `strides` are along the heads, the queries and the keys.
+    Wide keys have more features than TILE, and the rest of each query is read again for each block.
     """
     plane, down = divide(tl.program_id(0).to(sizes[0].dtype), divisors[1])
     down = divisors[1][0] - 1 - down  # under a causal mask the last rows take longest
@@ -49,6 +51,12 @@ def attend(
             offsets += (starts[k] + across * strides[k][2],)  # type: ignore[assignment]
         inside = exists & (across < sizes[1]) & (across >= query - band[0]) & (across <= query + band[1])
         products = tl.dot(queries, keys, input_precision="ieee")
+        if HAS_WIDE_KEYS:
+            for done in range(TILE[2], sizes[2], TILE[2]):
+                left = done + deep[None, :]
+                more_queries = tl.load(pointers[3] + starts[3] + left, exists & (left < sizes[2]), other=0)
+                more_keys = tl.load(places + done, (across < sizes[1]) & (done + deep[:, None] < sizes[2]), other=0)
+                products = tl.dot(more_queries, more_keys, products, input_precision="ieee")
         scores, kept = FORMULA(*((products,) + load_all(pointers, offsets, inside, DTYPES, 6) + scalars))  # noqa: RUF005
         scores = tl.where(inside, scores, float("-inf"))
 

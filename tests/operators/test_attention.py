@@ -26,6 +26,7 @@ LONG = {
     "band": with_dropout,
     "prefix": sparse(6, "BNSD", 2, 1, 1, 135, 140, 8, prefix=(70, 9), attenMask=PREFIXED),
     "many features": lambda d: factors(d, "BNSD", 1, 1, 1, 7, 9, 192, 136),
+    "wide heads": lambda d: factors(d, "BNSD", 1, 1, 1, 3, 18, 290, 264) | {"scaleValue": 0.02},  # for scores as small
 }
 
 

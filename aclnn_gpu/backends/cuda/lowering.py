@@ -5,7 +5,7 @@ from collections.abc import Set
 from ...steps import Attention, Buffer, Map, Matmul, RandomBits, Reduce, Sample, Softmax, Sort, Step
 from ..interface import Launch
 from .elementwise import lower_map
-from .products import lower_attention, lower_matmul
+from .products import lower_attention, lower_matmul, with_narrow_values
 from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
@@ -23,7 +23,7 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         case Matmul():
             return [lower_matmul(step, misaligned)]
         case Attention():
-            return [lower_attention(step, misaligned)]
+            return [lower_attention(piece, misaligned) for piece in with_narrow_values(step)]
         case Sort():
             return lower_sort(step)
         case Softmax():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence, Set
+from dataclasses import replace
 
 from ...core.division import ceil_div
 from ...core.dtypes import F32, INT4
@@ -13,6 +14,8 @@ from .arguments import FULL_CARD, divisor, index_bits, integer, is_aligned, laun
 _SMALLEST_SIDE = 16  # that Triton multiplies
 _FEW_ROWS = 4
 _BLOCK_BYTES = 16384  # of keys, and of values: with the queries and two stages, the oldest cards have room
+_WIDEST_BYTES = _BLOCK_BYTES // _SMALLEST_SIDE  # of a head that fits such a block
+_DEPTH_OF_WIDE_KEYS = 64  # that is taken at a time
 
 
 def _hint(view: View, misaligned: Set[Buffer], vector: int) -> int:
@@ -64,6 +67,14 @@ def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
     return launch("matmul.multiply", batch * per_batch, *arguments, (rows, columns, depth), *outer, warps=warps)
 
 
+def with_narrow_values(step: Attention) -> list[Attention]:
+    """Each finds the weights again, for some features of the values."""
+    (means, *statistics), (query, key, value, *others) = step.outs, step.inputs
+    features, most = value.shape[4], _WIDEST_BYTES // value.dtype.itemsize
+    parts = [[x.narrowed(4, k, min(most, features - k)) for x in (means, value)] for k in range(0, features, most)]
+    return [replace(step, outs=(out, *statistics), inputs=(query, key, some, *others)) for out, some in parts]
+
+
 def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
     """Nothing that is compiled in depends on the number of keys."""
     views, (query, _, value) = step.outs + step.inputs, step.inputs[:3]
@@ -71,9 +82,12 @@ def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
     features = query.shape[-1], value.shape[-1]
     bits, vector, rows = index_bits(views), VECTOR_BYTES // query.dtype.itemsize, queries.size * heads.size
     sides = [max(1 << (size - 1).bit_length(), _SMALLEST_SIDE) for size in features]
-    block = min(max(_BLOCK_BYTES // (max(sides) * query.dtype.itemsize), _SMALLEST_SIDE), 64)
+    most = 32 if query.dtype is F32 else 64  # since the weights and the bias take shared memory too
+    block = min(max(_BLOCK_BYTES // (max(sides) * query.dtype.itemsize), _SMALLEST_SIDE), most)
+    if has_wide_keys := sides[0] * query.dtype.itemsize > _WIDEST_BYTES:
+        sides[0] = _DEPTH_OF_WIDE_KEYS
     tile = (_SMALLEST_SIDE if rows <= 2 * _SMALLEST_SIDE else block, block, *sides)
-    hints = [_hint(view, misaligned, vector) if k in (0, 3, 4, 5) else 1 for k, view in enumerate(views)]
+    hints = [_hint(x, misaligned, vector) if k in (0, 3, 4, 5) and x.shape[4] > 1 else 1 for k, x in enumerate(views)]
     divisors, outer_strides = _outer(outer, hints, bits)
     per_plane = ceil_div(rows, tile[0])
     arguments = (
@@ -90,5 +104,6 @@ def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
         printed(step.formula),
         tuple(view.dtype.short for view in views),
         tile,
+        has_wide_keys,
     )
     return launch("attention.attend", math.prod(query.shape[:2]) * per_plane, *arguments)
