@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import functools
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ from .queue_logger import keep_queue_logger
 from .shortcuts import kit as kit
 from .shortcuts import shortcut_for as shortcut_for
 
+_OBJECTS_PER_COLLECTION = 20_000
+
 _callable_at: Callable[[int], Callable[[int], None]] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -35,6 +38,8 @@ def attach(names: str, expected: str, current_caller: int, owns_python: bool) ->
         return None
     if owns_python:
         atexit.unregister(finish)  # the library calls it, after the static destructors
+        gc.freeze()  # queued work is what piles up, and it makes no cycles
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
     elif "torch_npu" in sys.modules:
         Collector().start()
         keep_queue_logger()

@@ -47,13 +47,15 @@ def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None
     if not (isinstance(executor, Executor) and context):
         return None
     plan, program = executor.plan, executor.program
-    if plan.reports or plan.finds_length:
+    if plan.finds_length:
         return False
     if any(kind == "v" and k not in OPERATORS[plan.operator].numbers for k, kind in enumerate(kinds)):
         return False  # the library is another version's, and leaves out of its key a number that this plan depends on
     spans = _packed((*span, k in plan.outputs) for k, span in enumerate(plan.spans))
     launches = tuple((start, blank, _packed(late)) for start, blank, late in program.prepare(context.device))
     decided = (tuple(plan.guards), executor.arguments, plan, program, program.workspace_bytes, context.device)
+    if plan.reports:  # then `_submit` binds it, with the slots to report in
+        return Shortcut(number, spans, *decided, (), ())
     return Shortcut(number, spans, *decided, tuple(program.words), launches)
 
 
@@ -71,10 +73,13 @@ def _submit(
         return None
     if context.device is not executor.shortcut.device:
         return None
-    plan = executor.plan
-    call = _new_tuple(Call, (plan, executor.data, workspace, executor.workspace_bytes, executor.arguments))
+    plan, program = executor.plan, executor.program
     try:
-        stream.submit(Work(plan.operator, commands, executor.program.nanoseconds, holders, call))
+        if plan.reports:
+            stream.submit(program.bind(plan, executor.arguments, executor.data, workspace, context.device, holders))
+        else:
+            call = _new_tuple(Call, (plan, executor.data, workspace, executor.workspace_bytes, executor.arguments))
+            stream.submit(Work(plan.operator, commands, program.nanoseconds, holders, call))
     except Exception as error:
         return report(plan.operator, error)
     if not executor.is_repeatable:

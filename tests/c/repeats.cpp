@@ -4,6 +4,7 @@
 
 #include "aclnnop/aclnn_add.h"
 #include "aclnnop/aclnn_cat.h"
+#include "aclnnop/aclnn_index_select.h"
 #include "aclnnop/aclnn_lt_scalar.h"
 #include "aclnnop/aclnn_reduce_sum.h"
 #include "common.h"
@@ -66,6 +67,21 @@ static void guards_lists_and_arrays(int turn)
     EXPECT(host[24] == (dim ? 1 : 2));
 }
 
+static void checked_indices(int turn)
+{
+    count_up();
+    int32_t index = turn % 2 ? 9 : turn / 2;
+    CHECK(aclrtMemcpy(memory + 40, sizeof index, &index, sizeof index, ACL_MEMCPY_HOST_TO_DEVICE));
+    uint64_t size;
+    aclOpExecutor *executor;
+    aclTensor *indices = vector(memory + 40, 1, ACL_INT32), *out = vector(memory + 16, 1);
+    CHECK(aclnnIndexSelectGetWorkspaceSize(vector(memory), 0, indices, out, &size, &executor));
+    CHECK(aclnnIndexSelect(memory + 1024, size, executor, stream));
+    if (turn % 2) EXPECT(aclrtSynchronizeStream(stream) == 507018 && says("holds 9"));
+    fetch();
+    EXPECT(host[16] == (turn % 2 ? 16 : index));
+}
+
 static void refusals_and_rebinding(void)
 {
     uint64_t size;
@@ -118,6 +134,7 @@ int main()
     for (int turn = 0; turn < 7; turn++) {
         addresses_and_scalars(turn);
         guards_lists_and_arrays(turn);
+        checked_indices(turn);
         refusals_and_rebinding();
         unmapping();
     }
