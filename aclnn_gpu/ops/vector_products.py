@@ -1,7 +1,7 @@
 """Products with vectors, which take more dtypes than those of matrices."""
 
 from ..core.dtypes import I8, I32, U8, DType, widened
-from ..formula import Numeric, Value, total
+from ..formula import Numeric, Value, total, where
 from ..steps import Step, View, Word, mapping, reduction
 from .arguments import TensorArgument, with_unit_dimensions
 from .checks import (
@@ -95,8 +95,8 @@ def addr(
     return [mapping(_blend_outer, out.view, *factors, self.view, *scales_of(beta, alpha, compute), compute=compute)]
 
 
-def _blend_outer(a: Value, b: Value, *rest: Value) -> Value:
-    return blend(a * b, *rest)
+def _blend_outer(a: Value, b: Value, bias: Value, beta: Value, alpha: Value) -> Value:
+    return alpha * (a * b) + where(beta == 0, 0, beta * bias)
 
 
 def _outer_factors(left: TensorArgument, right: TensorArgument, out: TensorArgument) -> tuple[View, View]:

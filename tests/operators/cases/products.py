@@ -69,6 +69,13 @@ EXAMPLES = [
         EXACT,
     ),
     Example("Dot", lambda d: [d(301), d(301)], torch.dot, EXACT, ulps=32),  # the one result is no measure of its terms
+    Example(
+        "Addr",
+        lambda d: [d.extremes(5, 37), d(5), d.extremes(37), 0, 0],
+        lambda x, a, b, beta, alpha: torch.addr(x, a, b, beta=beta, alpha=alpha),
+        dtypes("f2"),
+        label="factors of 0",
+    ),
     Example("Ger", lambda d: [d(5), d(37)], torch.outer, dtypes("i8 bf16 c8")),
     Example(
         "Addr",
