@@ -32,7 +32,8 @@ from ._helpers import aclGetDataBufferAddr as aclGetDataBufferAddr, aclDestroyDa
 from ._helpers import aclsysGetCANNVersion as aclsysGetCANNVersion, aclGetCannAttributeList as aclGetCannAttributeList, aclGetCannAttribute as aclGetCannAttribute, aclrtCheckArchCompatibility as aclrtCheckArchCompatibility
 from ._helpers import aclrtGetDeviceCapability as aclrtGetDeviceCapability, aclrtGetResInCurrentThread as aclrtGetResInCurrentThread, aclrtGetErrorVerbose as aclrtGetErrorVerbose
 from ._options import aclrtSetSysParamOpt as aclrtSetSysParamOpt, aclrtGetSysParamOpt as aclrtGetSysParamOpt, aclrtCtxSetSysParamOpt as aclrtCtxSetSysParamOpt, aclrtCtxGetSysParamOpt as aclrtCtxGetSysParamOpt
-from ._options import aclrtSetDeviceSatMode as aclrtSetDeviceSatMode, aclrtGetDeviceSatMode as aclrtGetDeviceSatMode, aclrtSetOpExecuteTimeOut as aclrtSetOpExecuteTimeOut, aclrtGetOpExecuteTimeout as aclrtGetOpExecuteTimeout
+from ._options import aclrtSetDeviceSatMode as aclrtSetDeviceSatMode, aclrtGetDeviceSatMode as aclrtGetDeviceSatMode, aclrtSetOpExecuteTimeOut as aclrtSetOpExecuteTimeOut, aclrtSetOpWaitTimeout as aclrtSetOpWaitTimeout
+from ._options import aclrtGetOpExecuteTimeout as aclrtGetOpExecuteTimeout
 from ._compiler_options import aclSetCompileopt as aclSetCompileopt, aclGetCompileoptSize as aclGetCompileoptSize, aclGetCompileopt as aclGetCompileopt
 from ._descriptors import aclCreateTensor as aclCreateTensor, aclDestroyTensor as aclDestroyTensor, aclCreateScalar as aclCreateScalar, aclDestroyScalar as aclDestroyScalar
 from ._descriptors import aclCreateIntArray as aclCreateIntArray, aclDestroyIntArray as aclDestroyIntArray, aclCreateFloatArray as aclCreateFloatArray, aclDestroyFloatArray as aclDestroyFloatArray
@@ -46,6 +47,15 @@ from ._executors import aclSetTensorAddr as aclSetTensorAddr, AclSetInputTensorA
 from ._virtual_memory import aclrtMemGetAllocationGranularity as aclrtMemGetAllocationGranularity, aclrtMallocPhysical as aclrtMallocPhysical, aclrtFreePhysical as aclrtFreePhysical, aclrtReserveMemAddress as aclrtReserveMemAddress
 from ._virtual_memory import aclrtReleaseMemAddress as aclrtReleaseMemAddress, aclrtMapMem as aclrtMapMem, aclrtUnmapMem as aclrtUnmapMem
 from ._weights import aclnnCalculateMatmulWeightSize as aclnnCalculateMatmulWeightSize, aclnnCalculateMatmulWeightSizeV2 as aclnnCalculateMatmulWeightSizeV2
+from ._communicators import HcclGetRootInfo as HcclGetRootInfo, HcclCommInitRootInfo as HcclCommInitRootInfo, HcclCommInitRootInfoConfig as HcclCommInitRootInfoConfig, HcclCommInitClusterInfo as HcclCommInitClusterInfo
+from ._communicators import HcclCommInitClusterInfoConfig as HcclCommInitClusterInfoConfig, HcclCommInitAll as HcclCommInitAll, HcclCreateSubCommConfig as HcclCreateSubCommConfig, HcclCommDestroy as HcclCommDestroy
+from ._communicators import HcclGetRankSize as HcclGetRankSize, HcclGetRankId as HcclGetRankId, HcclGetCommName as HcclGetCommName, HcclGetCommAsyncError as HcclGetCommAsyncError
+from ._communicators import HcclGetErrorString as HcclGetErrorString, HcclGetCommConfigCapability as HcclGetCommConfigCapability
+from ._collectives import HcclAllReduce as HcclAllReduce, HcclReduce as HcclReduce, HcclReduceScatter as HcclReduceScatter, HcclReduceScatterV as HcclReduceScatterV
+from ._collectives import HcclBroadcast as HcclBroadcast, HcclScatter as HcclScatter, HcclAllGather as HcclAllGather, HcclAllGatherV as HcclAllGatherV
+from ._collectives import HcclAlltoAll as HcclAlltoAll, HcclAlltoAllV as HcclAlltoAllV, HcclAlltoAllVC as HcclAlltoAllVC, HcclBarrier as HcclBarrier
+from ._collectives import HcclSend as HcclSend, HcclRecv as HcclRecv, HcclBatchSendRecv as HcclBatchSendRecv, HcclGroupStart as HcclGroupStart
+from ._collectives import HcclGroupEnd as HcclGroupEnd
 
 ACL_DT_UNDEFINED: Final = -1; ACL_FLOAT: Final = 0; ACL_FLOAT16: Final = 1; ACL_INT8: Final = 2
 ACL_INT32: Final = 3; ACL_UINT8: Final = 4; ACL_INT16: Final = 6; ACL_UINT16: Final = 7
@@ -114,7 +124,25 @@ ACL_ERROR_RT_EVENT_NOT_COMPLETE: Final = 507006; ACL_ERROR_RT_CONTEXT_RELEASE_ER
 ACL_ERROR_RT_AICPU_EXCEPTION: Final = 507018; ACL_ERROR_RT_DEV_SETUP_ERROR: Final = 507033; ACL_ERROR_RT_VECTOR_CORE_EXCEPTION: Final = 507035; ACL_ERROR_RT_STREAM_SYNC_TIMEOUT: Final = 507046
 ACL_ERROR_RT_EVENT_SYNC_TIMEOUT: Final = 507047; ACL_ERROR_RT_DRV_INTERNAL_ERROR: Final = 507899; ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED: Final = 507903; ACLNN_ERR_INNER: Final = 561000
 ACLNN_ERR_INNER_INFERSHAPE_ERROR: Final = 561001; ACLNN_ERR_INNER_TILING_ERROR: Final = 561002; ACLNN_ERR_INNER_FIND_KERNEL_ERROR: Final = 561003; ACLNN_ERR_INNER_CREATE_EXECUTOR: Final = 561101
-ACLNN_ERR_INNER_NOT_TRANS_EXECUTOR: Final = 561102; ACLNN_ERR_INNER_NULLPTR: Final = 561103
+ACLNN_ERR_INNER_NOT_TRANS_EXECUTOR: Final = 561102; ACLNN_ERR_INNER_NULLPTR: Final = 561103; HCCL_SUCCESS: Final = 0; HCCL_E_PARA: Final = 1
+HCCL_E_PTR: Final = 2; HCCL_E_MEMORY: Final = 3; HCCL_E_INTERNAL: Final = 4; HCCL_E_NOT_SUPPORT: Final = 5
+HCCL_E_NOT_FOUND: Final = 6; HCCL_E_UNAVAIL: Final = 7; HCCL_E_SYSCALL: Final = 8; HCCL_E_TIMEOUT: Final = 9
+HCCL_E_OPEN_FILE_FAILURE: Final = 10; HCCL_E_TCP_CONNECT: Final = 11; HCCL_E_ROCE_CONNECT: Final = 12; HCCL_E_TCP_TRANSFER: Final = 13
+HCCL_E_ROCE_TRANSFER: Final = 14; HCCL_E_RUNTIME: Final = 15; HCCL_E_DRV: Final = 16; HCCL_E_PROFILING: Final = 17
+HCCL_E_CCE: Final = 18; HCCL_E_NETWORK: Final = 19; HCCL_E_AGAIN: Final = 20; HCCL_E_REMOTE: Final = 21
+HCCL_E_SUSPENDING: Final = 22; HCCL_E_OPRETRY_FAIL: Final = 23; HCCL_E_OOM: Final = 24; HCCL_E_RESERVED: Final = 25
+HCCL_REDUCE_SUM: Final = 0; HCCL_REDUCE_PROD: Final = 1; HCCL_REDUCE_MAX: Final = 2; HCCL_REDUCE_MIN: Final = 3
+HCCL_REDUCE_RESERVED: Final = 255; HCCL_DATA_TYPE_INT8: Final = 0; HCCL_DATA_TYPE_INT16: Final = 1; HCCL_DATA_TYPE_INT32: Final = 2
+HCCL_DATA_TYPE_FP16: Final = 3; HCCL_DATA_TYPE_FP32: Final = 4; HCCL_DATA_TYPE_INT64: Final = 5; HCCL_DATA_TYPE_UINT64: Final = 6
+HCCL_DATA_TYPE_UINT8: Final = 7; HCCL_DATA_TYPE_UINT16: Final = 8; HCCL_DATA_TYPE_UINT32: Final = 9; HCCL_DATA_TYPE_FP64: Final = 10
+HCCL_DATA_TYPE_BFP16: Final = 11; HCCL_DATA_TYPE_INT128: Final = 12; HCCL_DATA_TYPE_HIF8: Final = 14; HCCL_DATA_TYPE_FP8E4M3: Final = 15
+HCCL_DATA_TYPE_FP8E5M2: Final = 16; HCCL_DATA_TYPE_FP8E8M0: Final = 17; HCCL_DATA_TYPE_RESERVED: Final = 255; HCCL_SEND: Final = 0
+HCCL_RECV: Final = 1; HCCL_SEND_RECV_RESERVED: Final = 2; HCCL_DETERMINISTIC: Final = 0; HCCL_COMM_CONFIG_BUFFER_SIZE: Final = 0
+HCCL_COMM_CONFIG_DETERMINISTIC: Final = 1; HCCL_COMM_CONFIG_COMM_NAME: Final = 2; HCCL_COMM_CONFIG_OP_EXPANSION_MODE: Final = 3; HCCL_COMM_CONFIG_SUPPORT_INIT_BY_ENV: Final = 4
+HCCL_COMM_CONFIG_WORLD_RANKID: Final = 5; HCCL_COMM_CONFIG_JOBID: Final = 6; HCCL_COMM_CONFIG_ACLGRAPH_ZEROCOPY_ENABLE: Final = 7; HCCL_COMM_CONFIG_EXEC_TIMEOUT: Final = 8
+HCCL_COMM_CONFIG_ALGO: Final = 9; HCCL_COMM_CONFIG_RETRY: Final = 10; HCCL_COMM_CONFIG_BUFFER_NAME: Final = 11; HCCL_COMM_CONFIG_RESERVED: Final = 12
+HCCL_ROOT_INFO_BYTES: Final = 4108; COMM_NAME_MAX_LENGTH: Final = 128; HCCL_COMM_CONFIG_MAGIC_WORD: Final = 4042322160; HCCL_COMM_CONFIG_VERSION: Final = 10
+HCCL_COMM_DEFAULT_BUFFSIZE: Final = 200
 
 def _second_phase(workspace: Address, workspaceSize: int, executor: Handle, stream: Handle) -> int: ...
 aclnnAbs = aclnnAcos = aclnnAcosh = aclnnAdaLayerNorm = _second_phase
@@ -183,67 +211,68 @@ aclnnForeachSigmoid = aclnnForeachSign = aclnnForeachSin = aclnnForeachSinh = _s
 aclnnForeachSqrt = aclnnForeachSubList = aclnnForeachSubListV2 = aclnnForeachSubScalar = _second_phase
 aclnnForeachSubScalarList = aclnnForeachSubScalarV2 = aclnnForeachTan = aclnnForeachTanh = _second_phase
 aclnnForeachZeroInplace = aclnnFrac = aclnnFusedAdamw = aclnnFusedInferAttentionScoreV2 = _second_phase
-aclnnFusedInferAttentionScoreV3 = aclnnFusedInferAttentionScoreV4 = aclnnFusedSgd = aclnnGather = _second_phase
-aclnnGatherNd = aclnnGatherV2 = aclnnGatherV3 = aclnnGcd = _second_phase
-aclnnGeGlu = aclnnGeGluBackward = aclnnGeGluV3 = aclnnGeGluV3Backward = _second_phase
-aclnnGeScalar = aclnnGeTensor = aclnnGelu = aclnnGeluBackward = _second_phase
-aclnnGeluBackwardV2 = aclnnGeluMul = aclnnGeluV2 = aclnnGemm = _second_phase
-aclnnGemmaRmsNorm = aclnnGer = aclnnGlobalAveragePool = aclnnGlobalMaxPool = _second_phase
-aclnnGlu = aclnnGluBackward = aclnnGridSampler2D = aclnnGridSampler2DBackward = _second_phase
-aclnnGridSampler3D = aclnnGridSampler3DBackward = aclnnGroupNorm = aclnnGroupNormBackward = _second_phase
-aclnnGroupNormSilu = aclnnGroupNormSiluV2 = aclnnGroupNormSwish = aclnnGroupNormSwishGrad = _second_phase
-aclnnGroupQuant = aclnnGtScalar = aclnnGtTensor = aclnnHardshrink = _second_phase
-aclnnHardshrinkBackward = aclnnHardsigmoid = aclnnHardsigmoidBackward = aclnnHardswish = _second_phase
-aclnnHardswishBackward = aclnnHardswishBackwardV2 = aclnnHardtanh = aclnnHardtanhBackward = _second_phase
-aclnnHeaviside = aclnnHistc = aclnnIm2col = aclnnIm2colBackward = _second_phase
-aclnnIncreFlashAttentionV4 = aclnnIndex = aclnnIndexAdd = aclnnIndexAddV2 = _second_phase
-aclnnIndexCopy = aclnnIndexFill = aclnnIndexFillTensor = aclnnIndexPutImpl = _second_phase
-aclnnIndexSelect = aclnnInplaceAcos = aclnnInplaceAcosh = aclnnInplaceAdd = _second_phase
-aclnnInplaceAddRelu = aclnnInplaceAddRmsNorm = aclnnInplaceAddbmm = aclnnInplaceAddcdiv = _second_phase
-aclnnInplaceAddcmul = aclnnInplaceAddmm = aclnnInplaceAddr = aclnnInplaceAdds = _second_phase
-aclnnInplaceAsin = aclnnInplaceAsinh = aclnnInplaceAtan = aclnnInplaceAtan2 = _second_phase
-aclnnInplaceAtanh = aclnnInplaceBaddbmm = aclnnInplaceBernoulli = aclnnInplaceBernoulliTensor = _second_phase
-aclnnInplaceBitwiseAndScalar = aclnnInplaceBitwiseAndTensor = aclnnInplaceBitwiseOrScalar = aclnnInplaceBitwiseOrTensor = _second_phase
-aclnnInplaceBitwiseXorScalar = aclnnInplaceBitwiseXorTensor = aclnnInplaceCeil = aclnnInplaceCelu = _second_phase
-aclnnInplaceClampMax = aclnnInplaceClampMaxTensor = aclnnInplaceClampMinTensor = aclnnInplaceCopy = _second_phase
-aclnnInplaceCos = aclnnInplaceCosh = aclnnInplaceCumprod = aclnnInplaceDiv = _second_phase
-aclnnInplaceDivMod = aclnnInplaceDivMods = aclnnInplaceDivs = aclnnInplaceElu = _second_phase
-aclnnInplaceEqScalar = aclnnInplaceEqTensor = aclnnInplaceErf = aclnnInplaceErfc = _second_phase
-aclnnInplaceErfinv = aclnnInplaceExp = aclnnInplaceExp2 = aclnnInplaceExpm1 = _second_phase
-aclnnInplaceFillDiagonal = aclnnInplaceFillScalar = aclnnInplaceFillTensor = aclnnInplaceFloor = _second_phase
-aclnnInplaceFloorDivide = aclnnInplaceFloorDivides = aclnnInplaceFmodScalar = aclnnInplaceFmodTensor = _second_phase
-aclnnInplaceFrac = aclnnInplaceGeScalar = aclnnInplaceGeTensor = aclnnInplaceGtScalar = _second_phase
-aclnnInplaceGtTensor = aclnnInplaceHardsigmoid = aclnnInplaceHardswish = aclnnInplaceHardtanh = _second_phase
-aclnnInplaceIndexCopy = aclnnInplaceIndexFill = aclnnInplaceIndexFillTensor = aclnnInplaceLeScalar = _second_phase
-aclnnInplaceLeTensor = aclnnInplaceLeakyRelu = aclnnInplaceLerp = aclnnInplaceLerps = _second_phase
-aclnnInplaceLog = aclnnInplaceLog10 = aclnnInplaceLog1p = aclnnInplaceLog2 = _second_phase
-aclnnInplaceLogicalAnd = aclnnInplaceLogicalNot = aclnnInplaceLogicalOr = aclnnInplaceLtScalar = _second_phase
-aclnnInplaceLtTensor = aclnnInplaceMaskedFillScalar = aclnnInplaceMaskedFillTensor = aclnnInplaceMaskedScatter = _second_phase
-aclnnInplaceMish = aclnnInplaceMul = aclnnInplaceMuls = aclnnInplaceNanToNum = _second_phase
-aclnnInplaceNeScalar = aclnnInplaceNeTensor = aclnnInplaceNeg = aclnnInplaceNormal = _second_phase
-aclnnInplaceNormalTensor = aclnnInplaceOne = aclnnInplacePowTensorScalar = aclnnInplacePowTensorTensor = _second_phase
-aclnnInplacePut = aclnnInplaceRReluWithNoise = aclnnInplaceRandom = aclnnInplaceRandomTensor = _second_phase
-aclnnInplaceReciprocal = aclnnInplaceRelu = aclnnInplaceRemainderTensorScalar = aclnnInplaceRemainderTensorTensor = _second_phase
-aclnnInplaceRenorm = aclnnInplaceRound = aclnnInplaceRoundDecimals = aclnnInplaceRsqrt = _second_phase
-aclnnInplaceScatter = aclnnInplaceScatterReduce = aclnnInplaceScatterUpdate = aclnnInplaceScatterValue = _second_phase
-aclnnInplaceSelu = aclnnInplaceSigmoid = aclnnInplaceSin = aclnnInplaceSinc = _second_phase
-aclnnInplaceSinh = aclnnInplaceSqrt = aclnnInplaceSub = aclnnInplaceSubs = _second_phase
-aclnnInplaceTan = aclnnInplaceTanh = aclnnInplaceThreshold = aclnnInplaceTril = _second_phase
-aclnnInplaceTriu = aclnnInplaceTrunc = aclnnInplaceUniform = aclnnInplaceUniformTensor = _second_phase
-aclnnInplaceXLogYScalarOther = aclnnInplaceXLogYTensor = aclnnInplaceZero = aclnnInstanceNorm = _second_phase
-aclnnInverse = aclnnIsClose = aclnnIsFinite = aclnnIsInScalarTensor = _second_phase
-aclnnIsInTensorScalar = aclnnIsInf = aclnnIsNegInf = aclnnIsPosInf = _second_phase
-aclnnKlDiv = aclnnKlDivBackward = aclnnKlDivTargetBackward = aclnnKthvalue = _second_phase
-aclnnL1Loss = aclnnL1LossBackward = aclnnLayerNorm = aclnnLayerNormBackward = _second_phase
-aclnnLayerNormWithImplMode = aclnnLeScalar = aclnnLeTensor = aclnnLeakyRelu = _second_phase
-aclnnLeakyReluBackward = aclnnLeftShift = aclnnLeftShifts = aclnnLerp = _second_phase
-aclnnLerps = aclnnLgamma = aclnnLinalgCholesky = aclnnLinalgCross = _second_phase
-aclnnLinalgQr = aclnnLinalgVectorNorm = aclnnLinspace = aclnnLog = _second_phase
-aclnnLog10 = aclnnLog1p = aclnnLog2 = aclnnLogAddExp = _second_phase
-aclnnLogAddExp2 = aclnnLogSigmoid = aclnnLogSigmoidBackward = aclnnLogSigmoidForward = _second_phase
-aclnnLogSoftmax = aclnnLogSoftmaxBackward = aclnnLogSpace = aclnnLogSumExp = _second_phase
-aclnnLogdet = aclnnLogicalAnd = aclnnLogicalNot = aclnnLogicalOr = _second_phase
-aclnnLogicalXor = aclnnLogit = aclnnLogitGrad = aclnnLtScalar = _second_phase
+aclnnFusedInferAttentionScoreV3 = aclnnFusedInferAttentionScoreV4 = aclnnFusedSgd = aclnnGRU = _second_phase
+aclnnGRUBackward = aclnnGather = aclnnGatherNd = aclnnGatherV2 = _second_phase
+aclnnGatherV3 = aclnnGcd = aclnnGeGlu = aclnnGeGluBackward = _second_phase
+aclnnGeGluV3 = aclnnGeGluV3Backward = aclnnGeScalar = aclnnGeTensor = _second_phase
+aclnnGelu = aclnnGeluBackward = aclnnGeluBackwardV2 = aclnnGeluMul = _second_phase
+aclnnGeluV2 = aclnnGemm = aclnnGemmaRmsNorm = aclnnGer = _second_phase
+aclnnGlobalAveragePool = aclnnGlobalMaxPool = aclnnGlu = aclnnGluBackward = _second_phase
+aclnnGridSampler2D = aclnnGridSampler2DBackward = aclnnGridSampler3D = aclnnGridSampler3DBackward = _second_phase
+aclnnGroupNorm = aclnnGroupNormBackward = aclnnGroupNormSilu = aclnnGroupNormSiluV2 = _second_phase
+aclnnGroupNormSwish = aclnnGroupNormSwishGrad = aclnnGroupQuant = aclnnGtScalar = _second_phase
+aclnnGtTensor = aclnnHardshrink = aclnnHardshrinkBackward = aclnnHardsigmoid = _second_phase
+aclnnHardsigmoidBackward = aclnnHardswish = aclnnHardswishBackward = aclnnHardswishBackwardV2 = _second_phase
+aclnnHardtanh = aclnnHardtanhBackward = aclnnHeaviside = aclnnHistc = _second_phase
+aclnnIm2col = aclnnIm2colBackward = aclnnIncreFlashAttentionV4 = aclnnIndex = _second_phase
+aclnnIndexAdd = aclnnIndexAddV2 = aclnnIndexCopy = aclnnIndexFill = _second_phase
+aclnnIndexFillTensor = aclnnIndexPutImpl = aclnnIndexSelect = aclnnInplaceAcos = _second_phase
+aclnnInplaceAcosh = aclnnInplaceAdd = aclnnInplaceAddRelu = aclnnInplaceAddRmsNorm = _second_phase
+aclnnInplaceAddbmm = aclnnInplaceAddcdiv = aclnnInplaceAddcmul = aclnnInplaceAddmm = _second_phase
+aclnnInplaceAddr = aclnnInplaceAdds = aclnnInplaceAsin = aclnnInplaceAsinh = _second_phase
+aclnnInplaceAtan = aclnnInplaceAtan2 = aclnnInplaceAtanh = aclnnInplaceBaddbmm = _second_phase
+aclnnInplaceBernoulli = aclnnInplaceBernoulliTensor = aclnnInplaceBitwiseAndScalar = aclnnInplaceBitwiseAndTensor = _second_phase
+aclnnInplaceBitwiseOrScalar = aclnnInplaceBitwiseOrTensor = aclnnInplaceBitwiseXorScalar = aclnnInplaceBitwiseXorTensor = _second_phase
+aclnnInplaceCeil = aclnnInplaceCelu = aclnnInplaceClampMax = aclnnInplaceClampMaxTensor = _second_phase
+aclnnInplaceClampMinTensor = aclnnInplaceCopy = aclnnInplaceCos = aclnnInplaceCosh = _second_phase
+aclnnInplaceCumprod = aclnnInplaceDiv = aclnnInplaceDivMod = aclnnInplaceDivMods = _second_phase
+aclnnInplaceDivs = aclnnInplaceElu = aclnnInplaceEqScalar = aclnnInplaceEqTensor = _second_phase
+aclnnInplaceErf = aclnnInplaceErfc = aclnnInplaceErfinv = aclnnInplaceExp = _second_phase
+aclnnInplaceExp2 = aclnnInplaceExpm1 = aclnnInplaceFillDiagonal = aclnnInplaceFillScalar = _second_phase
+aclnnInplaceFillTensor = aclnnInplaceFloor = aclnnInplaceFloorDivide = aclnnInplaceFloorDivides = _second_phase
+aclnnInplaceFmodScalar = aclnnInplaceFmodTensor = aclnnInplaceFrac = aclnnInplaceGeScalar = _second_phase
+aclnnInplaceGeTensor = aclnnInplaceGtScalar = aclnnInplaceGtTensor = aclnnInplaceHardsigmoid = _second_phase
+aclnnInplaceHardswish = aclnnInplaceHardtanh = aclnnInplaceIndexCopy = aclnnInplaceIndexFill = _second_phase
+aclnnInplaceIndexFillTensor = aclnnInplaceLeScalar = aclnnInplaceLeTensor = aclnnInplaceLeakyRelu = _second_phase
+aclnnInplaceLerp = aclnnInplaceLerps = aclnnInplaceLog = aclnnInplaceLog10 = _second_phase
+aclnnInplaceLog1p = aclnnInplaceLog2 = aclnnInplaceLogicalAnd = aclnnInplaceLogicalNot = _second_phase
+aclnnInplaceLogicalOr = aclnnInplaceLtScalar = aclnnInplaceLtTensor = aclnnInplaceMaskedFillScalar = _second_phase
+aclnnInplaceMaskedFillTensor = aclnnInplaceMaskedScatter = aclnnInplaceMish = aclnnInplaceMul = _second_phase
+aclnnInplaceMuls = aclnnInplaceNanToNum = aclnnInplaceNeScalar = aclnnInplaceNeTensor = _second_phase
+aclnnInplaceNeg = aclnnInplaceNormal = aclnnInplaceNormalTensor = aclnnInplaceOne = _second_phase
+aclnnInplacePowTensorScalar = aclnnInplacePowTensorTensor = aclnnInplacePut = aclnnInplaceRReluWithNoise = _second_phase
+aclnnInplaceRandom = aclnnInplaceRandomTensor = aclnnInplaceReciprocal = aclnnInplaceRelu = _second_phase
+aclnnInplaceRemainderTensorScalar = aclnnInplaceRemainderTensorTensor = aclnnInplaceRenorm = aclnnInplaceRound = _second_phase
+aclnnInplaceRoundDecimals = aclnnInplaceRsqrt = aclnnInplaceScatter = aclnnInplaceScatterReduce = _second_phase
+aclnnInplaceScatterUpdate = aclnnInplaceScatterValue = aclnnInplaceSelu = aclnnInplaceSigmoid = _second_phase
+aclnnInplaceSin = aclnnInplaceSinc = aclnnInplaceSinh = aclnnInplaceSqrt = _second_phase
+aclnnInplaceSub = aclnnInplaceSubs = aclnnInplaceTan = aclnnInplaceTanh = _second_phase
+aclnnInplaceThreshold = aclnnInplaceTril = aclnnInplaceTriu = aclnnInplaceTrunc = _second_phase
+aclnnInplaceUniform = aclnnInplaceUniformTensor = aclnnInplaceXLogYScalarOther = aclnnInplaceXLogYTensor = _second_phase
+aclnnInplaceZero = aclnnInstanceNorm = aclnnInverse = aclnnIsClose = _second_phase
+aclnnIsFinite = aclnnIsInScalarTensor = aclnnIsInTensorScalar = aclnnIsInf = _second_phase
+aclnnIsNegInf = aclnnIsPosInf = aclnnKlDiv = aclnnKlDivBackward = _second_phase
+aclnnKlDivTargetBackward = aclnnKthvalue = aclnnL1Loss = aclnnL1LossBackward = _second_phase
+aclnnLSTM = aclnnLayerNorm = aclnnLayerNormBackward = aclnnLayerNormWithImplMode = _second_phase
+aclnnLeScalar = aclnnLeTensor = aclnnLeakyRelu = aclnnLeakyReluBackward = _second_phase
+aclnnLeftShift = aclnnLeftShifts = aclnnLerp = aclnnLerps = _second_phase
+aclnnLgamma = aclnnLinalgCholesky = aclnnLinalgCross = aclnnLinalgQr = _second_phase
+aclnnLinalgVectorNorm = aclnnLinspace = aclnnLog = aclnnLog10 = _second_phase
+aclnnLog1p = aclnnLog2 = aclnnLogAddExp = aclnnLogAddExp2 = _second_phase
+aclnnLogSigmoid = aclnnLogSigmoidBackward = aclnnLogSigmoidForward = aclnnLogSoftmax = _second_phase
+aclnnLogSoftmaxBackward = aclnnLogSpace = aclnnLogSumExp = aclnnLogdet = _second_phase
+aclnnLogicalAnd = aclnnLogicalNot = aclnnLogicalOr = aclnnLogicalXor = _second_phase
+aclnnLogit = aclnnLogitGrad = aclnnLstmBackward = aclnnLtScalar = _second_phase
 aclnnLtTensor = aclnnMaskedScale = aclnnMaskedSelect = aclnnMaskedSoftmaxWithRelPosBias = _second_phase
 aclnnMatmul = aclnnMatmulWeightNz = aclnnMax = aclnnMaxDim = _second_phase
 aclnnMaxN = aclnnMaxPool = aclnnMaxPool2dWithIndices = aclnnMaxPool2dWithIndicesBackward = _second_phase
@@ -290,23 +319,23 @@ aclnnSoftmaxCrossEntropyWithLogits = aclnnSoftplus = aclnnSoftplusBackward = acl
 aclnnSoftshrinkBackward = aclnnSort = aclnnSplitTensor = aclnnSplitWithSize = _second_phase
 aclnnSqrt = aclnnSquare = aclnnSquaredRelu = aclnnStack = _second_phase
 aclnnStd = aclnnStdMeanCorrection = aclnnStridedSlice = aclnnStridedSliceAssignV2 = _second_phase
-aclnnSub = aclnnSubs = aclnnSum = aclnnSwiGlu = _second_phase
-aclnnSwiGluGrad = aclnnSwish = aclnnSwishBackward = aclnnSyncBatchNormGatherStats = _second_phase
-aclnnTake = aclnnTan = aclnnTanh = aclnnTanhBackward = _second_phase
-aclnnTfScatterAdd = aclnnThnnFusedLstmCell = aclnnThnnFusedLstmCellBackward = aclnnThreshold = _second_phase
-aclnnThresholdBackward = aclnnTopk = aclnnTrace = aclnnTransMatmulWeight = _second_phase
-aclnnTransQuantParamV2 = aclnnTransQuantParamV3 = aclnnTransformBiasRescaleQkv = aclnnTransposeBatchMatMul = _second_phase
-aclnnTriangularSolve = aclnnTril = aclnnTriu = aclnnTrunc = _second_phase
-aclnnUnfoldGrad = aclnnUnique = aclnnUnique2 = aclnnUniqueConsecutive = _second_phase
-aclnnUniqueDim = aclnnUpsampleBicubic2d = aclnnUpsampleBicubic2dAA = aclnnUpsampleBicubic2dAAGrad = _second_phase
-aclnnUpsampleBicubic2dBackward = aclnnUpsampleBilinear2d = aclnnUpsampleBilinear2dAA = aclnnUpsampleBilinear2dAABackward = _second_phase
-aclnnUpsampleBilinear2dBackward = aclnnUpsampleBilinear2dBackwardV2 = aclnnUpsampleLinear1d = aclnnUpsampleLinear1dBackward = _second_phase
-aclnnUpsampleNearest1d = aclnnUpsampleNearest1dBackward = aclnnUpsampleNearest1dV2 = aclnnUpsampleNearest2d = _second_phase
-aclnnUpsampleNearest2dBackward = aclnnUpsampleNearest2dV2 = aclnnUpsampleNearest3d = aclnnUpsampleNearest3dBackward = _second_phase
-aclnnUpsampleNearestExact1d = aclnnUpsampleNearestExact1dBackward = aclnnUpsampleNearestExact2d = aclnnUpsampleNearestExact2dBackward = _second_phase
-aclnnUpsampleNearestExact3d = aclnnUpsampleNearestExact3dBackward = aclnnUpsampleTrilinear3d = aclnnUpsampleTrilinear3dBackward = _second_phase
-aclnnVar = aclnnVarCorrection = aclnnVarMean = aclnnWeightQuantBatchMatmulV2 = _second_phase
-aclnnXLogYScalarOther = aclnnXLogYScalarSelf = aclnnXLogYTensor = _second_phase
+aclnnSub = aclnnSubs = aclnnSum = aclnnSvd = _second_phase
+aclnnSwiGlu = aclnnSwiGluGrad = aclnnSwish = aclnnSwishBackward = _second_phase
+aclnnSyncBatchNormGatherStats = aclnnTake = aclnnTan = aclnnTanh = _second_phase
+aclnnTanhBackward = aclnnTfScatterAdd = aclnnThnnFusedLstmCell = aclnnThnnFusedLstmCellBackward = _second_phase
+aclnnThreshold = aclnnThresholdBackward = aclnnTopk = aclnnTrace = _second_phase
+aclnnTransMatmulWeight = aclnnTransQuantParamV2 = aclnnTransQuantParamV3 = aclnnTransformBiasRescaleQkv = _second_phase
+aclnnTransposeBatchMatMul = aclnnTriangularSolve = aclnnTril = aclnnTriu = _second_phase
+aclnnTrunc = aclnnUnfoldGrad = aclnnUnique = aclnnUnique2 = _second_phase
+aclnnUniqueConsecutive = aclnnUniqueDim = aclnnUpsampleBicubic2d = aclnnUpsampleBicubic2dAA = _second_phase
+aclnnUpsampleBicubic2dAAGrad = aclnnUpsampleBicubic2dBackward = aclnnUpsampleBilinear2d = aclnnUpsampleBilinear2dAA = _second_phase
+aclnnUpsampleBilinear2dAABackward = aclnnUpsampleBilinear2dBackward = aclnnUpsampleBilinear2dBackwardV2 = aclnnUpsampleLinear1d = _second_phase
+aclnnUpsampleLinear1dBackward = aclnnUpsampleNearest1d = aclnnUpsampleNearest1dBackward = aclnnUpsampleNearest1dV2 = _second_phase
+aclnnUpsampleNearest2d = aclnnUpsampleNearest2dBackward = aclnnUpsampleNearest2dV2 = aclnnUpsampleNearest3d = _second_phase
+aclnnUpsampleNearest3dBackward = aclnnUpsampleNearestExact1d = aclnnUpsampleNearestExact1dBackward = aclnnUpsampleNearestExact2d = _second_phase
+aclnnUpsampleNearestExact2dBackward = aclnnUpsampleNearestExact3d = aclnnUpsampleNearestExact3dBackward = aclnnUpsampleTrilinear3d = _second_phase
+aclnnUpsampleTrilinear3dBackward = aclnnVar = aclnnVarCorrection = aclnnVarMean = _second_phase
+aclnnWeightQuantBatchMatmulV2 = aclnnXLogYScalarOther = aclnnXLogYScalarSelf = aclnnXLogYTensor = _second_phase
 
 def aclnnAbsGetWorkspaceSize(self: Handle, out: Handle) -> tuple[int, int, int]: ...
 aclnnAcoshGetWorkspaceSize = aclnnAsinGetWorkspaceSize = aclnnBitwiseNotGetWorkspaceSize = aclnnCeilGetWorkspaceSize = aclnnAbsGetWorkspaceSize
@@ -536,6 +565,8 @@ def aclnnFusedInferAttentionScoreV2GetWorkspaceSize(query: Handle, key: Handle, 
 def aclnnFusedInferAttentionScoreV3GetWorkspaceSize(query: Handle, key: Handle, value: Handle, pseShiftOptional: Handle, attenMaskOptional: Handle, actualSeqLengthsOptional: Handle, actualSeqLengthsKvOptional: Handle, deqScale1Optional: Handle, quantScale1Optional: Handle, deqScale2Optional: Handle, quantScale2Optional: Handle, quantOffset2Optional: Handle, antiquantScaleOptional: Handle, antiquantOffsetOptional: Handle, blockTableOptional: Handle, queryPaddingSizeOptional: Handle, kvPaddingSizeOptional: Handle, keyAntiquantScaleOptional: Handle, keyAntiquantOffsetOptional: Handle, valueAntiquantScaleOptional: Handle, valueAntiquantOffsetOptional: Handle, keySharedPrefixOptional: Handle, valueSharedPrefixOptional: Handle, actualSharedPrefixLenOptional: Handle, queryRopeOptional: Handle, keyRopeOptional: Handle, keyRopeAntiquantScaleOptional: Handle, numHeads: int, scaleValue: float, preTokens: int, nextTokens: int, inputLayout: str | None, numKeyValueHeads: int, sparseMode: int, innerPrecise: int, blockSize: int, antiquantMode: int, softmaxLseFlag: bool, keyAntiquantMode: int, valueAntiquantMode: int, attentionOut: Handle, softmaxLse: Handle) -> tuple[int, int, int]: ...
 def aclnnFusedInferAttentionScoreV4GetWorkspaceSize(query: Handle, key: Handle, value: Handle, pseShiftOptional: Handle, attenMaskOptional: Handle, actualSeqLengthsOptional: Handle, actualSeqLengthsKvOptional: Handle, deqScale1Optional: Handle, quantScale1Optional: Handle, deqScale2Optional: Handle, quantScale2Optional: Handle, quantOffset2Optional: Handle, antiquantScaleOptional: Handle, antiquantOffsetOptional: Handle, blockTableOptional: Handle, queryPaddingSizeOptional: Handle, kvPaddingSizeOptional: Handle, keyAntiquantScaleOptional: Handle, keyAntiquantOffsetOptional: Handle, valueAntiquantScaleOptional: Handle, valueAntiquantOffsetOptional: Handle, keySharedPrefixOptional: Handle, valueSharedPrefixOptional: Handle, actualSharedPrefixLenOptional: Handle, queryRopeOptional: Handle, keyRopeOptional: Handle, keyRopeAntiquantScaleOptional: Handle, dequantScaleQueryOptional: Handle, learnableSinkOptional: Handle, numHeads: int, scaleValue: float, preTokens: int, nextTokens: int, inputLayout: str | None, numKeyValueHeads: int, sparseMode: int, innerPrecise: int, blockSize: int, antiquantMode: int, softmaxLseFlag: bool, keyAntiquantMode: int, valueAntiquantMode: int, queryQuantMode: int, attentionOut: Handle, softmaxLse: Handle) -> tuple[int, int, int]: ...
 def aclnnFusedSgdGetWorkspaceSize(paramsRef: Handle, gradsRef: Handle, momentumBufferListOptionalRef: Handle, gradScaleOptional: Handle, weightDecay: float, momentum: float, lr: float, dampening: float, nesterov: bool, maximize: bool, isFirstStep: bool) -> tuple[int, int, int]: ...
+def aclnnGRUBackwardGetWorkspaceSize(input: Handle, params: Handle, hx: Handle, dy: Handle, dh: Handle, r: Handle, z: Handle, n: Handle, hn: Handle, h: Handle, batchSizes: Handle, hasBias: bool, numLayers: int, bidirection: bool, batchFirst: bool, dxOut: Handle, dhPrevOut: Handle, dparamsOut: Handle) -> tuple[int, int, int]: ...
+def aclnnGRUGetWorkspaceSize(input: Handle, params: Handle, hx: Handle, batchSizes: Handle, hasBias: bool, numLayers: int, dropout: float, train: bool, bidirection: bool, batchFirst: bool, output: Handle, hy: Handle, rOut: Handle, zOut: Handle, nOut: Handle, hnOut: Handle, hOut: Handle) -> tuple[int, int, int]: ...
 def aclnnGatherGetWorkspaceSize(self: Handle, dim: int, index: Handle, out: Handle) -> tuple[int, int, int]: ...
 aclnnGatherV2GetWorkspaceSize = aclnnIndexSelectGetWorkspaceSize = aclnnGatherGetWorkspaceSize
 def aclnnGatherNdGetWorkspaceSize(self: Handle, indices: Handle, negativeIndexSupport: bool, out: Handle) -> tuple[int, int, int]: ...
@@ -668,6 +699,7 @@ def aclnnKthvalueGetWorkspaceSize(self: Handle, k: int, dim: int, keepdim: bool,
 def aclnnL1LossBackwardGetWorkspaceSize(gradOutput: Handle, self: Handle, target: Handle, reduction: int, gradInput: Handle) -> tuple[int, int, int]: ...
 def aclnnL1LossGetWorkspaceSize(self: Handle, target: Handle, reduction: int, out: Handle) -> tuple[int, int, int]: ...
 aclnnMseLossGetWorkspaceSize = aclnnSoftMarginLossGetWorkspaceSize = aclnnL1LossGetWorkspaceSize
+def aclnnLSTMGetWorkspaceSize(input: Handle, params: Handle, hx: Handle, batchSizes: Handle, hasBias: bool, numLayers: int, dropout: float, train: bool, bidirectional: bool, batchFirst: bool, output: Handle, hy: Handle, cy: Handle, iOut: Handle, jOut: Handle, fOut: Handle, oOut: Handle, hOut: Handle, cOut: Handle, tanhCOut: Handle) -> tuple[int, int, int]: ...
 def aclnnLayerNormBackwardGetWorkspaceSize(gradOut: Handle, input: Handle, normalizedShape: Handle, mean: Handle, rstd: Handle, weightOptional: Handle, biasOptional: Handle, outputMask: Handle, gradInputOut: Handle, gradWeightOut: Handle, gradBiasOut: Handle) -> tuple[int, int, int]: ...
 def aclnnLayerNormWithImplModeGetWorkspaceSize(input: Handle, normalizedShape: Handle, weightOptional: Handle, biasOptional: Handle, eps: float, out: Handle, meanOutOptional: Handle, rstdOutOptional: Handle, implMode: int) -> tuple[int, int, int]: ...
 def aclnnLeakyReluBackwardGetWorkspaceSize(gradOutput: Handle, self: Handle, negativeSlope: Handle, selfIsResult: bool, out: Handle) -> tuple[int, int, int]: ...
@@ -688,6 +720,7 @@ aclnnSoftmaxBackwardGetWorkspaceSize = aclnnLogSoftmaxBackwardGetWorkspaceSize
 def aclnnLogSpaceGetWorkspaceSize(start: Handle, end: Handle, steps: int, base: float, result: Handle) -> tuple[int, int, int]: ...
 def aclnnLogitGetWorkspaceSize(input: Handle, eps: float, out: Handle) -> tuple[int, int, int]: ...
 def aclnnLogitGradGetWorkspaceSize(x: Handle, dy: Handle, eps: float, out: Handle) -> tuple[int, int, int]: ...
+def aclnnLstmBackwardGetWorkspaceSize(input: Handle, hx: Handle, params: Handle, dy: Handle, dh: Handle, dc: Handle, i: Handle, g: Handle, f: Handle, o: Handle, h: Handle, c: Handle, tanhc: Handle, batchSizesOptional: Handle, hasBias: bool, numLayers: int, dropout: float, train: bool, bidirectional: bool, batchFirst: bool, outputMask: Handle, dxOut: Handle, dhPrevOut: Handle, dcPrevOut: Handle, dparamsOut: Handle) -> tuple[int, int, int]: ...
 def aclnnMaskedScaleGetWorkspaceSize(self: Handle, mask: Handle, scale: float, out: Handle) -> tuple[int, int, int]: ...
 def aclnnMaskedSelectGetWorkspaceSize(self: Handle, mask: Handle, out: Handle) -> tuple[int, int, int]: ...
 def aclnnMaskedSoftmaxWithRelPosBiasGetWorkspaceSize(x: Handle, attenMaskOptional: Handle, relativePosBias: Handle, scaleValue: float, innerPrecisionMode: int, out: Handle) -> tuple[int, int, int]: ...
@@ -809,6 +842,7 @@ aclnnVarCorrectionGetWorkspaceSize = aclnnStdGetWorkspaceSize
 def aclnnStdMeanCorrectionGetWorkspaceSize(self: Handle, dim: Handle, correction: int, keepdim: bool, stdOut: Handle, meanOut: Handle) -> tuple[int, int, int]: ...
 def aclnnStridedSliceAssignV2GetWorkspaceSize(varRef: Handle, inputValue: Handle, begin: Handle, end: Handle, strides: Handle, axesOptional: Handle) -> tuple[int, int, int]: ...
 def aclnnStridedSliceGetWorkspaceSize(self: Handle, begin: Handle, end: Handle, strides: Handle, beginMask: int, endMask: int, ellipsisMask: int, newAxisMask: int, shrinkAxisMask: int, out: Handle) -> tuple[int, int, int]: ...
+def aclnnSvdGetWorkspaceSize(input: Handle, fullMatrices: bool, computeUV: bool, sigma: Handle, u: Handle, v: Handle) -> tuple[int, int, int]: ...
 def aclnnSwiGluGetWorkspaceSize(x: Handle, dim: int, out: Handle) -> tuple[int, int, int]: ...
 def aclnnSwiGluGradGetWorkspaceSize(yGrad: Handle, x: Handle, dim: int, out: Handle) -> tuple[int, int, int]: ...
 def aclnnSwishBackwardGetWorkspaceSize(gradOutput: Handle, self: Handle, betaOptional: Handle, gradInput: Handle) -> tuple[int, int, int]: ...

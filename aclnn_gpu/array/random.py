@@ -9,7 +9,7 @@ from ..core.dtypes import I64, U8
 from ..core.scalars import Scalar
 from ..core.status import AclError, Status, invalid
 from ..core.threads import new_lock
-from ..ops.dropout import mask_bytes
+from ..ops.random.dropout import mask_bytes
 from ..runtime.device import Device
 from .arithmetic import add_
 from .calls import Array, as_operand, constant, device_of, home_of, output

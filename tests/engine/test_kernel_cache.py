@@ -49,6 +49,6 @@ def test_only_an_edit_that_changes_a_kernel_makes_a_new_entry(tmp_path):
     assert result_after() == (0.75, 1)
     harmless = [(f"kernels/{side}/elementwise.py", '"""\n', ' More."""\n# A comment.\n') for side in ("cpu", "gpu")]
     assert result_after(*harmless, ("kernels/gpu/elementwise.py", "tile_row", "band")) == (0.75, 1)
-    assert result_after(("ops/unary.py", "x - formula.trunc(x)", "x + formula.trunc(x)")) == (4.75, 2)
+    assert result_after(("ops/pointwise/unary.py", "x - formula.trunc(x)", "x + formula.trunc(x)")) == (4.75, 2)
     on_gpu = ("kernels/gpu/elements.py", "value = tl.load(pointer + offsets, ", "value = -tl.load(pointer + offsets, ")
     assert result_after(on_gpu, ("kernels/cpu/elementwise.py", "x[lanes]", "-x[lanes]")) == (-4.75, 3)

@@ -1,3 +1,8 @@
 """Fused attention and rotary embedding."""
 
-from . import inference, rotary, training  # noqa: F401
+from . import (  # noqa: F401
+    heads,
+    inference,
+    rotary,
+    training,
+)

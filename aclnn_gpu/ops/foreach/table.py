@@ -6,10 +6,10 @@ from functools import partial
 from ... import formula
 from ...core.dtypes import I8, I16, I32, I64, U8
 from ...formula import Value, where
-from ..arithmetic import add_product, add_quotient, lerp
-from ..powers import raised
+from ..pointwise.arithmetic import add_product, add_quotient, lerp
+from ..pointwise.powers import raised
+from ..pointwise.unary import direction
 from ..support import Support
-from ..unary import direction
 from .declaring import Formula, declare, declare_both, floats_and
 
 _FLOATS, _WITH_I32, _WITH_SMALL = floats_and(), floats_and(I32), floats_and(U8, I8, I16, I32)

@@ -9,7 +9,6 @@ from ...core.soc import Product
 from ...core.status import invalid
 from ...formula import Value, exp, log, log1p, logistic, maximum, where
 from ...steps import Step, mapping
-from ..activation import log_sigmoid
 from ..arguments import TensorArgument
 from ..checks import (
     require_castable,
@@ -18,6 +17,7 @@ from ..checks import (
     require_rank_within_limit,
 )
 from ..declaration import operator
+from ..pointwise.activation import log_sigmoid
 from ..support import A2_ON, BUT_310, BUT_310B, FLOATS, Support
 from .reducing import Reduction, reduced, require_losses, require_reduction
 

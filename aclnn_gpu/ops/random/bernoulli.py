@@ -18,9 +18,9 @@ from ..checks import (
     require_same_shape,
 )
 from ..declaration import operator
-from ..dropout import draw_mask, mask_bytes, require_probability, require_whole_block
 from ..support import ALL_FLOATS, BUT_310, REAL
 from .drawing import Block, P, Source
+from .dropout import draw_mask, mask_bytes, require_probability, require_whole_block
 
 SUPPORT = REAL.on(*BUT_310)
 

@@ -1,3 +1,3 @@
-"""Operators that give a number for each slice of a tensor."""
+"""Operators that fold the slices of a tensor."""
 
-from . import extremes, moments, sums, vector_norms  # noqa: F401
+from . import extremes, moments, scanning, softmax, sums, vector_norms  # noqa: F401

@@ -1,3 +1,7 @@
-"""Whole recurrent networks."""
+"""Recurrent networks, and their parts."""
 
-from . import gru, lstm  # noqa: F401
+from . import (  # noqa: F401
+    gru,
+    lstm,
+    recurrent,
+)

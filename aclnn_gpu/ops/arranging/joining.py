@@ -1,0 +1,122 @@
+"""Joining a list of tensors."""
+
+import math
+
+from ...core import dtypes
+from ...core.division import ceil_div
+from ...core.dtypes import DType
+from ...core.scalars import Scalar
+from ...core.status import invalid
+from ...steps import Step, View, copy, dense_input, fill
+from ..arguments import TensorArgument
+from ..checks import (
+    MOST_DIMENSIONS,
+    require_castable,
+    require_dimension,
+    require_dtypes,
+    require_promotion,
+    require_public_format,
+    require_rank,
+    require_rank_within_limit,
+    require_same_dtype,
+    require_same_shape,
+    require_shape,
+)
+from ..declaration import operator
+from ..support import A2_ON, ALL, FLOATS, Support
+
+CAT = Support((*dtypes.STANDARD_REAL, dtypes.C64))
+_OF_CHUNK_CAT = FLOATS.on(*A2_ON)
+_PARAMETERS = "const aclTensorList *tensors, int64_t dim, aclTensor *out"
+
+
+@operator("Cat", _PARAMETERS, CAT)
+def cat(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
+    """Joins tensors along a dimension that they have."""
+    if not (tensors := [tensor for tensor in tensors if tensor.shape != (0,)]):
+        out.suggest(shape=(0,))
+        return []
+    first, common = tensors[0], _common_dtype(CAT, tensors, out)
+    require_public_format(*tensors, out)
+    require_rank_within_limit(first)
+    if not first.shape:
+        raise invalid(f"{first.name} has shape []; it must have at least one dimension")
+    dim = require_dimension("dim", dim, first)
+    before, after = first.shape[:dim], first.shape[dim + 1 :]
+    for tensor in tensors:
+        if (len(tensor.shape), tensor.shape[:dim], tensor.shape[dim + 1 :]) != (len(first.shape), before, after):
+            raise invalid(
+                f"{tensor.name} has shape {list(tensor.shape)}; "
+                f"but for dimension {dim} it must be that of {first.name}, {list(first.shape)}"
+            )
+    require_shape(out, shape := (*before, sum(tensor.shape[dim] for tensor in tensors), *after))
+
+    whole, steps, start = out.view.broadcast_to(shape), [], 0
+    for tensor in tensors:
+        steps += _place(whole.narrowed(dim, start, tensor.shape[dim]), tensor, common)
+        start += tensor.shape[dim]
+    return steps
+
+
+@operator("Stack", _PARAMETERS, ALL)
+def stack(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
+    """Joins tensors of one shape along a new dimension."""
+    if not tensors:
+        raise invalid("tensors is empty; it must hold at least one tensor")
+    first, common = tensors[0], _common_dtype(ALL, tensors, out)
+    dim = require_dimension("dim", dim, first, len(first.shape) + 1)
+    for tensor in tensors:
+        require_same_shape(tensor, first)
+    require_shape(out, shape := (*first.shape[:dim], len(tensors), *first.shape[dim:]))
+
+    whole = out.view.broadcast_to(shape)
+    return [step for k, tensor in enumerate(tensors) for step in _place(whole.selected(dim, k), tensor, common)]
+
+
+@operator("ChunkCat", "const aclTensorList *tensors, int64_t dim, int64_t numChunks, aclTensor *out", _OF_CHUNK_CAT)
+def chunk_cat(tensors: list[TensorArgument], dim: int, chunks: int, out: TensorArgument) -> list[Step]:
+    """Cuts each tensor into equal chunks, padded with zeros, and joins the kth chunks of all in row k."""
+    require_dtypes(_OF_CHUNK_CAT.here, *tensors, out)
+    if dim or chunks <= 0 or not tensors:
+        raise invalid(
+            f"dim is {dim}, numChunks is {chunks} and tensors holds {len(tensors)}; "
+            "the first must be 0, and the others positive"
+        )
+    for tensor in tensors:
+        require_same_dtype(tensor, tensors[0])
+        require_rank(tensor, *range(1, MOST_DIMENSIONS + 1))
+    shapes = [(ceil_div(tensor.shape[0], chunks), *tensor.shape[1:]) for tensor in tensors]
+    require_shape(out, shape := (chunks, sum(map(math.prod, shapes))))
+
+    steps: list[Step] = []
+    start = 0
+    for tensor, (rows, *rest) in zip(tensors, shapes, strict=True):
+        if width := rows * math.prod(rest):
+            part = out.view.broadcast_to(shape).narrowed(1, start, width).unflattened(1, (rows, *rest))
+            whole, left = divmod(tensor.shape[0], rows)
+            steps += [
+                copy(part.narrowed(0, 0, whole), tensor.view.split(0, whole, rows)),
+                fill(part.narrowed(0, whole, chunks - whole), Scalar.of(0, out.dtype)),
+                copy(part.selected(0, whole).narrowed(0, 0, left), tensor.view.narrowed(0, whole * rows, left)),
+            ]
+        start += width
+    return steps
+
+
+def _common_dtype(support: Support, tensors: list[TensorArgument], out: TensorArgument) -> DType:
+    require_dtypes(support.here, *tensors, out)
+    common = tensors[0].dtype
+    for tensor in tensors:
+        common = require_promotion(tensor, "the rest", common)
+    out.suggest(common)
+    require_castable("the common type of the tensors", common, out)
+    return common
+
+
+def _place(part: View, tensor: TensorArgument, common: DType) -> list[Step]:
+    if not tensor.size:
+        return []
+    if common in (tensor.dtype, part.layout.dtype):
+        return [copy(part, tensor.view)]
+    source, before = dense_input(tensor.view, common)
+    return [*before, copy(part, source)]

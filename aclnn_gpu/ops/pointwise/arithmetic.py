@@ -1,0 +1,152 @@
+"""Addition, subtraction, multiplication, and what combines them."""
+
+from collections.abc import Callable
+
+from ...core import dtypes
+from ...core.dtypes import BOOL, I64, DType
+from ...core.status import invalid
+from ...formula import Complex, Element, Numeric, Value, multiply_add, where
+from ...steps import Step, Word, mapping
+from ..arguments import TensorArgument
+from ..checks import (
+    broadcast_inputs,
+    require_castable,
+    require_dtypes,
+    require_numeric,
+    require_promotion,
+)
+from ..declaration import operator
+from ..elementwise import CONST_IN_PLACE, IN_PLACE, with_scalars
+from ..promotion import floating, in_floats, promoting
+from ..support import ALL_FLOATS, REAL, STANDARD, Support
+
+Other = TensorArgument | Word
+
+_OF_THREE = "const aclTensor *self, const aclTensor *tensor1, const aclTensor *tensor2, const aclScalar *value, "
+_OF_ADDCDIV = Support((I64, *ALL_FLOATS.dtypes))
+_LERP = "const aclTensor *self, const aclTensor *end, const {} *weight, aclTensor *out"
+
+
+def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[..., list[Step]]], object]:
+    """Declares `name` for a tensor `other`, and `name`s for a scalar."""
+
+    def declare(planner: Callable[..., list[Step]]) -> object:
+        for suffix, kind in (("", "aclTensor"), ("s", "aclScalar")):
+            rest = f"const {kind} *other{extra}"
+            operator(
+                name + suffix,
+                f"const aclTensor *self, {rest}, aclTensor *out",
+                STANDARD,
+                inplace=f"{self_ref}, {rest}",
+                family=name.lower(),
+            )(planner)
+        return planner
+
+    return declare
+
+
+@_both_forms("Add", ", const aclScalar *alpha", "const aclTensor *selfRef")
+def add(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
+    """self + alpha * other."""
+    return _combine(self, other, out, _add, alpha)
+
+
+@_both_forms("Sub", ", const aclScalar *alpha", "aclTensor *selfRef")
+def sub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
+    """self - alpha * other."""
+    return _combine(self, other, out, _subtract, alpha)
+
+
+@_both_forms("Mul", "", "aclTensor *selfRef")
+def mul(self: TensorArgument, other: Other, out: TensorArgument) -> list[Step]:
+    """self * other."""
+    return _combine(self, other, out, _multiply)
+
+
+@operator("Rsub", "const aclTensor *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
+@operator("Rsubs", with_scalars("other", "alpha"), STANDARD, family="rsub")
+def rsub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
+    """other - alpha * self."""
+    return _combine(self, other, out, _subtract_from, alpha)
+
+
+@promoting("AddV3", "const aclScalar *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
+def add_to_scalar(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    """self + alpha * other, for a scalar self."""
+    return _add(a, b, alpha)
+
+
+@promoting("Addcmul", _OF_THREE + "aclTensor *out", REAL.without(BOOL), settings=1, inplace=CONST_IN_PLACE)
+def add_product(x: Value, a: Value, b: Value, value: Value) -> Value:
+    """self + value * tensor1 * tensor2."""
+    return x + value * a * b
+
+
+@promoting("Addcdiv", _OF_THREE + "const aclTensor *out", _OF_ADDCDIV, in_floats, settings=1, inplace=CONST_IN_PLACE)
+def add_quotient(x: Value, a: Value, b: Value, value: Value) -> Value:
+    """self + value * tensor1 / tensor2."""
+    return x + value * a / b
+
+
+@promoting("Lerp", _LERP.format("aclTensor"), ALL_FLOATS, inplace=IN_PLACE, family="lerp_tensor")
+@promoting("Lerps", _LERP.format("aclScalar"), ALL_FLOATS, inplace=IN_PLACE, family="lerp_scalar")
+def lerp(start: Value, end: Value, weight: Value) -> Value:
+    """self + weight * (end - self), which is exact at both ends."""
+    is_near_start = abs(weight) < 0.5
+    return multiply_add(where(is_near_start, weight, weight - 1), end - start, where(is_near_start, start, end))
+
+
+@promoting("MaskedScale", "const aclTensor *self, const aclTensor *mask, float scale, aclTensor *out", REAL, floating)
+def masked_scale(x: Value, mask: Value, scale: Value) -> Value:
+    """self * mask * scale."""
+    return x * mask * scale
+
+
+def _combine(
+    self: TensorArgument, other: Other, out: TensorArgument, formula: Callable[..., Element], alpha: Word | None = None
+) -> list[Step]:
+    tensors = [self] if isinstance(other, Word) else [self, other]
+    require_dtypes(STANDARD.here, *tensors, out)
+    inputs, promoted = broadcast_inputs(out, *tensors), _promoted(self, other)
+    out.suggest(promoted)
+    # CANN does not make this check for Muls.
+    if alpha is not None or not isinstance(other, Word):
+        require_castable(f"the common type of {self.name} and other", promoted, out)
+    scalars = [other] if isinstance(other, Word) else []
+    if alpha is not None:
+        require_numeric("alpha", alpha)
+        if not dtypes.can_cast(alpha.dtype, I64 if promoted is BOOL else promoted):
+            raise invalid(f"alpha has dtype {alpha.dtype}; it must be castable to the operands' type, {promoted}")
+        scalars.append(alpha)
+
+    compute = dtypes.widened(promoted)
+    return [mapping(formula, out.view, *inputs, *[scalar.to(compute) for scalar in scalars], compute=compute)]
+
+
+def _add(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    return a + _scaled(b, alpha)
+
+
+def _subtract(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    return a - _scaled(b, alpha)
+
+
+def _subtract_from(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+    return _subtract(b, a, alpha)
+
+
+def _multiply(a: Numeric, b: Numeric) -> Numeric:
+    return a * b
+
+
+def _scaled(x: Numeric, alpha: Numeric) -> Numeric:
+    """A real `alpha` scales each part alone, so that an infinity in one makes no NaN in the other."""
+    return where(alpha.imag == 0, x * alpha.real, x * alpha) if isinstance(alpha, Complex) else alpha * x
+
+
+def _promoted(self: TensorArgument, other: Other) -> DType:
+    if isinstance(other, Word):
+        require_numeric("other", other)
+        if self.dtype is not BOOL or other.dtype not in dtypes.WIDE_UNSIGNED:
+            return dtypes.promote_with_scalar(self.dtype, other.dtype)
+    return require_promotion(self, "other", other.dtype)

@@ -1,0 +1,95 @@
+"""Powers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...core.dtypes import Category
+from ...core.status import invalid
+from ...formula import Complex, Element, Numeric, Value, analytic, power, sqrt, where
+from ...steps import Step, Word
+from ..arguments import TensorArgument
+from ..declaration import operator
+from ..elementwise import UNARY
+from ..promotion import common_type, promoted_map, promoting, unwrapped
+from ..support import STANDARD
+
+
+@promoting("Square", UNARY, STANDARD)
+def square(x: Numeric) -> Numeric:
+    """self * self."""
+    return x * x
+
+
+def _root(x: Element) -> Element:
+    return analytic.sqrt(x) if isinstance(x, Complex) else sqrt(x)
+
+
+def _reciprocal(x: Element) -> Element:
+    return analytic.reciprocal(x) if isinstance(x, Complex) else 1 / x
+
+
+_SHORTCUTS: dict[float, Callable[[Any], Element]] = {
+    1: lambda x: x,
+    2: square,
+    3: lambda x: x * x * x,
+    0.5: _root,
+    -0.5: lambda x: _reciprocal(_root(x)),
+    -1: _reciprocal,
+    -2: lambda x: _reciprocal(x * x),
+}
+
+
+@promoting(
+    "PowScalarTensor",
+    "const aclScalar *self, const aclTensor *exponent, const aclTensor *out",
+    STANDARD,
+    unwrapped,
+    family="pow",
+)
+@promoting(
+    "PowTensorTensor",
+    "const aclTensor *self, const aclTensor *exponent, aclTensor *out",
+    STANDARD,
+    unwrapped,
+    inplace="const aclTensor *self",
+)
+def raised(x: Numeric, exponent: Numeric) -> Numeric:
+    """self to the power of exponent."""
+    if isinstance(x, Complex):
+        return analytic.power(x, exponent)
+    return power(x, exponent) if x.is_floating else _integer_power(x, exponent)
+
+
+def _integer_power(x: Value, exponent: Value) -> Value:
+    """It wraps, and a fraction is truncated."""
+    result, factor = x.like(1), x
+    for bit in range(x.dtype.bits - 1):
+        result = where(exponent & 1 << bit != 0, result * factor, result)
+        factor *= factor
+    return where((exponent < 0) & (abs(x) != 1), 0, result)
+
+
+@operator(
+    "PowTensorScalar",
+    "const aclTensor *self, const aclScalar *exponent, const aclTensor *out",
+    STANDARD,
+    inplace="const aclTensor *self, const aclScalar *exponent",
+    family="pow",
+)
+def raised_to_scalar(self: TensorArgument, exponent: Word, out: TensorArgument) -> list[Step]:
+    """self to the power of exponent."""
+    operands = {"self": self, "exponent": exponent}
+    common = common_type(STANDARD, operands)
+
+    def shortcut_for(value: Any) -> Callable[[Any], Element] | None:
+        if common.category <= Category.INTEGER and value < 0:
+            raise invalid(
+                f"exponent is {value}; for {self.name} of dtype {self.dtype} it must not be a negative integer"
+            )
+        return _SHORTCUTS.get(value)
+
+    return promoted_map(_raised_by, STANDARD, out, operands, exponent.decide(shortcut_for), rule=unwrapped)
+
+
+def _raised_by(x: Numeric, exponent: Numeric, shortcut: Callable[[Any], Element] | None) -> Element:
+    return shortcut(x) if shortcut else raised(x, exponent)
