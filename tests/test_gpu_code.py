@@ -10,10 +10,11 @@ import aclnn_gpu
 from aclnn_gpu.backends.cuda.arguments import Slot
 from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, Target, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
-from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I16
+from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
 from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.ops.attention.problem import Problem, Scoring
 from aclnn_gpu.steps import View, copy
+from aclnn_gpu.steps.building import identity, quantised_matmul
 from bench import compiled
 from bench.cases import softmax
 from bench.suites import gpu_cases
@@ -35,6 +36,11 @@ def kinds():
         found[f"{dtype.short} to i16"] = lower(copy(View.scratch(I16, (99,)), View.scratch(dtype, (99,))), frozenset())[
             0
         ]
+    one, halves = Scalar.of(1, F32), [View.scratch(F16, (1, 2, 70, 64)) for _ in range(4)]
+    out, x, scales = (View.scratch(F16, shape) for shape in ((3, 256), (3, 512), (16, 256)))
+    few_rows = quantised_matmul(identity, out, x, View.scratch(I8, (256, 512)).transposed(), [scales], 32)
+    for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], few_rows):
+        found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
     return found
 
 
@@ -64,9 +70,10 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
     ptx = result.asm["ptx"]
     assert result.asm["cubin"].startswith(b"\x7fELF")
     assert result.metadata.shared <= MOST_SHARED_KIB[capability] << 10
-    if not kind.startswith("softmax"):  # whose exp may be approximate
-        assert not re.search(r"\.approx|div\.full|\.ftz|tf32", ptx)
-        may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith("matmul")
+    assert "tf32" not in ptx
+    if not kind.startswith(("softmax", "attention")):  # whose exp may be approximate
+        assert not re.search(r"\.approx|div\.full|\.ftz", ptx)
+        may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith(("matmul", "few_rows"))
         assert may_fuse or not re.search(r"fma\.rn\.f(32|64)", ptx)
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]

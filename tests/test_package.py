@@ -90,13 +90,14 @@ def test_auto_falls_back_if_cupy_has_no_home():
 
 def test_the_cache_is_used_and_survives_damage(tmp_path):
     run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
-    (entry,) = tmp_path.glob("*/*")
-    written = entry.stat().st_mtime_ns
+    written = {entry: entry.stat().st_mtime_ns for entry in tmp_path.glob("*/*")}
     run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
-    assert entry.stat().st_mtime_ns == written
-    entry.write_bytes(entry.read_bytes()[:-9])
+    for entry, moment in written.items():
+        assert entry.stat().st_mtime_ns == moment
+        entry.write_bytes(entry.read_bytes()[:-9])
+    damaged = {entry: entry.stat().st_size for entry in written}
     run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(tmp_path))
-    assert entry.stat().st_mtime_ns > written
+    assert all(entry.stat().st_size == size + 9 for entry, size in damaged.items())
     assert run_python(FRAC, ACLNN_GPU_CACHE_DIR=str(entry / "not a folder")).stderr == ""
 
 

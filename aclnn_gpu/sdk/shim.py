@@ -89,6 +89,7 @@ def source() -> str:
             f"#define FUNCTIONS {len(EXPORTS)}",
             f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",
             *((_HERE / f"c/{part}.c").read_text() for part in _PARTS),
+            '#pragma GCC optimize "O0"',  # what follows only passes arguments on, and is most of the code
             *((_phase if name in OPERATOR_OF else _definition)(number, name) for number, name in enumerate(EXPORTS)),
             unsupported.functions_source(),
         ]

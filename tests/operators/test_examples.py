@@ -1,6 +1,6 @@
 """What every operator owes its callers, tried on each row in cases/.
 
-The CUDA back end takes far longer to compile, so it gets a slice of the values unless SOAK is set.
+The CUDA back end takes far longer to compile, so it gets a seeded slice unless SOAK is set.
 """
 
 import zlib
@@ -37,13 +37,17 @@ def is_sliced():
     return system().backend.name == "cuda" and not SOAK
 
 
-@rows()
+def one_in(count):
+    return [e for e in EXAMPLES if not is_sliced() or zlib.crc32(e.id.encode()) // 7 % count == 0]
+
+
+@rows(one_in(5))
 def test_values(program, example):
     for dtype in chosen(example, example.dtypes) if is_sliced() else example.dtypes:
         Call(program, example, dtype).check()
 
 
-@rows([e for e in EXAMPLES if not is_sliced() or zlib.crc32(e.id.encode()) % 8 == 0])
+@rows(one_in(32))
 def test_layouts(program, example):
     for layouts in chosen(example, LAYOUTS):
         Call(program, example, example.dtypes[-1], layouts).check()

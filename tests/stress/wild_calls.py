@@ -89,7 +89,7 @@ class Wild(random.Random):
 
     def call(self, name, *arguments):
         signature, function = EXPORTS[name]
-        by_name = {parameter.name: parameter for parameter in signature.parameters}
+        by_name = {parameter.python_name: parameter for parameter in signature.parameters}
         inputs = inspect.signature(function).parameters
         arguments = arguments or [self.argument(by_name[key], value.annotation) for key, value in inputs.items()]
         if name.startswith("aclrtFree") and any(arguments[0] is own for own in (self.device, self.pinned)):
