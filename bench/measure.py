@@ -155,6 +155,8 @@ class Bench:
             )
         if self.is_timed and not self.is_gpu and pattern in "two ranks":
             yield from host.two_ranks()
+        if self.has_peer and pattern in "sweep" and os.environ.get("ACLNN_GPU_THREADS") == "1":
+            yield from host.through_torch_npu("sweep")
         if self.is_timed and pattern in "first use":
             yield from self.first_uses()
         if self.is_timed and not pattern:

@@ -2,6 +2,7 @@
 
 import ctypes
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def test_each_header_stands_alone(sdk, tmp_path, language):
 @once
 def test_the_library_exports_the_declared_functions_and_no_others(sdk):
     symbols = sdk.run("nm", "-D", "--defined-only", "-j", sdk.root / "lib64/libopapi_math.so").stdout.split()
-    expected = {*declarations.EXPORTS, "aclAppLog", "HcclSetConfig", "HcclGetConfig"}
+    expected = {*declarations.EXPORTS, *declarations.WRITTEN_IN_C}
     assert {name for name in symbols if name[0] != "_"} == expected.union(*unsupported.FUNCTIONS.values())
 
 
@@ -186,3 +187,30 @@ def test_a_refusal_writes_nothing(tmp_path, monkeypatch, capsys):
     first, second = capsys.readouterr().err.splitlines()
     assert "set_env.sh that is not ours" in first and "'no-such-cc' was not found; install" in second
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the vendor's"]
+
+
+@once
+def test_listing_operators(capsys):
+    assert main(["ops", "rms*grad"]) == 0
+    assert "aclnnRmsNormGrad(dy, x, rstd, gamma, dxOut, dgammaOut)\n    f16 bf16 f32: " in capsys.readouterr().out
+    assert main(["ops", "nonsense"]) == 1 and "'nonsense'" in capsys.readouterr().err
+
+
+@once
+def test_what_a_library_needs(tmp_path, capsys):
+    names = [
+        "aclnnAdd",
+        "aclnnAddGetWorkspaceSize",
+        "aclnnMagic",
+        "aclnnMagicGetWorkspaceSize",
+        "aclopCreateAttr",
+        "aclAppLog",
+    ]
+    (source := tmp_path / "client.c").write_text(
+        "".join(f"void {x}(void); void call_{x}(void) {{ {x}(); }}" for x in names)
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library := tmp_path / "client.so"], check=True)
+    assert main(["ops", "--needed-by", str(library)]) == 1
+    assert capsys.readouterr().out == f"aclnnMagic\naclopCreateAttr\naclnn-gpu has 2 of the 4 that {library} imports.\n"
+    assert main(["ops", "add", "--needed-by", str(library)]) == 0
+    assert main(["ops", "--needed-by", str(source)]) == 1 and "a shared library" in capsys.readouterr().err

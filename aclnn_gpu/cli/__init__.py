@@ -16,6 +16,11 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="subcommand", required=True)
     commands.add_parser("info", help="show the back end and why it was chosen, the devices and the versions")
     commands.add_parser("demo", help="run the five core operators on two streams, and check the results")
+    ops = commands.add_parser("ops", help="list the operators, or the functions that a program needs and we lack")
+    ops.add_argument(
+        "pattern", nargs="?", default="", metavar="PATTERN", help="part of a name, in any case, with * and ?"
+    )
+    ops.add_argument("--needed-by", type=Path, metavar="FILE", help="a program or a shared library")
     sdk = commands.add_parser("sdk", help="write headers, libraries and set_env.sh, laid out as CANN's are")
     sdk.add_argument("directory", type=Path, metavar="DIR")
     run = commands.add_parser("run", help="run an Ascend program, perhaps under the checkers or the tracer")

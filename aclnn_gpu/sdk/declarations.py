@@ -6,7 +6,9 @@ from .. import acl  # noqa: F401  (importing it declares the functions)
 from ..acl._boundary import EXPORTS
 from ..acl._phases import OPERATOR_OF
 
-__all__ = ["EXPORTS", "fingerprint", "header_of"]
+__all__ = ["EXPORTS", "WRITTEN_IN_C", "fingerprint", "header_of"]
+
+WRITTEN_IN_C = ("aclAppLog", "HcclSetConfig", "HcclGetConfig")  # in c/extras.c
 
 _HEADERS = {
     "_descriptors": "aclnn/acl_meta.h",

@@ -1,0 +1,51 @@
+"""`aclnn-gpu ops`."""
+
+import fnmatch
+import shutil
+import subprocess
+from pathlib import Path
+
+from ..core.status import AclError, Status
+from ..ops import OPERATORS
+from ..sdk.declarations import EXPORTS, WRITTEN_IN_C
+
+_PREFIXES = ("acl", "Acl", "Hccl")
+
+
+def run(pattern: str, needed_by: Path | None) -> int:
+    """Returns 1 if no operator matches, or if the file needs what we lack."""
+    if needed_by:
+        needed = _matching(_imports(needed_by), pattern)
+        lacking = [name for name in needed if name not in EXPORTS and name not in WRITTEN_IN_C]
+        print(
+            *lacking,
+            f"aclnn-gpu has {len(needed) - len(lacking)} of the {len(needed)} that {needed_by} imports.",
+            sep="\n",
+        )
+        return bool(lacking)
+    names = _matching(set(OPERATORS), pattern)
+    for name in names:
+        operator = OPERATORS[name]
+        print(f"{name}({', '.join(parameter.name for parameter in operator.parameters)})")
+        print(f"    {' '.join(dtype.short for dtype in operator.support.dtypes)}: {operator.summary}")
+    if not names:
+        raise AclError(Status.ACL_ERROR_INVALID_PARAM, f"PATTERN is {pattern!r}, which is in no operator's name")
+    return 0
+
+
+def _matching(names: set[str], pattern: str) -> list[str]:
+    return sorted(name for name in names if fnmatch.fnmatchcase(name.lower(), f"*{pattern.lower()}*"))
+
+
+def _imports(path: Path) -> set[str]:
+    """An operator's two phases count as one."""
+    if not shutil.which("nm"):
+        raise AclError(
+            Status.ACL_ERROR_FAILURE, "--needed-by uses nm, which was not found; on Debian, install binutils"
+        )
+    done = subprocess.run(["nm", "-DuP", path.absolute()], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        message = f"--needed-by is {path}; it must be a program or a shared library ({done.stderr.strip()})"
+        raise AclError(Status.ACL_ERROR_INVALID_FILE, message)
+    symbols = (word.partition("@")[0] for word in done.stdout.split())
+    return {symbol.removesuffix("GetWorkspaceSize") for symbol in symbols if symbol.startswith(_PREFIXES)}

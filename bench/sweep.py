@@ -1,0 +1,141 @@
+"""PyTorch's operators at one large size, through torch_npu and on its CPU device, forward and backward.
+
+The elementwise ones and the reductions come from PyTorch's own list. Calls that the wheel keeps from us are left out.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+os.environ["TORCH_NPU_FALLBACK_CPU_DISABLE"] = "1"
+
+import torch
+from torch.nn import functional as f
+from torch.testing._internal import common_methods_invocations as database
+
+from .timing import Result, fastest
+
+SIDE, ROUNDS, TARGET, LEAST = 1448, 3, 1.2, 0.5
+Call = Callable[..., Any]  # of two square matrices, a batch of images, and a row of indices
+
+
+def _listed() -> Iterator[tuple[str, Call]]:
+    for op in database.op_db:
+        if op.name.startswith(("masked.", "jiterator", "_")) or torch.float32 not in op.supported_dtypes("cpu"):
+            continue
+        if isinstance(op, database.UnaryUfuncInfo):
+            yield op.full_name, lambda x, *_, op=op: op(x)
+        elif isinstance(op, database.BinaryUfuncInfo) and not op.variant_test_name:
+            yield op.full_name, lambda x, y, *_, op=op: op(x, y)
+        elif isinstance(op, database.ReductionOpInfo):
+            yield op.full_name, lambda x, *_, op=op: op(x, dim=1)
+
+
+def _along_rows(*names: str) -> dict[str, Call]:
+    return {name: lambda x, *_, name=name: getattr(torch, name)(x, 1) for name in names}
+
+
+def _of_images(function: Call, *arguments: Any, **options: Any) -> Call:
+    return lambda x, y, images, i: function(images, *arguments, **options)
+
+
+CALLS: dict[str, Call] = {
+    **dict(_listed()),
+    **_along_rows(
+        "cumsum", "cumprod", "cummax", "softmax", "log_softmax", "logsumexp", "max", "median", "sort", "roll"
+    ),
+    **{name: lambda x, y, *_, name=name: getattr(f, name)(x, y) for name in ("mse_loss", "l1_loss", "smooth_l1_loss")},
+    **{mode: _of_images(f.interpolate, scale_factor=2, mode=mode) for mode in ("nearest", "bilinear", "bicubic")},
+    **{f"pad, {mode}": _of_images(f.pad, (2,) * 4, mode) for mode in ("constant", "reflect", "replicate")},
+    "gelu": lambda x, *_: f.gelu(x, approximate="tanh"),
+    "glu": lambda x, *_: f.glu(x),
+    "addcmul": lambda x, y, *_: torch.addcmul(x, y, y),
+    "lerp": lambda x, y, *_: torch.lerp(x, y, 0.3),
+    "where": lambda x, y, *_: torch.where(x > y, x, y),
+    "topk": lambda x, *_: x.topk(8),
+    "tril": lambda x, *_: x.tril(),
+    "flip": lambda x, *_: x.flip(1),
+    "cat": lambda x, y, *_: torch.cat([x, y], 1),
+    "repeat": lambda x, *_: x.repeat(2, 1),
+    "nonzero": lambda x, y, *_: (x > y).nonzero(),
+    "masked_select": lambda x, y, *_: x.masked_select(x > y),
+    "searchsorted": lambda x, y, _, i: torch.searchsorted(y[0].detach().cumsum(0) / SIDE, x),
+    "histc": lambda x, *_: x.detach().histc(64, 0, 1),
+    "index": lambda x, y, _, i: x[i],
+    "index_select": lambda x, y, _, i: x.index_select(0, i),
+    "index_add": lambda x, y, _, i: x.index_add(0, i, y),
+    "gather": lambda x, y, _, i: x.gather(1, i.expand(SIDE, SIDE)),
+    "scatter_add": lambda x, y, _, i: x.scatter_add(1, i.expand(SIDE, SIDE), y),
+    "embedding": lambda x, y, _, i: f.embedding(i, x),
+    "matmul": lambda x, y, *_: x[:256] @ y,
+    "mv": lambda x, y, *_: x.mv(y[0]),
+    "attention": lambda x, y, images, i: f.scaled_dot_product_attention(*[images.view(8, 8, 512, 64)[:1]] * 3),
+    "layer_norm": lambda x, y, *_: f.layer_norm(x, (SIDE,), y[0].detach()),
+    "rms_norm": lambda x, y, *_: f.rms_norm(x, (SIDE,), y[0].detach()),
+    "group_norm": _of_images(f.group_norm, 8),
+    "batch_norm": _of_images(f.batch_norm, None, None, training=True),
+    "cross_entropy": lambda x, y, _, i: f.cross_entropy(x, i),
+    "binary_cross_entropy": lambda x, y, *_: f.binary_cross_entropy(x, y.detach()),
+    "conv2d": lambda x, y, images, i: f.conv2d(images, y.detach().view(-1)[:36864].view(64, 64, 3, 3)),
+    "max_pool2d": _of_images(f.max_pool2d, 3, 2),
+    "avg_pool2d": _of_images(f.avg_pool2d, 2),
+    "adaptive_avg_pool2d": _of_images(f.adaptive_avg_pool2d, 7),
+    "unfold": _of_images(f.unfold, 2, stride=2),
+    "dropout": lambda x, *_: f.dropout(x, 0.1),
+    "uniform": lambda x, *_: torch.rand_like(x),
+    "normal": lambda x, *_: torch.randn_like(x),
+    "randperm": lambda x, *_: torch.randperm(x.numel(), device=x.device),
+    "foreach_add": lambda x, y, *_: torch._foreach_add(x.detach().chunk(8), y.detach().chunk(8))[0],
+}
+
+
+def passes(call: Call, operands: list[torch.Tensor]) -> Iterator[Callable[[], object]]:
+    """The call, and its gradient if it has one. One that only returns its input has neither."""
+    result = call(*operands)
+    result = result[0] if isinstance(result, tuple) else result
+    if result.data_ptr() != operands[0].data_ptr():
+        yield torch.no_grad()(lambda: call(*operands))
+        if result.requires_grad and result.is_floating_point():
+            ones = torch.ones_like(result)
+            yield lambda: torch.autograd.grad(result, operands[:3], ones, retain_graph=True, allow_unused=True)
+
+
+def timer(run: Callable[[], object]) -> Callable[[], float]:
+    def seconds() -> float:
+        start = time.perf_counter()
+        run()
+        torch.npu.synchronize()
+        return time.perf_counter() - start
+
+    seconds()
+    return seconds
+
+
+def measure(name: str, sides: list[list[torch.Tensor]]) -> Iterator[Result]:
+    try:
+        pairs = zip(*(passes(CALLS[name], operands) for operands in sides), strict=False)
+        for suffix, (ours, peer) in zip(("", ", backward"), pairs, strict=False):
+            times = fastest({"ours": timer(ours), "peer": timer(peer)}, ROUNDS)
+            yield {"case": f"sweep: {name}{suffix}", "target": LEAST} | times
+    except (RuntimeError, TypeError) as error:
+        print(f"{name} is left out: {str(error).splitlines()[0][:90]}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    values = [0.05 + 0.9 * torch.rand(shape) for shape in ((SIDE, SIDE), (SIDE, SIDE), (8, 64, 64, 64))]
+    indices = torch.randint(SIDE, (SIDE,))
+    sides = [[*(x.to(side, copy=True).requires_grad_() for x in values), indices.to(side)] for side in ("npu", "cpu")]
+    results = [result for name in CALLS for result in measure(name, sides)]
+    means = {side: statistics.geometric_mean(result[side] for result in results) for side in ("ours", "peer")}
+    print(json.dumps({"case": f"sweep: geometric mean of {len(results)} calls", "target": TARGET} | means))
+    for result in results:
+        if result["peer"] < LEAST * result["ours"]:
+            print(json.dumps(result))
