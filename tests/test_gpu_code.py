@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from harness import SOAK
 
 import aclnn_gpu
 from aclnn_gpu.backends.cuda.arguments import Slot
@@ -62,8 +63,11 @@ def test_the_kinds_cover_every_kernel():
     assert kernels == {name for name in KINDS if "." in name}
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90, 120])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("kind", "capability"),
+    [(kind, c) for k, kind in enumerate(KINDS) for c in (MOST_SHARED_KIB if SOAK else [(75, 90), (80, 120)][k % 2])],
+)
 def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind, capability):
     launch = KINDS[kind]
     result = compile_kernel(launch.kernel, Target(capability, driver_major=12))

@@ -36,7 +36,7 @@ _ERFC = (
 )
 
 
-def _for_f32(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+def for_f32(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
     """Leaves f64 to the library's function of the same name."""
     return functools.wraps(function)(lambda x: function(x) if x.dtype is F32 else library(function.__name__, x))
 
@@ -69,12 +69,12 @@ def _expm1_in_range(x: Value) -> Value:
     return multiply_add(multiply_add(r * r, polynomial(r, _EXPM1), r), half_scale, half_scale - 0.5) * 2
 
 
-@_for_f32
+@for_f32
 def expm1(x: Value) -> Value:
     return select(abs(x) < 2**-24, x, _expm1_in_range(clamp(x, -20, _GREATEST_POWER)))
 
 
-@_for_f32
+@for_f32
 def tanh(x: Value) -> Value:
     grown = _expm1_in_range(select(abs(x) > 10, 10, abs(x)) * 2)
     return copy_sign(grown / (grown + 2), x)
@@ -98,7 +98,7 @@ def _log_at_extremes(x: Value, otherwise: Value) -> Value:
     return select(x > 0, select(x < math.inf, otherwise, math.inf), select(x == 0, x.like(-math.inf), math.nan))
 
 
-@_for_f32
+@for_f32
 def log(x: Value) -> Value:
     significand, exponent = _significand_and_exponent(x)
     f = significand - 1
@@ -106,11 +106,23 @@ def log(x: Value) -> Value:
     return _log_at_extremes(x, multiply_add(exponent, _LN2_HIGH, small_terms + f))
 
 
-@_for_f32
+@for_f32
 def log1p(x: Value) -> Value:
     rounded = 1 + x
     lost = select((x > -1) & (x < 2**24), (x - (rounded - 1)) / rounded, 0)
     return select(x == 0, x, log(rounded) + lost)
+
+
+def _wide_log(x: Value) -> Value:
+    """Of a positive f32, in f64."""
+    significand, exponent = (part.cast(F64) for part in _significand_and_exponent(x))
+    ratio = (significand - 1) / (significand + 1)
+    return multiply_add(exponent, _LN2, 2 * ratio * polynomial(ratio * ratio, _ATANH))
+
+
+def log_to_base(x: Value, base: float) -> Value:
+    """For f32. Powers of the base come out whole."""
+    return _log_at_extremes(x, (_wide_log(x) * (1 / math.log(base))).cast(F32))
 
 
 def power(x: Value, y: Operand) -> Value:
@@ -118,10 +130,7 @@ def power(x: Value, y: Operand) -> Value:
     y = x.like(y)
     if x.dtype is not F32:
         return library("pow", x, y)
-    significand, exponent = (part.cast(F64) for part in _significand_and_exponent(abs(x)))
-    ratio = (significand - 1) / (significand + 1)
-    logarithm = multiply_add(exponent, _LN2, 2 * ratio * polynomial(ratio * ratio, _ATANH))
-    product = clamp(_log_at_extremes(abs(x).cast(F64), logarithm) * y.cast(F64), -200, 200)
+    product = clamp(_log_at_extremes(abs(x).cast(F64), _wide_log(abs(x))) * y.cast(F64), -200, 200)
     shifted = multiply_add(product, 1 / _LN2, _WIDE_ROUNDER)
     series = polynomial(multiply_add(shifted - _WIDE_ROUNDER, -_LN2, product), _EXP)
     size = select((y == 0) | (abs(x) == 1), 1, (series * (shifted.view(I64) + 1023 << 52).view(F64)).cast(F32))
@@ -145,23 +154,23 @@ def _sine(x: Value, quarters_ahead: int) -> Value:
     return select(quarter & 2 == 0, size, -size)
 
 
-@_for_f32
+@for_f32
 def sin(x: Value) -> Value:
     return select(x == 0, x, _sine(x, 0))
 
 
-@_for_f32
+@for_f32
 def cos(x: Value) -> Value:
     return _sine(x, 1)
 
 
-@_for_f32
+@for_f32
 def erf(x: Value) -> Value:
     tail = exp(polynomial(select(abs(x) > 4, 4, abs(x)) - 1, _ERF_TAIL), is_at_most_zero=True)
     return select(abs(x) < 1, multiply_add(x, polynomial(x * x, _ERF), x), copy_sign(1 - tail, x))
 
 
-@_for_f32
+@for_f32
 def erfc(x: Value) -> Value:
     size = select(abs(x) > 10.5, 10.5, abs(x))
     square, reciprocal = size * size, 1 / (size + 2)

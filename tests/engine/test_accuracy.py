@@ -8,6 +8,7 @@ from operator_table import sample
 from scipy import special
 
 from aclnn_gpu import formula
+from aclnn_gpu.formula import derived
 from aclnn_gpu.steps import mapping
 
 EDGES = [0, 0.5, 1, 2, 3, 10, 88.72, 88.73, 1e-45, 3e38, np.inf, np.nan]
@@ -61,3 +62,20 @@ def test_power(program, dtype):
 def test_powers_that_can_be_exact_are(program):
     x, y = (grid.ravel().astype("f4") for grid in np.meshgrid(np.arange(-16, 17), np.arange(7)))
     check(program, formula.power, np.power, 0, x, y)
+
+
+@pytest.mark.parametrize("name", ["exp2", "log2", "log10", "sinh", "cosh", "atanh", "atan", "asin", "acos"])
+def test_the_derived_ones_on_f32(program, name):
+    x = np.concatenate([numbers(np.dtype("f4")), np.linspace(-1, 1, 4001, dtype="f4"), np.float32([89.4, 89.5])])
+    check(program, getattr(derived, name), getattr(np, name), 3, x)
+
+
+def test_whole_logarithms(program):
+    check(program, derived.log10, np.log10, 0, np.float32(10.0 ** np.arange(11)))
+    check(program, derived.log2, np.log2, 0, np.float32(2.0 ** np.arange(-149, 128)))
+
+
+def test_atan2(program):
+    values = np.concatenate([EDGES, np.geomspace(0.01, 100, 20)])
+    y, x = (grid.ravel().astype("f4") for grid in np.meshgrid(*[np.concatenate([values, -values])] * 2))
+    check(program, derived.atan2, np.arctan2, 3, y, x)

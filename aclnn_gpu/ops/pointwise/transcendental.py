@@ -6,7 +6,7 @@ from functools import partial
 
 from ... import formula
 from ...core.dtypes import F64, PART_OF
-from ...formula import Complex, Element, Value, analytic, clamp, library, special, where
+from ...formula import Complex, Element, Value, analytic, clamp, derived, library, special, where
 from ..elementwise import BINARY, CONST_IN_PLACE, IN_PLACE, OF_SCALAR, UNARY, WITH_SCALAR
 from ..promotion import floating, promoting
 from ..support import A2_ON, ALL, FLOATS, REAL, STANDARD
@@ -42,16 +42,17 @@ _function("Sqrt", "The square root.", formula.sqrt, analytic.sqrt, inplace="aclT
 _function("Rsqrt", "1 / sqrt(self).", lambda x: 1 / formula.sqrt(x), lambda z: analytic.reciprocal(analytic.sqrt(z)))
 
 _function("Exp", "e to the power of self.", formula.exp, analytic.exp)
-_function("Exp2", "2 to the power of self.")
+_function("Exp2", "2 to the power of self.", derived.exp2)
 _function("Expm1", "exp(self) - 1, accurately near 0.", formula.expm1)
 _function("Sigmoid", "1 / (1 + exp(-self)).", formula.logistic, analytic.logistic)
 _function("Log", "The natural logarithm.", formula.log, analytic.log)
 _function("Log1p", "log(1 + self), accurately near 0.", formula.log1p)
-_function("Log10", "The logarithm to base 10.", None, partial(_complex_log, 10))
+_function("Log10", "The logarithm to base 10.", derived.log10, partial(_complex_log, 10))
 _function(
     "Log2",
     "The logarithm to base 2.",
-    of_complex=partial(_complex_log, 2),
+    derived.log2,
+    partial(_complex_log, 2),
     parameters="const aclTensor *self, const aclTensor *out",
     inplace=CONST_IN_PLACE,
 )
@@ -59,15 +60,15 @@ _function(
 _function("Sin", "The sine.", formula.sin, analytic.sin)
 _function("Cos", "The cosine.", formula.cos, analytic.cos, **_OF_INPUT)
 _function("Tan", "The tangent.", None, analytic.tan, inplace=CONST_IN_PLACE)
-_function("Asin", "The inverse sine.", None, analytic.asin)
-_function("Acos", "The inverse cosine.", None, analytic.acos, **_OF_INPUT)
-_function("Atan", "The inverse tangent.", None, analytic.atan, **_OF_INPUT)
-_function("Sinh", "The hyperbolic sine.", None, analytic.sinh)
-_function("Cosh", "The hyperbolic cosine.", None, analytic.cosh)
+_function("Asin", "The inverse sine.", derived.asin, analytic.asin)
+_function("Acos", "The inverse cosine.", derived.acos, analytic.acos, **_OF_INPUT)
+_function("Atan", "The inverse tangent.", derived.atan, analytic.atan, **_OF_INPUT)
+_function("Sinh", "The hyperbolic sine.", derived.sinh, analytic.sinh)
+_function("Cosh", "The hyperbolic cosine.", derived.cosh, analytic.cosh)
 _function("Tanh", "The hyperbolic tangent.", formula.tanh, analytic.tanh)
 _function("Asinh", "The inverse hyperbolic sine.", None, analytic.asinh, **_OF_INPUT)
 _function("Acosh", "The inverse hyperbolic cosine.", None, analytic.acosh)
-_function("Atanh", "The inverse hyperbolic tangent.", None, analytic.atanh, **_OF_INPUT)
+_function("Atanh", "The inverse hyperbolic tangent.", derived.atanh, analytic.atanh, **_OF_INPUT)
 
 _function("Sinc", "sin(pi * self) / (pi * self), and 1 at 0.", special.sinc)
 _function("Erf", "The error function.", formula.erf)
@@ -82,7 +83,7 @@ promoting("Erfinv", UNARY, REAL.without(F64), floating, inplace=CONST_IN_PLACE, 
 @promoting("Atan2", BINARY, REAL, floating, inplace=f"{IN_PLACE}, aclTensor *other")
 def atan2(y: Value, x: Value) -> Value:
     """The angle of the point (other, self)."""
-    return library("atan2", y, x)
+    return derived.atan2(y, x)
 
 
 for _name, _base, _summary in (
