@@ -17,11 +17,11 @@ demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
 
 test: $(DEV)/installed
-	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 $(TESTS)
+	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
 
 # With torch_npu installed, `import torch` needs the SDK, so it has an environment to itself.
 test-torch: $(TORCH)/installed
-	PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m pytest -n 2 tests/npu $(TESTS)
+	PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m pytest -n 2 --dist worksteal tests/npu $(TESTS)
 
 # All of PyTorch's operator suite, or the trials that TRIALS matches. It rewrites the expectations and docs/coverage.md.
 opinfo: $(TORCH)/installed
@@ -29,7 +29,7 @@ opinfo: $(TORCH)/installed
 
 # The suite under the checker. The examples run under it in any case.
 check: $(DEV)/installed
-	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --aclnn-check -m "not (large or slow or soak)" $(TESTS)
+	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal --aclnn-check -m "not (large or slow or soak)" $(TESTS)
 
 soak: $(DEV)/installed
 	SOAK=1 $(DEV_PYTHON) -m pytest -n auto --maxprocesses 2 -m "soak or large" $(TESTS)
