@@ -38,6 +38,7 @@ class PhysicalMemory:
     def __init__(self, device: Device, size: int) -> None:
         sweep()
         self.device, self.size = device, round_up(size, GRANULE)
+        self.was_mapped = False
         self.native = device.memory.charge(self.size, device.native.address_space.create)
         self._token = on_release(_unheld.append, functools.partial(_destroy, device, self.native, self.size))
 
@@ -104,6 +105,9 @@ class Reservation(Adopted):
             self._backings |= dict.fromkeys(granules, backing)
             self._mappings |= dict.fromkeys(granules, mapping)
             mapping.enter()
+        for observer in observers if physical.was_mapped else ():  # it may have been written at another address
+            observer.shared(self)
+        physical.was_mapped = True
 
     def unmap(self, address: int) -> None:
         with _lock:
