@@ -124,6 +124,8 @@ class Reduce(Step):
         strides = [view.layout.strides for view in (*self.outs, *self.inputs)]
         folded = tuple(size if dim in self.dims else 1 for dim, size in enumerate(self.shape))
         kept = tuple(1 if dim in self.dims else size for dim, size in enumerate(self.shape))
+        if 0 in folded:  # then no other axis of the slices matters
+            folded = tuple(int(dim != folded.index(0)) for dim in range(len(folded)))
         return loop_axes(folded, strides, len(self.outs), 0), loop_axes(kept, strides, len(self.outs), 0)
 
 

@@ -72,3 +72,17 @@ def test_every_kernel_of_the_benchmark_compiles_for_arm(monkeypatch):
         code = compiler.object_file(compiler.source_of(kernel, target)[1], target)
         assert code[18] == 183, "an ELF file for AArch64"
         assert not any(routine in code for routine in (b"__extend", b"__trunc", b"__gnu_")), kernel
+
+
+def test_code_reaches_its_constants_however_far_apart_mappings_land():
+    """LLVM's own memory manager may put them more than 2 GiB apart, and then ends the process."""
+    code = """
+        import mmap
+        program, gaps = Program(), []
+        for name in ("Exp", "Log", "Sin", "Cos", "Tanh", "Erf", "Erfc", "Expm1", "Log1p", "Sinh", "Cosh", "Atan"):
+            for dtype in dtypes("f2 bf16 f4"):
+                gaps += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in (3 << 30, *[4096] * 600)]
+                x = program.tensor(np.ones(99, dtype))
+                program.run(name, x, x)
+    """
+    run_python(code)

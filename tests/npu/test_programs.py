@@ -175,8 +175,9 @@ def test_an_interrupt_that_is_not_caught_ends_the_program():
 
 @pytest.mark.parametrize("queue", "12")
 def test_a_missing_operator_is_named_from_the_queue_too(queue):
-    done = run("print(torch.ones(3).npu().cummax(0).values.cpu())", status=1, TASK_QUEUE_ENABLE=queue)
-    assert "aclnnCummax" in done.stderr and not done.stdout
+    code = "print(torch_npu.npu_roi_align(torch.ones(1, 1, 3, 3).npu(), torch.ones(1, 5).npu(), 1.0, 2, 2, 1, 0).cpu())"
+    done = run(code, status=1, TASK_QUEUE_ENABLE=queue)
+    assert "aclnnROIAlign" in done.stderr and not done.stdout
 
 
 @pytest.mark.two_devices

@@ -4,6 +4,7 @@ import io
 
 import pytest
 import torch
+import torch_npu  # noqa: F401
 from torch.testing import assert_close
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32]
@@ -141,16 +142,16 @@ def test_seeds_and_the_generators_state():
 
 
 @pytest.mark.parametrize(
-    ("expression", "name"),
+    ("expression", "message"),
     [
-        ("x.cummin(0)[0]", "aclnnCummin"),
-        ("x.histc()", "aclnnHistc"),
-        ("x.renorm(2, 0, 1)", "aclnnRenorm"),
+        ("torch_npu.npu_roi_align(x[None, None], x.new_ones(1, 5), 1.0, 2, 2, 1, 0)", "the operator aclnnROIAlign"),
+        ("torch_npu.npu_interleave_rope(*[x[None, None].half()] * 3)", "aclnnInterleaveRope"),
+        ("torch_npu.npu_confusion_transpose(x, (1, 0), (3, 3), False)", "cannot run ConfusionTranspose"),
     ],
 )
-def test_a_missing_operator_is_named(expression, name, capfd):
+def test_a_missing_operator_is_named(expression, message, capfd):
     x = sample(3, 3).npu()
-    with pytest.raises(RuntimeError, match=f"does not have the operator ({name})"):
+    with pytest.raises(RuntimeError, match=message):
         eval(expression).cpu()
     assert capfd.readouterr().out == ""
     assert_equal(x + 1, sample(3, 3) + 1)

@@ -102,9 +102,8 @@ def mutations(program, parameter, value):
         yield from WILD_NUMBERS
 
 
-@pytest.mark.backend("cpu")
 @pytest.mark.aclnn_unchecked
-@rows()
+@rows(one_in(2))
 def test_bad_arguments_are_refused_or_harmless(program, example, monkeypatch):
     """Only a soak compiles and runs what is accepted."""
     if not SOAK:

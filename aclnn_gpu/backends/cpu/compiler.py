@@ -74,7 +74,8 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
 
 @functools.cache
 def _engine() -> llvm.ExecutionEngine:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+    # llvmlite's memory manager keeps a kernel's constants within reach of its code, which LLVM's does not.
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), use_lmm=True)
 
 
 _addresses: dict[str, int] = {}
