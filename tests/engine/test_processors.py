@@ -78,11 +78,14 @@ def test_code_reaches_its_constants_however_far_apart_mappings_land():
     """LLVM's own memory manager may put them more than 2 GiB apart, and then ends the process."""
     code = """
         import mmap
-        program, gaps = Program(), []
-        for name in ("Exp", "Log", "Sin", "Cos", "Tanh", "Erf", "Erfc", "Expm1", "Log1p", "Sinh", "Cosh", "Atan"):
-            for dtype in dtypes("f2 bf16 f4"):
-                gaps += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in (3 << 30, *[4096] * 600)]
-                x = program.tensor(np.ones(99, dtype))
-                program.run(name, x, x)
+        from aclnn_gpu.backends.cpu import compiler
+        from aclnn_gpu.kernels.cpu import softmax
+        from aclnn_gpu.core.dtypes import BF16, F16, F32
+        near, far = [mmap.mmap(-1, 4096) for _ in range(3000)], []
+        for number, types in enumerate((a, b) for a in (F16, BF16, F32) for b in (F16, BF16, F32)):
+            far += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in (3 << 30, *[4096] * 1000)]
+            for page in near[2900 + 8 * number :][: 1 + number % 3]:  # room for the code, and not for its constants
+                page.close()
+            assert compiler.address_of(compiler.Kernel(softmax.along_rows, types))
     """
     run_python(code)
