@@ -11,6 +11,8 @@ from ...kernels.cpu.code import SYMBOL, Code
 from ...kernels.cpu.primitives import Processor
 from .. import kernel_cache
 
+_OPTIONS_VERSION = 1  # raise it when the same IR is to give other code
+
 
 class Kernel(NamedTuple):
     """One variant to compile."""
@@ -44,13 +46,13 @@ def source_of(kernel: Kernel, target: Target) -> tuple[str, str]:
     code = Code(target.processor)
     kernel.function(code, *kernel.parameters)
     text = code.text()
-    digest = hashlib.sha256(repr((text, target, llvm.llvm_version_info)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((text, target, llvm.llvm_version_info, _OPTIONS_VERSION)).encode()).hexdigest()
     symbol = f"{kernel.function.__name__}_{digest[:32]}"
     return symbol, text.replace(SYMBOL, symbol)
 
 
-def object_file(source: str, target: Target) -> bytes:
-    machine, module = _machine(target), llvm.parse_assembly(source)
+def object_file(source: str, target: Target, is_for_library: bool = False) -> bytes:
+    machine, module = _machine(target, is_for_library), llvm.parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
@@ -60,22 +62,23 @@ def object_file(source: str, target: Target) -> bytes:
 
 
 @functools.cache
-def _machine(target: Target) -> llvm.TargetMachine:
-    return _new_machine(target)
+def _machine(target: Target, is_for_library: bool) -> llvm.TargetMachine:
+    return _new_machine(target, is_for_library)
 
 
-def _new_machine(target: Target) -> llvm.TargetMachine:
+def _new_machine(target: Target, is_for_library: bool = False) -> llvm.TargetMachine:
+    """On x86, loading may put a kernel's constants any distance from its code. On ARM, llvmlite keeps them near."""
+    is_far = target.triple.startswith("x86") and not is_for_library
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, reloc="pic", codemodel="default"
+        target.cpu, target.features, reloc="static" if is_far else "pic", codemodel="large" if is_far else "default"
     )
 
 
 @functools.cache
 def _engine() -> llvm.ExecutionEngine:
-    # llvmlite's memory manager keeps a kernel's constants within reach of its code, which LLVM's does not.
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), use_lmm=True)
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
 
 
 _addresses: dict[str, int] = {}

@@ -30,7 +30,7 @@ def address_of(kernel: Kernel) -> int:
 
 def _write_library(path: Path) -> None:
     symbol, source = source_of(pickle.load(sys.stdin.buffer), host())
-    path.with_suffix(".o").write_bytes(object_file(source, host()))
+    path.with_suffix(".o").write_bytes(object_file(source, host(), is_for_library=True))
     subprocess.run(["cc", "-shared", "-o", path, path.with_suffix(".o"), "-lm"], check=True)
     sys.stdout.write(symbol)
 
