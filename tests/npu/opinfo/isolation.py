@@ -6,17 +6,20 @@ import warnings
 
 import torch
 
+from aclnn_gpu.runtime.device import system
+
 from .judging import FAILS, PASSES, Outcome, judge
 
 PATIENCE_SECONDS = 120
 
 
 def outcomes(trials):
-    """Yields each trial with its outcome. Children are forked, so this process must not have used the device."""
+    """Yields each trial with its outcome. On the CPU children are forked, so this process must not use the device."""
     pending = list(trials)
+    context = multiprocessing.get_context("fork" if system().backend.name == "cpu" else "spawn")
     while pending:
         reader, writer = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.get_context("fork").Process(target=_serve, args=(pending, writer), daemon=True)
+        child = context.Process(target=_serve, args=(pending, writer), daemon=True)
         child.start()
         writer.close()
         try:
