@@ -51,7 +51,7 @@ if __name__ == "__main__":
     for name, target, calls, case, *arguments in [
         ("AllReduce of 64 MiB", 0.9, 2, all_reduce, 64 << 20),
         ("AllReduce of 4 KiB", None, 50, all_reduce, 4 << 10),
-        (f"DDP step, {LAYERS} layers of {WIDTH}", 0.8, 3, ddp_step),
+        (f"DDP step, {LAYERS} layers of {WIDTH}", 1, 3, ddp_step),
     ]:
         sides = {"ours": case("npu", None, *arguments), "peer": case("cpu", gloo, *arguments)}
         times = fastest({side: together(call, calls) for side, call in sides.items()}, 2 * ROUNDS)
