@@ -1,6 +1,7 @@
 """The checks that operators share. Each message names the argument, its value and the rule."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 
 from ..core import dtypes
 from ..core.descriptors import PRIVATE_FORMATS
@@ -13,6 +14,15 @@ from .arguments import TensorArgument
 
 MOST_DIMENSIONS = 8
 MOST_OVERLAPPING_ELEMENTS = 2**24
+
+
+@contextlib.contextmanager
+def found_in_tiling() -> Iterator[None]:
+    """For faults that CANN finds only as it tiles, and so reports with another status."""
+    try:
+        yield
+    except AclError as error:
+        raise AclError(Status.ACLNN_ERR_INNER_TILING_ERROR, error.message) from None
 
 
 def require_bounded_work(out: TensorArgument) -> None:
@@ -44,6 +54,19 @@ def require_dtypes(allowed: Collection[DType], *tensors: TensorArgument) -> None
     for tensor in tensors:
         if tensor.dtype not in allowed:
             require_dtype(tensor.name, tensor.dtype, allowed)
+
+
+def require_exact_dtype(dtype: DType, *tensors: TensorArgument | None) -> None:
+    """Of those that are given. An output that was left to us takes it."""
+    for tensor in filter(None, tensors):
+        tensor.suggest(dtype)
+        require_dtypes([dtype], tensor)
+
+
+def require_named_dtype(name: str, code: int, out: TensorArgument, allowed: Collection[DType]) -> None:
+    """The argument `name` holds the code of the output's dtype."""
+    require_dtype(name, dtype := dtypes.from_code(code), allowed)
+    require_exact_dtype(dtype, out)
 
 
 def require_same_dtype(tensor: TensorArgument, model: TensorArgument) -> None:
