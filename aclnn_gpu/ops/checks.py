@@ -1,7 +1,7 @@
 """The checks that operators share. Each message names the argument, its value and the rule."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from ..core import dtypes
 from ..core.descriptors import PRIVATE_FORMATS
@@ -198,6 +198,21 @@ def require_not_negative(name: str, scalar: Word, condition: str = "") -> None:
             raise invalid(f"{name} is {value}; {condition}it must not be negative")
 
     scalar.decide(check)
+
+
+def require_positive(name: str, scalar: Word) -> None:
+    def check(value: float) -> None:
+        if not value > 0:
+            raise invalid(f"{name} is {value}; it must be positive")
+
+    scalar.decide(check)
+
+
+def require_choice(name: str, code: int, choices: Sequence[str]) -> str:
+    """Their codes count from 0."""
+    if not 0 <= code < len(choices):
+        raise invalid(f"{name} is {code}; it must be one of {', '.join(f'{k} ({x})' for k, x in enumerate(choices))}")
+    return choices[code]
 
 
 def require_one_element(tensor: TensorArgument) -> View:
