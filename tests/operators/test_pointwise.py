@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from harness import assert_same, dtypes, raises
-from numerics import INVALID
+from harness import DTYPE_CODES, assert_same, dtypes, raises, refused
+from numerics import INVALID, blank, place
 from operator_table import sample
 from scipy import special
 
 import aclnn_gpu as ag
+from aclnn_gpu import acl
 
 LEAST, GREATEST = -(2**63), 2**63 - 1
 FIBONACCI = [4660046610375530309, 7540113804746346429]
@@ -66,6 +67,20 @@ def test_erfinv_near_zero_and_one(program):
 def test_the_sign_of_zero_chooses_the_side_of_a_cut(program, name):
     z = np.complex64([complex(x, y) for x in (-2, 2) for y in (0.0, -0.0)])
     np.testing.assert_allclose(result(name.title(), z), getattr(np, name.replace("a", "arc", name[0] == "a"))(z), 1e-6)
+
+
+def test_complex32_is_made_and_taken_apart(program, monkeypatch):
+    monkeypatch.setitem(DTYPE_CODES, np.dtype("u4"), acl.ACL_COMPLEX32)  # which NumPy lacks
+    real, imag = sample((5, 37), np.dtype("f2"), 1), sample((37,), np.dtype("f2"), 2)
+    pairs, back = blank(program, real.shape, "u4", "stepped"), blank(program, real.shape, "f2")
+    program.run("Complex", place(program, real, "transposed"), place(program, imag), pairs)
+    assert_same(pairs.read()[..., None].view("f2"), np.stack(np.broadcast_arrays(real, imag), -1))
+    program.run("Real", pairs, back)
+    assert_same(back.read(), real)
+
+    single = blank(program, real.shape, "f4")
+    refused(program.prepare("Complex", back, single, pairs), INVALID, "imag has dtype ACL_FLOAT;")
+    refused(program.prepare("Real", pairs, single), INVALID, "out has dtype ACL_FLOAT;")
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,19 @@
-"""Makes complex numbers, and takes them apart."""
+"""Makes complex numbers, and takes them apart. No formula has a c32, so that is moved as two f16."""
 
 import math
 
-from ...core.dtypes import C64, C128, F32, F64, PART_OF, DType, widened
+from ...core.dtypes import C32, C64, C128, F16, F32, F64, PART_OF, DType, widened
 from ...formula import Complex, Element, Value, analytic, is_nan, where
+from ...steps import Step, copy
+from ..arguments import TensorArgument
+from ..checks import broadcast_inputs, require_dtypes, require_same_shape
+from ..declaration import operator
 from ..elementwise import UNARY
-from ..promotion import Types, floating, promoting
+from ..indexing.places import parts_of
+from ..promotion import Types, floating, promoted_map, promoting
 from ..support import A2_ON, ALL_FLOATS, STANDARD, Support
+
+_OF_REAL = Support((*ALL_FLOATS.dtypes, C32, C64, C128))
 
 
 def _whole(part: DType) -> Types:
@@ -17,10 +24,13 @@ def _part(whole: DType) -> Types:
     return Types(whole, PART_OF[whole]) if whole in PART_OF else floating(whole)
 
 
-@promoting("Complex", "const aclTensor *real, const aclTensor *imag, aclTensor *out", ALL_FLOATS, _whole)
-def cartesian(real: Value, imag: Value) -> Complex:
+@operator("Complex", "const aclTensor *real, const aclTensor *imag, aclTensor *out", ALL_FLOATS)
+def cartesian(real: TensorArgument, imag: TensorArgument, out: TensorArgument) -> list[Step]:
     """The complex number with these parts."""
-    return Complex(real, imag)
+    if out.dtype is not C32:
+        return promoted_map(Complex, ALL_FLOATS, out, {"real": real, "imag": imag}, rule=_whole)
+    require_dtypes([F16], real, imag)
+    return list(map(copy, parts_of(out.view), broadcast_inputs(out, real, imag)))
 
 
 @promoting("Polar", "const aclTensor *input, const aclTensor *angle, aclTensor *out", Support((F32,)), _whole)
@@ -29,9 +39,18 @@ def polar(length: Value, angle: Value) -> Complex:
     return analytic.polar(length, angle)
 
 
-@promoting("Real", UNARY, Support((*ALL_FLOATS.dtypes, C64, C128)), _part)
-def real(x: Element) -> Value:
+@operator("Real", UNARY, _OF_REAL)
+def real_part(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The real part."""
+    if self.dtype is not C32:
+        return promoted_map(_real, _OF_REAL, out, {"self": self}, rule=_part)
+    out.suggest(F16)
+    require_dtypes([F16], out)
+    require_same_shape(out, self)
+    return [copy(out.view, parts_of(self.view)[0])]
+
+
+def _real(x: Element) -> Value:
     return x.real if isinstance(x, Complex) else x
 
 
