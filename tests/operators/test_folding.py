@@ -23,6 +23,13 @@ def test_variances_are_taken_about_the_mean():
     assert call("GroupNorm", x[None], None, None, 1, 4, 1, 1, 11.0)[-1] == 0.25
 
 
+def test_the_rounding_of_the_mean_adds_no_variance():
+    rows = np.repeat(np.float32([[0.1], [1234.5678], [3e20]]), 1000, 1)
+    assert not call("Std", rows, (1,), 1, False).any()
+    assert call("Var", np.float32([2**24, 2**24 + 2]), (), False, False) == 1
+    assert call("Var", np.float32([3e38, -1e38]), (), False, False) == np.inf
+
+
 def test_halves_are_folded_in_f32():
     assert call("Norm", np.array([300, -400], "f2"), 2, (), False) == 500
     assert call("LogSumExp", np.array([60000, 0], "f2"), (), False) == 60000
@@ -69,6 +76,12 @@ def test_matrices_whose_columns_are_cut_into_pieces():
         strict=True,
     ):
         assert_close(actual, expected.numpy(), EPS * expected.abs().max().item())
+
+
+def test_qr_of_numbers_whose_squares_are_out_of_range():
+    x = noise((2, 4, 3), "f8") * np.array([1e200, 1e-200])[:, None, None]
+    for actual, expected in zip(call("LinalgQr", x, 0), np.linalg.qr(x), strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-12)
 
 
 def test_the_order_of_a_matrix_is_limited(program):

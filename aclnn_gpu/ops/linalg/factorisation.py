@@ -5,7 +5,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Numeric, Value, copy_sign, sqrt, total, where
 from ...formula.complex import parts
-from ...formula.folds import totals
+from ...formula.folds import greatest, totals
 from ...steps import Step, View, copy, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import require_like, require_result
@@ -20,6 +20,7 @@ from .matrices import (
     conjugate,
     constant,
     fill_identity,
+    modulus,
     require_matrices,
     row_numbers,
     transposed,
@@ -100,6 +101,9 @@ def householder(work: View, basis: View | None) -> list[Step]:
 
 def _mirror(x: Numeric, head: Numeric, row: Value) -> list[Numeric]:
     """The v and the t for which the adjoint of I - t v v* leaves the column only a real head."""
+    peak = greatest(modulus(x))
+    unit = where(peak == 0, 1, peak)  # v and t are the same at any scale, and at this one the squares stay in range
+    x, head = x / unit, head / unit
     real = parts(head)[0]
     squares = [part * part for part in parts(x)]
     rest = total(sum(squares[1:], where(row == 0, 0, squares[0])))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ...core.dtypes import F32
 from ...core.scalars import Scalar
-from ...formula import Value, sqrt, total
+from ...formula import Value, is_finite, maximum, sqrt, total, where
+from ...formula.folds import totals
 from ...steps import Step, Word
 from ..arguments import TensorArgument
 from ..checks import require_dtypes
@@ -34,8 +35,10 @@ def _spread(
 
 
 def _spread_and_mean(x: Value, count: Value, divisor: Value, takes_root: bool) -> list[Value]:
+    """The deviations add up to the mean's rounding error. That is taken off, so that a constant has no variance."""
     mean = total(x) / count
-    variance = total((x - mean) * (x - mean)) / divisor
+    squares, drift = totals((x - mean) * (x - mean), x - mean)
+    variance = where(is_finite(squares), maximum(squares - drift / maximum(count, 1) * drift, 0), squares) / divisor
     return [sqrt(variance) if takes_root else variance, mean]
 
 
