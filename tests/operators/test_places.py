@@ -28,6 +28,32 @@ def test_every_addition_at_a_repeated_index_counts(program, name, start, index, 
     assert_same(x.read(), np.float16(expected))
 
 
+@pytest.mark.parametrize(("dtype", "in_place"), [("f2", True), ("f2", False), ("i1", True), ("?", False)])
+def test_adding_to_a_few_of_many_narrow_rows(program, dtype, in_place):
+    start, index = np.arange(200).reshape(40, 5) % 3, np.int64([7, 39, 7, 7, 0])
+    values = np.repeat([[2048], [1], [1], [-2048], [0]], 5, 1).astype(dtype)  # f16 has no 2049
+    expected, x = start.copy(), place(program, start.astype(dtype), "transposed")
+    np.add.at(expected, index, values.astype(int))
+    out = x if in_place else blank(program, start.shape, dtype, "rows")
+    program.run("IndexAdd", x, 0, program.tensor(index), program.tensor(values), np.int64(1), out)
+    assert_same(out.read(), expected.astype(dtype))
+
+
+@pytest.mark.backend("cpu")
+def test_counting_in_f32_does_not_stall(program):
+    zeros, out = program.tensor(np.int8([0])).alias((2**24 + 2,), [0], 0), program.output(1, "f4")
+    program.run("Bincount", zeros, None, 0, out)
+    assert out.read() == 2**24 + 2
+
+
+@pytest.mark.parametrize(
+    ("x", "expected"),
+    [([-3e38, -1e38, 1e38, 3e38], [1, 1, 0, 1, 1]), ([0, 1e38, 2e38], [1, 0, 1, 0, 1]), ([1e10] * 2, [0, 0, 2, 0, 0])],
+)
+def test_histograms_of_huge_numbers(program, x, expected):
+    assert ag.call("Histc", ag.asarray(np.float32(x)), 5, 0, 0).numpy().tolist() == expected
+
+
 @pytest.mark.parametrize("dtype", dtypes("i1 f2 c16"), ids=str)
 def test_one_value_wins_whole_at_a_repeated_index(program, dtype):
     index, values = np.arange(20_000) % 2 * 3 + 1, np.arange(20_000) % 97 + 1

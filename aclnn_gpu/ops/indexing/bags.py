@@ -10,7 +10,7 @@ from ..declaration import operator
 from ..sorting.searching import search
 from ..support import BUT_310B, FLOATS, INDICES
 from .places import Places, size
-from .writing import add, combine, held, store
+from .writing import add, combine, store, tally
 
 _OF_BAG = FLOATS.on(*BUT_310B)
 _SUM, _MEAN = 0, 1  # any other mode takes maxima
@@ -62,16 +62,12 @@ def embedding_bag(
 
     numbers, starts = (tensor.view.broadcast_to((tensor.size,)) for tensor in (indices, offsets))
     passed, owners, is_pooled = (View.scratch(dtype, (count,)) for dtype in (I64, I64, BOOL))
-    rows, sizes, (one, steps) = (
-        View.scratch(weight.dtype, (count, width)),
-        View.scratch(I64, (bags,)),
-        held(size(1), I64),
-    )
+    rows, sizes = View.scratch(weight.dtype, (count, width)), View.scratch(I64, (bags,))
     members = Places.of_slices(target.shape, {0: owners}, "offsets")._replace(chosen=is_pooled.repeated(1))
-    steps += [
+    steps = [
         *search(passed, View.ordinals((count,)), starts, True, I64),
         mapping(_membership, [owners, is_pooled], passed, numbers, padding, size(bags)),
-        *add(Places.of_slices((bags,), {0: owners}, "offsets")._replace(chosen=is_pooled), sizes, one, None),
+        *tally(Places.of_slices((bags,), {0: owners}, "offsets")._replace(chosen=is_pooled), sizes),
         *Places.of_slices(weight.shape, {0: numbers}, "indices").read(rows, weight.view),
         copy(bag_sizes.view.broadcast_to((bags,)), sizes),
         *([copy(bag_numbers.view.broadcast_to((count,)), owners)] if bag_numbers.size else []),

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.dtypes import BF16, BOOL, F32, F64, I8, I16, I32, I64, U8, Category
 from ...core.status import invalid
-from ...formula import Value, fold, maximum, minimum, where
+from ...formula import Value, fold, is_finite, maximum, minimum, where
 from ...formula.complex import convert_real
 from ...steps import Step, View, Word, mapping, reduction
 from ..arguments import TensorArgument
@@ -20,7 +20,7 @@ from ..checks import (
 from ..declaration import operator
 from ..support import BUT_310B, REAL, Support
 from .places import Places, size
-from .writing import add, begin, held
+from .writing import add, tally
 
 _OF_BINCOUNT = Support((U8, I8, I16, I32, I64), BUT_310B)
 _OF_HISTC = REAL.without(BOOL, BF16, F64).on(*BUT_310B)
@@ -43,8 +43,8 @@ def bincount(self: TensorArgument, weights: TensorArgument | None, least: int, o
     if weights:
         require_dtypes(REAL.here, weights)
         require_same_shape(weights, self)
-    source, steps = (weights.view, []) if weights else held(size(1), out.dtype)
-    return steps + add(Places.of_slices(out.shape, {0: self.view}, "self"), out.view, source, None)
+    places = Places.of_slices(out.shape, {0: self.view}, "self")
+    return add(places, out.view, weights.view, None) if weights else tally(places, out.view)
 
 
 @operator(
@@ -63,15 +63,15 @@ def histc(self: TensorArgument, bins: int, low: Word, high: Word, out: TensorArg
     require_shape(out, (bins,))
     dtype = F32 if self.dtype.category is Category.FLOATING else F64
     low, high, x = low.to(dtype), high.to(dtype), self.view.broadcast_to(self.shape or (1,))
-    one, steps = held(size(1), I64)
+    steps: list[Step] = []
     bounds: list[Any] = [low, high]
     if low.decide(_are_left_to_the_data, high):
         bounds = [View.scratch(dtype, (1,) * len(x.shape)) for _ in range(2)]
         steps.append(reduction(_extremes, bounds, range(len(x.shape)), x, compute=dtype))
-    numbers, is_inside, counts = View.scratch(I64, x.shape), View.scratch(BOOL, x.shape), View.scratch(I64, (bins,))
+    numbers, is_inside = View.scratch(I64, x.shape), View.scratch(BOOL, x.shape)
     steps.append(mapping(_bin, [numbers, is_inside], x, *bounds, size(bins), compute=dtype))
     places = Places.of_slices((bins,), {0: numbers}, "the bin")._replace(chosen=is_inside)
-    return steps + add(places, counts, one, None) + begin(out.view.broadcast_to((bins,)), counts)
+    return steps + tally(places, out.view.broadcast_to((bins,)))
 
 
 def _are_left_to_the_data(low: float, high: float) -> bool:
@@ -90,5 +90,9 @@ def _wider(low: Value, high: Value, other_low: Value, other_high: Value) -> list
 
 
 def _bin(x: Value, low: Value, high: Value, bins: Value) -> list[Value]:
-    place = (x - low) * bins.cast(x.dtype) / (high - low)
+    count = bins.cast(x.dtype)
+    scaled, span = (x - low) * count, high - low
+    safely = (x * 0.5 - low * 0.5) / (high * 0.5 - low * 0.5) * count  # it rounds worse at the bins' edges
+    place = where(is_finite(scaled) & is_finite(span), scaled / span, safely)
+    place = where(span == 0, count * 0.5, place)  # equal numbers so large that 1 could not part the bounds
     return [minimum(convert_real(place, I64), bins - 1), (x >= low) & (x <= high)]

@@ -11,7 +11,7 @@ from ..checks import require_dtypes, require_rank, require_rank_within_limit, re
 from ..declaration import operator
 from ..support import BUT_310, FLOATS, INDICES, REAL, STANDARD
 from .places import Places, size
-from .writing import add, held, store
+from .writing import add, store, tally
 
 _OF_TRAINING = FLOATS.on(*BUT_310)
 
@@ -49,10 +49,10 @@ def embedding_dense_backward(
     numbers, steps = dense_input(indices.view, indices.dtype if indices.dtype in INDICES else I64)
     numbers, source = numbers.reshaped(*grad.shape[:-1]), grad.view
     if averages:
-        (one, holding), places = held(size(1), I64), Places.of_slices((rows,), {0: numbers}, "indices")
+        places = Places.of_slices((rows,), {0: numbers}, "indices")
         counts, repeats = View.scratch(I64, (rows,)), View.scratch(I64, numbers.shape)
         source = View.scratch(F32, grad.shape)
-        steps += holding + add(places, counts, one, None) + places.read(repeats, counts)
+        steps += tally(places, counts) + places.read(repeats, counts)
         steps.append(mapping(_share, source, grad.view, repeats.repeated(len(repeats.shape))))
     steps += add(Places.of_slices(target.shape, {0: numbers}, "indices"), target, source, None)
     return [*steps, fill(target.selected(0, padding), size(0))] if 0 <= padding < rows else steps

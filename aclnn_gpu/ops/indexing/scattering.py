@@ -13,7 +13,7 @@ from ..declaration import operator
 from ..support import A2_ON, BUT_310B, INDICES, STANDARD, Support
 from .places import Places, size
 from .rules import elements_along, require_within
-from .writing import add, begin, combine, held, start_of, store
+from .writing import add, begin, combine, held, start_of, store, tally
 
 Reduction = IntEnum("Reduction", "replace add multiply maximum minimum mean", start=0)
 
@@ -150,8 +150,8 @@ def _reduce(
         steps, start = steps + begin(target, start) + store(places, target, zero), target
     steps += add(places, target, source, start)
     if reduction is Reduction.mean:
-        (one, holding), counts = held(size(1), I32), View.scratch(I32, target.shape)
-        steps += [*holding, *add(places, counts, one, None), mapping(_mean, target, target, counts, keeps)]
+        counts = View.scratch(I32, target.shape)
+        steps += [*tally(places, counts), mapping(_mean, target, target, counts, keeps)]
     return steps
 
 

@@ -18,6 +18,7 @@ Operation = Callable[[Any, Any], Any]
 
 _PLACE_BITS = 32  # as many as fit above a position
 _NOWHERE = 2**_PLACE_BITS - 1
+_SPARSE = 4  # with so many elements for each place, it pays to widen only those that are added to
 
 
 def held(value: Word | Scalar, dtype: DType) -> tuple[View, list[Step]]:
@@ -46,9 +47,19 @@ def add(places: Places, target: View, source: View, start: View | None, factor: 
     wide = _computed_in(target.dtype)
     sums = target if wide is target.dtype else View.scratch(wide, target.shape)
     factor = factor and (factor.to(BOOL) if target.dtype is BOOL else factor).to(wide)
-    steps: list[Step] = begin(sums, start) if start else [fill(sums, size(0))]
-    steps += [_scatter(places, *pair, factor, adds=True) for pair in zip(parts_of(sums), parts_of(source), strict=True)]
-    return steps + begin(target, sums)
+    adding = [_scatter(places, *pair, factor, adds=True) for pair in zip(parts_of(sums), parts_of(source), strict=True)]
+    if not start:
+        return [fill(sums, size(0)), *adding, *begin(target, sums)]
+    if sums is not target and math.prod(places.shape) * _SPARSE <= target.layout.size:
+        return [_carry(places, sums, start), *adding, *begin(target, start), _carry(places, target, sums)]
+    return [*begin(sums, start), *adding, *begin(target, sums)]
+
+
+def tally(places: Places, target: View) -> list[Step]:
+    """Sets all of `target` to how many places are there. They are counted in integers, as an f32 would stall."""
+    counts = target if target.dtype in (I32, I64) else View.scratch(I64, target.shape)
+    one, steps = held(size(1), counts.dtype)
+    return steps + add(places, counts, one, None) + begin(target, counts)
 
 
 def _computed_in(dtype: DType) -> DType:
@@ -65,6 +76,16 @@ def _scatter(places: Places, target: View, source: View, factor: Word | None = N
 
 def _placed(_: Value, x: Value, factor: Value | None, chosen: Value | None, *indices: Value) -> Store:
     return Store(x if factor is None else convert_real(x, factor.dtype) * factor, chosen, located(indices))
+
+
+def _carry(places: Places, target: View, source: View) -> Step:
+    """Converts and copies only the elements at these places."""
+    arguments = (places.table(source), places.chosen, *places.arguments(target))
+    return scatter(_carried, [places.table(target)], View.ordinals(places.shape), *arguments, may_collide=True)
+
+
+def _carried(_: Value, source: Table, chosen: Value | None, *indices: Value) -> Store:
+    return Store(source[at := located(indices)], chosen, at)
 
 
 def combine(places: Places, target: View, source: View, operation: Operation | None, keeps: bool = True) -> list[Step]:
