@@ -102,8 +102,14 @@ def require_rank_within_limit(*tensors: TensorArgument) -> None:
 
 def require_rank(tensor: TensorArgument, *ranks: int) -> None:
     if len(tensor.shape) not in ranks:
-        choice = " or ".join(map(str, ranks))
+        is_range = len(ranks) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1
+        choice = f"from {ranks[0]} to {ranks[-1]}" if is_range else " or ".join(map(str, ranks))
         raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have {choice} dimensions")
+
+
+def require_least_rank(least: int, *tensors: TensorArgument) -> None:
+    for tensor in tensors:
+        require_rank(tensor, *range(least, MOST_DIMENSIONS + 1))
 
 
 def require_same_shape(tensor: TensorArgument, model: TensorArgument, *, any_rank: bool = False) -> None:
@@ -148,6 +154,13 @@ def require_dimension(name: str, dim: int, tensor: TensorArgument, count: int | 
             f"{name} is {dim}; for {tensor.name} of shape {list(tensor.shape)} it must be from {-count} to {count - 1}"
         )
     return dim % count
+
+
+def require_distinct_dimensions(name: str, dims: Sequence[int], tensor: TensorArgument) -> list[int]:
+    found = [require_dimension(f"{name}[{k}]", dim, tensor) for k, dim in enumerate(dims)]
+    if len(set(found)) < len(found):
+        raise invalid(f"{name} is {list(dims)}; it must not name a dimension twice")
+    return found
 
 
 def require_broadcasts_into(tensor: TensorArgument, target: TensorArgument) -> None:

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 from ..core.dtypes import F32, I32, I64, DType
 from ..core.layout import Shape
 from ..core.scalars import Scalar
-from ..core.status import invalid
 from ..formula import Element
 from ..formula.tracing import as_results
 from ..steps import Step, View, reduction
 from .arguments import TensorArgument, with_unit_dimensions
-from .checks import require_dimension, require_rank_within_limit, require_shape
+from .checks import require_dimension, require_distinct_dimensions, require_rank_within_limit, require_shape
 
 
 class Slices(NamedTuple):
@@ -27,10 +26,7 @@ class Slices(NamedTuple):
     ) -> "Slices":
         """Naming no dimension usually means all."""
         require_rank_within_limit(x)
-        dims = dims or ()
-        named = {require_dimension(f"{name}[{k}]", dim, x) for k, dim in enumerate(dims)}
-        if len(named) < len(dims):
-            raise invalid(f"{name} is {list(dims)}; it must not name a dimension twice")
+        named = require_distinct_dimensions(name, dims or (), x)
         return cls(x.view, sorted(named) if named or none_means_none else range(len(x.shape)), keeps)
 
     @classmethod

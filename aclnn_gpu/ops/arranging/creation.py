@@ -105,11 +105,7 @@ def eye(rows: int, columns: int, out: TensorArgument) -> list[Step]:
     if min(rows, columns) < 0:
         raise invalid(f"n is {rows} and m is {columns}; they must not be negative")
     require_shape(out, (rows, columns))
-    return [mapping(_is_diagonal, out.view, View.positions(out.shape, 0), View.positions(out.shape, 1))]
-
-
-def _is_diagonal(row: Value, column: Value) -> Value:
-    return row == column
+    return [mapping(Value.__eq__, out.view, View.positions(out.shape, 0), View.positions(out.shape, 1))]
 
 
 @operator(

@@ -5,7 +5,6 @@ from operator import ge, le
 
 from ...core.dtypes import C128, I64, INDEX, WIDE_UNSIGNED, Category
 from ...core.layout import Layout
-from ...core.soc import Product
 from ...core.status import invalid
 from ...formula import Value, total, where
 from ...steps import Step, View, Word, copy, fill, mapping, reduction
@@ -14,6 +13,7 @@ from ..arguments import TensorArgument
 from ..checks import (
     MOST_DIMENSIONS,
     require_dtypes,
+    require_least_rank,
     require_numeric,
     require_rank,
     require_result,
@@ -21,12 +21,12 @@ from ..checks import (
 )
 from ..declaration import operator
 from ..indexing.places import size
-from ..support import A2_ON, BUT_310, BUT_310B, REAL, STANDARD, Support
+from ..support import A2_AND_310P, BUT_310, BUT_310B, REAL, STANDARD, Support
 
 _PARAMETERS = "const aclTensor *self, int64_t diagonal, aclTensor *out"
 _OF_TRIU = Support(REAL.dtypes + WIDE_UNSIGNED, BUT_310B)
 _OF_TRIL, _OF_TRACE, _OF_DIAG = _OF_TRIU.on(*BUT_310), STANDARD.on(*BUT_310B), STANDARD.without(C128).on(*BUT_310B)
-_OF_FILL = _OF_DIAG.on(*A2_ON, Product.INFERENCE_310P)
+_OF_FILL = _OF_DIAG.on(*A2_AND_310P)
 
 
 @operator("Tril", _PARAMETERS, _OF_TRIL, inplace="const aclTensor *selfRef, int64_t diagonal", varying="diagonal")
@@ -101,7 +101,7 @@ def fill_diagonal(self: TensorArgument, value: Word, wraps: bool) -> list[Step]:
     """Stores a scalar on the diagonal. With wrap, that starts again down a tall matrix, after a gap of one row."""
     require_dtypes(_OF_FILL.here, self)
     require_numeric("fillValue", value)
-    require_rank(self, *range(2, MOST_DIMENSIONS + 1))
+    require_least_rank(2, self)
     if len(self.shape) > 2 and len(set(self.shape)) > 1:
         raise invalid(f"selfRef has shape {list(self.shape)}; with more than two dimensions, all must be equal")
     if not wraps or len(self.shape) > 2:

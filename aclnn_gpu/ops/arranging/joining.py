@@ -10,13 +10,12 @@ from ...core.status import invalid
 from ...steps import Step, View, copy, dense_input, fill
 from ..arguments import TensorArgument
 from ..checks import (
-    MOST_DIMENSIONS,
     require_castable,
     require_dimension,
     require_dtypes,
+    require_least_rank,
     require_promotion,
     require_public_format,
-    require_rank,
     require_rank_within_limit,
     require_same_dtype,
     require_same_shape,
@@ -84,7 +83,7 @@ def chunk_cat(tensors: list[TensorArgument], dim: int, chunks: int, out: TensorA
         )
     for tensor in tensors:
         require_same_dtype(tensor, tensors[0])
-        require_rank(tensor, *range(1, MOST_DIMENSIONS + 1))
+        require_least_rank(1, tensor)
     shapes = [(ceil_div(tensor.shape[0], chunks), *tensor.shape[1:]) for tensor in tensors]
     require_shape(out, shape := (chunks, sum(map(math.prod, shapes))))
 

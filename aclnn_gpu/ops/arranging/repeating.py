@@ -11,6 +11,7 @@ from ..checks import (
     MOST_DIMENSIONS,
     require_dimension,
     require_dtypes,
+    require_least_rank,
     require_rank,
     require_result,
     require_same_dtype,
@@ -52,7 +53,7 @@ def _interleave(
         dense, steps = dense_input(self.view)
         x, dim = dense.reshaped(self.size), 0
     else:
-        require_rank(self, *range(1, MOST_DIMENSIONS + 1))
+        require_least_rank(1, self)
         x, dim, steps = self.view, require_dimension("dim", dim, self), []
     slices = x.shape[dim]
     target = require_result(out, self, (*x.shape[:dim], length, *x.shape[dim + 1 :]))
@@ -114,10 +115,8 @@ def repeat_interleave_grad(grad: TensorArgument, repeats: TensorArgument, axis: 
     if slices * others != out.size:
         raise invalid(f"out has shape {list(out.shape)}; it must have {others} elements for each of {slices} slices")
     target, afterwards = dense_output(out.view)
-    sums, (owners, steps) = (
-        target.reshaped(*shape[:dim], slices, *shape[dim + 1 :]),
-        _owners(repeats.view.broadcast_to((slices,)), shape[dim]),
-    )
+    sums = target.reshaped(*shape[:dim], slices, *shape[dim + 1 :])
+    owners, steps = _owners(repeats.view.broadcast_to((slices,)), shape[dim])
     return steps + add(Places.of_slices(sums.shape, {dim: owners}, _OWNERS), sums, grad.view, None) + afterwards
 
 

@@ -8,17 +8,22 @@ from ...core.dtypes import BOOL, C128, F64, I16, U8, DType
 from ...core.status import invalid
 from ...steps import Step, View, copy
 from ..arguments import TensorArgument
-from ..checks import MOST_DIMENSIONS, require_dimension, require_dtypes, require_rank, require_result
+from ..checks import (
+    MOST_DIMENSIONS,
+    require_dimension,
+    require_distinct_dimensions,
+    require_dtypes,
+    require_least_rank,
+    require_result,
+)
 from ..declaration import operator
 from ..support import A2_ON, ALL, BUT_310, BUT_310B, REAL
-from .reordering import distinct_dimensions
 
 Numbers = tuple[int, ...]
 
 _OF_SLICE, _OF_STRIDED = REAL.without(I16, F64).on(*BUT_310), ALL.without(F64, C128).on(*A2_ON)
 _OF_ASSIGN = REAL.without(BOOL, U8, I16).on(*A2_ON)
 _OF_SPLIT, _OF_SIZED_SPLIT = ALL.on(*BUT_310B), ALL.on(*BUT_310)
-_RANKS = range(1, MOST_DIMENSIONS + 1)
 
 
 @operator(
@@ -27,7 +32,7 @@ _RANKS = range(1, MOST_DIMENSIONS + 1)
 def slice_(self: TensorArgument, dim: int, start: int, end: int, step: int, out: TensorArgument) -> list[Step]:
     """self[start:end:step] along a dimension."""
     require_dtypes(_OF_SLICE.here, self)
-    require_rank(self, *_RANKS)
+    require_least_rank(1, self)
     if step <= 0:
         raise invalid(f"step is {step}; it must be positive")
     part = self.view.sliced(require_dimension("dim", dim, self), slice(start, end, step))
@@ -66,13 +71,13 @@ def strided_slice_assign_v2(
 
 def _part(self: TensorArgument, **arrays: Numbers) -> View:
     """Takes the axes, starts, ends and steps, under their names."""
-    require_rank(self, *_RANKS)
+    require_least_rank(1, self)
     _require_same_length(**arrays)
     (axes_name, axes), (_, starts), (_, ends), (steps_name, steps) = arrays.items()
     if min(steps, default=1) <= 0:
         raise invalid(f"{steps_name} is {list(steps)}; they must be positive")
     view = self.view
-    for dim, *bounds in zip(distinct_dimensions(axes_name, axes, self), starts, ends, steps, strict=True):
+    for dim, *bounds in zip(require_distinct_dimensions(axes_name, axes, self), starts, ends, steps, strict=True):
         view = view.sliced(dim, slice(*bounds))
     return view
 
@@ -157,7 +162,7 @@ def split_with_size(self: TensorArgument, sizes: Numbers, dim: int, outs: list[T
 
 def _split_dimension(dtypes: Sequence[DType], self: TensorArgument, dim: int) -> int:
     require_dtypes(dtypes, self)
-    require_rank(self, *_RANKS)
+    require_least_rank(1, self)
     return require_dimension("dim", dim, self)
 
 

@@ -5,8 +5,8 @@ from functools import partial
 
 from ... import formula
 from ...core.dtypes import I8, I16, I32, I64, U8
-from ...formula import Value, where
-from ..pointwise.arithmetic import add_product, add_quotient, lerp
+from ...formula import Value, derived, where
+from ..pointwise.arithmetic import add_product, add_quotient, lerp, less_scaled, plus_scaled
 from ..pointwise.powers import raised
 from ..pointwise.unary import direction
 from ..support import Support
@@ -15,14 +15,6 @@ from .declaring import Formula, declare, declare_both, floats_and
 _FLOATS, _WITH_I32, _WITH_SMALL = floats_and(), floats_and(I32), floats_and(U8, I8, I16, I32)
 _X = "const aclTensorList *x"
 _TWO, _THREE = f"{_X}1, {_X}2", f"{_X}1, {_X}2, {_X}3"
-
-
-def _plus_scaled(x: Value, y: Value, alpha: Value) -> Value:
-    return x + alpha * y
-
-
-def _less_scaled(x: Value, y: Value, alpha: Value) -> Value:
-    return x - alpha * y
 
 
 def _rounded(x: Value, mode: Value) -> Value:
@@ -49,24 +41,28 @@ def _rounded(x: Value, mode: Value) -> Value:
 
 _UNARY: dict[str, tuple[Support, Formula]] = {
     "Abs": (_FLOATS, abs),
+    "Acos": (_FLOATS, derived.acos),
+    "Asin": (_FLOATS, derived.asin),
+    "Atan": (_FLOATS, derived.atan),
     "Cos": (_FLOATS, formula.cos),
+    "Cosh": (_FLOATS, derived.cosh),
     "Erf": (_FLOATS, formula.erf),
     "Erfc": (_FLOATS, formula.erfc),
     "Exp": (_FLOATS, formula.exp),
     "Expm1": (_FLOATS, formula.expm1),
     "Log": (_FLOATS, formula.log),
+    "Log10": (_FLOATS, derived.log10),
     "Log1p": (_FLOATS, formula.log1p),
+    "Log2": (_FLOATS, derived.log2),
     "Neg": (_WITH_SMALL, builtin.neg),
     "Reciprocal": (_FLOATS, lambda x: 1 / x),
     "Sigmoid": (_FLOATS, formula.logistic),
     "Sign": (floats_and(I8, I32, I64), direction),
     "Sin": (_FLOATS, formula.sin),
+    "Sinh": (_FLOATS, derived.sinh),
     "Sqrt": (_FLOATS, formula.sqrt),
+    "Tan": (_FLOATS, partial(formula.library, "tan")),
     "Tanh": (_FLOATS, formula.tanh),
-    **{
-        name: (_FLOATS, partial(formula.library, name.lower()))
-        for name in ("Acos", "Asin", "Atan", "Cosh", "Log10", "Log2", "Sinh", "Tan")
-    },
 }
 # The dtypes with a second list, with one scalar and with a list of scalars.
 _BINARY: dict[str, tuple[Support, Support, Support, Formula]] = {
@@ -87,7 +83,7 @@ def _declare_all() -> None:
         verb = name.lower()
         declare_both(f"{name}Scalar", _X, "scalar", of_one, function, f"{verb}(x, scalar)")
         declare(f"{name}ScalarList", f"{_X}, const aclScalarList *scalars", of_many, function, f"{verb}(x, scalars)")
-        if scaled := {"Add": _plus_scaled, "Sub": _less_scaled}.get(name):
+        if scaled := {"Add": plus_scaled, "Sub": less_scaled}.get(name):
             declare_both(f"{name}List", _TWO, "alpha", of_lists, scaled, f"{verb}(x1, alpha * x2)")
         else:
             declare(f"{name}List", _TWO, of_lists, function, f"{verb}(x1, x2)")

@@ -1,17 +1,17 @@
 """Copies, zeros and norms of lists."""
 
-from ... import formula
 from ...core.dtypes import I16, I32, U8, U16, U32
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Value, total
-from ...steps import Step, Word, copy, fill, reduction
+from ...steps import Step, Word, copy, fill
 from ..arguments import with_unit_dimensions
 from ..checks import require_dtype, require_dtypes, require_one_element, require_same_dtype, require_same_shape
 from ..declaration import operator
 from ..lists import Tensors, require_length, require_uniform
+from ..reduction.vector_norms import Order, norms_of
+from ..slices import Slices
 from ..support import A2_ON, FLOATS, REAL, Support
-from .declaring import Formula, floats_and
+from .declaring import floats_and
 
 _COPIED, _ZEROED, _OF_NORM = Support((*REAL.dtypes, U16, U32), A2_ON), floats_and(I16, I32), floats_and()
 _X = "const aclTensorList *x"
@@ -42,24 +42,16 @@ def norms(tensors: Tensors, order: Word, outs: Tensors) -> list[Step]:
     require_uniform("x", tensors, _OF_NORM)
     require_length("out", outs, tensors)
     require_dtype("scalar", order.dtype, REAL.here)
-    function = order.decide(_norm_of_order)
+    order.decide(_require_one_or_two)
+    known = Order.of("scalar", order)
     steps: list[Step] = []
     for x, out in zip(tensors, outs, strict=True):
         require_same_dtype(out, x)
         norm = with_unit_dimensions(require_one_element(out), (1,) * len(x.shape))
-        steps.append(reduction(function, norm, range(len(x.shape)), x.view))
+        steps += norms_of(Slices.whole(x), norm, known)
     return steps
 
 
-def _norm_of_order(order: float) -> Formula:
+def _require_one_or_two(order: float) -> None:
     if order not in (1, 2):
         raise invalid(f"scalar is {order}; it must be 1 or 2")
-    return _sum_of_sizes if order == 1 else _length
-
-
-def _sum_of_sizes(x: Value) -> Value:
-    return total(abs(x)) + 0
-
-
-def _length(x: Value) -> Value:
-    return formula.sqrt(total(x * x) + 0)

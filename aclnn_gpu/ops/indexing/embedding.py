@@ -4,11 +4,12 @@ import math
 
 from ...core.dtypes import F32, I64
 from ...core.status import invalid
-from ...formula import Value, fold, maximum, power, total, where
+from ...formula import Value, where
 from ...steps import Step, View, Word, dense_input, fill, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_rank_within_limit, require_result
 from ..declaration import operator
+from ..reduction.vector_norms import norm, special_order
 from ..support import BUT_310, FLOATS, INDICES, REAL, STANDARD
 from .places import Places, size
 from .writing import add, store, tally
@@ -20,11 +21,11 @@ _OF_TRAINING = FLOATS.on(*BUT_310)
 def embedding(weight: TensorArgument, indices: TensorArgument, out: TensorArgument) -> list[Step]:
     """A row of weight for each index."""
     require_dtypes(STANDARD.here, weight)
-    places = rows_of(weight, indices)
+    places = _rows_of(weight, indices)
     return places.read(require_result(out, weight, places.shape), weight.view)
 
 
-def rows_of(weight: TensorArgument, indices: TensorArgument) -> Places:
+def _rows_of(weight: TensorArgument, indices: TensorArgument) -> Places:
     require_dtypes(INDICES, indices)
     require_rank(weight, 2)
     return Places.of_slices(weight.shape, {0: indices.view}, "indices")
@@ -69,22 +70,13 @@ def embedding_renorm(self: TensorArgument, indices: TensorArgument, limit: Word,
     """Scales the rows at these indices down to a norm, if they exceed it."""
     require_dtypes(_OF_TRAINING.here, self)
     require_rank_within_limit(indices)
-    places = rows_of(self, indices)
+    places = _rows_of(self, indices)
     rows, scaled = (View.scratch(self.dtype, places.shape) for _ in range(2))
-    arguments = (limit.to(F32), order.to(F32), order.decide(_special_order))
+    arguments = (limit.to(F32), order.decide(special_order), order.to(F32))
     scaling = reduction(_limited, scaled, [len(places.shape) - 1], rows, *arguments)
     return [*places.read(rows, self.view), scaling, *store(places, self.view, scaled)]
 
 
-def _special_order(order: float) -> float | None:
-    return order if order in (0, math.inf, -math.inf) else None
-
-
-def _limited(x: Value, limit: Value, order: Value, special: float | None) -> Value:
-    if special is None:
-        norm = power(total(power(abs(x), order)), 1 / order)
-    elif special:
-        norm = abs(fold(maximum, (-math.inf,), abs(x) * math.copysign(1, special))[0])
-    else:
-        norm = total((x != 0).cast(F32))
-    return where(norm > limit, x * (limit / (norm + 1e-7)), x)
+def _limited(x: Value, limit: Value, special: float | None, order: Value) -> Value:
+    length = norm(x, special, order)
+    return where(length > limit, x * (limit / (length + 1e-7)), x)

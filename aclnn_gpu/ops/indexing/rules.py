@@ -1,11 +1,24 @@
-"""The checks that turn an operator's index into places."""
+"""The checks that indexing operators share, most of which turn an index into places."""
 
 from ...core.status import invalid
 from ...steps import View
 from ..arguments import TensorArgument
-from ..checks import require_dimension, require_dtypes, require_rank, require_rank_within_limit, require_same_dtype
-from ..support import INDICES
+from ..checks import (
+    require_dimension,
+    require_dtypes,
+    require_like,
+    require_rank,
+    require_rank_within_limit,
+    require_same_dtype,
+)
+from ..support import INDICES, Support
 from .places import Places
+
+
+def require_updated_copy(support: Support, self: TensorArgument, out: TensorArgument) -> None:
+    """For an operator whose result is self with some elements changed."""
+    require_dtypes(support.here, self)
+    require_like(self, out)
 
 
 def slices_along(self: TensorArgument, dim: int, index: TensorArgument, wraps: bool = False) -> Places:

@@ -8,11 +8,11 @@ from ...core.status import invalid
 from ...formula import Store, Value, maximum, minimum
 from ...steps import Step, View, Word, dense_input, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_numeric, require_same_dtype, require_same_shape
+from ..checks import require_dtypes, require_numeric, require_same_dtype
 from ..declaration import operator
 from ..support import A2_ON, BUT_310B, INDICES, STANDARD, Support
 from .places import Places, size
-from .rules import elements_along, require_within
+from .rules import elements_along, require_updated_copy, require_within
 from .writing import add, begin, combine, held, start_of, store, tally
 
 Reduction = IntEnum("Reduction", "replace add multiply maximum minimum mean", start=0)
@@ -112,9 +112,7 @@ def put(self: TensorArgument, index: TensorArgument, source: TensorArgument, add
 
 
 def _checked(support: Support, self: TensorArgument, dim: int, index: TensorArgument, out: TensorArgument) -> Places:
-    require_dtypes(support.here, self)
-    require_same_dtype(out, self)
-    require_same_shape(out, self)
+    require_updated_copy(support, self, out)
     return elements_along(self, dim, index)
 
 

@@ -10,16 +10,15 @@ from ..arguments import TensorArgument
 from ..checks import (
     require_dimension,
     require_dtypes,
+    require_least_rank,
     require_numeric,
-    require_rank,
     require_rank_within_limit,
     require_same_dtype,
-    require_same_shape,
 )
 from ..declaration import operator
 from ..support import A2_ON, BUT_310, FLOATS, INDICES, REAL, STANDARD, Support
 from .places import Places, followed_by, size
-from .rules import require_source, slices_along, slices_at
+from .rules import require_source, require_updated_copy, slices_along, slices_at
 from .writing import add, begin, held, start_of, store
 
 _OF_INDEX_ADD, _OF_INDEX_COPY = REAL.on(*A2_ON), STANDARD.on(*A2_ON)
@@ -44,7 +43,7 @@ def index_add(
     out: TensorArgument,
 ) -> list[Step]:
     """self, with alpha times each slice of source added at its index."""
-    _require_alike(_OF_INDEX_ADD, self, out)
+    require_updated_copy(_OF_INDEX_ADD, self, out)
     if alpha:
         require_numeric("alpha", alpha)
         if alpha.dtype.category is Category.COMPLEX:
@@ -81,7 +80,7 @@ def index_copy(
     self: TensorArgument, dim: int, index: TensorArgument, source: TensorArgument, out: TensorArgument
 ) -> list[Step]:
     """self, with each slice of source stored at its index."""
-    _require_alike(_OF_INDEX_COPY, self, out)
+    require_updated_copy(_OF_INDEX_COPY, self, out)
     places = slices_along(self, dim, index)
     return begin(out.view, start_of(out, self)) + store(places, out.view, require_source(source, self, index, places))
 
@@ -94,7 +93,7 @@ def index_copy(
 )
 def index_fill(self: TensorArgument, dim: int, index: TensorArgument, value: Word, out: TensorArgument) -> list[Step]:
     """self, with a value in the slices at these indices. Those out of range are skipped."""
-    _require_alike(_OF_INDEX_FILL, self, out)
+    require_updated_copy(_OF_INDEX_FILL, self, out)
     require_numeric("value", value)
     places = slices_along(self, dim, index, wraps=True)
     ((dim, numbers),) = places.indices.items()
@@ -117,7 +116,7 @@ def index_fill_tensor(
     self: TensorArgument, dim: int, index: tuple[int, ...], value: Word, out: TensorArgument
 ) -> list[Step]:
     """IndexFill with indices that the host knows."""
-    _require_alike(_OF_INDEX_FILL, self, out)
+    require_updated_copy(_OF_INDEX_FILL, self, out)
     require_numeric("value", value)
     dim, target = require_dimension("dim", dim, self), out.view.broadcast_to(self.shape or (1,))
     length, steps = target.shape[dim], begin(out.view, start_of(out, self))
@@ -138,7 +137,7 @@ def scatter_nd(
     data: TensorArgument, indices: TensorArgument, updates: TensorArgument, out: TensorArgument
 ) -> list[Step]:
     """data, with a slice of updates stored at each row of indices."""
-    _require_alike(_OF_SCATTER_ND, data, out)
+    require_updated_copy(_OF_SCATTER_ND, data, out)
     places = slices_at(data, indices)
     return begin(out.view, data.view) + store(places, out.view, require_source(updates, data, indices, places))
 
@@ -175,7 +174,7 @@ def scatter_update(data: TensorArgument, indices: TensorArgument, updates: Tenso
     require_dtypes(_OF_UPDATE.here, data)
     require_dtypes(INDICES, indices)
     require_same_dtype(updates, data)
-    require_rank(data, *range(2, 9))
+    require_least_rank(2, data)
     if not (dim := require_dimension("axis", axis, data)):
         raise invalid(f"axis is {axis}; it must not be the first dimension, which is the batch")
     shape, rank = updates.shape, len(data.shape)
@@ -198,9 +197,3 @@ def scatter_update(data: TensorArgument, indices: TensorArgument, updates: Tenso
 
 def _sum(start: Value, offset: Value) -> Value:
     return start.cast(I64) + offset
-
-
-def _require_alike(support: Support, self: TensorArgument, out: TensorArgument) -> None:
-    require_dtypes(support.here, self)
-    require_same_dtype(out, self)
-    require_same_shape(out, self)

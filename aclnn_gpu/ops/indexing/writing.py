@@ -12,12 +12,12 @@ from ...formula.complex import convert_real, joined, parts
 from ...steps import Indexed, Sort, Step, View, Word, copy, dense_input, fill, mapping, scan, scatter
 from ...steps.views import ORIGIN
 from ..arguments import TensorArgument
+from ..keys import KEY_BITS, MOST_KEYS, bits_of, packed, position_of
 from .places import Places, located, parts_of, size, words_of
 
 Operation = Callable[[Any, Any], Any]
 
-_PLACE_BITS = 32  # as many as fit above a position
-_NOWHERE = 2**_PLACE_BITS - 1
+_NOWHERE = 2**KEY_BITS - 1
 _SPARSE = 4  # with so many elements for each place, it pays to widen only those that are added to
 
 
@@ -94,7 +94,7 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
     Devices have no atomic form of most operations, so this sorts by place and scans.
     """
     count, room = math.prod(places.shape), target.layout.size
-    if count > 2**30 or room > _NOWHERE:
+    if count > MOST_KEYS or room > _NOWHERE:
         raise invalid(
             f"{places.name} gives {count} places among {room}; "
             "with this reduction and dtype there may be at most 2^30, among fewer than 2^32"
@@ -111,7 +111,7 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
         *gathering,
         mapping(_keyed_to_nowhere, keys, ordinals),
         mapping(_keyed, keys.reshaped(*places.shape), *keying),
-        Sort((in_order,), (keys,), _PLACE_BITS, count),
+        Sort((in_order,), (keys,), KEY_BITS, count),
         mapping(_runs, [homes, origins, is_last], Indexed(in_order, ("the order",)), ordinals, size(count), size(room)),
         *Places.of_slices((count,), {0: origins}, "the order").read(values, given.reshaped(count)),
     ]
@@ -126,18 +126,18 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
 
 
 def _keyed_to_nowhere(ordinal: Value) -> Value:
-    return ordinal.like(_NOWHERE) << Sort.POSITION_BITS | ordinal
+    return packed(ordinal.like(_NOWHERE), ordinal)
 
 
 def _keyed(table: Table, corner: Value, ordinal: Value, chosen: Value | None, *indices: Value) -> Store:
-    return Store(corner + table.locate(located(indices))[0] << Sort.POSITION_BITS | ordinal, chosen)
+    return Store(packed(corner + table.locate(located(indices))[0], ordinal), chosen)
 
 
 def _runs(keys: Table, position: Value, count: Value, room: Value) -> list[Value]:
     key, following = keys[position], keys[minimum(position + 1, count - 1)]
-    home = key >> Sort.POSITION_BITS
-    is_last = (position == count - 1) | (following >> Sort.POSITION_BITS != home)
-    return [minimum(home, room - 1), key & 2**Sort.POSITION_BITS - 1, is_last & (home != _NOWHERE)]
+    home = bits_of(key)
+    is_last = (position == count - 1) | (bits_of(following) != home)
+    return [minimum(home, room - 1), position_of(key), is_last & (home != _NOWHERE)]
 
 
 def _folded(home: Value, x: Element, old: Element | None, operation: Operation) -> Element:

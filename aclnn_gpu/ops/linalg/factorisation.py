@@ -23,7 +23,6 @@ from .matrices import (
     modulus,
     require_matrices,
     row_numbers,
-    transposed,
     working_room,
 )
 
@@ -37,7 +36,7 @@ def cholesky(self: TensorArgument, is_upper: bool, out: TensorArgument) -> list[
     """The triangular factor of each symmetric positive definite matrix, of which it reads the same triangle."""
     order = require_matrices(self, _OF_CHOLESKY)
     require_like(self, out)
-    matrix, result = (view if is_upper else transposed(view) for view in (self.view, out.view))
+    matrix, result = (view if is_upper else view.transposed() for view in (self.view, out.view))
     factor = working_room(self, self.shape)
     steps: list[Step] = [fill(factor, Scalar(F64, 0))]
     for k in range(order):

@@ -7,7 +7,7 @@ from ...formula import Complex, Element, Numeric, Value
 from ...formula.analytic import magnitude
 from ...steps import Step, View, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_rank
+from ..checks import require_dtypes, require_least_rank
 from ..slices import Slices
 from ..support import BUT_310B, Support
 
@@ -19,7 +19,7 @@ ALL = slice(None)
 def require_matrices(tensor: TensorArgument, support: Support, is_square: bool = True) -> int:
     """Returns the length of the diagonal."""
     require_dtypes(support.here, tensor)
-    require_rank(tensor, *range(2, 9))
+    require_least_rank(2, tensor)
     order, longer = sorted(tensor.shape[-2:])
     if is_square and order != longer:
         raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; its last two sizes must be equal")
@@ -39,10 +39,6 @@ def block(matrices: View, rows: slice | int, columns: slice | int) -> View:
     for dim, part in enumerate((rows, columns), len(matrices.shape) - 2):
         matrices = matrices.sliced(dim, part if isinstance(part, slice) else slice(part, part + 1))
     return matrices
-
-
-def transposed(matrices: View) -> View:
-    return matrices.moved_last(len(matrices.shape) - 2)
 
 
 def columns_of(matrices: View) -> Slices:

@@ -28,7 +28,6 @@ from .matrices import (
     modulus,
     require_matrices,
     row_numbers,
-    transposed,
     working_room,
 )
 
@@ -59,10 +58,10 @@ def svd(
     if not input.size:
         return [fill_identity(out.view) for out in (u, v) if has_vectors]
     is_wide, height = rows < columns, max(rows, columns)
-    tall, left, right = (transposed(input.view), v, u) if is_wide else (input.view, u, v)
+    tall, left, right = (input.view.transposed(), v, u) if is_wide else (input.view, u, v)
 
     # Rotating the columns until they are orthogonal turns an identity below them into the right vectors.
-    work = transposed(working_room(input, (*batch, order, height + order * has_vectors)))
+    work = working_room(input, (*batch, order, height + order * has_vectors)).transposed()
     upper, lower = block(work, slice(height), ALL), block(work, slice(height, None), ALL)
     matrices = Slices(tall, [len(batch), len(batch) + 1])
     scale, norms, ordered = matrices.scratch(F64), *(columns_of(tall).scratch(F64) for _ in range(2))

@@ -5,9 +5,9 @@ from ...core.status import invalid
 from ...formula import Numeric, total
 from ...steps import Step, copy
 from ..arguments import TensorArgument
-from ..checks import require_rank, require_result, require_same_dtype
+from ..checks import require_least_rank, require_result, require_same_dtype
 from ..declaration import operator
-from .matrices import ALL, OF_SOLVERS, block, columns_of, require_matrices, transposed, working_room
+from .matrices import ALL, OF_SOLVERS, block, columns_of, require_matrices, working_room
 
 
 @operator(
@@ -28,7 +28,7 @@ def triangular_solve(
     """The X for which a triangle of A, or its transpose, times X is self; and a broadcast copy of A."""
     order = require_matrices(a, OF_SOLVERS)
     require_same_dtype(b, a)
-    require_rank(b, *range(2, 9))
+    require_least_rank(2, b)
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     if batch is None or b.shape[-2] != order:
         raise invalid(
@@ -38,12 +38,12 @@ def triangular_solve(
     solution = working_room(b, require_result(x, b, (*batch, *b.shape[-2:])).shape)
     require_result(a_copy, a, (*batch, order, order))
 
-    matrix, steps = transposed(a.view) if transposes else a.view, list[Step]()
+    matrix, steps = a.view.transposed() if transposes else a.view, list[Step]()
     is_backward = is_upper != transposes
     for row in range(order)[:: -1 if is_backward else 1]:
         known = slice(row + 1, None) if is_backward else slice(row)
         diagonal = None if has_unit_diagonal else block(matrix, row, row)
-        terms = (transposed(block(matrix, row, known)), block(b.view, row, ALL), diagonal)
+        terms = (block(matrix, row, known).transposed(), block(b.view, row, ALL), diagonal)
         outs = [block(solution, row, ALL)]
         steps += columns_of(block(solution, known, ALL)).reduce(_next_row, outs, *terms, compute=solution.dtype)
     return [*steps, copy(a_copy.view, a.view), copy(x.view, solution)]

@@ -1,6 +1,7 @@
 """Addition, subtraction, multiplication, and what combines them."""
 
 from collections.abc import Callable
+from operator import mul
 
 from ...core import dtypes
 from ...core.dtypes import BOOL, I64, DType
@@ -8,13 +9,7 @@ from ...core.status import invalid
 from ...formula import Complex, Element, Numeric, Value, multiply_add, where
 from ...steps import Step, Word, mapping
 from ..arguments import TensorArgument
-from ..checks import (
-    broadcast_inputs,
-    require_castable,
-    require_dtypes,
-    require_numeric,
-    require_promotion,
-)
+from ..checks import broadcast_inputs, require_castable, require_dtypes, require_numeric, require_promotion
 from ..declaration import operator
 from ..elementwise import CONST_IN_PLACE, IN_PLACE, with_scalars
 from ..promotion import floating, in_floats, promoting
@@ -48,19 +43,19 @@ def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[...,
 @_both_forms("Add", ", const aclScalar *alpha", "const aclTensor *selfRef")
 def add(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
     """self + alpha * other."""
-    return _combine(self, other, out, _add, alpha)
+    return _combine(self, other, out, plus_scaled, alpha)
 
 
 @_both_forms("Sub", ", const aclScalar *alpha", "aclTensor *selfRef")
 def sub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
     """self - alpha * other."""
-    return _combine(self, other, out, _subtract, alpha)
+    return _combine(self, other, out, less_scaled, alpha)
 
 
 @_both_forms("Mul", "", "aclTensor *selfRef")
-def mul(self: TensorArgument, other: Other, out: TensorArgument) -> list[Step]:
+def multiply(self: TensorArgument, other: Other, out: TensorArgument) -> list[Step]:
     """self * other."""
-    return _combine(self, other, out, _multiply)
+    return _combine(self, other, out, mul)
 
 
 @operator("Rsub", "const aclTensor *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
@@ -71,9 +66,9 @@ def rsub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -
 
 
 @promoting("AddV3", "const aclScalar *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
-def add_to_scalar(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+def plus_scaled(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
     """self + alpha * other, for a scalar self."""
-    return _add(a, b, alpha)
+    return a + _scaled(b, alpha)
 
 
 @promoting("Addcmul", _OF_THREE + "aclTensor *out", REAL.without(BOOL), settings=1, inplace=CONST_IN_PLACE)
@@ -123,20 +118,12 @@ def _combine(
     return [mapping(formula, out.view, *inputs, *[scalar.to(compute) for scalar in scalars], compute=compute)]
 
 
-def _add(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
-    return a + _scaled(b, alpha)
-
-
-def _subtract(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
+def less_scaled(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
     return a - _scaled(b, alpha)
 
 
 def _subtract_from(a: Numeric, b: Numeric, alpha: Numeric) -> Numeric:
-    return _subtract(b, a, alpha)
-
-
-def _multiply(a: Numeric, b: Numeric) -> Numeric:
-    return a * b
+    return less_scaled(b, a, alpha)
 
 
 def _scaled(x: Numeric, alpha: Numeric) -> Numeric:

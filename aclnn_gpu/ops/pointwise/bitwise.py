@@ -1,23 +1,16 @@
 """Operators on bits and on truth values. For bools those are the same."""
 
-from collections.abc import Callable
 from operator import and_, invert, or_, xor
 
 from ...core.dtypes import BOOL, I8, I16, I32, I64, U8, U16, WIDE_UNSIGNED, DType
 from ...formula import Value, where
-from ...steps import Step, mapping
+from ...steps import Step
 from ..arguments import TensorArgument
-from ..checks import (
-    broadcast_inputs,
-    require_castable,
-    require_dtypes,
-    require_promotion,
-    require_public_format,
-)
+from ..checks import require_public_format
 from ..declaration import operator
 from ..elementwise import BINARY, CONST_IN_PLACE, IN_PLACE, UNARY, WITH_SCALAR, elementwise, with_scalars
-from ..promotion import Types, promoting
-from ..support import ALL, REAL, STANDARD, Support
+from ..promotion import Types, promoted_map, promoting
+from ..support import REAL, STANDARD, Support
 
 NOT = Support((BOOL, U8, I8, I16, I32, I64))
 AND = Support((*NOT.dtypes, U16))
@@ -30,30 +23,19 @@ _TWIN = "aclTensor *selfRef, const aclTensor *other"
 def bitwise_and(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
     """The bits that are set in both."""
     require_public_format(self, other, out)
-    return _combine(and_, AND, self, other, out)
+    return promoted_map(and_, AND, out, {"self": self, "other": other})
 
 
 @operator("BitwiseOrTensor", BINARY, OR, inplace=_TWIN, family="bitwise_or_tensor")
 def bitwise_or(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
     """The bits that are set in either."""
-    return _combine(or_, OR, self, other, out)
+    return promoted_map(or_, OR, out, {"self": self, "other": other})
 
 
 @operator("BitwiseXorTensor", BINARY, OR, inplace=_TWIN)
 def bitwise_xor(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
     """The bits that are set in just one."""
-    return _combine(xor, OR, self, other, out)
-
-
-def _combine(
-    formula: Callable[..., Value], support: Support, self: TensorArgument, other: TensorArgument, out: TensorArgument
-) -> list[Step]:
-    require_dtypes(support.here, self, other)
-    out.suggest(promoted := require_promotion(self, "other", other.dtype))
-    require_castable(f"the common type of {self.name} and other", promoted, out)
-    require_dtypes(ALL.here, out)
-    inputs = broadcast_inputs(out, self, other)
-    return [mapping(formula, out.view, *inputs, compute=promoted)]
+    return promoted_map(xor, OR, out, {"self": self, "other": other})
 
 
 @elementwise("BitwiseNot", UNARY, NOT)

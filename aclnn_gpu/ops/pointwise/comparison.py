@@ -5,7 +5,7 @@ from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from ...core import dtypes
-from ...core.dtypes import BOOL, F64, PART_OF, U8, U32, U64, Category, DType
+from ...core.dtypes import BOOL, PART_OF, U8, U32, U64, Category, DType
 from ...core.scalars import Scalar
 from ...core.soc import Product
 from ...formula import Element, Value, convert, has_sign_bit, is_finite, is_infinite, is_nan, where
@@ -15,12 +15,13 @@ from ..checks import (
     broadcast_inputs,
     require_dtype,
     require_dtypes,
+    require_exact_dtype,
     require_promotion,
     require_same_shape,
 )
 from ..declaration import operator
 from ..elementwise import UNARY
-from ..promotion import Types, promoting, truth
+from ..promotion import promoting, truth
 from ..support import ALL, REAL, STANDARD, Support, product
 
 _ORDERED = ALL.without(*PART_OF)
@@ -91,9 +92,8 @@ def _with_scalar(relation: str, self: TensorArgument, other: Word, out: TensorAr
 @operator("IsFinite", "const aclTensor *self, aclTensor *out", REAL, family="isfinite")
 def finiteness(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """True where self is neither infinite nor NaN."""
-    out.suggest(BOOL)
     require_dtypes(REAL.here, self)
-    require_dtypes([BOOL], out)
+    require_exact_dtype(BOOL, out)
     require_same_shape(out, self)
     if self.dtype.category is not Category.FLOATING:
         return [fill(out.view, Scalar.of(True, BOOL))]
@@ -121,15 +121,11 @@ def is_negative_infinity(x: Value) -> Value:
 promoting("Signbit", UNARY, _ORDERED, truth, summary="True where self is negative or -0.0.")(has_sign_bit)
 
 
-def _truth_of_floats(common: DType) -> Types:
-    return truth(common if common.category is Category.FLOATING else F64)
-
-
 @promoting(
     "IsClose",
     "const aclTensor *self, const aclTensor *other, double rtol, double atol, bool equalNan, aclTensor *out",
     REAL,
-    _truth_of_floats,
+    truth,
     family="isclose",
 )
 def is_close(a: Value, b: Value, relative: Value, absolute: Value, nans_are_equal: bool) -> Value:

@@ -6,7 +6,7 @@ from ...core.dtypes import C32, C64, C128, F16, F32, F64, PART_OF, DType, widene
 from ...formula import Complex, Element, Value, analytic, is_nan, where
 from ...steps import Step, copy
 from ..arguments import TensorArgument
-from ..checks import broadcast_inputs, require_dtypes, require_same_shape
+from ..checks import broadcast_inputs, require_dtypes, require_exact_dtype, require_same_shape
 from ..declaration import operator
 from ..elementwise import UNARY
 from ..indexing.places import parts_of
@@ -44,8 +44,7 @@ def real_part(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The real part."""
     if self.dtype is not C32:
         return promoted_map(_real, _OF_REAL, out, {"self": self}, rule=_part)
-    out.suggest(F16)
-    require_dtypes([F16], out)
+    require_exact_dtype(F16, out)
     require_same_shape(out, self)
     return [copy(out.view, parts_of(self.view)[0])]
 

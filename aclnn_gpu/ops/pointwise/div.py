@@ -7,7 +7,6 @@ from ...core import dtypes
 from ...core.division import multiplier_and_shift
 from ...core.dtypes import F32, F64, I32, I64, PART_OF, UNSIGNED_OF_SIZE, Category, DType
 from ...core.scalars import Scalar
-from ...core.soc import Product
 from ...core.status import invalid
 from ...formula import Numeric, Value, floor, high_half, trunc, where
 from ...steps import Map, Step, View, Word, fill, mapping
@@ -23,10 +22,10 @@ from ..checks import (
 )
 from ..declaration import operator
 from ..elementwise import BINARY, IN_PLACE, WITH_SCALAR, twin_parameters
-from ..support import A2_ON, REAL, STANDARD, Support
+from ..support import BUT_310, REAL, STANDARD, Support
 from .reciprocals import split_reciprocal
 
-SUPPORT = STANDARD.on(*A2_ON, Product.TRAINING_910)
+SUPPORT = STANDARD.on(*BUT_310)
 
 TRUE, TRUNC, FLOOR = range(3)
 _ROUNDINGS: dict[int, Callable[[Value], Value]] = {TRUE: lambda x: x, TRUNC: trunc, FLOOR: floor}

@@ -1,6 +1,5 @@
 """Gated linear units: one half of a tensor times an activation of the other."""
 
-from ...core.soc import Product
 from ...core.status import invalid
 from ...formula import Value, logistic, where
 from ...steps import Step, View, mapping
@@ -16,10 +15,10 @@ from ..checks import (
     require_shape,
 )
 from ..declaration import operator
-from ..support import A2_ON, ALL_FLOATS, FLOATS, Support
+from ..support import A2_AND_310P, A2_ON, ALL_FLOATS, FLOATS, Support
 from .activation import Activation, gelu_named, gelu_numbered, swish, swish_backward
 
-_FUSED = FLOATS.on(*A2_ON, Product.INFERENCE_310P)
+_FUSED = FLOATS.on(*A2_AND_310P)
 _ON_A2 = FLOATS.on(*A2_ON)
 _SIGMOID = Activation(logistic, lambda gradient, x: gradient * logistic(x) * logistic(-x))
 _SILU = Activation(swish, swish_backward)

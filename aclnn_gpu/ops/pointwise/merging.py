@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from operator import add
 
-from ...core.dtypes import I8, I32, I64, widened
+from ...core.dtypes import I8, I32, I64, U8, widened
 from ...core.status import invalid
 from ...formula import Value, maximum, minimum
 from ...steps import Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import broadcast_inputs, require_dtypes, require_same_dtype
 from ..declaration import operator
-from ..support import A2_ON, FLOATS, Support
+from ..support import A2_ON, BUT_310B, FLOATS, Support
 
 Merge = Callable[[Value, Value], Value]
 
@@ -42,5 +42,6 @@ def _merged(merge: Merge, *values: Value) -> Value:
 
 
 _declare("AddN", "add_n", _NUMBERS.without(I8).on(*A2_ON), add, "sum")
+_declare("Sum", "sum", Support((*FLOATS.dtypes, I8, U8, I32), BUT_310B), add, "sum")
 _declare("MaxN", "maxn", _NUMBERS, maximum, "greatest")
 _declare("MinN", "minn", _NUMBERS, minimum, "least")

@@ -1,20 +1,28 @@
 """Rounding, magnitude, negation and sign."""
 
 import math
+from operator import neg
 
 from ... import formula
 from ...core.dtypes import BOOL, C64, C128, F64, I8, I32, I64, PART_OF, widened
-from ...core.soc import Product
 from ...core.status import invalid
-from ...formula import Complex, Element, Numeric, Value, is_infinite, sqrt, where
+from ...formula import Complex, Element, Value, is_infinite, sqrt, where
 from ...steps import Step, Word, copy, mapping
 from ..arguments import TensorArgument
-from ..checks import require_castable, require_dtypes, require_public_format, require_same_dtype, require_same_shape
+from ..checks import (
+    require_castable,
+    require_dtypes,
+    require_exact_dtype,
+    require_like,
+    require_public_format,
+    require_same_dtype,
+    require_same_shape,
+)
 from ..declaration import operator
 from ..elementwise import CONST_IN_PLACE, IN_PLACE, UNARY, elementwise
-from ..support import A2_ON, ALL, ALL_FLOATS, FLOATS, REAL, STANDARD, Support, product
+from ..support import ALL, ALL_FLOATS, BUT_310, FLOATS, REAL, STANDARD, Support, product
 
-_OF_FRAC = REAL.without(BOOL, F64).on(*A2_ON, Product.TRAINING_910)
+_OF_FRAC = REAL.without(BOOL, F64).on(*BUT_310)
 _OF_ROUND = Support((I32, I64, *ALL_FLOATS.dtypes))
 _OF_ABS = STANDARD.without(C128)
 _OF_NEG = Support((I8, I32, I64, *ALL_FLOATS.dtypes, C64, C128))
@@ -64,8 +72,7 @@ def nearest(x: Value) -> Value:
 def round_decimals(self: TensorArgument, decimals: Word, out: TensorArgument) -> list[Step]:
     """Likewise, to a multiple of 10 ** -decimals."""
     require_dtypes(_OF_ROUND.here, self)
-    require_same_dtype(out, self)
-    require_same_shape(out, self)
+    require_like(self, out)
     is_coarse, is_integer = decimals.decide(lambda count: count < 0), self.dtype in (I32, I64)
     if is_integer and not is_coarse:
         return [copy(out.view, self.view)]
@@ -81,8 +88,7 @@ def _round_scaled(x: Value, scale: Value, is_coarse: bool) -> Value:
 def absolute(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The magnitude; f32 for c64."""
     require_dtypes([dtype for dtype in _OF_ABS.here if product().is_a2_or_later or dtype is not C64], self)
-    out.suggest(result := PART_OF.get(self.dtype, self.dtype))
-    require_dtypes([result], out)
+    require_exact_dtype(PART_OF.get(self.dtype, self.dtype), out)
     require_public_format(self, out)
     if out.format != self.format:
         raise invalid(f"out has format {out.format}; it must be that of self, {self.format}")
@@ -104,17 +110,13 @@ def _length(z: Complex) -> Value:
 
 
 @operator("Neg", UNARY, _OF_NEG, inplace=IN_PLACE)
-def neg(self: TensorArgument, out: TensorArgument) -> list[Step]:
+def negate(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The negation."""
     require_dtypes(_OF_NEG.here, self)
     require_dtypes(ALL.here, out)
     require_castable(self.name, self.dtype, out)
     require_same_shape(out, self)
-    return [mapping(_negated, out.view, self.view)]
-
-
-def _negated(x: Numeric) -> Numeric:
-    return -x
+    return [mapping(neg, out.view, self.view)]
 
 
 @operator("Sign", "const aclTensor *self, aclTensor *result", _OF_SIGN)

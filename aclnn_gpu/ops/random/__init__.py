@@ -1,3 +1,3 @@
 """Random numbers, as docs/random.md defines them."""
 
-from . import bernoulli, dropout, multinomial, normal, uniform  # noqa: F401
+from . import bernoulli, dropout, multinomial, normal, rrelu, uniform  # noqa: F401

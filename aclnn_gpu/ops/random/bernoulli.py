@@ -12,10 +12,9 @@ from ..checks import (
     require_broadcasts_into,
     require_dtype,
     require_dtypes,
+    require_like,
     require_public_format,
     require_rank_within_limit,
-    require_same_dtype,
-    require_same_shape,
 )
 from ..declaration import operator
 from ..support import ALL_FLOATS, BUT_310, REAL
@@ -37,8 +36,7 @@ def _declare(form: str, prob: str) -> Callable[[P], P]:
             return planner(self, prob, seed, offset)
 
         def plain(self: TensorArgument, prob: Any, seed: Word, offset: Word, out: TensorArgument) -> list[Step]:
-            require_same_dtype(out, self)
-            require_same_shape(out, self)
+            require_like(self, out)
             return in_place(out, prob, seed, offset)
 
         in_place.__doc__ = plain.__doc__ = planner.__doc__

@@ -15,6 +15,7 @@ from ..arguments import TensorArgument
 from ..checks import (
     require_castable,
     require_dtypes,
+    require_exact_dtype,
     require_random_state,
     require_rank_within_limit,
     require_same_shape,
@@ -92,8 +93,7 @@ def _generate(
     prob_dtype_code: int,
     out: TensorArgument,
 ) -> list[Step]:
-    out.suggest(U8)
-    require_dtypes([U8], out)
+    require_exact_dtype(U8, out)
     certainty = prob.decide(_certainty)
     require_short("shape", len(shape))
     if min(shape, default=0) < 0:

@@ -7,7 +7,7 @@ from ...core.status import invalid
 from ...steps import Sample, Step, View, Word
 from ...steps.kinds import NO_SEED
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_random_state
+from ..checks import require_dtypes, require_exact_dtype, require_random_state
 from ..declaration import operator
 from ..support import A2_ON, ALL_FLOATS
 
@@ -60,8 +60,7 @@ def _sample(
     offset: Word,
     out: TensorArgument,
 ) -> list[Step]:
-    out.suggest(I64)
-    require_dtypes([I64], out)
+    require_exact_dtype(I64, out)
     if len(self.shape) not in (1, 2):
         raise invalid(f"self has shape {list(self.shape)}; it must be [categories] or [rows, categories]")
     if samples < 0:

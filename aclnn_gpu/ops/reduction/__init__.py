@@ -1,3 +1,3 @@
 """Operators that fold the slices of a tensor."""
 
-from . import extremes, moments, scanning, softmax, sums, vector_norms  # noqa: F401
+from . import distances, extremes, logical, moments, scanning, softmax, sums, vector_norms  # noqa: F401

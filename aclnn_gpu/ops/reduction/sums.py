@@ -1,27 +1,17 @@
-"""Sums, products, means, and their logical counterparts."""
+"""Sums, products and means, and logarithms of sums."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...core import dtypes
-from ...core.dtypes import BOOL, F32, F64, I8, I32, PART_OF, U8, WIDE_UNSIGNED, Category, DType, widened
+from ...core.dtypes import BOOL, F32, F64, PART_OF, U8, Category, DType, widened
 from ...core.scalars import Scalar
-from ...core.status import invalid
 from ...formula import Numeric, Value, exp, is_infinite, is_nan, log, total, where
 from ...formula.complex import convert_real
-from ...formula.folds import greatest, least, product
-from ...steps import Step, View, copy, fill, mapping
+from ...formula.folds import greatest, product
+from ...steps import Step, copy, fill
 from ..arguments import TensorArgument
-from ..checks import (
-    broadcast_inputs,
-    require_castable,
-    require_dtype,
-    require_dtypes,
-    require_promotion,
-    require_rank_within_limit,
-    require_same_dtype,
-    require_shape,
-)
+from ..checks import require_castable, require_dtype, require_dtypes, require_same_dtype
 from ..declaration import operator
 from ..slices import Slices
 from ..support import A2_AND_310P, BUT_310B, FLOATS, REAL, STANDARD, Support
@@ -32,10 +22,6 @@ _OF_PRODUCT = STANDARD.on(*BUT_310B)
 _OF_NANSUM = REAL.without(F64).on(*A2_AND_310P)
 _OF_LOG_SUM = FLOATS.on(*A2_AND_310P)
 _OF_LOG_SUM_EXP = REAL.without(F64).on(*BUT_310B)
-_OF_EQUAL = Support((*REAL.dtypes, *WIDE_UNSIGNED), BUT_310B)
-_OF_LIST = Support((*FLOATS.dtypes, I8, U8, I32), BUT_310B)
-_LOGICAL = "const aclTensor *self, const aclIntArray *dim, bool keepdim, aclTensor *out"
-_MOST_ADDENDS = 4  # in one kernel
 
 
 @operator(
@@ -176,64 +162,3 @@ def _log_sum_exp(x: Value) -> Value:
     peak = greatest(x)
     shift = where(is_infinite(peak), 0, peak)
     return _log_sum(exp(x - shift)) + shift
-
-
-@operator("Any", _LOGICAL, REAL)
-def any_of(self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
-    """Whether any element is non-zero, over some dimensions."""
-    return _logical(greatest, self, dims, keeps, out)
-
-
-@operator("All", _LOGICAL, REAL)
-def all_of(self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
-    """Whether all elements are non-zero, over some dimensions."""
-    return _logical(least, self, dims, keeps, out)
-
-
-def _logical(
-    function: Callable[[Value], Value], self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgument
-) -> list[Step]:
-    out.suggest(BOOL)
-    require_dtypes(REAL.here, self)
-    require_dtypes([BOOL, U8], out)
-    slices = Slices.over(self, "dim", dims, keeps)
-    return slices.reduce(function, [slices.results(out)], compute=BOOL)
-
-
-@operator("Equal", "const aclTensor *self, const aclTensor *other, aclTensor *out", _OF_EQUAL)
-def equal(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
-    """Whether two tensors have the same shape and equal elements."""
-    out.suggest(BOOL)
-    require_dtypes(_OF_EQUAL.here, self, other)
-    require_dtypes([BOOL], out)
-    common = require_promotion(self, "other", other.dtype)
-    require_rank_within_limit(other)
-    require_shape(out, (1,))
-    slices, verdict = Slices.whole(self), out.view.reshaped()
-    if self.shape != other.shape:
-        return [fill(verdict, Scalar(BOOL, 0))]
-    return slices.reduce(_all_equal, [verdict], other.view, compute=common)
-
-
-def _all_equal(a: Value, b: Value) -> Value:
-    return least(a == b)
-
-
-@operator("Sum", "const aclTensorList *tensors, aclTensor *out", _OF_LIST)
-def sum_of_list(tensors: list[TensorArgument], out: TensorArgument) -> list[Step]:
-    """The sum of some tensors, which broadcast together."""
-    if not tensors:
-        raise invalid("tensors is empty; it must have at least one member")
-    require_dtypes(_OF_LIST.here, out)
-    for tensor in tensors:
-        require_same_dtype(tensor, out)
-    addends, steps = broadcast_inputs(out, *tensors), list[Step]()
-    partial = View.scratch(widened(out.dtype), out.shape)
-    while len(addends) > _MOST_ADDENDS:
-        steps.append(mapping(_added, partial, *addends[:_MOST_ADDENDS]))
-        addends[:_MOST_ADDENDS] = [partial]
-    return [*steps, mapping(_added, out.view, *addends)]
-
-
-def _added(first: Value, *others: Value) -> Value:
-    return sum(others, first)

@@ -1,16 +1,16 @@
-"""Looking for values: in a sorted sequence, or among any."""
+"""Looking for values in a sorted sequence."""
 
-from ...core.dtypes import BOOL, F64, I32, I64, U16, DType, promote_with_scalar, widened
+from ...core.dtypes import BOOL, F64, I32, I64, DType, promote_with_scalar, widened
 from ...core.status import invalid
-from ...formula import Element, Table, Value, clamp, convert, total, where
+from ...formula import Table, Value, clamp, where
 from ...formula.complex import convert_real
 from ...formula.ordering import rank
-from ...steps import Indexed, Step, View, Word, fill, mapping, reduction
+from ...steps import Indexed, Step, View, Word, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import (
     require_dtype,
     require_dtypes,
-    require_numeric,
+    require_exact_dtype,
     require_promotion,
     require_rank,
     require_rank_within_limit,
@@ -20,11 +20,10 @@ from ..checks import (
 from ..declaration import operator
 from ..indexing.places import size
 from ..indexing.writing import held
-from ..support import A2_ON, BUT_310, REAL, STANDARD, Support
+from ..support import A2_ON, BUT_310, REAL
 
 _OF_SEARCH = REAL.without(BOOL).on(*BUT_310)
 _OF_BUCKETIZE = REAL.without(BOOL, F64).on(*A2_ON)
-_OF_IS_IN = Support((*STANDARD.dtypes, U16), BUT_310)
 _HALVINGS = 6  # in one step, so that no length is compiled in
 
 
@@ -99,9 +98,8 @@ def bucketize(
 def _require_search(
     sequence: TensorArgument, sorter: TensorArgument | None, is_narrow: bool, out: TensorArgument
 ) -> None:
-    out.suggest(dtype := I32 if is_narrow else I64)
     require_dtypes(_OF_SEARCH.here, sequence)
-    require_dtypes([dtype], out)
+    require_exact_dtype(I32 if is_narrow else I64, out)
     require_rank_within_limit(sequence)
     if sorter:
         require_dtypes([I64], sorter)
@@ -143,52 +141,3 @@ def _narrowed(
         probe = ranked(sequence[place if sorter is None else sorter[place]])
         count = where((trial <= length) & (probe <= ranked(x) if right else probe < ranked(x)), trial, count)
     return count
-
-
-@operator(
-    "IsInScalarTensor",
-    "const aclScalar *element, const aclTensor *testElements, bool assumeUnique, bool invert, aclTensor *out",
-    _OF_IS_IN,
-    family="isin",
-)
-def is_in_scalar_tensor(
-    element: Word, tests: TensorArgument, _: bool, inverts: bool, out: TensorArgument
-) -> list[Step]:
-    """Whether any element of a tensor equals a scalar."""
-    element = _comparable("element", element, tests, out)
-    require_shape(out, ())
-    x = tests.view.broadcast_to(tests.shape or (1,))
-    target = out.view.reshaped(*[1] * len(x.shape))
-    return [reduction(_any_equal, target, range(len(x.shape)), x, element, inverts, compute=element.dtype)]
-
-
-@operator(
-    "IsInTensorScalar",
-    "const aclTensor *element, const aclScalar *testElement, bool assumeUnique, bool invert, aclTensor *out",
-    _OF_IS_IN,
-    family="isin_tensor_scalar",
-)
-def is_in_tensor_scalar(element: TensorArgument, test: Word, _: bool, inverts: bool, out: TensorArgument) -> list[Step]:
-    """Whether each element equals a scalar."""
-    test = _comparable("testElement", test, element, out)
-    require_same_shape(out, element)
-    return [mapping(_equal, out.view, element.view, test, inverts, compute=test.dtype)]
-
-
-def _comparable(name: str, scalar: Word, tensor: TensorArgument, out: TensorArgument) -> Word:
-    out.suggest(BOOL)
-    require_dtypes(_OF_IS_IN.here, tensor)
-    require_dtypes([BOOL], out)
-    require_numeric(name, scalar)
-    require_rank_within_limit(tensor)
-    return scalar.to(promote_with_scalar(tensor.dtype, scalar.dtype))
-
-
-def _equal(x: Element, scalar: Element, inverts: bool) -> Value:
-    is_equal = x == convert(scalar, x.dtype)  # type: ignore[arg-type, operator]
-    return ~is_equal if inverts else is_equal
-
-
-def _any_equal(x: Element, scalar: Element, inverts: bool) -> Value:
-    matches = total(_equal(x, scalar, False).cast(I64))
-    return matches == 0 if inverts else matches != 0

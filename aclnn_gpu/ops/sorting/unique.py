@@ -170,10 +170,8 @@ def _runs(things: View, origins: View, steps: list[Step]) -> _Runs:
     """Here and below, things lie along the last dimension."""
     *others, last = range(len(things.shape))
     is_first = View.scratch(BOOL, things.shape[-1:])
-    changes, later, earlier = (
-        is_first.sliced(0, slice(1, None)),
-        *(things.sliced(last, s) for s in (slice(1, None), slice(-1))),
-    )
+    changes = is_first.sliced(0, slice(1, None))
+    later, earlier = things.sliced(last, slice(1, None)), things.sliced(last, slice(-1))
     comparing = (
         reduction(_any_unequal, changes, others, later, earlier) if others else mapping(ne, changes, later, earlier)
     )

@@ -1,0 +1,65 @@
+"""A leaky ReLU whose slopes are uniform."""
+
+from ...core.dtypes import F32, DType
+from ...formula import Value, where
+from ...formula.complex import convert_real
+from ...steps import Step, Word, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtype, require_dtypes, require_same_dtype, require_same_shape
+from ..declaration import operator
+from ..pointwise.rectifiers import leaky_relu
+from ..support import BUT_310, FLOATS, REAL
+from .drawing import Block, Source
+
+_OF_RRELU = FLOATS.on(*BUT_310)
+_NOISE = (
+    "const aclTensor *self, const aclTensor *noise, const aclScalar *lower, const aclScalar *upper, bool training, "
+    "int64_t seed, int64_t offset"
+)
+
+
+@operator(
+    "RReluWithNoise",
+    f"{_NOISE}, aclTensor *out",
+    _OF_RRELU,
+    family="rrelu_with_noise",
+    updates="noise",
+    varying="seed offset",
+)
+def random_relu(
+    self: TensorArgument,
+    noise: TensorArgument,
+    lower: Word,
+    upper: Word,
+    trains: bool,
+    seed: Word,
+    offset: Word,
+    out: TensorArgument,
+) -> list[Step]:
+    """A leaky ReLU. In training its slopes are uniform, and go to noise; else they are the mean of that."""
+    require_dtypes(_OF_RRELU.here, self)
+    require_dtype("lower", lower.dtype, REAL.here)
+    require_dtype("upper", upper.dtype, REAL.here)
+    require_same_dtype(noise, self)
+    require_same_dtype(out, self)
+    require_same_shape(out, self, any_rank=True)
+    if not trains:
+        return [mapping(leaky_relu, out.view, self.view, lower.derive(lambda low, high: (low + high) / 2, F32, upper))]
+    require_same_shape(noise, self, any_rank=True)
+    bounds = (lower.to(F32), upper.to(F32))
+    return [Source(seed, offset).mapping(_randomly_leaky, [out.view, noise.view], self.view, *bounds, self.dtype)]
+
+
+@operator(
+    "InplaceRReluWithNoise", _NOISE, _OF_RRELU, family="rrelu_with_noise", updates="self noise", varying="seed offset"
+)
+def random_relu_in_place(
+    self: TensorArgument, noise: TensorArgument, lower: Word, upper: Word, trains: bool, seed: Word, offset: Word
+) -> list[Step]:
+    """RReluWithNoise, in place."""
+    return random_relu(self, noise, lower, upper, trains, seed, offset, self)
+
+
+def _randomly_leaky(block: Block, x: Value, lower: Value, upper: Value, dtype: DType) -> list[Value]:
+    slope = where(x <= 0, convert_real(lower + block.fraction(F32) * (upper - lower), dtype).cast(F32), 1)
+    return [x * slope, slope]
