@@ -9,7 +9,9 @@ from ..steps import Indexed, Step, View, copy, dense_input, mapping, reduction, 
 from .arguments import TensorArgument
 from .checks import require_dtypes, require_like, require_rank, require_result, require_shape
 from .declaration import operator
+from .formulas import look_up, sum_of
 from .indexing.places import size
+from .optional import present
 from .sorting.order import sort_rows
 from .support import A2_ON, FLOATS, INDICES, Support
 
@@ -39,14 +41,14 @@ def choose(
     if not 1 <= k <= count:
         raise invalid(f"k is {k}; for x of shape {list(x.shape)} it must be from 1 to {count}")
     shape = (*tokens, k)
-    outs = [require_result(weights, x, shape), _require(experts, I32, shape)]
-    is_finished = finished and _require(finished, BOOL, tokens).repeated(last)
+    outs = [require_result(weights, x, shape), _require_view(experts, I32, shape)]
+    is_finished = finished and _require_view(finished, BOOL, tokens).repeated(last)
     shares, chosen = View.scratch(F32, x.shape), View.scratch(I64, shape)
     return [
         reduction(_softmax, shares, [last], x.view),
         *sort_rows(shares, outs[0], chosen, descending=True),
         mapping(_unless_finished, outs[1], chosen, is_finished, size(count)),
-        copy(_require(slots, I32, shape), View.ordinals((k, *tokens)).moved_last(0)),
+        copy(_require_view(slots, I32, shape), View.ordinals((k, *tokens)).moved_last(0)),
     ]
 
 
@@ -81,15 +83,15 @@ def route(
     (tokens, width), k, flat = x.shape, experts.shape[1], (experts.size,)
     if active < 0:
         raise invalid(f"activeNum is {active}; it must not be negative")
-    (keys, steps), (numbers, more) = (dense_input(_require(each, I32, (tokens, k))) for each in (experts, slots))
+    (keys, steps), (numbers, more) = (dense_input(_require_view(each, I32, (tokens, k))) for each in (experts, slots))
     order, sorted_slots = View.scratch(I64, flat), View.scratch(I64, flat)
     target = require_result(out, x, (min(active, tokens) * k, width))
     return [
         *steps,
         *more,
-        *sort_rows(keys.reshaped(*flat), _require(in_order, I32, flat), order),
-        mapping(_look_up, sorted_slots, Indexed(numbers.reshaped(*flat), ("the order",)), order),
-        _invert(_require(places, I32, flat), sorted_slots, "rowIdx"),
+        *sort_rows(keys.reshaped(*flat), _require_view(in_order, I32, flat), order),
+        mapping(look_up, sorted_slots, Indexed(numbers.reshaped(*flat), ("the order",)), order),
+        _invert(_require_view(places, I32, flat), sorted_slots, "rowIdx"),
         mapping(_by_remainder, target, _rows(x, "rowIdx"), _column(sorted_slots, target), size(tokens or 1)),
     ]
 
@@ -116,7 +118,7 @@ def permute(
     return [
         *steps,
         *sort_rows(keys.reshaped(*flat), View.scratch(keys.dtype, flat), order),
-        _invert(_require(places, I32, flat), order, "the order"),
+        _invert(_require_view(places, I32, flat), order, "the order"),
         mapping(_by_quotient, target, _rows(x, "the order"), _column(order, target), size(k or 1)),
     ]
 
@@ -131,14 +133,16 @@ def find_ends(experts: TensorArgument, count: int, out: TensorArgument) -> list[
     if not 1 <= count <= _MOST_EXPERTS:
         raise invalid(f"numExperts is {count}; it must be from 1 to {_MOST_EXPERTS}")
     pairs = experts.view.repeated(0, count)
-    return [reduction(_count, _require(out, I32, (count,)).repeated(1), [1], pairs, View.positions(pairs.shape, 0))]
+    return [
+        reduction(_count, _require_view(out, I32, (count,)).repeated(1), [1], pairs, View.positions(pairs.shape, 0))
+    ]
 
 
 def _count(expert: Value, last: Value) -> Value:
     return total((expert.cast(I64) <= last).cast(I32))
 
 
-def _require(tensor: TensorArgument, dtype: DType, shape: Shape) -> View:
+def _require_view(tensor: TensorArgument, dtype: DType, shape: Shape) -> View:
     tensor.suggest(dtype, shape)
     require_dtypes([dtype], tensor)
     require_rank(tensor, len(shape))
@@ -167,10 +171,6 @@ def _own_position(place: Value, position: Value) -> Store:
     return Store(position, at=place)
 
 
-def _look_up(table: Table, index: Value) -> Value:
-    return table[index]
-
-
 def _by_quotient(rows: Table, slot: Value, k: Value) -> Value:
     return rows[slot.quotient(k)]
 
@@ -194,13 +194,13 @@ def unpermute(
     out: TensorArgument,
 ) -> list[Step]:
     """Each token's rows, weighted and summed. A row that MoeTokenPermute dropped counts as 0."""
-    require_dtypes(_SUPPORT.here, answers, *filter(None, [weights]))
+    require_dtypes(_SUPPORT.here, answers, *present(weights))
     require_rank(answers, 2)
     _require_unpadded(is_padded)
     if weights:
         require_rank(weights, 2)
     (tokens, k), (kept, width) = weights.shape if weights else (places.size, 1), answers.shape
-    slots = _require(places, I32, (tokens * k,)).split(0, tokens, k).repeated(2)
+    slots = _require_view(places, I32, (tokens * k,)).split(0, tokens, k).repeated(2)
     target, rows = require_result(out, answers, (tokens, width)), View.scratch(answers.dtype, (tokens, k, width))
     return [
         mapping(_unless_dropped, rows, _rows(answers, "sortedIndices"), slots, size(kept)),
@@ -237,10 +237,10 @@ def finalise(
     (tokens, k), width = weights.shape, answers.shape[1]
     for tensor, shape in ((skip, (tokens, width)), (bias, (bias.shape[0], width)), (weights, weights.shape)):
         require_result(tensor, answers, shape)
-    require_like(skip, out, *filter(None, [other_skip]))
-    slots = _require(places, I32, (k * tokens,)).split(0, k, tokens).transposed().repeated(2)
-    chosen, rows = _require(experts, I32, (tokens, k)).repeated(2), View.scratch(F32, (tokens, k, width))
-    skips = [each.view.repeated(1) for each in (skip, other_skip) if each]
+    require_like(skip, out, *present(other_skip))
+    slots = _require_view(places, I32, (k * tokens,)).split(0, k, tokens).transposed().repeated(2)
+    chosen, rows = _require_view(experts, I32, (tokens, k)).repeated(2), View.scratch(F32, (tokens, k, width))
+    skips = [each.view.repeated(1) for each in present(skip, other_skip)]
     return [
         mapping(_biased, rows, _rows(answers, "expandedRowIdx"), slots, _rows(bias, "expandedExpertIdx"), chosen),
         reduction(_mixed, out.view.repeated(1), [1], rows, weights.view.repeated(2), *skips),
@@ -252,4 +252,4 @@ def _biased(rows: Table, slot: Value, biases: Table, expert: Value) -> Value:
 
 
 def _mixed(row: Value, weight: Value | None, *skips: Value) -> Value:
-    return sum(skips, total(row if weight is None else row * weight) + 0)  # +0.0 for no terms
+    return sum(skips, sum_of(row if weight is None else row * weight))

@@ -1,8 +1,3 @@
 """Fused attention and rotary embedding."""
 
-from . import (  # noqa: F401
-    heads,
-    inference,
-    rotary,
-    training,
-)
+from . import heads, inference, rotary, training  # noqa: F401

@@ -17,6 +17,11 @@ LONGEST = 2**20
 _COMPRESSED_MASK = (2048, 2048)
 
 
+def pointers(kind: str, names: str, suffix: str = "") -> str:
+    """C parameters of one type."""
+    return ", ".join(f"const acl{kind} *{name}{suffix}" for name in names.split())
+
+
 def require_layout(layout: str | None, choices: Sequence[str]) -> str:
     if (name := (layout or "").upper()) not in choices:
         raise invalid(f"inputLayout is {layout!r}; it must be one of {', '.join(choices)}")

@@ -10,15 +10,17 @@ from ...core.dtypes import BF16, F16, F32, I32, U8
 from ...core.scalars import Scalar
 from ...core.signature import parse_parameters
 from ...core.status import invalid
-from ...formula import Table, Value, log, where
+from ...formula import Value, log, where
 from ...steps import Indexed, Step, View, copy, fill, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_rank, require_same_dtype
+from ..checks import require_dtypes, require_exact_dtype, require_rank, require_same_dtype
 from ..declaration import operator
+from ..formulas import look_up
 from ..support import A2_ON, Support
 from .arguments import (
     band_of,
     by_heads,
+    pointers,
     require_layout,
     require_mask,
     require_matching,
@@ -64,10 +66,6 @@ _USED = (
 )
 _LENGTHS = ("actualSeqLengths", "actualSeqLengthsKv")
 _DEFAULTS = {"preTokens": 2**31, "nextTokens": 2**31, "sparseMode": 0, "softmaxLseFlag": False}
-
-
-def _list(kind: str, names: str, suffix: str = "") -> str:
-    return ", ".join(f"const acl{kind} *{name}{suffix}" for name in names.split())
 
 
 def _declare(name: str, summary: str, *parts: str, family: str, aliases: dict[str, str] | None = None) -> None:
@@ -141,8 +139,7 @@ def _log_sums(given: Any, layout: str, query: View) -> View | None:
         return None
     if not given.softmaxLse:
         raise invalid("softmaxLse is NULL; it must be a tensor, as softmaxLseFlag is set")
-    given.softmaxLse.suggest(F32)
-    require_dtypes([F32], given.softmaxLse)
+    require_exact_dtype(F32, given.softmaxLse)
     return result_by_heads(given.softmaxLse, "TND" if "T" in layout else "BNSD", (*query.shape[:3], 1))
 
 
@@ -179,12 +176,8 @@ class _Cache:
         gathered = View.scratch(self._view.dtype, (1, heads, pages * page, features))
         numbers = self._table.view.selected(0, sequence or 0).narrowed(0, 0, pages).repeated(1).repeated(1)
         table = Indexed(self._view.as_unsigned().moved_last(0).repeated(1), (self._table.name,))
-        steps.append(mapping(_look_up, gathered.as_unsigned().reshaped(heads, pages, page, features), table, numbers))
+        steps.append(mapping(look_up, gathered.as_unsigned().reshaped(heads, pages, page, features), table, numbers))
         return tokens_of(gathered, span)
-
-
-def _look_up(pages: Table, number: Value) -> Value:
-    return pages[number]
 
 
 def _pieces(given: Any, layout: str, query: View, keys: list[_Cache]) -> Iterator[tuple[int | None, range, range]]:
@@ -252,40 +245,42 @@ for _version, _more, _mode in (
         f"FusedInferAttentionScore{_version}",
         "Attention for prompts and for decoding, over a cache that may be paged.",
         _CACHES,
-        _list("Tensor", "pseShift attenMask", "Optional"),
-        _list("IntArray", "actualSeqLengths actualSeqLengthsKv", "Optional"),
-        _list(
+        pointers("Tensor", "pseShift attenMask", "Optional"),
+        pointers("IntArray", "actualSeqLengths actualSeqLengthsKv", "Optional"),
+        pointers(
             "Tensor",
             f"{_QUANTISING} antiquantScale antiquantOffset blockTable queryPaddingSize kvPaddingSize keyAntiquantScale "
             "keyAntiquantOffset valueAntiquantScale valueAntiquantOffset keySharedPrefix valueSharedPrefix",
             "Optional",
         ),
-        _list("IntArray", "actualSharedPrefixLenOptional"),
-        *filter(None, [_list("Tensor", _more, "Optional")]),
+        pointers("IntArray", "actualSharedPrefixLenOptional"),
+        *filter(None, [pointers("Tensor", _more, "Optional")]),
         _BAND,
         "int64_t blockSize, int64_t antiquantMode, bool softmaxLseFlag",
         f"int64_t keyAntiquantMode, int64_t valueAntiquantMode{_mode}",
-        _list("Tensor", "attentionOut softmaxLse"),
+        pointers("Tensor", "attentionOut softmaxLse"),
         family=f"fused_infer_attention_score_{_version.lower()}",
     )
 
 _declare(
     "PromptFlashAttentionV3",
     "Attention for prompts.",
-    _list("Tensor", "query key value pseShift attenMask"),
-    _list("IntArray", "actualSeqLengths actualSeqLengthsKv"),
-    _list("Tensor", _QUANTISING),
+    pointers("Tensor", "query key value pseShift attenMask"),
+    pointers("IntArray", "actualSeqLengths actualSeqLengthsKv"),
+    pointers("Tensor", _QUANTISING),
     _BAND,
-    _list("Tensor", "attentionOut"),
+    pointers("Tensor", "attentionOut"),
     family="prompt_flash_attention_v3",
 )
 _declare(
     "IncreFlashAttentionV4",
     "Attention for decoding, over a cache that may be paged.",
     _CACHES,
-    _list("Tensor", "pseShift attenMask"),
-    _list("IntArray", "actualSeqLengths"),
-    _list("Tensor", f"{_QUANTISING.replace('deq', 'dequant')} antiquantScale antiquantOffset blocktable kvPaddingSize"),
+    pointers("Tensor", "pseShift attenMask"),
+    pointers("IntArray", "actualSeqLengths"),
+    pointers(
+        "Tensor", f"{_QUANTISING.replace('deq', 'dequant')} antiquantScale antiquantOffset blocktable kvPaddingSize"
+    ),
     "int64_t numHeads, double scaleValue, char *inputLayout, int64_t numKeyValueHeads",
     "int64_t blockSize, int64_t innerPrecise, const aclTensor *attentionOut",
     family="incre_flash_attention_v4",

@@ -9,6 +9,7 @@ from ...core.dtypes import F32, I64
 from ...core.scalars import Scalar
 from ...formula import Value, exp, total, where
 from ...steps import Step, View, Word, attention, copy, fill, mapping, matmul, reduction
+from ..formulas import sum_of_products
 
 UNBOUNDED = 2**62
 
@@ -89,7 +90,10 @@ class Problem:
         (batch, heads, queries, _), keys = self.query.shape, self.key.shape[2]
         shared = View.scratch(F32, (batch, heads, queries, 1))  # what the softmax takes from each weight's gradient
         sums = [View.scratch(F32, x.transposed().shape) for x in (of_key, of_value)]
-        steps: list[Step] = [reduction(_dot, shared, [3], gradient, out), *(fill(x, Scalar(F32, 0)) for x in sums)]
+        steps: list[Step] = [
+            reduction(sum_of_products, shared, [3], gradient, out),
+            *(fill(x, Scalar(F32, 0)) for x in sums),
+        ]
         height = max(_WEIGHTS_PER_BLOCK // max(batch * heads * keys, 1) // 8 * 8, _FEWEST_ROWS)
         for first in range(0, queries, height):
             rows = range(first, min(first + height, queries))
@@ -160,10 +164,6 @@ def _weight(product: Value, peak: Value, whole: Value, *terms: Any) -> Value:
 
 def _of_score(of_weight: Value, weight: Value, shared: Value, kept: Value | None, gain: Value) -> Value:
     return weight * (_dropped(of_weight, kept, gain) - shared)
-
-
-def _dot(a: Value, b: Value) -> Value:
-    return total(a * b)
 
 
 def _scaled(x: Value, scale: Value | None) -> Value:

@@ -1,12 +1,21 @@
 """Rotary position embedding. Each mode pairs up the features in its own way, and a pair is turned in one go."""
 
 from ...core.layout import broadcasts_into
-from ...core.status import AclError, Status, invalid
-from ...formula import Value, total
+from ...core.status import invalid
+from ...formula import Value
 from ...steps import Step, View, mapping, reduction
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_rank, require_same_dtype, require_same_shape
+from ..checks import (
+    found_in_tiling,
+    require_choice,
+    require_dtypes,
+    require_rank,
+    require_same_dtype,
+    require_same_shape,
+)
 from ..declaration import operator
+from ..formulas import sums_of
+from ..optional import present
 from ..support import A2_ON, FLOATS
 
 _SUPPORT = FLOATS.on(*A2_ON)
@@ -32,21 +41,18 @@ def _angles(x: TensorArgument, cos: TensorArgument, sin: TensorArgument, mode: i
     require_dtypes(_SUPPORT.here, x)
     for tensor in (cos, sin, *outs):
         require_same_dtype(tensor, x)
-    try:
+    with found_in_tiling():
         require_rank(x, 3, 4)
         require_same_shape(sin, cos)
         for out in outs:
             require_same_shape(out, x)
-        if mode not in range(len(_MODES)):
-            raise invalid(f"mode is {mode}; it must be one of {', '.join(f'{k} ({m})' for k, m in enumerate(_MODES))}")
+        require_choice("mode", mode, _MODES)
         if x.shape[-1] % (multiple := 4 if mode == 2 else 2):
             raise invalid(f"{x.name} has shape {list(x.shape)}; its last size must be a multiple of {multiple}")
         if not broadcasts_into(cos.shape, x.shape) or cos.shape[-1:] != x.shape[-1:]:
             raise invalid(
                 f"cos has shape {list(cos.shape)}; it must broadcast to {list(x.shape)}, and have its last size"
             )
-    except AclError as error:  # CANN finds these only as it tiles
-        raise AclError(Status.ACLNN_ERR_INNER_TILING_ERROR, error.message) from None
     return _pairs(cos.view, mode) + _pairs(sin.view, mode)
 
 
@@ -95,7 +101,7 @@ def rotate_backward(
     of_sin: TensorArgument | None,
 ) -> list[Step]:
     """The gradient of RotaryPositionEmbedding; and if x is given, those of cos and sin."""
-    angles, given = _angles(gradient, cos, sin, mode, of_x, *filter(None, [x])), _pairs(gradient.view, mode)
+    angles, given = _angles(gradient, cos, sin, mode, of_x, *present(x)), _pairs(gradient.view, mode)
     steps: list[Step] = []
     for out, is_sine in ((of_cos, False), (of_sin, True)):
         if out and not x:
@@ -126,4 +132,4 @@ def _of_angles(p: Value, q: Value, a: Value, b: Value, is_sine: bool) -> list[Va
 
 
 def _summed(p: Value, q: Value, a: Value, b: Value, is_sine: bool) -> list[Value]:
-    return list(map(total, _of_angles(p, q, a, b, is_sine)))
+    return sums_of(*_of_angles(p, q, a, b, is_sine))

@@ -13,12 +13,14 @@ from ...core.status import invalid
 from ...formula import Value
 from ...steps import Step, View, copy, dense_input, fill, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_same_dtype, require_same_shape
+from ..checks import require_dtypes, require_exact_dtype, require_same_dtype, require_same_shape
 from ..declaration import operator
+from ..optional import present
 from ..support import A2_ON, FLOATS
 from .arguments import (
     band_of,
     by_heads,
+    pointers,
     require_layout,
     require_mask,
     require_matching,
@@ -34,30 +36,25 @@ _COPIES = 8  # of each statistic
 _ZERO = Scalar(U8, 0)
 
 
-def _tensors(names: str) -> str:
-    return "".join(f"const aclTensor *{name}, " for name in names.split())
-
-
 _MASKS = "dropMaskOptional paddingMaskOptional attenMaskOptional"
-_FORWARD = (
-    _tensors(f"query key value realShiftOptional {_MASKS}"),
-    "softmaxMaxOut softmaxSumOut softmaxOutOut attentionOutOut",
-)
+_FORWARD = f"query key value realShiftOptional {_MASKS}", "softmaxMaxOut softmaxSumOut softmaxOutOut attentionOutOut"
 _SAVED = "softmaxMaxOptional softmaxSumOptional softmaxInOptional attentionInOptional"
-_BACKWARD = _tensors(f"query keyIn value dy pseShiftOptional {_MASKS} {_SAVED}"), "dqOut dkOut dvOut dpseOut"
+_BACKWARD = f"query keyIn value dy pseShiftOptional {_MASKS} {_SAVED}", "dqOut dkOut dvOut dpseOut"
 _SETTINGS = (
     "double scaleValue, double keepProb, int64_t preTokens, int64_t nextTokens, int64_t headNum, char *inputLayout, "
-    "int64_t innerPrecise, int64_t sparseMode, "
+    "int64_t innerPrecise, int64_t sparseMode"
 )
 _ALIASES = {"keyIn": "key", "realShiftOptional": "pseShiftOptional"}
 
 
 def _forms(plain: str, ragged: str, tensors: tuple[str, str], family: str) -> Callable[[Any], Any]:
+    inputs, outputs = (pointers("Tensor", names) for names in tensors)
+
     def declare(planner: Callable[[Any], list[Step]]) -> Any:
         for name, lengths in ((plain, ""), (ragged, "actualSeqQLen actualSeqKvLen")):
             for suffix, starts, pse_type in (("", "", ""), ("V2", "qStartIdx kvStartIdx", "int64_t pseType, ")):
-                arrays = "".join(f"const aclIntArray *{x}Optional, " for x in f"prefix {lengths} {starts}".split())
-                parameters = f"{tensors[0]}{arrays}{_SETTINGS}{pse_type}{_tensors(tensors[1])}".removesuffix(", ")
+                arrays = pointers("IntArray", f"prefix {lengths} {starts}", "Optional")
+                parameters = f"{inputs}, {arrays}, {_SETTINGS}, {pse_type}{outputs}"
                 names = [_ALIASES.get(p.name, p.name) for p in parse_parameters(parameters)]
 
                 def plan(*arguments: Any, names: list[str] = names) -> list[Step]:
@@ -77,7 +74,7 @@ class _Call:
         self._given, self.is_ragged = given, hasattr(given, "actualSeqQLenOptional")
         self.bias: TensorArgument | None = given.pseShiftOptional
         require_dtypes(_SUPPORT.here, given.query)
-        for tensor in filter(None, (given.key, given.value, self.bias)):
+        for tensor in present(given.key, given.value, self.bias):
             require_same_dtype(tensor, given.query)
         self.layout = require_layout(given.inputLayout, ["TND"] if self.is_ragged else ["BSH", "SBH", "BSND", "BNSD"])
         self.query = by_heads(given.query, self.layout, given.headNum)
@@ -105,8 +102,7 @@ class _Call:
         return dense.reshaped(mask.size)
 
     def statistic(self, tensor: TensorArgument) -> View:
-        tensor.suggest(F32)
-        require_dtypes([F32], tensor)
+        require_exact_dtype(F32, tensor)
         return result_by_heads(tensor, "TND" if self.is_ragged else "BNSD", (*self.out_shape[:3], _COPIES))
 
     def problems(self) -> Iterator[tuple[Problem, range, range, int | None]]:

@@ -5,17 +5,12 @@ from collections.abc import Callable
 from ...core.dtypes import F32, I32, I64, U8
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Store, Table, Value, total, where
+from ...formula import Store, Table, Value, where
 from ...steps import Indexed, Step, View, Word, fill, mapping, reduction, scatter
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import (
-    require_dtypes,
-    require_one_element,
-    require_rank,
-    require_same_dtype,
-    require_same_shape,
-)
+from ..checks import require_dtypes, require_one_element, require_rank, require_same_dtype, require_same_shape
 from ..declaration import operator
+from ..formulas import sums_of
 from ..support import BUT_310, BUT_310B, FLOATS
 from .reducing import Reduction, require_losses, require_reduction
 
@@ -95,7 +90,7 @@ def _terms(target: Value, ignored: Value, scores: Table, weights: Table) -> list
 
 
 def weighted_totals(loss: Value, weight: Value, how: Reduction) -> list[Value]:
-    losses, weights = total(loss) + 0, total(weight) + 0
+    losses, weights = sums_of(loss, weight)
     return [losses / weights if how is Reduction.MEAN else losses, weights]
 
 

@@ -1,15 +1,15 @@
 """Losses that take a softmax of their input."""
 
-import math
-
 from ...core.dtypes import F32, I64
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Table, Value, exp, fold, log, maximum, total, where
+from ...formula import Table, Value, exp, log, total, where
+from ...formula.folds import greatest
 from ...steps import Step, View, Word, copy, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_rank, require_same_dtype, require_same_shape, require_shape
 from ..declaration import operator
+from ..formulas import sum_of
 from ..support import A2_ON, BUT_310B, FLOATS, INDICES
 from .classes import by_class, class_of, weighted_totals
 from .reducing import Reduction, require_losses
@@ -21,7 +21,7 @@ _REDUCTIONS = {None: Reduction.MEAN, "none": Reduction.NONE, "mean": Reduction.M
 
 def _peak_and_log_sum(x: Value) -> tuple[Value, Value]:
     """Their sum is the log of the sum of exp(x). They are subtracted in turn, as the first may be huge."""
-    (peak,) = fold(maximum, [-math.inf], x)
+    peak = greatest(x)
     return peak, log(total(exp(x - peak, is_at_most_zero=True)))
 
 
@@ -49,7 +49,7 @@ def with_soft_labels(
 def _with_soft_labels(x: Value, label: Value) -> list[Value]:
     peak, log_sum = _peak_and_log_sum(x)
     log_prob = x - peak - log_sum
-    return [exp(log_prob, is_at_most_zero=True) - label, total(-label * log_prob) + 0]
+    return [exp(log_prob, is_at_most_zero=True) - label, sum_of(-label * log_prob)]
 
 
 def _require_options(

@@ -5,20 +5,14 @@ from typing import Any
 
 from ...core.dtypes import F32, I64
 from ...core.signature import parse_parameters
-from ...core.soc import Product
 from ...core.status import invalid
 from ...formula import Value, exp, log, log1p, logistic, maximum, where
 from ...steps import Step, mapping
 from ..arguments import TensorArgument
-from ..checks import (
-    require_castable,
-    require_common_shape,
-    require_dtypes,
-    require_rank_within_limit,
-)
+from ..checks import require_castable, require_common_shape, require_dtypes, require_rank_within_limit
 from ..declaration import operator
 from ..pointwise.activation import log_sigmoid
-from ..support import A2_ON, BUT_310, BUT_310B, FLOATS, Support
+from ..support import A2_AND_310P, A2_ON, BUT_310, BUT_310B, FLOATS, Support
 from .reducing import Reduction, reduced, require_losses, require_reduction
 
 Formula = Callable[..., Value]
@@ -85,7 +79,7 @@ def squared_error(x: Value, target: Value) -> Value:
     return (x - target) * (x - target)
 
 
-@_loss("MseLossBackward", f"{_GRADIENT}, {_PLAIN}, aclTensor *out", FLOATS.on(*A2_ON, Product.INFERENCE_310P))
+@_loss("MseLossBackward", f"{_GRADIENT}, {_PLAIN}, aclTensor *out", FLOATS.on(*A2_AND_310P))
 def squared_error_slope(x: Value, target: Value) -> Value:
     """The gradient of MseLoss with respect to self."""
     return 2 * (x - target)
@@ -113,7 +107,7 @@ def smooth_error(x: Value, target: Value, beta: Value) -> Value:
 @_loss("SmoothL1LossBackward", f"const aclTensor *gradOut, {_PLAIN}, float beta, aclTensor *gradInput")
 def smooth_error_slope(x: Value, target: Value, beta: Value) -> Value:
     """The gradient of SmoothL1Loss with respect to self."""
-    return where((abs(x - target) >= beta), absolute_error_slope(x, target), (x - target) / beta)
+    return where(abs(x - target) >= beta, absolute_error_slope(x, target), (x - target) / beta)
 
 
 @_loss("SoftMarginLoss", f"{_PLAIN}, aclTensor *out")

@@ -8,11 +8,11 @@ from typing import Any
 from ...core.dtypes import F32
 from ...core.layout import Shape
 from ...core.scalars import Scalar
-from ...core.status import invalid
-from ...formula import Value, total
+from ...formula import Value
 from ...steps import Step, View, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_shape
+from ..checks import require_choice, require_shape
+from ..formulas import sum_of
 
 
 class Reduction(IntEnum):
@@ -26,9 +26,7 @@ class Reduction(IntEnum):
 
 
 def require_reduction(code: int, last: Reduction = Reduction.SUM) -> Reduction:
-    if not 0 <= code <= last:
-        choices = ", ".join(f"{choice.value} ({choice.name.lower()})" for choice in Reduction if choice <= last)
-        raise invalid(f"reduction is {code}; it must be one of {choices}")
+    require_choice("reduction", code, [choice.name.lower() for choice in Reduction if choice <= last])
     return Reduction(code)
 
 
@@ -47,5 +45,5 @@ def reduced(formula: Callable[..., Value], out: TensorArgument, how: Reduction, 
 
 
 def _total_over(x: Value, divisor: Value, formula: Callable[..., Value], *arguments: Any) -> Value:
-    summed = total(formula(x, *arguments)) + 0
+    summed = sum_of(formula(x, *arguments))
     return summed / divisor if summed.is_floating else summed

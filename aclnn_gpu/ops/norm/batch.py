@@ -11,19 +11,17 @@ from ...steps import Step, View, Word, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_like, require_rank
 from ..declaration import Planner, operator
+from ..optional import MaybeTensor, asked_for, present
 from ..slices import Slices
 from .common import (
     OF_FUSED,
     OF_PLAIN,
     ONE,
     ZERO,
-    MaybeTensor,
     affine_gradients,
-    asked_for,
     input_gradient,
     moments,
     normalised,
-    present,
     reciprocal_root,
 )
 

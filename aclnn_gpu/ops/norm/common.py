@@ -1,16 +1,15 @@
 """What the normalisations share."""
 
-from collections.abc import Sequence
-
 from ...core.dtypes import F32
 from ...core.layout import Shape
 from ...core.scalars import Scalar
-from ...core.status import AclError, Status, invalid
+from ...core.status import invalid
 from ...formula import Value, maximum, sqrt, total
-from ...formula.folds import totals
 from ...steps import View
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_rank_within_limit, require_shape
+from ..formulas import sum_of, sums_of
+from ..optional import MaybeTensor, present
 from ..slices import Slices
 from ..support import A2_AND_310P, BUT_310B, FLOATS
 
@@ -19,38 +18,10 @@ OF_FUSED = FLOATS.on(*A2_AND_310P)
 # Multiplying by one and adding the other change no bit, so they stand in for absent tensors.
 ONE, ZERO = Scalar.of(1, F32), Scalar.of(-0.0, F32)
 
-MaybeTensor = TensorArgument | None
-
-
-def present(*tensors: MaybeTensor) -> list[TensorArgument]:
-    return list(filter(None, tensors))
-
-
-def view_of(tensor: MaybeTensor) -> View | None:
-    return tensor.view if tensor else None
-
-
-def require_f32(*tensors: MaybeTensor) -> None:
-    for tensor in present(*tensors):
-        tensor.suggest(F32)
-        require_dtypes([F32], tensor)
-
 
 def require_as_wide(x: TensorArgument, *tensors: MaybeTensor) -> None:
     """Each must have the dtype of `x`, or f32."""
     require_dtypes({x.dtype: None, F32: None}, *present(*tensors))
-
-
-def asked_for(mask: Sequence[bool], **outs: MaybeTensor) -> list[MaybeTensor]:
-    """The outputs, with None for those that the caller's flags leave out."""
-    if len(mask) != len(outs):
-        raise invalid(f"outputMask has {len(mask)} elements; it must have {len(outs)}")
-    for is_wanted, (name, out) in zip(mask, outs.items(), strict=True):
-        if is_wanted and not out:
-            raise AclError(Status.ACLNN_ERR_PARAM_NULLPTR, f"{name} is NULL; the flags ask for it, so it must not be")
-        if out and not is_wanted:
-            out.suggest(shape=(0,))
-    return [out if is_wanted else None for is_wanted, out in zip(mask, outs.values(), strict=True)]
 
 
 def rows_of(x: TensorArgument, name: str, shape: Shape) -> Slices:
@@ -87,7 +58,7 @@ def per_row(rows: Slices, statistic: MaybeTensor) -> View | None:
 
 def moments(x: Value, count: Value) -> tuple[Value, Value]:
     """The mean, which is 0 for no elements as in CANN, and the variance about it."""
-    mean = (total(x) + 0) / maximum(count, 1)
+    mean = sum_of(x) / maximum(count, 1)
     return mean, total((x - mean) * (x - mean)) / count
 
 
@@ -101,7 +72,7 @@ def normalised(x: Value, mean: Value, rstd: Value, weight: Value, bias: Value) -
 
 def affine_gradients(dy: Value, normal: Value) -> list[Value]:
     """Those of the weight and the bias, where `normal` is what the weight multiplied."""
-    return [value + 0 for value in totals(dy * normal, dy)]  # +0.0 for no terms
+    return sums_of(dy * normal, dy)
 
 
 def input_gradient(grad: Value, normal: Value, rstd: Value, mean_product: Value, mean_grad: Value) -> Value:

@@ -8,21 +8,11 @@ from ...core.status import invalid
 from ...formula import Value, logistic
 from ...steps import Step, View, Word, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_dtypes, require_like, require_rank, require_same_dtype, require_shape
+from ..checks import require_dtypes, require_like, require_positive, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
+from ..optional import MaybeTensor, present
 from ..slices import Slices
-from .common import (
-    OF_FUSED,
-    OF_PLAIN,
-    ONE,
-    ZERO,
-    MaybeTensor,
-    moments,
-    normalised,
-    present,
-    reciprocal_root,
-    require_as_wide,
-)
+from .common import OF_FUSED, OF_PLAIN, ONE, ZERO, moments, normalised, reciprocal_root, require_as_wide
 
 _OF_INSTANCES = OF_FUSED.without(BF16)  # CANN has it only on the 310P
 _INPUTS = "const aclTensor *self, const aclTensor *gamma, const aclTensor *beta"
@@ -32,11 +22,6 @@ _OUTPUTS = "aclTensor *out, aclTensor *meanOut, aclTensor *rstdOut"
 def require_groups(name: str, groups: int, channels: int) -> None:
     if groups < 1 or channels % groups:
         raise invalid(f"{name} is {groups}; it must be positive, and divide the {channels} channels")
-
-
-def _require_positive(epsilon: float) -> None:
-    if not epsilon > 0:
-        raise invalid(f"eps is {epsilon}; it must be positive")
 
 
 @operator(
@@ -133,7 +118,7 @@ def _group_norm(
     require_like(x, out)
     require_as_wide(x, gamma, beta, *statistics)
     require_groups(name, groups, channels := x.shape[1])
-    epsilon.decide(_require_positive)
+    require_positive("eps", epsilon)
     for tensor in present(gamma, beta):
         require_shape(tensor, (channels,))
     for tensor in statistics:

@@ -13,19 +13,9 @@ from ...steps import Step, View, Word, dense_input, dense_output, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_like, require_rank, require_same_dtype
 from ..declaration import operator
+from ..optional import MaybeTensor, asked_for, present
 from ..slices import Slices
-from .common import (
-    OF_FUSED,
-    OF_PLAIN,
-    ONE,
-    ZERO,
-    MaybeTensor,
-    affine_gradients,
-    asked_for,
-    input_gradient,
-    present,
-    require_as_wide,
-)
+from .common import OF_FUSED, OF_PLAIN, ONE, ZERO, affine_gradients, input_gradient, require_as_wide
 from .group import require_groups
 
 

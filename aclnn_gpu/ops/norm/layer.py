@@ -8,26 +8,30 @@ from ...core.status import invalid
 from ...formula import Value
 from ...steps import Step, Word
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_dtypes, require_like, require_rank, require_same_dtype, require_same_shape, require_shape
+from ..checks import (
+    require_dtypes,
+    require_exact_dtype,
+    require_like,
+    require_rank,
+    require_same_dtype,
+    require_same_shape,
+    require_shape,
+)
 from ..declaration import operator
+from ..optional import MaybeTensor, asked_for, present, view_of
 from ..slices import Slices
 from .common import (
     OF_FUSED,
     OF_PLAIN,
     ONE,
     ZERO,
-    MaybeTensor,
-    asked_for,
     moments,
     normalised,
     per_row,
-    present,
     reciprocal_root,
     require_as_wide,
-    require_f32,
     require_shape_of_row,
     rows_of,
-    view_of,
 )
 
 _AFFINE = "const aclTensor *weightOptional, const aclTensor *biasOptional"
@@ -109,7 +113,7 @@ def add_layer_norm(
     require_as_wide(x1 if wider is x2 else x2, wider)
     (wanted_sum,) = asked_for([gives_sum], xOut=x)
     require_like(wider, y, *present(wanted_sum))
-    require_f32(mean, rstd)
+    require_exact_dtype(F32, mean, rstd)
     rows = rows_of(x1, "the shape of gamma", gamma.shape)
     if bias:
         require_same_dtype(bias, wider)
@@ -139,7 +143,7 @@ def deep_norm(
     """LayerNorm of alpha * x + gx."""
     require_dtypes(OF_FUSED.here, x)
     require_like(x, gx, y)
-    require_f32(mean, rstd)
+    require_exact_dtype(F32, mean, rstd)
     rows = rows_of(x, "the shape of gamma", gamma.shape)
     outs = [None, y.view, per_row(rows, mean), per_row(rows, rstd)]
     return rows.reduce(_of_sum, outs, alpha.to(F32), gx.view, ZERO, *_options(x, rows, gamma, beta, epsilon))

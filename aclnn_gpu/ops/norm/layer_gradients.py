@@ -9,26 +9,22 @@ from ...formula import Value
 from ...formula.folds import totals
 from ...steps import Step, View, Word
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_like
+from ..checks import require_dtypes, require_exact_dtype, require_like
 from ..declaration import operator
+from ..optional import MaybeTensor, asked_for, present, view_of
 from ..slices import Slices
 from .common import (
     OF_FUSED,
     OF_PLAIN,
     ONE,
     ZERO,
-    MaybeTensor,
     affine_gradients,
-    asked_for,
     columns_of,
     input_gradient,
     per_row,
-    present,
     require_as_wide,
-    require_f32,
     require_shape_of_row,
     rows_of,
-    view_of,
 )
 
 
@@ -130,7 +126,7 @@ def _fused_rows(
     require_dtypes(OF_FUSED.here, dy)
     require_like(dy, *alike)
     require_as_wide(dy, gamma)
-    require_f32(*in_f32)
+    require_exact_dtype(F32, *in_f32)
     return rows_of(dy, "the shape of gamma", gamma.shape)
 
 

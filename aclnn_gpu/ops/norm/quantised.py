@@ -6,12 +6,12 @@ from typing import Any
 
 from ...core.dtypes import BF16, F32, I8, I32
 from ...core.status import invalid
-from ...formula import Value, clamp, maximum, nearest
-from ...formula.folds import greatest
+from ...formula import Value, clamp, nearest
 from ...steps import Step, View, Word
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
     require_dtypes,
+    require_exact_dtype,
     require_like,
     require_one_element,
     require_rank,
@@ -20,10 +20,11 @@ from ..checks import (
     require_shape,
 )
 from ..declaration import operator
-from ..quantisation.levels import require_levels
+from ..optional import MaybeTensor, asked_for, present, view_of
+from ..quantisation.levels import filling_levels, require_levels
 from ..slices import Slices
 from ..support import FLOATS
-from .common import OF_FUSED, ONE, ZERO, MaybeTensor, asked_for, present, require_f32, rows_of, view_of
+from .common import OF_FUSED, ONE, ZERO, rows_of
 from .rms import ADDENDS, rms_normalised
 
 _OF_SUM = OF_FUSED.without(F32)
@@ -124,8 +125,7 @@ def add_rms_norm_quant_v2(
         require_same_shape(tensor, gamma)
     wanted = asked_for((True, bool(scales2)), y1Out=y1, y2Out=y2)
     for y in present(*wanted):
-        y.suggest(I8)
-        require_dtypes([I8], y)
+        require_exact_dtype(I8, y)
         require_same_shape(y, x1)
     options = (x2.view, gamma.view, rows.count, epsilon.to(F32), view_of(beta) or ZERO, divides)
     pairs = (scales1.view, view_of(zeros1) or ZERO, view_of(scales2) or ONE, view_of(zeros2) or ZERO)
@@ -192,21 +192,20 @@ def add_rms_norm_dynamic_quant_v2(
             levels = require_levels(y, x1)
             options = (x2.view, gamma.view, rows.count, epsilon.to(F32), view_of(beta) or ZERO, view_of(factors) or ONE)
             results = [x.view if y is present(*ys)[-1] else None, levels.view, _scales(rows, scale)]
-            steps += [*rows.reduce(_by_own_scale, results, *options, levels.high), *levels.afterwards]
+            steps += [*rows.reduce(_by_own_scale, results, *options, levels.low, levels.high), *levels.afterwards]
     return steps
 
 
 def _scales(rows: Slices, tensor: TensorArgument) -> View:
     """Which the caller may have flattened."""
-    require_f32(tensor)
+    require_exact_dtype(F32, tensor)
     if tensor.shape == (math.prod(rows.kept),):
         return tensor.view.unflattened(0, rows.kept)
     return rows._replace(keeps=False).results(tensor)
 
 
 def _by_own_scale(
-    x1: Value, x2: Value, gamma: Value, count: Value, epsilon: Value, beta: Value, factor: Value, high: int
+    x1: Value, x2: Value, gamma: Value, count: Value, epsilon: Value, beta: Value, factor: Value, low: int, high: int
 ) -> list[Value]:
     y = (rms_normalised(x1 + x2, gamma, count, epsilon)[0] + beta) * factor
-    scale = maximum(greatest(abs(y)), 0) / high
-    return [x1 + x2, nearest(y / scale), scale]
+    return [x1 + x2, *filling_levels(y, low, high)]

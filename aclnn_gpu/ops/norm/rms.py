@@ -3,24 +3,22 @@
 from collections.abc import Callable
 
 from ...core.dtypes import F32
-from ...core.status import AclError, Status, invalid
+from ...core.status import invalid
 from ...formula import Value, total
 from ...steps import Step, Word
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_like, require_same_dtype, require_same_shape
-from ..declaration import operator
-from .common import (
-    OF_FUSED,
-    MaybeTensor,
-    columns_of,
-    per_row,
-    present,
-    reciprocal_root,
-    require_as_wide,
-    require_f32,
-    rows_of,
-    view_of,
+from ..checks import (
+    found_in_tiling,
+    require_dtypes,
+    require_exact_dtype,
+    require_like,
+    require_same_dtype,
+    require_same_shape,
 )
+from ..declaration import operator
+from ..formulas import sum_of
+from ..optional import MaybeTensor, present, view_of
+from .common import OF_FUSED, columns_of, per_row, reciprocal_root, require_as_wide, rows_of
 
 _OF_CAST = OF_FUSED.without(F32)
 _PLAIN = "const aclTensor *x, const aclTensor *gamma, double epsilon, const aclTensor *yOut, const aclTensor *rstdOut"
@@ -54,15 +52,13 @@ def _plain(
     require_dtypes(OF_FUSED.here, x)
     require_as_wide(x, gamma)
     require_same_dtype(y, x)
-    require_f32(rstd)
-    try:
+    require_exact_dtype(F32, rstd)
+    with found_in_tiling():
         rows = rows_of(x, "the shape of gamma", gamma.shape)
         require_same_shape(y, x)
         outs = [y.view, per_row(rows, rstd)]
         if not gamma.size:
             raise invalid(f"gamma has shape {list(gamma.shape)}; it must not be empty")
-    except AclError as error:  # CANN finds these only as it tiles
-        raise AclError(Status.ACLNN_ERR_INNER_TILING_ERROR, error.message) from None
     return rows.reduce(function, outs, gamma.view, rows.count, epsilon.to(F32))
 
 
@@ -95,7 +91,7 @@ def add_rms_norm(
     require_dtypes(OF_FUSED.here, x1)
     require_like(x1, x2, y, *present(x))
     require_same_dtype(gamma, x1)
-    require_f32(rstd)
+    require_exact_dtype(F32, rstd)
     is_one_row = not rstd and len(gamma.shape) == 2 and gamma.shape[0] == 1
     rows = rows_of(x1, "the shape of gamma", gamma.shape[is_one_row:])
     outs = [view_of(x), view_of(y_in_f32), y.view, per_row(rows, rstd)]
@@ -133,7 +129,7 @@ def add_rms_norm_cast(
 ) -> list[Step]:
     """AddRmsNorm, with the result in f32 as well."""
     require_dtypes(_OF_CAST.here, x1)
-    require_f32(y_in_f32)
+    require_exact_dtype(F32, y_in_f32)
     require_same_shape(y_in_f32, x1)
     return add_rms_norm(x1, x2, gamma, epsilon, y, rstd, x, y_in_f32)
 
@@ -161,7 +157,7 @@ def rms_norm_grad(
     require_dtypes(OF_FUSED.here, x)
     require_like(x, dy, dx)
     require_as_wide(x, gamma)
-    require_f32(rstd, dgamma)
+    require_exact_dtype(F32, rstd, dgamma)
     require_same_shape(dgamma, gamma)
     rows = rows_of(dy, "the shape of gamma", gamma.shape)
     factors = per_row(rows, rstd)
@@ -172,7 +168,7 @@ def rms_norm_grad(
 
 
 def _gamma_gradient(dy: Value, x: Value, rstd: Value) -> Value:
-    return total(dy * (x * rstd)) + 0  # +0.0 for no terms
+    return sum_of(dy * (x * rstd))
 
 
 def _input_gradient(dy: Value, x: Value, rstd: Value, gamma: Value, share: Value) -> Value:

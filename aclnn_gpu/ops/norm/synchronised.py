@@ -6,23 +6,13 @@ from ...formula import Value, total, where
 from ...formula.folds import totals
 from ...steps import Step, View, Word, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_like, require_rank, require_same_shape
+from ..checks import require_dtypes, require_exact_dtype, require_like, require_rank, require_same_shape
 from ..declaration import operator
+from ..formulas import sums_of
+from ..optional import MaybeTensor, asked_for
 from ..slices import Slices
 from .batch import batch_gradient, blended, channels_of, per_channel
-from .common import (
-    OF_FUSED,
-    OF_PLAIN,
-    ONE,
-    ZERO,
-    MaybeTensor,
-    affine_gradients,
-    asked_for,
-    moments,
-    normalised,
-    reciprocal_root,
-    require_f32,
-)
+from .common import OF_FUSED, OF_PLAIN, ONE, ZERO, affine_gradients, moments, normalised, reciprocal_root
 
 _BACKWARD = (
     "const aclTensor *gradOut, const aclTensor *input, const aclTensor *mean, const aclTensor *invstd, "
@@ -39,7 +29,7 @@ _BACKWARD = (
 def statistics(x: TensorArgument, epsilon: Word, *outs: TensorArgument) -> list[Step]:
     """Each channel's mean, and the reciprocal of its standard deviation."""
     channels = channels_of(x)
-    require_f32(*outs)
+    require_exact_dtype(F32, *outs)
     return channels.reduce(_statistics, per_channel(channels, *outs), channels.count, epsilon.to(F32))
 
 
@@ -55,13 +45,13 @@ def sums(x: TensorArgument, *outs: TensorArgument) -> list[Step]:
     """Each channel's sum, and its sum of squares."""
     require_dtypes(OF_FUSED.here, x)
     require_rank(x, 4)
-    require_f32(*outs)
+    require_exact_dtype(F32, *outs)
     channels = channels_of(x)
     return channels.reduce(_sums, per_channel(channels, *outs))
 
 
 def _sums(x: Value) -> list[Value]:
-    return [value + 0 for value in totals(x, x * x)]  # +0.0 for no terms
+    return sums_of(x, x * x)
 
 
 @operator(

@@ -12,6 +12,7 @@ from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_one_element, require_same_dtype
 from ..declaration import operator
 from ..lists import Tensors, require_alike, require_length, require_parallel, require_uniform
+from ..optional import present, view_of
 from ..support import A2_ON, FLOATS
 
 T = TypeVar("T")
@@ -136,7 +137,7 @@ def adam_w_of_lists(
         if tensors is not None:
             require_parallel(name, tensors, xs)
     require_length("stateSteps", counts, xs)
-    require_dtypes([F32], *filter(None, (scale, overflowed)))
+    require_dtypes([F32], *present(scale, overflowed))
     scaling = [require_one_element(tensor) if tensor else None for tensor in (scale, overflowed)]
     steps = []
     for k, x in enumerate(xs):
@@ -160,7 +161,7 @@ def _steps(
     overflowed: View | None = None,
 ) -> list[Step]:
     require_dtypes((I64, F32), count)
-    rates, views = _room_for_rates(), [tensor.view if tensor else None for tensor in state]
+    rates, views = _room_for_rates(), list(map(view_of, state))
     return [
         mapping(_rates_after_count, rates, _first_of(count), 1, *settings),
         mapping(_adam_w, list(filter(None, views)), ascends, scale, overflowed, gradient.view, *views, *rates),

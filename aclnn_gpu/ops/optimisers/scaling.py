@@ -1,7 +1,6 @@
 """The two halves of a gradient scaler, for training in 16 bits."""
 
 from ...core.dtypes import F32, I32, DType
-from ...core.soc import Product
 from ...core.status import invalid
 from ...formula import Value, is_finite, is_nan, total, where
 from ...formula.complex import convert_real
@@ -10,9 +9,9 @@ from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_one_element, require_same_dtype
 from ..declaration import operator
 from ..lists import Tensors, require_uniform
-from ..support import A2_ON, FLOATS
+from ..support import A2_AND_310P, A2_ON, FLOATS
 
-_OF_UNSCALING, _OF_UPDATING = FLOATS.on(*A2_ON, Product.INFERENCE_310P), FLOATS.on(*A2_ON)
+_OF_UNSCALING, _OF_UPDATING = FLOATS.on(*A2_AND_310P), FLOATS.on(*A2_ON)
 _ROW = 4096
 
 

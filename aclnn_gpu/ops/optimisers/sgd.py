@@ -1,13 +1,11 @@
 """Stochastic gradient descent."""
 
-import functools
 from typing import Any
 
-from ...core.status import invalid
 from ...formula import Value
 from ...steps import Step, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_one_element
+from ..checks import require_dtypes, require_not_negative, require_one_element
 from ..declaration import operator
 from ..lists import Tensors, require_parallel, require_uniform
 from ..support import A2_ON, FLOATS
@@ -32,7 +30,7 @@ def descend(
     if velocities:
         require_parallel("momentumBufferListOptionalRef", velocities, xs)
     for name, setting in zip(("weightDecay", "momentum", "lr", "dampening"), options, strict=False):
-        setting.decide(functools.partial(_require_not_negative, name))
+        require_not_negative(name, setting)
     divisor = None
     if scale and scale.size:
         require_dtypes(SUPPORT.here, scale)
@@ -43,11 +41,6 @@ def descend(
         outs = list(filter(None, (x.view, divisor and gradient, velocity)))
         steps.append(mapping(_descended, outs, x.view, gradient, velocity, divisor, *options))
     return steps
-
-
-def _require_not_negative(name: str, value: float) -> None:
-    if value < 0:
-        raise invalid(f"{name} is {value}; it must not be negative")
 
 
 def _descended(x: Value, gradient: Value, velocity: Value | None, scale: Value | None, *options: Any) -> list[Value]:

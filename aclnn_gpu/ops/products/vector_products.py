@@ -1,7 +1,7 @@
 """Products with vectors, which take more dtypes than those of matrices."""
 
 from ...core.dtypes import I8, I32, U8, DType, widened
-from ...formula import Numeric, Value, total, where
+from ...formula import Numeric, Value, where
 from ...steps import Step, View, Word, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
@@ -14,6 +14,7 @@ from ..checks import (
     require_shape,
 )
 from ..declaration import operator
+from ..formulas import sum_of_products
 from ..math_types import require_math_type
 from ..support import FLOATS, REAL, STANDARD, Support
 from .matmul import blend, require_fits, scales_of, shape_of_product
@@ -50,11 +51,7 @@ def addmv(
 
 
 def _blend_dot(a: Value, b: Value, *rest: Value) -> Value:
-    return blend(_dot(a, b), *rest)
-
-
-def _dot(a: Value, b: Value) -> Value:
-    return total(a * b) + 0  # +0.0 for no terms
+    return blend(sum_of_products(a, b), *rest)
 
 
 @operator("Dot", "const aclTensor *self, const aclTensor *tensor, aclTensor *out", _OF_DOT)
@@ -66,7 +63,7 @@ def dot(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> lis
     require_rank(self, 1)
     require_same_shape(other, self)
     require_shape(out, ())
-    return [reduction(_dot, with_unit_dimensions(out.view, (1,)), [0], self.view, other.view)]
+    return [reduction(sum_of_products, with_unit_dimensions(out.view, (1,)), [0], self.view, other.view)]
 
 
 @operator("Ger", "const aclTensor *self, const aclTensor *vec2, aclTensor *out", STANDARD)

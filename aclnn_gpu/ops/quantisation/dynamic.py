@@ -1,18 +1,26 @@
 """Quantisation by scales that differ from row to row."""
 
-import math
-
-from ...core import dtypes
-from ...core.dtypes import F32, I64
+from ...core.dtypes import F32, I8, I32, I64
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Table, Value, clamp, fold, maximum, minimum, nearest, total
+from ...formula import Value, clamp, minimum, nearest, total
+from ...formula.folds import greatest, least
 from ...steps import Indexed, Step, View, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_dtype, require_dtypes, require_one_element, require_rank, require_same_dtype, require_shape
+from ..checks import (
+    require_dtypes,
+    require_exact_dtype,
+    require_named_dtype,
+    require_one_element,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
 from ..declaration import operator
+from ..formulas import look_up
+from ..optional import present
 from ..support import A2_ON, BUT_310B, FLOATS, INDICES
-from .levels import Levels, require_levels
+from .levels import Levels, filling_levels, require_levels
 
 SUPPORT = FLOATS.without(F32).on(*BUT_310B)
 _OF_GROUPS = FLOATS.on(*A2_ON)
@@ -40,9 +48,8 @@ def quantise_rows(
     require_rank(x, *range(2, 9))
     view, low, high, afterwards = _require_levels(code, out, x)
     outs = [view]
-    for tensor in filter(None, (scale, offset)):
-        tensor.suggest(F32)
-        require_dtypes([F32], tensor)
+    for tensor in present(scale, offset):
+        require_exact_dtype(F32, tensor)
         require_shape(tensor, x.shape[:-1])
         outs.append(with_unit_dimensions(tensor.view, (*x.shape[:-1], 1)))
     factors, steps = _factors(x, smoothing, group_ends)
@@ -55,8 +62,8 @@ def quantise_rows_symmetrically(
     x: TensorArgument, smoothing: TensorArgument | None, out: TensorArgument, scale: TensorArgument
 ) -> list[Step]:
     """DynamicQuantV2 with no groups and no offset."""
-    out.suggest(dtypes.I8)
-    require_dtypes((dtypes.I8, dtypes.I32), out)
+    out.suggest(I8)
+    require_dtypes((I8, I32), out)
     return quantise_rows(x, smoothing, None, out.dtype.code, out, scale, None)
 
 
@@ -85,7 +92,7 @@ def _of_each_row(x: TensorArgument, of_groups: TensorArgument, group_ends: Tenso
     last_group, table = Scalar.of(group_ends.size - 1, I64), Indexed(of_groups.view.moved_last(0), ("the group",))
     return factors, [
         reduction(_group, groups, [len(x.shape) - 1], rows, group_ends.view, last_group),
-        mapping(_look_up, factors, table, groups),
+        mapping(look_up, factors, table, groups),
     ]
 
 
@@ -93,18 +100,13 @@ def _group(row: Value, end: Value, last: Value) -> Value:
     return minimum(total((end.cast(I64) <= row).cast(I64)), last)
 
 
-def _look_up(table: Table, index: Value) -> Value:
-    return table[index]
-
-
 def _quantised(x: Value, factor: Value | None, low: int, high: int, has_offset: bool) -> list[Value]:
     x = x if factor is None else x * factor
     if not has_offset:
-        scale = fold(maximum, [0], abs(x))[0] / high
-        return [clamp(nearest(x / scale), low, high), scale]
-    (least,), (greatest,) = fold(minimum, [math.inf], x), fold(maximum, [-math.inf], x)
-    scale = (greatest - least) / (high - low)
-    offset = high - greatest / scale
+        return filling_levels(x, low, high)
+    bottom, top = least(x), greatest(x)
+    scale = (top - bottom) / (high - low)
+    offset = high - top / scale
     return [clamp(nearest(x / scale + offset), low, high), scale, offset]
 
 
@@ -140,7 +142,5 @@ def _scaled(x: Value, scale: Value, offset: Value | None, low: int, high: int) -
 
 
 def _require_levels(code: int, out: TensorArgument, x: TensorArgument) -> Levels:
-    require_dtype("dstType", dtype := dtypes.from_code(code), (dtypes.I8, dtypes.I32))
-    out.suggest(dtype)
-    require_dtypes([dtype], out)
+    require_named_dtype("dstType", code, out, (I8, I32))
     return require_levels(out, x)

@@ -9,7 +9,14 @@ from ...core.status import invalid
 from ...formula import Value, clamp, nearest, where
 from ...steps import Step, View, Word, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dimension, require_dtypes, require_one_element, require_same_shape, require_shape
+from ..checks import (
+    require_dimension,
+    require_dtypes,
+    require_exact_dtype,
+    require_one_element,
+    require_same_shape,
+    require_shape,
+)
 from ..declaration import P, operator
 from ..lists import require_alike
 from ..support import A2_ON, FLOATS
@@ -65,9 +72,8 @@ def _steps(
     out: TensorArgument,
     mask: TensorArgument,
 ) -> list[Step]:
-    mask.suggest(BOOL)
     require_alike(self, out)
-    require_dtypes([BOOL], mask)
+    require_exact_dtype(BOOL, mask)
     require_same_shape(mask, self)
     low.decide(_require_order, high)
     return [

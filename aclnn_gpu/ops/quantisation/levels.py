@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...core.dtypes import I8, I32
 from ...core.layout import Shape
 from ...core.status import invalid
-from ...formula import Value
+from ...formula import Value, clamp, fold, maximum, nearest
 from ...steps import Step, View, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_rank_within_limit, require_same_shape, require_shape
@@ -38,6 +38,12 @@ def require_levels(out: TensorArgument, x: TensorArgument) -> Levels:
     loose = View.scratch(I8, x.shape)
     nibbles = [loose.split(last, words, PER_WORD).selected(last + 1, k) for k in range(PER_WORD)]
     return Levels(loose, -8, 7, [mapping(_packed, out.view.broadcast_to(shape), *nibbles)])
+
+
+def filling_levels(x: Value, low: int, high: int) -> list[Value]:
+    """In a Reduce: the levels, of which a slice's largest element takes the highest, and the scale."""
+    scale = fold(maximum, [0], abs(x))[0] / high
+    return [clamp(nearest(x / scale), low, high), scale]
 
 
 def _packed(*nibbles: Value) -> Value:

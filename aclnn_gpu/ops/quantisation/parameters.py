@@ -7,6 +7,7 @@ from ...steps import Step, mapping
 from ..arguments import TensorArgument
 from ..checks import broadcast_inputs, require_dtypes, require_rank
 from ..declaration import operator
+from ..optional import present
 from ..support import A2_AND_310P, Support
 
 PACKED = (U64, I64)
@@ -21,7 +22,7 @@ _OFFSET_AT, _OFFSET_BITS, _SIGNED_FLAG = 37, 9, 1 << 46
 def pack(scale: TensorArgument, offset: TensorArgument | None, mode: int, out: TensorArgument) -> list[Step]:
     """Packs scales and offsets for QuantMatmul. A scale is cut to 19 bits, or in mode 1 rounded."""
     out.suggest(I64)
-    require_dtypes(_SUPPORT.here, *(inputs := [scale, *filter(None, [offset])]))
+    require_dtypes(_SUPPORT.here, *(inputs := present(scale, offset)))
     require_dtypes(PACKED, out)
     for tensor in inputs:
         require_rank(tensor, 1, 2)

@@ -1,6 +1,5 @@
 """Products of two quantised matrices, and turning their integer sums back into numbers."""
 
-from ...core import dtypes
 from ...core.dtypes import BF16, F16, F32, I8, I32
 from ...core.layout import Shape, broadcast_shape
 from ...core.scalars import Scalar
@@ -10,19 +9,18 @@ from ...steps import Matmul, Step, View, copy, fill, mapping, matmul
 from ...steps.building import quantised_matmul
 from ..arguments import TensorArgument
 from ..checks import (
-    require_dtype,
     require_dtypes,
+    require_named_dtype,
     require_public_format,
     require_rank,
     require_same_dtype,
     require_shape,
 )
 from ..declaration import operator
+from ..optional import MaybeTensor, present
 from ..support import A2_AND_310P, A2_ON, Support
 from .levels import PER_WORD, unpacked
 from .parameters import PACKED, requantised, scale_in
-
-Optional = TensorArgument | None
 
 _FACTORS, _OF_SUMS = Support((I8, I32), A2_AND_310P), Support((I32,), A2_ON)
 _EXACT_DEPTH = 1024  # so many products of two i8 add up exactly in f32
@@ -46,9 +44,9 @@ def quant_matmul(
     left: TensorArgument,
     right: TensorArgument,
     scale: TensorArgument,
-    offset: Optional,
-    row_scale: Optional,
-    bias: Optional,
+    offset: MaybeTensor,
+    row_scale: MaybeTensor,
+    bias: MaybeTensor,
     turns_left: bool,
     turns_right: bool,
     out: TensorArgument,
@@ -85,8 +83,8 @@ def quant_matmul_v3(
     left: TensorArgument,
     right: TensorArgument,
     scale: TensorArgument,
-    offset: Optional,
-    bias: Optional,
+    offset: MaybeTensor,
+    bias: MaybeTensor,
     turns_left: bool,
     turns_right: bool,
     out: TensorArgument,
@@ -100,13 +98,13 @@ def quant_matmul_v3(
 def quant_matmul_v5(
     left: TensorArgument,
     right: TensorArgument,
-    row_scale: Optional,
+    row_scale: MaybeTensor,
     scale: TensorArgument,
-    out_scale: Optional,
-    row_offset: Optional,
-    offset: Optional,
-    out_offset: Optional,
-    bias: Optional,
+    out_scale: MaybeTensor,
+    row_offset: MaybeTensor,
+    offset: MaybeTensor,
+    out_offset: MaybeTensor,
+    bias: MaybeTensor,
     turns_left: bool,
     turns_right: bool,
     group: int,
@@ -128,16 +126,19 @@ def quant_matmul_v5(
     _OF_SUMS,
 )
 def dequant_bias(
-    sums: TensorArgument, scale: TensorArgument, row_scale: Optional, bias: Optional, code: int, out: TensorArgument
+    sums: TensorArgument,
+    scale: TensorArgument,
+    row_scale: MaybeTensor,
+    bias: MaybeTensor,
+    code: int,
+    out: TensorArgument,
 ) -> list[Step]:
     """What QuantMatmulV4 does with its sums."""
     require_dtypes(_OF_SUMS.here, sums)
     require_rank(sums, 2)
     require_dtypes((F32, BF16), scale)
-    require_dtype("outputDtype", dtype := dtypes.from_code(code), (F16, BF16))
-    out.suggest(dtype)
-    require_dtypes([dtype], out)
-    require_dtypes((I32, F32, dtype), *filter(None, [bias]))
+    require_named_dtype("outputDtype", code, out, (F16, BF16))
+    require_dtypes((I32, F32, out.dtype), *present(bias))
     require_shape(out, sums.shape)
     return [mapping(_restored, out.view, sums.view, *_scales_and_bias(sums.shape, scale, row_scale, bias))]
 
@@ -157,7 +158,7 @@ def _factor(tensor: TensorArgument, is_turned: bool, steps: list[Step]) -> View:
 
 
 def _require_output_dtype(
-    out: TensorArgument, scale: TensorArgument, offset: Optional, row_scale: Optional, bias: Optional
+    out: TensorArgument, scale: TensorArgument, offset: MaybeTensor, row_scale: MaybeTensor, bias: MaybeTensor
 ) -> None:
     require_dtypes((*PACKED, F32, BF16), scale)
     if row_scale:
@@ -179,9 +180,11 @@ def _require_output_dtype(
         require_dtypes([I32] if scale.dtype in PACKED or out.dtype is I32 else (I32, F32, out.dtype), bias)
 
 
-def _scales_and_bias(shape: Shape, scale: TensorArgument, row_scale: Optional, bias: Optional) -> list[View | None]:
+def _scales_and_bias(
+    shape: Shape, scale: TensorArgument, row_scale: MaybeTensor, bias: MaybeTensor
+) -> list[View | None]:
     *batch, m, n = shape
-    require_dtypes([F32], *filter(None, [row_scale]))
+    require_dtypes([F32], *present(row_scale))
     return [
         _require_one_of(scale, (1,), (n,), (1, n)),
         _require_one_of(row_scale, (m,)).repeated(1) if row_scale else None,

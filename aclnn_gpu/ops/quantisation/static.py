@@ -1,11 +1,9 @@
 """Quantisation by given scales, and its reverse."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
-from ...core import dtypes
-from ...core.dtypes import BF16, F32, I8, I32, U8, DType
-from ...core.soc import Product
+from ...core.dtypes import BF16, F16, F32, I8, I32, U8
 from ...core.status import invalid
 from ...formula import Value, ceil, clamp, floor, nearest, trunc
 from ...formula.complex import convert_real
@@ -13,8 +11,8 @@ from ...steps import Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import (
     require_dimension,
-    require_dtype,
     require_dtypes,
+    require_named_dtype,
     require_public_format,
     require_rank,
     require_rank_within_limit,
@@ -23,10 +21,10 @@ from ..checks import (
 )
 from ..declaration import operator
 from ..lists import require_alike
-from ..support import A2_ON, FLOATS, Support
+from ..support import A2_AND_310P, FLOATS, Support
 from .levels import PER_WORD, require_levels, require_per_channel, unpacked
 
-SUPPORT = FLOATS.on(*A2_ON, Product.INFERENCE_310P)
+SUPPORT = FLOATS.on(*A2_AND_310P)
 _OF_REVERSE = Support((I8, I32), SUPPORT.products)
 _INPUTS = "const aclTensor *x, const aclTensor *scale, const aclTensor *offset"
 _OPTIONS = "bool sqrtMode, const char *roundMode, int32_t dstType"
@@ -45,12 +43,6 @@ def _require_source(x: TensorArgument, scale: TensorArgument) -> None:
     require_rank(x, *range(1, 9))
 
 
-def _require_named_dtype(name: str, code: int, out: TensorArgument, allowed: Collection[DType]) -> None:
-    require_dtype(name, dtype := dtypes.from_code(code), allowed)
-    out.suggest(dtype)
-    require_dtypes([dtype], out)
-
-
 @operator(
     "Quantize",
     "const aclTensor *x, const aclTensor *scales, const aclTensor *zeroPoints, aclDataType dtype, int32_t axis, "
@@ -63,7 +55,7 @@ def quantise(
 ) -> list[Step]:
     """x over scales, plus zeroPoints, rounded and saturated."""
     _require_source(x, scale)
-    _require_named_dtype("dtype", code, out, (I8, U8, I32))
+    require_named_dtype("dtype", code, out, (I8, U8, I32))
     require_same_shape(out, x)
     if zero:
         require_dtypes((I8, U8, I32, *{BF16} & {x.dtype}), zero)
@@ -92,7 +84,7 @@ def scale_and_round(
 ) -> list[Step]:
     """x times scale, plus offset, rounded and saturated to 8 bits, or to 4 that are packed in i32."""
     _require_source(x, scale)
-    _require_named_dtype("dstType", code, out, (I8, I32))
+    require_named_dtype("dstType", code, out, (I8, I32))
     require_alike(scale, offset)
     if rounding not in _ROUNDINGS:
         raise invalid(f'roundMode is "{rounding}"; it must be one of {", ".join(map(str, _ROUNDINGS))}')
@@ -140,8 +132,8 @@ def dequantise(
 ) -> list[Step]:
     """x plus offset, times scale. An i32 holds eight numbers."""
     require_dtypes(_OF_REVERSE.here, x)
-    require_dtypes([dtype for dtype in SUPPORT.here if dtype is not dtypes.F16], scale)
-    _require_named_dtype("dstType", code, out, SUPPORT.without(F32).here)
+    require_dtypes(SUPPORT.without(F16).here, scale)
+    require_named_dtype("dstType", code, out, SUPPORT.without(F32).here)
     require_alike(scale, offset)
     require_rank_within_limit(x)
     *leading, words = x.shape or (1,)

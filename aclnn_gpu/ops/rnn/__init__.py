@@ -1,7 +1,3 @@
 """Recurrent networks, and their parts."""
 
-from . import (  # noqa: F401
-    gru,
-    lstm,
-    recurrent,
-)
+from . import decays, gru, lstm, lstm_cell  # noqa: F401

@@ -16,23 +16,35 @@ _OPTIONS = "bool hasBias, int64_t numLayers, double dropout, bool train, bool bi
 _KEPT, _READ = "iOut jOut fOut oOut hOut cOut tanhCOut", "i g f o h c tanhc"
 
 
-def _step(_: Value, cell: Value, *terms: Value) -> list[Value]:
-    i, f, g, o = (a + b for a, b in zip(terms[:4], terms[4:], strict=True))
+def gated(cell: Value, terms: Sequence[Value]) -> tuple[list[Value], Value]:
+    """The input, forget, candidate and output gates, whose terms come in fours; and the new cell."""
+    i, f, g, o = (sum(terms[k + 4 :: 4], terms[k]) for k in range(4))
     i, f, g, o = logistic(i), logistic(f), tanh(g), logistic(o)
-    squashed = tanh(cell := f * cell + i * g)
-    return [i, g, f, o, o * squashed, cell, squashed]
+    return [i, f, g, o], f * cell + i * g
 
 
-def _step_back(of_hidden: Value, of_cell: Value, _: Value, cell: Value, *records: Value) -> list[Value]:
-    i, g, f, o, *_states, squashed = records
+def gated_back(of_hidden: Value, of_cell: Value, cell: Value, squashed: Value, gates: Sequence[Value]) -> list[Value]:
+    """The gradients of the old cell and of each gate's terms. `squashed` is the tanh of the new cell."""
+    i, f, g, o = gates
     of_cell += of_hidden * o * (1 - squashed * squashed)
-    of_gates = [
+    return [
+        of_cell * f,
         of_cell * g * i * (1 - i),
         of_cell * cell * f * (1 - f),
         of_cell * i * (1 - g * g),
         of_hidden * squashed * o * (1 - o),
     ]
-    return [cell.like(0), of_cell * f, *of_gates, *of_gates]
+
+
+def _step(_: Value, cell: Value, *terms: Value) -> list[Value]:
+    (i, f, g, o), cell = gated(cell, terms)
+    return [i, g, f, o, o * (squashed := tanh(cell)), cell, squashed]
+
+
+def _step_back(of_hidden: Value, of_cell: Value, _: Value, cell: Value, *records: Value) -> list[Value]:
+    i, g, f, o, *_states, squashed = records
+    of_cell, *of_gates = gated_back(of_hidden, of_cell, cell, squashed, (i, f, g, o))
+    return [cell.like(0), of_cell, *of_gates, *of_gates]
 
 
 _CELL = Cell(4, 7, (4, 5), _step, _step_back)

@@ -99,6 +99,12 @@ class Network(NamedTuple):
         return list(zip(*([require_result(x, self.input, shape) for x in xs or ()] for xs in lists), strict=True))
 
 
+def gates_of(terms: View, count: int) -> list[View]:
+    """They lie side by side along the last dimension."""
+    last, width = len(terms.shape) - 1, terms.shape[-1] // count
+    return [terms.narrowed(last, k * width, width) for k in range(count)]
+
+
 def _require_count(name: str, tensors: Sequence[TensorArgument], count: int) -> None:
     if len(tensors) != count:
         raise invalid(f"{name} has {len(tensors)} tensors; for these layers and directions it must have {count}")

@@ -6,7 +6,7 @@ from ...core.dtypes import F32
 from ...core.scalars import Scalar
 from ...formula import Value, total
 from ...steps import Step, View, copy, dense_input, fill, mapping, matmul, reduction
-from .network import Cell, Network
+from .network import Cell, Network, gates_of
 
 States = Sequence[View | None]  # None stands for zeros
 
@@ -22,13 +22,14 @@ def forwards(
         for direction in range(network.directions):
             k, times = layer * network.directions + direction, _times(network, direction)
             of_input, of_hidden, *biases = (_in_f32(view, steps) for view in weights[k])
-            from_input, from_hidden = _scratch(network, cell.gates), _scratch(network, cell.gates).selected(0, 0)
+            from_input = _scratch(network, cell.gates)
+            from_hidden = View.scratch(F32, from_input.shape[1:])
             records = [_scratch(network) for _ in range(cell.records)]
             states = [_starting(network, view, k, steps) for view in first]
             steps.append(matmul(_sum, from_input, x, of_input.transposed(), *biases[:1]))
             for time in times:
                 now = [record.selected(0, time) for record in records]
-                terms = (*_gates(cell, from_input.selected(0, time)), *_gates(cell, from_hidden))
+                terms = (*gates_of(from_input.selected(0, time), cell.gates), *gates_of(from_hidden, cell.gates))
                 steps.append(matmul(_sum, from_hidden, states[0], of_hidden.transposed(), *biases[1:]))
                 steps.append(mapping(cell.step, now, *states, *terms))
                 states = [now[position] for position in cell.states]
@@ -63,7 +64,7 @@ def backwards(
             of_terms = [_scratch(network, cell.gates) for _ in range(2)]
             for time in reversed(times):
                 now = [view.selected(0, time) for view in (direct, *of_terms)]
-                targets = [now[0], *of_states[1:], *_gates(cell, now[1]), *_gates(cell, now[2])]
+                targets = [now[0], *of_states[1:], *gates_of(now[1], cell.gates), *gates_of(now[2], cell.gates)]
                 known = (of_y.narrowed(2, direction * width, width), *before, *kept[k])
                 of_output, *rest = (view.selected(0, time) for view in known)
                 steps.append(mapping(_step_back, targets, cell, of_output, *of_states, *rest))
@@ -85,11 +86,6 @@ def _scratch(network: Network, widths: int = 1) -> View:
 
 def _times(network: Network, direction: int) -> range:
     return range(network.times)[:: -1 if direction else 1]
-
-
-def _gates(cell: Cell, terms: View) -> list[View]:
-    width = terms.shape[1] // cell.gates
-    return [terms.narrowed(1, k * width, width) for k in range(cell.gates)]
 
 
 def _rows(sequence: View) -> View:

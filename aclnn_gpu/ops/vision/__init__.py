@@ -1,3 +1,13 @@
 """Convolution, pooling and resampling. Each family is written once, for any number of spatial dimensions."""
 
-from . import average_pooling, convolution, grid_sampling, max_pooling, regions, unfolding, unpooling, upsampling  # noqa: F401
+from . import (  # noqa: F401
+    affine_grid,
+    average_pooling,
+    convolution,
+    grid_sampling,
+    max_pooling,
+    regions,
+    unfolding,
+    unpooling,
+    upsampling,
+)

@@ -6,24 +6,25 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...core.dtypes import F32, I64, widened
+from ...core.dtypes import I64, widened
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Store, Table, Value, clamp, floor, nearest, total, where
+from ...formula import Store, Table, Value, clamp, floor, nearest, where
 from ...formula.complex import convert_real
 from ...steps import Indexed, Step, View, mapping, reduction, scatter
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape
+from ..checks import require_choice, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
-from ..support import ALL_FLOATS, BUT_310, FLOATS, Support
-from .images import part, pieces, require_images, require_shaped, require_sizes, require_wanted, sums_for
+from ..formulas import sums_of
+from ..optional import asked_for
+from ..support import ALL_FLOATS, BUT_310, Support
+from .images import part, pieces, require_images, require_shaped, sums_for
 from .interpolation import cubic, cubic_slope
 from .taps import integers
 
 _METHODS = {"bilinear": 2, "nearest": 1, "bicubic": 4}  # by their codes, with their taps along a dimension
 _PADDINGS = ("zeros", "border", "reflection")
 _ON_910 = ALL_FLOATS.on(*BUT_310)
-_OF_AFFINE_GRID = FLOATS.on(*BUT_310)
 _INPUTS = (
     "const aclTensor *input, const aclTensor *grid, int64_t interpolationMode, int64_t paddingMode, bool alignCorners"
 )
@@ -59,7 +60,7 @@ def _declare(rank: int, support: Support) -> None:
         *codes, mask, of_x, of_grid = rest
         x, mode = _require_sampling(_ON_910, self, grid, rank, *codes)
         y = require_shaped(gradient, x.shape[:2] + grid.shape[1:-1], self)
-        of_x, of_grid = require_wanted(mask, {"inputGrad": of_x, "gridGrad": of_grid})
+        of_x, of_grid = asked_for(mask, inputGrad=of_x, gridGrad=of_grid)
         steps = _input_gradient(require_shaped(of_x, x.shape, self), y, grid.view, mode) if of_x else []
         if of_grid:
             require_same_dtype(of_grid, self)
@@ -72,30 +73,6 @@ _declare(2, ALL_FLOATS)
 _declare(3, _ON_910)
 
 
-@operator(
-    "AffineGrid", "const aclTensor *theta, const aclIntArray *size, bool alignCorners, aclTensor *out", _OF_AFFINE_GRID
-)
-def affine_grid(theta: TensorArgument, size: Sequence[int], aligns_corners: bool, out: TensorArgument) -> list[Step]:
-    """The points to which each matrix of theta takes the elements of a plane."""
-    require_dtypes(_OF_AFFINE_GRID.here, theta)
-    require_same_dtype(out, theta)
-    batch, _, *sizes = require_sizes("size", size, 4, 5, least=0)
-    rank = len(sizes)
-    require_shape(theta, (batch, rank, rank + 1))
-    require_shape(out, (batch, *sizes, rank))
-    matrices = theta.view.unflattened(0, (batch, *[1] * rank))
-    terms: list[View | Scalar] = []
-    for column, length in enumerate(reversed(sizes)):
-        halves = Scalar.of(length - 1, F32), Scalar.of(max(length - bool(aligns_corners), 1), F32)
-        terms += [matrices.selected(rank + 2, column), View.positions(out.shape, rank - column), *halves]
-    return [mapping(_transformed, out.view, matrices.selected(rank + 2, rank), *terms)]
-
-
-def _transformed(shift: Value, *terms: Value) -> Value:
-    columns = (terms[k : k + 4] for k in range(0, len(terms), 4))
-    return sum((factor * ((2 * at.cast(F32) - last) / extent) for factor, at, last, extent in columns), shift)
-
-
 def _require_sampling(
     support: Support, self: TensorArgument, grid: TensorArgument, rank: int, method: int, padding: int, aligns: bool
 ) -> tuple[View, _Mode]:
@@ -106,14 +83,10 @@ def _require_sampling(
         raise invalid(f"grid has shape {list(grid.shape)}; it must start with {x.shape[0]} and end with {rank}")
     methods = list(_METHODS)[: 3 if rank == 2 else 2]
     return x, _Mode(
-        _named("interpolationMode", method, methods), _named("paddingMode", padding, _PADDINGS), bool(aligns)
+        require_choice("interpolationMode", method, methods),
+        require_choice("paddingMode", padding, _PADDINGS),
+        bool(aligns),
     )
-
-
-def _named(name: str, code: int, choices: Sequence[str]) -> str:
-    if not 0 <= code < len(choices):
-        raise invalid(f"{name} is {code}; it must be one of {', '.join(f'{k} ({x})' for k, x in enumerate(choices))}")
-    return choices[code]
 
 
 def _planes_of(x: View, rank: int) -> Indexed:
@@ -144,7 +117,7 @@ def _grid_gradient(out: View, y: View, x: View, grid: View, mode: _Mode) -> list
         some_y, table = part(y, piece), _planes_of(part(x, piece), rank)
         terms = [View.scratch(widened(y.dtype), some_y.shape) for _ in range(rank)]
         steps.append(mapping(_slopes, terms, some_y, table, mode, *_axes(x, part(grid, piece))))
-        steps.append(reduction(_totals, _coordinates(part(out, piece)), (1,), *terms))
+        steps.append(reduction(sums_of, _coordinates(part(out, piece)), (1,), *terms))
     return steps
 
 
@@ -216,10 +189,6 @@ def _sampled(x: Table, mode: _Mode, *axes: Value) -> Value:
 def _slopes(y: Value, x: Table, mode: _Mode, *axes: Value) -> list[Value]:
     taps = _taps(mode, axes)
     return [y * _interpolated(x, taps, dim) for dim in range(len(taps))]
-
-
-def _totals(*terms: Value) -> list[Value]:
-    return [total(term) + 0 for term in terms]
 
 
 def _spread(y: Value, number: Value, mode: _Mode, *axes: Value) -> Store:

@@ -11,11 +11,12 @@ from ...core.dtypes import BF16, F32, I32, I64
 from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Store, Table, Value, ceil, clamp, floor, fold, maximum, minimum, total, where
+from ...formula import Store, Table, Value, ceil, clamp, floor, maximum, minimum, total, where
 from ...formula.complex import convert_real
+from ...formula.folds import greatest
 from ...steps import Indexed, Step, View, Word, mapping, reduction, scatter
 from ..arguments import MOST_ELEMENTS, TensorArgument
-from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape
+from ..checks import require_dtypes, require_positive, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
 from ..support import BUT_310, BUT_310B, FLOATS, Support
 from .images import Piece, part, pieces, require_images, require_shaped, require_sizes, sums_for
@@ -124,11 +125,7 @@ def _require_boxes(rows: TensorArgument, model: TensorArgument, sizes: Shape, *o
 
 
 def _require_bins(tensor: TensorArgument, boxes: _Boxes, channels: int, model: TensorArgument) -> View:
-    def require_positive(scale: float) -> None:
-        if not scale > 0:
-            raise invalid(f"spatialScale is {scale}; it must be positive")
-
-    boxes.scale.decide(require_positive)
+    require_positive("spatialScale", boxes.scale)
     y = require_shaped(tensor, (boxes.images.shape[0], channels, *boxes.bins), model)
     if boxes.ratio < 0 or math.prod(boxes.samples) * max(tensor.size, 1) > MOST_ELEMENTS:
         raise invalid(f"samplingRatio is {boxes.ratio}; it must be at least 0, and give at most 2^40 samples")
@@ -185,7 +182,7 @@ def _sampled(x: Table, takes_greatest: bool, *arguments: Any) -> Value:
 
 
 def _gathered(sample: Value, takes_greatest: bool) -> Value:
-    return fold(maximum, [-math.inf], sample)[0] if takes_greatest else total(sample)
+    return greatest(sample) if takes_greatest else total(sample)
 
 
 def _spread(y: Value, corner: int, *arguments: Any) -> Store:

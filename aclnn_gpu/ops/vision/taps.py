@@ -13,6 +13,7 @@ from ...formula import Store, Table, Value, fold, is_nan, maximum, minimum, tota
 from ...formula.complex import convert_real
 from ...steps import Indexed, Step, View, copy, mapping, reduction, scatter
 from ..arguments import MOST_ELEMENTS
+from ..formulas import look_up
 from .images import LONGEST, Piece, part, pieces, sums_for
 
 _MOST_UNROLLED = 4
@@ -175,10 +176,6 @@ def _tabulated(
 ) -> list[Value]:
     index, weight, *shares = rule(position, tap, *arguments)
     return [minimum(maximum(index, 0), last), weight, *(total(share) for share in shares)]
-
-
-def look_up(x: Table, index: Value) -> Value:
-    return x[index]
 
 
 def _weighted(x: Value, weight: Value) -> Value:

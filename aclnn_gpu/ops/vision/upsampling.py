@@ -11,8 +11,8 @@ from ...core.status import invalid
 from ...steps import Step, View
 from ..arguments import TensorArgument
 from ..declaration import operator
-from ..support import A2_ON, ALL_FLOATS, BUT_310, BUT_310B, FLOATS, Support
-from .images import A2_AND_310P, LONGEST, order_of, require_images, require_shaped, require_sizes
+from ..support import A2_AND_310P, A2_ON, ALL_FLOATS, BUT_310, BUT_310B, FLOATS, Support
+from .images import LONGEST, order_of, require_images, require_shaped, require_sizes
 from .interpolation import Axis, antialiased_cubic, antialiased_linear, bicubic, linear, nearest, nearest_exact
 from .taps import Taps, resample, resample_backward
 

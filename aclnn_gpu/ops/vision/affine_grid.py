@@ -1,0 +1,37 @@
+"""Points for a grid sampler, from affine maps."""
+
+from collections.abc import Sequence
+
+from ...core.dtypes import F32
+from ...core.scalars import Scalar
+from ...formula import Value
+from ...steps import Step, View, mapping
+from ..arguments import TensorArgument
+from ..checks import require_dtypes, require_same_dtype, require_shape
+from ..declaration import operator
+from ..support import BUT_310, FLOATS
+from .images import require_sizes
+
+_SUPPORT = FLOATS.on(*BUT_310)
+
+
+@operator("AffineGrid", "const aclTensor *theta, const aclIntArray *size, bool alignCorners, aclTensor *out", _SUPPORT)
+def affine_grid(theta: TensorArgument, size: Sequence[int], aligns_corners: bool, out: TensorArgument) -> list[Step]:
+    """The points to which each matrix of theta takes the elements of a plane."""
+    require_dtypes(_SUPPORT.here, theta)
+    require_same_dtype(out, theta)
+    batch, _, *sizes = require_sizes("size", size, 4, 5, least=0)
+    rank = len(sizes)
+    require_shape(theta, (batch, rank, rank + 1))
+    require_shape(out, (batch, *sizes, rank))
+    matrices = theta.view.unflattened(0, (batch, *[1] * rank))
+    terms: list[View | Scalar] = []
+    for column, length in enumerate(reversed(sizes)):
+        halves = Scalar.of(length - 1, F32), Scalar.of(max(length - bool(aligns_corners), 1), F32)
+        terms += [matrices.selected(rank + 2, column), View.positions(out.shape, rank - column), *halves]
+    return [mapping(_transformed, out.view, matrices.selected(rank + 2, rank), *terms)]
+
+
+def _transformed(shift: Value, *terms: Value) -> Value:
+    columns = (terms[k : k + 4] for k in range(0, len(terms), 4))
+    return sum((factor * ((2 * at.cast(F32) - last) / extent) for factor, at, last, extent in columns), shift)
