@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
-from cases.attention import STATISTICS, TRIANGLE, biased, example, factors, gradients, sparse, training
+from cases.attention import EXAMPLES, STATISTICS, TRIANGLE, biased, example, factors, gradients, sparse, training
 from example import Call
-from harness import assert_same
+from harness import assert_same, refused
+from numerics import blank
 
 import aclnn_gpu as ag
 from aclnn_gpu.core.descriptors import TensorType
-from aclnn_gpu.core.dtypes import F16
+from aclnn_gpu.core.dtypes import BOOL, F16
 from aclnn_gpu.core.layout import Layout
+from aclnn_gpu.core.status import AclError
 from aclnn_gpu.ops import MISSING, OPERATORS
 from aclnn_gpu.runtime.programs import program_for
 
@@ -73,6 +75,38 @@ def test_memory_grows_with_the_sequence_and_not_with_its_square(name):
 def test_a_growing_cache_needs_no_new_kernel():
     kernels = {tuple(x.kernel for x in lowered("aclnnFlashAttentionScore", 1, n).launches) for n in range(2, 3000, 37)}
     assert len(kernels) == 1
+
+
+def inferring(program, name):
+    return Call(program, next(e for e in EXAMPLES if e.id == f"FusedInferAttentionScore{name}"), np.dtype("f2"))
+
+
+def test_each_value_must_be_as_large_as_what_is_read_of_it(program):
+    call, make = inferring(program, "V2"), lambda *shape: blank(program, shape, "f2")
+    refused(call.prepare(value=[make(2, 36, 2, 16)]), 161002, "value[0] has shape [2, 36, 2, 16]", "37 tokens")
+    keys, values = ([make(1, 37, 2, 16), make(1, 37, 2, features)] for features in (16, 8))
+    refused(call.prepare(key=keys, value=values), 161002, "value[1] has shape [1, 37, 2, 8]", "16 features")
+
+
+def test_no_queries_read_no_pages(program):
+    empty = blank(program, (0, 4, 1, 16), "f2")
+    size, _, status = inferring(program, "V3, paged").prepare(query=empty, attentionOut=empty)
+    assert (size, status) == (0, 0)
+
+
+def test_a_huge_batch_is_planned_at_once():
+    x, mask = (TensorType(Layout.row_major(*each), 2, 0) for each in ((F16, (2**36, 1, 2, 1)), (BOOL, (3072, 2048))))
+
+    def plan(lengths):
+        settings = (1, 1.0, 0, 0, "BNSD", 0, 0, 0)
+        return OPERATORS["aclnnPromptFlashAttentionV3"].plan([x, x, x, None, None, lengths, *[None] * 6, *settings, x])
+
+    assert len(plan((2,)).steps) == 1
+    with pytest.raises(AclError, match="at most 2\\^16"):
+        plan((2, 1))
+    with pytest.raises(AclError, match="prefixOptional"):
+        settings = (1.0, 1.0, 0, 0, 1, "BNSD", 0, 6)
+        OPERATORS["aclnnFlashAttentionScore"].plan([x, x, x, None, None, None, mask, (1,), *settings, *[MISSING] * 4])
 
 
 def test_rotating_a_view_in_place(program):

@@ -35,16 +35,16 @@ def by_heads(tensor: TensorArgument, layout: str, heads: int | None = None, feat
     if layout.endswith("H"):
         width, divisor = tensor.shape[-1], heads or features
         if not divisor or divisor < 0 or width % divisor:
-            raise _misfit(tensor, f"in layout {layout} its last size must be a multiple of {divisor}")
+            raise misfit(tensor, f"in layout {layout} its last size must be a multiple of {divisor}")
         count = heads or width // divisor
         view, layout = view.split(2, count, width // divisor if heads else divisor), f"{layout[:2]}ND"
     elif "B" not in layout:
         view, layout = view.repeated(0), f"B{layout.replace('T', 'S')}"
     view = view.permuted([layout.index(letter) for letter in "BNSD"])
     if heads is not None and view.shape[1] != heads:
-        raise _misfit(tensor, f"it must have {heads} heads")
+        raise misfit(tensor, f"it must have {heads} heads")
     if not (view.shape[1] > 0 and 0 < view.shape[3] <= MOST_FEATURES and view.shape[2] <= LONGEST):
-        raise _misfit(tensor, f"it must have heads, each of 1 to {MOST_FEATURES} features, and at most 2^20 tokens")
+        raise misfit(tensor, f"it must have heads, each of 1 to {MOST_FEATURES} features, and at most 2^20 tokens")
     return view
 
 
@@ -71,7 +71,7 @@ def spread_over_scores(tensor: TensorArgument, view: View, shape: Shape) -> View
             view = view.narrowed(dim, 0, min(size, view.shape[dim]))
         if broadcasts_into(view.shape, shape) and view.shape[-1] == shape[-1]:
             return view.broadcast_to(shape)
-    raise _misfit(tensor, f"it must have 2 or 4 dimensions, and broadcast to that of the scores, {list(shape)}")
+    raise misfit(tensor, f"it must have 2 or 4 dimensions, and broadcast to that of the scores, {list(shape)}")
 
 
 def require_mask(mask: TensorArgument | None, mode: int, modes: Sequence[int]) -> bool:
@@ -82,7 +82,7 @@ def require_mask(mask: TensorArgument | None, mode: int, modes: Sequence[int]) -
         return False
     require_dtypes([BOOL, U8, I8], mask)
     if mode not in (0, 1, 5) and mask.shape[-2:] != (wanted := (3072, 2048) if mode == 6 else _COMPRESSED_MASK):
-        raise _misfit(mask, f"for sparseMode {mode} it must be the compressed mask, {list(wanted)}")
+        raise misfit(mask, f"for sparseMode {mode} it must be the compressed mask, {list(wanted)}")
     return mode in (0, 1, 5)
 
 
@@ -115,5 +115,5 @@ def tokens_of(view: View, span: range, batch: int | None = None) -> View:
     return view if batch is None else view.narrowed(0, batch, 1)
 
 
-def _misfit(tensor: TensorArgument, rule: str) -> AclError:
+def misfit(tensor: TensorArgument, rule: str) -> AclError:
     return invalid(f"{tensor.name} has shape {list(tensor.shape)}; {rule}")

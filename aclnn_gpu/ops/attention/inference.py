@@ -20,6 +20,7 @@ from ..support import A2_ON, Support
 from .arguments import (
     band_of,
     by_heads,
+    misfit,
     pointers,
     require_layout,
     require_mask,
@@ -64,6 +65,7 @@ _USED = (
     "attentionOut",
     "softmaxLse",
 )
+_MOST_PIECES = 2**16  # which bounds a plan
 _LENGTHS = ("actualSeqLengths", "actualSeqLengthsKv")
 _DEFAULTS = {"preTokens": 2**31, "nextTokens": 2**31, "sparseMode": 0, "softmaxLseFlag": False}
 
@@ -99,7 +101,11 @@ def _attend(given: Any) -> list[Step]:
             f"key has {len(keys)} tensors and value {len(values)}; both must have 1, or one for each of {batch}"
         )
     caches = [[_Cache(given, tensor, layout) for tensor in group] for group in (keys, values)]
-    out = result_by_heads(given.attentionOut, out_layout or layout, (batch, heads, queries, caches[1][0].features))
+    features = caches[1][0].features
+    for tensor, cache in zip(values, caches[1], strict=True):
+        if cache.features != features:
+            raise misfit(tensor, f"its heads must have {features} features, as those of {values[0].name} have")
+    out = result_by_heads(given.attentionOut, out_layout or layout, (batch, heads, queries, features))
     lse = _log_sums(given, layout, query)
     # A lone query takes its mask as it is, whatever the mode.
     is_decoding = queries == 1 and "T" not in layout
@@ -108,7 +114,7 @@ def _attend(given: Any) -> list[Step]:
     scoring, steps = Scoring(given.scaleValue.to(F32), Scalar.of(1, F32)), list[Step]()
 
     pieces = list(_pieces(given, layout, query, caches[0]))
-    if sum(len(rows) for _, rows, _ in pieces) < queries * (1 if pieces[0][0] is None or "T" in layout else batch):
+    if sum(len(rows) * (batch if number is None else 1) for number, rows, _ in pieces) < batch * queries:
         steps += [fill(out, Scalar(U8, 0)), *([fill(lse, Scalar.of(math.inf, F32))] if lse else [])]
     for number, rows, columns in pieces:
         place = None if "T" in layout else number
@@ -151,6 +157,7 @@ class _Cache:
     """Keys or values: whole sequences, or pages of them."""
 
     def __init__(self, given: Any, tensor: TensorArgument, layout: str) -> None:
+        self._tensor = tensor
         self._table: TensorArgument | None = given.blockTable
         if self._table:
             require_dtypes([I32], self._table)
@@ -164,6 +171,8 @@ class _Cache:
 
     def read(self, sequence: int | None, span: range, caches: int, steps: list[Step]) -> View:
         """Pages are first gathered."""
+        if span.stop > self.tokens:
+            raise misfit(self._tensor, f"it must have the {span.stop} tokens that are read of key")
         sequences = self._table.shape[0] if self._table else self._view.shape[0]
         is_whole = sequence is None or self._is_packed or (caches > 1 and not self._table)
         if sequence is not None and not is_whole and sequence >= sequences:
@@ -183,10 +192,16 @@ class _Cache:
 def _pieces(given: Any, layout: str, query: View, keys: list[_Cache]) -> Iterator[tuple[int | None, range, range]]:
     """The number of each sequence, or None for all at once; its queries; and its keys."""
     batch, _, queries, _ = query.shape
+    of_queries = given.actualSeqLengths if queries > 1 else None
+    is_one_cache = len(keys) == 1 and not given.blockTable
+    if is_one_cache and max(len(of_queries or ()), len(given.actualSeqLengthsKv or ())) <= 1:
+        batch = min(batch, 1)  # which stands for all
+    if batch > _MOST_PIECES:
+        raise misfit(given.query, "with pages, or with lengths of their own, there may be at most 2^16 sequences")
     if "T" in layout:
         rows = spans("actualSeqLengths", given.actualSeqLengths, queries)
     else:
-        rows = _lengths("actualSeqLengths", given.actualSeqLengths if queries > 1 else None, [queries] * batch)
+        rows = _lengths("actualSeqLengths", of_queries, [queries] * batch)
     if given.blockTable and not given.actualSeqLengthsKv:
         raise invalid("actualSeqLengthsKv is empty; it must be given with blockTable")
     if "T" in layout and not given.blockTable:
@@ -196,8 +211,8 @@ def _pieces(given: Any, layout: str, query: View, keys: list[_Cache]) -> Iterato
     else:
         limits = [keys[k % len(keys)].tokens for k in range(len(rows))]
         columns = _lengths("actualSeqLengthsKv", given.actualSeqLengthsKv, limits)
-    pairs = list(zip(rows, columns, strict=True)) or [(range(queries), range(keys[0].tokens))]
-    if len(set(pairs)) == len(keys) == 1 and not given.blockTable:
+    pairs = list(zip(rows, columns, strict=True))
+    if is_one_cache and len(set(pairs)) == 1:
         yield None, *pairs[0]
     else:
         yield from ((number, *pair) for number, pair in enumerate(pairs))
@@ -220,14 +235,12 @@ def _with_rope(
         raise invalid("one of queryRope and keyRope is NULL; both must be given, or neither")
     number, place, rows, columns = piece
     ropes, cache = by_heads(given.queryRope, layout, given.numHeads), _Cache(given, given.keyRope, layout)
-    if ropes.shape[:3] != by_heads(given.query, layout, given.numHeads).shape[:3] or cache.tokens < columns.stop:
-        raise invalid("queryRope and keyRope must have the shapes of query and key, but for their features")
+    if ropes.shape[:3] != by_heads(given.query, layout, given.numHeads).shape[:3]:
+        raise misfit(given.queryRope, "but for its features, it must be that of query")
     joined = []
     for main, rest in ((query, tokens_of(ropes, rows, place)), (key, cache.read(number, columns, 1, steps))):
         if main.shape[:3] != rest.shape[:3]:
-            raise invalid(
-                f"keyRope has shape {list(given.keyRope.shape)}; but for its features, it must be that of key"
-            )
+            raise misfit(given.keyRope, "but for its features, it must be that of key")
         joined.append(both := View.scratch(main.dtype, (*main.shape[:3], main.shape[3] + rest.shape[3])))
         steps += [
             copy(both.narrowed(3, 0, main.shape[3]), main),

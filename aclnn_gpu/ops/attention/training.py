@@ -116,11 +116,11 @@ class _Call:
             if len(of_queries) != len(of_keys):
                 raise invalid(f"actualSeqKvLenOptional has {len(of_keys)} sequences; it must have {len(of_queries)}")
             pieces = [(rows, columns, None) for rows, columns in zip(of_queries, of_keys, strict=True)]
-        elif mode == 6:
+        prefixes, sequences = given.prefixOptional or (), len(pieces) if self.is_ragged else batch
+        if mode == 6 and (len(prefixes) != sequences or min(prefixes, default=0) < 0):
+            raise invalid(f"prefixOptional is {list(prefixes)}; for sparseMode 6 it must have {sequences} lengths")
+        if mode == 6 and not self.is_ragged:
             pieces = [(range(queries), range(keys), k) for k in range(batch)]
-        prefixes = given.prefixOptional or ()
-        if mode == 6 and (len(prefixes) != len(pieces) or min(prefixes, default=0) < 0):
-            raise invalid(f"prefixOptional is {list(prefixes)}; for sparseMode 6 it must have {len(pieces)} lengths")
 
         filled, done = [k for k, (rows, _, _) in enumerate(pieces) if rows], 0
         for number, (rows, columns, place) in enumerate(pieces):
