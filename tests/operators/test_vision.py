@@ -68,6 +68,27 @@ def test_a_convolution_needs_little_scratch(program):
     assert size < 8 << 20  # all the patches would take 28 MiB
 
 
+def test_scratch_does_not_grow_with_a_wide_window(program):
+    x, out = (blank(program, (1, 1, 1, length), "f4") for length in (20000, 19001))
+    size, _, status = program.prepare("AvgPool2d", x, (1, 1000), (1, 1), (0, 0), False, True, 0, 0, out)
+    assert not status
+    assert size < 2 << 20  # a table of all the taps would take 72 MiB
+
+
+def test_wide_windows_with_gaps_and_an_overhang():
+    x = np.random.default_rng(0).standard_normal((2, 24, 19), "f4")
+    options = ((6, 5), (4, 2), (3, 1), (2, 3), True)
+    expected = torch.ops.aten.max_pool2d_with_indices(torch.from_numpy(x), *options)
+    for actual, wanted in zip(ag.call("MaxPool2dWithIndices", x, *options), expected, strict=True):
+        assert_same(np.asarray(actual), wanted.numpy())
+
+
+def test_an_aligned_box_of_no_size_has_no_samples():
+    boxes = np.float32([[0, 1, 1, 1, 1], [0, 1, 1, 3, 0], [0, 1, 1, 2, 2]])
+    pooled = ag.call("RoiAlignV2", np.ones((1, 1, 4, 4), "f4"), boxes, 1, 1, 1.0, 0, True)
+    assert np.asarray(pooled).ravel().tolist() == [0, 0, 1]
+
+
 def test_a_format_may_put_the_channels_last(program):
     values = np.arange(2 * 3 * 5 * 4, dtype="f4").reshape(2, 3, 5, 4)
     x, out = place(program, values), blank(program, (2, 6, 5, 4), "f4")

@@ -16,7 +16,7 @@ from .windows import Slide
 def sliding(slide: Slide) -> Taps:
     tiles = slide.span == slide.kernel == slide.stride and slide.padded == slide.size == slide.windows * slide.kernel
     arguments = integers(slide.size, slide.stride, slide.dilation, slide.before)
-    return Taps(slide.size, slide.windows, slide.kernel, _slid, arguments, tiles=tiles)
+    return Taps(slide.size, slide.windows, slide.kernel, _slid, arguments, tiles=tiles, slide=None if tiles else slide)
 
 
 def averaging(slide: Slide, counts_padding: bool) -> Taps:

@@ -155,7 +155,7 @@ def _sample_along(scale: Value, is_aligned: bool, adapts: bool, *axis: Value) ->
     low, high, number, position, size, bins, most = axis
     extent = (high - low) * scale
     pitch = (extent if is_aligned else maximum(extent, 1)) / bins
-    count = clamp(ceil(pitch), 1, most) if adapts else most
+    count = minimum(ceil(pitch), most) if adapts else most
     at = low * scale - 0.5 * is_aligned + (position.cast(F32) + (number.cast(F32) + 0.5) / count) * pitch
     exists, is_near = number.cast(F32) < count, (at >= -1) & (at <= size)
     at = where(is_near, clamp(at, 0, size - 1), 0)

@@ -9,12 +9,13 @@ from ...core.dtypes import F32, I32, I64, DType, widened
 from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Store, Table, Value, fold, is_nan, maximum, minimum, total, where
+from ...formula import Store, Table, Value, clamp, fold, is_nan, total, where
 from ...formula.complex import convert_real
 from ...steps import Indexed, Step, View, copy, mapping, reduction, scatter
 from ..arguments import MOST_ELEMENTS
 from ..formulas import look_up
 from .images import LONGEST, Piece, part, pieces, sums_for
+from .windows import Slide, windows_in
 
 _MOST_UNROLLED = 4
 
@@ -34,6 +35,7 @@ class Taps(NamedTuple):
     arguments: tuple[Hashable, ...]
     divides: bool = False
     tiles: bool = False  # whether the taps are the input's positions in order
+    slide: Slide | None = None  # if they are its windows, whose weights are 1 but in the padding
 
 
 def integers(*numbers: int) -> tuple[Scalar, ...]:
@@ -52,16 +54,28 @@ class _Pass:
         shape = (taps.width, *(taps.length if other == dim else 1 for other in range(rank)))
         if math.prod(shape) > MOST_ELEMENTS:
             raise invalid(f"there are {taps.length} windows of {taps.width}; they may have 2^40 elements in all")
-        self.indices, self.weights = View.scratch(I32, shape), View.scratch(dtype, shape)
+        # Wide windows share their taps, so a table for their padded row does for all, and is far smaller.
+        self._slide = slide = taps.slide if taps.width > _MOST_UNROLLED else None
+        stored = self.resized(shape[1:], (slide.windows - 1) * slide.stride + slide.span) if slide else shape
+        tables = [View.scratch(I32, stored), View.scratch(dtype, stored)]
+        self._stored_indices = tables[0]
+        self.indices, self.weights = map(self._in_windows, tables)
         self.divisors = View.scratch(dtype, shape[1:]) if taps.divides else None
         positions = View.positions(shape, 0), View.positions(shape, dim + 1)
-        arguments = (*integers(taps.size - 1), taps.rule, dtype, *taps.arguments)
-        tables = [self.indices, self.weights]
-        self.tabulating: Step = (
-            reduction(_tabulated, [*tables, self.divisors.repeated(0)], (0,), *positions, *arguments)
-            if self.divisors
-            else mapping(_tabulated, tables, *positions, *arguments)
-        )
+        last, rule = Scalar.of(taps.size - 1, I64), (taps.rule, dtype, *taps.arguments)
+        self.tabulating: list[Step] = [
+            mapping(_of_padded_row, tables, View.positions(stored, dim), Scalar.of(slide.before, I64), last)
+            if slide
+            else mapping(_tabulated, tables, *positions, last, *rule)
+        ]
+        if self.divisors:
+            self.tabulating.append(reduction(_divisor, self.divisors.repeated(0), (0,), *positions, *rule))
+
+    def _in_windows(self, stored: View) -> View:
+        if not self._slide:
+            return stored
+        last, windows = len(stored.shape) - 1, windows_in(stored.moved_last(self.dim), [self._slide])
+        return windows.permuted([last, *range(self.dim), last + 1, *range(self.dim, last)])
 
     def resized(self, shape: Shape, size: int) -> Shape:
         return (*shape[: self.dim], size, *shape[self.dim + 1 :])
@@ -79,8 +93,11 @@ class _Pass:
     def gathered(self, x: View) -> tuple[View, list[Step]]:
         if self.taps.tiles:
             return self.tiles(x), []
-        scratch = View.scratch(x.dtype, (self.taps.width, *self.resized(x.shape, self.taps.length)))
-        return scratch, [mapping(look_up, scratch.as_unsigned(), self.indexed(x.as_unsigned()), self.indices)]
+        indices = self._stored_indices
+        *taps, length = *indices.shape[: -len(x.shape)], indices.shape[self.dim - len(x.shape)]
+        scratch = View.scratch(x.dtype, (*taps, *self.resized(x.shape, length)))
+        gathering = mapping(look_up, scratch.as_unsigned(), self.indexed(x.as_unsigned()), indices)
+        return self._in_windows(scratch), [gathering]
 
     def pick(self, out: View, x: View) -> list[Step]:
         return [mapping(look_up, out.as_unsigned(), self.indexed(x.as_unsigned()), self.indices.selected(0, 0))]
@@ -117,7 +134,7 @@ def _plan(x: Shape, dtype: DType, axes: Sequence[Taps | None]) -> tuple[list[_Pa
     first = len(x) - len(axes)
     passes = [_Pass(taps, dim, len(x), widened(dtype)) for dim, taps in enumerate(axes, first) if taps][::-1]
     cost = math.prod(max(taps.size, taps.length) if taps else x[dim] for dim, taps in enumerate(axes, first))
-    return passes, [one.tabulating for one in passes], pieces(x[:first], cost)
+    return passes, [step for one in passes for step in one.tabulating], pieces(x[:first], cost)
 
 
 def resample(out: View, x: View, axes: Sequence[Taps | None], picks: bool = False) -> list[Step]:
@@ -174,8 +191,17 @@ def greatest(out: View, places: View, x: View, axes: Sequence[Taps]) -> list[Ste
 def _tabulated(
     tap: Value, position: Value, last: Value, rule: Callable[..., Sequence[Value]], *arguments: Any
 ) -> list[Value]:
-    index, weight, *shares = rule(position, tap, *arguments)
-    return [minimum(maximum(index, 0), last), weight, *(total(share) for share in shares)]
+    index, weight, *_ = rule(position, tap, *arguments)
+    return [clamp(index, 0, last), weight]
+
+
+def _of_padded_row(position: Value, before: Value, last: Value) -> list[Value]:
+    index = position - before
+    return [clamp(index, 0, last), (index >= 0) & (index <= last)]
+
+
+def _divisor(tap: Value, position: Value, rule: Callable[..., Sequence[Value]], *arguments: Any) -> Value:
+    return total(rule(position, tap, *arguments)[2])
 
 
 def _weighted(x: Value, weight: Value) -> Value:

@@ -35,7 +35,7 @@ def unpooling(x, sizes, *unused):
 def samples_along(low, high, size, bins, scale, ratio, is_aligned):
     """For each bin and each of its samples, the weight of each element."""
     pitch = max((high - low) * scale, 0 if is_aligned else 1) / bins
-    count = ratio or max(math.ceil(pitch), 1)
+    count = ratio or math.ceil(pitch)
     at = low * scale - 0.5 * is_aligned + (torch.arange(bins * count).double() + 0.5) * pitch / count
     weights = (1 - (at.clamp(0, size - 1)[:, None] - torch.arange(size)).abs()).clamp(min=0)
     return (weights * ((at >= -1) & (at <= size))[:, None]).reshape(bins, count, size)
