@@ -5,7 +5,7 @@ from ..core.layout import Shape
 from ..core.status import invalid
 from ..formula import Store, Table, Value, exp, total, where
 from ..formula.folds import greatest
-from ..steps import Indexed, Step, View, copy, dense_input, mapping, reduction, scatter
+from ..steps import Indexed, Step, View, copy, dense_input, fill, mapping, reduction, scatter
 from .arguments import TensorArgument
 from .checks import require_dtypes, require_like, require_rank, require_result, require_shape
 from .declaration import operator
@@ -202,8 +202,9 @@ def unpermute(
     (tokens, k), (kept, width) = weights.shape if weights else (places.size, 1), answers.shape
     slots = _require_view(places, I32, (tokens * k,)).split(0, tokens, k).repeated(2)
     target, rows = require_result(out, answers, (tokens, width)), View.scratch(answers.dtype, (tokens, k, width))
+    gathering = mapping(_unless_dropped, rows, _rows(answers, "sortedIndices"), slots, size(kept))
     return [
-        mapping(_unless_dropped, rows, _rows(answers, "sortedIndices"), slots, size(kept)),
+        gathering if kept else fill(rows, size(0)),
         reduction(_mixed, target.repeated(1), [1], rows, weights and weights.view.repeated(2)),
     ]
 

@@ -32,6 +32,11 @@ def test_a_mean_whose_sum_does_not_fit(program):
     assert arguments[-2].read() == 40960
 
 
+def test_integers_have_no_mean_error(program):
+    x = program.tensor(np.int64([1, 2]))
+    refused(program.prepare("L1Loss", x, x, MEAN, maker(program)()), 161002, "reduction is 1", "floating")
+
+
 def test_squares_that_overflow_f16(program):
     out = maker(program)(dtype="f2")
     program.run("ForeachNorm", [program.tensor(np.array([300, -400], "f2"))], np.float32(2), [out])

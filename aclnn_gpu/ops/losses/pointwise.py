@@ -42,6 +42,8 @@ def _loss(
             tensors = [x for x in named.values() if isinstance(x, TensorArgument)]
             require_dtypes(support.here, *tensors, out)
             require_rank_within_limit(*tensors, out)
+            if how is Reduction.MEAN and all(tensor.dtype is I64 for tensor in tensors):
+                raise invalid(f"reduction is 1 (mean), and self and target have dtype {I64}; one must be floating")
             if "beta" in named:
                 named["beta"].decide(_require_beta)
             shape = require_common_shape(*tensors)

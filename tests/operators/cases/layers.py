@@ -98,6 +98,13 @@ EXAMPLES = [
     ),
     Example("MoeTokenPermute", lambda d: [d(5, 37), experts(d, 5, 2), -1, False], permuted, dtypes("i1 bf16"), ulps=0),
     Example("MoeTokenUnpermute", lambda d: [d(9, 37), PLACES, d(5, 2), False, None], unpermuted),
+    Example(
+        "MoeTokenUnpermute",
+        lambda d: [d(0, 37), PLACES, d(5, 2), False, None],
+        lambda *_: torch.zeros(5, 37),
+        F32,
+        label="all dropped",
+    ),
     Example("ThnnFusedLstmCell", lambda d: [d(3, 76), d(3, 76), d(3, 19), d(76), d(76)], lstm_cell, CELLS, ulps=8),
     Example("ThnnFusedLstmCellBackward", after_lstm_cell, lstm_cell_backward, F32, ulps=8),
     Example("ExpSegsum", lambda d: [rates(d)], decays),
