@@ -54,3 +54,14 @@ def test_recurrent_networks(kind, options, trains):
         return out, last, torch.autograd.grad(out.square().sum(), [*network.parameters()]) if trains else ()
 
     torch.testing.assert_close(results("npu"), results("cpu"), check_device=False)
+
+
+def test_an_lstm_over_packed_sequences():
+    def results(device):
+        torch.manual_seed(0)
+        network, x, rnn = torch.nn.LSTM(24, 6).to(device), operands()[0].view(5, 2, 24).to(device), torch.nn.utils.rnn
+        packed, last = network(rnn.pack_padded_sequence(x, [2, 5], enforce_sorted=False))
+        out, _ = rnn.pad_packed_sequence(packed)
+        return out, last, torch.autograd.grad(out.square().sum() + last[1].sum(), [*network.parameters()])
+
+    torch.testing.assert_close(results("npu"), results("cpu"), check_device=False)

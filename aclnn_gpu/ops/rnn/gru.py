@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...core.status import invalid
 from ...formula import Value, logistic, tanh
 from ...steps import Step, Word
 from ..arguments import TensorArgument
@@ -56,6 +57,7 @@ def gru(
     *kept: Tensors | None,
 ) -> list[Step]:
     """Layers of GRU cells over a sequence."""
+    _require_unpacked(batch_sizes)
     network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     require_no_dropout(dropout, layers, trains)
     return forwards(
@@ -88,6 +90,7 @@ def gru_backward(
 ) -> list[Step]:
     """The gradients of GRU."""
     *kept, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first, of_input, of_first, of_params = rest
+    _require_unpacked(batch_sizes)
     network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     return backwards(
         network,
@@ -98,3 +101,8 @@ def gru_backward(
         network.states([of_last]),
         (network.sequence(of_input, 0), network.states([of_first]), network.weights("dparamsOut", of_params)),
     )
+
+
+def _require_unpacked(batch_sizes: TensorArgument | None) -> None:
+    if batch_sizes and batch_sizes.size:
+        raise invalid(f"{batch_sizes.name} is given; as in CANN, a GRU takes no packed sequences, so it must be NULL")

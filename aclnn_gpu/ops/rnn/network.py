@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...core.dtypes import F16, F32
+from ...core.dtypes import F16, F32, I64
 from ...core.status import invalid
 from ...formula import Value
 from ...steps import View, Word
@@ -35,6 +35,9 @@ class Network(NamedTuple):
     has_bias: bool
     is_batch_first: bool
     width: int
+    times: int
+    batch: int
+    batch_sizes: View | None  # how many sequences go on at each time. The rest are padded, and keep their states
 
     @classmethod
     def checked(
@@ -43,11 +46,13 @@ class Network(NamedTuple):
         has_bias, layers, is_bidirectional, is_batch_first = options
         require_dtypes(SUPPORT.here, input)
         if batch_sizes and batch_sizes.size:
-            raise invalid(f"{batch_sizes.name} is given; aclnn-gpu takes no packed sequences, so it must be NULL")
-        require_rank(input, 3)
+            (times, batch), sizes, is_batch_first = _require_packed(input, batch_sizes), batch_sizes.view, False
+        else:
+            require_rank(input, 3)
+            times, batch, sizes = input.shape[is_batch_first], input.shape[not is_batch_first], None
         if not input.size:
             raise invalid(f"input has shape {list(input.shape)}; it must not be empty")
-        times, directions = input.shape[is_batch_first], 1 + is_bidirectional
+        directions = 1 + is_bidirectional
         if not 0 < layers * directions * times <= MOST_CELLS:
             raise invalid(
                 f"numLayers is {layers}, for {times} times; it must be positive, "
@@ -55,27 +60,25 @@ class Network(NamedTuple):
             )
         _require_count("params", params, layers * directions * (2 + 2 * has_bias))
         require_rank(params[1], 2)
-        return cls(cell, input, layers, directions, bool(has_bias), bool(is_batch_first), params[1].shape[1])
+        width = params[1].shape[1]
+        return cls(cell, input, layers, directions, bool(has_bias), bool(is_batch_first), width, times, batch, sizes)
 
     @property
     def passes(self) -> int:
         return self.layers * self.directions
 
-    @property
-    def times(self) -> int:
-        return self.input.shape[self.is_batch_first]
-
-    @property
-    def batch(self) -> int:
-        return self.input.shape[not self.is_batch_first]
-
     def features(self, layer: int) -> int:
         """Of its input."""
-        return self.directions * self.width if layer else self.input.shape[2]
+        return self.directions * self.width if layer else self.input.shape[-1]
 
     def sequence(self, tensor: TensorArgument, layer: int) -> View:
         """What that layer reads, or its gradient."""
-        view = require_result(tensor, self.input, (*self.input.shape[:2], self.features(layer)))
+        features = self.features(layer)
+        if self.batch_sizes and (not layer or len(tensor.shape) == 2):
+            view = require_result(tensor, self.input, (self.times * self.batch, features))
+            return view.split(0, self.times, self.batch)
+        leading = (self.batch, self.times) if self.is_batch_first else (self.times, self.batch)
+        view = require_result(tensor, self.input, (*leading, features))
         return view.permuted([1, 0, 2]) if self.is_batch_first else view
 
     def states(self, tensors: Sequence[TensorArgument | None]) -> list[View | None]:
@@ -103,6 +106,18 @@ def gates_of(terms: View, count: int) -> list[View]:
     """They lie side by side along the last dimension."""
     last, width = len(terms.shape) - 1, terms.shape[-1] // count
     return [terms.narrowed(last, k * width, width) for k in range(count)]
+
+
+def _require_packed(input: TensorArgument, batch_sizes: TensorArgument) -> tuple[int, int]:
+    """The times and the batch. Unlike PyTorch, CANN keeps the padding among the rows."""
+    require_dtypes([I64], batch_sizes)
+    require_rank(batch_sizes, 1)
+    if len(input.shape) != 2 or input.shape[0] % batch_sizes.size:
+        raise invalid(
+            f"input has shape {list(input.shape)}; with {batch_sizes.name} it must be a matrix, "
+            f"with equally many rows for each of the {batch_sizes.size} times"
+        )
+    return batch_sizes.size, input.shape[0] // batch_sizes.size
 
 
 def _require_count(name: str, tensors: Sequence[TensorArgument], count: int) -> None:

@@ -1,10 +1,11 @@
 """A network's steps, forwards and backwards in time: a product and a map for each cell, in f32."""
 
+import itertools
 from collections.abc import Sequence
 
-from ...core.dtypes import F32
+from ...core.dtypes import BOOL, F32
 from ...core.scalars import Scalar
-from ...formula import Value, total
+from ...formula import Value, total, where
 from ...steps import Step, View, copy, dense_input, fill, mapping, matmul, reduction
 from .network import Cell, Network, gates_of
 
@@ -17,6 +18,7 @@ def forwards(
     """`kept` is empty unless the records are wanted."""
     cell, width = network.cell, network.width
     x, steps = dense_input(network.sequence(network.input, 0), F32)
+    is_live = _liveness(network, steps)
     for layer in range(network.layers):
         y = _scratch(network, network.directions)
         for direction in range(network.directions):
@@ -31,9 +33,9 @@ def forwards(
                 now = [record.selected(0, time) for record in records]
                 terms = (*gates_of(from_input.selected(0, time), cell.gates), *gates_of(from_hidden, cell.gates))
                 steps.append(matmul(_sum, from_hidden, states[0], of_hidden.transposed(), *biases[1:]))
-                steps.append(mapping(cell.step, now, *states, *terms))
+                steps.append(mapping(_step, now, cell, _at(is_live, time), *states, *terms))
                 states = [now[position] for position in cell.states]
-            steps.append(copy(y.narrowed(2, direction * width, width), records[cell.states[0]]))
+            steps.append(mapping(_or_zero, y.narrowed(2, direction * width, width), records[cell.states[0]], is_live))
             steps += [copy(view.selected(0, k), state) for view, state in zip(last, states, strict=True) if view]
             steps += map(copy, kept[k], records) if kept else []
         x = y
@@ -53,8 +55,9 @@ def backwards(
     cell, width, (of_input, of_first, of_weights) = network.cell, network.width, outs
     of_y = _scratch(network, network.directions)
     steps: list[Step] = [copy(of_y, of_out) if of_out else fill(of_y, Scalar(F32, 0))]
+    is_live = _liveness(network, steps)
     for layer in reversed(range(network.layers)):
-        x = _input_of(network, layer, kept, steps)
+        x = _input_of(network, layer, kept, is_live, steps)
         of_x: list[View] = []  # from the directions so far
         for direction in range(network.directions):
             k, times = layer * network.directions + direction, _times(network, direction)
@@ -67,7 +70,7 @@ def backwards(
                 targets = [now[0], *of_states[1:], *gates_of(now[1], cell.gates), *gates_of(now[2], cell.gates)]
                 known = (of_y.narrowed(2, direction * width, width), *before, *kept[k])
                 of_output, *rest = (view.selected(0, time) for view in known)
-                steps.append(mapping(_step_back, targets, cell, of_output, *of_states, *rest))
+                steps.append(mapping(_step_back, targets, cell, _at(is_live, time), of_output, *of_states, *rest))
                 steps.append(matmul(_sum, of_states[0], now[2], matrices[1], now[0]))
             steps += [copy(view.selected(0, k), state) for view, state in zip(of_first, of_states, strict=True) if view]
             for out, terms, source in zip(of_weights[k], of_terms, (x, before[0]), strict=False):
@@ -82,6 +85,21 @@ def backwards(
 
 def _scratch(network: Network, widths: int = 1) -> View:
     return View.scratch(F32, (network.times, network.batch, widths * network.width))
+
+
+def _liveness(network: Network, steps: list[Step]) -> View | None:
+    """By time and sequence, whether that is no padding; or None if there is none."""
+    if not network.batch_sizes:
+        return None
+    view = View.scratch(BOOL, (network.times, network.batch, 1))
+    steps.append(
+        mapping(Value.__lt__, view, View.positions(view.shape, 1), network.batch_sizes.repeated(1).repeated(1))
+    )
+    return view
+
+
+def _at(view: View | None, time: int) -> View | None:
+    return view and view.selected(0, time)
 
 
 def _times(network: Network, direction: int) -> range:
@@ -113,9 +131,15 @@ def _before(network: Network, after: View, first: View | None, k: int, steps: li
     return view
 
 
-def _input_of(network: Network, layer: int, kept: Sequence[Sequence[View]], steps: list[Step]) -> View:
+def _input_of(
+    network: Network, layer: int, kept: Sequence[Sequence[View]], is_live: View | None, steps: list[Step]
+) -> View:
     if not layer:
-        return _in_f32(network.sequence(network.input, 0), steps)
+        x = network.sequence(network.input, 0)
+        if not is_live:
+            return _in_f32(x, steps)
+        steps.append(mapping(_or_zero, view := View.scratch(F32, x.shape), x, is_live))  # padding may be NaN
+        return view
     view, width = _scratch(network, network.directions), network.width
     for direction, records in enumerate(kept[(layer - 1) * network.directions : layer * network.directions]):
         steps.append(copy(view.narrowed(2, direction * width, width), records[network.cell.states[0]]))
@@ -126,5 +150,21 @@ def _sum(product: Value, *others: Value) -> Value:
     return sum(others, product)
 
 
-def _step_back(cell: Cell, of_output: Value, of_hidden: Value, *rest: Value) -> list[Value]:
-    return cell.step_back(of_output + of_hidden, *rest)
+def _or_zero(x: Value, is_live: Value | None) -> Value:
+    return x if is_live is None else where(is_live, x, 0)
+
+
+def _step(cell: Cell, is_live: Value | None, *arguments: Value) -> list[Value]:
+    records = cell.step(*arguments)
+    if is_live is not None:
+        for position, state in zip(cell.states, arguments, strict=False):
+            records[position] = where(is_live, records[position], state)
+    return records
+
+
+def _step_back(cell: Cell, is_live: Value | None, of_output: Value, of_hidden: Value, *rest: Value) -> list[Value]:
+    gradients = cell.step_back(of_output + of_hidden, *rest)
+    if is_live is None:
+        return gradients
+    of_states = (of_hidden, *rest[: len(cell.states) - 1])
+    return [where(is_live, x, passed) for x, passed in itertools.zip_longest(gradients, of_states, fillvalue=0)]
