@@ -23,16 +23,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "aclnn_unchecked: --aclnn-check and --aclnn-check-nan do not fail this test")
-    if config.getoption("aclnn_check"):
-        from .diagnostics.checker import start_checker
-        from .diagnostics.findings import Findings
+    if not (config.getoption("aclnn_check") or config.getoption("aclnn_check_nan")):
+        return
+    from .diagnostics import checker, findings, nans, start_if_asked
 
-        config.pluginmanager.register(_Checking(start_checker(Findings())))
-    if config.getoption("aclnn_check_nan"):
-        from .diagnostics.findings import Findings
-        from .diagnostics.nans import start_nan_checker
-
-        config.pluginmanager.register(_Checking(start_nan_checker(Findings())))
+    start_if_asked()  # first, so that `aclnn-gpu run` hears of the findings too
+    for option, start in (("aclnn_check", checker.start_checker), ("aclnn_check_nan", nans.start_nan_checker)):
+        if config.getoption(option):
+            config.pluginmanager.register(_Checking(start(findings.Findings())))
 
 
 class _Checking:

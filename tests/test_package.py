@@ -55,6 +55,11 @@ def test_info(capsys):
     assert {system().backend.name, "Ascend910B1", "numpy"} <= set(capsys.readouterr().out.split())
 
 
+def test_a_reader_that_stops_early_gets_no_traceback():
+    done = subprocess.run(["sh", "-c", '"$0" -m aclnn_gpu ops | true', sys.executable], capture_output=True)
+    assert done.stderr == b""
+
+
 def test_the_demo_passes_and_can_fail(capsys, monkeypatch):
     assert main(["demo"]) == 0
     assert "5 of 5" in capsys.readouterr().out

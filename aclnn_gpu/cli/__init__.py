@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     subcommand = importlib.import_module(f".{options.pop('subcommand')}", __name__)
     try:
         status: int = subcommand.run(**options)
+        print(end="", flush=True)
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would fail to flush
+        return 128 + signal.SIGPIPE
     except AclError as error:
         print(f"aclnn-gpu: {error.message}", file=sys.stderr)
         return 1

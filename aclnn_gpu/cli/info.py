@@ -1,5 +1,6 @@
 """`aclnn-gpu info`."""
 
+import importlib.metadata
 import os
 import platform
 import subprocess
@@ -12,7 +13,7 @@ from ..core.settings import settings
 from ..core.status import AclError
 from ..core.version import CANN_VERSION_TEXT
 from ..runtime.device import system
-from .setup import installed, sdk_variables
+from .setup import sdk_variables
 
 _PACKAGES = ("numpy", "llvmlite", "ml_dtypes", "triton", "cupy-cuda12x", "cupy-cuda13x")
 _TESTED_TORCH_NPU = "2.13.0"
@@ -22,18 +23,26 @@ try:
     import torch_npu, torch
     assert torch.tensor([1.5]).npu().cpu().item() == 1.5
 except Exception as error:
-    sys.exit(f"{type(error).__name__}: {str(error).strip().splitlines()[0]}")
+    sys.exit(f"{type(error).__name__}: {str(error).strip()}".splitlines()[0])
 """
 
 
+def _installed(package: str) -> str | None:
+    """Its version."""
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 def versions() -> dict[str, str]:
-    found = {package: version for package in _PACKAGES if (version := installed(package))}
+    found = {package: version for package in _PACKAGES if (version := _installed(package))}
     return {"aclnn-gpu": __version__, "python": platform.python_version()} | found
 
 
 def _torch_npu() -> str:
     """Whether it is usable, found by trying it."""
-    if not (version := installed("torch-npu")):
+    if not (version := _installed("torch-npu")):
         return "not usable: it is not installed; install aclnn-gpu with the extra torch"
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -43,7 +52,7 @@ def _torch_npu() -> str:
         probe = subprocess.run(
             [sys.executable, "-Pc", _PROBE], env=os.environ | variables, capture_output=True, text=True
         )
-    found = f"torch-npu {version}, torch {installed('torch')}"
+    found = f"torch-npu {version}, torch {_installed('torch')}"
     if not probe.returncode:
         return f"usable ({found})" + f"; only {_TESTED_TORCH_NPU} is tested" * (version != _TESTED_TORCH_NPU)
     reason = [f"it ended with status {probe.returncode}", *probe.stderr.strip().splitlines()][-1]

@@ -12,10 +12,11 @@ from pathlib import Path
 from ..core.status import AclError, Status
 from ..diagnostics import CHECK_VARIABLE, NAN_VARIABLE, TRACE_VARIABLE, records
 from ..diagnostics.records import Record
-from .setup import installed, sdk_variables
+from .setup import sdk_variables
 
 FOUND_AN_ERROR = 66
 _CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # as shells have them
+_PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)  # schedulers stop and warn jobs with these
 
 
 def run(check: bool, check_nan: bool, report: Path | None, trace: Path | None, command: list[str]) -> int:
@@ -32,16 +33,14 @@ def run(check: bool, check_nan: bool, report: Path | None, trace: Path | None, c
         for file in files.values():
             file.touch()
         variables = {variable: str(file) for variable, file in files.items()}
+        no_sdk = None
         try:
             variables |= sdk_variables(Path(folder, "sdk"))
         except AclError as error:  # which a program that uses our Python package alone will not miss
-            if installed("torch-npu"):
-                print(f"aclnn-gpu: warning: torch_npu will not load: {error.message}", file=sys.stderr)
-        try:
-            status = _wait_for(command, variables)
-        except OSError as error:
-            print(f"aclnn-gpu: COMMAND is {command[0]!r}, which cannot be run: {error.strerror}", file=sys.stderr)
-            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+            no_sdk = error.message
+        status = _wait_for(command, variables)
+        if status and no_sdk:  # last, or a traceback would bury it
+            print(f"aclnn-gpu: torch_npu and C programs need the SDK, which was not built: {no_sdk}", file=sys.stderr)
         if trace:
             _write_trace(records.read(files[TRACE_VARIABLE]), trace)
         found = [line for name, file in files.items() if name != TRACE_VARIABLE for line in records.read(file)]
@@ -51,9 +50,14 @@ def run(check: bool, check_nan: bool, report: Path | None, trace: Path | None, c
 
 
 def _wait_for(command: list[str], variables: dict[str, str]) -> int:
-    with subprocess.Popen(command, env=os.environ | variables, close_fds=False) as child:
+    try:
+        child = subprocess.Popen(command, env=os.environ | variables, close_fds=False)
+    except OSError as error:
+        print(f"aclnn-gpu: COMMAND is {command[0]!r}, which cannot be run: {error.strerror}", file=sys.stderr)
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+    with child:
         # The terminal sends Ctrl-C to the child too.
-        handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: child.terminate()}
+        handlers = {signal.SIGINT: lambda *_: None} | dict.fromkeys(_PASSED_ON, lambda got, _: child.send_signal(got))
         before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
         status = child.wait()
     for number, handler in before.items():

@@ -1,16 +1,7 @@
 """The environment in which `run` and `info` start a program."""
 
-import importlib.metadata
 import os
 from pathlib import Path
-
-
-def installed(package: str) -> str | None:
-    """Its version."""
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def sdk_variables(spare_folder: Path) -> dict[str, str]:

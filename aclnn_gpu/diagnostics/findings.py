@@ -73,6 +73,8 @@ class Findings:
         self._path = path
         self._found: dict[Hashable, Record] = {}
         self._repeats: Counter[Hashable] = Counter()
+        if path:
+            os.register_at_fork(after_in_child=lambda: self._repeats.clear())  # the parent's to write
 
     def report(
         self,

@@ -2,6 +2,8 @@
 
 import importlib.metadata
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +65,12 @@ def test_a_forked_child_reports_at_its_end(tmp_path, is_imported_first):
     assert len(check(tmp_path, sys.executable, "-c", code, 1)[1]) == 3
 
 
+def test_a_forked_child_does_not_count_its_parents_repeats(tmp_path):
+    fork = "import multiprocessing; multiprocessing.get_context('fork').Process().start()"
+    _, found = check(tmp_path, sys.executable, "-c", RACY.replace("sys.exit(3)", fork), 2)
+    assert [finding["count"] for finding in found if finding["kind"] == "race"] == [5]
+
+
 def test_a_c_program_is_told_its_lines(sdk, tmp_path):
     command = [
         sys.executable,
@@ -92,6 +100,26 @@ def test_statuses(capfd, arguments, status, phrase):
     assert phrase in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1], ids=lambda number: number.name)
+def test_a_signal_is_passed_on(number):
+    code = f"""if True:
+        import os, signal, sys, time
+        signal.signal({number}, lambda *_: sys.exit(9))
+        time.sleep(0.2)
+        os.kill(os.getppid(), {number})
+        time.sleep(30)
+    """
+    command = [sys.executable, "-m", "aclnn_gpu", "run", sys.executable, "-c", code]
+    assert subprocess.run(command, env=os.environ | {"ASCEND_HOME_PATH": "/"}).returncode == 9
+
+
+@pytest.mark.parametrize(("command", "status"), [("true", 0), ("false", 1)])
+def test_with_no_compiler_a_failure_ends_with_what_to_install(tmp_path, command, status):
+    environment = os.environ | {"CC": "no-such-cc", "ACLNN_GPU_CACHE_DIR": str(tmp_path), "ASCEND_HOME_PATH": ""}
+    done = subprocess.run([sys.executable, "-m", "aclnn_gpu", "run", command], env=environment, capture_output=True)
+    assert (done.returncode, b"on Debian, gcc" in done.stderr) == (status, bool(status))
+
+
 def test_a_trace(tmp_path, capfd):
     path = tmp_path / "trace.json"
     assert main(["run", "--check", "--trace", str(path), sys.executable, str(ROOT / "examples/overlap.py")]) == 0
@@ -109,9 +137,9 @@ def test_a_trace(tmp_path, capfd):
     assert next(line for line in summary.splitlines() if "aclnnInplaceFrac" in line).split()[1] == "8"
 
 
-def run_pytest(tmp_path, tests, *options):
+def run_pytest(tmp_path, tests, *options, launcher=()):
     (tmp_path / "test_it.py").write_text(tests)
-    command = [sys.executable, "-m", "pytest", "-q", "-rA", "--tb=short", *options]
+    command = [*launcher, sys.executable, "-m", "pytest", "-q", "-rA", "--tb=short", *options]
     if not is_installed():
         command += ["-p", "aclnn_gpu.pytest_plugin"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300).stdout
@@ -164,6 +192,13 @@ def test_fine(acl_device):
     assert dict(outcomes) == {"error": "FAILED", "fine": "PASSED", "nan": checked, "pinned": checked, "race": checked}
     assert len(outcomes) == 5
     assert "left an asynchronous error behind" in output and "row 0" in output
+
+
+def test_the_plugin_shares_its_findings_with_the_launcher(tmp_path):
+    tests = "def test_nan():\n    import aclnn_gpu as ag\n    ag.asarray([1.0]) / 0"
+    launcher = (sys.executable, "-m", "aclnn_gpu", "run", "--check-nan", "--report", "report", "--")
+    assert run_pytest(tmp_path, tests, "--aclnn-check-nan", launcher=launcher)[0] == [("nan", "FAILED")]
+    assert json.loads((tmp_path / "report").read_text())["kind"] == "infinity"
 
 
 def test_each_test_is_blamed_for_all_that_it_left_and_for_nothing_else(tmp_path):

@@ -235,6 +235,11 @@ def test_after_sourcing_set_env(sdk):
     assert sdk.run(sys.executable, "-c", code, LD_LIBRARY_PATH="", PATH=os.environ["PATH"]).stdout == "0.5\n"
 
 
+def test_with_no_compiler_the_last_line_names_the_package(tmp_path):
+    done = run("", status=1, CC="no-such-cc", ACLNN_GPU_CACHE_DIR=str(tmp_path))
+    assert "on Debian, gcc" in done.stderr.splitlines()[-1]
+
+
 def test_info_says_whether_it_is_usable(tmp_path):
     assert "torch_npu usable (torch-npu 2.13.0" in command("info").stdout
     assert "'no-such-cc' was not found" in command("info", CC="no-such-cc", ACLNN_GPU_CACHE_DIR=str(tmp_path)).stdout
