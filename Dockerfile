@@ -23,7 +23,9 @@ ENV PATH=/opt/venv/bin:$PATH \
     LIBRARY_PATH=/opt/Ascend/lib64 \
     PYTHONPATH=/opt/Ascend/python/site-packages
 COPY pyproject.toml tools/install_dependencies.py /opt/dependencies/
-RUN python /opt/dependencies/install_dependencies.py
+# torch_npu refuses PyTorch's CUDA build, which is pip's default, so both are left out unless this is given.
+ARG TORCH_CPU_INDEX=
+RUN PIP_EXTRA_INDEX_URL="$TORCH_CPU_INDEX" python /opt/dependencies/install_dependencies.py ${TORCH_CPU_INDEX:+torch}
 WORKDIR /project
 CMD ["aclnn-gpu", "demo"]
 

@@ -11,10 +11,13 @@ DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: llama opinfo samples gpt2 demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: llama opinfo samples gpt2 example demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
+
+example: $(TORCH)/has-torch
+	$(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python examples/npu/train.py
 
 test: $(DEV)/installed
 	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
@@ -47,8 +50,10 @@ llama: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet cmake ninja scikit-build-core transformers
 	PYTHONPATH="$$PWD" $(DEV)/bin/python tools/llama $(PARTS)
 
-package-check:
-	tools/package_check.sh $(PYTHON)
+# Another PYTHON cannot borrow this one's torch_npu, and so checks the plain package alone.
+LENDER := $(if $(filter file,$(origin PYTHON)),$(TORCH))
+package-check: $(LENDER:=/has-torch)
+	tools/package_check.sh $(PYTHON) $(LENDER)
 
 image-check:
 	tools/image_check.sh $(TARGETS)
@@ -86,6 +91,15 @@ endif
 clean:
 	rm -rf .venv-* build dist *.egg-info
 
+# The least that a script needs. Asking for the CPU build by name fails before gigabytes of the other are downloaded.
+$(TORCH)/has-torch: pyproject.toml
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/pip install --quiet "$$(grep -om1 'torch==[0-9.]*' $<)+cpu" || \
+		{ echo "torch_npu needs PyTorch's CPU build. Set PIP_EXTRA_INDEX_URL: see docs/pytorch.md."; false; }
+	$(TORCH)/bin/pip install --quiet --editable ".[torch$(CUDA:%=,%)]"
+	touch $@
+
+$(TORCH)/installed: $(TORCH)/has-torch
 $(DEMO)/installed: EXTRAS := $(if $(CUDA),[$(CUDA)])
 $(DEV)/installed: EXTRAS := [$(DEV_CUDA),test,bench,lint]
 $(TORCH)/installed: EXTRAS := [$(DEV_CUDA),torch,models,test]

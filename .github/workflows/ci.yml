@@ -24,7 +24,7 @@ jobs:
         with:
           path: ~/.cache/aclnn-gpu
           key: kernels-${{ matrix.python }}-${{ hashFiles('kernels/**/*.py') }}
-      - run: make lint package-check test check
+      - run: make lint package-check test check PYTHON=python3
 
   # Set the repository variable TORCH_CPU_INDEX to the package index of PyTorch's CPU builds.
   torch-npu:
@@ -34,7 +34,7 @@ jobs:
       PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
     steps:
       - uses: actions/checkout@v4
-      - run: make test-torch
+      - run: make example package-check test-torch
 
   docker:
     runs-on: ubuntu-latest

@@ -1,6 +1,6 @@
 """Data parallelism, as it would be written for Ascend cards.
 
-aclnn-gpu run -- torchrun --nproc-per-node 2 examples/npu/distributed.py
+aclnn-gpu run -- torchrun --standalone --nproc-per-node 2 examples/npu/distributed.py
 """
 
 import os
