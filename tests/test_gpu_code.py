@@ -1,5 +1,6 @@
 """What the compiler makes of the Triton kernels. None of this needs a GPU."""
 
+import itertools
 import math
 import re
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 from harness import SOAK
 
 import aclnn_gpu
-from aclnn_gpu.backends.cuda.arguments import Slot
+from aclnn_gpu.backends.cuda.arguments import slots_of
 from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, Target, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
@@ -22,7 +23,8 @@ from bench.suites import gpu_cases
 
 pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no back end, so once is enough
 
-MOST_SHARED_KIB = {75: 64, 80: 99, 90: 227, 120: 99}  # code for 8.0 is like that for 8.6, which has the least
+MOST_SHARED_KIB = {75: 64, 80: 163, 86: 99, 90: 227, 100: 227, 120: 99}
+IN_TURN = [(75, 90), (80, 120), (75, 100), (86, 90)]
 CASES = {case.name: case for case in gpu_cases()}
 
 
@@ -48,12 +50,6 @@ def kinds():
 KINDS = kinds()
 
 
-def slots(signature):
-    if isinstance(signature, tuple):
-        return [slot for item in signature for slot in slots(item)]
-    return [signature] if isinstance(signature, Slot) else []
-
-
 def test_the_kinds_cover_every_kernel():
     """Those are the public functions that give nothing back and that no other calls."""
     sources = {path.stem: path.read_text() for path in Path(aclnn_gpu.__file__).parent.glob("kernels/gpu/*.py")}
@@ -66,7 +62,7 @@ def test_the_kinds_cover_every_kernel():
 @pytest.mark.soak
 @pytest.mark.parametrize(
     ("kind", "capability"),
-    [(kind, c) for k, kind in enumerate(KINDS) for c in (MOST_SHARED_KIB if SOAK else [(75, 90), (80, 120)][k % 2])],
+    [(kind, c) for k, kind in enumerate(KINDS) for c in (MOST_SHARED_KIB if SOAK else IN_TURN[k % 4])],
 )
 def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind, capability):
     launch = KINDS[kind]
@@ -82,11 +78,17 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]
     expected = [
-        64 if slot.type[0] == "*" else int(re.sub(r"\D", "", slot.type)) for slot in slots(launch.kernel.signature)
+        64 if slot.type[0] == "*" else int(re.sub(r"\D", "", slot.type)) for slot in slots_of(launch.kernel.signature)
     ]
     assert [int(bits) for bits in re.findall(r"\.param \.[a-z](\d+)", entry)] == expected + [64] * HIDDEN_PARAMETERS
     assert len(launch.arguments) == len(expected)
     assert re.search(rf"\.reqntid {32 * launch.kernel.warps}\b", ptx)
+
+
+def test_a_triton_that_appends_other_parameters_is_refused(monkeypatch):
+    monkeypatch.setattr("aclnn_gpu.backends.cuda.compiler.HIDDEN_PARAMETERS", HIDDEN_PARAMETERS - 1)
+    with pytest.raises(ValueError, match="parameters that aclnn-gpu does not know"):
+        compile_kernel(KINDS["bf16"].kernel, Target(90, driver_major=12))
 
 
 @pytest.mark.parametrize("capability", [90, 120])
@@ -137,11 +139,18 @@ def test_a_large_reduction_or_product_fills_the_card(name):
     assert compiled.launches_of(CASES[name])[0].size >= 256
 
 
-@pytest.mark.parametrize("capability", [75, 80])
-@pytest.mark.parametrize(("dtype", "features"), [(F16, 1), (F16, 512), (F16, 768), (F32, 64), (F32, 768)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "features", "capability"),
+    [
+        *itertools.product([F16], [1, 512, 768], [75, 86]),
+        *itertools.product([F32], [64, 768], [75, 86]),
+        (F16, 128, 86),
+    ],
+    ids=str,
+)
 def test_attention_fits_the_smallest_cards_with_any_size_of_head(dtype, features, capability):
     x, one = View.scratch(dtype, (1, 2, features, 128)).transposed(), Scalar.of(1, F32)
-    bias = View.scratch(dtype, (1, 2, 128, 128))
+    bias = View.scratch(F32, (1, 2, 128, 128))
     steps, _ = Problem(x, x, x, Scoring(one, one), bias=bias).forward(View.scratch(dtype, x.shape))
     kernel = lower(steps[-1], frozenset())[0].kernel
     assert compile_kernel(kernel, Target(capability, 12)).metadata.shared <= MOST_SHARED_KIB[capability] << 10

@@ -17,6 +17,7 @@ from ...steps.words import bits_of
 from ..interface import VECTOR_BYTES, Argument, Launch
 
 FULL_CARD = 512  # programs: about four for each multiprocessor of the largest cards
+SEARCHES = 256  # independent ones, in a program
 
 _RANKS = (1, 2, 3, 4, 8)  # others are padded to the next, to keep variants few
 _INDEX_HEADROOM = 2**16  # for the lanes of the last program that lie past the end
@@ -73,6 +74,12 @@ def _values(argument: Hashable) -> Iterator[Argument]:
             yield from _values(item)
 
 
+def slots_of(signature: Hashable) -> list[Slot]:
+    if isinstance(signature, tuple):
+        return [slot for item in signature for slot in slots_of(item)]
+    return [signature] if isinstance(signature, Slot) else []
+
+
 def integer(value: int, bits: int = 64, divisor: int = 1) -> Value:
     assert value % divisor == 0
     return Value(Slot(f"i{bits}", divisor), value)
@@ -113,9 +120,43 @@ def are_aligned(views: Sequence[View], misaligned: Set[Buffer]) -> bool:
     return all(is_aligned(view, misaligned) for view in views)
 
 
+def stride_of(value: int, bits: int, divisor: int) -> Hashable:
+    """0 and 1 are compiled in."""
+    return value if value in (0, 1) else integer(value, bits, divisor)
+
+
+def strides_along(axis: Axis, hints: Sequence[int], bits: int) -> tuple[Hashable, ...]:
+    """`hints` divide each operand's strides."""
+    return tuple(stride_of(value, bits, hint) for value, hint in zip(axis.strides, hints, strict=True))
+
+
+def outer_walk(
+    inner_sizes: Sequence[int], axes: Sequence[Axis], hints: Sequence[int], bits: int
+) -> tuple[Hashable, ...]:
+    """Divisors for `inner_sizes` and then for the axes, and their strides by operand, as `offsets_at` takes them."""
+    axes = padded(axes or [Axis(1, (0,) * len(hints))])
+    return (
+        tuple(divisor(size, bits) for size in (*inner_sizes, *(axis.size for axis in axes[:-1]))),
+        tuple(tuple(integer(axis.strides[k], bits, hint) for axis in axes) for k, hint in enumerate(hints)),
+    )
+
+
+def pointers_to(views: Sequence[View], hints: Sequence[int]) -> tuple[Value, ...]:
+    return tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True))
+
+
 def padded(axes: Sequence[Axis]) -> list[Axis]:
     rank = next((rank for rank in _RANKS if rank >= len(axes)), len(axes))
     return [*axes, *[Axis(1, (0,) * len(axes[0].strides))] * (rank - len(axes))]
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def smallest_of(choices: Sequence[int], wanted: int) -> int:
+    """That is large enough, or else the last."""
+    return next((choice for choice in choices if choice >= wanted), choices[-1])
 
 
 def index_bits(views: Sequence[View]) -> int:

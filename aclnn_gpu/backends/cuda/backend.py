@@ -57,12 +57,11 @@ class CudaDevice:
 
     def prepare(self, launch: Launch) -> Starter:
         kernel: Any = launch.kernel
-        return (self._functions.get(kernel) or load_kernel(lambda: self._load(kernel))).starter(launch.size)
-
-    def _load(self, kernel: Kernel) -> Function:
         if kernel not in self._functions:
-            self._functions[kernel] = Function(binary_of(kernel, self.target), 32 * kernel.warps, self.selection)
-        return self._functions[kernel]
+            binary = load_kernel(lambda: binary_of(kernel, self.target))
+            # Not in turn with other loads: this may wait for the card, and that for a rank with a kernel to load.
+            self._functions.setdefault(kernel, Function(binary, 32 * kernel.warps, self.selection))
+        return self._functions[kernel].starter(launch.size)
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command:
         return CudaGraph(nodes, self.selection)

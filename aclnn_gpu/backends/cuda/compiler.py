@@ -14,17 +14,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...kernels.gpu.primitives import PRELUDE
-from .arguments import Kernel, Printed, Slot
+from .arguments import Kernel, Printed, Slot, slots_of
 
 # Triton appends pointers to its global and profiling scratch, which these kernels never use.
 HIDDEN_PARAMETERS = 2
 # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
 OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
 
+_STAGES = (3, 2, 1)  # of a product's loop; each keeps a copy of its operands in shared memory
+_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
+_USUAL_SHARED_KIB = 99
+
 
 class Target(NamedTuple):
     capability: int  # 90 for 9.0
     driver_major: int
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most that one program can ask for."""
+        return _SHARED_KIB.get(self.capability, _USUAL_SHARED_KIB) << 10
 
 
 class Binary(NamedTuple):
@@ -43,19 +52,34 @@ def triton_version() -> str:
 
 def compile_kernel(kernel: Kernel, target: Target) -> Any:
     """Triton's compiled kernel, with every stage's output in `asm`."""
+    for stages in _STAGES:
+        compiled = _compile(kernel, target, stages)
+        if compiled.metadata.shared <= target.shared_bytes:
+            _require_our_parameters(compiled, kernel)
+            return compiled
+    raise ValueError(f"it needs {compiled.metadata.shared} bytes of shared memory; the card has {target.shared_bytes}")
+
+
+def _require_our_parameters(compiled: Any, kernel: Kernel) -> None:
+    """The driver would read past the end of our arguments, or the kernel write through a null pointer."""
+    declared = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0].count(".param")
+    needs_scratch = compiled.metadata.global_scratch_size or compiled.metadata.profile_scratch_size
+    if needs_scratch or declared != len(slots_of(kernel.signature)) + HIDDEN_PARAMETERS:
+        raise ValueError("it gives the kernel parameters that aclnn-gpu does not know; install an older Triton")
+
+
+def _compile(kernel: Kernel, target: Target, stages: int) -> Any:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    options = {"num_warps": kernel.warps, **OPTIONS}
+    options = {"num_warps": kernel.warps, "num_stages": stages, **OPTIONS}
     knobs = triton.knobs
     with knobs.cache.scope(), knobs.nvidia.scope(), tempfile.TemporaryDirectory() as scratch:
         knobs.cache.dir = scratch
         # Triton may prefer its CUDA 13 assembler, whose output an older driver cannot load.
         if int(knobs.nvidia.ptxas_blackwell.version.split(".")[0]) > target.driver_major:
             knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
-        compiled = triton.compile(_source(kernel), GPUTarget("cuda", target.capability, 32), options)
-    assert not compiled.metadata.global_scratch_size and not compiled.metadata.profile_scratch_size
-    return compiled
+        return triton.compile(_source(kernel), GPUTarget("cuda", target.capability, 32), options)
 
 
 def _source(kernel: Kernel) -> Any:

@@ -9,7 +9,20 @@ from ...core.dtypes import I64
 from ...core.layout import Axis, transposed_first
 from ...steps import Buffer, Map, Scatter, View
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import are_aligned, divisor, index_bits, integer, is_aligned, launch, padded, pointer, printed, scalar
+from .arguments import (
+    are_aligned,
+    divisor,
+    index_bits,
+    integer,
+    is_aligned,
+    launch,
+    outer_walk,
+    padded,
+    pointer,
+    printed,
+    scalar,
+    strides_along,
+)
 
 _THREADS = 128
 _LEAST_TILED_SIZE = 16
@@ -77,7 +90,7 @@ def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
 
 def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -> Launch:
     bits, block = index_bits(_walked(step)), _vectors_per_program(vector)
-    inner, outer = axes[0], padded(axes[1:])
+    inner, outer = axes[0], axes[1:]
     rows, per_row = math.prod(step.shape) // inner.size, inner.size // vector
     in_step = tuple(
         inner.strides[k] == 1
@@ -91,8 +104,7 @@ def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -
     walk = (
         *(integer(number, bits) for number in (rows * per_row, rows, inner.size)),
         divisor(per_row, bits),
-        tuple(divisor(axis.size, bits) for axis in outer[:-1]),
-        tuple(tuple(integer(axis.strides[k], bits) for axis in outer) for k in range(len(pointers))),
+        *outer_walk((), outer, [1] * len(pointers), bits),
         inner.strides,
         in_step,
     )
@@ -105,22 +117,15 @@ def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -
 def _tiled(step: Map, axes: list[Axis], vector: int, side: int) -> Launch:
     bits = index_bits(_walked(step))
     columns, rows = axes[:2]
-    outer = padded(axes[2:] or [Axis(1, (0,) * len(rows.strides))])
     across, down = ceil_div(columns.size, side), ceil_div(rows.size, side)
     planes = math.prod(step.shape) // (columns.size * rows.size)
     hints = [vector if 1 in pair else 1 for pair in zip(columns.strides, rows.strides, strict=True)]
-
-    def in_plane(axis: Axis) -> tuple[Hashable, ...]:
-        pairs = zip(axis.strides, hints, strict=True)
-        return tuple(stride if stride in (0, 1) else integer(stride, bits, hint) for stride, hint in pairs)
-
     walk = (
         integer(columns.size, bits, vector),
         integer(rows.size, bits, vector),
-        tuple(divisor(size, bits) for size in (across, down, *(axis.size for axis in outer[:-1]))),
-        tuple(tuple(integer(axis.strides[k], bits, hint) for axis in outer) for k, hint in enumerate(hints)),
-        in_plane(columns),
-        in_plane(rows),
+        *outer_walk((across, down), axes[2:], hints, bits),
+        strides_along(columns, hints, bits),
+        strides_along(rows, hints, bits),
     )
     arguments = (*_data(step, vector), *walk, *_formula(step, vector), side, side)
     return launch("elementwise.tiled", across * down * planes, *arguments, warps=side // 8)

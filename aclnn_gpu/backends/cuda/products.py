@@ -1,19 +1,31 @@
 """Chooses the tiles of matrix products and of attention."""
 
 import math
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Set
 from dataclasses import replace
 
 from ...core.division import ceil_div
 from ...core.dtypes import F32, INT4
-from ...core.layout import Axis
 from ...steps import Attention, Buffer, Matmul, View
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import FULL_CARD, divisor, index_bits, integer, is_aligned, launch, padded, pointer, printed, scalar
+from .arguments import (
+    FULL_CARD,
+    divisor,
+    index_bits,
+    integer,
+    is_aligned,
+    launch,
+    outer_walk,
+    pointers_to,
+    power_of_two,
+    printed,
+    scalar,
+    stride_of,
+)
 
 _SMALLEST_SIDE = 16  # that Triton multiplies
 _FEW_ROWS = 4
-_BLOCK_BYTES = 16384  # of keys, and of values: with the queries and two stages, the oldest cards have room
+_BLOCK_BYTES = 16384  # of keys, and of values: with the queries, the oldest cards have room
 _WIDEST_BYTES = _BLOCK_BYTES // _SMALLEST_SIDE  # of a head that fits such a block
 _DEPTH_OF_WIDE_KEYS = 64  # that is taken at a time
 
@@ -25,34 +37,23 @@ def _hint(view: View, misaligned: Set[Buffer], vector: int) -> int:
     return vector if is_aligned(view, misaligned) and not any(stride % vector for stride in strides) else 1
 
 
-def _outer(axes: Sequence[Axis], hints: Sequence[int], bits: int) -> tuple[list[Hashable], Hashable]:
-    """What `offsets_at` takes."""
-    axes = padded(axes)
-    strides = tuple(tuple(integer(axis.strides[k], bits, hint) for axis in axes) for k, hint in enumerate(hints))
-    return [divisor(axis.size, bits) for axis in axes[:-1]], strides
-
-
 def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
     views, (left, right) = step.outs + step.inputs, step.inputs[:2]
     (*planes, m, n), k = step.outs[0].shape, left.shape[-1]
-    bits, vector, batch = (
-        index_bits(views),
-        VECTOR_BYTES // min(x.dtype.itemsize for x in (left, right)),
-        math.prod(planes),
-    )
+    bits, batch = index_bits(views), math.prod(planes)
+    vector = VECTOR_BYTES // min(left.dtype.itemsize, right.dtype.itemsize)
     fills_card = min(m, n) > 64 and batch * ceil_div(m, 128) * ceil_div(n, 128) >= FULL_CARD // 4
     rows, columns, warps = (128, 128, 8) if fills_card else (16 if m <= 32 else 64, 64, 4)
     depth = Matmul.GROUP_MULTIPLE if step.scale_count else 64 if left.dtype is right.dtype is not F32 else 16
     hints = [_hint(view, misaligned, vector) for view in views]
-    divisors, outer_strides = _outer(step.outer_axes, hints, bits)
     per_batch = ceil_div(m, rows) * ceil_div(n, columns)
     arguments = (
-        tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True)),
+        pointers_to(views, hints),
         tuple(map(scalar, step.scalars)),
         tuple(integer(size, bits, 1 if size % vector else vector) for size in (m, n, k)),
         divisor(step.group, bits) if step.scale_count else (),
         tuple(
-            tuple(stride if stride in (0, 1) else integer(stride, bits, hint) for stride in view.layout.strides[-2:])
+            tuple(stride_of(stride, bits, hint) for stride in view.layout.strides[-2:])
             for view, hint in zip(views, hints, strict=True)
         ),
         printed(step.formula),
@@ -63,7 +64,7 @@ def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
     if step.scale_count and m <= _FEW_ROWS:
         tile = (4, 16, depth) if right.layout.strides[0] == 1 else (32, 2, depth)
         return launch("few_rows.multiply_few_rows", m * ceil_div(n, tile[0]), *arguments, tile)
-    outer = (divisor(per_batch, bits), *divisors), outer_strides
+    outer = outer_walk([per_batch], step.outer_axes, hints, bits)
     return launch("matmul.multiply", batch * per_batch, *arguments, (rows, columns, depth), *outer, warps=warps)
 
 
@@ -81,25 +82,23 @@ def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
     (keys, queries, heads), outer = step.axes
     features = query.shape[-1], value.shape[-1]
     bits, vector, rows = index_bits(views), VECTOR_BYTES // query.dtype.itemsize, queries.size * heads.size
-    sides = [max(1 << (size - 1).bit_length(), _SMALLEST_SIDE) for size in features]
+    sides = [max(power_of_two(size), _SMALLEST_SIDE) for size in features]
     most = 32 if query.dtype is F32 else 64  # since the weights and the bias take shared memory too
     block = min(max(_BLOCK_BYTES // (max(sides) * query.dtype.itemsize), _SMALLEST_SIDE), most)
     if has_wide_keys := sides[0] * query.dtype.itemsize > _WIDEST_BYTES:
         sides[0] = _DEPTH_OF_WIDE_KEYS
     tile = (_SMALLEST_SIDE if rows <= 2 * _SMALLEST_SIDE else block, block, *sides)
     hints = [_hint(x, misaligned, vector) if k in (0, 3, 4, 5) and x.shape[4] > 1 else 1 for k, x in enumerate(views)]
-    divisors, outer_strides = _outer(outer, hints, bits)
     per_plane = ceil_div(rows, tile[0])
     arguments = (
-        tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True)),
+        pointers_to(views, hints),
         tuple(map(scalar, step.scalars)),
         (
             *(integer(size, bits) for size in (rows, keys.size)),
             *(integer(size, bits, 1 if size % vector else vector) for size in features),
         ),
         tuple(integer(end, bits) for end in step.band),
-        (divisor(heads.size, bits), divisor(per_plane, bits), *divisors),
-        outer_strides,
+        *outer_walk((heads.size, per_plane), outer, hints, bits),
         tuple(tuple(integer(x.strides[k], bits, hint) for x in (heads, queries, keys)) for k, hint in enumerate(hints)),
         printed(step.formula),
         tuple(view.dtype.short for view in views),

@@ -11,15 +11,15 @@ from ..interface import VECTOR_BYTES, Launch
 from .arguments import (
     FULL_CARD,
     along_rows,
-    divisor,
     index_bits,
     integer,
     is_aligned,
     launch,
-    padded,
-    pointer,
+    outer_walk,
+    pointers_to,
     printed,
     scalar,
+    strides_along,
 )
 
 # Slices and elements of each. Few, so that variants are few.
@@ -55,7 +55,6 @@ def lower_reduce(step: Reduce, misaligned: Set[Buffer]) -> Launch:
     (folded,), (kept, *outer) = step.axes()
     is_across, slices, chunk = _tile(step, folded, kept)
     views, bits = step.outs + step.inputs, index_bits(step.outs + step.inputs)
-    outer = padded(outer or [Axis(1, (0,) * len(views))])
     dense, other = (kept, folded) if is_across else (folded, kept)
     vector = VECTOR_BYTES // step.inputs[0].dtype.itemsize
     hints = [
@@ -66,20 +65,13 @@ def lower_reduce(step: Reduce, misaligned: Set[Buffer]) -> Launch:
         else 1
         for k, view in enumerate(views)
     ]
-
-    def strides_of(axis: Axis) -> tuple[Hashable, ...]:
-        pairs = zip(axis.strides, hints, strict=True)
-        return tuple(n if n in (0, 1) else integer(n, bits, hint) for n, hint in pairs)
-
     blocks = ceil_div(kept.size, slices)
     walk = (
         *(integer(axis.size, bits, max(hints) if axis is dense else 1) for axis in (folded, kept)),
-        tuple(divisor(size, bits) for size in (blocks, *(axis.size for axis in outer[:-1]))),
-        tuple(tuple(integer(axis.strides[k], bits, hint) for axis in outer) for k, hint in enumerate(hints)),
-        strides_of(folded),
-        strides_of(kept),
+        *outer_walk([blocks], outer, hints, bits),
+        strides_along(folded, hints, bits),
+        strides_along(kept, hints, bits),
     )
-    pointers = tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True))
     folds, spread, summary = step.stages
     identities = tuple(tuple(map(scalar, fold.identity)) for fold in folds)
     functions = tuple((printed(fold.terms), printed(fold.combine), along_rows(fold.combine, False)) for fold in folds)
@@ -88,7 +80,7 @@ def lower_reduce(step: Reduce, misaligned: Set[Buffer]) -> Launch:
     if isinstance(step, Scan):
         name, stages = "scan_slices", (identities[0], *functions[0], along_rows(folds[0].combine, True), stages[2])
     constants = (tuple(view.dtype.short for view in views), len(step.outs), slices, chunk)
-    arguments = (pointers, tuple(map(scalar, step.scalars)), walk, *stages, *constants)
+    arguments = (pointers_to(views, hints), tuple(map(scalar, step.scalars)), walk, *stages, *constants)
     return launch(
         f"reduction.{name}",
         blocks * math.prod(axis.size for axis in outer),

@@ -8,11 +8,10 @@ from ...core.sampling import TILE
 from ...core.scalars import Scalar
 from ...steps import Buffer, Random, RandomBits, Sample
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import Value, divisor, integer, is_aligned, launch, pointer, scalar
+from .arguments import SEARCHES, Value, divisor, integer, is_aligned, launch, pointer, scalar, smallest_of
 from .sorting import sort_into
 
 _BLOCK = 1024  # weights or keys per program
-_ITEMS = 256  # independent searches per program
 _ALWAYS_FEW_SAMPLES = 8
 _TILE_WIDTHS = (8, 32, TILE)
 _CHUNKS = (16, 512)  # of a row's tile masses
@@ -65,13 +64,9 @@ def _scratch(words: int) -> Value:
     return pointer(Buffer(8 * words), I64)
 
 
-def _smallest(choices: tuple[int, ...], wanted: int) -> int:
-    return next((choice for choice in choices if choice >= wanted), choices[-1])
-
-
 def _inverse_cdf(p: _Problem) -> list[Launch]:
     tiles = ceil_div(p.categories, TILE)
-    width, chunk = _smallest(_TILE_WIDTHS, p.categories), _smallest(_CHUNKS, tiles)
+    width, chunk = smallest_of(_TILE_WIDTHS, p.categories), smallest_of(_CHUNKS, tiles)
     items = _BLOCK // width
     is_few = p.samples <= _ALWAYS_FEW_SAMPLES or p.samples * (width + tiles) <= 2 * p.categories
     masses = None if is_few and tiles == 1 else _scratch(p.rows * tiles)
@@ -95,7 +90,7 @@ def _inverse_cdf(p: _Problem) -> list[Launch]:
     return [
         *launches,
         launch("inverse_cdf.accumulate_rows", ceil_div(p.rows, rows), *accumulation),
-        launch("inverse_cdf.draw_many", ceil_div(p.draws, _ITEMS), p.out, bounds, sums, *draws, _ITEMS),
+        launch("inverse_cdf.draw_many", ceil_div(p.draws, SEARCHES), p.out, bounds, sums, *draws, SEARCHES),
     ]
 
 
@@ -112,12 +107,12 @@ def _race(p: _Problem) -> list[Launch]:
         last = _pick_first(p, least, p.samples * _GROUP)
     else:
         emission = (p.out, p.status, least, p.source, integer(length, 32), divisor(p.samples), integer(p.draws))
-        last = launch("race.emit", ceil_div(p.draws, _ITEMS), *emission, _ITEMS)
+        last = launch("race.emit", ceil_div(p.draws, SEARCHES), *emission, SEARCHES)
     return [launch("race.store_keys", p.rows * parts, *arguments), *sorting, last]
 
 
 def _pick_first(p: _Problem, leaders: Value | None, runners: int) -> Launch:
-    width = _smallest(_RACE_WIDTHS, runners)
+    width = smallest_of(_RACE_WIDTHS, runners)
     items = max(_BLOCK // width, 1)
     sizes = (p.row_length, integer(p.samples, 32), integer(p.rows), items, width, _GROUP)
     arguments = (p.out, p.status, leaders, p.weights, p.source, *sizes)

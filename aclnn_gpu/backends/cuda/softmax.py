@@ -6,7 +6,7 @@ from ...core.division import ceil_div
 from ...core.dtypes import widened
 from ...steps import Buffer, Softmax
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import FULL_CARD, Value, are_aligned, divisor, integer, launch, pointer
+from .arguments import FULL_CARD, Value, are_aligned, divisor, integer, launch, pointer, power_of_two
 
 _PER_THREAD = 16
 _LEAST_BLOCK = 128 * _PER_THREAD
@@ -36,7 +36,7 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
 def _along_rows(step: Softmax, out: Value, x: Value, row_length: Value, peel: int) -> list[Launch]:
     outer, length, _ = step.outs[0].layout.shape
     if length <= _LONGEST_WHOLE_ROW:
-        width = max(_power_of_two(length), 8)
+        width = max(power_of_two(length), 8)
         rows = max(_LEAST_BLOCK // width, 1)
         whole = (out, x, row_length, integer(outer), rows, width, peel)
         return [launch("softmax.whole_rows", ceil_div(outer, rows), *whole, warps=rows * width // 32 // _PER_THREAD)]
@@ -86,10 +86,6 @@ def _tile(outer: int, length: int, inner: int) -> tuple[int, int, int]:
     if length <= 64 and inner >= 256:
         rows, columns = 8, 512
     else:
-        columns = min(_power_of_two(inner), 32)
+        columns = min(power_of_two(inner), 32)
         rows = 8 if length <= 64 and outer >= 64 else _CHUNK // columns
     return _CHUNK // (rows * columns), rows, columns
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()

@@ -4,10 +4,9 @@ from ...core.division import ceil_div
 from ...core.dtypes import I64
 from ...steps import Sort
 from ..interface import Launch
-from .arguments import Value, divisor, integer, launch, pointer
+from .arguments import SEARCHES, Value, divisor, integer, launch, pointer, smallest_of
 
 _RUNS = (32, 256, 1024)  # a program sorts the last of these, in all
-_ITEMS = 256  # independent searches per program
 
 
 def lower_sort(step: Sort) -> list[Launch]:
@@ -18,7 +17,7 @@ def lower_sort(step: Sort) -> list[Launch]:
 
 def sort_into(out: Value, keys: Value, rows: int, length: int, wanted: int) -> list[Launch]:
     """Brings each row's `wanted` least keys to the front of its row in `out`. `keys` is spoilt."""
-    run = next((run for run in _RUNS if run >= length), _RUNS[-1])
+    run = smallest_of(_RUNS, length)
     row_length, runs, together = integer(length, 32), ceil_div(length, run), _RUNS[-1] // run
     target, spare = (keys, out) if (runs - 1).bit_length() % 2 else (out, keys)
     sorting = (target, keys, row_length, divisor(runs), integer(rows * runs), together, run)
@@ -27,6 +26,6 @@ def sort_into(out: Value, keys: Value, rows: int, length: int, wanted: int) -> l
         kept = min(run, wanted)
         count = rows * runs * kept
         sizes = (row_length, integer(run, 32), integer(wanted, 32), divisor(kept), divisor(runs), integer(count))
-        launches.append(launch("sorting.merge_runs", ceil_div(count, _ITEMS), spare, target, *sizes, _ITEMS))
+        launches.append(launch("sorting.merge_runs", ceil_div(count, SEARCHES), spare, target, *sizes, SEARCHES))
         target, spare, run, runs = spare, target, 2 * run, ceil_div(runs, 2)
     return launches
