@@ -20,10 +20,10 @@ from ..runtime.sites import Site
 from ..runtime.waiting import Bell, Deadline, Signal
 from . import environment
 from .agreement import Agreement
+from .errands import abandon, outwait_errands, shield_thread
 from .errors import first_line
 from .faults import Witness
 from .operations import Operation
-from .pytorch import abandon, outwait_errands, shield_thread
 from .stores import serve
 from .team import Team, Terms
 from .venues import Venue, recurring

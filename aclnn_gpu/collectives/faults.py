@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from ..core.status import AclError, HcclResult
+from .errands import start_errand
 from .errors import first_line, ranks
 from .operations import Operation
-from .pytorch import start_errand
-from .team import Team
+from .team import VERDICT, Team
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ _PATIENCE_SECONDS = 2.0
 _SETTLING_SECONDS = 0.1  # a process that is dying closes its sockets one by one
 _NAP_SECONDS = 0.01
 _LONGEST_NOTE = 1000
-_LATEST, _VERDICT = "latest", "verdict"
+_LATEST = "latest"
 _DEAD, _LEFT = "its process has ended", "it has destroyed the communicator"
 _STATUSES = {str(status.value): status for status in HcclResult if status}
 
@@ -62,13 +62,13 @@ class Witness:
     def announce(self, verdict: AclError) -> None:
         def tell(rank: int) -> None:
             with contextlib.suppress(OSError, RuntimeError):
-                self._team.open_store_of(rank).claim(_VERDICT, f"{verdict.status} {verdict.message}")
+                self._team.open_store_of(rank).claim(VERDICT, f"{verdict.status} {verdict.message}")
 
         if not self._verdict():
             _from_each(set(range(self._team.size)) - {self._team.rank}, tell)
 
     def _verdict(self) -> AclError | None:
-        status, _, message = (self._store.get(_VERDICT) or "").partition(" ")
+        status, _, message = (self._store.get(VERDICT) or "").partition(" ")
         return AclError(_STATUSES[status], message) if status in _STATUSES else None
 
     def _inquire(self, operation: Operation, cause: Exception) -> AclError:

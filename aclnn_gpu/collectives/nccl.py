@@ -12,7 +12,7 @@ from ..core.hccl import HcclDataType, HcclReduceOp
 from ..runtime.waiting import poll
 from . import environment
 from .engine import Buffer, Engine, Message, short
-from .pytorch import start_errand
+from .errands import start_errand
 
 with warnings.catch_warnings(action="ignore"):  # that it is not installed, which we say ourselves
     from cupy.cuda import nccl
@@ -25,6 +25,8 @@ _DTYPES |= {"FP16": nccl.NCCL_FLOAT16, "BFP16": nccl.NCCL_BFLOAT16, "FP32": nccl
 _OPS = {"SUM": nccl.NCCL_SUM, "PROD": nccl.NCCL_PROD, "MAX": nccl.NCCL_MAX, "MIN": nccl.NCCL_MIN}
 _BYTES = nccl.NCCL_UINT8
 _LACKING = HcclDataType.HCCL_DATA_TYPE_INT16
+_ID_BYTES = 128
+_SECONDS_PER_INQUIRY = 0.5
 
 
 def card_of(device: Any) -> str:
@@ -33,18 +35,35 @@ def card_of(device: Any) -> str:
     return f"{uuid.hex()} {device.selection.call(runtime.deviceGetPCIBusId, device.ordinal)}"
 
 
-def new_id(device: Any, host: str) -> bytes:
-    """Only rank 0's is used. NCCL would choose an interface for itself, and never loopback if there is another."""
+def choose_interface(host: str) -> None:
+    """NCCL would choose for itself, and never loopback if there is another."""
     if interface := environment.interface_of(host):
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
-    return bytes(device.selection.call(nccl.get_unique_id))
+
+
+def new_id(device: Any, rank: int) -> bytes:
+    """Zeros but on rank 0, since each id comes with a thread that listens until all ranks have used it."""
+    return bytes(_ID_BYTES if rank else device.selection.call(nccl.get_unique_id))
 
 
 class NcclEngine:
-    """What NCCL lacks goes to `spare`: barriers, and arithmetic in 16-bit integers."""
+    """What NCCL lacks goes to `spare`: barriers, and arithmetic in 16-bit integers.
 
-    def __init__(self, identity: bytes, rank: int, size: int, device: Any, seconds: float, spare: Engine) -> None:
+    Within a machine NCCL does not notice that a peer has given up, so a wait keeps asking `has_a_peer_failed`.
+    """
+
+    def __init__(
+        self,
+        identity: bytes,
+        rank: int,
+        size: int,
+        device: Any,
+        seconds: float,
+        spare: Engine,
+        has_a_peer_failed: Callable[[], object],
+    ) -> None:
         self._call, self._seconds, self._spare, self._is_aborted = device.selection.call, seconds, spare, False
+        self._has_a_peer_failed = has_a_peer_failed
         self._communicator = self._call(nccl.NcclCommunicator, size, identity, rank)
 
     def all_reduce(self, queue: Any, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
@@ -91,13 +110,16 @@ class NcclEngine:
         self._spare.abort()
 
     def close(self) -> None:
-        """Nothing is in flight, and unlike `destroy`, this waits for no peer."""
-        self._call(self._communicator.abort)
-        self._spare.close()
+        """A send is done when NCCL has the data. `destroy` waits until they have left, and `abort` would drop them."""
+        try:
+            self._spare.close()
+        finally:
+            self._call(self._communicator.abort if self._is_aborted else self._communicator.destroy)
 
     def _run(self, queue: Any, function: Callable[..., None], *arguments: int) -> None:
         """The launch is on a thread of its own, as NCCL connects to a peer on first use and waits there for ever."""
-        expiry, outcomes = time.monotonic() + self._seconds, queues.SimpleQueue[Any]()
+        start = asked = time.monotonic()
+        outcomes = queues.SimpleQueue[Any]()
 
         def launch() -> None:
             try:
@@ -107,8 +129,13 @@ class NcclEngine:
                 outcomes.put(error)
 
         def is_in_order() -> bool:
+            nonlocal asked
             self._communicator.check_async_error()
-            if self._is_aborted or time.monotonic() > expiry:
+            if (now := time.monotonic()) - asked > _SECONDS_PER_INQUIRY:
+                asked = now
+                if self._has_a_peer_failed():
+                    raise RuntimeError("a peer has failed")
+            if self._is_aborted or now - start > self._seconds:
                 raise RuntimeError("NCCL did not finish")
             return True
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ..core.status import AclError, HcclResult
 from ..core.threads import is_exiting, new_lock, run_apart
-from .pytorch import abandon, shield_thread, torch
+from .errands import abandon, shield_thread
+from .pytorch import torch
 
 _PATIENCE = timedelta(seconds=30)
 _TO_CONNECT = timedelta(seconds=1)  # to a server that has just answered

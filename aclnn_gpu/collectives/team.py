@@ -1,5 +1,6 @@
 """The ranks of a communicator find each other, and choose their engine."""
 
+import functools
 import json
 import os
 import sys
@@ -17,7 +18,10 @@ from .gloo import GlooEngine
 from .stores import Address, Store
 from .venues import Venue
 
+VERDICT = "verdict"  # the key under which a rank that fails tells each of the others
+
 _LONGEST_NAP_SECONDS = 0.05
+_GET_NCCL = "pip install nvidia-nccl-cu12, or nvidia-nccl-cu13 with the extra cuda13"
 
 _has_explained = False  # why GPUs use Gloo
 
@@ -71,10 +75,12 @@ class Team:
         if all(cards) and len(cards) == self.size:
             from . import nccl
 
-            identity = self.gloo.gather_bytes(nccl.new_id(device, host))[0]
-            self.engine = nccl.NcclEngine(identity, self.rank, self.size, device, self.seconds, self.gloo)
+            nccl.choose_interface(host)
+            identity = self.gloo.gather_bytes(nccl.new_id(device, self.rank))[0]
+            verdict = functools.partial(self.store_of(self.rank).get, VERDICT)
+            self.engine = nccl.NcclEngine(identity, self.rank, self.size, device, self.seconds, self.gloo, verdict)
         elif device.ordinal is not None and self.size > 1:
-            self._explain("ranks share a card" if all(cards) else "a rank lacks NCCL (pip install nvidia-nccl-cu12)")
+            self._explain("ranks share a card" if all(cards) else f"a rank lacks NCCL ({_GET_NCCL})")
         self.gloo.gather_bytes(b"!")  # after which nobody needs the venue
         self.gloo.limit_waits(self.seconds)
 

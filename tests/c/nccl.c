@@ -14,6 +14,7 @@ int ncclCommInitRankConfig(void **comm, int ranks, Id id, int rank, void *config
 }
 int ncclCommGetAsyncError(void *comm, int *error) { return *error = 0; }
 int ncclCommAbort(void *comm) { SAY(""); }
+int ncclCommDestroy(void *comm) { SAY(""); }
 int ncclGroupStart(void) { SAY(""); }
 int ncclGroupEnd(void) { SAY(""); }
 int ncclAllReduce(size_t from, size_t to, size_t count, int type, int op, void *comm, size_t stream)
@@ -44,5 +45,5 @@ int ncclRecv(size_t to, size_t count, int type, int peer, void *comm, size_t str
 {
     SAY(" %zu count %zu type %d peer %d on %zu", to, count, type, peer, stream);
 }
-UNUSED(ncclBcast) UNUSED(ncclCommCount) UNUSED(ncclCommCuDevice) UNUSED(ncclCommDestroy) UNUSED(ncclCommInitAll)
+UNUSED(ncclBcast) UNUSED(ncclCommCount) UNUSED(ncclCommCuDevice) UNUSED(ncclCommInitAll)
 UNUSED(ncclCommSplit) UNUSED(ncclCommUserRank) UNUSED(ncclGetErrorString) UNUSED(ncclGetVersion)

@@ -22,6 +22,7 @@ calls = collections.Counter()
 
 
 def get_unique_id():
+    calls["ids"] += 1
     return os.urandom(128)
 
 
@@ -101,6 +102,9 @@ class NcclCommunicator:
 
     def check_async_error(self):
         pass
+
+    def destroy(self):
+        calls["destroys"] += 1
 
     def abort(self):
         calls["aborts"] += not self._is_aborted

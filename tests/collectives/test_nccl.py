@@ -16,7 +16,7 @@ IS_SIMULATED = "SIMGPU" in os.environ
 PRELUDE = f"""
         sys.path.append({str(HERE)!r})
         import scenarios
-        from ranks import on_ranks
+        from ranks import Rank, on_ranks, on_threads
         everything = lambda r: [scenario(r) for scenario in scenarios.ALL]
 """
 
@@ -33,13 +33,14 @@ def test_on_real_cards():
 @pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulator")
 def test_against_a_stand_in():
     code = """
-        import cupy, simulated_nccl as nccl
+        import time, cupy, simulated_nccl as nccl
         cupy.cuda.nccl = nccl
         for _ in range(2):
             on_ranks(2, scenarios.a_ring, device=0)
         assert not nccl.calls
         on_ranks(2, everything)
         assert nccl.calls["posts"] and os.environ["NCCL_SOCKET_IFNAME"] == "=lo"
+        assert (nccl.calls["destroys"], nccl.calls["aborts"]) == (2 * nccl.calls["ids"], 0)
 
         has_failed = threading.Event()
         def one_is_late(r):
@@ -47,9 +48,18 @@ def test_against_a_stand_in():
                 return has_failed.wait(PATIENCE)
             r.add_up()
             status, message = r.failure()
-            assert status == acl.HCCL_E_TIMEOUT and "waited for rank 1" in message and nccl.calls["aborts"] == 3
+            assert status == acl.HCCL_E_TIMEOUT and "waited for rank 1" in message and nccl.calls["aborts"] == 1
             has_failed.set()
         on_ranks(2, one_is_late, hcclExecTimeOut=1)
+
+        def one_gives_up(rank):
+            with Rank(rank, 2) as r:
+                r.join(root, hcclExecTimeOut=60 if rank else 1)
+                r.add_up() if rank else r.do("Barrier")
+                assert "rank 0 waited" in r.failure()[1]
+        root, start = ok(acl.HcclGetRootInfo()), time.monotonic()
+        on_threads(2, one_gives_up)
+        assert time.monotonic() - start < 30
     """
     notice = "aclnn-gpu: ranks share a card, so collectives go through Gloo and host memory\n"
     assert run_python(PRELUDE + code).stderr == notice
@@ -68,7 +78,7 @@ def test_what_cupy_hands_to_nccl(tmp_path):
 
         device = Fake(selection=Fake(call=lambda function, *arguments: function(*arguments)))
         queue = Fake(handle=9, record=lambda: Fake(is_reached=lambda: True))
-        engine = nccl.NcclEngine(nccl.new_id(device, "127.0.0.1"), 1, 2, device, 60, Fake(close=lambda: None))
+        engine = nccl.NcclEngine(nccl.new_id(device, 0), 1, 2, device, 60, Fake(close=lambda: None), lambda: False)
         whole, part = (Buffer("", at, n, HcclDataType.HCCL_DATA_TYPE_BFP16) for at, n in ((100, 6), (200, 3)))
         engine.all_reduce(queue, whole, part, Op.HCCL_REDUCE_MIN)
         engine.reduce(queue, whole, part, Op.HCCL_REDUCE_MAX, 1)
@@ -89,5 +99,5 @@ def test_what_cupy_hands_to_nccl(tmp_path):
         "ncclSend 100 count 12 type 1 peer 0 on 9",
         "ncclRecv 200 count 6 type 1 peer 0 on 9",
         "ncclGroupEnd",
-        "ncclCommAbort",
+        "ncclCommDestroy",
     ]

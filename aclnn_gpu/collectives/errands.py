@@ -1,0 +1,42 @@
+"""Threads and objects that a dead or frozen peer may hold up for ever."""
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from ..core.threads import start_thread
+
+_errands: set[Callable[[], None]] = set()
+os.register_at_fork(after_in_child=_errands.clear)
+
+
+def shield_thread() -> None:
+    """And the threads that it starts. Unless a program ignores SIGPIPE, a write to a dead peer would kill it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE, signal.SIGURG})
+
+
+def start_errand(errand: Callable[[], None]) -> None:
+    """Calls it on a thread of its own, if one is to be had. The exit will wait a while for it."""
+
+    def run() -> None:
+        try:
+            errand()
+        finally:
+            _errands.discard(errand)
+
+    _errands.add(errand)
+    if not start_thread(run):
+        run()
+
+
+def outwait_errands(seconds: float) -> None:
+    expiry = time.monotonic() + seconds
+    while _errands and time.monotonic() < expiry:
+        time.sleep(0.01)
+
+
+def abandon(thing: object) -> None:
+    """Keeps it from ever being destroyed, which would wait for threads that are stuck, or that a fork left behind."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
