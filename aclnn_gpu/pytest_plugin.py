@@ -79,7 +79,7 @@ def _leftovers() -> str:
     from .diagnostics.leftovers import bring_to_rest, take_errors
 
     lines = [f"The test left {fault}." for fault in bring_to_rest()]
-    if arrays := sys.modules.get("aclnn_gpu.array.streams"):
+    if arrays := sys.modules.get("aclnn_gpu.array.errors"):
         arrays.collect_all_kept_errors()
     return "\n".join(lines + [f"The test left an asynchronous error behind. {error}" for error in take_errors()])
 

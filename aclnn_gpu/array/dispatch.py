@@ -19,10 +19,11 @@ from ..runtime.stream import Stream
 from ..runtime.tasks import HostWord, Work
 from ..runtime.transfers import copy_unchecked
 from ..steps.plan import Plan
+from .errors import raise_errors, wait_for
 from .ordering import submit
 from .owned import OwnedStorage
 from .storage import UNALLOCATED, DeviceStorage, HostStorage, Operand, type_of
-from .streams import as_device, context_of, raise_errors, refuse_while_capturing, selection, stream_on, wait_for
+from .streams import as_device, context_of, refuse_while_capturing, selection, stream_on
 from .values import NUMPY_DTYPES, as_dtype
 
 _UNPLANNED = Operand(type_of(Layout(F32, (), ())), 0, UNALLOCATED)

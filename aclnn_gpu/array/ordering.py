@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 from ..backends.interface import Queue
 from ..core.status import AclError, Status
+from ..runtime.event import Mark, Wait
 from ..runtime.stream import Stream
 from ..runtime.tasks import Work
+from .errors import keep_for_good, note_leaders, wait_for, with_leaders
 from .foreign import all_streams, foreign_queues
 from .owned import OwnedStorage
 from .storage import Storage
-from .streams import follow, keep_for_good, wait_for
 
 
 def submit(
@@ -30,14 +31,14 @@ def submit(
         usage = storage.usage
         if stream not in usage.readers:
             if usage.writer and usage.writer is not stream:
-                follow(stream, usage.writer)
+                _follow(stream, usage.writer)
             usage.readers |= {stream}
     for storage in writes:
         usage = storage.usage
         if usage.writer is not stream or len(usage.readers) > (stream in usage.readers):
             for other in usage.readers | {usage.writer}:
                 if other and other is not stream:
-                    follow(stream, other)
+                    _follow(stream, other)
             usage.writer, usage.readers = stream, frozenset()
 
     # On CUDA an array stream never has a backlog, so its queue can be used directly.
@@ -56,6 +57,15 @@ def submit(
         raise
     if must_finish:
         wait_for(stream)
+
+
+def _follow(stream: Stream, leader: Stream) -> None:
+    """Orders the stream's next work after all that is now on `leader`."""
+    leader.is_idle()  # fences the work so far, so that its errors are known once the mark is reached
+    mark = Mark("aclrtRecordEvent")
+    leader.submit(mark)
+    note_leaders(stream, with_leaders(leader))
+    stream.submit(Wait(mark))
 
 
 def _hand_back(stream: Stream, others: Sequence[Queue]) -> None:

@@ -13,7 +13,7 @@ from ..diagnostics import start_if_asked
 from ..runtime import event, stream
 from ..runtime.context import Context
 from ..runtime.device import Device, system
-from ..runtime.tasks import Work
+from .errors import collect_kept_errors, note_leaders, wait_for, with_leaders
 from .recording import Recording
 from .values import as_flag, as_integer, refusal
 
@@ -31,10 +31,7 @@ class _Selection(threading.local):
 selection = _Selection()
 _lock = new_lock()
 _contexts: dict[Device, Context] = {}
-_leaders: dict[stream.Stream, set[stream.Stream]] = {}
 _abandoned: list[stream.Stream] = []  # to reuse: a finaliser can neither wait for a stream nor drop its work
-_kept: list[Work] = []
-_kept_checks: dict[Context, list[Work]] = {}  # those of `_kept` that may report bad data
 
 
 def context_of(device: Device) -> Context:
@@ -56,55 +53,6 @@ def stream_on(device: Device) -> stream.Stream:
         return recording.stream_on(device)
     chosen = selection.streams.get(device)
     return chosen._stream if chosen else context_of(device).default_stream
-
-
-def follow(stream: stream.Stream, leader: stream.Stream) -> None:
-    """Orders the stream's next work after all that is now on `leader`."""
-    leader.is_idle()  # fences the work so far, so that its errors are known once the mark is reached
-    mark = event.Mark("aclrtRecordEvent")
-    leader.submit(mark)
-    _note_leaders(stream, _with_leaders(leader))
-    stream.submit(event.Wait(mark))
-
-
-def _note_leaders(stream: stream.Stream, leaders: set[stream.Stream]) -> None:
-    _leaders[stream] = _leaders.get(stream, set()) | leaders
-
-
-def _with_leaders(stream: stream.Stream) -> set[stream.Stream]:
-    return _leaders.get(stream, set()) | {stream}
-
-
-def keep_for_good(work: Work, context: Context) -> None:
-    """For work in another library's graph, as nothing tells us when that runs or ends."""
-    _kept.append(work)
-    if work.slots:
-        _kept_checks.setdefault(context, []).append(work)
-
-
-def _collect_kept_errors(stream: stream.Stream) -> None:
-    for work in _kept_checks.get(stream.context, ()):
-        work.finish(stream)
-
-
-def collect_all_kept_errors() -> None:
-    for context in list(_kept_checks):
-        _collect_kept_errors(context.default_stream)
-
-
-def raise_errors(stream: stream.Stream) -> None:
-    """After a wait: those of the stream, and of the streams whose results it has used."""
-    _collect_kept_errors(stream)
-    for source in (*_leaders.get(stream, ()), stream):
-        if source is not stream:
-            source.is_idle()
-        source.raise_error()
-    _leaders.pop(stream, None)
-
-
-def wait_for(stream: stream.Stream) -> None:
-    stream.drain()
-    raise_errors(stream)
 
 
 def refuse_while_capturing(action: str) -> None:
@@ -141,7 +89,7 @@ def synchronize(device: int | None = None) -> None:
     """Waits for all work on arrays, or for one device's, and raises its errors."""
     refuse_while_capturing("synchronize() was called")
     for context in list(_contexts.values()) if device is None else [context_of(as_device(device))]:
-        _collect_kept_errors(context.default_stream)
+        collect_kept_errors(context.default_stream)
         context.synchronize()
 
 
@@ -232,7 +180,7 @@ class Event:
         target = target_of(stream)
         target.is_idle()  # fences the work so far
         self._event.record(target)
-        self._sources = _with_leaders(target)
+        self._sources = with_leaders(target)
         return self
 
     def wait(self, stream: Stream | None = None) -> None:
@@ -240,7 +188,7 @@ class Event:
         target = target_of(stream)
         self._event.make_wait(target)
         if not target.capture:
-            _note_leaders(target, self._sources)
+            note_leaders(target, self._sources)
 
     def query(self) -> bool:
         return self._event.is_complete()
@@ -248,7 +196,7 @@ class Event:
     def synchronize(self) -> None:
         self._event.synchronize()
         for source in self._sources:
-            _collect_kept_errors(source)
+            collect_kept_errors(source)
             source.is_idle()
             source.raise_error()
 

@@ -1,0 +1,49 @@
+"""Whose errors a wait raises: its stream's, those of streams that it followed, and those in other libraries' graphs."""
+
+from ..runtime.context import Context
+from ..runtime.stream import Stream
+from ..runtime.tasks import Work
+
+_leaders: dict[Stream, set[Stream]] = {}
+_kept: list[Work] = []
+_kept_checks: dict[Context, list[Work]] = {}  # those of `_kept` that may report bad data
+
+
+def note_leaders(stream: Stream, leaders: set[Stream]) -> None:
+    _leaders[stream] = _leaders.get(stream, set()) | leaders
+
+
+def with_leaders(stream: Stream) -> set[Stream]:
+    return _leaders.get(stream, set()) | {stream}
+
+
+def keep_for_good(work: Work, context: Context) -> None:
+    """For work in another library's graph, as nothing tells us when that runs or ends."""
+    _kept.append(work)
+    if work.slots:
+        _kept_checks.setdefault(context, []).append(work)
+
+
+def collect_kept_errors(stream: Stream) -> None:
+    for work in _kept_checks.get(stream.context, ()):
+        work.finish(stream)
+
+
+def collect_all_kept_errors() -> None:
+    for context in list(_kept_checks):
+        collect_kept_errors(context.default_stream)
+
+
+def raise_errors(stream: Stream) -> None:
+    """After a wait: those of the stream, and of the streams whose results it has used."""
+    collect_kept_errors(stream)
+    for source in (*_leaders.get(stream, ()), stream):
+        if source is not stream:
+            source.is_idle()
+        source.raise_error()
+    _leaders.pop(stream, None)
+
+
+def wait_for(stream: Stream) -> None:
+    stream.drain()
+    raise_errors(stream)
