@@ -82,7 +82,9 @@ evidence: $(DEV)/installed
 # Given PYTHON, this uses that interpreter as it is and installs nothing.
 ifeq ($(origin PYTHON),file)
 gpu-check: $(DEV)/installed
-	$(DEV_PYTHON) tools/gpu_check.py $(PARTS)
+	-$(MAKE) $(TORCH)/installed
+	-$(DEV)/bin/pip install --quiet cmake ninja scikit-build-core transformers
+	NPU_PYTHON=$(TORCH)/bin/python $(DEV_PYTHON) tools/gpu_check.py $(PARTS)
 else
 gpu-check:
 	PYTHONPATH=.:tests:$$PYTHONPATH $(RUNNER) $(PYTHON) tools/gpu_check.py $(PARTS)
