@@ -44,6 +44,7 @@ class Backlog:
 
     def __init__(self) -> None:
         self.entries: deque[_Entry] = deque()  # the first may be running
+        self.open_work: Work | None = None  # the last, while more commands may be added to it
         self._lock = threads.new_lock()
         self._finished = 0  # tasks that have left
         self._cancelled = 0  # tasks up to this count are not to run
@@ -64,8 +65,18 @@ class Backlog:
                 self._bell.put(None)
             if not self._has_worker:
                 _unattended[self] = None
-            _pending[self], task.is_queued = None, True
+            _pending[self], task.is_queued, self.open_work = None, True, None
             self.entries.append(entry)
+
+    def keep_open(self, work: Work) -> None:
+        """Lets whoever has the GIL add to the commands of `work`, until it starts or another task comes.
+
+        Not in a long or a held backlog, whose limit counts tasks.
+        """
+        with self._lock:
+            entries, first_waiting = self.entries, max(self._running, self._cancelled - self._finished)
+            if first_waiting < len(entries) < _MANY_TASKS and entries[-1].task is work and self.is_computing:
+                self.open_work = work
 
     def milestone(self, tasks: int | None = None) -> Signal:
         """Set when so many of the present tasks have left; by default, all."""
@@ -99,6 +110,7 @@ class Backlog:
     def cancel(self) -> None:
         """Drops the present tasks that have not started."""
         with self._lock:
+            self.open_work = None
             self._cancelled = self._finished + len(self.entries)
             self._bell.put(None)
 
@@ -155,6 +167,7 @@ class Backlog:
             (task, stream, site), is_cancelled = self.entries[0], self._finished < self._cancelled
             if task.blocker and not (task.blocker.is_set or is_cancelled):
                 return False
+            self.open_work = None
             tasks = (self.entries[k].task for k in range(len(self.entries)))  # a finaliser may add one meanwhile
             together = [] if is_cancelled else joined(tasks, stream)
             self._running = len(together) or 1
@@ -194,7 +207,7 @@ class Backlog:
 
     def restart_after_fork(self) -> None:
         """The worker is gone, and may have left a task half done."""
-        self._has_worker, self._bell = False, Bell()
+        self._has_worker, self._bell, self.open_work = False, Bell(), None
         while self.entries:
             self._abort_first("the process was forked before it had run; synchronise before forking")
 

@@ -116,7 +116,7 @@ class Work(Task):
 
 
 def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
-    """Those at the start of `tasks` that a CPU had better run as one. It stops after any that can fail."""
+    """Those at the start of `tasks` that a CPU had better run as one. If a failure would stop the rest, it ends there."""
     found: list[Task] = []
     nanoseconds = 0.0
     for task in tasks if not stream.queue.is_asynchronous else ():
@@ -125,7 +125,7 @@ def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
             if nanoseconds > _MOST_JOINED_NANOSECONDS:
                 break
             found.append(task)
-            if task.slots:
+            if task.slots and stream.stops_on_failure:
                 break
         elif found and task.may_be_late:
             found.append(task)

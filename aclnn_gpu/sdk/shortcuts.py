@@ -23,7 +23,8 @@ from ..runtime.tasks import Call, Work
 from ..steps.plan import Plan
 
 # A library that was written for another version gets no kit, and then makes every call in the general way.
-KIT_VERSION = 2
+KIT_VERSION = 3
+_SERVED_VERSIONS = (2, KIT_VERSION)  # the older one reads only the start of the kit
 
 _find, _new_tuple = handles.live.get, tuple.__new__
 
@@ -39,6 +40,7 @@ class Shortcut(NamedTuple):
     device: Device
     words: tuple[Any, ...]
     launches: tuple[Any, ...]
+    nanoseconds: float
 
 
 def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None:
@@ -55,8 +57,8 @@ def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None
     launches = tuple((start, blank, _packed(late)) for start, blank, late in program.prepare(context.device))
     decided = (tuple(plan.guards), executor.arguments, plan, program, program.workspace_bytes, context.device)
     if plan.reports:  # then `_submit` binds it, with the slots to report in
-        return Shortcut(number, spans, *decided, (), ())
-    return Shortcut(number, spans, *decided, tuple(program.words), launches)
+        return Shortcut(number, spans, *decided, (), (), 0.0)
+    return Shortcut(number, spans, *decided, tuple(program.words), launches, program.nanoseconds)
 
 
 def _packed(rows: Any) -> bytes:
@@ -79,7 +81,9 @@ def _submit(
             stream.submit(program.bind(plan, executor.arguments, executor.data, workspace, context.device, holders))
         else:
             call = _new_tuple(Call, (plan, executor.data, workspace, executor.workspace_bytes, executor.arguments))
-            stream.submit(Work(plan.operator, commands, program.nanoseconds, holders, call))
+            stream.submit(work := Work(plan.operator, [*commands], program.nanoseconds, holders, call))
+            if work.is_queued:
+                stream.backlog.keep_open(work)
     except Exception as error:
         return report(plan.operator, error)
     if not executor.is_repeatable:
@@ -95,5 +99,7 @@ def kit(version: int) -> tuple[object, ...] | None:
         *(handles.live, handles.next_handle, Tensor, Scalar, IntArray, TensorList, Executor),
         *(_new_tuple, functools.partial, False, scalar_types, {}, {}, "type", "storage_shape", "data", slots),
         *(observers, note_creation, memory.vouched, memory.vouch, _submit),
+        *(Stream, this_thread, "backlog", "open_work", "capture", "context", "device"),
+        *("commands", "keeps_alive", "nanoseconds", "is_repeatable"),
     )
-    return members if version == KIT_VERSION else None
+    return members if version in _SERVED_VERSIONS else None

@@ -4,6 +4,7 @@
 
 #include "aclnnop/aclnn_add.h"
 #include "aclnnop/aclnn_cat.h"
+#include "aclnnop/aclnn_frac.h"
 #include "aclnnop/aclnn_index_select.h"
 #include "aclnnop/aclnn_lt_scalar.h"
 #include "aclnnop/aclnn_reduce_sum.h"
@@ -127,6 +128,52 @@ static void unmapping(void)
     CHECK(aclrtReleaseMemAddress(base));
 }
 
+// Behind a long kernel, calls join one task. They must keep their order among copies, and stay out of captures.
+static void busy_stream(void)
+{
+    const int64_t length = 1 << 21;
+    float *large, *passing;
+    uint64_t size;
+    aclmdlRI graph;
+    aclrtContext own, other;
+    CHECK(aclrtGetCurrentContext(&own));
+    CHECK(aclrtCreateContext(&other, 0));
+    CHECK(aclrtSetCurrentContext(own));
+    CHECK(aclrtMalloc((void **)&large, 4 * length, ACL_MEM_MALLOC_HUGE_FIRST));
+    CHECK(aclrtMalloc((void **)&passing, 16, ACL_MEM_MALLOC_HUGE_FIRST));
+    count_up();
+    RUN(stream, aclnnInplaceFrac, vector(large, length));
+    for (int k = 0; k < 300; k++) {
+        aclOpExecutor *executor = sum_of(memory, memory + 8, 1, vector(memory), &size);
+        CHECK(aclnnAdd(nullptr, 0, executor, stream));
+        if (k == 5) EXPECT(aclnnAdd(nullptr, 0, executor, stream) == 161002 && says("used up"));
+        if (k == 9) CHECK(aclrtMemcpyAsync(memory + 16, 16, memory, 16, ACL_MEMCPY_DEVICE_TO_DEVICE, stream));
+        if (k == 13) {
+            CHECK(aclrtSetCurrentContext(other));
+            EXPECT(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(memory), &size), stream) == 107003);
+            CHECK(aclrtSetCurrentContext(own));
+        }
+        if (k == 17) {
+            CHECK(aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_GLOBAL));
+            CHECK(aclnnAdd(nullptr, 0, sum_of(memory + 24, memory + 8, 1, vector(memory + 24), &size), stream));
+            CHECK(aclmdlRICaptureEnd(stream, &graph));
+        }
+        if (k == 21) { // its memory is not handed out again before it has run
+            CHECK(aclnnAdd(nullptr, 0, sum_of(memory, memory + 8, 1, vector(passing), &size), stream));
+            CHECK(aclrtFree(passing));
+            CHECK(aclrtMalloc((void **)&passing, 16, ACL_MEM_MALLOC_HUGE_FIRST));
+            CHECK(aclrtMemcpy(passing, 16, host, 16, ACL_MEMCPY_HOST_TO_DEVICE));
+        }
+    }
+    CHECK(aclrtMemcpyAsync(memory + 32, 16, passing, 16, ACL_MEMCPY_DEVICE_TO_DEVICE, stream));
+    fetch();
+    EXPECT(host[1] == 1 + 300 * 9 && host[17] == 1 + 10 * 9 && host[25] == 25 && host[33] == 1);
+    CHECK(aclmdlRIDestroy(graph));
+    CHECK(aclrtFree(large));
+    CHECK(aclrtFree(passing));
+    CHECK(aclrtDestroyContext(other));
+}
+
 int main()
 {
     stream = start();
@@ -137,6 +184,7 @@ int main()
         checked_indices(turn);
         refusals_and_rebinding();
         unmapping();
+        if (turn < 3) busy_stream();
     }
     return finish(stream);
 }

@@ -7,7 +7,8 @@
 
 enum { LIVE, NEXT_HANDLE, TENSOR, SCALAR, INT_ARRAY, TENSOR_LIST, EXECUTOR,
        NEW_TUPLE, PARTIAL, NO, SCALAR_TYPES, TENSOR_TYPES, SHORTCUTS, TYPE, STORAGE_SHAPE, DATA, EXECUTOR_SLOTS,
-       OBSERVERS, NOTE_CREATION, VOUCHED, VOUCH, SUBMIT };
+       OBSERVERS, NOTE_CREATION, VOUCHED, VOUCH, SUBMIT,
+       STREAM, THIS_THREAD, BACKLOG, OPEN_WORK, CAPTURE, CONTEXT, DEVICE, COMMANDS, KEEPS_ALIVE, NANOSECONDS, IS_REPEATABLE };
 #define SHARED(name) PyTuple_GetItem(kit, name)
 
 /* Python is spoken to only on a thread that it knows, and while no exception is on its way. */
@@ -52,17 +53,22 @@ static object *find(uint64_t number, int kind)
     return type == SHARED(kind) ? thing : NULL;
 }
 
+static bool retract(uint64_t number)
+{
+    object *handle = PyLong_FromUnsignedLongLong(number);
+    bool is_done = handle && !PyDict_DelItem(SHARED(LIVE), handle);
+    Py_DecRef(handle);
+    return is_done;
+}
+
 static bool withdraw(const void *descriptor, int kind)
 {
     int gil;
     if (!enter_quickly(&gil)) return false;
-    object *handle = PyLong_FromLongLong((intptr_t)descriptor);
-    object *thing = handle ? find((uintptr_t)descriptor, kind) : NULL;
+    object *thing = find((uintptr_t)descriptor, kind);
     for (ssize_t k = 0; thing && kind == TENSOR_LIST && k < PyTuple_Size(thing); k++)
         if (PyDict_DelItem(SHARED(LIVE), PyTuple_GetItem(thing, k))) PyErr_Clear();
-    bool is_done = thing && !PyDict_DelItem(SHARED(LIVE), handle);
-    Py_DecRef(handle);
-    return leave_quickly(gil, is_done);
+    return leave_quickly(gil, thing && retract((uintptr_t)descriptor));
 }
 
 static void *publish_tuple(const void *items, uint64_t count, int kind)

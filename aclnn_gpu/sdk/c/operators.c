@@ -9,8 +9,11 @@
 #define MOST_QUICK_TENSORS 24
 #define MOST_KEY_WORDS 256
 #define MOST_SHORTCUTS 2048
+#define SLOTS_READ 4 /* of an executor: its shortcut, arguments, tensors and data */
+#define MOST_OPEN_COMMANDS 256
+#define MOST_OPEN_NANOSECONDS 2e6
 
-enum { NUMBER, SPANS, GUARDS, ARGUMENTS, PLAN_OF, PROGRAM_OF, WORKSPACE_BYTES_OF, DEVICE_OF, WORDS, LAUNCHES };
+enum { NUMBER, SPANS, GUARDS, ARGUMENTS, PLAN_OF, PROGRAM_OF, WORKSPACE_BYTES_OF, DEVICE_OF, WORDS, LAUNCHES, NANOSECONDS_OF };
 
 struct span {
     int64_t low, high, offset, itemsize, is_written;
@@ -256,17 +259,48 @@ static object *bound_commands(object *const *slots, object *holders, uint64_t wo
     return commands;
 }
 
+/* Borrowed from its owner. */
+static object *member(object *owner, int name)
+{
+    object *found = PyObject_GetAttr(owner, SHARED(name));
+    Py_DecRef(found);
+    return found;
+}
+
+/* Adds a call to the work that waits at the end of its stream, which spares it a task of its own: see
+ * Backlog.keep_open. No Python code runs meanwhile, so no other thread does. */
+static bool join_open_work(object *shortcut, uint64_t stream_handle, object *commands, object *holders)
+{
+    object *stream = find(stream_handle, STREAM), *work = stream ? member(member(stream, BACKLOG), OPEN_WORK) : none;
+    if (work == none || !PyTuple_Size(commands) || PyList_Size(SHARED(OBSERVERS)) || member(stream, CAPTURE) != none) return false;
+    object *context = member(stream, CONTEXT), *earlier = member(work, COMMANDS);
+    if (context != member(SHARED(THIS_THREAD), CONTEXT) || member(context, DEVICE) != PyTuple_GetItem(shortcut, DEVICE_OF)) return false;
+    double sum = PyFloat_AsDouble(member(work, NANOSECONDS)) + PyFloat_AsDouble(PyTuple_GetItem(shortcut, NANOSECONDS_OF));
+    ssize_t count = PyList_Size(earlier);
+    if (count >= MOST_OPEN_COMMANDS || sum > MOST_OPEN_NANOSECONDS) return false;
+    object *nanoseconds = PyFloat_FromDouble(sum);
+    bool has_joined = nanoseconds && !PyObject_SetAttr(work, SHARED(NANOSECONDS), nanoseconds) &&
+                      !PyList_Append(member(work, KEEPS_ALIVE), holders) && !PyList_SetSlice(earlier, count, count, commands);
+    Py_DecRef(nanoseconds);
+    return has_joined;
+}
+
 /* The status, or else None or NULL. */
 static object *launch_quickly(int number, uint64_t workspace, uint64_t size, uint64_t handle, uint64_t stream)
 {
-    object *executor = kit == none ? NULL : find(handle, EXECUTOR), *slots[4] = {0}, *reply = NULL;
-    for (int k = 0; executor && k < 4; k++) slots[k] = PyObject_GetAttr(executor, PyTuple_GetItem(SHARED(EXECUTOR_SLOTS), k));
+    object *executor = kit == none ? NULL : find(handle, EXECUTOR), *slots[SLOTS_READ] = {0}, *reply = NULL;
+    for (int k = 0; executor && k < SLOTS_READ; k++) slots[k] = PyObject_GetAttr(executor, PyTuple_GetItem(SHARED(EXECUTOR_SLOTS), k));
     if (slots[0] && slots[0] != none && (int)integer(PyTuple_GetItem(slots[0], NUMBER)) + 1 == number) {
         object *holders = PyList_New(0), *commands = holders ? bound_commands(slots, holders, workspace, size) : NULL;
-        if (commands) reply = PyObject_CallFunction(SHARED(SUBMIT), "KKOOK", handle, stream, commands, holders, workspace);
+        if (commands && join_open_work(slots[0], stream, commands, holders)) {
+            if ((executor = find(handle, EXECUTOR)) && member(executor, IS_REPEATABLE) == SHARED(NO)) retract(handle);
+            reply = PyLong_FromLongLong(0);
+        } else if (commands && !PyErr_Occurred()) {
+            reply = PyObject_CallFunction(SHARED(SUBMIT), "KKOOK", handle, stream, commands, holders, workspace);
+        }
         Py_DecRef(holders), Py_DecRef(commands);
     }
-    for (int k = 0; k < 4; k++) Py_DecRef(slots[k]);
+    for (int k = 0; k < SLOTS_READ; k++) Py_DecRef(slots[k]);
     return reply;
 }
 

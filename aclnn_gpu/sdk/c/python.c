@@ -84,6 +84,7 @@ enum { EQUAL = 2 };
     X(object *, PyList_New, (ssize_t)) \
     X(int, PyList_Append, (object *, object *)) \
     X(int, PyList_SetItem, (object *, ssize_t, object *)) \
+    X(int, PyList_SetSlice, (object *, ssize_t, ssize_t, object *)) \
     X(object *, PySequence_List, (object *)) \
     X(object *, PySequence_GetSlice, (object *, ssize_t, ssize_t)) \
     X(ssize_t, PyBytes_Size, (object *)) \
