@@ -29,37 +29,61 @@ class Example(NamedTuple):
     rounds_midway: bool = False  # if so, they are in the output's own dtype
     out_dtypes: str = ""  # for each output; by default, or for "-", floats have the example's and the rest PyTorch's
     needs_outputs: bool = False  # whether only they tell their shapes
+    is_rigid: bool = False  # whether `expected` holds only for these sizes, and does not refuse others
+    is_packed: bool = False  # whether to transpose an input would be to pack it along another dimension
     label: str = ""
 
     @property
     def id(self):
         return f"{self.operator}, {self.label}" if self.label else self.operator
 
+    def sizes(self):
+        """Those of its inputs, in the order in which they come."""
+        self.arguments(draw := Draw(self.dtypes[0]))
+        return [size for size in draw.asked if size > 1 and not self.is_rigid]
+
+    def varied(self, seed=0, old=None, new=None, in_numbers=False):
+        """With other values, and the size `new` for `old`: in shapes, and with `in_numbers` in plain arguments too.
+
+        Not every change gives a call that makes sense, but then PyTorch or the operator refuses it.
+        """
+
+        def changed(value):
+            if isinstance(value, tuple):
+                return tuple(map(changed, value))
+            return new if in_numbers and type(value) is int and value == old else value
+
+        return self._replace(arguments=lambda d: list(map(changed, self.arguments(Draw(d.dtype, seed, {old: new})))))
+
 
 class Draw:
     """Seeded inputs, in the example's dtype unless another is given."""
 
-    def __init__(self, dtype):
-        self.dtype, self._seeds = dtype, itertools.count()
+    def __init__(self, dtype, seed=0, sizes=None):
+        self.dtype, self._seeds, self._sizes, self.asked = dtype, itertools.count(100 * seed), sizes or {}, {}
+
+    def _shape(self, shape):
+        self.asked |= dict.fromkeys(shape)
+        return tuple(self._sizes.get(size, size) for size in shape)
 
     def _dtype(self, name):
         return dtypes(name)[0] if name else self.dtype
 
     def __call__(self, *shape, dtype=None):
         make = noise if category(self._dtype(dtype)) >= 2 else whole_numbers
-        return np.asarray(make(shape, self._dtype(dtype), next(self._seeds)))
+        return np.asarray(make(self._shape(shape), self._dtype(dtype), next(self._seeds)))
 
     def between(self, low, high, *shape, dtype=None):
         """For integers, `high` is left out."""
-        values = np.random.default_rng(next(self._seeds)).uniform(low, high, shape)
+        values = np.random.default_rng(next(self._seeds)).uniform(low, high, self._shape(shape))
         return np.asarray(convert(np.floor(values) if category(self._dtype(dtype)) < 2 else values, self._dtype(dtype)))
 
     def indices(self, limit, *shape):
-        return self.between(0, limit, *shape, dtype="i8")
+        return self.between(0, self._sizes.get(limit, limit), *shape, dtype="i8")
 
     def extremes(self, *shape, dtype=None):
         """With zeros, infinities, NaN, subnormals and arbitrary bits."""
-        return sample(shape, self._dtype(dtype), next(self._seeds))
+        return sample(self._shape(shape), self._dtype(dtype), next(self._seeds))
 
 
 def each(function, value):
@@ -79,9 +103,8 @@ class Call:
         for k, (name, value) in zip(inputs, self.inputs.items(), strict=True):
             self.arguments[name] = self._given(parameters[k].base_type, value, layouts[k in outputs])
 
-        results = example.expected(*(each(_for_pytorch, value) for value in self.inputs.values()))
-        results = results if isinstance(results, tuple) else (results,)
-        self.expected = {}
+        results = self.reference(for_pytorch)
+        self.expected, self.slack = {}, {}  # by name. The slack is allowed on top of the example's ulps
         for k, result, named in zip(outputs, results, example.out_dtypes.split() or "-" * len(outputs), strict=True):
             if result is not None:
                 name = parameters[k].name
@@ -90,10 +113,16 @@ class Call:
                     make = lambda x, named=named: blank(program, x.shape, self._out_dtype(x, named), layouts[1])  # noqa: E731
                     self.arguments[name] = each(make, self.expected[name])
 
+    def reference(self, convert):
+        """PyTorch's results, for the inputs as `convert` gives them."""
+        results = self.example.expected(*(each(convert, value) for value in self.inputs.values()))
+        return results if isinstance(results, tuple) else (results,)
+
     def _given(self, kind, value, layout):
         if value is None or not kind.startswith("acl"):
             return value
         if kind.startswith("aclTensor"):
+            layout = "rows" if self.example.is_packed and layout == "transposed" else layout
             return each(lambda values: place(self.program, values, layout), value)
         if kind == "aclDataType":
             return DTYPE_CODES[np.dtype(value)]
@@ -118,27 +147,30 @@ class Call:
 
     def check(self):
         self.run()
-        self.compare({name: each(lambda tensor: tensor.read(), self.arguments[name]) for name in self.expected})
+        self.compare(self.results())
+
+    def results(self):
+        return {name: each(lambda tensor: tensor.read(), self.arguments[name]) for name in self.expected}
 
     def compare(self, results):
         for name, expected in self.expected.items():
             for pair in zip(*(x if isinstance(x, list) else [x] for x in (results[name], expected)), strict=True):
                 try:
-                    self._compare(*pair)
+                    self._compare(*pair, self.slack.get(name, 0))
                 except AssertionError as error:
                     raise AssertionError(f"{name}, for {self.dtype}: {error}") from None
 
     @np.errstate(all="ignore")
-    def _compare(self, actual, exact):
+    def _compare(self, actual, exact, slack):
         if category(actual.dtype) < 2 or not self.example.ulps:
             return assert_same(actual, convert(exact, actual.dtype))
         limits, sizes = ml_dtypes.finfo(actual.dtype), np.nan_to_num(abs(exact), posinf=0)
         unit = float(limits.eps) if self.example.rounds_midway else epsilon(actual.dtype)
         scale = np.maximum(sizes, float(limits.tiny)) if self.example.is_pointwise else sizes.max(initial=0)
-        assert_close(actual, exact, self.example.ulps * unit * scale)
+        assert_close(actual, exact, self.example.ulps * unit * scale + slack)
 
 
-def _for_pytorch(value):
+def for_pytorch(value):
     if isinstance(value, np.ndarray):
         return to_torch(wide(value) if category(value.dtype) >= 2 else value)
     return value.item() if isinstance(value, np.generic) else value

@@ -7,7 +7,7 @@ import numpy as np
 from harness import assert_same, dtypes, refused, row_major
 from reference import category, convert
 
-NULL, INVALID, TASK_FAILED = 161001, 161002, 507018
+NULL, INVALID, TASK_FAILED, OUR_OWN_FAULT = 161001, 161002, 507018, 561000
 EPS = 2.0**-23
 FLOATS, INTEGERS = dtypes("f2 bf16 f4"), dtypes("u1 i1 i2 i4 i8")
 LAYOUTS = [  # of the inputs, and of the outputs

@@ -10,7 +10,7 @@ import pytest
 from cases import EXAMPLES
 from example import Call, each
 from harness import SOAK, Tensor, refused
-from numerics import NULL, blank
+from numerics import NULL, OUR_OWN_FAULT, blank
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
@@ -21,7 +21,6 @@ pytestmark = pytest.mark.soak
 
 LAYOUTS = [("transposed", "stepped"), ("stepped", "transposed"), ("rows", "offset")]
 WILD_NUMBERS = [-(2**63), -9, -1, 0, 9, 2**31, 2**63 - 1]
-OUR_OWN_FAULT = 561000
 
 
 def rows(examples=EXAMPLES):

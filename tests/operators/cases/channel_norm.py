@@ -123,7 +123,13 @@ BATCHES = [
     example("FastBatchNormBackward", *for_batch_norm_backward(True, 0), SINGLE),
     example("BatchNormStats", lambda d: [d(*IMAGES), EPSILON], lambda x, _: statistics(x, OTHERS, False), SINGLE),
     example("BatchNormReduce", lambda d: [d(*IMAGES)], lambda x: (x.sum(OTHERS), x.square().sum(OTHERS)), SINGLE),
-    example("BatchNormGatherStatsWithCounts", for_pooling, lambda *given: pooled(given[0], *given[3:5]), SINGLE),
+    example(
+        "BatchNormGatherStatsWithCounts",
+        for_pooling,
+        lambda *given: pooled(given[0], *given[3:5]),
+        SINGLE,
+        is_rigid=True,
+    ),
     example(
         "SyncBatchNormGatherStats",
         lambda d: [
@@ -144,7 +150,7 @@ BATCHES = [
         ),
     ),
     example("BatchNormReduceBackward", lambda d: [*for_sync_backward(d), *ALL_THREE], gradient_sums, SINGLE),
-    example("BatchNormElemtBackward", for_sync_gradient, sync_gradient, SINGLE),
+    example("BatchNormElemtBackward", for_sync_gradient, sync_gradient, SINGLE, is_rigid=True),
 ]
 
 

@@ -10,15 +10,15 @@ SHAPE, STATE = (3, 37), [2**62 + 5, 8]
 F32 = dtypes("f4")
 
 
-def shaped(values):
-    return torch.from_numpy(values.reshape(SHAPE))
+def shaped(values, shape=SHAPE):
+    return torch.from_numpy(values.reshape(shape))
 
 
 def fillers(name, options, expected, dtypes, **tolerance):
     """`expected` takes a count, the options, a seed and an offset."""
     arguments = lambda d: [d(*SHAPE), *options, *STATE]  # noqa: E731
     in_memory = lambda d: [d(*SHAPE), *options, np.array(STATE[:1]), np.array([-4]), STATE[1] + 4]  # noqa: E731
-    result = lambda *_: shaped(expected(np.prod(SHAPE), *options, *STATE))  # noqa: E731
+    result = lambda x, *_: shaped(expected(x.numel(), *options, *STATE), x.shape)  # noqa: E731
     label = dtypes[0].name
     yield Example(f"Inplace{name}", arguments, result, dtypes, label=label, **tolerance)
     yield Example(f"Inplace{name}Tensor", in_memory, result, dtypes[:1], label=label, **tolerance)
@@ -40,18 +40,21 @@ def of_moments(mean, std):
     return Example(f"Normal{mean}{std}", arguments, expected, F32, ulps=8, needs_outputs=mean == std == "Float")
 
 
-def kept(prob, *state):
-    mask = reference.dropout_mask(111, prob, *state)
-    return shaped(np.unpackbits(mask, count=111, bitorder="little")), torch.from_numpy(mask)
+def kept(x, prob, *state):
+    mask = reference.dropout_mask(x.numel(), prob, *state)
+    return shaped(np.unpackbits(mask, count=x.numel(), bitorder="little"), x.shape), torch.from_numpy(mask)
 
 
-def bernoulli(_, prob, *state):
-    is_tensor = isinstance(prob, torch.Tensor)
-    return (shaped(reference.fractions(111, 24, *state)) < prob if is_tensor else kept(1 - prob, *state)[0]).double()
+def fractions(x, *state):
+    return shaped(reference.fractions(x.numel(), 24, *state), x.shape)
+
+
+def bernoulli(x, prob, *state):
+    return (fractions(x, *state) < prob if isinstance(prob, torch.Tensor) else kept(x, 1 - prob, *state)[0]).double()
 
 
 def dropout(x, prob, *state):
-    is_kept, mask = kept(prob, *state[-2:])
+    is_kept, mask = kept(x, prob, *state[-2:])
     return x * is_kept / (1 - prob), mask
 
 
@@ -60,7 +63,7 @@ def dropout_backward(gradient, mask, scale):
 
 
 def random_relu(x, noise, lower, upper, trains, *state):
-    slopes = torch.where(x > 0, 1, lower + (upper - lower) * shaped(reference.fractions(111, 24, *state)))
+    slopes = torch.where(x > 0, 1, lower + (upper - lower) * fractions(x, *state))
     return (slopes, x * slopes) if trains else (noise, torch.rrelu(x, lower, upper))
 
 
@@ -82,7 +85,7 @@ EXAMPLES = [
     Example(
         "SimThreadExponential",
         lambda d: [d(*SHAPE), 111, 4.0, *STATE],
-        lambda _, count, rate, *state: shaped(-np.log(reference.tails(count, 24, *state)) / rate),
+        lambda x, count, rate, *state: shaped(-np.log(reference.tails(count, 24, *state)) / rate, x.shape),
         dtypes("f2 f4"),
         is_pointwise=True,
     ),

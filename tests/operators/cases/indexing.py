@@ -100,7 +100,7 @@ EXAMPLES = [
     Example(
         "Gather",
         lambda d: [d(4, 9), 1, d.between(-9, 9, 3, 37, dtype="i8")],
-        lambda x, dim, i: x.gather(dim, i % 9),
+        lambda x, dim, i: x.gather(dim, i + (i < 0) * x.shape[dim]),
         MOVED,
         **EXACT,
     ),
@@ -163,7 +163,7 @@ EXAMPLES = [
     Example(
         "IndexFill",
         lambda d: [d(3, 5, 7), 1, np.array([4, -5, 5, 4, -6]), 2],
-        lambda x, dim, i, v: x.index_fill(dim, i[:2], v),
+        lambda x, dim, i, v: x.index_fill(dim, i[(-x.shape[dim] <= i) & (i < x.shape[dim])], v),
         dtypes("i4 f2"),
         **EXACT,
     ),

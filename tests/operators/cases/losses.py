@@ -165,8 +165,16 @@ EXAMPLES = [
     *of_entropy("sum", False, 0.5),
     Example("MultilabelMarginLoss", lambda d: [d(3, 5), LABELS, 1], multilabel, SOME),
     Example("MultilabelMarginLoss", lambda d: [d(5), LABELS[0], 0], multilabel, dtypes("f4"), label="one row"),
-    Example("CtcLoss", lambda d: [*sequences(d, True), 2, False], alignment, dtypes("f4 f8"), ulps=8),
-    Example("CtcLoss", lambda d: [*sequences(d, False), 2, True], alignment, dtypes("f2"), ulps=8, label="joined"),
+    Example("CtcLoss", lambda d: [*sequences(d, True), 2, False], alignment, dtypes("f4 f8"), ulps=8, is_rigid=True),
+    Example(
+        "CtcLoss",
+        lambda d: [*sequences(d, False), 2, True],
+        alignment,
+        dtypes("f2"),
+        ulps=8,
+        is_rigid=True,
+        label="joined",
+    ),
     # Logarithms of about 30 cancel in the exponent.
     Example(
         "CtcLossBackward",
@@ -174,6 +182,7 @@ EXAMPLES = [
         alignment_slope,
         dtypes("f4 f8"),
         ulps=64,
+        is_rigid=True,
     ),
     Example("SoftmaxCrossEntropyWithLogits", lambda d: [d(*SHAPE), probabilities(d)[0]], with_soft_labels, SOME),
 ]

@@ -116,6 +116,7 @@ EXAMPLES = [
         ],
         product,
         F16,
+        is_packed=True,
         label="4 bits",
     ),
     _requantising("a packed offset", None),

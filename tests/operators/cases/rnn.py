@@ -74,7 +74,7 @@ def examples(name, has_bias, layers, directions, is_batch_first):
         gradients = torch.autograd.grad(outputs(x, params, first), leaves, rest[: 2 + is_lstm])
         return *gradients[: 2 + is_lstm], list(gradients[2 + is_lstm :])
 
-    common = {"dtypes": DTYPES, "ulps": 16, "label": f"{layers} layers"}  # a few for each time
+    common = {"dtypes": DTYPES, "ulps": 16, "is_rigid": True, "label": f"{layers} layers"}  # a few for each time
     return [
         Example(name, forward_arguments, forward, **common),
         Example(

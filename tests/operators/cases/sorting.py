@@ -28,7 +28,7 @@ def with_sorter(d):
 
 def likeliest(logits, p, k):
     values, origins = logits.sort(stable=True)
-    least = values.gather(1, torch.where(k > 0, -k.long() % logits.shape[1], 0)[:, None])
+    least = values.gather(1, torch.where(k > 0, logits.shape[1] - k.long(), 0).clamp(0)[:, None])
     values = values.masked_fill(values < least, -np.inf)
     is_unlikely = values.softmax(1).cumsum(1) <= 1 - p[:, None]
     is_unlikely[:, -1] = False

@@ -106,7 +106,14 @@ EXAMPLES = [
         )
         for mode in ("avg", "max")
     ),
-    Example("RoiAlignV2", lambda d: [d(*IMAGES), BOXES.astype(d.dtype), 2, 3, 0.5, 0, True], roi_align, TWO, ulps=32),
+    Example(
+        "RoiAlignV2",
+        lambda d: [d(*IMAGES), BOXES.astype(d.dtype), 2, 3, 0.5, 0, True],
+        roi_align,
+        TWO,
+        ulps=32,
+        is_rigid=True,
+    ),
     Example(
         "RoiAlignV2Backward",
         lambda d: [d(4, 3, 2, 3), BOXES.astype(d.dtype), IMAGES, 2, 3, 0.5, 0, True],
