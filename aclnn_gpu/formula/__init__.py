@@ -1,7 +1,7 @@
 """What operators compute, as plain functions of `Value`s. Each back end prints them in its own language."""
 
 from .complex import Complex, Element, Numeric, convert, where
-from .elementary import cos, erf, erfc, exp, expm1, log, log1p, logistic, power, sin, tanh
+from .elementary import cos, erf, erfc, exp, expm1, log, log1p, logistic, power, sin, tan, tanh
 from .folds import fold, total
 from .functions import (
     clamp,
@@ -53,6 +53,7 @@ __all__ = [
     "power",
     "sin",
     "sqrt",
+    "tan",
     "tanh",
     "total",
     "trunc",

@@ -25,6 +25,7 @@ _EXPM1 = (0.5, 0.16666542, 0.04166628, 0.008366659, 0.0013946575)  # (expm1(x) -
 _LOG = (0.33333316, -0.2500081, 0.20002286, -0.16624552, 0.14181201, -0.13128784, 0.12881589, -0.078594565)
 _SIN = (-0.16666655, 0.008332167, -0.00019515655)  # (sin(x) - x) / x**3, in x**2
 _COS = (1, -0.5, 0.041666623, -0.0013886743, 2.4388366e-05)  # in x**2
+_TAN_ABOVE, _TAN_BELOW = (10395, -1260, 21), (10395, -4725, 210, -1)  # tan(x) / x, by Lambert's fraction, in x**2
 # erf(x) / x - 1, in x**2
 _ERF = (0.12837917, -0.37612626, 0.112836, -0.026854444, 0.005189535, -0.000802084, 7.889115e-05)
 # log(erfc(1 + x))
@@ -140,16 +141,23 @@ def power(x: Value, y: Operand) -> Value:
     return select(is_undefined, math.nan, select(is_odd & has_sign_bit(x), -size, size))
 
 
-def _sine(x: Value, quarters_ahead: int) -> Value:
-    """The angle is reduced in f64, by pieces of 1 / 2π so short that their products with any f32 are exact."""
+def _in_quarter_turns(x: Value) -> tuple[Value, Value]:
+    """k, and in f64 r, where x = k * π/2 + r. Only the low bits of k count.
+
+    It multiplies by pieces of 1 / 2π so short that their products with any f32 are exact.
+    """
     wide, bits = x.cast(F64), _TURNS_PER_RADIAN
     turns = wide * math.ldexp(bits % 2**60, -176)
     for low in range(60, 176, 29):
         product = wide * math.ldexp((bits >> low) % 2**29, low - 176)
         turns += product - trunc(product)
     shifted = multiply_add(turns, 4, _WIDE_ROUNDER)
-    r = (multiply_add(turns, 4, _WIDE_ROUNDER - shifted) * (math.pi / 2)).cast(F32)
-    quarter = shifted.view(I64).cast(I32) + quarters_ahead
+    return shifted.view(I64).cast(I32), multiply_add(turns, 4, _WIDE_ROUNDER - shifted) * (math.pi / 2)
+
+
+def _sine(x: Value, quarters_ahead: int) -> Value:
+    quarter, wide = _in_quarter_turns(x)
+    quarter, r = quarter + quarters_ahead, wide.cast(F32)
     size = select(quarter & 1 == 0, multiply_add(r * r * r, polynomial(r * r, _SIN), r), polynomial(r * r, _COS))
     return select(quarter & 2 == 0, size, -size)
 
@@ -162,6 +170,14 @@ def sin(x: Value) -> Value:
 @for_f32
 def cos(x: Value) -> Value:
     return _sine(x, 1)
+
+
+@for_f32
+def tan(x: Value) -> Value:
+    quarter, r = _in_quarter_turns(x)
+    above, below = r * polynomial(r * r, _TAN_ABOVE), polynomial(r * r, _TAN_BELOW)
+    is_even = quarter & 1 == 0
+    return select(x == 0, x, (select(is_even, above, -below) / select(is_even, below, above)).cast(F32))
 
 
 @for_f32

@@ -116,7 +116,7 @@ class Work(Task):
 
 
 def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
-    """Those at the start of `tasks` that a CPU had better run as one. If a failure would stop the rest, it ends there."""
+    """Those at the start of `tasks` that a CPU had better run as one, up to any whose failure would stop the rest."""
     found: list[Task] = []
     nanoseconds = 0.0
     for task in tasks if not stream.queue.is_asynchronous else ():

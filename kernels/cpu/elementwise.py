@@ -26,20 +26,23 @@ class Walk(NamedTuple):
 def apply_formula(
     code: Code, formula: Formula, dtypes: tuple[DType, ...], scalar_dtypes: tuple[DType, ...], walk: Walk
 ) -> None:
-    """A unit of work is a tile of the two innermost axes. Own arguments: its width and height, and the status."""
+    """A unit of work is a tile of the three innermost axes. Own arguments: its three sizes, and the status."""
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
-    (width, height), status = code.integers(2), code.pointer(I64)
-    columns, rows = Axis(code, walk.inner_strides), Axis(code, (None,) * len(dtypes))
+    (width, height, depth), status, unknown = code.integers(3), code.pointer(I64), (None,) * len(dtypes)
+    columns, rows, layers = (Axis(code, known) for known in (walk.inner_strides, unknown, unknown))
     lanes = min(code.lanes_for(formula.widest, registers=2), walk.most_lanes)
-    across, down = pieces_in(columns.size, width), pieces_in(rows.size, height)
+    across, down, deep = pieces_in(columns.size, width), pieces_in(rows.size, height), pieces_in(layers.size, depth)
     for unit in code.units():
         rest, column = divide(unit, across)
-        plane, row = divide(rest, down)
-        corner = columns.advance(at_outer_index(code, operands, plane), column * width)
+        rest, row = divide(rest, down)
+        block, layer = divide(rest, deep)
+        corner = columns.advance(at_outer_index(code, operands, block), column * width)
         count = minimum(width, columns.size - column * width)
-        for y in code.range(row * height, minimum(row * height + height, rows.size)):
-            starts = columns.along(rows.advance(corner, y))
-            _Row(code, formula, starts, scalars, status, walk).visit(count, lanes)
+        for z in code.range(layer * depth, minimum(layer * depth + depth, layers.size)):
+            plane = layers.advance(corner, z)
+            for y in code.range(row * height, minimum(row * height + height, rows.size)):
+                starts = columns.along(rows.advance(plane, y))
+                _Row(code, formula, starts, scalars, status, walk).visit(count, lanes)
     if walk.bypasses_cache:
         finish_streaming(code)
 

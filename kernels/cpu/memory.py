@@ -9,8 +9,10 @@ from aclnn_gpu.formula import Complex, Value, where
 from .primitives import Printer, Register, lanes_of, suffix_of, type_of, typed, vector_of
 
 LINE_BYTES = 64
+SHUFFLED_STRIDES = (-1, 2)  # whose vectors are loaded densely and put in order, which beats a gather
 
 _PREFETCH_BYTES = 4096
+_ODD_DTYPES = (BIT, INT4, INDEX, *PART_OF)
 
 
 class Lanes(NamedTuple):
@@ -74,8 +76,26 @@ class Pointer:
         return lanes.start * self.stride + self.offset + lanes.numbers() * self.stride, lanes
 
     def __getitem__(self, position: Position) -> Any:
+        is_shuffled = isinstance(self.stride, int) and self.stride in SHUFFLED_STRIDES and self.dtype not in _ODD_DTYPES
+        if is_shuffled and isinstance(position, Lanes) and position.width > 1:
+            return self._load_reversed(position) if self.stride == -1 else self._load_alternate(position)
         offset, lanes = self._locate(position)
         return self.load(offset, lanes.width if lanes else 1, lanes and lanes.mask)
+
+    def _load_reversed(self, lanes: Lanes) -> Value:
+        p, order, mask = self.printer, range(lanes.width)[::-1], lanes.mask
+        lowest = self.offset - lanes.start - (lanes.width - 1)
+        dense = self.load(lowest, lanes.width, None if mask is None else p.shuffle(mask, mask, order))
+        return p.shuffle(dense, dense, order)
+
+    def _load_alternate(self, lanes: Lanes) -> Value:
+        """The two loads overlap, so that nothing past the last element is read."""
+        first, width, live = 2 * lanes.start + self.offset, lanes.width, lanes.live
+        halves = [
+            self.load(first + k, width, None if live is None else Lanes(first, width, 2 * live - 1 - k).mask)
+            for k in (0, width - 1)
+        ]
+        return self.printer.shuffle(halves[0], halves[1], [2 * k + (2 * k >= width) for k in range(width)])
 
     def __setitem__(self, position: Position, value: Any) -> None:
         self.store(position, value)

@@ -13,7 +13,7 @@ from aclnn_gpu.formula import Value
 from .code import Code, divide
 from .memory import Pointer
 
-Strides = tuple[int | None, ...]  # 0 or 1 where that is known now
+Strides = tuple[int | None, ...]  # None where that is not known now
 
 
 def read_operands(code: Code, dtypes: Sequence[DType], scalars: Sequence[DType]) -> tuple[list[Pointer], list[Any]]:

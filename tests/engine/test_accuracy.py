@@ -22,6 +22,7 @@ FUNCTIONS = {  # the reference, and ulps
     "logistic": (special.expit, 2),
     "nearest": (np.rint, 0),
     "sin": (np.sin, 2),
+    "tan": (np.tan, 1),
     "tanh": (np.tanh, 3),
 }
 

@@ -13,6 +13,8 @@ from reference import category, convert
 
 from aclnn_gpu.ops import OPERATORS
 
+MISFITS = (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError)  # from sizes that make no sense
+
 
 class Example(NamedTuple):
     """Arguments are as `ag.call` takes them: those of C, less the outputs.
@@ -103,7 +105,7 @@ class Call:
         for k, (name, value) in zip(inputs, self.inputs.items(), strict=True):
             self.arguments[name] = self._given(parameters[k].base_type, value, layouts[k in outputs])
 
-        results = self.reference(for_pytorch)
+        results = self.reference()
         self.expected, self.slack = {}, {}  # by name. The slack is allowed on top of the example's ulps
         for k, result, named in zip(outputs, results, example.out_dtypes.split() or "-" * len(outputs), strict=True):
             if result is not None:
@@ -113,9 +115,9 @@ class Call:
                     make = lambda x, named=named: blank(program, x.shape, self._out_dtype(x, named), layouts[1])  # noqa: E731
                     self.arguments[name] = each(make, self.expected[name])
 
-    def reference(self, convert):
+    def reference(self, convert=None):
         """PyTorch's results, for the inputs as `convert` gives them."""
-        results = self.example.expected(*(each(convert, value) for value in self.inputs.values()))
+        results = self.example.expected(*(each(convert or for_pytorch, value) for value in self.inputs.values()))
         return results if isinstance(results, tuple) else (results,)
 
     def _given(self, kind, value, layout):
@@ -162,6 +164,10 @@ class Call:
 
     @np.errstate(all="ignore")
     def _compare(self, actual, exact, slack):
+        if actual.dtype == np.int8 and slack:  # a level, of a number that is nearly halfway between two
+            is_wrong = actual != exact
+            assert is_wrong.sum() == 1 and abs(actual - exact).max() == 1, f"{actual[is_wrong]} != {exact[is_wrong]}"
+            return None
         if category(actual.dtype) < 2 or not self.example.ulps:
             return assert_same(actual, convert(exact, actual.dtype))
         limits, sizes = ml_dtypes.finfo(actual.dtype), np.nan_to_num(abs(exact), posinf=0)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from cases import EXAMPLES
-from example import Call, for_pytorch
+from example import MISFITS, Call, for_pytorch
 from harness import SOAK, Program
 from numerics import EPS, OUR_OWN_FAULT
 
@@ -30,7 +30,7 @@ def resized_call(rng, program, example, seed, *choices):
     old = rng.choice(example.sizes() or [None])
     try:
         call = Call(program, example.varied(seed, old, rng.choice(SIZES), old and old > 4 and seed % 2), *choices)
-    except (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
+    except MISFITS:
         return None
     _, executor, status = call.prepare()
     assert status != OUR_OWN_FAULT, acl.aclGetRecentErrMsg()

@@ -18,8 +18,8 @@ def operands_of(step: Map | Reduce | Matmul | Attention) -> tuple[list[Argument]
     return arguments, tuple([view.layout.dtype for view in views]), tuple([scalar.dtype for scalar in step.scalars])
 
 
-def known_strides(axis: Axis) -> Strides:
-    return tuple([stride if stride in (0, 1) else None for stride in axis.strides])
+def known_strides(axis: Axis, also: tuple[int, ...] = ()) -> Strides:
+    return tuple([stride if stride in (0, 1) or stride in also else None for stride in axis.strides])
 
 
 def flat(axes: Sequence[Axis]) -> list[int]:

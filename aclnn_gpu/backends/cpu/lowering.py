@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ...core.division import ceil_div
 from ...core.layout import Axis, transposed_first
 from ...kernels.cpu import elementwise, reduction, softmax, sorting
+from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import Attention, Map, Matmul, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
 from ...steps.cutting import cut
 from ..interface import Launch
@@ -49,24 +50,27 @@ def lower(step: Step) -> list[Launch]:
     return lower_sample(step)
 
 
-def _walk(first: Axis, second: Axis, outer: Sequence[Axis]) -> list[int]:
-    return [first.size, *first.strides, second.size, *second.strides, len(outer), *flat(outer)]
+def _walk(inner: Sequence[Axis], outer: Sequence[Axis]) -> list[int]:
+    return [*flat(inner), len(outer), *flat(outer)]
 
 
 def _map(step: Map) -> Launch:
     arguments, dtypes, scalar_dtypes = operands_of(step)
     axes, outs, is_scatter = step.axes, len(step.outs), isinstance(step, Scatter)
-    if transposed := len(axes) > 1 and not is_scatter and transposed_first(axes):
+    for pair in step.geometry:
+        arguments, scalar_dtypes = [*arguments, *pair], scalar_dtypes + Map.GEOMETRY_DTYPES
+    known = known_strides(axes[0])
+    if None in known:
+        known = known[:outs] + known_strides(axes[0], SHUFFLED_STRIDES)[outs:]
+    if None in known and (transposed := len(axes) > 1 and not is_scatter and transposed_first(axes)):
         axes, (width, height) = transposed, _TRANSPOSED_TILE
     else:
         width = min(axes[0].size, _TILE_ELEMENTS)
         height = _TILE_ELEMENTS // width
-    columns, rows, *outer = axes if len(axes) > 1 else (axes[0], Axis(1, (0,) * len(dtypes)))
-    for pair in step.geometry:
-        arguments, scalar_dtypes = [*arguments, *pair], scalar_dtypes + Map.GEOMETRY_DTYPES
+    columns, rows, layers, *outer = axes + [Axis(1, (0,) * len(dtypes))] * (3 - len(axes))
+    depth = max(_TILE_ELEMENTS // (columns.size * rows.size), 1) if columns.size <= width and rows.size <= height else 1
 
-    known, elements = known_strides(columns), math.prod(step.shape)
-    is_dense = None not in known
+    is_dense, elements = None not in known, math.prod(step.shape)
     is_vectorised = known[:outs] == (1,) * outs and (len(axes) == 1 or columns.size >= _LEAST_VECTORISED_ROW)
     if is_scatter:  # whose lanes must all move alike
         is_vectorised &= not any(columns.strides[outs + k] for k in step.formula.addressing if k < len(step.inputs))
@@ -76,8 +80,9 @@ def _map(step: Map) -> Launch:
     lanes = 1 if not is_vectorised else _MOST_LANES if is_dense else _TRANSPOSED_TILE[0]
     walk = elementwise.Walk(known, lanes, bypasses_cache, adds)
 
-    arguments += [width, height, step.status or 0, *_walk(columns, rows, outer)]
-    tiles = elements // (columns.size * rows.size) * ceil_div(columns.size, width) * ceil_div(rows.size, height)
+    arguments += [width, height, depth, step.status or 0, *_walk((columns, rows, layers), outer)]
+    tiles = elements // (columns.size * rows.size * layers.size)
+    tiles *= ceil_div(columns.size, width) * ceil_div(rows.size, height) * ceil_div(layers.size, depth)
     kernel = Kernel(elementwise.apply_formula, (step.formula, dtypes, scalar_dtypes, walk))
     is_ordered = adds or (isinstance(step, Scatter) and step.may_collide)
     return Launch(kernel, tiles, arguments, elements * (0.25 if is_dense and is_vectorised else 1), is_ordered)
@@ -109,7 +114,9 @@ def _reduce(step: Reduce) -> list[Launch]:
         kernel = Kernel(reduction.along_slices, (width, is_running, *description))
     planes = math.prod(axis.size for axis in outer)
     cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
-    return [Launch(kernel, planes * ceil_div(kept.size, block), [*arguments, block, *_walk(folded, kept, outer)], cost)]
+    return [
+        Launch(kernel, planes * ceil_div(kept.size, block), [*arguments, block, *_walk((folded, kept), outer)], cost)
+    ]
 
 
 def _sort(step: Sort) -> Launch:

@@ -59,7 +59,7 @@ _function(
 
 _function("Sin", "The sine.", formula.sin, analytic.sin)
 _function("Cos", "The cosine.", formula.cos, analytic.cos, **_OF_INPUT)
-_function("Tan", "The tangent.", None, analytic.tan, inplace=CONST_IN_PLACE)
+_function("Tan", "The tangent.", formula.tan, analytic.tan, inplace=CONST_IN_PLACE)
 _function("Asin", "The inverse sine.", derived.asin, analytic.asin)
 _function("Acos", "The inverse cosine.", derived.acos, analytic.acos, **_OF_INPUT)
 _function("Atan", "The inverse tangent.", derived.atan, analytic.atan, **_OF_INPUT)
