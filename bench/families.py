@@ -30,9 +30,8 @@ _LONGEST_PEER_SECONDS = 0.3
 def counts(call: Call) -> np.ndarray:
     """Of the elements of its tensors."""
     values = [*call.inputs.values(), *call.expected.values()]
-    return np.array(
-        [getattr(x, "size", 1) or 1 for value in values for x in (value if isinstance(value, list) else [value])]
-    )
+    members = [x for value in values for x in (value if isinstance(value, list) else [value])]
+    return np.array([1, *(x.size for x in members if isinstance(x, np.ndarray))])
 
 
 def grown(program: Program, example: Example, *change: Any) -> Call | None:

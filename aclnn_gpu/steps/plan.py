@@ -99,10 +99,19 @@ class Plan:
             return False
         return _share_bytes(read.layout, 0, written.layout, distance)
 
+    @functools.cached_property
+    def _users(self) -> dict[Buffer | None, list[int]]:
+        """The steps that read or write each buffer."""
+        users: dict[Buffer | None, list[int]] = {}
+        for k, step in enumerate(self.steps):
+            for view in (*step.outs, *step.inputs):
+                users.setdefault(view.buffer.whole, []).append(k)
+        return users
+
     def _judge(self, source: Buffer | None, target: Buffer | None) -> tuple[bool, bool]:
         """Whether all reading comes before all writing; or does so for each element, if the two start together."""
         is_safe, is_written = True, False
-        for step in self.steps:
+        for step in (self.steps[k] for k in sorted({*self._users.get(source, ()), *self._users.get(target, ())})):
             outs = [out for out in step.outs if out.buffer.whole is target]
             for position, view in enumerate(step.inputs):
                 if view.buffer.whole is source and (outs or is_written):

@@ -8,7 +8,7 @@ from ...core.layout import broadcasts_into
 from ...core.status import invalid
 from ...steps import Step, View, copy, dense_input, dense_output
 from ..arguments import TensorArgument
-from ..checks import require_dimension, require_dtypes, require_rank, require_result
+from ..checks import require_dimension, require_distinct_dimensions, require_dtypes, require_rank, require_result
 from ..declaration import operator
 from ..support import A2_ON, ALL, BUT_310, BUT_310B, REAL, STANDARD, Support
 
@@ -22,17 +22,10 @@ _OF_ROLL = Support((*REAL.without(F64).dtypes, U32), BUT_310B)
 def permute(self: TensorArgument, dims: tuple[int, ...], out: TensorArgument) -> list[Step]:
     """self with its dimensions in another order."""
     require_dtypes(_OF_PERMUTE.here, self)
-    if len(order := distinct_dimensions("dims", dims, self)) != len(self.shape):
+    if len(order := require_distinct_dimensions("dims", dims, self)) != len(self.shape):
         raise invalid(f"dims is {list(dims)}; it must name each of the {len(self.shape)} dimensions of self")
     source = self.view.permuted(order)
     return [copy(require_result(out, self, source.shape), source)]
-
-
-def distinct_dimensions(name: str, dims: tuple[int, ...], tensor: TensorArgument) -> list[int]:
-    found = [require_dimension(f"{name}[{k}]", dim, tensor) for k, dim in enumerate(dims)]
-    if len(set(found)) < len(found):
-        raise invalid(f"{name} is {list(dims)}; it must not name a dimension twice")
-    return found
 
 
 @operator("Expand", "const aclTensor *self, const aclIntArray *size, aclTensor *out", _OF_EXPAND)
@@ -73,7 +66,7 @@ def flip(self: TensorArgument, dims: tuple[int, ...], out: TensorArgument) -> li
     """self, reversed along some dimensions."""
     require_dtypes(_OF_FLIP.here, self)
     source = self.view
-    for dim in distinct_dimensions("dims", dims, self):
+    for dim in require_distinct_dimensions("dims", dims, self):
         source = source.sliced(dim, slice(None, None, -1)) if self.shape else source
     return [copy(require_result(out, self, self.shape), source)]
 
