@@ -15,7 +15,7 @@ from reference import BF16, category
 
 from aclnn_gpu import acl
 from aclnn_gpu.core.status import AclError
-from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.ops import OPERATORS, full_name
 
 DTYPE_CODES = {
     np.dtype(name): getattr(acl, f"ACL_{code}")
@@ -249,18 +249,18 @@ class Program(contextlib.ExitStack):
         return handle
 
     def prepare(self, operator, *arguments):
-        kinds = [parameter.base_type.removeprefix("acl") for parameter in OPERATORS[f"aclnn{operator}"].parameters]
+        kinds = [parameter.base_type.removeprefix("acl") for parameter in OPERATORS[full_name(operator)].parameters]
         handles = [
             self._listed(kind, x) if isinstance(x, tuple) and kind.endswith(("Array", "ScalarList")) else self.handle(x)
             for kind, x in zip(kinds, arguments, strict=True)
         ]
-        return getattr(acl, f"aclnn{operator}GetWorkspaceSize")(*handles)
+        return getattr(acl, f"{full_name(operator)}GetWorkspaceSize")(*handles)
 
     def queue(self, operator, *arguments, stream=None):
         """Both phases. Returns the size of the workspace."""
         size, executor = ok(self.prepare(operator, *arguments))
         workspace = self.allocate(size) if size else None
-        ok(getattr(acl, f"aclnn{operator}")(workspace, size, executor, stream or self.stream))
+        ok(getattr(acl, full_name(operator))(workspace, size, executor, stream or self.stream))
         return size
 
     def wait(self, stream=None):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.dtypes import F32
 from ..core.status import invalid
-from ..ops import MISSING, OPERATORS, Operator
+from ..ops import MISSING, OPERATORS, Operator, full_name
 from .calls import as_operand
 from .dispatch import run_all
 from .storage import Operand
@@ -70,7 +70,7 @@ def call(operator: str, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _find(name: str) -> Operator:
-    full = f"aclnn{name.removeprefix('aclnn')}" if isinstance(name, str) else ""
+    full = full_name(name) if isinstance(name, str) else ""
     if full not in OPERATORS:
         near = "".join(f", such as {match!r}" for match in difflib.get_close_matches(full, OPERATORS, 1, 0))
         raise refusal("operator", name, f"the name of one that docs/operator-list.md lists{near}")

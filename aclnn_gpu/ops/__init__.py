@@ -19,6 +19,6 @@ from . import (  # noqa: F401
     sorting,
     vision,
 )
-from .declaration import MISSING, OPERATORS, Operator
+from .declaration import MISSING, OPERATORS, Operator, full_name
 
-__all__ = ["MISSING", "OPERATORS", "Operator"]
+__all__ = ["MISSING", "OPERATORS", "Operator", "full_name"]

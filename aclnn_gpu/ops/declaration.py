@@ -134,6 +134,11 @@ def _require_final_views(steps: Sequence[Step], views: Sequence[View]) -> None:
         assert is_known, "a step took an output's view before `suggest` had settled it"
 
 
+def full_name(name: str) -> str:
+    """CANN has a few operators whose names start with `acl` alone."""
+    return name if name.startswith("acl") else f"aclnn{name}"
+
+
 def operator(
     name: str,
     parameters: str,
@@ -162,7 +167,7 @@ def operator(
 
     def declare(planner: P) -> P:
         common = (planner, support, family, _Roles(reads, writes, updates, optional, varying), overwrites)
-        plain = OPERATORS[f"aclnn{name}"] = Operator(f"aclnn{name}", parse_parameters(parameters), *common)
+        plain = OPERATORS[full_name(name)] = Operator(full_name(name), parse_parameters(parameters), *common)
         if inplace:
             twin = f"aclnnInplace{name}"
             OPERATORS[twin] = Operator(twin, parse_parameters(inplace), *common, twin_output=plain.outputs[0])

@@ -23,7 +23,7 @@ _PROTOCOL = 1  # of what the C source and bridge.py expect of each other
 
 def header_of(name: str) -> str:
     if name in OPERATOR_OF:
-        return f"aclnnop/aclnn_{OPERATOR_OF[name].family}.h"
+        return f"aclnnop/{'aclnn' if name.startswith('aclnn') else 'acl'}_{OPERATOR_OF[name].family}.h"
     if name.startswith("aclnnCalculateMatmulWeightSize"):
         return "aclnnop/aclnn_trans_matmul_weight.h"
     if name.startswith("aclnn"):

@@ -5,7 +5,7 @@ import pytest
 from harness import assert_same, raises
 
 import aclnn_gpu as ag
-from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.ops import OPERATORS, full_name
 
 X = np.float32([[3, -1, 0], [0.5, 8, -4]])
 FLAGS, ROWS = X > 0, np.int64([1, 0, 1])
@@ -37,7 +37,7 @@ def test_every_operator_can_say_what_its_outputs_are():
     """test_examples.py tries those that have an example."""
     from cases import EXAMPLES
 
-    covered = {f"aclnn{form}{example.operator}" for example in EXAMPLES for form in ("", "Inplace")}
+    covered = {full_name(form + example.operator) for example in EXAMPLES for form in ("", "Inplace")}
     pair, state = ag.asarray(np.float32([[1, 2], [3, 4]])), ag.asarray(np.int64([1]))
     special = {"dtype": "f4", "probDataType": "f4", "prob": 0.5, "offset": 4, "normalizedShape": [2], "dim": 0}
     special |= dict.fromkeys(["seedTensor", "offsetTensor", "indices"], state) | {"index": ag.asarray(ROWS[:2])}

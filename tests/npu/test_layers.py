@@ -56,6 +56,14 @@ def test_recurrent_networks(kind, options, trains):
     torch.testing.assert_close(results("npu"), results("cpu"), check_device=False)
 
 
+def test_a_spectrogram():
+    def spectra(device):
+        x, window = operands()[0].view(2, 120).to(device), torch.hann_window(30).to(device)
+        return torch.stft(x, 40, 16, 30, window, return_complex=True)
+
+    torch.testing.assert_close(spectra("npu").cpu(), spectra("cpu"))
+
+
 def test_an_lstm_over_packed_sequences():
     def results(device):
         torch.manual_seed(0)

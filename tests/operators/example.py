@@ -11,7 +11,7 @@ from numerics import FLOATS, assert_close, blank, epsilon, noise, place, whole_n
 from operator_table import sample
 from reference import category, convert
 
-from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.ops import OPERATORS, full_name
 
 MISFITS = (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError)  # from sizes that make no sense
 
@@ -97,7 +97,7 @@ class Call:
 
     def __init__(self, program, example, dtype, layouts=("dense", "dense"), operator=None):
         self.program, self.example, self.dtype = program, example, dtype
-        self.operator = OPERATORS[f"aclnn{operator or example.operator}"]
+        self.operator = OPERATORS[full_name(operator or example.operator)]
         parameters, outputs = self.operator.parameters, self.operator.outputs
         inputs = [k for k in range(len(parameters)) if k not in outputs or k in self.operator.updated]
         self.inputs = {parameters[k].name: x for k, x in zip(inputs, example.arguments(Draw(dtype)), strict=True)}
