@@ -8,8 +8,8 @@ from ..arguments import TensorArgument
 from ..checks import require_rank
 from ..declaration import operator
 from ..math_types import require_math_type
-from ..support import A2_ON, ALL_FLOATS, BUT_310B, FLOATS, Support
-from .images import A2_AND_310P, channels_first, require_images, require_shaped, require_sizes
+from ..support import A2_AND_310P, A2_ON, ALL_FLOATS, BUT_310B, FLOATS, Support
+from .images import channels_first, require_images, require_shaped, require_sizes
 from .pooling_taps import adaptive, averaging, dividing, sliding
 from .taps import Taps, resample, resample_backward, resampled_shape
 from .windows import require_pooling

@@ -12,8 +12,9 @@ from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_public_format, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
 from ..math_types import require_math_type
+from ..optional import asked_for
 from ..support import A2_ON, BUT_310, BUT_310B, FLOATS, Support
-from .images import channels_first, require_shaped, require_sizes, require_wanted
+from .images import channels_first, require_shaped, require_sizes
 from .patch_products import Convolution, bias_gradient
 from .windows import at_both_ends, counts, require_slides
 
@@ -70,7 +71,7 @@ def convolution_backward(
 ) -> list[Step]:
     """Those gradients of a convolution that outputMask asks for."""
     options, (mask, math_type, *given) = _Options(*rest[:6]), rest[6:]
-    outs = require_wanted(mask, dict(zip(("gradInput", "gradWeight", "gradBias"), given, strict=True)))
+    outs = asked_for(mask, gradInput=given[0], gradWeight=given[1], gradBias=given[2])
     _require_floats(_BACKWARD, gradient, x, weight, *outs)
     views = channels_first(x), channels_first(weight)
     products, shape = _require_convolution(x, *views, options)

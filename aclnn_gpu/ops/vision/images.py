@@ -9,14 +9,12 @@ from ...core.dtypes import widened
 from ...core.enums import aclFormat
 from ...core.layout import Layout, Shape
 from ...core.scalars import Scalar
-from ...core.soc import Product
-from ...core.status import AclError, Status, invalid
+from ...core.status import invalid
 from ...steps import Step, View, copy, fill
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_public_format, require_rank, require_same_dtype, require_shape
-from ..support import A2_ON, Support
+from ..support import Support
 
-A2_AND_310P = (*A2_ON, Product.INFERENCE_310P)
 LONGEST = 2**31 - 1
 
 _CHANNELS_LAST = {(aclFormat.ACL_FORMAT_NHWC.value, 4), (aclFormat.ACL_FORMAT_NDHWC.value, 5)}
@@ -68,16 +66,6 @@ def require_sizes(name: str, values: Sequence[int], *lengths: int, least: int = 
     if not all(least <= value <= LONGEST for value in values):
         raise invalid(f"{name} is {list(values)}; its values must be from {least} to 2^31 - 1")
     return tuple(values) * (lengths[0] if len(values) == 1 else 1)
-
-
-def require_wanted(mask: Sequence[bool], outs: dict[str, TensorArgument | None]) -> list[TensorArgument | None]:
-    """The outputs for which outputMask is true. The others may be anything."""
-    if len(mask) != len(outs):
-        raise invalid(f"outputMask is {list(mask)}; its length must be {len(outs)}")
-    for is_wanted, (name, out) in zip(mask, outs.items(), strict=True):
-        if is_wanted and not out:
-            raise AclError(Status.ACLNN_ERR_PARAM_NULLPTR, f"{name} is NULL; as outputMask asks for it, it must not be")
-    return [out if is_wanted else None for is_wanted, out in zip(mask, outs.values(), strict=True)]
 
 
 def pieces(shape: Shape, cost: int, least: int = 1) -> list[Piece]:
