@@ -55,7 +55,7 @@ class Queue(Protocol):
     @property
     def is_asynchronous(self) -> bool: ...
 
-    def run(self, commands: Iterable["Command"]) -> None:
+    def run(self, commands: Iterable["Command"], spares_a_core: bool = False) -> None:
         """As calling each with this queue would, but better for many or for long ones."""
 
     def copy(self, rows: Rows) -> None: ...
@@ -74,6 +74,21 @@ class Queue(Protocol):
 
 Command = Callable[[Any], None]  # takes a Queue of the device that it was made for
 Starter = Callable[["array.array[int]", Any], None]  # takes a launch's arguments as unsigned words, and such a Queue
+
+
+class Batch(Protocol):
+    """A command that runs whatever launches have been put in it by then, each as its header and its arguments."""
+
+    records: "array.array[int]"
+    nanoseconds: float
+
+    def __call__(self, queue: Any, /) -> None: ...
+
+
+class Batcher(Protocol):
+    def header_of(self, launch: Launch) -> "array.array[int]": ...
+
+    def new_batch(self) -> Batch: ...
 
 
 class GraphNode(NamedTuple):
@@ -127,6 +142,10 @@ class Device(Allocator, Protocol):
 
     @property
     def address_space(self) -> AddressSpace: ...
+
+    @property
+    def batcher(self) -> Batcher | None:
+        """None if each launch must be a command of its own."""
 
     def free_memory(self) -> int: ...
 

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..backends.interface import Batch
 from ..core import threads
 from ..core.status import AclError, Status
 from .sites import Site, caller
@@ -51,7 +52,7 @@ class Backlog:
         self._lingered = 0  # and those up to this one have been left to pile up already
         self._milestones: dict[int, Signal] = {}  # by the value of `_finished` that they wait for
         self._running = 0  # tasks, from the first on
-        self._has_worker = self._is_closed = self._is_awaited = False
+        self._has_worker = self._is_closed = self.is_awaited = False
         self._bell = Bell()  # the worker's
 
     def add(self, task: Task, stream: "Stream") -> None:
@@ -68,14 +69,15 @@ class Backlog:
             _pending[self], task.is_queued, self.open_work = None, True, None
             self.entries.append(entry)
 
-    def keep_open(self, work: Work) -> None:
-        """Lets whoever has the GIL add to the commands of `work`, until it starts or another task comes.
+    def keep_open(self, work: Work, batch: Batch) -> None:
+        """Ends `work` with `batch`, to which whoever has the GIL may add until it starts or another task comes.
 
         Not in a long or a held backlog, whose limit counts tasks.
         """
         with self._lock:
             entries, first_waiting = self.entries, max(self._running, self._cancelled - self._finished)
             if first_waiting < len(entries) < _MANY_TASKS and entries[-1].task is work and self.is_computing:
+                work.commands, work.keeps_alive, work.slots = [*work.commands, batch], [work.keeps_alive], [*work.slots]
                 self.open_work = work
 
     def milestone(self, tasks: int | None = None) -> Signal:
@@ -136,10 +138,10 @@ class Backlog:
                 is_wanted = doze(self._bell, _WORKER_IDLE_SECONDS)
 
     def _linger(self) -> None:
-        if not self._is_awaited and self._finished >= self._lingered and self._has_little_work():
+        if not self.is_awaited and self._finished >= self._lingered and self._has_little_work():
             while not self._bell.empty():
                 self._bell.get()
-            if not self._is_awaited:
+            if not self.is_awaited:
                 doze(self._bell, _LINGER_SECONDS)
             self._lingered = self._finished + len(self.entries)
 
@@ -150,8 +152,8 @@ class Backlog:
         return 0 < seconds < _LINGER_SECONDS and len(tasks) < _MANY_TASKS and not self._is_closed
 
     def hurry(self) -> None:
-        if not self._is_awaited:
-            self._is_awaited = True
+        if not self.is_awaited:
+            self.is_awaited = True
             self._bell.put(None)
 
     def _lose_worker(self) -> None:
@@ -195,7 +197,7 @@ class Backlog:
         if milestone := self._milestones.pop(self._finished, None):
             milestone.set()
         if not self.entries:
-            self._is_awaited = False
+            self.is_awaited = False
             _pending.pop(self, None)
             _unattended.pop(self, None)
 

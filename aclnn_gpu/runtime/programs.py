@@ -82,7 +82,7 @@ class Program:
         frame = [*data, workspace + -workspace % SCRATCH_ALIGNMENT]
         slots: Sequence[StatusSlot] = ()
         if plan.reports:
-            slots = [StatusSlot(device.status_slots, plan.operator, explain) for _, explain in plan.reports]
+            slots = slots_for(plan, device)
             frame += [slot.address for slot in slots]
         if length:
             frame.append(length.address)
@@ -97,6 +97,10 @@ class Program:
             commands.append(functools.partial(start, words))
         call = _new_tuple(Call, (plan, data, workspace, self.workspace_bytes, arguments))
         return Work(plan.operator, commands, self.nanoseconds, keeps_alive, call, slots)
+
+
+def slots_for(plan: Plan, device: Device) -> list[StatusSlot]:
+    return [StatusSlot(device.status_slots, plan.operator, explain) for _, explain in plan.reports]
 
 
 def _place_scratch(launches: Sequence[Launch], places: dict[Buffer | None, tuple[int, int]], workspace: int) -> int:

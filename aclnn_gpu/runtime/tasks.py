@@ -19,6 +19,7 @@ _SLOTS_PER_SLAB = 8192
 _HANDOVER_NANOSECONDS = 20_000  # what passing work to another thread costs
 _MOST_JOINED_NANOSECONDS = 10_000_000  # after which a stream looks again at whether it is cancelled
 _NANOSECONDS_PER_TASK = 5_000
+_SHORT_BACKLOG_NANOSECONDS = 3_000_000
 
 
 class Call(NamedTuple):
@@ -103,7 +104,7 @@ class Work(Task):
             for command in self.commands:
                 command(queue)
         else:
-            queue.run(self.commands)
+            queue.run(self.commands, _trails_the_program(stream, self.nanoseconds))
         if self.slots:
             if not queue.is_asynchronous:
                 self.finish(stream)
@@ -113,6 +114,11 @@ class Work(Task):
     def finish(self, stream: "Stream") -> None:
         for slot in self.slots:
             slot.report_to(stream)
+
+
+def _trails_the_program(stream: "Stream", nanoseconds: float) -> bool:
+    """Then the program sets the pace, and a thread that took its core would slow both down."""
+    return nanoseconds < _SHORT_BACKLOG_NANOSECONDS and not stream.backlog.is_awaited
 
 
 def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
@@ -135,8 +141,10 @@ def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
 
 
 def run_joined(tasks: Sequence[Task], stream: "Stream") -> None:
+    works = [task for task in tasks if type(task) is Work]
+    spares_a_core = _trails_the_program(stream, sum(work.nanoseconds for work in works))
     try:
-        stream.queue.run([command for task in tasks if type(task) is Work for command in task.commands])
+        stream.queue.run([command for work in works for command in work.commands], spares_a_core)
     finally:  # or an event among them would be awaited for ever
         for task in tasks:
             if type(task) is not Work:

@@ -19,7 +19,7 @@ from .shortcuts import KIT_VERSION
 
 _HERE = Path(__file__).parent
 # Each uses those before it.
-_PARTS = ("python", "leaks", "signals", "watchdog", "calls", "values", "descriptors", "operators", "extras")
+_PARTS = ("python", "leaks", "signals", "watchdog", "calls", "values", "descriptors", "operators", "launches", "extras")
 _QUICK = [
     f"acl{verb}{kind}" for verb in ("Create", "Destroy") for kind in ("Tensor", "Scalar", "IntArray", "TensorList")
 ]
@@ -103,7 +103,7 @@ def _literal(text: str) -> str:
 
 
 def _phase(number: int, name: str) -> str:
-    """See c/operators.c."""
+    """See c/operators.c and c/launches.c."""
     signature, operator, caller = EXPORTS[name].signature, OPERATOR_OF[name], "__builtin_return_address(0)"
     if name == operator.name:
         return f"{signature} {{ return second_phase({number}, {caller}, workspace, workspaceSize, executor, stream); }}"

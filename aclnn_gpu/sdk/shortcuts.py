@@ -1,9 +1,9 @@
-"""What c/descriptors.c and c/operators.c need of Python, to serve the calls that come again."""
+"""What c/descriptors.c, c/operators.c and c/launches.c need of Python, to serve the calls that come again."""
 
 import array
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..acl._boundary import OK, report
@@ -17,9 +17,9 @@ from ..runtime.context import this_thread
 from ..runtime.device import Device
 from ..runtime.executor import Executor
 from ..runtime.observer import note_creation, observers
-from ..runtime.programs import Program
+from ..runtime.programs import Program, slots_for
 from ..runtime.stream import Stream
-from ..runtime.tasks import Call, Work
+from ..runtime.tasks import Call, StatusSlot, Work
 from ..steps.plan import Plan
 
 # A library that was written for another version gets no kit, and then makes every call in the general way.
@@ -27,6 +27,17 @@ KIT_VERSION = 3
 _SERVED_VERSIONS = (2, KIT_VERSION)  # the older one reads only the start of the kit
 
 _find, _new_tuple = handles.live.get, tuple.__new__
+
+
+class Batched(NamedTuple):
+    """A call's launches as they go into a batch."""
+
+    records: bytes
+    late_words: bytes
+    words: tuple[Any, ...]
+    new_slots: Callable[[], list[StatusSlot]] | None
+    slot_count: int
+    nanoseconds: float
 
 
 class Shortcut(NamedTuple):
@@ -40,7 +51,7 @@ class Shortcut(NamedTuple):
     device: Device
     words: tuple[Any, ...]
     launches: tuple[Any, ...]
-    nanoseconds: float
+    batched: Batched | None
 
 
 def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None:
@@ -56,9 +67,22 @@ def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None
     spans = _packed((*span, k in plan.outputs) for k, span in enumerate(plan.spans))
     launches = tuple((start, blank, _packed(late)) for start, blank, late in program.prepare(context.device))
     decided = (tuple(plan.guards), executor.arguments, plan, program, program.workspace_bytes, context.device)
+    batched = _batched(plan, program, context.device)
     if plan.reports:  # then `_submit` binds it, with the slots to report in
-        return Shortcut(number, spans, *decided, (), (), 0.0)
-    return Shortcut(number, spans, *decided, tuple(program.words), launches, program.nanoseconds)
+        return Shortcut(number, spans, *decided, (), (), batched)
+    return Shortcut(number, spans, *decided, tuple(program.words), launches, batched)
+
+
+def _batched(plan: Plan, program: Program, device: Device) -> Batched | None:
+    if not (batcher := device.native.batcher):
+        return None
+    records, late_words = array.array("Q"), []
+    for launch, (_, blank, late) in zip(program.launches, program.prepare(device), strict=True):
+        records += batcher.header_of(launch)
+        late_words += [(len(records) + position, *source) for position, *source in late]
+        records += blank
+    slots = functools.partial(slots_for, plan, device) if plan.reports else None, len(plan.reports)
+    return Batched(records.tobytes(), _packed(late_words), tuple(program.words), *slots, program.nanoseconds)
 
 
 def _packed(rows: Any) -> bytes:
@@ -78,12 +102,17 @@ def _submit(
     plan, program = executor.plan, executor.program
     try:
         if plan.reports:
-            stream.submit(program.bind(plan, executor.arguments, executor.data, workspace, context.device, holders))
+            work = program.bind(plan, executor.arguments, executor.data, workspace, context.device, holders)
         else:
             call = _new_tuple(Call, (plan, executor.data, workspace, executor.workspace_bytes, executor.arguments))
-            stream.submit(work := Work(plan.operator, [*commands], program.nanoseconds, holders, call))
-            if work.is_queued:
-                stream.backlog.keep_open(work)
+            work = Work(plan.operator, commands, program.nanoseconds, holders, call)
+        stream.submit(work)
+        if (
+            work.is_queued
+            and (batcher := context.device.native.batcher)
+            and not (work.slots and stream.stops_on_failure)
+        ):
+            stream.backlog.keep_open(work, batcher.new_batch())
     except Exception as error:
         return report(plan.operator, error)
     if not executor.is_repeatable:
@@ -101,5 +130,6 @@ def kit(version: int) -> tuple[object, ...] | None:
         *(observers, note_creation, memory.vouched, memory.vouch, _submit),
         *(Stream, this_thread, "backlog", "open_work", "capture", "context", "device"),
         *("commands", "keeps_alive", "nanoseconds", "is_repeatable"),
+        *("slots", "address", "stops_on_failure", "records", array.array.frombytes),
     )
     return members if version in _SERVED_VERSIONS else None

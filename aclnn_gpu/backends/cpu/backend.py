@@ -19,7 +19,7 @@ from ..host import physical_memory
 from ..interface import Command, GraphNode, Launch, Starter
 from . import lowering
 from .compiler import Kernel
-from .queues import DEVICE_TAG, CpuQueue, Loaded
+from .queues import DEVICE_TAG, CpuQueue, Loaded, Records
 from .virtual import HostAddressSpace
 from .workers import Entry, Workers
 
@@ -70,13 +70,27 @@ class CpuDevice(HostAllocator):
         return CpuQueue(self._workers)
 
     def prepare(self, launch: Launch) -> Starter:
+        run_batch = self._run_batch if launch.nanoseconds >= 2 * _NANOSECONDS_PER_PIECE else None
+        entry = self._load(launch.kernel).with_gil
+        return Loaded(entry, launch.size, self.header_of(launch), launch.nanoseconds, run_batch).start
+
+    def header_of(self, launch: Launch) -> "array.array[int]":
         kernel, size, arguments, nanoseconds, is_ordered = launch
-        code, threads, pieces = self._load(kernel), self._workers.threads, 1
+        threads, pieces = self._workers.threads, 1
         if threads > 1 and not is_ordered:
             pieces = min(size, int(nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1
-        header = array.array("Q", (code.address, size, pieces, len(batch.HEADER) + len(arguments)))
-        run_batch = self._load(_RUN_BATCH).without_gil if nanoseconds >= 2 * _NANOSECONDS_PER_PIECE else None
-        return Loaded(code.with_gil, size, header, nanoseconds, run_batch).start
+        return array.array("Q", (self._load(kernel).address, size, pieces, len(batch.HEADER) + len(arguments)))
+
+    def new_batch(self) -> Records:
+        return Records(self._run_batch)
+
+    @property
+    def batcher(self) -> "CpuDevice":
+        return self
+
+    @property
+    def _run_batch(self) -> Entry:
+        return self._load(_RUN_BATCH).without_gil
 
     def _load(self, kernel: Hashable) -> "_Code":
         if (code := self._kernels.get(kernel)) is None:

@@ -37,6 +37,23 @@ class Loaded(NamedTuple):
             entry(0, units, words.buffer_info()[0])
 
 
+class Records:
+    """Launches that the C door has laid out as a batch's."""
+
+    __slots__ = ("_run_batch", "nanoseconds", "records")
+
+    def __init__(self, run_batch: Entry) -> None:
+        self.records, self.nanoseconds, self._run_batch = array.array("Q"), 0.0, run_batch
+
+    def __call__(self, queue: "CpuQueue", /) -> None:
+        if self.records and type(queue) is _Batch:
+            queue.records += self.records
+            queue.run_batch = self._run_batch
+            queue.shared_nanoseconds += self.nanoseconds
+        elif self.records:
+            queue.run([self])
+
+
 class CpuFence(NamedTuple):
     seconds: float
 
@@ -53,8 +70,8 @@ class CpuQueue:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
 
-    def run(self, commands: Iterable[Command]) -> None:
-        batch = _Batch(self._workers)
+    def run(self, commands: Iterable[Command], spares_a_core: bool = False) -> None:
+        batch = _Batch(self._workers, spares_a_core)
         for command in commands:
             command(batch)
         batch.flush()
@@ -87,8 +104,9 @@ class CpuQueue:
 class _Batch(CpuQueue):
     """Collects kernels, so that the GIL changes hands once for them all."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: Workers, spares_a_core: bool) -> None:
         super().__init__(workers)
+        self._most_threads = workers.threads - spares_a_core
         self._empty()
 
     def _empty(self) -> None:
@@ -97,5 +115,6 @@ class _Batch(CpuQueue):
 
     def flush(self) -> None:
         if self.run_batch:
-            self._workers.run(self.run_batch, self.records, int(self.shared_nanoseconds / _NANOSECONDS_PER_THREAD))
+            threads = min(int(self.shared_nanoseconds / _NANOSECONDS_PER_THREAD), self._most_threads)
+            self._workers.run(self.run_batch, self.records, threads)
             self._empty()

@@ -33,7 +33,7 @@ class Workers:
             if threads > 1 and not is_exiting():
                 for _ in self._unstarted:
                     start_thread(self._help)
-                for _ in range(min(threads, self.threads) - 1):
+                for _ in range(threads - 1):
                     self._jobs.put(join)
             join(len(records))
         finally:

@@ -24,6 +24,7 @@ _GRANULE = 2 << 20
 
 class CudaDevice:
     address_tag = 0
+    batcher = None
     granule = _GRANULE
 
     def __init__(self, ordinal: int, driver_major: int) -> None:

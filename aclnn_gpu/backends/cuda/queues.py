@@ -47,7 +47,7 @@ class CudaQueue:
             self._token = selection.own(handle, runtime.streamDestroy)
         self.selection, self.handle = selection, handle
 
-    def run(self, commands: Iterable[Command]) -> None:
+    def run(self, commands: Iterable[Command], spares_a_core: bool = False) -> None:
         for command in commands:
             command(self)
 

@@ -1,4 +1,4 @@
-/* The two phases of every operator. A model repeats its calls, so those that come again skip most of Python's code.
+/* The first phase of every operator. A model repeats its calls, so those that come again skip most of Python's code.
  *
  * A shortcut is what Python decided for a call: see shortcuts.py. It is found by all that the decision depended on.
  * Nothing is decided or refused here. Whatever is not plainly the same again goes to the general function.
@@ -9,18 +9,11 @@
 #define MOST_QUICK_TENSORS 24
 #define MOST_KEY_WORDS 256
 #define MOST_SHORTCUTS 2048
-#define SLOTS_READ 4 /* of an executor: its shortcut, arguments, tensors and data */
-#define MOST_OPEN_COMMANDS 256
-#define MOST_OPEN_NANOSECONDS 2e6
 
-enum { NUMBER, SPANS, GUARDS, ARGUMENTS, PLAN_OF, PROGRAM_OF, WORKSPACE_BYTES_OF, DEVICE_OF, WORDS, LAUNCHES, NANOSECONDS_OF };
+enum { NUMBER, SPANS, GUARDS, ARGUMENTS, PLAN_OF, PROGRAM_OF, WORKSPACE_BYTES_OF, DEVICE_OF, WORDS, LAUNCHES, BATCHED };
 
 struct span {
     int64_t low, high, offset, itemsize, is_written;
-};
-
-struct late_word {
-    int64_t position, source, distance;
 };
 
 struct reading {
@@ -185,137 +178,6 @@ __attribute__((noinline)) static aclnnStatus first_phase(int number, const char 
         }
     }
     Py_DecRef(arguments), Py_DecRef(known), Py_DecRef(key), Py_DecRef(r.tensors), Py_DecRef(r.data);
-    leave(&call, reply);
-    return status;
-}
-
-/* Adds to `holders` the allocation that holds a span, if one of the device's plainly does. */
-static bool hold(object *holders, object *data, const struct span *span, object *device)
-{
-    object *known = PyDict_GetItem(SHARED(VOUCHED), data);
-    Py_IncRef(known);
-    if (!known && !(known = PyObject_CallFunctionObjArgs(SHARED(VOUCH), data, device, NULL))) return false;
-    uint64_t pointer = integer(data);
-    bool holds = known != none && PyTuple_GetItem(known, 1) == device && !((pointer + span->offset) % span->itemsize) &&
-                 span->low >= 0 && (uint64_t)span->high <= integer(PyTuple_GetItem(known, 2)) &&
-                 !PyList_Append(holders, PyTuple_GetItem(known, 0));
-    Py_DecRef(known);
-    return holds;
-}
-
-/* Fills in the addresses of the frame, if the tensors are where they were and all is in the device's reach. */
-static bool locate(object *const *slots, object *holders, uint64_t *frame, uint64_t workspace, uint64_t size)
-{
-    object *shortcut = slots[0], *tensors = slots[2], *data = slots[3], *device = PyTuple_GetItem(shortcut, DEVICE_OF);
-    const struct span *spans = spans_of(shortcut), room = {0, integer(PyTuple_GetItem(shortcut, WORKSPACE_BYTES_OF)), 0, 1, 1};
-    bool is_sound = true;
-    for (ssize_t k = 0; is_sound && k < PyList_Size(data); k++) {
-        object *then = PyList_GetItem(data, k), *now = PyObject_GetAttr(PyList_GetItem(tensors, k), SHARED(DATA));
-        *frame = integer(then);
-        is_sound = now == then && !meet(*frame++, spans + k, workspace, &room) &&
-                   (spans[k].low == spans[k].high || hold(holders, then, spans + k, device));
-        Py_DecRef(now);
-    }
-    if (!is_sound || !room.high) return is_sound;
-    object *address = PyLong_FromUnsignedLongLong(workspace);
-    is_sound = address && size >= (uint64_t)room.high && hold(holders, address, &room, device);
-    *frame = workspace + -workspace % SCRATCH_ALIGNMENT;
-    Py_DecRef(address);
-    return is_sound;
-}
-
-static object *bound_command(object *launch, const uint64_t *frame)
-{
-    object *late = PyTuple_GetItem(launch, 2), *words = PySequence_GetSlice(PyTuple_GetItem(launch, 1), 0, INT32_MAX);
-    struct buffer buffer;
-    if (!words || PyObject_GetBuffer(words, &buffer, 0)) return Py_DecRef(words), NULL;
-    const struct late_word *word = (void *)PyBytes_AsString(late);
-    for (size_t left = PyBytes_Size(late) / sizeof *word; left--; word++)
-        ((uint64_t *)buffer.start)[word->position] = frame[word->source] + word->distance;
-    PyBuffer_Release(&buffer);
-    object *command = PyObject_CallFunctionObjArgs(SHARED(PARTIAL), PyTuple_GetItem(launch, 0), words, NULL);
-    Py_DecRef(words);
-    return command;
-}
-
-/* As Program.bind makes them. */
-static object *bound_commands(object *const *slots, object *holders, uint64_t workspace, uint64_t size)
-{
-    object *finders = PyTuple_GetItem(slots[0], WORDS), *launches = PyTuple_GetItem(slots[0], LAUNCHES);
-    ssize_t first = PyList_Size(slots[3]) + 1;
-    uint64_t frame[first + PyTuple_Size(finders)];
-    if (!locate(slots, holders, frame, workspace, size)) return NULL;
-    for (ssize_t k = 0; k < PyTuple_Size(finders); k++) {
-        object *bits = PyObject_CallFunctionObjArgs(PyTuple_GetItem(finders, k), slots[1], NULL);
-        if (!bits) return NULL;
-        frame[first + k] = integer(bits), Py_DecRef(bits);
-    }
-    object *commands = PyTuple_New(PyTuple_Size(launches));
-    for (ssize_t k = 0; commands && k < PyTuple_Size(launches); k++) {
-        object *command = bound_command(PyTuple_GetItem(launches, k), frame);
-        if (!command) return Py_DecRef(commands), NULL;
-        PyTuple_SetItem(commands, k, command);
-    }
-    return commands;
-}
-
-/* Borrowed from its owner. */
-static object *member(object *owner, int name)
-{
-    object *found = PyObject_GetAttr(owner, SHARED(name));
-    Py_DecRef(found);
-    return found;
-}
-
-/* Adds a call to the work that waits at the end of its stream, which spares it a task of its own: see
- * Backlog.keep_open. No Python code runs meanwhile, so no other thread does. */
-static bool join_open_work(object *shortcut, uint64_t stream_handle, object *commands, object *holders)
-{
-    object *stream = find(stream_handle, STREAM), *work = stream ? member(member(stream, BACKLOG), OPEN_WORK) : none;
-    if (work == none || !PyTuple_Size(commands) || PyList_Size(SHARED(OBSERVERS)) || member(stream, CAPTURE) != none) return false;
-    object *context = member(stream, CONTEXT), *earlier = member(work, COMMANDS);
-    if (context != member(SHARED(THIS_THREAD), CONTEXT) || member(context, DEVICE) != PyTuple_GetItem(shortcut, DEVICE_OF)) return false;
-    double sum = PyFloat_AsDouble(member(work, NANOSECONDS)) + PyFloat_AsDouble(PyTuple_GetItem(shortcut, NANOSECONDS_OF));
-    ssize_t count = PyList_Size(earlier);
-    if (count >= MOST_OPEN_COMMANDS || sum > MOST_OPEN_NANOSECONDS) return false;
-    object *nanoseconds = PyFloat_FromDouble(sum);
-    bool has_joined = nanoseconds && !PyObject_SetAttr(work, SHARED(NANOSECONDS), nanoseconds) &&
-                      !PyList_Append(member(work, KEEPS_ALIVE), holders) && !PyList_SetSlice(earlier, count, count, commands);
-    Py_DecRef(nanoseconds);
-    return has_joined;
-}
-
-/* The status, or else None or NULL. */
-static object *launch_quickly(int number, uint64_t workspace, uint64_t size, uint64_t handle, uint64_t stream)
-{
-    object *executor = kit == none ? NULL : find(handle, EXECUTOR), *slots[SLOTS_READ] = {0}, *reply = NULL;
-    for (int k = 0; executor && k < SLOTS_READ; k++) slots[k] = PyObject_GetAttr(executor, PyTuple_GetItem(SHARED(EXECUTOR_SLOTS), k));
-    if (slots[0] && slots[0] != none && (int)integer(PyTuple_GetItem(slots[0], NUMBER)) + 1 == number) {
-        object *holders = PyList_New(0), *commands = holders ? bound_commands(slots, holders, workspace, size) : NULL;
-        if (commands && join_open_work(slots[0], stream, commands, holders)) {
-            if ((executor = find(handle, EXECUTOR)) && member(executor, IS_REPEATABLE) == SHARED(NO)) retract(handle);
-            reply = PyLong_FromLongLong(0);
-        } else if (commands && !PyErr_Occurred()) {
-            reply = PyObject_CallFunction(SHARED(SUBMIT), "KKOOK", handle, stream, commands, holders, workspace);
-        }
-        Py_DecRef(holders), Py_DecRef(commands);
-    }
-    for (int k = 0; k < SLOTS_READ; k++) Py_DecRef(slots[k]);
-    return reply;
-}
-
-__attribute__((noinline)) static aclnnStatus second_phase(int number, void *from, void *workspace, uint64_t size,
-                                                          aclOpExecutor *executor, aclrtStream stream)
-{
-    struct call call;
-    if (!enter(&call, from)) return ACLNN_ERR_INNER;
-    object *reply = launch_quickly(number, ADDRESS(workspace), size, ADDRESS(executor), ADDRESS(stream));
-    if ((!reply || reply == none) && may_go_on()) {
-        Py_DecRef(reply);
-        reply = PyObject_CallFunction(functions[number], "KKKK", ADDRESS(workspace), (unsigned long long)size,
-                                      ADDRESS(executor), ADDRESS(stream));
-    }
-    aclnnStatus status = reply && reply != none ? (aclnnStatus)integer(reply) : ACLNN_ERR_INNER;
     leave(&call, reply);
     return status;
 }
