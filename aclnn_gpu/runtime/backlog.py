@@ -5,6 +5,7 @@ the threads that submit, query or wait. So an exit does not wait for a backlog, 
 """
 
 import functools
+import math
 import sys
 import time
 from collections import deque
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _WORKER_IDLE_SECONDS = 1.0
 # Each time that a worker takes the GIL, the program waits for it. So while nobody waits, short work is left to pile up.
 _LINGER_SECONDS = 0.001
+_LONGEST_LINGER_SECONDS = 0.005
 _MANY_TASKS = 64
 # A stream that waits this long for the host is taken to be waiting for the very thread that asks.
 PATIENCE_SECONDS = 1.0
@@ -50,6 +52,7 @@ class Backlog:
         self._finished = 0  # tasks that have left
         self._cancelled = 0  # tasks up to this count are not to run
         self._lingered = 0  # and those up to this one have been left to pile up already
+        self._linger_seconds = _LINGER_SECONDS
         self._milestones: dict[int, Signal] = {}  # by the value of `_finished` that they wait for
         self._running = 0  # tasks, from the first on
         self._has_worker = self._is_closed = self.is_awaited = False
@@ -138,22 +141,27 @@ class Backlog:
                 is_wanted = doze(self._bell, _WORKER_IDLE_SECONDS)
 
     def _linger(self) -> None:
-        if not self.is_awaited and self._finished >= self._lingered and self._has_little_work():
+        """The more slowly work has been piling up, the longer. If none came, the program may be polling."""
+        if not self.is_awaited and self._finished >= self._lingered and 0 < (before := self._pile()) < _LINGER_SECONDS:
             while not self._bell.empty():
                 self._bell.get()
             if not self.is_awaited:
-                doze(self._bell, _LINGER_SECONDS)
+                doze(self._bell, self._linger_seconds)
+            pace = (self._pile() - before) / self._linger_seconds
+            self._linger_seconds = min(_LINGER_SECONDS / (pace if 0 < pace < 1 else 1), _LONGEST_LINGER_SECONDS)
             self._lingered = self._finished + len(self.entries)
 
-    def _has_little_work(self) -> bool:
+    def _pile(self) -> float:
+        """The seconds of work that wait; infinite if there is no reason to leave it."""
         with self._lock:
             tasks = [self.entries[k].task for k in range(min(len(self.entries), _MANY_TASKS))]
-        seconds = sum(task.nanoseconds for task in tasks if isinstance(task, Work)) / 1e9
-        return 0 < seconds < _LINGER_SECONDS and len(tasks) < _MANY_TASKS and not self._is_closed
+        if len(tasks) == _MANY_TASKS or self._is_closed:
+            return math.inf
+        return sum(task.nanoseconds for task in tasks if isinstance(task, Work)) / 1e9
 
     def hurry(self) -> None:
         if not self.is_awaited:
-            self.is_awaited = True
+            self.is_awaited, self._linger_seconds = True, _LINGER_SECONDS
             self._bell.put(None)
 
     def _lose_worker(self) -> None:

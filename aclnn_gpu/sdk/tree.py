@@ -135,7 +135,7 @@ def _build(root: Path, files: dict[str, str]) -> None:
 
 
 def _compile(source: str, library: Path, *options: str) -> None:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
+    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     if not shutil.which(compiler[0]):
         raise _refusal(f"the C compiler {compiler[0]!r} was not found; install one (on Debian, gcc), or name it in CC")
     command = [*compiler, "-std=gnu11", "-shared", "-fPIC", f"-o{library}", f"-Wl,-z,nodelete,-soname,{library.name}"]

@@ -9,6 +9,7 @@ from ...core.scalars import Scalar
 from ...formula import Value, floor, maximum, minimum, where
 from ...formula.complex import convert_real
 from ...steps import Word
+from .images import LONGEST
 from .taps import Taps, integers
 
 Curve = Callable[[Value], Value]  # a tap's weight by its distance
@@ -79,10 +80,10 @@ class Axis(NamedTuple):
         """How far the input advances for each position of the result."""
         if self.aligns_corners:
             return Scalar.of((self.size - 1) / (self.length - 1) if self.length > 1 else 0, dtype)
-        size, plain = self.size, self.size / self.length
+        plain = self.size / self.length
         if not self.scale:
             return Scalar.of(plain, dtype)
-        return self.scale.derive(lambda scale: min(1 / scale, size) if scale > 0 else plain, dtype)
+        return self.scale.derive(lambda scale: min(1 / scale, LONGEST) if scale > 0 else plain, dtype)
 
     def taps(self, width: int, rule: Callable[..., Sequence[Value]], *options: Hashable) -> Taps:
         arguments = (self.ratio(widened(self.dtype)), *integers(self.size - 1), *options)

@@ -209,7 +209,8 @@ def _weighted(x: Value, weight: Value) -> Value:
 
 
 def _over(x: Value, divisor: Value | None) -> Value:
-    return x if divisor is None else x / divisor
+    """With no taps, the result is 0."""
+    return x if divisor is None else x / where(divisor == 0, 1, divisor)
 
 
 def _sum_of_few(x: Table, divisor: Value | None, *rows: Value) -> Value:

@@ -65,6 +65,7 @@ static bool retract(uint64_t number)
 static bool withdraw(const void *descriptor, int kind)
 {
     int gil;
+    if (!descriptor) return true;
     if (!enter_quickly(&gil)) return false;
     object *thing = find((uintptr_t)descriptor, kind);
     for (ssize_t k = 0; thing && kind == TENSOR_LIST && k < PyTuple_Size(thing); k++)
