@@ -34,8 +34,9 @@ opinfo: $(TORCH)/installed
 check: $(DEV)/installed
 	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal --aclnn-check -m "not (large or slow or soak)" $(TESTS)
 
-soak: $(DEV)/installed
+soak: $(DEV)/installed $(TORCH)/installed
 	SOAK=1 $(DEV_PYTHON) -m pytest -n auto --maxprocesses 2 -m "soak or large" $(TESTS)
+	SOAK=1 PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m pytest -s tests/npu/test_endurance.py
 
 # The core operators on a real model's logits. This downloads the model.
 gpt2: $(DEV)/installed

@@ -18,7 +18,7 @@ from example import MISFITS, Call, Example, each
 from harness import Program, ok, to_torch
 
 from aclnn_gpu import acl
-from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.ops import OPERATORS, full_name
 
 from .timing import Result, fastest
 
@@ -117,7 +117,7 @@ def measure(example: Example) -> tuple[Result, Result] | None:
 def by_family(pattern: str) -> Iterator[tuple[str, tuple[Result, Result] | None]]:
     examples: dict[str, list[Example]] = {operator.family: [] for operator in OPERATORS.values()}
     for example in EXAMPLES:
-        examples[OPERATORS[f"aclnn{example.operator}"].family].append(example)
+        examples[OPERATORS[full_name(example.operator)].family].append(example)
     for family, own in examples.items():
         if pattern in family:
             yield family, next(filter(None, map(measure, own)), None)

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from cases import EXAMPLES
 from example import Call, each
-from harness import SOAK, Tensor, refused
-from numerics import NULL, OUR_OWN_FAULT, blank
+from harness import PATIENCE, SOAK, Tensor, ok, refused
+from numerics import NULL, OUR_OWN_FAULT, TASK_FAILED, blank
+from reference import category, convert
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
@@ -85,6 +86,9 @@ def mutations(program, parameter, value):
         for other in ((), (0, *shape[1:]), (*shape[:-1], 0), (*shape, 2), shape[1:], (1,) * 9, (1, *shape[1:])):
             yield blank(program, other, dtype)
         yield from (blank(program, shape, other) for other in ("?", "u2", "i4", "f8", "c8"))
+        if SOAK:  # which launches them
+            for stride, offset in ((0, 0), (1, 0), (2**31, 0), (2**62, 0), (-1, 0), (1, 2**40), (1, -1)):
+                yield value.alias(shape, [stride] * len(shape), offset)
     elif isinstance(value, list):
         yield from ([], value[:1], value * 2, [blank(program, (), "i1"), *value[1:]])
     elif isinstance(value, tuple):
@@ -99,6 +103,49 @@ def mutations(program, parameter, value):
         yield from (None, "", "nonsense")
     elif isinstance(value, int):
         yield from WILD_NUMBERS
+
+
+def launch(program, operator, size, executor, arguments):
+    """It may fail, but it must end, and write nothing outside its tensors."""
+    workspace = program.output(size, np.uint8)
+    status = getattr(acl, operator.name)(workspace.address, size, executor, program.stream)
+    assert status != OUR_OWN_FAULT, acl.aclGetRecentErrMsg()
+    assert acl.aclrtSynchronizeStreamWithTimeout(program.stream, 1000 * PATIENCE) in (0, TASK_FAILED)
+    for given in (workspace, *arguments.values()):
+        each(lambda x: isinstance(x, Tensor) and x.read(), given)  # which sees stray writes
+
+
+def written(value, original):
+    """What to look for stray writes around. A view with wild strides may rightly touch any of its storage."""
+    is_alias = isinstance(value, Tensor) and value.storage is original.storage
+    return None if is_alias else value
+
+
+def wild_contents(values, rng):
+    """As indices, lengths or coordinates, in all of a tensor and in parts of it."""
+    if category(values.dtype) == 1:
+        limits = np.iinfo(values.dtype)
+        numbers = [limits.min, limits.max, limits.max // 2**31 + 1, max(limits.min, -1), 100]
+    else:
+        numbers = [np.nan, np.inf, -np.inf, 3e38, -3e9]
+    for wild in (convert(np.array(number), values.dtype) for number in numbers):
+        yield from (np.full_like(values, wild), np.where(rng.random(values.shape) < 0.3, wild, values))
+
+
+@pytest.mark.aclnn_unchecked
+@rows(one_in(32))
+def test_wild_contents_are_refused_or_harmless(program, example):
+    call, rng = Call(program, example, example.dtypes[0]), np.random.default_rng(0)
+    for name, given in call.inputs.items():
+        for values, tensor in zip(
+            *(x if isinstance(x, list) else [x] for x in (given, call.arguments[name])), strict=True
+        ):
+            if isinstance(tensor, Tensor) and (SOAK or category(values.dtype) == 1):
+                for contents in chosen(example, list(wild_contents(values, rng))):
+                    tensor.write(contents)
+                    fresh = {key: x.alias(*x.geometry) for key, x in call.arguments.items() if isinstance(x, Tensor)}
+                    launch(program, call.operator, *ok(call.prepare(**fresh)), call.arguments)  # a call may cut a shape
+                tensor.write(values)
 
 
 @pytest.mark.aclnn_unchecked
@@ -116,9 +163,12 @@ def test_bad_arguments_are_refused_or_harmless(program, example, monkeypatch):
             size, executor, status = call.prepare(**{name: value})
             assert status != OUR_OWN_FAULT, (name, getattr(value, "geometry", value), acl.aclGetRecentErrMsg())
             if not status and SOAK and size < 2**28:
-                getattr(acl, call.operator.name)(size and program.allocate(size), size, executor, program.stream)
-                acl.aclrtSynchronizeStream(program.stream)
-                for given in (call.arguments | {name: value}).values():
-                    each(lambda x: isinstance(x, Tensor) and x.read(), given)  # which sees stray writes
+                launch(
+                    program,
+                    call.operator,
+                    size,
+                    executor,
+                    call.arguments | {name: written(value, call.arguments[name])},
+                )
             elif not status:
                 acl.aclDestroyAclOpExecutor(executor)
