@@ -9,7 +9,7 @@ RUNNER ?=
 DEMO := .venv-demo$(if $(CUDA),-$(CUDA))
 DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
-DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(DEV)/bin/python
+DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests:$$PWD/tests/operators" $(RUNNER) $(DEV)/bin/python
 
 .PHONY: llama opinfo samples gpt2 example demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 

@@ -55,7 +55,7 @@ def main() -> int:
     record: dict[str, Any] = {"hardware": hardware, "commit": commit, "versions": packages, "runs": []}
     path = options.output / (re.sub(r"\W+", "-", f"{hardware} {options.pattern}".lower()).strip("-") + ".json")
 
-    is_kept, has_timed = options.pattern in ("", CORE), False
+    is_kept, has_timed = options.pattern in ("", CORE, *["model"] * (system().backend.name == "cuda")), False
     for label, environment in runs.items():
         record["runs"].append({"label": label, "results": []})
         for result in measure(label, options.pattern, environment):

@@ -1,37 +1,37 @@
-"""Every family of operators, by its first example in the tests, grown along one size. It prints a line for each.
+"""Every family of operators, by its first example in the tests, grown along one size.
 
 The peer is the PyTorch code that gives the example's expected values. For one of Ascend's fused operators that is a
 plain composition, so a high ratio says little. A low one, or a time that outgrows its job, finds a slow operator.
 """
 
 import contextlib
-import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from cases import EXAMPLES
-from example import MISFITS, Call, Example, each
+from example import MISFITS, Call, Example, each, members
 from harness import Program, ok, to_torch
 
 from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS, full_name
 
+from .report import ratio
 from .timing import Result, fastest
 
 ELEMENTS, ROUNDS, LEAST = 2**20, 3, 0.5
-GROWTH, MOST_GROWTH = 10, 30  # the larger job no longer fits a cache
+GROWTH = 10
+_CACHE_EFFECT = 3  # as the larger job may no longer fit one
 _LONGEST_PEER_SECONDS = 0.3
 
 
 def counts(call: Call) -> np.ndarray:
     """Of the elements of its tensors."""
     values = [*call.inputs.values(), *call.expected.values()]
-    members = [x for value in values for x in (value if isinstance(value, list) else [value])]
-    return np.array([1, *(x.size for x in members if isinstance(x, np.ndarray))])
+    return np.array([1, *(x.size for value in values for x in members(value) if isinstance(x, np.ndarray))])
 
 
 def grown(program: Program, example: Example, *change: Any) -> Call | None:
@@ -59,7 +59,7 @@ class Growth(NamedTuple):
 
 def growths(example: Example) -> Iterator[Growth]:
     for size in reversed(example.sizes()):
-        for in_numbers in (False, True)[: 1 + (size > 4)]:
+        for in_numbers in (False, True):
             with Program() as program:
                 calls = [grown(program, example, size, size * factor, in_numbers) for factor in (8, 16)]
             small, large = (counts(call) if call else np.ones(1) for call in calls)
@@ -114,25 +114,27 @@ def measure(example: Example) -> tuple[Result, Result] | None:
     return None
 
 
-def by_family(pattern: str) -> Iterator[tuple[str, tuple[Result, Result] | None]]:
+def _outgrows(small: Result, large: Result) -> bool:
+    """In time, beyond the peer's growth too; or in workspace."""
+    job = large["elements"] / small["elements"]
+    is_slower = large["ours"] / small["ours"] > _CACHE_EFFECT * max(job, large["peer"] / small["peer"])
+    return is_slower or large["workspace"] > _CACHE_EFFECT * job * max(small["workspace"], small["elements"])
+
+
+def results(timed_elsewhere: Set[str]) -> Iterator[Result]:
+    """The median, each family that is slow, and the counts of those that outgrow their jobs or that nothing times."""
+    warnings.simplefilter("ignore")
     examples: dict[str, list[Example]] = {operator.family: [] for operator in OPERATORS.values()}
     for example in EXAMPLES:
         examples[OPERATORS[full_name(example.operator)].family].append(example)
-    for family, own in examples.items():
-        if pattern in family:
-            yield family, next(filter(None, map(measure, own)), None)
-
-
-def results(pattern: str = "") -> Iterator[Result]:
-    warnings.simplefilter("ignore")
-    measured = {}
-    for family, pair in by_family(pattern):
-        if pair:
-            small, large = measured[family] = pair
-            figures = (
-                f"{large['elements']:>8} elements, {large['peer'] / large['ours']:6.2f}x, {1e3 * large['ours']:.2f} ms"
-            )
-            figures += f", {large['ours'] / small['ours']:.0f} times a tenth's, workspace {large['workspace']}"
-        print(f"{family:45}", figures if pair else "has no example that can grow", file=sys.stderr, flush=True)
-    ratios = sorted(measured.values(), key=lambda pair: pair[1]["peer"] / pair[1]["ours"])
-    yield {"case": f"families: the median of {len(measured)}", "target": 1.2} | ratios[len(ratios) // 2][1]
+    pairs = {family: pair for family, own in examples.items() if (pair := next(filter(None, map(measure, own)), None))}
+    large = sorted(({"family": family} | pair[1] for family, pair in pairs.items()), key=ratio)
+    yield (
+        {"case": f"families: the median of {len(large)}", "target": None}
+        | large[len(large) // 2]
+        | {
+            "slow": {each["family"]: round(ratio(each), 2) for each in large if ratio(each) < LEAST},
+            "outgrowing": [family for family, pair in pairs.items() if _outgrows(*pair)],
+            "untimed": [family for family in examples if family not in pairs and family not in timed_elsewhere],
+        }
+    )

@@ -15,9 +15,10 @@ from harness import D2D, Program, assert_same, from_torch, ok, to_torch
 import aclnn_gpu as ag
 from aclnn_gpu import acl
 from aclnn_gpu.backends import _has_nvidia_driver
+from aclnn_gpu.ops import OPERATORS, full_name
 from aclnn_gpu.runtime.device import system
 
-from . import CORE, cases, host, suites, workloads
+from . import CORE, cases, families, host, suites, workloads
 from .cases import MEBI, Case, Data, prepare
 from .timing import GPU_LAUNCHES, Result, Timer, at_most, event_timer, fastest, python_timer, wall_timer
 
@@ -156,7 +157,9 @@ class Bench:
         if self.is_timed and not self.is_gpu and pattern in "two ranks":
             yield from host.two_ranks()
         if self.has_peer and pattern in "sweep" and os.environ.get("ACLNN_GPU_THREADS") == "1":
-            yield from host.through_torch_npu("sweep")
+            yield from (sweep := list(host.through_torch_npu("sweep")))
+            timed = {family for result in sweep for family in result.get("families", ())}
+            yield from families.results(timed | {OPERATORS[full_name(case.operator)].family for case in every_case})
         if self.is_timed and pattern in "first use":
             yield from self.first_uses()
         if self.is_timed and not pattern:

@@ -68,7 +68,16 @@ def markdown(record: dict[str, Any]) -> str:
     rows += [[*cells(result), *(found.get(result["case"], "") for found in ratios)] for result in first["results"]]
     versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
     caption = f"**{record['hardware']}**, {first['label']}. Commit {record['commit']}; {versions}.\n\n"
-    return caption + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return caption + "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(map(_families, first["results"]))
+
+
+def _families(result: Result) -> str:
+    if "slow" not in result:
+        return ""
+    slow = [f"{family} ({ratio:g})" for family, ratio in result["slow"].items()]
+    lists = {"Below 0.5x": slow, "Outgrowing their jobs": result["outgrowing"], "Timed nowhere": result["untimed"]}
+    rows = [f"| {title} | {len(names)} | {', '.join(names)} |\n" for title, names in lists.items()]
+    return "".join(["\n| Families | | |\n| --- | --: | --- |\n", *rows])
 
 
 def draw_chart(record: dict[str, Any], path: Path) -> None:

@@ -18,6 +18,9 @@ import torch
 from torch.nn import functional as f
 from torch.testing._internal import common_methods_invocations as database
 
+from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.runtime.observer import Observer, observers
+
 from .timing import Result, fastest
 
 SIDE, ROUNDS, TARGET, LEAST = 1448, 3, 1.2, 0.5
@@ -86,6 +89,26 @@ CALLS: dict[str, Call] = {
     "avg_pool2d": _of_images(f.avg_pool2d, 2),
     "adaptive_avg_pool2d": _of_images(f.adaptive_avg_pool2d, 7),
     "unfold": _of_images(f.unfold, 2, stride=2),
+    "avg_pool3d": lambda x, y, images, i: f.avg_pool3d(images[:, None], 2),
+    "max_pool3d": lambda x, y, images, i: f.max_pool3d(images[:, None], 2),
+    "adaptive_avg_pool3d": lambda x, y, images, i: f.adaptive_avg_pool3d(images[:, None], 7),
+    "adaptive_max_pool2d": _of_images(f.adaptive_max_pool2d, 7),
+    "adaptive_max_pool3d": lambda x, y, images, i: f.adaptive_max_pool3d(images[:, None], 7),
+    "affine_grid": lambda x, *_: f.affine_grid(x[0, :48].view(8, 2, 3).detach(), (8, 1, 362, 362), False),
+    "ctc_loss": lambda x, y, images, i: f.ctc_loss(
+        images.view(512, 64, 64).log(), 1 + i[:1280].view(64, 20) % 63, (512,) * 64, (20,) * 64
+    ),
+    "arange": lambda x, *_: torch.arange(x.numel(), device=x.device),
+    "range": lambda x, *_: torch.range(1, x.numel(), device=x.device),
+    "linspace": lambda x, *_: torch.linspace(0, 1, x.numel(), device=x.device),
+    "logspace": lambda x, *_: torch.logspace(0, 1, x.numel(), device=x.device),
+    "eye": lambda x, *_: torch.eye(SIDE, device=x.device),
+    "stack": lambda x, y, *_: torch.stack([x, y]),
+    "isin": lambda x, y, *_: torch.isin(x.detach(), y[0].detach()),
+    "unique": lambda x, *_: (x.detach() * 4096).floor().unique(),
+    "unique, of rows": lambda x, *_: x.detach().view(-1, 8).round().unique(dim=0),
+    "unique_consecutive": lambda x, *_: x.detach().round().unique_consecutive(),
+    "masked_fill": lambda x, y, *_: x.masked_fill(x > 0.5, y[0, 0].detach()),
     "dropout": lambda x, *_: f.dropout(x, 0.1),
     "uniform": lambda x, *_: torch.rand_like(x),
     "normal": lambda x, *_: torch.randn_like(x),
@@ -105,6 +128,20 @@ def passes(call: Call, operands: list[torch.Tensor]) -> Iterator[Callable[[], ob
             yield lambda: torch.autograd.grad(result, operands[:3], ones, retain_graph=True, allow_unused=True)
 
 
+class Families(Observer):
+    """Notes those that run."""
+
+    def __init__(self) -> None:
+        self.seen: set[str] = set()
+
+    def submitting(self, stream: Any, task: Any) -> list[Any]:
+        self.seen |= {OPERATORS[task.name].family} if task.name in OPERATORS else set()
+        return [task]
+
+
+FAMILIES = Families()
+
+
 def timer(run: Callable[[], object]) -> Callable[[], float]:
     def seconds() -> float:
         start = time.perf_counter()
@@ -112,7 +149,11 @@ def timer(run: Callable[[], object]) -> Callable[[], float]:
         torch.npu.synchronize()
         return time.perf_counter() - start
 
-    seconds()
+    observers.append(FAMILIES)
+    try:
+        seconds()
+    finally:
+        observers.clear()
     return seconds
 
 
@@ -135,7 +176,13 @@ if __name__ == "__main__":
     sides = [[*(x.to(side, copy=True).requires_grad_() for x in values), indices.to(side)] for side in ("npu", "cpu")]
     results = [result for name in CALLS for result in measure(name, sides)]
     means = {side: statistics.geometric_mean(result[side] for result in results) for side in ("ours", "peer")}
-    print(json.dumps({"case": f"sweep: geometric mean of {len(results)} calls", "target": TARGET} | means))
+    print(
+        json.dumps(
+            {"case": f"sweep: geometric mean of {len(results)} calls", "target": TARGET}
+            | means
+            | {"families": sorted(FAMILIES.seen)}
+        )
+    )
     for result in results:
         if result["peer"] < LEAST * result["ours"]:
             print(json.dumps(result))

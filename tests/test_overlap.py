@@ -78,3 +78,10 @@ def test_samples_written_over_their_weights(program, replacement):
     out = reinterpreted(whole, np.int64, 8)
     program.run("MultinomialTensor", whole, 8, replacement, *program.random_state(1), 0, out)
     assert_same(out.read(), reference.multinomial(weights, 8, replacement, 1, 0))
+
+
+def test_outputs_of_sums_and_products_may_overlap_themselves(program):
+    x, sums, products = program.tensor(np.ones((20, 20), "f4")), *(program.output(20, "f4") for _ in range(2))
+    program.run("ReduceSum", x, (0,), False, 0, sums.alias([20], [0], 0))
+    program.run("Mm", x, x, products.alias([20, 20], [1, 0], 0), 0)
+    assert sums.read().tolist() == [20] + [77] * 19 and products.read().tolist() == [20] * 20

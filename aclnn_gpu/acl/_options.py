@@ -28,7 +28,7 @@ def _set(parameters: dict[aclSysParamOpt, int], opt: int, value: int) -> int:
 
 @export("aclError aclrtSetSysParamOpt(aclSysParamOpt opt, int64_t value)")
 def aclrtSetSysParamOpt(opt: int, value: int) -> int:
-    """Sets an option of the process. Every operator is deterministic in any case."""
+    """Sets an option of the process. It makes no operator more or less deterministic."""
     return _set(_parameters, opt, value)
 
 

@@ -31,7 +31,7 @@ _MOST_VOUCHED = 8192
 _lock = new_lock()
 _slabs: list["Slab"] = []  # by address
 _bases: list[int] = []  # theirs
-vouched: dict[int, tuple["Allocation", "Device", int]] = {}  # the answers of `vouch`, until memory is freed or unmapped
+vouched: dict[int, "_Vouched"] = {}  # the answers of `vouch`, until memory is freed or unmapped
 
 
 class Slab:
@@ -88,7 +88,6 @@ class Adopted(Allocation):
         with _lock:
             vouched.clear()
             position = bisect.bisect_left(_bases, self.base)
-            vouched.clear()
             self.block.allocation = None
             del _slabs[position], _bases[position]
 
@@ -347,14 +346,17 @@ def allocations_holding(
     return found
 
 
-def vouch(pointer: int, device: "Device") -> tuple[Allocation, "Device", int] | None:
-    """The device's allocation that holds an address, and the bytes from there to its end."""
+_Vouched = tuple[Allocation, "Device", int, int]
+
+
+def vouch(pointer: int, device: "Device") -> _Vouched | None:
+    """The device's allocation that holds an address, and the bytes from there to its end and from its start."""
     with _lock:
         if not (found := allocations_holding([pointer], [(0, 1, 0, 1)], device.memory)):
             return None
         if len(vouched) >= _MOST_VOUCHED:
             vouched.clear()
-        answer = vouched[pointer] = found[0], device, found[0].end - pointer
+        answer = vouched[pointer] = found[0], device, found[0].end - pointer, pointer - found[0].base
         return answer
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from aclnn_gpu.core.dtypes import BIT, BOOL, I16, I32, I64, INDEX, INT4, PART_OF, U8, U64, UNSIGNED_OF_SIZE, DType
 from aclnn_gpu.formula import Complex, Value, where
+from aclnn_gpu.formula.complex import joined, parts
 
 from .primitives import Printer, Register, lanes_of, suffix_of, type_of, typed, vector_of
 
@@ -112,10 +113,10 @@ class Pointer:
         if dtype is BOOL:
             return self.viewed(U8).load(offset, width, mask) != 0
         if dtype in PART_OF:
-            parts = self.viewed(PART_OF[dtype])
+            reals = self.viewed(PART_OF[dtype])
             if lanes_of(offset) == width:
-                return Complex(*(parts.load(2 * offset + k, width, mask) for k in range(2)))
-            both = parts.load(2 * offset, 2 * width, None if mask is None else self._zip(mask, mask))
+                return Complex(*(reals.load(2 * offset + k, width, mask) for k in range(2)))
+            both = reals.load(2 * offset, 2 * width, None if mask is None else self._zip(mask, mask))
             return Complex(*(p.shuffle(both, both, range(k, 2 * width, 2)) for k in range(2)))
         returns, target = type_of(dtype, width), self._target(offset)
         if mask is None and lanes_of(offset) == 1:
@@ -131,6 +132,8 @@ class Pointer:
         """With `streams`, a whole aligned vector goes past the cache. `finish_streaming` makes it visible."""
         offset, lanes = self._locate(position)
         value = self.printer.constant(value, self.dtype) if isinstance(value, int | float) else value
+        if not lanes:  # an output that overlaps itself, which may get any of its values
+            value = joined(*(self.printer.shuffle(x, x, [0]) if lanes_of(x) > 1 else x for x in parts(value)))
         self._store(offset, lanes.width if lanes else 1, lanes and lanes.mask, value, streams)
 
     def _store(self, offset: Value, width: int, mask: Value | None, value: Any, streams: bool) -> None:
@@ -139,13 +142,13 @@ class Pointer:
         if self.dtype is BOOL:
             self.viewed(U8)._store(offset, width, mask, value.cast(U8), streams)
         elif isinstance(value, Complex):
-            parts, halves = self.viewed(value.real.dtype), [p.spread(x, width) for x in (value.real, value.imag)]
+            reals, halves = self.viewed(value.real.dtype), [p.spread(x, width) for x in parts(value)]
             if lanes_of(offset) == width:
                 for k, half in enumerate(halves):
-                    parts._store(2 * offset + k, width, mask, half, False)
+                    reals._store(2 * offset + k, width, mask, half, False)
             else:
                 flags = None if mask is None else self._zip(mask, mask)
-                parts._store(2 * offset, 2 * width, flags, self._zip(*halves), streams)
+                reals._store(2 * offset, 2 * width, flags, self._zip(*halves), streams)
         elif mask is None and lanes_of(offset) == 1:
             how = f"align {min(width * self.dtype.itemsize, LINE_BYTES)}, !nontemporal !1" if streams else "align 1"
             p.lines.append(f"store {typed(p.spread(value, width))}, {self._target(offset)}, {how}")

@@ -41,8 +41,9 @@ class Example(NamedTuple):
 
     def sizes(self):
         """Those of its inputs, in the order in which they come."""
-        self.arguments(draw := Draw(self.dtypes[0]))
-        return [size for size in draw.asked if size > 1 and not self.is_rigid]
+        given = [x for value in self.arguments(Draw(self.dtypes[0])) for x in members(value)]
+        sizes = dict.fromkeys(size for x in given if isinstance(x, np.ndarray) for size in x.shape)
+        return [size for size in sizes if size > 1 and not self.is_rigid]
 
     def varied(self, seed=0, old=None, new=None, in_numbers=False):
         """With other values, and the size `new` for `old`: in shapes, and with `in_numbers` in plain arguments too.
@@ -51,8 +52,14 @@ class Example(NamedTuple):
         """
 
         def changed(value):
-            if isinstance(value, tuple):
-                return tuple(map(changed, value))
+            if isinstance(value, tuple | list):
+                return type(value)(map(changed, value))
+            if isinstance(value, np.ndarray):  # a constant repeats
+                return (
+                    value[np.ix_(*(np.arange(new if n == old else n) % max(n, 1) for n in value.shape))]
+                    if old in value.shape
+                    else value
+                )
             return new if in_numbers and type(value) is int and value == old else value
 
         return self._replace(arguments=lambda d: list(map(changed, self.arguments(Draw(d.dtype, seed, {old: new})))))
@@ -62,10 +69,9 @@ class Draw:
     """Seeded inputs, in the example's dtype unless another is given."""
 
     def __init__(self, dtype, seed=0, sizes=None):
-        self.dtype, self._seeds, self._sizes, self.asked = dtype, itertools.count(100 * seed), sizes or {}, {}
+        self.dtype, self._seeds, self._sizes = dtype, itertools.count(100 * seed), sizes or {}
 
     def _shape(self, shape):
-        self.asked |= dict.fromkeys(shape)
         return tuple(self._sizes.get(size, size) for size in shape)
 
     def _dtype(self, name):
@@ -86,6 +92,10 @@ class Draw:
     def extremes(self, *shape, dtype=None):
         """With zeros, infinities, NaN, subnormals and arbitrary bits."""
         return sample(self._shape(shape), self._dtype(dtype), next(self._seeds))
+
+
+def members(value):
+    return value if isinstance(value, list) else [value]
 
 
 def each(function, value):
@@ -156,7 +166,7 @@ class Call:
 
     def compare(self, results):
         for name, expected in self.expected.items():
-            for pair in zip(*(x if isinstance(x, list) else [x] for x in (results[name], expected)), strict=True):
+            for pair in zip(members(results[name]), members(expected), strict=True):
                 try:
                     self._compare(*pair, self.slack.get(name, 0))
                 except AssertionError as error:

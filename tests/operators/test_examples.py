@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 import pytest
 from cases import EXAMPLES
-from example import Call, each
+from example import Call, each, members
 from harness import PATIENCE, SOAK, Tensor, ok, refused
 from numerics import NULL, OUR_OWN_FAULT, TASK_FAILED, blank
 from reference import category, convert
@@ -137,9 +137,7 @@ def wild_contents(values, rng):
 def test_wild_contents_are_refused_or_harmless(program, example):
     call, rng = Call(program, example, example.dtypes[0]), np.random.default_rng(0)
     for name, given in call.inputs.items():
-        for values, tensor in zip(
-            *(x if isinstance(x, list) else [x] for x in (given, call.arguments[name])), strict=True
-        ):
+        for values, tensor in zip(members(given), members(call.arguments[name]), strict=True):
             if isinstance(tensor, Tensor) and (SOAK or category(values.dtype) == 1):
                 for contents in chosen(example, list(wild_contents(values, rng))):
                     tensor.write(contents)

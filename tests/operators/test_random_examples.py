@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from cases import EXAMPLES
-from example import MISFITS, Call, for_pytorch
+from example import MISFITS, Call, for_pytorch, members
 from harness import SOAK, Program
 from numerics import EPS, OUR_OWN_FAULT
 
@@ -50,7 +50,7 @@ def rounding_errors(call):
     for _ in range(TRIALS):
         results = [result for result in call.reference(functools.partial(rounded, rng)) if result is not None]
         for (name, exact), result in zip(call.expected.items(), results, strict=True):
-            for right, rough in zip(*(x if isinstance(x, list) else [x] for x in (exact, result)), strict=True):
+            for right, rough in zip(members(exact), members(result), strict=True):
                 errors[name] = max(
                     errors[name], np.nan_to_num(abs(right - rough.detach().numpy()), posinf=0).max(initial=0)
                 )

@@ -17,9 +17,9 @@ from ..checks import (
     require_same_dtype,
 )
 from ..declaration import operator
+from ..indexing.bisection import search
 from ..indexing.places import Places
 from ..indexing.writing import add
-from ..sorting.searching import search
 from ..support import A2_ON, ALL, BUT_310B, FLOATS, INDICES, REAL, Support
 
 _OF_REPEAT, _OF_INTERLEAVE = ALL.on(*BUT_310B), REAL.without(F64).on(*A2_ON)

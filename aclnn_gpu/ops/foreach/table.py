@@ -1,7 +1,6 @@
 """The elementwise operators on lists."""
 
 import operator as builtin
-from functools import partial
 
 from ... import formula
 from ...core.dtypes import I8, I16, I32, I64, U8
@@ -61,7 +60,7 @@ _UNARY: dict[str, tuple[Support, Formula]] = {
     "Sin": (_FLOATS, formula.sin),
     "Sinh": (_FLOATS, derived.sinh),
     "Sqrt": (_FLOATS, formula.sqrt),
-    "Tan": (_FLOATS, partial(formula.library, "tan")),
+    "Tan": (_FLOATS, formula.tan),
     "Tanh": (_FLOATS, formula.tanh),
 }
 # The dtypes with a second list, with one scalar and with a list of scalars.

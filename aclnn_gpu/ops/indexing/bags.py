@@ -7,8 +7,8 @@ from ...steps import Step, View, Word, copy, dense_input, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_result, require_shape
 from ..declaration import operator
-from ..sorting.searching import search
 from ..support import BUT_310B, FLOATS, INDICES
+from .bisection import search
 from .places import Places, size
 from .writing import add, combine, store, tally
 

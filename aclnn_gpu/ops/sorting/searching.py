@@ -1,11 +1,8 @@
 """Looking for values in a sorted sequence."""
 
-from ...core.dtypes import BOOL, F64, I32, I64, DType, promote_with_scalar, widened
+from ...core.dtypes import BOOL, F64, I32, I64, promote_with_scalar
 from ...core.status import invalid
-from ...formula import Table, Value, clamp, where
-from ...formula.complex import convert_real
-from ...formula.ordering import rank
-from ...steps import Indexed, Step, View, Word, fill, mapping
+from ...steps import Step, Word
 from ..arguments import TensorArgument
 from ..checks import (
     require_dtype,
@@ -18,13 +15,12 @@ from ..checks import (
     require_shape,
 )
 from ..declaration import operator
-from ..indexing.places import size
+from ..indexing.bisection import search
 from ..indexing.writing import held
 from ..support import A2_ON, BUT_310, REAL
 
 _OF_SEARCH = REAL.without(BOOL).on(*BUT_310)
 _OF_BUCKETIZE = REAL.without(BOOL, F64).on(*A2_ON)
-_HALVINGS = 6  # in one step, so that no length is compiled in
 
 
 @operator(
@@ -104,40 +100,3 @@ def _require_search(
     if sorter:
         require_dtypes([I64], sorter)
         require_same_shape(sorter, sequence)
-
-
-def search(out: View, x: View, sequence: View, right: bool, dtype: DType, sorter: View | None = None) -> list[Step]:
-    """Counts the elements of `sequence` that are less than each of `x`, or with `right` no greater."""
-    length, last = sequence.shape[-1], len(sequence.shape) - 1
-    if not length:
-        return [fill(out, size(0))]
-    tables = [view and Indexed(view.repeated(last) if last else view, ("sorter",)) for view in (sequence, sorter)]
-    steps: list[Step] = []
-    found = None
-    for bit in range(length.bit_length() - 1, -1, -_HALVINGS):
-        better = out if bit < _HALVINGS else View.scratch(I64, out.shape)
-        steps.append(mapping(_narrowed, better, x, found, *tables, size(length), size(1 << bit), right, dtype))
-        found = better
-    return steps
-
-
-def _narrowed(
-    x: Value,
-    found: Value | None,
-    sequence: Table,
-    sorter: Table | None,
-    length: Value,
-    leap: Value,
-    right: bool,
-    dtype: DType,
-) -> Value:
-    def ranked(value: Value) -> Value:
-        return rank(convert_real(convert_real(value, dtype), widened(dtype)))
-
-    count = length.like(0) if found is None else found
-    for halving in range(_HALVINGS):
-        trial = count + (leap >> halving)
-        place = clamp(trial - 1, 0, length - 1)
-        probe = ranked(sequence[place if sorter is None else sorter[place]])
-        count = where((trial <= length) & (probe <= ranked(x) if right else probe < ranked(x)), trial, count)
-    return count

@@ -10,16 +10,33 @@ struct late_word {
     int64_t position, source, distance;
 };
 
+/* What Python has said of an address, or else of the last one that it was asked about, if that is in the same allocation.
+ * Sets the bytes from `data` to that allocation's end. */
+static object *vouched_for(object *data, object *device, uint64_t *room)
+{
+    static object *asked;
+    object *known = PyDict_GetItem(SHARED(VOUCHED), data);
+    int64_t distance = 0;
+    if (!known && asked && (known = PyDict_GetItem(SHARED(VOUCHED), asked))) {
+        distance = (int64_t)(integer(data) - integer(asked));
+        if (distance >= (int64_t)integer(PyTuple_GetItem(known, 2)) || distance < -(int64_t)integer(PyTuple_GetItem(known, 3))) known = NULL;
+    }
+    Py_IncRef(known);
+    if (!known) {
+        Py_IncRef(data), Py_DecRef(asked), asked = data, distance = 0;
+        known = PyObject_CallFunctionObjArgs(SHARED(VOUCH), data, device, NULL);
+    }
+    if (known && known != none) *room = integer(PyTuple_GetItem(known, 2)) - distance;
+    return known;
+}
+
 /* Adds to `holders` the allocation that holds a span, if one of the device's plainly does. */
 static bool hold(object *holders, object *data, const struct span *span, object *device)
 {
-    object *known = PyDict_GetItem(SHARED(VOUCHED), data);
-    Py_IncRef(known);
-    if (!known && !(known = PyObject_CallFunctionObjArgs(SHARED(VOUCH), data, device, NULL))) return false;
-    uint64_t pointer = integer(data);
-    bool holds = known != none && PyTuple_GetItem(known, 1) == device && !((pointer + span->offset) % span->itemsize) &&
-                 span->low >= 0 && (uint64_t)span->high <= integer(PyTuple_GetItem(known, 2)) &&
-                 !PyList_Append(holders, PyTuple_GetItem(known, 0));
+    uint64_t room = 0;
+    object *known = vouched_for(data, device, &room);
+    bool holds = room && PyTuple_GetItem(known, 1) == device && !((integer(data) + span->offset) % span->itemsize) &&
+                 span->low >= 0 && (uint64_t)span->high <= room && !PyList_Append(holders, PyTuple_GetItem(known, 0));
     Py_DecRef(known);
     return holds;
 }

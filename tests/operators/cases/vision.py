@@ -161,7 +161,9 @@ def upsampling(names, function, x, lengths, *options, dtypes=ONE):
     for name in (f"Upsample{name}" for name in names.split()):
         if "Backward" in name or "Grad" in name:
             arguments = lambda d: [d(*x[:2], *lengths), lengths, x, *options]  # noqa: E731
-            yield example(name, arguments, lambda y, *_: gradient_of(resize, y, x), dtypes, ulps=4 + 2 * max(x))
+            yield example(
+                name, arguments, lambda y, _, shape, *__: gradient_of(resize, y, shape), dtypes, ulps=4 + 2 * max(x)
+            )
         else:
             ulps = 0 if "Nearest" in name else 4 + 2 * max(x)
             yield example(name, lambda d: [d(*x), lengths, *options], resize, dtypes, ulps=ulps)
