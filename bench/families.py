@@ -48,23 +48,23 @@ class Growth(NamedTuple):
 
     example: Example
     size: int
-    in_numbers: bool
+    where: tuple[bool, bool]  # as `Example.varied` takes them
     counts: np.ndarray  # of the tensors that grow with it, at a factor of 16
     powers: np.ndarray  # of the factor, with which they do
 
     def to(self, program: Program, elements: float) -> Call | None:
         factor = max(round(16 * ((elements / self.counts) ** (1 / self.powers)).min()), 1)
-        return grown(program, self.example, self.size, self.size * factor, self.in_numbers)
+        return grown(program, self.example, self.size, self.size * factor, *self.where)
 
 
-def growths(example: Example) -> Iterator[Growth]:
+def growths(example: Example, in_constants: bool) -> Iterator[Growth]:
     for size in reversed(example.sizes()):
-        for in_numbers in (False, True):
+        for where in ((False, in_constants), (True, in_constants)):
             with Program() as program:
-                calls = [grown(program, example, size, size * factor, in_numbers) for factor in (8, 16)]
+                calls = [grown(program, example, size, size * factor, *where) for factor in (8, 16)]
             small, large = (counts(call) if call else np.ones(1) for call in calls)
             if None not in calls and len(small) == len(large) and (grows := large > 1.5 * small).any():
-                yield Growth(example, size, in_numbers, large[grows], np.log2(large[grows] / small[grows]))
+                yield Growth(example, size, where, large[grows], np.log2(large[grows] / small[grows]))
 
 
 def seconds(run: Callable[[], object]) -> float:
@@ -102,7 +102,7 @@ def times(call: Call) -> Result:
 
 def measure(example: Example) -> tuple[Result, Result] | None:
     """At a tenth of the size, and at the whole."""
-    for growth in sorted(growths(example), key=lambda growth: -len(growth.counts)):
+    for growth in sorted([*growths(example, False)] or growths(example, True), key=lambda growth: -len(growth.counts)):
         count = ELEMENTS // GROWTH**2
         with Program() as program:  # some references loop in Python
             if not (call := growth.to(program, count)):

@@ -45,21 +45,18 @@ class Example(NamedTuple):
         sizes = dict.fromkeys(size for x in given if isinstance(x, np.ndarray) for size in x.shape)
         return [size for size in sizes if size > 1 and not self.is_rigid]
 
-    def varied(self, seed=0, old=None, new=None, in_numbers=False):
-        """With other values, and the size `new` for `old`: in shapes, and with `in_numbers` in plain arguments too.
+    def varied(self, seed=0, old=None, new=None, in_numbers=False, in_constants=False):
+        """With other values, and the size `new` for `old`: in what is drawn, and perhaps in plain arguments and constants.
 
-        Not every change gives a call that makes sense, but then PyTorch or the operator refuses it.
+        Not every change gives a call that makes sense, but then PyTorch or the operator refuses it. A constant is
+        repeated, which may spoil its order, so that is only for timing.
         """
 
         def changed(value):
             if isinstance(value, tuple | list):
                 return type(value)(map(changed, value))
-            if isinstance(value, np.ndarray):  # a constant repeats
-                return (
-                    value[np.ix_(*(np.arange(new if n == old else n) % max(n, 1) for n in value.shape))]
-                    if old in value.shape
-                    else value
-                )
+            if in_constants and isinstance(value, np.ndarray) and old in value.shape:
+                return value[np.ix_(*(np.arange(new if n == old else n) % max(n, 1) for n in value.shape))]
             return new if in_numbers and type(value) is int and value == old else value
 
         return self._replace(arguments=lambda d: list(map(changed, self.arguments(Draw(d.dtype, seed, {old: new})))))
