@@ -30,8 +30,7 @@ RUNNERS = {
 }
 EXEMPT = {  # by page and language
     ("architecture.md", ""),  # a diagram
-    ("llama-cpp.md", "yaml"),  # its build takes longer than all of CI
-    ("performance.md", "sh"),  # it needs a card
+    ("llama-cpp.md", "yaml"),  # too long for CI, so test_docs.py holds it to what tools/llama does
 }
 FENCED = re.compile(r"^ *(```+|~~~+)([^\n]*)\n(.*?)^ *\1$", re.DOTALL | re.MULTILINE)
 

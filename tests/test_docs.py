@@ -75,6 +75,15 @@ def test_a_block_that_nothing_runs_is_noticed(tmp_path, fenced):
     assert unrun(page)
 
 
+def test_the_job_for_llama_cpp_is_what_we_run(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools/llama")
+    from building import NEEDED_OPTIONS
+    from suite import LEFT_OUT
+
+    page, options = (ROOT / "docs/llama-cpp.md").read_text(), [f"-D{name}={x}" for name, x in NEEDED_OPTIONS.items()]
+    assert f"cmake -B build {' '.join(options)}\n" in page and f"LEFT_OUT: '{LEFT_OUT}'\n" in page
+
+
 @pytest.mark.backend("cpu")
 @on_each(pages_with_commands(""))
 def test_the_commands_on_a_page(page, tmp_path):

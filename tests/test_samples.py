@@ -53,3 +53,9 @@ def test_programs_and_signatures_are_judged(sdk, tmp_path, capsys):
         "aclnnNeg: `const aclTensor *self` stands for `aclTensor *self`",
         "aclnnNeg: aclnnop/aclnn_negate.h does not declare it",
     ]
+
+
+@pytest.mark.parametrize("name", ["test_aclnn_good.cpp", "test_aclnn_careless.cpp"])
+def test_a_slice_fails_if_its_programs_do(sdk, tmp_path, name):
+    (tmp_path / name).write_text(FILES[name])
+    assert main([str(tmp_path), f"--folder={tmp_path}/build", f"--sdk={sdk.root}", "--most=1"]) == ("careless" in name)

@@ -16,6 +16,8 @@ jobs:
         python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # earlier releases are tested too
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
@@ -35,6 +37,12 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: make example package-check test-torch
+
+  samples:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: make samples SAMPLES="--most 40"
 
   docker:
     runs-on: ubuntu-latest

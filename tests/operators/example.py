@@ -46,7 +46,7 @@ class Example(NamedTuple):
         return [size for size in sizes if size > 1 and not self.is_rigid]
 
     def varied(self, seed=0, old=None, new=None, in_numbers=False, in_constants=False):
-        """With other values, and the size `new` for `old`: in what is drawn, and perhaps in plain arguments and constants.
+        """With other values, and the size `new` for `old`: in what is drawn, and perhaps in numbers and constants.
 
         Not every change gives a call that makes sense, but then PyTorch or the operator refuses it. A constant is
         repeated, which may spoil its order, so that is only for timing.

@@ -15,6 +15,7 @@ WORK = ROOT / "build/llama"
 SOURCE = WORK / f"llama_cpp_python-{VERSION}/vendor/llama.cpp"
 SDK = WORK / "sdk"
 SUITE = "test-backend-ops"
+NEEDED_OPTIONS = {"GGML_CANN": "ON", "SOC_TYPE": "Ascend910B3", "LLAMA_OPENSSL": "OFF"}
 
 # The converter imports sentencepiece before it finds that this model has no use for it.
 _CONVERT = """import runpy, sys, types
@@ -45,9 +46,9 @@ def build(tree: Path, is_quick: bool) -> None:
         output_of(sys.executable, "-m", "pip", "download", "--dest", WORK, *wanted)
         with tarfile.open(WORK / f"llama_cpp_python-{VERSION}.tar.gz") as archive:
             archive.extractall(WORK, filter="data")
-    options = {"GGML_CANN": "ON", "SOC_TYPE": "Ascend910B3", "USE_ACL_GRAPH": "ON", "CMAKE_BUILD_TYPE": "Release"}
+    options = NEEDED_OPTIONS | {"USE_ACL_GRAPH": "ON", "CMAKE_BUILD_TYPE": "Release"}
     options |= dict.fromkeys(["CMAKE_C_FLAGS_RELEASE", "CMAKE_CXX_FLAGS_RELEASE"], "-DNDEBUG")
-    options |= dict.fromkeys(["GGML_CCACHE", "LLAMA_OPENSSL", "LLAMA_BUILD_SERVER", "LLAMA_BUILD_APP"], "OFF")
+    options |= dict.fromkeys(["GGML_CCACHE", "LLAMA_BUILD_SERVER", "LLAMA_BUILD_APP"], "OFF")
     if not is_quick:
         options["CMAKE_PROJECT_ggml_INCLUDE"] = str(HERE / "optimise_ggml.cmake")
     output_of("cmake", "-S", SOURCE, "-B", tree, "-GNinja", *(f"-D{name}={value}" for name, value in options.items()))

@@ -19,7 +19,8 @@ _FAULTS = {
 }
 # These pass, unless earlier cases have left the back end's caches for rotary embedding stale.
 _NEED_FRESH_CACHES = (r"ne=\[128,4,7,2\].*rope=1", r"type=f32,ne_a=\[(256|512),8,512,1\],n_dims=(256|128),mode=2,")
-_USUAL = f"^(?!{'|'.join([*_FAULTS.values(), *_NEED_FRESH_CACHES])})"
+LEFT_OUT = "|".join([*_FAULTS.values(), *_NEED_FRESH_CACHES])
+_USUAL = f"^(?!{LEFT_OUT})"
 
 # What a dense Llama or a mixture of experts needs, in small sizes.
 _SLICE_OPERATORS = "^MUL_MAT$,^MUL_MAT_ID$,^FLASH_ATTN_EXT$,^ROPE$,^RMS_NORM$,^SOFT_MAX$,^SWIGLU$,^GET_ROWS$"

@@ -12,6 +12,8 @@ from . import judging, report, signatures, vendor
 from .judging import Outcome, Runner, Verdict
 from .sdk import Sdk
 
+_LEAST_SHARE = 0.9  # of the programs whose operators we have; the vendor's repositories change
+
 
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser("python -m tools.samples", description=__doc__)
@@ -33,7 +35,7 @@ def kept_verdicts(path: Path, which: str) -> dict[str, Verdict]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Fails if a signature differs."""
+    """Fails if a signature differs, or if too few of a slice run."""
     options = parser().parse_args(arguments)
     folder = options.folder.absolute()
     checkouts = [path.resolve() for path in options.checkouts or vendor.clone(folder)]
@@ -65,7 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print(f"{summary}Each program's cause is in {folder / 'causes.tsv'}")
     if options.page and Verdict(Outcome.PENDING) not in verdicts.values():
         report.write_into(options.page, summary)
-    return any(differences.values())
+    passed = sum(verdict.outcome is Outcome.PASSED for verdict in runs.values())
+    return any(differences.values()) or bool(options.most and passed < _LEAST_SHARE * len(runs))
 
 
 if __name__ == "__main__":

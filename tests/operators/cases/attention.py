@@ -167,7 +167,7 @@ def inference(given):
         found, peak, total = attend(
             q[n, :, rows], k[n, :, columns], v[n, :, columns], given["scaleValue"], bias, hidden
         )
-        out[n, :, rows], lse[n, :, rows] = found, peak + total.log()
+        out[n, :, rows], lse[n, :, rows] = found, (peak + total.log()).nan_to_num(neginf=math.inf)  # if it sees no key
     if "softmaxLseFlag" not in given:
         return in_layout(out, layout)
     return in_layout(out, out_layout or layout), lse if given["softmaxLseFlag"] else None

@@ -71,10 +71,10 @@ CONVOLUTIONS = [
 
 def average_pool(label, x, *window, dtypes=ONE):
     rank = len(window[0])
-    pool = lambda x, *_: getattr(F, f"avg_pool{rank}d")(x, *window[:-1], window[-1] or None)  # noqa: E731
-    y, arguments = pool(torch.zeros(x)).shape, [*window, *[0] * (rank == 2)]
+    pool = lambda x, *given: getattr(F, f"avg_pool{rank}d")(x, *given[:5], given[5] or None)  # noqa: E731
+    y, arguments = pool(torch.zeros(x), *window).shape, [*window, *[0] * (rank == 2)]
     yield example(f"AvgPool{rank}d", lambda d: [d(*x), *arguments], pool, dtypes, label=label)
-    backward = lambda gradient, *_: gradient_of(pool, gradient, x)  # noqa: E731
+    backward = lambda gradient, x, *given: gradient_of(lambda x: pool(x, *given), gradient, x.shape)  # noqa: E731
     yield example(f"AvgPool{rank}dBackward", lambda d: [d(*y), d(*x), *arguments], backward, dtypes, label=label)
 
 
