@@ -52,7 +52,7 @@ EXAMPLES = [
         "StridedSlice",
         (5, 3, 2, 7),
         [(-2, 0, 0, 5), (0, 0, 0, 3), (1, 1, 1, -2), 0, 8, 4, 2, 1],
-        lambda x, *_: x[-2, None][..., [5, 3, 1]],
+        lambda x, begin, *_: x[-2, None][..., list(range(min(begin[3], x.shape[3] - 1), -1, -2))],
     ),
     Example(
         "StridedSliceAssignV2", lambda d: [d(3, 7), d(2, 3), (1, 1), (3, 6), (1, 2), None], assigned, MOVED, ulps=0
