@@ -28,9 +28,13 @@ def index_select(self: TensorArgument, dim: int, index: TensorArgument, out: Ten
 def gather(self: TensorArgument, dim: int, index: TensorArgument, out: TensorArgument) -> list[Step]:
     """An element of self for each of index, which gives its position along a dimension."""
     require_dtypes(_OF_GATHER.here, self)
+    if not index.size:  # then CANN does not look at its dtype
+        require_rank_within_limit(self, index)
+        require_dimension("dim", dim, self)
+        require_result(out, self, index.shape)
+        return []
     places = elements_along(self, dim, index, wraps=True)
-    target = require_result(out, self, index.shape)
-    return places.read(target.broadcast_to(places.shape), self.view) if index.size else []
+    return places.read(require_result(out, self, index.shape).broadcast_to(places.shape), self.view)
 
 
 @operator("GatherV2", _ALONG, _OF_GATHER_V2)

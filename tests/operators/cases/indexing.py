@@ -97,6 +97,7 @@ EXAMPLES = [
     Example(
         "IndexSelect", lambda d: [d(3, 5, 37), -2, d.indices(5, 7)], torch.index_select, dtypes("i1 bf16 c16"), **EXACT
     ),
+    Example("Gather", lambda d: [d(5), 0, np.zeros(0, "u1")], torch.gather, MOVED, is_rigid=True, label="no bytes"),
     Example(
         "Gather",
         lambda d: [d(4, 9), 1, d.between(-9, 9, 3, 37, dtype="i8")],
