@@ -88,7 +88,7 @@ gpu-check: $(DEV)/installed
 	NPU_PYTHON=$(TORCH)/bin/python $(DEV_PYTHON) tools/gpu_check.py $(PARTS)
 else
 gpu-check:
-	PYTHONPATH=.:tests:$$PYTHONPATH $(RUNNER) $(PYTHON) tools/gpu_check.py $(PARTS)
+	PYTHONPATH=.:tests:tests/operators:$$PYTHONPATH $(RUNNER) $(PYTHON) tools/gpu_check.py $(PARTS)
 endif
 
 clean:
