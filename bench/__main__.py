@@ -48,7 +48,7 @@ def main() -> int:
     if system().backend.name == "cuda":
         hardware, runs = device.name, {"timed with events": {}}
     else:
-        hardware, runs = processor_name(), {"one thread": {"ACLNN_GPU_THREADS": "1"}}
+        hardware, runs = processor_name(), {"one thread": {"ACLNN_GPU_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}}
         runs |= {f"{device.processors} threads": {}} if device.processors > 1 else {}
     commit = subprocess.getoutput("git rev-parse --short HEAD 2>/dev/null") or "unknown"
     packages = versions() | {"torch": importlib.metadata.version("torch")}

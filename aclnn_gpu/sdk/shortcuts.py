@@ -74,7 +74,7 @@ def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None
 
 
 def _batched(plan: Plan, program: Program, device: Device) -> Batched | None:
-    if not (batcher := device.native.batcher):
+    if not ((batcher := device.native.batcher) and all(map(batcher.can_batch, program.launches))):
         return None
     records, late_words = array.array("Q"), []
     for launch, (_, blank, late) in zip(program.launches, program.prepare(device), strict=True):

@@ -14,7 +14,21 @@ from .building import (
     scan,
     scatter,
 )
-from .kinds import Attention, Map, Matmul, Random, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
+from .kinds import (
+    Attention,
+    Map,
+    Matmul,
+    Random,
+    RandomBits,
+    Reduce,
+    Routine,
+    Sample,
+    Scan,
+    Scatter,
+    Softmax,
+    Sort,
+    Step,
+)
 from .views import LENGTH, Buffer, View
 from .words import Word
 
@@ -28,6 +42,7 @@ __all__ = [
     "Random",
     "RandomBits",
     "Reduce",
+    "Routine",
     "Sample",
     "Scan",
     "Scatter",

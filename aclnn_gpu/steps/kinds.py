@@ -3,7 +3,7 @@
 A formula takes an element of each input as it is stored, then the scalars, and gives the outputs' elements likewise.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -198,6 +198,21 @@ class Sort(Step):
 @dataclass(eq=False)
 class Softmax(Step):
     """Along the middle axis. Both views are dense, of shape (outer, length, inner)."""
+
+
+@dataclass(eq=False)
+class Routine(Step):
+    """Work for a library. Both functions take the inputs and then the outputs, and may spoil an input in scratch."""
+
+    with_numpy: Callable[..., None]  # on the CPU, of arrays
+    in_steps: Callable[..., Sequence[Step]]  # on a GPU, of views: steps stay on the card, and can be captured
+
+    @property
+    def is_empty(self) -> bool:
+        return all(0 in out.shape for out in self.outs)
+
+    def pieces(self) -> list[Step]:
+        return [step for step in self.in_steps(*self.inputs, *self.outs) if not step.is_empty]
 
 
 @dataclass(eq=False)

@@ -155,3 +155,11 @@ def test_a_missing_operator_is_named(expression, message, capfd):
         eval(expression).cpu()
     assert capfd.readouterr().out == ""
     assert_equal(x + 1, sample(3, 3) + 1)
+
+
+def test_a_repeated_inverse_keeps_its_place_among_queued_kernels():
+    x = sample(48, 48) / 20 + 20 * torch.eye(48)
+    ours = x.npu()
+    for _ in range(12):
+        ours, x = ((matrix * 2).inverse().abs_() @ matrix + matrix for matrix in (ours, x))
+    assert_close(ours.cpu(), x, rtol=1e-4, atol=1e-4)

@@ -20,6 +20,7 @@ from ..interface import Command, GraphNode, Launch, Starter
 from . import lowering
 from .compiler import Kernel
 from .queues import DEVICE_TAG, CpuQueue, Loaded, Records
+from .routines import NumpyCall
 from .virtual import HostAddressSpace
 from .workers import Entry, Workers
 
@@ -70,9 +71,14 @@ class CpuDevice(HostAllocator):
         return CpuQueue(self._workers)
 
     def prepare(self, launch: Launch) -> Starter:
+        if isinstance(launch.kernel, NumpyCall):
+            return launch.kernel.start
         run_batch = self._run_batch if launch.nanoseconds >= 2 * _NANOSECONDS_PER_PIECE else None
         entry = self._load(launch.kernel).with_gil
         return Loaded(entry, launch.size, self.header_of(launch), launch.nanoseconds, run_batch).start
+
+    def can_batch(self, launch: Launch) -> bool:
+        return not isinstance(launch.kernel, NumpyCall)
 
     def header_of(self, launch: Launch) -> "array.array[int]":
         kernel, size, arguments, nanoseconds, is_ordered = launch

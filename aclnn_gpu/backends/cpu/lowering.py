@@ -7,12 +7,13 @@ from ...core.division import ceil_div
 from ...core.layout import Axis, transposed_first
 from ...kernels.cpu import elementwise, reduction, softmax, sorting
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
-from ...steps import Attention, Map, Matmul, RandomBits, Reduce, Sample, Scan, Scatter, Softmax, Sort, Step
+from ...steps import Attention, Map, Matmul, RandomBits, Reduce, Routine, Sample, Scan, Scatter, Softmax, Sort, Step
 from ...steps.cutting import cut
 from ..interface import Launch
 from .arguments import flat, known_strides, operands_of
 from .compiler import Kernel
 from .products import lower_attention, lower_matmul, with_readable_left
+from .routines import lower_routine
 from .sampling import lower_random_bits, lower_sample
 
 _TILE_ELEMENTS = 16384
@@ -44,6 +45,8 @@ def lower(step: Step) -> list[Launch]:
             return [_sort(step)]
         case Softmax():
             return [_softmax(step)]
+        case Routine():
+            return [lower_routine(step)]
         case RandomBits():
             return [lower_random_bits(step)]
     assert isinstance(step, Sample)

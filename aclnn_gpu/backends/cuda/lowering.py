@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from ...steps import Attention, Buffer, Map, Matmul, RandomBits, Reduce, Sample, Softmax, Sort, Step
+from ...steps import Attention, Buffer, Map, Matmul, RandomBits, Reduce, Routine, Sample, Softmax, Sort, Step
 from ..interface import Launch
 from .elementwise import lower_map
 from .products import lower_attention, lower_matmul, with_narrow_values
@@ -28,6 +28,8 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return lower_sort(step)
         case Softmax():
             return lower_softmax(step, misaligned)
+        case Routine():
+            return [launch for piece in step.pieces() for launch in lower(piece, misaligned)]
         case RandomBits():
             return [lower_random_bits(step, misaligned)]
     assert isinstance(step, Sample)

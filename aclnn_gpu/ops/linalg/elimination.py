@@ -3,6 +3,8 @@
 import math
 from typing import cast
 
+import numpy as np
+
 from ...core.dtypes import F16, F32, I64
 from ...core.scalars import Scalar
 from ...formula import Complex, Element, Numeric, Value, log, total, where
@@ -20,6 +22,7 @@ from .matrices import (
     block,
     columns_of,
     constant,
+    factorise,
     fill_identity,
     modulus,
     require_matrices,
@@ -33,15 +36,20 @@ _OF_INVERSE = Support((F16, F32), A2_AND_310P)
 @operator("Inverse", "const aclTensor *self, aclTensor *out", _OF_INVERSE)
 def inverse(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The inverse of each matrix."""
-    order = require_matrices(self, _OF_INVERSE)
+    require_matrices(self, _OF_INVERSE)
     require_like(self, out)
-    source, target = (working_room(self, (*self.shape[:-1], 2 * order)) for _ in range(2))
+    return factorise(self.view, [out.view], lambda x: [np.linalg.inv(x)], _inverse_in_steps)
+
+
+def _inverse_in_steps(matrices: View, out: View) -> list[Step]:
+    order = matrices.shape[-1]
+    source, target = (working_room(matrices, (*matrices.shape[:-1], 2 * order)) for _ in range(2))
     left, right = slice(order), slice(order, None)
-    steps = [copy(block(source, ALL, left), self.view), fill_identity(block(source, ALL, right))]
+    steps = [copy(block(source, ALL, left), matrices), fill_identity(block(source, ALL, right))]
     for k in range(order):
         steps += _eliminate(block(source, ALL, slice(k, None)), block(target, ALL, slice(k, None)), k)
         source, target = target, source
-    return [*steps, copy(out.view, block(source, ALL, right))]
+    return [*steps, copy(out, block(source, ALL, right))]
 
 
 @operator("Slogdet", "const aclTensor *self, aclTensor *signOut, aclTensor *logOut", OF_SOLVERS)
@@ -67,7 +75,7 @@ def _per_matrix(self: TensorArgument, *outs: TensorArgument) -> list[View]:
 
 
 def _pivots(self: TensorArgument) -> tuple[list[Step], View]:
-    """A column for each matrix, whose product is the determinant."""
+    """A column for each matrix, whose product is the determinant. Unlike LAPACK's, it has a 0 if a row is repeated."""
     order = require_matrices(self, OF_SOLVERS)
     source, target = (working_room(self, self.shape) for _ in range(2))
     pivots = working_room(self, (*self.shape[:-1], max(order, 1)))  # each column of a step finds its pivot anew

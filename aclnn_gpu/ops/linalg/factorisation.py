@@ -1,12 +1,16 @@
 """The Cholesky and QR factorisations."""
 
+from typing import Literal
+
+import numpy as np
+
 from ...core.dtypes import BF16, F16, F32, F64
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Numeric, Value, copy_sign, sqrt, total, where
 from ...formula.complex import parts
 from ...formula.folds import greatest, totals
-from ...steps import Step, View, copy, fill, mapping
+from ...steps import Step, View, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import require_like, require_result
 from ..declaration import operator
@@ -19,11 +23,11 @@ from .matrices import (
     columns_of,
     conjugate,
     constant,
+    factorise,
     fill_identity,
     modulus,
     require_matrices,
     row_numbers,
-    working_room,
 )
 
 _OF_CHOLESKY = Support((BF16, F32), A2_AND_310P)
@@ -34,16 +38,19 @@ _REDUCED, _COMPLETE, _ONLY_R = range(3)
 @operator("LinalgCholesky", "const aclTensor *self, bool upper, aclTensor *out", _OF_CHOLESKY)
 def cholesky(self: TensorArgument, is_upper: bool, out: TensorArgument) -> list[Step]:
     """The triangular factor of each symmetric positive definite matrix, of which it reads the same triangle."""
-    order = require_matrices(self, _OF_CHOLESKY)
+    require_matrices(self, _OF_CHOLESKY)
     require_like(self, out)
     matrix, result = (view if is_upper else view.transposed() for view in (self.view, out.view))
-    factor = working_room(self, self.shape)
+    return factorise(matrix, [result], lambda x: [np.linalg.cholesky(x, upper=True)], _cholesky_in_steps)
+
+
+def _cholesky_in_steps(matrix: View, factor: View) -> list[Step]:
     steps: list[Step] = [fill(factor, Scalar(F64, 0))]
-    for k in range(order):
+    for k in range(matrix.shape[-1]):
         above, rest = block(factor, slice(k), slice(k, None)), slice(k, None)
         terms = (block(above, ALL, 0), block(matrix, k, rest), block(matrix, k, k))
         steps += columns_of(above).reduce(_row_of_factor, [block(factor, k, rest)], *terms, compute=F64)
-    return [*steps, copy(result, factor)]
+    return steps
 
 
 def _row_of_factor(above: Value, above_diagonal: Value, x: Value, diagonal: Value) -> Value:
@@ -68,16 +75,15 @@ def linalg_qr(self: TensorArgument, mode: int, q: TensorArgument, r: TensorArgum
     require_result(r, self, (*batch, inner, columns))
     if mode == _ONLY_R:
         q.suggest(shape=(0,))
-    else:
-        require_result(q, self, (*batch, rows, inner))
+        return factorise(self.view, [r.view], lambda x: [np.asarray(np.linalg.qr(x, "r"))], _qr_in_steps)
+    require_result(q, self, (*batch, rows, inner))
+    name: Literal["complete", "reduced"] = "complete" if mode == _COMPLETE else "reduced"
+    return factorise(self.view, [r.view, q.view], lambda x: np.linalg.qr(x, name)[::-1], _qr_in_steps)
 
-    work, basis = working_room(self, self.shape), None if mode == _ONLY_R else working_room(self, q.shape)
-    return [
-        copy(work, self.view),
-        *householder(work, basis),
-        mapping(_upper, r.view, block(work, slice(inner), ALL), row_numbers(r.view), column_numbers(r.view)),
-        *([copy(q.view, basis)] if basis else []),
-    ]
+
+def _qr_in_steps(work: View, r: View, q: View | None = None) -> list[Step]:
+    triangle = block(work, slice(r.shape[-2]), ALL)
+    return [*householder(work, q), mapping(_upper, r, triangle, row_numbers(r), column_numbers(r))]
 
 
 def householder(work: View, basis: View | None) -> list[Step]:

@@ -1,11 +1,17 @@
-"""Batches of matrices, which are worked on in the workspace, in 64 bits, with a few steps for each column."""
+"""Batches of matrices, which are worked on in the workspace, in 64 bits: by LAPACK, or in a few steps a column."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from ...core.dtypes import C64, C128, F32, F64, Category
 from ...core.layout import Shape
 from ...core.status import invalid
 from ...formula import Complex, Element, Numeric, Value
 from ...formula.analytic import magnitude
-from ...steps import Step, View, mapping
+from ...steps import Routine, Step, View, copy, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_least_rank
 from ..slices import Slices
@@ -14,6 +20,8 @@ from ..support import BUT_310B, Support
 OF_SOLVERS = Support((F32, F64, C64, C128), BUT_310B)
 GREATEST_ORDER = 1024  # which bounds a plan
 ALL = slice(None)
+
+_Solver = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 def require_matrices(tensor: TensorArgument, support: Support, is_square: bool = True) -> int:
@@ -30,8 +38,30 @@ def require_matrices(tensor: TensorArgument, support: Support, is_square: bool =
     return order
 
 
-def working_room(model: TensorArgument, shape: Shape) -> View:
+def working_room(model: TensorArgument | View, shape: Shape) -> View:
     return View.scratch(C128 if model.dtype.category is Category.COMPLEX else F64, shape)
+
+
+def factorise(matrices: View, outs: Sequence[View], solve: _Solver, in_steps: Callable[..., list[Step]]) -> list[Step]:
+    """`solve` returns the outputs' arrays. `in_steps` takes working copies of the matrices and the outputs."""
+    work, *results = (working_room(matrices, view.shape) for view in (matrices, *outs))
+    routine = Routine(tuple(results), (work,), functools.partial(_solve_each, solve), in_steps)
+    return [copy(work, matrices), routine, *map(copy, outs, results)]
+
+
+def _solve_each(solve: _Solver, matrices: np.ndarray, *outs: np.ndarray) -> None:
+    """NumPy gives up a whole batch for one bad matrix, so this halves it until that one alone gives NaN."""
+    try:
+        results: Sequence[np.ndarray | float] = solve(matrices)
+    except np.linalg.LinAlgError:
+        if math.prod(batch := matrices.shape[:-2]) > 1:
+            halves = (np.array_split(array, 2, batch.index(max(batch))) for array in (matrices, *outs))
+            for half in zip(*halves, strict=True):
+                _solve_each(solve, *half)
+            return
+        results = [math.nan] * len(outs)
+    for out, result in zip(outs, results, strict=True):
+        out[...] = result
 
 
 def block(matrices: View, rows: slice | int, columns: slice | int) -> View:

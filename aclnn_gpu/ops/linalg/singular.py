@@ -1,6 +1,9 @@
-"""The singular value decomposition, by one-sided Jacobi rotations."""
+"""The singular value decomposition. On a GPU it is by one-sided Jacobi rotations."""
 
+import functools
 from typing import cast
+
+import numpy as np
 
 from ...core.dtypes import F64, I64
 from ...core.layout import Layout
@@ -8,7 +11,7 @@ from ...core.scalars import Scalar
 from ...formula import Element, Numeric, Value, copy_sign, sqrt, total, where
 from ...formula.complex import joined, parts
 from ...formula.folds import greatest, totals
-from ...steps import Step, View, copy, mapping
+from ...steps import Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import require_result, require_same_dtype
 from ..declaration import operator
@@ -24,6 +27,7 @@ from .matrices import (
     columns_of,
     conjugate,
     constant,
+    factorise,
     fill_identity,
     modulus,
     require_matrices,
@@ -57,11 +61,26 @@ def svd(
             require_same_dtype(out, input)
     if not input.size:
         return [fill_identity(out.view) for out in (u, v) if has_vectors]
-    is_wide, height = rows < columns, max(rows, columns)
-    tall, left, right = (input.view.transposed(), v, u) if is_wide else (input.view, u, v)
+    outs = [sigma.view, u.view, v.view] if has_vectors else [sigma.view]
+    return factorise(input.view, outs, functools.partial(_with_lapack, is_full, has_vectors), _in_steps)
+
+
+def _with_lapack(is_full: bool, has_vectors: bool, x: np.ndarray) -> list[np.ndarray]:
+    if not np.isfinite(x).all():
+        raise np.linalg.LinAlgError  # LAPACK may print, or never return
+    if not has_vectors:
+        return [np.linalg.svdvals(x)]
+    u, sigma, adjoint = np.linalg.svd(x, is_full)
+    return [sigma, u, adjoint.mT.conj()]
+
+
+def _in_steps(input: View, sigma: View, *vectors: View) -> list[Step]:
+    *batch, rows, columns = input.shape
+    is_wide, (order, height) = rows < columns, sorted((rows, columns))
+    tall = input.transposed() if is_wide else input
 
     # Rotating the columns until they are orthogonal turns an identity below them into the right vectors.
-    work = working_room(input, (*batch, order, height + order * has_vectors)).transposed()
+    work = working_room(input, (*batch, order, height + order * bool(vectors))).transposed()
     upper, lower = block(work, slice(height), ALL), block(work, slice(height, None), ALL)
     matrices = Slices(tall, [len(batch), len(batch) + 1])
     scale, norms, ordered = matrices.scratch(F64), *(columns_of(tall).scratch(F64) for _ in range(2))
@@ -72,13 +91,13 @@ def svd(
         *[_rotate_neighbours(work, height, first) for first in (0, 1)] * (_sweeps(order) * order // 2),
         *columns_of(upper).reduce(_norm, [norms]),
         *sort_rows(norms, ordered, origins, descending=True),
-        mapping(Value.__mul__, sigma.view.repeated(len(batch)), ordered, scale),
+        mapping(Value.__mul__, sigma.repeated(len(batch)), ordered, scale),
     ]
-    if not has_vectors:
+    if not vectors:
         return steps
 
     # The columns are the left vectors but for their lengths. QR also finds those for which sigma is 0, or missing.
-    arranged, basis = working_room(input, work.shape), working_room(input, left.shape)
+    arranged, (left, right) = working_room(input, work.shape), vectors[::-1] if is_wide else vectors
     upper, lower = block(arranged, slice(height), ALL), block(arranged, slice(height, None), ALL)
     choices, last = work.repeated(len(batch) + 1, order), len(batch) + 2
     return [
@@ -86,9 +105,8 @@ def svd(
         *Slices(choices, [last]).reduce(
             _chosen, [arranged.repeated(last)], column_numbers(choices), origins.repeated(last)
         ),
-        *householder(upper, basis),
-        copy(left.view, basis),
-        mapping(_signed, right.view, lower, _diagonal(upper)),
+        *householder(upper, left),
+        mapping(_signed, right, lower, _diagonal(upper)),
     ]
 
 

@@ -1,6 +1,10 @@
-"""The short-time Fourier transform, as a product of the frames with a table. A frame costs the square of its length."""
+"""The short-time Fourier transform: an FFT on the CPU, and on a GPU a product of the frames with a table."""
 
 import math
+from functools import partial
+
+import numpy as np
+from numpy.fft import fft, rfft
 
 from ...core.dtypes import C64, C128, F32, F64, PART_OF
 from ...core.layout import Shape
@@ -8,7 +12,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Complex, Element, Table, Value, convert, cos, sin
 from ...formula.complex import parts
-from ...steps import Indexed, Step, View, mapping, matmul, reduction
+from ...steps import Indexed, Routine, Step, View, copy, fill, mapping, matmul, reduction
 from ...steps.building import identity
 from ..arguments import MOST_ELEMENTS, TensorArgument
 from ..checks import require_dtypes, require_exact_dtype, require_rank, require_result, require_shape
@@ -52,25 +56,36 @@ def short_time_transform(
         raise invalid(f"hopLength is {hop}; it must be positive")
     if is_one_sided and self.dtype in PART_OF:
         raise invalid(f"onesided is true; for self of dtype {self.dtype} it must be false")
-    weights = require_result(window, self, (width,)) if window else None
-    slide, start = Slide(length, points, hop, 1, 0, 0), (points - width) // 2
-    shape, last = (*batch, points // 2 + 1 if is_one_sided else points, slide.windows), len(self.shape)
-    outs = _require_spectra(out, self, shape, gives_complex)
-    frames = windows_in(self.view, [slide]).narrowed(last - 1, start, width)
+    slide, weights = Slide(length, points, hop, 1, 0, 0), View.scratch(self.dtype, (points,))
+    centre = weights.narrowed(0, (points - width) // 2, width)
+    weigh = copy(centre, require_result(window, self, (width,))) if window else fill(centre, Scalar.of(1, F64))
+    shape = (*batch, points // 2 + 1 if is_one_sided else points, slide.windows)
+    outs, inputs = tuple(_require_spectra(out, self, shape, gives_complex)), (windows_in(self.view, [slide]), weights)
+    transform = Routine(outs, inputs, partial(_with_fft, is_normalised), partial(_with_table, is_normalised))
+    return [fill(weights, Scalar.of(0, F64)), weigh, transform]
 
+
+def _with_fft(is_normalised: bool, frames: np.ndarray, weights: np.ndarray, real: np.ndarray, imag: np.ndarray) -> None:
+    transform = fft if real.shape == frames.shape else rfft
+    spectra = transform(frames.mT * weights, norm="ortho" if is_normalised else None).mT
+    real[...], imag[...] = spectra.real, spectra.imag
+
+
+def _with_table(is_normalised: bool, frames: View, weights: View, *outs: View) -> list[Step]:
+    (points,), frequencies, last = weights.shape, outs[0].shape[-2], len(frames.shape) - 1
     roots, table = (
         [View.scratch(dtype, sizes) for _ in range(2)]
-        for dtype, sizes in ((F64, (points,)), (outs[0].dtype, (shape[-2], width)))
+        for dtype, sizes in ((F64, (points,)), (outs[0].dtype, (frequencies, points)))
     )
     gain = Scalar.of(points**-0.5 if is_normalised else 1, F64)
-    places = (*(View.positions(table[0].shape, dim) for dim in (0, 1)), size(start), size(points))
+    places = (*(View.positions(table[0].shape, dim) for dim in (0, 1)), size(points))
     steps: list[Step] = [
         mapping(_root, roots, View.positions((points,), 0), Scalar.of(-math.tau / points, F64), gain),
         mapping(_twiddle, table, *places, weights, *(Indexed(part, ("a root",)) for part in roots)),
     ]
-    if self.dtype is F32:
+    if frames.dtype is F32:
         return [*steps, *(matmul(identity, target, part, frames) for target, part in zip(outs, table, strict=True))]
-    terms = frames.transposed().repeated(last - 1, shape[-2])
+    terms = frames.transposed().repeated(last - 1, frequencies)
     targets, factors = [part.repeated(last + 1) for part in outs], (part.repeated(1) for part in table)
     return [*steps, reduction(_transformed, targets, [last + 1], terms, *factors)]
 
@@ -89,13 +104,12 @@ def _root(position: Value, turn: Value, gain: Value) -> list[Value]:
 
 
 def _twiddle(
-    frequency: Value, tap: Value, start: Value, points: Value, weight: Element | None, real: Table, imag: Table
+    frequency: Value, tap: Value, points: Value, weight: Element, real: Table, imag: Table
 ) -> tuple[Value, ...]:
     """Whole turns are taken off in integers, so that large angles lose nothing."""
-    turns = frequency * (start + tap)
+    turns = frequency * tap
     index = turns - turns.quotient(points) * points
-    root = Complex(real[index], imag[index])
-    return parts(root if weight is None else root * convert(weight, C128))
+    return parts(Complex(real[index], imag[index]) * convert(weight, C128))
 
 
 def _transformed(x: Element, real: Value, imag: Value) -> list[Value]:

@@ -23,9 +23,11 @@ def ties(*others):
 
 
 def factors(d, *shape):
-    """Whose products are exact."""
+    """Whose products are exact, and in range however many there are."""
     signs = np.where(d(*shape, dtype="?"), -1, 1) * (1j if np.dtype(d.dtype).kind == "c" else 1)
-    return (signs * 2.0 ** d.indices(2, *shape)).astype(d.dtype)
+    powers = d.indices(2, *shape)
+    powers.flat[60:] = 0
+    return (signs * 2.0**powers).astype(d.dtype)
 
 
 def with_nans(d):

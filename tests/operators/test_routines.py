@@ -1,0 +1,82 @@
+"""Factorisations and Fourier transforms, which the CPU leaves to NumPy and a GPU does in steps."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from harness import run_python
+
+import aclnn_gpu as ag
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "fault", "expected"),
+    [
+        ("Inverse", (), 0, torch.inverse),
+        ("LinalgCholesky", (False,), -1, torch.linalg.cholesky),
+        ("Svd", (False, False), np.inf, torch.linalg.svdvals),
+        ("Svd", (False, False), np.nan, torch.linalg.svdvals),
+    ],
+)
+def test_a_bad_matrix_spoils_only_its_own_result(name, flags, fault, expected):
+    x = np.random.default_rng(0).random((2, 3, 4, 4), "f4")
+    x = x + x.mT + 9 * np.eye(4, dtype="f4")
+    is_bad = np.arange(6).reshape(2, 3) % 4 == 1
+    x[is_bad] = fault
+    outs = ag.call(name, ag.asarray(x), *flags)
+    result = (outs[0] if name == "Svd" else outs).numpy()
+    np.testing.assert_allclose(result[~is_bad], expected(torch.from_numpy(x[~is_bad]).double()), rtol=1e-6)
+    assert not any(np.isfinite(spoilt).all() for spoilt in result[is_bad])
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 2, 2)])
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+def test_qr_of_nothing(shape, mode):
+    outs = ag.call("LinalgQr", ag.asarray(np.zeros(shape, "f4")), int(mode == "complete"))
+    for out, expected in zip(outs, torch.linalg.qr(torch.zeros(shape), mode), strict=True):
+        np.testing.assert_array_equal(out.numpy(), expected.numpy(), strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.backend("cpu")
+def test_the_steps_for_a_gpu_are_right_on_the_cpu_too():
+    code = f"""
+        from aclnn_gpu.backends.cpu import backend, lowering
+        from aclnn_gpu.steps import Routine
+        routines = []
+        def lower(self, step, misaligned):
+            if isinstance(step, Routine):
+                routines.append(step)
+                return [launch for piece in step.pieces() for launch in lowering.lower(piece)]
+            return lowering.lower(step)
+        backend.CpuBackend.lower = lower
+        sys.path.append({str(Path(__file__).parent)!r})
+        from cases import fourier, linalg
+        from example import Call
+        import test_singular
+        for example in fourier.EXAMPLES + linalg.EXAMPLES:
+            with Program() as program:
+                Call(program, example, example.dtypes[0]).check()
+        test_singular.test_the_factors_are_orthonormal_and_give_the_matrix(4, 7, True, True)
+        assert len(routines) > 10
+    """
+    run_python(code)
+
+
+@pytest.mark.slow
+@pytest.mark.backend("cpu")
+def test_a_fork_while_lapack_is_at_work():
+    code = """
+        import os
+        import aclnn_gpu as ag
+        x = np.random.default_rng(0).random((400, 400), "f4") + 400 * np.eye(400, dtype="f4")
+        on_device = ag.asarray(x)
+        for _ in range(5):
+            inverses = [ag.call("Inverse", on_device) for _ in range(4)]
+            if not (child := os.fork()):
+                os._exit(int(abs(np.linalg.inv(x) @ x - np.eye(400)).max() > 1e-5))
+            assert os.waitpid(child, 0)[1] == 0
+            assert abs(inverses[-1].numpy() @ x - np.eye(400)).max() < 1e-5
+    """
+    run_python(code)
