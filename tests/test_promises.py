@@ -103,7 +103,7 @@ def test_an_sdk_and_the_examples_outlive_an_upgrade(release, tmp_path, monkeypat
 def test_an_sdk_takes_shortcuts_only_with_its_own_kit(sdk, tmp_path, versions_ahead):
     (tmp_path / "sitecustomize.py").write_text(f"""if True:
         from aclnn_gpu.sdk import shortcuts
-        shortcuts.KIT_VERSION += {versions_ahead}
+        shortcuts._SERVED_VERSIONS = (shortcuts.KIT_VERSION + {versions_ahead},)
         submit = shortcuts._submit
         shortcuts._submit = lambda *arguments: print("taken", flush=True) or submit(*arguments)
     """)

@@ -87,7 +87,7 @@ class Executor:
         touched = [
             (operand, pointer, pointer + operand.offset_bytes)
             for operand, pointer in zip(plan.operands, data, strict=True)
-            if operand.layout.size
+            if operand.high > operand.low
         ]
         places = [_on_device(o.name, pointer, address, o.layout, device) for o, pointer, address in touched]
         if needed > self.workspace_bytes:

@@ -17,6 +17,8 @@ from numerics import (
     wide,
 )
 
+from aclnn_gpu import acl
+
 
 @np.errstate(all="ignore")
 def check_gelu(program, x, out):
@@ -73,3 +75,11 @@ def test_gelu_refusals(program):
         ({"self": tensor(*[1] * 9), "out": tensor(*[1] * 9)}, INVALID, "self", "at most 8"),
     ]
     assert_refusals(program, "Gelu", {"self": tensor(2, 3), "out": tensor(2, 3)}, table)
+
+
+def test_an_unused_buffer_may_have_a_dtype_with_no_size(program):
+    x, out = program.tensor(np.zeros(3, "f4")), program.output((3,), "f4")
+    buffer = acl.aclCreateTensor([3], acl.ACL_DT_UNDEFINED, [1], 0, acl.ACL_FORMAT_ND, [3], x.address)
+    program.callback(acl.aclDestroyTensor, buffer)
+    program.run("LogSigmoidForward", x, out, buffer)
+    np.testing.assert_allclose(out.read(), -np.log(2), 1e-6)
