@@ -80,6 +80,7 @@ def test_samples_written_over_their_weights(program, replacement):
     assert_same(out.read(), reference.multinomial(weights, 8, replacement, 1, 0))
 
 
+@pytest.mark.aclnn_unchecked
 def test_outputs_of_sums_and_products_may_overlap_themselves(program):
     x, sums, products = program.tensor(np.ones((20, 20), "f4")), *(program.output(20, "f4") for _ in range(2))
     program.run("ReduceSum", x, (0,), False, 0, sums.alias([20], [0], 0))
