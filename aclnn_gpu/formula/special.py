@@ -3,11 +3,19 @@
 import math
 
 from ..core.dtypes import F64
-from .elementary import erf, erfc, exp, log, log1p, sin
-from .functions import copy_sign, is_infinite, is_nan, maximum, nearest, polynomial
+from .elementary import exp, log, log1p, sin
+from .functions import is_infinite, is_nan, maximum, nearest, polynomial
 from .value import Value, floor, library, select, sqrt
 
-_WINITZKI = 0.147  # the constant in his approximation of erf
+# Fits of erfinv(y) / y at Chebyshev's nodes, for w = -log(1 - y²): in w - 2 up to 4, and then in sqrt(w) - 3.
+_ERFINV_NEAR = (
+    *(1.37721522, 0.249768159, -0.0019681912, -0.00169245718, 0.000215989663),
+    *(7.86827644e-06, -4.88945527e-06, 2.16154324e-07, 6.90017014e-08),
+)
+_ERFINV_FAR = (
+    *(2.8329768, 1.00167488, 0.00944544453, -0.00763636513, 0.00568390545),
+    *(-0.00359849407, 0.00149682657, -6.23034757e-05, -0.000321543927, 0.000124645923),
+)
 _DIGAMMA_SHIFT = 10
 _DIGAMMA = (0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)  # Bernoulli's B(2k) / 2k
 
@@ -30,14 +38,9 @@ def x_log_y(x: Value, y: Value) -> Value:
 
 
 def inverse_erf(y: Value) -> Value:
-    """For f32: a guess within 0.2%, and a step of Halley's method."""
-    size = abs(y)
-    depth = -log1p(-size) - log1p(size)
-    middle = 2 / (math.pi * _WINITZKI) - depth / 2
-    guess = sqrt(depth / _WINITZKI / (sqrt(middle * middle + depth / _WINITZKI) + middle))
-    x = select(size < 0.01, size * (math.sqrt(math.pi) / 2), guess)
-    step = select(size < 0.5, erf(x) - size, 1 - size - erfc(x)) * exp(x * x) * (math.sqrt(math.pi) / 2)
-    return copy_sign(select(size == 1, math.inf, x - step / (1 + x * step)), y)
+    """For f32."""
+    w = -log((1 - y) * (1 + y))
+    return y * select(w < 4, polynomial(w - 2, _ERFINV_NEAR), polynomial(sqrt(w) - 3, _ERFINV_FAR))
 
 
 def digamma(given: Value) -> Value:

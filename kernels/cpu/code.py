@@ -129,6 +129,10 @@ class Code(Printer):
             vectors = (combined,) if isinstance(combined, Value) else combined
         return vectors
 
+    def any_lane(self, flags: Value) -> Value:
+        bits = f"i{lanes_of(flags)}"
+        return self.result(BOOL, 1, f"icmp ne {bits} {self.emit(f'bitcast {typed(flags)} to {bits}')}, 0")
+
     def fold(self, combine: Callable[..., Value], start: Value, count: Value, term: Callable[[Lanes], Value]) -> Value:
         """`count` terms combined in any order. `start` must be the identity."""
         width = self.lanes_for(start.dtype.itemsize)

@@ -72,8 +72,10 @@ class _Row:
                 for k, x in enumerate(self._inputs)
             ]
             results, (mask, shift, fault) = self._formula.run(arguments + self._scalars)
-            if fault is not None:
-                self._report(lanes.only(fault, fault.like(0)))
+            if fault is not None and mask is not None:
+                # An element with a fault is masked. LLVM moves the making of the report in here, where it is rare.
+                with code.when(code.any_lane(lanes.only(~mask, mask.like(False)))):
+                    self._report(lanes.only(fault, fault.like(0)))
             outs = self._outs if shift is None else [pointer + shift for pointer in self._outs]
             if mask is None:
                 self._store(outs, lanes, results, streams)

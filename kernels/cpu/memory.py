@@ -125,6 +125,8 @@ class Pointer:
             assert mask is not None
             both = self.load(offset, 2, mask & (Lanes(offset, 2).numbers() == 0))
             return p.shuffle(both, both, [0])
+        if mask is not None and lanes_of(offset) > 1 and not p.processor.has_masked_gather:
+            target, mask = self._or_zero(target, p.spread(mask, width)), None
         function, flags = self._masked(("load", "gather"), offset, width, mask)
         return p.result(dtype, width, p.call(returns, function, target, "i32 1", flags, f"{returns} zeroinitializer"))
 
@@ -178,6 +180,12 @@ class Pointer:
         base = self.printer.emit(f"inttoptr {typed(self.address)} to ptr")
         place = self.printer.emit(f"getelementptr {type_of(self.dtype)}, ptr {base}, {typed(offset)}")
         return f"{vector_of('ptr', lanes_of(offset))} {place}"
+
+    def _or_zero(self, targets: str, mask: Value) -> str:
+        """Where `mask` is false they point to a zero, so that all can be read."""
+        p, pointers = self.printer, vector_of("ptr", lanes_of(mask))
+        p.declarations["@zero = private constant i64 0"] = None
+        return f"{pointers} {p.emit(f'select {typed(mask)}, {targets}, {pointers} splat(ptr @zero)')}"
 
     def _masked(self, names: tuple[str, str], offset: Value, width: int, mask: Value | None) -> tuple[str, str]:
         """The intrinsic, and its mask."""

@@ -35,6 +35,7 @@ class Processor(NamedTuple):
     registers: int
     has_f16: bool  # without the instructions, LLVM calls a routine that is not there, and aborts the process
     has_bf16_pairs: bool = False
+    has_masked_gather: bool = False  # without it, LLVM branches on each lane
 
 
 class Register(NamedTuple):

@@ -45,9 +45,10 @@ def test_ceil_mode_neither_counts_the_overhang_nor_starts_in_the_padding(row, wi
 
 
 @pytest.mark.parametrize("window", [3, 5])
-def test_max_pools_keep_nan_and_minus_infinity(window):
+@pytest.mark.parametrize("stride", [2, 4])
+def test_max_pools_keep_nan_and_minus_infinity(window, stride):
     x = np.random.default_rng(0).choice(np.array([-np.inf] * 30 + [np.nan, 1], "f4"), (2, 9, 11))
-    options = ((window,), (2,), (1,), (1,), True)
+    options = ((window,), (stride,), (1,), (1,), True)
     expected = torch.ops.aten.max_pool2d_with_indices(torch.from_numpy(x), *options)
     for actual, wanted in zip(ag.call("MaxPool2dWithIndices", x, *options), expected, strict=True):
         assert_same(np.asarray(actual), wanted.numpy())

@@ -116,7 +116,7 @@ class _Pass:
         return [clearing, scatter(_share_at, [self.indexed(sums)], *terms, adds=True), *afterwards]
 
     def choose(self, outs: list[View], x: View, places: View | None, pitch: Scalar) -> list[Step]:
-        """`places` are those of the elements of `x` within the later dimensions, which have `pitch` elements."""
+        """`places` have the shares of earlier passes in each element's place. A step here is worth `pitch`."""
         if self.taps.width <= _MOST_UNROLLED:
             tables = (self.indexed(x), places and self.indexed(places))
             return [mapping(_greatest_of_few, outs, *tables, pitch, *self.rows())]
@@ -177,6 +177,7 @@ def greatest(out: View, places: View, x: View, axes: Sequence[Taps]) -> list[Ste
     if not out.layout.size:
         return []
     passes, steps, batch = _plan(x.shape, x.dtype, axes)
+    passes = passes[::-1] if x.shape[-2] > 2 * out.shape[-2] else passes  # as above, but places are gathered too
     for piece in batch:
         source, inner = part(x, piece), None
         for one in passes:
@@ -231,7 +232,7 @@ def _share_at(y: Value, weight: Value, divisor: Value | None, index: Value) -> S
 
 
 def _candidate(x: Value, inner: Value | None, pitch: Value, index: Value, weight: Value) -> list[Value]:
-    place = index if inner is None else where(inner == LONGEST, LONGEST, index * pitch + inner)
+    place = index * pitch if inner is None else where(inner == LONGEST, LONGEST, index * pitch + inner)
     return [where(weight == 0, -math.inf, convert_real(x, weight.dtype)), where(weight == 0, LONGEST, place)]
 
 
