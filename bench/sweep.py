@@ -47,6 +47,16 @@ def _of_images(function: Call, *arguments: Any, **options: Any) -> Call:
     return lambda x, y, images, i: function(images, *arguments, **options)
 
 
+def _recurrent(layer: Call, gates: int) -> Call:
+    def call(x: torch.Tensor, y: torch.Tensor, images: torch.Tensor, _: torch.Tensor) -> Any:
+        weights = [source.view(-1)[: gates * 256 * 256].view(-1, 256) / 256 for source in (x, y)]
+        state, biases = images.new_zeros(1, 64, 256), [weight[:, 0].contiguous() for weight in weights]
+        states = [state, state] if layer is torch.lstm else state
+        return layer(images.view(-1, 64, 256)[:32], states, weights + biases, True, 1, 0.0, True, False, False)
+
+    return call
+
+
 CALLS: dict[str, Call] = {
     **dict(_listed()),
     **_along_rows(
@@ -108,6 +118,16 @@ CALLS: dict[str, Call] = {
     "unique": lambda x, *_: (x.detach() * 4096).floor().unique(),
     "unique, of rows": lambda x, *_: x.detach().view(-1, 8).round().unique(dim=0),
     "unique_consecutive": lambda x, *_: x.detach().round().unique_consecutive(),
+    "masks": lambda x, y, *_: ~(x < 0.5) | (x > y),
+    "fill": lambda x, y, *_: torch.empty_like(x).fill_(y[0, 0].detach()),
+    "max_unpool2d": lambda x, y, _, i: f.max_unpool2d(x.view(SIDE, 1, 8, -1), i.view(8, -1).expand(SIDE, 1, 8, -1), 1),
+    "max_unpool3d": lambda x, y, _, i: f.max_unpool3d(
+        x.view(SIDE, 1, 2, 4, -1), i.view(2, 4, -1).expand(SIDE, 1, 2, 4, -1), 1
+    ),
+    "normal, of tensors": lambda x, y, *_: torch.normal(x.detach(), y.detach()),
+    "exponential": lambda x, *_: torch.empty_like(x).exponential_(),
+    "lstm": _recurrent(torch.lstm, 4),
+    "gru": _recurrent(torch.gru, 3),
     "masked_fill": lambda x, y, *_: x.masked_fill(x > 0.5, y[0, 0].detach()),
     "dropout": lambda x, *_: f.dropout(x, 0.1),
     "uniform": lambda x, *_: torch.rand_like(x),

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...steps import Step, View
+from ...core.dtypes import widened
+from ...core.scalars import Scalar
+from ...formula import Value, total
+from ...steps import Step, View, reduction
 from ..arguments import TensorArgument
 from ..checks import require_rank
 from ..declaration import operator
@@ -123,7 +126,15 @@ def _require_taps(x: View, rank: int, window: Sequence[Any], *names: tuple[str, 
 
 def _forward(out: TensorArgument, self: TensorArgument, axes: Sequence[Taps]) -> list[Step]:
     x = channels_first(self)
-    return resample(require_shaped(out, resampled_shape(x, axes), self), x, axes)
+    y = require_shaped(out, resampled_shape(x, axes), self)
+    if x.layout.size and all(taps.length == 1 and taps.tiles and taps.divides for taps in axes):  # of whole planes
+        count = Scalar.of(x.layout.size // y.layout.size, widened(x.dtype))
+        return [reduction(_mean, y, range(len(x.shape))[-len(axes) :], x, count)]
+    return resample(y, x, axes)
+
+
+def _mean(x: Value, count: Value) -> Value:
+    return total(x) / count
 
 
 def _backward(out: TensorArgument, gradient: TensorArgument, self: TensorArgument, axes: Sequence[Taps]) -> list[Step]:

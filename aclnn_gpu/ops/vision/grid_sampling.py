@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...core.dtypes import I64, widened
+from ...core.dtypes import I32, I64, widened
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Store, Table, Value, clamp, floor, nearest, where
@@ -18,7 +18,7 @@ from ..declaration import operator
 from ..formulas import sums_of
 from ..optional import asked_for
 from ..support import ALL_FLOATS, BUT_310, Support
-from .images import part, pieces, require_images, require_shaped, sums_for
+from .images import by_place, part, pieces, require_images, require_shaped, sums_for
 from .interpolation import cubic, cubic_slope
 from .taps import integers
 
@@ -104,11 +104,17 @@ def _axes(x: View, grid: View) -> list[View | Scalar]:
 
 
 def _input_gradient(out: View, y: View, grid: View, mode: _Mode) -> list[Step]:
-    rank, width = grid.shape[-1], _METHODS[mode.method]
+    """A Scatter takes one element at a time, so all that the channels share is worked out beforehand."""
+    rank, corners = grid.shape[-1], _METHODS[mode.method] ** grid.shape[-1]
     sums, clearing, afterwards = sums_for(out)
-    terms = y.repeated(0, width**rank)
-    arguments = (View.positions(terms.shape, 0), mode, *_axes(out, grid))
-    return [clearing, scatter(_spread, [_planes_of(sums, rank)], terms, *arguments, adds=True), *afterwards]
+    steps = [clearing]
+    for piece in pieces(y.shape[:1], 2 * corners * math.prod(y.shape[2:])):
+        terms = part(y, piece).repeated(0, corners)
+        shape = (*terms.shape[:2], 1, *terms.shape[3:])
+        shares = [View.scratch(dtype, shape) for dtype in (sums.dtype, I32)]
+        steps.append(mapping(_corner, shares, View.positions(shape, 0), mode, *_axes(out, part(grid, piece))))
+        steps.append(scatter(_spread, [by_place(part(sums, piece), rank)], terms, *shares, adds=True))
+    return steps + afterwards
 
 
 def _grid_gradient(out: View, y: View, x: View, grid: View, mode: _Mode) -> list[Step]:
@@ -191,8 +197,8 @@ def _slopes(y: Value, x: Table, mode: _Mode, *axes: Value) -> list[Value]:
     return [y * _interpolated(x, taps, dim) for dim in range(len(taps))]
 
 
-def _spread(y: Value, number: Value, mode: _Mode, *axes: Value) -> Store:
-    """The digits of `number` choose a tap along each dimension."""
+def _corner(number: Value, mode: _Mode, *axes: Value) -> list[Value]:
+    """Its weight, and its place in the plane or -1. The digits of `number` choose a tap along each dimension."""
     corner = []
     for chosen, *others in _taps(mode, axes):
         rest = number.quotient(1 + len(others))
@@ -201,4 +207,11 @@ def _spread(y: Value, number: Value, mode: _Mode, *axes: Value) -> Store:
             chosen = _Tap(*(where(is_meant, new, old) for new, old in zip(other, chosen, strict=True)))
         corner.append(chosen)
         number = rest
-    return Store(y * _weight(corner), where=_is_inside(corner), at=tuple(tap.place for tap in corner))
+    place = corner[0].place
+    for tap, length in zip(corner[1:], axes[3::2], strict=True):
+        place = place * length + tap.place
+    return [_weight(corner), where(_is_inside(corner), place, -1)]
+
+
+def _spread(y: Value, weight: Value, place: Value) -> Store:
+    return Store(y * weight, where=place >= 0, at=place)

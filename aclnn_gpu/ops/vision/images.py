@@ -10,7 +10,7 @@ from ...core.enums import aclFormat
 from ...core.layout import Layout, Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...steps import Step, View, copy, fill
+from ...steps import Indexed, Step, View, copy, fill
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_public_format, require_rank, require_same_dtype, require_shape
 from ..support import Support
@@ -84,6 +84,11 @@ def part(view: View, piece: Piece, first_dim: int = 0) -> View:
     for dim, run in enumerate(piece, first_dim):
         view = view.narrowed(dim, run.start, len(run))
     return view
+
+
+def by_place(dense: View, rank: int) -> Indexed:
+    """A table of the planes in its last `rank` dimensions."""
+    return Indexed(dense.reshaped(*dense.shape[:-rank], *[1] * rank, math.prod(dense.shape[-rank:])), ("indices",))
 
 
 def joined_shape(shape: Shape, counts: Sequence[int]) -> Shape:

@@ -9,12 +9,12 @@ from ...core.dtypes import BF16, I8, I32, I64
 from ...core.layout import Layout, Shape
 from ...core.status import invalid
 from ...formula import Store, Value
-from ...steps import Indexed, Step, View, copy, scatter
+from ...steps import Step, View, copy, scatter
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank
 from ..declaration import operator
 from ..support import A2_ON, ALL_FLOATS, BUT_310, BUT_310B, FLOATS, INDICES, Support
-from .images import channels_first, require_images, require_shaped, require_sizes, sums_for
+from .images import by_place, channels_first, require_images, require_shaped, require_sizes, sums_for
 from .pooling_taps import adaptive, sliding
 from .taps import Taps, greatest, resample_backward, resampled_shape
 from .windows import require_pooling, require_slides
@@ -180,11 +180,6 @@ def _backward(
 def _added_at(out: View, y: View, places: View, rank: int) -> list[Step]:
     sums, clearing, afterwards = sums_for(out)
     return [clearing, scatter(stored_at, [by_place(sums, rank)], y, places, adds=True), *afterwards]
-
-
-def by_place(dense: View, rank: int) -> Indexed:
-    """A table of the planes in its last `rank` dimensions."""
-    return Indexed(dense.reshaped(*dense.shape[:-rank], *[1] * rank, math.prod(dense.shape[-rank:])), ("indices",))
 
 
 def stored_at(y: Value, place: Value) -> Store:

@@ -13,8 +13,8 @@ from ..checks import require_dtypes
 from ..declaration import operator
 from ..formulas import look_up
 from ..support import A2_ON, BUT_310, INDICES, REAL, Support
-from .images import channels_first, clear, require_images, require_shaped, require_sizes
-from .max_pooling import by_place, stored_at
+from .images import by_place, channels_first, clear, require_images, require_shaped, require_sizes
+from .max_pooling import stored_at
 
 _FORWARD = REAL.without(BF16, BOOL).on(*A2_ON)
 _IN_2D = "const aclTensor *self, const aclTensor *indices, const aclIntArray *outputSize"
