@@ -1,6 +1,6 @@
 """Small formulas that operators of many kinds use."""
 
-from ..formula import Table, Value
+from ..formula import Numeric, Table, Value, total
 from ..formula.folds import totals
 
 
@@ -19,3 +19,7 @@ def sum_of(x: Value) -> Value:
 
 def sum_of_products(a: Value, b: Value) -> Value:
     return sum_of(a * b)
+
+
+def mean_of(x: Numeric, count: Value) -> Numeric:
+    return total(x) / count

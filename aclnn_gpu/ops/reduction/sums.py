@@ -6,13 +6,14 @@ from typing import Any
 from ...core import dtypes
 from ...core.dtypes import BOOL, F32, F64, PART_OF, U8, Category, DType, widened
 from ...core.scalars import Scalar
-from ...formula import Numeric, Value, exp, is_infinite, is_nan, log, total, where
+from ...formula import Value, exp, is_infinite, is_nan, log, total, where
 from ...formula.complex import convert_real
 from ...formula.folds import greatest, product
 from ...steps import Step, copy, fill
 from ..arguments import TensorArgument
 from ..checks import require_castable, require_dtype, require_dtypes, require_same_dtype
 from ..declaration import operator
+from ..formulas import mean_of
 from ..slices import Slices
 from ..support import A2_AND_310P, BUT_310B, FLOATS, REAL, STANDARD, Support
 
@@ -117,11 +118,7 @@ def mean_v2(self: TensorArgument, dims: Sequence[int], keeps: bool, is_noop: boo
 def _means(slices: Slices, dtype: DType, out: TensorArgument) -> list[Step]:
     compute = dtype if dtype.category >= Category.FLOATING else F64
     count = Scalar.of(slices.length, PART_OF.get(compute) or widened(compute))
-    return slices.reduce(_mean, [slices.results(out)], count, compute=compute)
-
-
-def _mean(x: Numeric, count: Value) -> Numeric:
-    return total(x) / count
+    return slices.reduce(mean_of, [slices.results(out)], count, compute=compute)
 
 
 @operator(

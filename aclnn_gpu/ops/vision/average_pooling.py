@@ -5,11 +5,11 @@ from typing import Any
 
 from ...core.dtypes import widened
 from ...core.scalars import Scalar
-from ...formula import Value, total
 from ...steps import Step, View, reduction
 from ..arguments import TensorArgument
 from ..checks import require_rank
 from ..declaration import operator
+from ..formulas import mean_of
 from ..math_types import require_math_type
 from ..support import A2_AND_310P, A2_ON, ALL_FLOATS, BUT_310B, FLOATS, Support
 from .images import channels_first, require_images, require_shaped, require_sizes
@@ -129,12 +129,8 @@ def _forward(out: TensorArgument, self: TensorArgument, axes: Sequence[Taps]) ->
     y = require_shaped(out, resampled_shape(x, axes), self)
     if x.layout.size and all(taps.length == 1 and taps.tiles and taps.divides for taps in axes):  # of whole planes
         count = Scalar.of(x.layout.size // y.layout.size, widened(x.dtype))
-        return [reduction(_mean, y, range(len(x.shape))[-len(axes) :], x, count)]
+        return [reduction(mean_of, y, range(len(x.shape))[-len(axes) :], x, count)]
     return resample(y, x, axes)
-
-
-def _mean(x: Value, count: Value) -> Value:
-    return total(x) / count
 
 
 def _backward(out: TensorArgument, gradient: TensorArgument, self: TensorArgument, axes: Sequence[Taps]) -> list[Step]:
