@@ -53,6 +53,8 @@ def begin_exit() -> None:
     """From now on no thread starts. Python collects garbage between stopping daemons and clearing globals."""
     global _exiting_thread
     _exiting_thread = threading.get_ident()
+    # Leave collections to Python's exit. A daemon could stop for good in the callback, and no other would then start.
+    gc.set_threshold(0)
     gc.callbacks.append(_on_collection)
     gc.enable()
 

@@ -78,6 +78,24 @@ late = Late()
     assert output_of(BACKLOG + code) == ["True"]
 
 
+@pytest.mark.backend("cpu")
+def test_a_daemon_that_makes_garbage_does_not_cost_the_program_its_finalisers():
+    code = """
+        import atexit, gc, time
+        from aclnn_gpu.runtime.device import wind_down
+
+        atexit.register(time.sleep, 0.05)  # so that the daemon runs after our handler
+        atexit.register(wind_down)
+        gc.set_threshold(1)
+        threading.Thread(target=exec, args=("while True: a = []; a.append(a)", {}), daemon=True).start()
+        class Late:
+            def __del__(self):
+                print("finalised")
+        late = Late()
+    """
+    assert [output_of(code) for _ in range(4)] == [["finalised"]] * 4
+
+
 def test_a_wait_that_can_never_end_fails():
     code = """
         program = Program()
