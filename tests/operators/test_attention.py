@@ -35,8 +35,16 @@ LONG = {
 @pytest.mark.parametrize("name", LONG)
 def test_several_blocks(program, name, monkeypatch):
     monkeypatch.setattr("aclnn_gpu.ops.attention.problem._WEIGHTS_PER_BLOCK", 1)
-    Call(program, example("FlashAttentionScore", LONG[name], training, **STATISTICS), F4).check()
-    Call(program, example("FlashAttentionScoreGrad", LONG[name], gradients), F4).check()
+    forward = Call(program, example("FlashAttentionScore", LONG[name], training, **STATISTICS), F4)
+    forward.check()
+    saved = dict(zip(["softmaxMax", "softmaxSum", "attentionIn"], forward.results().values(), strict=True))
+    for make in (LONG[name], lambda d: LONG[name](d) | saved):
+        Call(program, example("FlashAttentionScoreGrad", make, gradients), F4).check()
+
+
+def test_the_gradient_is_accurate_where_one_key_has_nearly_all_the_weight(program):
+    causal = example("FlashAttentionScoreGrad", sparse(2, "BNSD", 1, 2, 1, 3, 9, 64), gradients)
+    Call(program, causal.varied(145861), F4).check()
 
 
 def attend(query, key, value):

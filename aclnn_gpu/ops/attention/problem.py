@@ -9,7 +9,7 @@ from ...core.dtypes import F32, I64
 from ...core.scalars import Scalar
 from ...formula import Value, exp, total, where
 from ...steps import Step, View, Word, attention, copy, fill, mapping, matmul, reduction
-from ..formulas import sum_of_products
+from ..formulas import sum_of_products, sums_of
 
 UNBOUNDED = 2**62
 
@@ -83,22 +83,26 @@ class Problem:
         return steps + [copy(out, means)] * (means is not out), statistics
 
     def backward(
-        self, gradient: View, out: View, statistics: Statistics, of_inputs: list[View], of_bias: View | None
+        self, gradient: View, out: View | None, statistics: Statistics, of_inputs: list[View], of_bias: View | None
     ) -> list[Step]:
-        """The weights are found again, a block of queries at a time. `of_bias` is f32, and is added to."""
+        """The weights are found again, a block of queries at a time. `of_bias` is f32, and is added to.
+
+        The softmax takes a shared term from the gradient of each of a query's weights. It comes from `out`, which
+        may be the result over more keys than these; or else from the weights, whose roundings then cancel.
+        """
         of_query, of_key, of_value = of_inputs
         (batch, heads, queries, _), keys = self.query.shape, self.key.shape[2]
-        shared = View.scratch(F32, (batch, heads, queries, 1))  # what the softmax takes from each weight's gradient
         sums = [View.scratch(F32, x.transposed().shape) for x in (of_key, of_value)]
-        steps: list[Step] = [
-            reduction(sum_of_products, shared, [3], gradient, out),
-            *(fill(x, Scalar(F32, 0)) for x in sums),
-        ]
+        steps: list[Step] = [fill(x, Scalar(F32, 0)) for x in sums]
+        shared = None
+        if out:
+            shared = View.scratch(F32, (batch, heads, queries, 1))
+            steps.append(reduction(sum_of_products, shared, [3], gradient, out))
         height = max(_WEIGHTS_PER_BLOCK // max(batch * heads * keys, 1) // 8 * 8, _FEWEST_ROWS)
         for first in range(0, queries, height):
             rows = range(first, min(first + height, queries))
-            views = [_part(x, rows) for x in (gradient, of_query, shared, *statistics)]
-            steps += self._block(rows, self._visible(rows), views, sums, of_bias)
+            views = [_part(x, rows) for x in (gradient, of_query, *statistics)]
+            steps += self._block(rows, views, shared and _part(shared, rows), sums, of_bias)
         return [*steps, copy(of_key, sums[0].transposed()), copy(of_value, sums[1].transposed())]
 
     def _visible(self, rows: range) -> range:
@@ -107,20 +111,25 @@ class Problem:
         end = min(max(rows.stop + after, prefix, 0), self.key.shape[2])
         return range(min(max(rows.start - before, 0), end) // 8 * 8, end)
 
-    def _block(self, rows: range, keys: range, views: list[View], sums: list[View], of_bias: View | None) -> list[Step]:
-        gradient, of_query, shared, peaks, totals = map(self._grouped, views)
+    def _block(
+        self, rows: range, views: list[View], shared: View | None, sums: list[View], of_bias: View | None
+    ) -> list[Step]:
+        (gradient, of_query, peaks, totals), keys = map(self._grouped, views), self._visible(rows)
         query, dtype = self._grouped(_part(self.query, rows)), self.query.dtype
         key, value = (self._grouped(_part(x, keys)) for x in (self.key, self.value))
         whole = View.scratch(dtype, (*views[0].shape[:3], len(keys)))
         weights, of_scores = View.scratch(dtype, self._grouped(whole).shape), self._grouped(whole)
         terms, (scale, bias_scale, gain) = self._terms(True, rows, keys), self.scoring
-        steps = [
-            matmul(_weight, weights, query, key.transposed(), peaks, totals, *terms),
-            matmul(_of_score, of_scores, gradient, value.transposed(), weights, shared, terms[2], gain),
-            matmul(_scaled, of_query, of_scores, key, scale),
-        ]
+        steps = [matmul(_weight, weights, query, key.transposed(), peaks, totals, *terms)]
+        factors, dropout = (gradient, value.transposed()), (terms[2], gain)
+        if shared:
+            steps.append(matmul(_of_score, of_scores, *factors, weights, self._grouped(shared), *dropout))
+        else:
+            steps.append(matmul(_dropped, of_weights := View.scratch(F32, weights.shape), *factors, *dropout))
+            steps.append(reduction(_of_scores, of_scores, [4], of_weights, weights))
+        steps.append(matmul(_scaled, of_query, of_scores, key, scale))
         if self.kept:
-            steps.append(mapping(_dropped, weights, weights, terms[2], gain))
+            steps.append(mapping(_dropped, weights, weights, *dropout))
         for left, right, target, factor in ((query, of_scores, sums[0], scale), (gradient, weights, sums[1], None)):
             # The heads that share a key are more rows, so that the product sums over them.
             steps.append(copy(dense := View.scratch(dtype, left.shape), left))
@@ -164,6 +173,11 @@ def _weight(product: Value, peak: Value, whole: Value, *terms: Any) -> Value:
 
 def _of_score(of_weight: Value, weight: Value, shared: Value, kept: Value | None, gain: Value) -> Value:
     return weight * (_dropped(of_weight, kept, gain) - shared)
+
+
+def _of_scores(of_weight: Value, weight: Value) -> Value:
+    weighted, whole = sums_of(weight * of_weight, weight)
+    return weight * (of_weight - where(whole == 0, 0, weighted / whole))
 
 
 def _scaled(x: Value, scale: Value | None) -> Value:

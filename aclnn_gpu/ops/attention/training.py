@@ -209,11 +209,11 @@ def backward(given: Any) -> list[Step]:
             steps.append(fill(of_bias := View.scratch(F32, (1, 1, *call.bias.shape)[-4:]), _ZERO))
 
     for number, (problem, rows, columns, place) in enumerate(call.problems()):
-        own = tokens_of(gradient, rows, place)
+        own, means = tokens_of(gradient, rows, place), None
         if all(saved):
             means, found = tokens_of(out, rows, place), Statistics(*(tokens_of(x, rows, place) for x in statistics))
         else:
-            attending, found = problem.forward(means := View.scratch(own.dtype, own.shape))
+            attending, found = problem.forward(View.scratch(own.dtype, own.shape))
             steps += attending
         targets = [tokens_of(x, span, place) for x, span in zip(outs, (rows, columns, columns), strict=True)]
         part = of_bias and call.bias_of(of_bias, number)

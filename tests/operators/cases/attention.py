@@ -102,6 +102,20 @@ def gradients(given):
     return (*torch.autograd.grad(training(given)[-1], inputs, given["dy"]), None)[:4]
 
 
+def gradients_of_part(given):
+    """The page's formulas, from a result and statistics that are over more keys, as in ring attention."""
+    q, k, v, dy, scale = (given[name] for name in ("query", "keyIn", "value", "dy", "scaleValue"))
+    weights = (q @ k.mT * scale - given["softmaxMax"][..., :1]).exp() / given["softmaxSum"][..., :1]
+    of_scores = weights * (dy @ v.mT - (dy * given["attentionIn"]).sum(-1, keepdim=True)) * scale
+    return of_scores @ k, of_scores.mT @ q, weights.mT @ dy, None
+
+
+def part_of_a_ring(d):
+    peaks, totals = (d.between(low, low + 1, 2, 3, 5, 1, dtype="f4").repeat(8, 3) for low in (6, 2))
+    saved = {"attentionIn": d(2, 3, 5, 16), "softmaxMax": peaks, "softmaxSum": totals}
+    return factors(d, "BNSD", 2, 3, 3, 5, 7, 16) | saved
+
+
 def factors(d, layout, batch, heads, groups, queries, keys, features, value_features=None):
     def make(count, tokens, size):
         sizes = {"B": batch, "N": count, "S": tokens, "T": tokens, "D": size, "H": count * size}
@@ -249,6 +263,7 @@ EXAMPLES = [
         for v, label, make, t in TRAINING
     ),
     *(example(f"FlashAttentionScoreGrad{v}", make, gradients, label, dtypes=t) for v, label, make, t in TRAINING),
+    example("FlashAttentionScoreGrad", part_of_a_ring, gradients_of_part, "part of a ring", dtypes=dtypes("f2 f4")),
     *(example(f"FlashAttentionVarLenScore{v}", RAGGED, training, dtypes=HALVES[:1], **STATISTICS) for v in ("", "V2")),
     *(example(f"FlashAttentionUnpaddingScoreGrad{v}", RAGGED, gradients, dtypes=HALVES[:1]) for v in ("", "V2")),
     *(
