@@ -12,6 +12,7 @@ from .memory import Lanes, Pointer
 from .primitives import Processor, typed
 
 TILE_ROWS = 6
+_ROWS_AHEAD = 12  # to prefetch while packing, as each row may be on a page of its own
 
 
 def panel_columns(processor: Processor) -> int:
@@ -48,6 +49,7 @@ def pack(
                 low, high = ((right + (2 * row + k) * pitch)[at].view(U16).cast(U32) for k in range(2))
                 (panel + row * width)[at.whole] = low | high << 16
             else:
+                (right + (row + _ROWS_AHEAD) * pitch).prefetch(at, 0)
                 (panel + row * width)[at.whole] = widen((right + row * pitch)[at], at, row)
 
 

@@ -8,7 +8,7 @@ from ...core.dtypes import BF16, F32
 from ...core.layout import Axis
 from ...kernels.cpu import attention, few_rows, matmul
 from ...kernels.cpu.factors import RECIPROCAL_BITS
-from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
+from ...kernels.cpu.tiles import TILE_ROWS
 from ...steps import Attention, Matmul, Step, View, copy
 from ..interface import Launch
 from .arguments import flat, known_strides, operands_of
@@ -57,7 +57,7 @@ def lower_matmul(step: Matmul) -> Launch:
         )
         cost = batch * n * k * (_NANOSECONDS_PER_STREAMED + (m - 1) * _NANOSECONDS_PER_PRODUCT)
         return Launch(kernel, batch * ceil_div(n, few_rows.UNIT_COLUMNS), arguments, cost)
-    units = batch * ceil_div(m, height) * ceil_div(n, panel_columns(host().processor))
+    units = batch * ceil_div(m, height) * ceil_div(n, matmul.UNIT_COLUMNS)
     cost = batch * (m + _PACKING_IN_ROWS) * n * k * _NANOSECONDS_PER_PRODUCT
     return Launch(Kernel(matmul.multiply, (*description, b[0] == 1 != b[1])), units, arguments, cost)
 
