@@ -12,7 +12,6 @@ from .primitives import Printer, Register, lanes_of, suffix_of, type_of, typed, 
 LINE_BYTES = 64
 SHUFFLED_STRIDES = (-1, 2)  # whose vectors are loaded densely and put in order, which beats a gather
 
-_PREFETCH_BYTES = 4096
 _ODD_DTYPES = (BIT, INT4, INDEX, *PART_OF)
 
 
@@ -160,7 +159,7 @@ class Pointer:
                 p.call("void", function, typed(p.spread(value, width)), self._target(offset), "i32 1", flags_text)
             )
 
-    def prefetch(self, lanes: Lanes, ahead_bytes: int = _PREFETCH_BYTES) -> None:
+    def prefetch(self, lanes: Lanes, ahead_bytes: int | None = None) -> None:
         """Starts to load what a dense walk will soon want, since processors stop doing so at the end of each page."""
         if self.dtype is INT4:
             pairs = Lanes(lanes.start + self.offset >> 1, lanes.width // 2, lanes.live)
@@ -169,7 +168,8 @@ class Pointer:
             isinstance(self.stride, int) and self.stride == 1 and self.dtype not in (BIT, INDEX) and lanes.live is None
         ):
             p, size = self.printer, self.dtype.itemsize
-            for line in range(ahead_bytes, ahead_bytes + lanes.width * size, LINE_BYTES):
+            ahead = p.processor.prefetch_bytes if ahead_bytes is None else ahead_bytes
+            for line in range(ahead, ahead + lanes.width * size, LINE_BYTES):
                 target = self._target(lanes.start + line // size)
                 p.lines.append(p.call("void", "llvm.prefetch.p0", target, "i32 0", "i32 3", "i32 1"))
 

@@ -36,6 +36,7 @@ class Processor(NamedTuple):
     has_f16: bool  # without the instructions, LLVM calls a routine that is not there, and aborts the process
     has_bf16_pairs: bool = False
     has_masked_gather: bool = False  # without it, LLVM branches on each lane
+    prefetch_bytes: int = 4096  # how far ahead of a dense walk to ask for memory
 
 
 class Register(NamedTuple):

@@ -33,7 +33,9 @@ class Target(NamedTuple):
             return Processor(16, 32, has_f16=True)
         if "+avx512bw" in features:
             return Processor(64, 32, has_f16=True, has_bf16_pairs="+avx512bf16" in features, has_masked_gather=True)
-        return Processor(32 if "+avx" in features else 16, 16, has_f16="+f16c" in features)
+        narrow = Processor(32 if "+avx" in features else 16, 16, has_f16="+f16c" in features)
+        # On a Zen 3, asking further ahead made a sum a fifth slower.
+        return narrow._replace(prefetch_bytes=512) if self.cpu.startswith("znver") else narrow
 
 
 @functools.cache
