@@ -16,7 +16,7 @@ from .functions import (
     polynomial,
 )
 from .tracing import Store, Table
-from .value import Value, ceil, floor, high_half, library, multiply_add, sqrt, trunc
+from .value import Value, ceil, floor, high_half, library, multiply_add, rarely, sqrt, trunc
 
 __all__ = [
     "Complex",
@@ -51,6 +51,7 @@ __all__ = [
     "nearest",
     "polynomial",
     "power",
+    "rarely",
     "sin",
     "sqrt",
     "tan",

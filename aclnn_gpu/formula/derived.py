@@ -3,18 +3,13 @@
 import math
 
 from ..core.dtypes import F32
-from .elementary import exp, expm1, for_f32, log1p, log_to_base, power
+from .elementary import exp, expm1, for_f32, log1p, log_to_base
 from .functions import copy_sign, has_sign_bit, is_nan, polynomial
 from .value import Value, library, multiply_add, select, sqrt
 
 # (atan(x) - x) / x**3, in x**2
 _ATAN = (-0.33333153, 0.19993773, -0.14211054, 0.10666, -0.07552204, 0.043211732, -0.016367843, 0.0029206697)
 _GROWTH_ALONE = 10  # from here on, exp(-x) is lost beside exp(x)
-
-
-@for_f32
-def exp2(x: Value) -> Value:
-    return power(x.like(2), x)
 
 
 @for_f32

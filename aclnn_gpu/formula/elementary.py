@@ -15,6 +15,7 @@ _LN2 = math.log(2)
 _LN2_HIGH = 0.693359375  # which has few bits, so that its multiples are exact
 _ROUNDER, _WIDE_ROUNDER = 1.5 * 2**23, 1.5 * 2**52  # adding one leaves the nearest integer in the low bits
 _LEAST_POWER, _GREATEST_POWER = -104, 89  # beyond which exp is 0 or infinite in f32
+_LEAST_OCTAVE, _GREATEST_OCTAVE = -150, 128  # and exp2
 _ROOT_OF_HALF = 0x3F3504F3  # as the bits of an f32
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10  # times 2**176
 
@@ -52,13 +53,27 @@ def _in_octaves(x: Value) -> tuple[Value, Value]:
 def exp(x: Value, is_at_most_zero: bool = False) -> Value:
     if x.dtype is not F32:
         return library("exp", x)
+    return _exponential(x, _in_octaves, _LEAST_POWER, None if is_at_most_zero else _GREATEST_POWER)
+
+
+@for_f32
+def exp2(x: Value) -> Value:
+    def in_octaves(x: Value) -> tuple[Value, Value]:
+        shifted = x + _ROUNDER
+        return shifted.view(I32), (x - (shifted - _ROUNDER)) * _LN2
+
+    return _exponential(x, in_octaves, _LEAST_OCTAVE, _GREATEST_OCTAVE)
+
+
+def _exponential(x: Value, split: Callable[[Value], tuple[Value, Value]], least: int, greatest: int | None) -> Value:
+    """With no `greatest`, x is at most 0."""
     # Computing a result that underflows is slow on many processors, and masked logits are common.
-    vanishes = x < _LEAST_POWER
-    x = select(vanishes, 0, x if is_at_most_zero else select(x > _GREATEST_POWER, _GREATEST_POWER, x))
-    octaves, r = _in_octaves(x)
+    vanishes = x < least
+    x = select(vanishes, 0, x if greatest is None else select(x > greatest, greatest, x))
+    octaves, r = split(x)
     series = polynomial(r, _EXP[:8])
     # 2**octaves may be subnormal or too large, so it is applied with 32 octaves to spare.
-    is_small = x.like(True, vanishes.dtype) if is_at_most_zero else x < 0
+    is_small = x.like(True, vanishes.dtype) if greatest is None else x < 0
     bias = select(is_small, x.like(127 + 32, I32), 127 - 32)
     rest = select(is_small, x.like(2.0**-32), 2.0**32)
     return series * (octaves + bias << 23).view(F32) * select(vanishes, 0, rest)

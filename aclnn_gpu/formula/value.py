@@ -105,6 +105,11 @@ def select(condition: Value, a: Operand, b: Operand) -> Value:
     return model.tracer.apply("select", model.dtype, condition, model.like(a), model.like(b))
 
 
+def rarely(condition: Value, a: Value, b: Value) -> Value:
+    """As `select`. A CPU skips what only `a` needs, unless the condition holds for some element of its vector."""
+    return a.tracer.apply("select", a.dtype, condition, a, a.like(b), detail="rarely")
+
+
 def trunc(x: Value) -> Value:
     return _apply("trunc", x) if x.is_floating else x
 

@@ -129,6 +129,14 @@ class Code(Printer):
             vectors = (combined,) if isinstance(combined, Value) else combined
         return vectors
 
+    def apply(self, primitive: str, dtype: DType, *operands: Value, detail: Any = None) -> Value:
+        if primitive != "select" or not detail:
+            return super().apply(primitive, dtype, *operands, detail=detail)
+        chosen = self.variable(operands[2], lanes_of(*operands))
+        with self.when(self.any_lane(operands[0])):  # LLVM moves in here what has no other use
+            chosen.value = super().apply(primitive, dtype, *operands)
+        return chosen.value
+
     def any_lane(self, flags: Value) -> Value:
         bits = f"i{lanes_of(flags)}"
         return self.result(BOOL, 1, f"icmp ne {bits} {self.emit(f'bitcast {typed(flags)} to {bits}')}, 0")

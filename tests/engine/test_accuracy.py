@@ -8,7 +8,7 @@ from operator_table import sample
 from scipy import special
 
 from aclnn_gpu import formula
-from aclnn_gpu.formula import derived
+from aclnn_gpu.formula import derived, elementary
 from aclnn_gpu.steps import mapping
 
 EDGES = [0, 0.5, 1, 2, 3, 10, 88.72, 88.73, 1e-45, 3e38, np.inf, np.nan]
@@ -65,10 +65,16 @@ def test_powers_that_can_be_exact_are(program):
     check(program, formula.power, np.power, 0, x, y)
 
 
-@pytest.mark.parametrize("name", ["exp2", "log2", "log10", "sinh", "cosh", "atanh", "atan", "asin", "acos"])
+@pytest.mark.parametrize("name", ["log2", "log10", "sinh", "cosh", "atanh", "atan", "asin", "acos"])
 def test_the_derived_ones_on_f32(program, name):
     x = np.concatenate([numbers(np.dtype("f4")), np.linspace(-1, 1, 4001, dtype="f4"), np.float32([89.4, 89.5])])
     check(program, getattr(derived, name), getattr(np, name), 3, x)
+
+
+def test_powers_of_two(program):
+    x = np.concatenate([numbers(np.dtype("f4")), np.linspace(-152, 130, 4001, dtype="f4")])
+    check(program, elementary.exp2, np.exp2, 1, x)
+    check(program, elementary.exp2, np.exp2, 0, np.arange(-152, 130, dtype="f4"))
 
 
 def test_whole_logarithms(program):

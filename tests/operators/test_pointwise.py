@@ -23,6 +23,9 @@ def test_remainders_of_floats_are_exact(program):
     a, b = sample((300, 1), dtypes("f4")[0], 1), sample((300,), dtypes("f4")[0], 2)
     a[:3, 0], b[:3] = [3.4e38, 49, 98], [1e-45, 4e-45, 49]
     assert_same(result("FmodTensor", a, b), np.fmod(a, b))
+    b = np.float32([0.1, 3, 7.7])[:, None]
+    a = b * np.geomspace(2**20, 2**34, 500, dtype="f4")  # about the greatest quotient of one digit
+    assert_same(result("FmodTensor", a, b), np.fmod(a, b))
 
 
 @pytest.mark.parametrize(

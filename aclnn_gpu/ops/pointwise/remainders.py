@@ -3,7 +3,7 @@
 import math
 
 from ...core.dtypes import F32, F64, I8, I16, I32, I64, U8
-from ...formula import Value, copy_sign, library, trunc, where
+from ...formula import Value, copy_sign, library, rarely, trunc, where
 from ...steps import Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import broadcast_inputs, require_castable, require_dtypes
@@ -30,10 +30,16 @@ def fmod(a: Value, b: Value) -> Value:
 
 def _f32_fmod(a: Value, b: Value) -> Value:
     """Long division in f64, with digits so short that their products are exact. It vectorises."""
-    rest, divisor = abs(a).cast(F64), abs(b).cast(F64)
+    divisor = abs(b).cast(F64)
     reciprocal = (1 - 2**-50) / divisor  # so that no digit is too large
-    for _ in range(_DIGITS):
-        rest -= (trunc(rest * reciprocal).view(I64) & -(2**24)).view(F64) * divisor
+
+    def after(digits: int, rest: Value) -> Value:
+        for _ in range(digits):
+            rest -= (trunc(rest * reciprocal).view(I64) & -(2**24)).view(F64) * divisor
+        return rest
+
+    rest = after(1, abs(a).cast(F64))
+    rest = rarely(rest >= 2 * divisor, after(_DIGITS - 1, rest), rest)
     size = where(rest >= divisor, rest - divisor, rest).cast(F32)
     return where(abs(a) < abs(b), a, copy_sign(size, a))
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from ... import formula
 from ...core.dtypes import F64, PART_OF
-from ...formula import Complex, Element, Value, analytic, clamp, derived, library, special, where
+from ...formula import Complex, Element, Value, analytic, clamp, derived, elementary, library, special, where
 from ..elementwise import BINARY, CONST_IN_PLACE, IN_PLACE, OF_SCALAR, UNARY, WITH_SCALAR
 from ..promotion import floating, promoting
 from ..support import A2_ON, ALL, FLOATS, REAL, STANDARD
@@ -42,7 +42,7 @@ _function("Sqrt", "The square root.", formula.sqrt, analytic.sqrt, inplace="aclT
 _function("Rsqrt", "1 / sqrt(self).", lambda x: 1 / formula.sqrt(x), lambda z: analytic.reciprocal(analytic.sqrt(z)))
 
 _function("Exp", "e to the power of self.", formula.exp, analytic.exp)
-_function("Exp2", "2 to the power of self.", derived.exp2)
+_function("Exp2", "2 to the power of self.", elementary.exp2)
 _function("Expm1", "exp(self) - 1, accurately near 0.", formula.expm1)
 _function("Sigmoid", "1 / (1 + exp(-self)).", formula.logistic, analytic.logistic)
 _function("Log", "The natural logarithm.", formula.log, analytic.log)
