@@ -100,9 +100,14 @@ class View(NamedTuple):
 
     def sliced(self, dim: int, part: slice) -> "View":
         """As Python slices."""
-        shape, strides, kept = list(self.shape), list(self.layout.strides), range(self.shape[dim])[part]
-        shape[dim], strides[dim] = len(kept), strides[dim] * (kept.step if len(kept) > 1 else 1)
-        return self._with(shape, strides, kept.start * self.layout.strides[dim] if kept else 0)
+        kept = range(self.shape[dim])[part]
+        return self.stepped(dim, kept.start, kept.step, len(kept))
+
+    def stepped(self, dim: int, start: int, step: int, length: int) -> "View":
+        """`step` may be 0 or negative."""
+        shape, strides = list(self.shape), list(self.layout.strides)
+        shape[dim], strides[dim] = length, strides[dim] * (step if length > 1 else 1)
+        return self._with(shape, strides, start * self.layout.strides[dim] if length else 0)
 
     def merged(self, dim: int) -> "View | None":
         """With `dim` and the next as one, if their strides allow."""

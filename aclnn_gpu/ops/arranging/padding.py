@@ -1,12 +1,13 @@
 """Padding the last dimensions, and the gradients of that and of windows."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from ...core.dtypes import BOOL, I8, I32, I64, INDEX, Category
 from ...core.layout import Layout, Shape
 from ...core.status import invalid
-from ...formula import Value, clamp, minimum, where
+from ...formula import Value, where
 from ...steps import Step, View, Word, copy, fill, mapping
 from ...steps.views import ORIGIN
 from ..arguments import TensorArgument
@@ -70,45 +71,58 @@ def _part(view: View, region: Region) -> View:
 
 
 class _Mode(NamedTuple):
-    origin: Callable[[Value, Value, Value], Value]  # of a padded position, given the margin before and the length
+    """A margin's sources, from a position that counts from the input's start, and its length. They are linear."""
+
+    before: Callable[[Any, Any], Any]
+    after: Callable[[Any, Any], Any]
     spare: int | None  # by how much a margin must be less than the length
     forward: Support
     backward: Support
 
 
-def _places(mode: _Mode, self: TensorArgument, padding: Numbers, rank: int) -> tuple[Places, list[Step]]:
-    """The element of the input for each of the output."""
+def _require_margins(mode: _Mode, self: TensorArgument, padding: Numbers, rank: int) -> tuple[Margins, Shape]:
     require_rank(self, rank + 1, rank + 2)
     if len(padding) != 2 * rank:
         raise invalid(f"padding is {list(padding)}; it must have {2 * rank} entries")
     if 0 in self.shape[-rank - 1 :]:
         raise invalid(f"self has shape {list(self.shape)}; only a batch dimension may be empty")
     margins, shape = _margins("padding", padding, self)
-    origins: dict[int, View] = {}
-    steps: list[Step] = []
     for dim, pair in margins.items():
-        length = self.shape[dim]
-        most = 2**40 if mode.spare is None else length - mode.spare
+        most = 2**40 if mode.spare is None else self.shape[dim] - mode.spare
         if max(pair) > most or min(pair) < -(2**40):
             raise invalid(f"padding is {list(padding)}; for dimension {dim} of self, it must be at most {most}")
+    return margins, shape
+
+
+def _copies(mode: _Mode, target: View, source: View, margins: Margins) -> Iterator[Step]:
+    """Along each dimension there are three runs: the margins, and the input."""
+    for sides in itertools.product(range(3), repeat=len(margins)):
+        out, x = target, source
+        for side, (dim, (before, _)) in zip(sides, margins.items(), strict=True):
+            length, last = source.shape[dim], target.shape[dim] - before
+            edges = [min(max(edge, -before), last) for edge in (-before, 0, length, last)]
+            (start, end), origin = edges[side : side + 2], (mode.before, lambda at, _: at, mode.after)[side]
+            first = origin(start, length)
+            out = out.narrowed(dim, start + before, end - start)
+            x = x.stepped(dim, first, origin(start + 1, length) - first, end - start)
+        if out.layout.size:
+            yield copy(out, x)
+
+
+def _places(mode: _Mode, sizes: Shape, margins: Margins, shape: Shape) -> tuple[Places, list[Step]]:
+    """The element of the input for each of the output."""
+    origins: dict[int, View] = {}
+    steps: list[Step] = []
+    for dim, (before, _) in margins.items():
         row = View.scratch(I64, (shape[dim],))
-        steps.append(mapping(mode.origin, row, View.ordinals(row.shape), size(pair[0]), size(length)))
+        steps.append(mapping(_origin, row, View.ordinals(row.shape), size(before), size(sizes[dim]), *mode[:2]))
         origins[dim] = followed_by(row, len(shape) - 1 - dim)
     return Places.of_elements(origins, shape, "padding"), steps
 
 
-def _reflected(position: Value, before: Value, length: Value) -> Value:
-    distance = abs(position - before)
-    return minimum(distance, 2 * (length - 1) - distance)
-
-
-def _replicated(position: Value, before: Value, length: Value) -> Value:
-    return clamp(position - before, 0, length - 1)
-
-
-def _wrapped(position: Value, before: Value, length: Value) -> Value:
-    inside = position - before
-    return where(inside < 0, inside + length, where(inside >= length, inside - length, inside))
+def _origin(position: Value, margin: Value, length: Value, *sides: Callable[[Value, Value], Value]) -> Value:
+    at = position - margin
+    return where(at < 0, sides[0](at, length), where(at < length, at, sides[1](at, length)))
 
 
 def _declare(kind: str, mode: _Mode, rank: int, words: str) -> None:
@@ -117,18 +131,12 @@ def _declare(kind: str, mode: _Mode, rank: int, words: str) -> None:
 
     def forward(self: TensorArgument, padding: Numbers, out: TensorArgument) -> list[Step]:
         require_dtypes(support.here, self)
-        places, steps = _places(mode, self, padding, rank)
-        target = require_result(out, self, places.shape)
-        interior, borders = _framed(target, self.view, _margins("padding", padding, self)[0])
-        for border in borders:
-            origins = {dim: _part(row.broadcast_to(places.shape), border) for dim, row in places.indices.items()}
-            part = _part(target, border)
-            steps += places._replace(shape=part.shape, indices=origins).read(part, self.view)
-        return [interior, *steps] if out.size else []
+        margins, shape = _require_margins(mode, self, padding, rank)
+        return list(_copies(mode, require_result(out, self, shape), self.view, margins))
 
     def backward(grad: TensorArgument, self: TensorArgument, padding: Numbers, out: TensorArgument) -> list[Step]:
         require_dtypes(mode.backward.here, self)
-        places, steps = _places(mode, self, padding, rank)
+        places, steps = _places(mode, self.shape, *_require_margins(mode, self, padding, rank))
         source, target = require_result(grad, self, places.shape), require_result(out, self, self.shape)
         return (steps if grad.size else []) + add(places, target, source, None)
 
@@ -145,9 +153,11 @@ def _declare(kind: str, mode: _Mode, rank: int, words: str) -> None:
     )(backward)
 
 
-_REFLECTION = _Mode(_reflected, 1, STANDARD.on(*BUT_310B), _INEXACT)
-_REPLICATION = _Mode(_replicated, None, STANDARD.without(BOOL).on(*BUT_310B), _INEXACT)
-_CIRCULAR = _Mode(_wrapped, 0, Support((I8, I32, *FLOATS.dtypes), A2_ON), FLOATS.on(*A2_ON))
+_REFLECTION = _Mode(lambda at, _: -at, lambda at, n: 2 * (n - 1) - at, 1, STANDARD.on(*BUT_310B), _INEXACT)
+_REPLICATION = _Mode(lambda at, _: 0, lambda _, n: n - 1, None, STANDARD.without(BOOL).on(*BUT_310B), _INEXACT)
+_CIRCULAR = _Mode(
+    lambda at, n: at + n, lambda at, n: at - n, 0, Support((I8, I32, *FLOATS.dtypes), A2_ON), FLOATS.on(*A2_ON)
+)
 
 for _rank in (1, 2, 3):
     _declare("Reflection", _REFLECTION, _rank, "mirror it")
