@@ -1,6 +1,6 @@
 """Small formulas that operators of many kinds use."""
 
-from ..formula import Numeric, Table, Value, total
+from ..formula import Numeric, Table, Value, is_finite, maximum, total, where
 from ..formula.folds import totals
 
 
@@ -23,3 +23,14 @@ def sum_of_products(a: Value, b: Value) -> Value:
 
 def mean_of(x: Numeric, count: Value) -> Numeric:
     return total(x) / count
+
+
+def mean_and_squares(x: Value, count: Value) -> tuple[Value, Value]:
+    """The second is the sum of the squares of the deviations.
+
+    These add up to the first mean's rounding error. That is taken off, so a constant has itself and no variance.
+    """
+    rough = sum_of(x) / count
+    squares, drift = totals((x - rough) * (x - rough), x - rough)
+    error = where(is_finite(squares), drift / maximum(count, 1), 0)
+    return rough + error, where(is_finite(squares), maximum(squares - error * drift, 0), squares)

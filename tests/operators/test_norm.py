@@ -140,10 +140,12 @@ def test_variance_is_not_a_difference_of_squares(program):
     assert_close(out.read(), [-1.341639, -0.447213, 0.447213, 1.341639], 1e-5)
 
 
-def test_layer_norm_of_a_constant_is_zero(program):
-    out = program.output(8, "f4")
-    program.run("LayerNorm", program.tensor(np.full(8, 777, "f4")), (8,), None, None, 1e-5, out, None, None)
-    assert out.read().tolist() == [0] * 8
+@pytest.mark.parametrize(("length", "value"), [(8, 777), (1000, 777.7), (4099, -3000.1), (20_011, 12345.678)])
+def test_layer_norm_of_a_constant_is_zero(program, length, value):
+    x, out, mean = np.full(length, value, "f4"), program.output(length, "f4"), program.output(1, "f4")
+    program.run("LayerNorm", program.tensor(x), (length,), None, None, 1e-5, out, mean, None)
+    assert not out.read().any()
+    assert_same(mean.read(), x[:1])
 
 
 def test_squares_do_not_overflow_f16(program):

@@ -4,11 +4,11 @@ from ...core.dtypes import F32
 from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Value, maximum, sqrt, total
+from ...formula import Value, maximum, sqrt
 from ...steps import View
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_rank_within_limit, require_shape
-from ..formulas import sum_of, sums_of
+from ..formulas import mean_and_squares, sums_of
 from ..optional import MaybeTensor, present
 from ..slices import Slices
 from ..support import A2_AND_310P, BUT_310B, FLOATS
@@ -58,8 +58,8 @@ def per_row(rows: Slices, statistic: MaybeTensor) -> View | None:
 
 def moments(x: Value, count: Value) -> tuple[Value, Value]:
     """The mean, which is 0 for no elements as in CANN, and the variance about it."""
-    mean = sum_of(x) / maximum(count, 1)
-    return mean, total((x - mean) * (x - mean)) / count
+    mean, squares = mean_and_squares(x, maximum(count, 1))
+    return mean, squares / count
 
 
 def reciprocal_root(variance: Value, epsilon: Value) -> Value:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from ...core.dtypes import F32
 from ...core.scalars import Scalar
-from ...formula import Value, is_finite, maximum, sqrt, total, where
-from ...formula.folds import totals
+from ...formula import Value, sqrt
 from ...steps import Step, Word
 from ..arguments import TensorArgument
 from ..checks import require_dtypes
 from ..declaration import operator
+from ..formulas import mean_and_squares
 from ..slices import Slices
 from ..support import BUT_310B, FLOATS
 
@@ -35,10 +35,8 @@ def _spread(
 
 
 def _spread_and_mean(x: Value, count: Value, divisor: Value, takes_root: bool) -> list[Value]:
-    """The deviations add up to the mean's rounding error. That is taken off, so that a constant has no variance."""
-    mean = total(x) / count
-    squares, drift = totals((x - mean) * (x - mean), x - mean)
-    variance = where(is_finite(squares), maximum(squares - drift / maximum(count, 1) * drift, 0), squares) / divisor
+    mean, squares = mean_and_squares(x, count)
+    variance = squares / divisor
     return [sqrt(variance) if takes_root else variance, mean]
 
 
