@@ -8,8 +8,8 @@ from ...core.division import ceil_div
 from ...core.dtypes import BF16, I8, I32, I64
 from ...core.layout import Layout, Shape
 from ...core.status import invalid
-from ...formula import Store, Value
-from ...steps import Step, View, copy, scatter
+from ...formula import Store, Value, folds
+from ...steps import Step, View, copy, reduction, scatter
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank
 from ..declaration import operator
@@ -136,8 +136,10 @@ def max_pool(self: TensorArgument, *rest: Any) -> list[Step]:
 def global_max_pool(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The greatest element of each plane."""
     require_rank(self, *range(4, 9))
-    sizes = require_images(_OF_GLOBAL, self, len(self.shape) - 2).shape[2:]
-    return _with_indices(out, None, self, adaptive(sizes, [1] * len(sizes), divides=False))
+    rank = len(self.shape) - 2
+    x = require_images(_OF_GLOBAL, self, rank)
+    y = require_shaped(out, (*x.shape[:2], *[1] * rank), self)
+    return [reduction(folds.greatest, y, range(2, 2 + rank), x)]
 
 
 def _require_taps(support: Support, self: TensorArgument, rank: int, window: Sequence[Any]) -> list[Taps]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...core.dtypes import F32, I32, I64, DType, widened
@@ -17,7 +17,8 @@ from ..formulas import look_up
 from .images import LONGEST, Piece, part, pieces, sums_for
 from .windows import Slide, windows_in
 
-_MOST_UNROLLED = 4
+_TAPS_PER_STEP = 4
+_MOST_STEPS = 4  # beyond which all the taps are gathered, and then reduced
 
 
 class Taps(NamedTuple):
@@ -55,7 +56,8 @@ class _Pass:
         if math.prod(shape) > MOST_ELEMENTS:
             raise invalid(f"there are {taps.length} windows of {taps.width}; they may have 2^40 elements in all")
         # Wide windows share their taps, so a table for their padded row does for all, and is far smaller.
-        self._slide = slide = taps.slide if taps.width > _MOST_UNROLLED else None
+        self._slide = slide = taps.slide if taps.width > _TAPS_PER_STEP else None
+        self._is_unrolled = taps.width <= _TAPS_PER_STEP * (1 if slide or taps.tiles else _MOST_STEPS)
         stored = self.resized(shape[1:], (slide.windows - 1) * slide.stride + slide.span) if slide else shape
         tables = [View.scratch(I32, stored), View.scratch(dtype, stored)]
         self._stored_indices = tables[0]
@@ -83,8 +85,13 @@ class _Pass:
     def indexed(self, x: View) -> Indexed:
         return Indexed(x.repeated(self.dim + 1).moved_last(self.dim), ("a tap",))
 
-    def rows(self) -> list[View]:
-        return [table.selected(0, k) for k in range(self.taps.width) for table in (self.indices, self.weights)]
+    def _unrolled(self, outs: list[View], kept: Sequence[DType]) -> Iterator[tuple[list[View], list[Any], list[View]]]:
+        """For each step: its outputs, those of the step before, and the indices and weights of its taps."""
+        partial, width = [View.scratch(dtype, outs[0].shape) for dtype in kept], self.taps.width
+        for first in range(0, width, _TAPS_PER_STEP):
+            taps = range(first, min(first + _TAPS_PER_STEP, width))
+            rows = [table.selected(0, k) for k in taps for table in (self.indices, self.weights)]
+            yield outs if taps.stop == width else partial, partial if first else [None] * len(kept), rows
 
     def tiles(self, x: View) -> View:
         split = x.split(self.dim, self.taps.length, self.taps.width)
@@ -103,8 +110,11 @@ class _Pass:
         return [mapping(look_up, out.as_unsigned(), self.indexed(x.as_unsigned()), self.indices.selected(0, 0))]
 
     def blend(self, out: View, x: View) -> list[Step]:
-        if self.taps.width <= _MOST_UNROLLED:
-            return [mapping(_sum_of_few, out, self.indexed(x), self.divisors, *self.rows())]
+        if self._is_unrolled:
+            return [
+                mapping(_sum_of_few, sums, self.indexed(x), *earlier, self.divisors if sums[0] is out else None, *rows)
+                for sums, earlier, rows in self._unrolled([out], [self.weights.dtype])
+            ]
         terms, steps = self.gathered(x)
         return [*steps, reduction(_sum_of_many, out.repeated(0), (0,), terms, self.weights, self.divisors)]
 
@@ -117,9 +127,12 @@ class _Pass:
 
     def choose(self, outs: list[View], x: View, places: View | None, pitch: Scalar) -> list[Step]:
         """`places` have the shares of earlier passes in each element's place. A step here is worth `pitch`."""
-        if self.taps.width <= _MOST_UNROLLED:
+        if self._is_unrolled:
             tables = (self.indexed(x), places and self.indexed(places))
-            return [mapping(_greatest_of_few, outs, *tables, pitch, *self.rows())]
+            return [
+                mapping(_greatest_of_few, best, *tables, *earlier, pitch, *rows)
+                for best, earlier, rows in self._unrolled(outs, [self.weights.dtype, I32])
+            ]
         (terms, steps), (inner, more) = self.gathered(x), self.gathered(places) if places else (None, [])
         outs = [out.repeated(0) for out in outs]
         return [
@@ -214,9 +227,9 @@ def _over(x: Value, divisor: Value | None) -> Value:
     return x if divisor is None else x / where(divisor == 0, 1, divisor)
 
 
-def _sum_of_few(x: Table, divisor: Value | None, *rows: Value) -> Value:
+def _sum_of_few(x: Table, earlier: Value | None, divisor: Value | None, *rows: Value) -> Value:
     first, *others = (_weighted(x[index], weight) for index, weight in zip(rows[::2], rows[1::2], strict=True))
-    return _over(sum(others, first), divisor)
+    return _over(sum(others, first if earlier is None else earlier + first), divisor)
 
 
 def _sum_of_many(x: Value, weight: Value, divisor: Value | None) -> Value:
@@ -241,10 +254,13 @@ def _greater(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
     return [where(b_wins, b, a), where(b_wins, j, i)]
 
 
-def _greatest_of_few(x: Table, inner: Table | None, pitch: Value, *rows: Value) -> list[Value]:
+def _greatest_of_few(
+    x: Table, inner: Table | None, best: Value | None, place: Value | None, pitch: Value, *rows: Value
+) -> list[Value]:
     taps = zip(rows[::2], rows[1::2], strict=True)
     candidates = [_candidate(x[index], inner[index] if inner else None, pitch, index, weight) for index, weight in taps]
-    return functools.reduce(lambda a, b: _greater(*a, *b), candidates)
+    earlier = [] if best is None or place is None else [[best, place]]
+    return functools.reduce(lambda a, b: _greater(*a, *b), earlier + candidates)
 
 
 def _greatest_of_many(x: Value, inner: Value | None, pitch: Value, index: Value, weight: Value) -> list[Value]:
