@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from cases import EXAMPLES
 from example import Call
 from harness import assert_same
@@ -103,3 +104,12 @@ def test_a_format_may_put_the_channels_last(program):
         program.callback(acl.aclDestroyTensor, handle)
     program.run("UpsampleNearest2d", handles[0], (6, 5), handles[1])
     assert_same(out.read(), values.repeat(2, 1))
+
+
+@pytest.mark.parametrize("name", ["Nearest1dV2", "NearestExact1d"])
+def test_a_scale_counts_although_the_size_stays(name):
+    x = np.arange(9, dtype="f4").reshape(1, 1, 9)
+    mode = "nearest-exact" if "Exact" in name else "nearest"
+    expected = torch.nn.functional.interpolate(torch.from_numpy(x), scale_factor=1.1, mode=mode).numpy()
+    assert (expected != x).any()
+    assert_same(ag.call(f"Upsample{name}", x, (9,), 1.1).numpy(), expected)

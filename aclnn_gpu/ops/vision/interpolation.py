@@ -91,7 +91,13 @@ class Axis(NamedTuple):
 
 
 def nearest(axis: Axis, is_exact: bool = False) -> Taps | None:
-    return None if axis.size == axis.length else Taps(axis.size, axis.length, 1, _nearest, (axis.ratio(F32), is_exact))
+    if axis.size == axis.length and not (axis.scale and axis.scale.decide(_stretches)):
+        return None
+    return Taps(axis.size, axis.length, 1, _nearest, (axis.ratio(F32), is_exact))
+
+
+def _stretches(scale: float) -> bool:
+    return scale > 0 and scale != 1
 
 
 def nearest_exact(axis: Axis) -> Taps | None:
