@@ -73,11 +73,14 @@ def seconds(run: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def stored(result: Any) -> object:
-    """A view is no result."""
+def stored(result: Any, inputs: Set[int]) -> object:
+    """A view is no result, and nor is one of the `inputs`, which are given by their storages' addresses."""
     if isinstance(result, tuple | list):
-        return list(map(stored, result))
-    return result.contiguous() if isinstance(result, torch.Tensor) else result
+        return [stored(member, inputs) for member in result]
+    if not isinstance(result, torch.Tensor):
+        return result
+    is_shared = result.untyped_storage().data_ptr() in inputs
+    return result.clone(memory_format=torch.contiguous_format) if is_shared else result.contiguous()
 
 
 def times(call: Call) -> Result:
@@ -87,12 +90,16 @@ def times(call: Call) -> Result:
     launch, workspace = getattr(acl, call.operator.name), size and call.program.allocate(size)
     given = [each(lambda x: to_torch(x) if isinstance(x, np.ndarray) else x, value) for value in call.inputs.values()]
     given = [x.item() if isinstance(x, np.generic) else x for x in given]
+    inputs = {x.untyped_storage().data_ptr() for value in given for x in members(value) if torch.is_tensor(x)}
+
+    def peer() -> object:
+        return stored(call.example.expected(*given), inputs)
 
     def ours() -> None:
         ok(launch(workspace, size, executor, call.program.stream))
         call.program.wait()
 
-    timers = {"ours": lambda: seconds(ours), "peer": lambda: seconds(lambda: stored(call.example.expected(*given)))}
+    timers = {"ours": lambda: seconds(ours), "peer": lambda: seconds(peer)}
     try:
         timers["peer"]()
     except MISFITS:  # it needs f64

@@ -1,5 +1,6 @@
 """C declarations: the one description of a function, from which its doors are derived."""
 
+import functools
 import keyword
 import re
 from typing import NamedTuple
@@ -48,6 +49,7 @@ def parse_parameters(text: str) -> tuple[Parameter, ...]:
     return () if text == "void" else tuple(_declarator(item) for item in text.split(","))
 
 
+@functools.cache  # thousands are declared at start-up, and most are repeats
 def _declarator(text: str) -> Parameter:
     match = re.fullmatch(r"\s*(.+?)\s*\b(\w+)\s*", text, re.DOTALL)
     assert match, f"not a C declarator: {text!r}"

@@ -41,7 +41,8 @@ def paddings(kind, mode, rank):
 EXAMPLES = [
     moving("Permute", (3, 5, 7), [(2, 0, -2)], torch.permute),
     moving("Expand", (5, 1), [(3, -1, 7)], torch.Tensor.expand),
-    moving("Flatten", (2, 3, 5, 7), [2], lambda x, _: x.reshape(6, 35)),
+    moving("Flatten", (2, 3, 5, 7), [2], lambda x, _: x.flatten(2).flatten(0, 1)),
+    Example("Cast", lambda d: [d(3, 37), "f2"], lambda x, _: x.clone(), dtypes("bf16 f4"), ulps=0, out_dtypes="f2"),
     moving("ChannelShuffle", (2, 6, 7), [3], torch.channel_shuffle),
     moving("Flip", (3, 5, 37), [(0, -1)], torch.flip),
     moving("Roll", (3, 5, 7), [(4, -2, 1), (0, 2, 0)], torch.roll),

@@ -52,7 +52,7 @@ def pooled(x, mean, variance):
 def for_pooling(d):
     x = d(*IMAGES)
     each = in_f32(*statistics(exact(x), (2, 3), False))
-    return [x, *each, *channels(d, 2), MOMENTUM, EPSILON, np.full(3, 35, "f4")]
+    return [x, *each, *channels(d, 2), MOMENTUM, EPSILON, np.full(len(x), x[0, 0].size, "f4")]
 
 
 def for_sync_backward(d):
@@ -67,7 +67,8 @@ def gradient_sums(dy, x, mean, rstd, *_):
 
 def for_sync_gradient(d):
     given = for_sync_backward(d)
-    return [*given, *in_f32(*gradient_sums(*map(exact, given))[:2]), np.array([35, 70], "i4")]
+    count = given[0][:, 0].size
+    return [*given, *in_f32(*gradient_sums(*map(exact, given))[:2]), np.array([count // 3, count - count // 3], "i4")]
 
 
 def sync_gradient(dy, x, _mean, _rstd, weight, *_):
@@ -123,13 +124,7 @@ BATCHES = [
     example("FastBatchNormBackward", *for_batch_norm_backward(True, 0), SINGLE),
     example("BatchNormStats", lambda d: [d(*IMAGES), EPSILON], lambda x, _: statistics(x, OTHERS, False), SINGLE),
     example("BatchNormReduce", lambda d: [d(*IMAGES)], lambda x: (x.sum(OTHERS), x.square().sum(OTHERS)), SINGLE),
-    example(
-        "BatchNormGatherStatsWithCounts",
-        for_pooling,
-        lambda *given: pooled(given[0], *given[3:5]),
-        SINGLE,
-        is_rigid=True,
-    ),
+    example("BatchNormGatherStatsWithCounts", for_pooling, lambda *given: pooled(given[0], *given[3:5]), SINGLE),
     example(
         "SyncBatchNormGatherStats",
         lambda d: [
@@ -150,7 +145,7 @@ BATCHES = [
         ),
     ),
     example("BatchNormReduceBackward", lambda d: [*for_sync_backward(d), *ALL_THREE], gradient_sums, SINGLE),
-    example("BatchNormElemtBackward", for_sync_gradient, sync_gradient, SINGLE, is_rigid=True),
+    example("BatchNormElemtBackward", for_sync_gradient, sync_gradient, SINGLE),
 ]
 
 

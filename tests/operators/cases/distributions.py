@@ -84,7 +84,7 @@ EXAMPLES = [
     *(of_moments(mean, std) for mean in ("Float", "Tensor") for std in ("Float", "Tensor")),
     Example(
         "SimThreadExponential",
-        lambda d: [d(*SHAPE), 111, 4.0, *STATE],
+        lambda d: [x := d(*SHAPE), x.size, 4.0, *STATE],
         lambda x, count, rate, *state: shaped(-np.log(reference.tails(count, 24, *state)) / rate, x.shape),
         dtypes("f2 f4"),
         is_pointwise=True,

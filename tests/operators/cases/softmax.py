@@ -13,7 +13,7 @@ SCORES = (3, 6, 5, 7)
 
 
 def window_softmax(x, mask, bias, scale, _):
-    return (x.reshape(2, 3, 2, 5, 7) * scale + mask[:, None] + bias).softmax(-1).reshape(x.shape)
+    return (x.unflatten(0, (-1, len(mask))) * scale + mask[:, None] + bias).softmax(-1).reshape(x.shape)
 
 
 EXAMPLES = [

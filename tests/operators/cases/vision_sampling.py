@@ -36,6 +36,7 @@ def samples_along(low, high, size, bins, scale, ratio, is_aligned):
     """For each bin and each of its samples, the weight of each element."""
     pitch = max((high - low) * scale, 0 if is_aligned else 1) / bins
     count = ratio or math.ceil(pitch)
+    assert ratio or count <= math.ceil(size / bins) + 1, "past the limit that docs/operators.md gives"
     at = low * scale - 0.5 * is_aligned + (torch.arange(bins * count).double() + 0.5) * pitch / count
     weights = (1 - (at.clamp(0, size - 1)[:, None] - torch.arange(size)).abs()).clamp(min=0)
     return (weights * ((at >= -1) & (at <= size))[:, None]).reshape(bins, count, size)
@@ -106,14 +107,7 @@ EXAMPLES = [
         )
         for mode in ("avg", "max")
     ),
-    Example(
-        "RoiAlignV2",
-        lambda d: [d(*IMAGES), BOXES.astype(d.dtype), 2, 3, 0.5, 0, True],
-        roi_align,
-        TWO,
-        ulps=32,
-        is_rigid=True,
-    ),
+    Example("RoiAlignV2", lambda d: [d(*IMAGES), BOXES.astype(d.dtype), 2, 3, 0.5, 0, True], roi_align, TWO, ulps=32),
     Example(
         "RoiAlignV2Backward",
         lambda d: [d(4, 3, 2, 3), BOXES.astype(d.dtype), IMAGES, 2, 3, 0.5, 0, True],
