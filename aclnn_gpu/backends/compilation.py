@@ -1,6 +1,5 @@
 """Where and when a compiler may run. LLVM does not survive being stopped halfway."""
 
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -16,8 +15,7 @@ _EXIT_SECONDS = 5  # if the process is still there after this long, its exit is 
 
 has_main_returned = False  # in a C program, whose libraries now take themselves apart
 
-_compiling = threads.new_lock()
-os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
+_compiling = threads.new_lock_against_forks()
 
 
 def load_kernel(load: Callable[[], T]) -> T:

@@ -34,6 +34,13 @@ def new_lock() -> threading.RLock:
     return lock
 
 
+def new_lock_against_forks() -> threading.RLock:
+    """A fork waits for it."""
+    lock = new_lock()
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
 _sizing_stacks = new_lock()
 
 

@@ -1,7 +1,6 @@
 """Launches that call NumPy, for its LAPACK and its FFT."""
 
 import array
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,8 +17,7 @@ _NANOSECONDS_PER_CALL = 20_000
 _NANOSECONDS_PER_ELEMENT = 20
 
 # OpenBLAS stops its threads for a fork, and may hang if they are at work.
-_running = threads.new_lock()
-os.register_at_fork(before=_running.acquire, after_in_parent=_running.release, after_in_child=_running.release)
+_running = threads.new_lock_against_forks()
 
 
 class NumpyCall(NamedTuple):

@@ -34,7 +34,7 @@ def _rounded(x: Value, mode: Value) -> Value:
     )
     result = x
     for number, way in enumerate(ways, start=1):
-        result = where(mode == number, way, result)
+        result = formula.rarely(mode == number, way, result)
     return result
 
 
