@@ -103,11 +103,12 @@ def _end_of_unmasked(
     end, lanes = code.variable(most), code.lanes_for(F32.itemsize)
 
     def ends_masked() -> Value:
-        start = maximum(end.value - lanes, 0)
-        at = Lanes(start, lanes, maximum(end.value - start, 0))
-        score = code.spread(formula(code.constant(0, F32), *(x[at] for x in inputs), *scalars)[0], lanes)
-        (is_seen,) = code.across_lanes(Value.__or__, at.only(score != -math.inf, start.like(False, BOOL)))
-        return (end.value > least) & ~is_seen
+        is_masked = code.variable(most.like(False, BOOL))
+        with code.when((end.value > least) & (end.value >= lanes)):
+            at = Lanes(end.value - lanes, lanes)
+            score = formula(code.constant(0, F32), *(x[at] for x in inputs), *scalars)[0]
+            is_masked.value = ~code.any_lane(score != -math.inf)
+        return is_masked.value
 
     with code.repeat_while(ends_masked):
         end.value -= lanes

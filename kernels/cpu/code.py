@@ -39,13 +39,12 @@ class Variable:
 class Code(Printer):
     def __init__(self, processor: Processor) -> None:
         super().__init__(processor)
-        self._allocations: list[str] = []
         self.begin, self.end, words = (Value(self, I64, Register(f"%{name}", 1)) for name in ("begin", "end", "words"))
         self.unread = Pointer(self, words, I64)  # the arguments from the next one on
 
     def text(self) -> str:
         head = f'define void @{SYMBOL}(i64 %begin, i64 %end, i64 %words) nounwind "probe-stack"="inline-asm" {{'
-        body = [head, *self._allocations, *self.lines, "ret void", "}"]
+        body = [head, *self.allocations, *self.lines, "ret void", "}"]
         return "\n".join([*self.declarations, *body, "!0 = !{}", "!1 = !{i32 1}"])
 
     def lanes_for(self, itemsize: int, registers: int = 1) -> int:
@@ -69,31 +68,18 @@ class Code(Printer):
 
     # Storage
 
-    def allocate(self, type: str) -> str:
-        self._allocations.append(f"{(name := f'%s{len(self._allocations)}')} = alloca {type}, align 64")
-        return name
-
     def variable(self, initial: Value | int, lanes: int = 1) -> Variable:
         initial = self.begin.like(initial) if isinstance(initial, int) else initial
         return Variable(self, initial, max(lanes, lanes_of(initial)))
 
     def array(self, dtype: DType, count: int) -> Pointer:
-        """On the stack, and uninitialised."""
-        slot = self.allocate(f"[{count * dtype.itemsize} x i8]")
-        return Pointer(self, self.result(I64, 1, f"ptrtoint ptr {slot} to i64"), dtype)
+        return Pointer.to_stack(self, dtype, count)
 
     # Control flow
 
     def _label(self) -> str:
         self.lines.append(f"br label %{(label := f'b{len(self.lines)}')}\n{label}:")
         return label
-
-    @contextlib.contextmanager
-    def when(self, condition: Value, then_repeat_from: str | None = None) -> Iterator[None]:
-        label = f"b{len(self.lines)}"
-        self.lines.append(f"br {typed(condition)}, label %{label}, label %{label}.end\n{label}:")
-        yield
-        self.lines.append(f"br label %{then_repeat_from or f'{label}.end'}\n{label}.end:")
 
     @contextlib.contextmanager
     def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:

@@ -16,7 +16,7 @@ _ODD_DTYPES = (BIT, INT4, INDEX, *PART_OF)
 
 
 class Lanes(NamedTuple):
-    """`width` neighbouring positions. If `live` is given, only that many exist."""
+    """`width` neighbouring positions. If `live` is given, which is less, only that many exist."""
 
     start: Value
     width: int
@@ -57,6 +57,12 @@ class Pointer:
     stride: Value | int = 1
     offset: Value | int = 0  # for bits and nibbles, which have no address
 
+    @classmethod
+    def to_stack(cls, printer: Printer, dtype: DType, count: int) -> "Pointer":
+        """To new, uninitialised elements."""
+        slot = printer.allocate(f"[{count * dtype.itemsize} x i8]")
+        return cls(printer, printer.result(I64, 1, f"ptrtoint ptr {slot} to i64"), dtype)
+
     def __add__(self, distance: Value | int) -> "Pointer":
         """Further by that many elements, whatever the stride."""
         if self.dtype in (BIT, INT4):
@@ -80,7 +86,19 @@ class Pointer:
         if is_shuffled and isinstance(position, Lanes) and position.width > 1:
             return self._load_reversed(position) if self.stride == -1 else self._load_alternate(position)
         offset, lanes = self._locate(position)
+        has_masked_load = self.printer.processor.register_bytes == 32 and self.dtype.itemsize >= 4
+        if lanes and not has_masked_load and (spare := self._stand_in(offset, lanes)):
+            spare.viewed(U8)[Lanes(offset.like(0), lanes.width * self.dtype.itemsize)] = 0
+            _copy_live(spare, self + offset, lanes)
+            return spare.load(offset.like(0), lanes.width, None)
         return self.load(offset, lanes.width if lanes else 1, lanes and lanes.mask)
+
+    def _stand_in(self, offset: Value, lanes: Lanes) -> "Pointer | None":
+        """A whole vector for the ragged end of a dense one, where a mask would be slow to run or to compile."""
+        is_dense = lanes_of(offset) == 1 < lanes.width and self.dtype not in (BIT, INT4, INDEX)
+        if lanes.live is None or self.printer.processor.has_masks or not is_dense:
+            return None
+        return Pointer.to_stack(self.printer, self.dtype, lanes.width)
 
     def _load_reversed(self, lanes: Lanes) -> Value:
         p, order, mask = self.printer, range(lanes.width)[::-1], lanes.mask
@@ -124,7 +142,7 @@ class Pointer:
             assert mask is not None
             both = self.load(offset, 2, mask & (Lanes(offset, 2).numbers() == 0))
             return p.shuffle(both, both, [0])
-        if mask is not None and lanes_of(offset) > 1 and not p.processor.has_masked_gather:
+        if mask is not None and lanes_of(offset) > 1 and not p.processor.has_masks:
             target, mask = self._or_zero(target, p.spread(mask, width)), None
         function, flags = self._masked(("load", "gather"), offset, width, mask)
         return p.result(dtype, width, p.call(returns, function, target, "i32 1", flags, f"{returns} zeroinitializer"))
@@ -135,7 +153,11 @@ class Pointer:
         value = self.printer.constant(value, self.dtype) if isinstance(value, int | float) else value
         if not lanes:  # an output that overlaps itself, which may get any of its values
             value = joined(*(self.printer.shuffle(x, x, [0]) if lanes_of(x) > 1 else x for x in parts(value)))
-        self._store(offset, lanes.width if lanes else 1, lanes and lanes.mask, value, streams)
+        if lanes and (spare := self._stand_in(offset, lanes)):
+            spare._store(offset.like(0), lanes.width, None, value, False)
+            _copy_live(self + offset, spare, lanes)
+        else:
+            self._store(offset, lanes.width if lanes else 1, lanes and lanes.mask, value, streams)
 
     def _store(self, offset: Value, width: int, mask: Value | None, value: Any, streams: bool) -> None:
         p = self.printer
@@ -152,7 +174,9 @@ class Pointer:
                 reals._store(2 * offset, 2 * width, flags, self._zip(*halves), streams)
         elif mask is None and lanes_of(offset) == 1:
             how = f"align {min(width * self.dtype.itemsize, LINE_BYTES)}, !nontemporal !1" if streams else "align 1"
-            p.lines.append(f"store {typed(p.spread(value, width))}, {self._target(offset)}, {how}")
+            # Unless it is volatile, LLVM may make a masked store of it, which AMD's AVX2 is slow at.
+            kind = "store" if p.processor.has_masks else "store volatile"
+            p.lines.append(f"{kind} {typed(p.spread(value, width))}, {self._target(offset)}, {how}")
         else:
             function, flags_text = self._masked(("store", "scatter"), offset, width, mask)
             p.lines.append(
@@ -217,6 +241,16 @@ class Pointer:
             pairs = data.load(offset >> 1, width // 2, None)
             doubled, is_high = self._zip(pairs, pairs), Lanes(offset, width).numbers(I16) & 1
         return doubled.cast(I16) << 12 - 4 * is_high >> 12  # type: ignore[no-any-return]
+
+
+def _copy_live(target: Pointer, source: Pointer, lanes: Lanes) -> None:
+    """In a piece for each bit of their count."""
+    assert lanes.live is not None
+    count, itemsize = lanes.width, target.dtype.itemsize
+    while count := count // 2:
+        with target.printer.when(lanes.live & count != 0):
+            piece = Lanes((lanes.live & -2 * count) * itemsize, count * itemsize)
+            target.viewed(U8)[piece] = source.viewed(U8)[piece]
 
 
 def finish_streaming(printer: Printer) -> None:

@@ -1,6 +1,7 @@
 """Prints the primitives of formulas as LLVM IR. A value is one element or a vector, and one element goes with any."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Processor(NamedTuple):
     registers: int
     has_f16: bool  # without the instructions, LLVM calls a routine that is not there, and aborts the process
     has_bf16_pairs: bool = False
-    has_masked_gather: bool = False  # without it, LLVM branches on each lane
+    has_masks: bool = False  # for all loads, stores and gathers. Otherwise LLVM may branch on each lane
     prefetch_bytes: int = 4096  # how far ahead of a dense walk to ask for memory
 
 
@@ -69,6 +70,7 @@ class Printer:
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
         self.lines: list[str] = []
+        self.allocations: list[str] = []
         self.declarations: dict[str, None] = {}
 
     def emit(self, instruction: str) -> str:
@@ -83,6 +85,17 @@ class Printer:
         types = ", ".join(argument.rpartition(" ")[0] for argument in arguments)
         self.declarations[f"declare {returns} @{function}({types})"] = None
         return f"call {returns} @{function}({', '.join(arguments)})"
+
+    def allocate(self, type: str) -> str:
+        self.allocations.append(f"{(name := f'%s{len(self.allocations)}')} = alloca {type}, align 64")
+        return name
+
+    @contextlib.contextmanager
+    def when(self, condition: Value, then_repeat_from: str | None = None) -> Iterator[None]:
+        label = f"b{len(self.lines)}"
+        self.lines.append(f"br {typed(condition)}, label %{label}, label %{label}.end\n{label}:")
+        yield
+        self.lines.append(f"br label %{then_repeat_from or f'{label}.end'}\n{label}.end:")
 
     def constant(self, number: float, dtype: DType) -> Value:
         return self.apply("constant", dtype, detail=Scalar.of(number, dtype).bits)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from cases import EXAMPLES
 from example import Call
 from harness import assert_same

@@ -32,7 +32,7 @@ class Target(NamedTuple):
         if self.triple.startswith(("aarch64", "arm64")):
             return Processor(16, 32, has_f16=True)
         if "+avx512bw" in features:
-            return Processor(64, 32, has_f16=True, has_bf16_pairs="+avx512bf16" in features, has_masked_gather=True)
+            return Processor(64, 32, has_f16=True, has_bf16_pairs="+avx512bf16" in features, has_masks=True)
         narrow = Processor(32 if "+avx" in features else 16, 16, has_f16="+f16c" in features)
         # On a Zen 3, asking further ahead made a sum a fifth slower.
         return narrow._replace(prefetch_bytes=512) if self.cpu.startswith("znver") else narrow
