@@ -29,8 +29,10 @@ def mean_and_squares(x: Value, count: Value) -> tuple[Value, Value]:
     """The second is the sum of the squares of the deviations.
 
     These add up to the first mean's rounding error. That is taken off, so a constant has itself and no variance.
+    But where they are larger than the mean, their own roundings are larger than its error.
     """
     rough = sum_of(x) / count
     squares, drift = totals((x - rough) * (x - rough), x - rough)
     error = where(is_finite(squares), drift / maximum(count, 1), 0)
-    return rough + error, where(is_finite(squares), maximum(squares - error * drift, 0), squares)
+    mean = where(rough * rough * count > squares, rough + error, rough)
+    return mean, where(is_finite(squares), maximum(squares - error * drift, 0), squares)

@@ -205,3 +205,11 @@ def test_layer_norm_refusals(program):
         ({"rstdOutOptional": tensor(3, 1)}, INVALID, "rstdOutOptional", "[3, 1]"),
     ]
     assert_refusals(program, "LayerNorm", valid, table)
+
+
+def test_a_mean_near_zero_is_not_spoilt_by_its_deviations(program):
+    half = np.random.default_rng(0).integers(-255, 256, 500) / 64
+    x = np.float32([*half, *-half, 2**-6])  # whose sum is exact in any order
+    out, mean = program.output(x.size, "f4"), program.output(1, "f4")
+    program.run("LayerNorm", program.tensor(x), x.shape, None, None, 1e-5, out, mean, None)
+    assert_same(mean.read(), np.float32([2**-6 / x.size]))
