@@ -154,10 +154,15 @@ POOLS = [
 ]
 
 
+def before_zeros(x):
+    """For a window that is wholly past the edge, PyTorch reads beyond its input. A NaN there would survive weight 0."""
+    return F.pad(x.flatten(), (0, 16))[: x.numel()].view(x.shape)
+
+
 def upsampling(names, function, x, lengths, *options, dtypes=ONE):
     """Positions are found in f32, so weights are off by up to an ulp of the size."""
     given = [option if isinstance(option, bool) or option > 0 else None for option in options]
-    resize = lambda x, *_: function(x, lengths, *given)  # noqa: E731
+    resize = lambda x, *_: function(before_zeros(x) if "AA" in names else x, lengths, *given)  # noqa: E731
     for name in (f"Upsample{name}" for name in names.split()):
         if "Backward" in name or "Grad" in name:
             arguments = lambda d: [d(*x[:2], *lengths), lengths, x, *options]  # noqa: E731
