@@ -65,6 +65,13 @@ class Formula:
         return [k for k, positions in enumerate(self.parameters) if found.intersection(positions)]
 
     @functools.cached_property
+    def used(self) -> set[int]:
+        """The parameters on which anything depends. Another may stand for an empty tensor, which must not be read."""
+        roots = [k for positions in (*self.results, self.effects) for k in positions if k is not None]
+        found = _reachable(self.instructions, roots)
+        return {k for k, positions in enumerate(self.parameters) if found.intersection(positions)}
+
+    @functools.cached_property
     def widest(self) -> int:
         """The largest value, in bytes, leaving out addressing."""
         stored = _reachable(self.instructions, [k for positions in self.results for k in positions], "load")

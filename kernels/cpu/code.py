@@ -41,6 +41,7 @@ class Code(Printer):
         super().__init__(processor)
         self.begin, self.end, words = (Value(self, I64, Register(f"%{name}", 1)) for name in ("begin", "end", "words"))
         self.unread = Pointer(self, words, I64)  # the arguments from the next one on
+        self.unused = self.constant(0, I64)  # stands in for an argument that a formula ignores
 
     def text(self) -> str:
         head = f'define void @{SYMBOL}(i64 %begin, i64 %end, i64 %words) nounwind "probe-stack"="inline-asm" {{'

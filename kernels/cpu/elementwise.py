@@ -57,7 +57,11 @@ class _Row:
     def visit(self, count: Value, width: int) -> None:
         code, out, parameters = self._code, self._outs[0], self._formula.parameters
         is_steady = [stride == 0 for stride in self._walk.inner_strides[len(self._outs) :]]
-        steady = {k: x[0] for k, x in enumerate(self._inputs) if is_steady[k] and parameters[k]}
+        steady = {
+            k: x[0] if k in self._formula.used else code.unused
+            for k, x in enumerate(self._inputs)
+            if parameters[k] and (is_steady[k] or k not in self._formula.used)
+        }
         streams = None
         if self._walk.bypasses_cache:
             streams = out.address & LINE_BYTES - 1 == 0

@@ -6,6 +6,7 @@ from typing import Any
 from aclnn_gpu.core.dtypes import DType
 from aclnn_gpu.formula import Value, minimum
 from aclnn_gpu.formula.folds import Fold, Stages
+from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
 from .memory import Lanes, Pointer
@@ -42,20 +43,23 @@ class _Problem:
     def identity(self, fold: Fold) -> list[Value]:
         return [self.code.apply("constant", dtype, detail=bits) for dtype, bits in fold.identity]
 
-    def arguments(self, operands: Sequence[Pointer], at: Lanes | int, totals: Sequence[Value]) -> list[Any]:
-        return [*(x[at] for x in operands[self._outs :]), *totals, *self.scalars]
+    def apply(
+        self, formula: Formula, operands: Sequence[Pointer], at: Lanes | int, totals: Sequence[Value]
+    ) -> list[Any]:
+        inputs = (x[at] if k in formula.used else self.code.unused for k, x in enumerate(operands[self._outs :]))
+        return formula(*inputs, *totals, *self.scalars)
 
     def prefetch(self, operands: Sequence[Pointer], *where: Any) -> None:
         operands[self._outs].prefetch(*where)
 
     def spread(self, operands: Sequence[Pointer], at: Lanes | int, totals: Sequence[Value]) -> None:
         assert self.stages.spread
-        for out, value in zip(operands, self.stages.spread(*self.arguments(operands, at, totals)), strict=False):
+        for out, value in zip(operands, self.apply(self.stages.spread, operands, at, totals), strict=False):
             out[at] = value
 
     def summarise(self, operands: Sequence[Pointer], at: Lanes | int, totals: Sequence[Value]) -> None:
         assert self.stages.summary
-        results = self.stages.summary(*self.arguments(operands, at, totals))
+        results = self.apply(self.stages.summary, operands, at, totals)
         for out, value in zip(operands[self._spread :], results, strict=False):
             out[at] = value
 
@@ -73,7 +77,7 @@ def along_slices(code: Code, width: int, is_running: bool, *description: Any) ->
                 for lanes in code.vectors(p.folded.size, width):
                     if not totals and width > 1:
                         p.prefetch(operands, lanes)
-                    terms = map(lanes.only, fold.terms(*p.arguments(operands, lanes, totals)), identity)
+                    terms = map(lanes.only, p.apply(fold.terms, operands, lanes, totals), identity)
                     combined = fold.combine(*(partial.value for partial in partials), *terms)
                     for partial, value in zip(partials, combined, strict=True):
                         partial.value = value
@@ -105,7 +109,7 @@ def across_slices(code: Code, is_running: bool, *description: Any) -> None:
                 for lanes in code.vectors(count, width):
                     whole = lanes.whole
                     p.prefetch(ahead, lanes, 0)
-                    terms = fold.terms(*p.arguments(operands, lanes, [total[whole] for total in totals]))
+                    terms = p.apply(fold.terms, operands, lanes, [total[whole] for total in totals])
                     combined = fold.combine(*(partial[whole] for partial in partials), *terms)
                     for partial, value in zip(partials, combined, strict=True):
                         partial[whole] = value

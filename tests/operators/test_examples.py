@@ -4,6 +4,7 @@ The CUDA back end takes far longer to compile, so it gets a seeded slice unless 
 """
 
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -119,6 +120,26 @@ def written(value, original):
     """What to look for stray writes around. A view with wild strides may rightly touch any of its storage."""
     is_alias = isinstance(value, Tensor) and value.storage is original.storage
     return None if is_alias else value
+
+
+def emptied(size, value):
+    """With 0 for `size`, and then no storage, as frameworks pass an empty tensor."""
+    if not (isinstance(value, Tensor) and size in value.geometry[0]):
+        return value
+    shape, strides, _ = value.geometry
+    return Tensor(value.program, value.storage, 0, [0 if n == size else n for n in shape], strides, 0)
+
+
+@pytest.mark.aclnn_unchecked
+@rows([example for example in one_in(32) if example.sizes()])
+def test_empty_tensors_are_not_read(program, example):
+    call = Call(program, example, min(example.dtypes, key=lambda dtype: dtype.itemsize))
+    for size in example.sizes():
+        changes = {name: each(partial(emptied, size), value) for name, value in call.arguments.items()}
+        workspace, executor, status = call.prepare(**changes)
+        assert status != OUR_OWN_FAULT, acl.aclGetRecentErrMsg()
+        if not status:
+            launch(program, call.operator, workspace, executor, call.arguments)
 
 
 def wild_contents(values, rng):
