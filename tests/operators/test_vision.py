@@ -112,3 +112,15 @@ def test_a_scale_counts_although_the_size_stays(name):
     expected = torch.nn.functional.interpolate(torch.from_numpy(x), scale_factor=1.1, mode=mode).numpy()
     assert (expected != x).any()
     assert_same(ag.call(f"Upsample{name}", x, (9,), 1.1).numpy(), expected)
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 6, 19])
+def test_adaptive_means_share_their_gradient_whether_windows_tile_overlap_or_repeat(program, size):
+    for length in (1, 2, 3, 4, 6, 13, 110):
+        x = torch.zeros((1, 2, size, 7), dtype=torch.float64, requires_grad=True)
+        gradient = np.random.default_rng(length).uniform(1, 2, (1, 2, length, 3)).astype("f4")
+        gradient[0, 0, length // 2, 1] = np.inf
+        torch.nn.functional.adaptive_avg_pool2d(x, (length, 3)).backward(torch.from_numpy(gradient).double())
+        source, out = (blank(program, tuple(x.shape), "f4") for _ in range(2))
+        program.run("AdaptiveAvgPool2dBackward", place(program, gradient), source, out)
+        np.testing.assert_allclose(out.read(), x.grad.numpy(), rtol=1e-6)

@@ -13,7 +13,7 @@ from ..formulas import mean_of
 from ..math_types import require_math_type
 from ..support import A2_AND_310P, A2_ON, ALL_FLOATS, BUT_310B, FLOATS, Support
 from .images import channels_first, require_images, require_shaped, require_sizes
-from .pooling_taps import adaptive, averaging, dividing, sliding
+from .pooling_taps import adaptive, averaging, dividing, shares_of_adaptive, sliding
 from .taps import Taps, resample, resample_backward, resampled_shape
 from .windows import require_pooling
 
@@ -101,7 +101,9 @@ def _declare_adaptive(rank: int, support: Support) -> None:
     def backward(gradient: TensorArgument, self: TensorArgument, out: TensorArgument) -> list[Step]:
         """The gradient of an adaptive mean."""
         sizes, lengths = (require_images(_WIDELY, tensor, rank).shape[-rank:] for tensor in (self, gradient))
-        return _backward(out, gradient, self, adaptive(sizes, lengths, divides=True))
+        axes = adaptive(sizes, lengths, divides=True)
+        is_gathered = all(lengths) and not all(taps.tiles for taps in axes)
+        return _backward(out, gradient, self, axes, shares_of_adaptive(sizes, lengths) if is_gathered else None)
 
 
 _declare_adaptive(2, _WIDELY)
@@ -133,7 +135,15 @@ def _forward(out: TensorArgument, self: TensorArgument, axes: Sequence[Taps]) ->
     return resample(y, x, axes)
 
 
-def _backward(out: TensorArgument, gradient: TensorArgument, self: TensorArgument, axes: Sequence[Taps]) -> list[Step]:
+def _backward(
+    out: TensorArgument,
+    gradient: TensorArgument,
+    self: TensorArgument,
+    axes: Sequence[Taps],
+    transposed: Sequence[Taps] | None = None,
+) -> list[Step]:
+    """With the `transposed` taps it gathers, which is faster than a scattered sum."""
     x = channels_first(self)
     y = require_shaped(gradient, resampled_shape(x, axes), self)
-    return resample_backward(require_shaped(out, x.shape, self), y, axes)
+    target = require_shaped(out, x.shape, self)
+    return resample(target, y, transposed) if transposed else resample_backward(target, y, axes)

@@ -30,7 +30,7 @@ def dividing(slide: Slide, divisor: Scalar | Word) -> Taps:
     return taps._replace(rule=_overridden, arguments=(divisor, *taps.arguments), divides=True)
 
 
-def adaptive(sizes: Shape, lengths: Sequence[int], divides: bool) -> list[Taps]:
+def adaptive(sizes: Sequence[int], lengths: Sequence[int], divides: bool) -> list[Taps]:
     """Window w goes from w * size / length to (w + 1) * size / length, rounded outwards."""
     axes = []
     for size, length in zip(sizes, lengths, strict=True):
@@ -39,6 +39,11 @@ def adaptive(sizes: Shape, lengths: Sequence[int], divides: bool) -> list[Taps]:
         arguments = (*integers(size, parts), divides)
         axes.append(Taps(size, length, width, _adapted, arguments, divides, tiles=width * length == size))
     return axes
+
+
+def shares_of_adaptive(sizes: Shape, lengths: Sequence[int]) -> list[Taps]:
+    """From the windows back to the positions. The windows that hold a position are its own window, seen from there."""
+    return [taps._replace(rule=_shared, arguments=taps.arguments[:2]) for taps in adaptive(lengths, sizes, False)]
 
 
 def _slid(
@@ -60,6 +65,12 @@ def _overridden(window: Value, tap: Value, dtype: DType, divisor: Value, *slide:
 def _adapted(window: Value, tap: Value, dtype: DType, size: Value, length: Value, divides: bool) -> list[Value]:
     index = (window * size).quotient(length) + tap
     return [index, *[_one_if(index * length < (window + 1) * size, dtype)] * (1 + divides)]
+
+
+def _shared(position: Value, tap: Value, dtype: DType, length: Value, size: Value) -> list[Value]:
+    window, weight = _adapted(position, tap, dtype, length, size, False)
+    count = ((window + 1) * size + length - 1).quotient(length) - (window * size).quotient(length)
+    return [window, weight / count.cast(dtype)]
 
 
 def _one_if(condition: Value, dtype: DType) -> Value:
