@@ -11,7 +11,7 @@ from ...kernels.cpu.code import SYMBOL, Code
 from ...kernels.cpu.primitives import Processor
 from .. import kernel_cache
 
-_OPTIONS_VERSION = 1  # raise it when the same IR is to give other code
+_OPTIONS_VERSION = 2  # raise it when the same IR is to give other code
 
 
 class Kernel(NamedTuple):
@@ -59,6 +59,7 @@ def object_file(source: str, target: Target, is_for_library: bool = False) -> by
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()  # which puts variables in registers
+    passes.add_sinking_pass()  # which moves into a rare branch what only that needs
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return bytes(machine.emit_object(module))
 
