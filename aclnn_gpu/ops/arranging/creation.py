@@ -1,4 +1,4 @@
-"""Tensors that are functions of position: ranges, the identity, and one-hot codes."""
+"""Tensors that are functions of position: ranges and one-hot codes."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,6 @@ _OF_RANGE = Support((I32, I64, *ALL_FLOATS.dtypes))
 _OF_ARANGE = _OF_RANGE.on(*BUT_310B)
 _OF_LINSPACE = REAL.without(BOOL).on(*BUT_310B)
 _OF_LOG_SPACE = FLOATS.on(*A2_ON)
-_OF_EYE = REAL.without(F64).on(*BUT_310B)
 _OF_ONE_HOT = Support((I32, I64, F16, F32), BUT_310B)
 _RANGE = "const aclScalar *start, const aclScalar *end, const aclScalar *step, aclTensor *out"
 _ENDS = "const aclScalar *start, const aclScalar *end, int64_t steps"
@@ -96,16 +95,6 @@ def _evenly(index: Value, last: Value, start: Value, end: Value, gap: Value) -> 
 
 def _geometrically(index: Value, last: Value, start: Value, end: Value, gap: Value, base: Value) -> Value:
     return power(base, _evenly(index, last, start, end, gap))
-
-
-@operator("Eye", "int64_t n, int64_t m, aclTensor *out", _OF_EYE)
-def eye(rows: int, columns: int, out: TensorArgument) -> list[Step]:
-    """Ones on the diagonal, and zeros elsewhere."""
-    require_dtypes(_OF_EYE.here, out)
-    if min(rows, columns) < 0:
-        raise invalid(f"n is {rows} and m is {columns}; they must not be negative")
-    require_shape(out, (rows, columns))
-    return [mapping(Value.__eq__, out.view, View.positions(out.shape, 0), View.positions(out.shape, 1))]
 
 
 @operator(

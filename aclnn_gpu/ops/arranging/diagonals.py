@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from operator import ge, le
 
-from ...core.dtypes import C128, I64, INDEX, WIDE_UNSIGNED, Category
+from ...core.dtypes import C128, F64, I64, INDEX, WIDE_UNSIGNED, Category
 from ...core.layout import Layout
 from ...core.status import invalid
 from ...formula import Value, total, where
@@ -26,6 +26,7 @@ from ..support import A2_AND_310P, BUT_310, BUT_310B, REAL, STANDARD, Support
 _PARAMETERS = "const aclTensor *self, int64_t diagonal, aclTensor *out"
 _OF_TRIU = Support(REAL.dtypes + WIDE_UNSIGNED, BUT_310B)
 _OF_TRIL, _OF_TRACE, _OF_DIAG = _OF_TRIU.on(*BUT_310), STANDARD.on(*BUT_310B), STANDARD.without(C128).on(*BUT_310B)
+_OF_EYE = REAL.without(F64).on(*BUT_310B)
 _OF_FILL = _OF_DIAG.on(*A2_AND_310P)
 
 
@@ -79,6 +80,16 @@ def diag_flat(self: TensorArgument, offset: int, out: TensorArgument) -> list[St
     require_dtypes(_OF_DIAG.here, self)
     target = require_result(out, self, (self.size + abs(offset),) * 2)
     return [fill(target, size(0)), copy(_diagonal(target, offset).unflattened(0, self.shape), self.view)]
+
+
+@operator("Eye", "int64_t n, int64_t m, aclTensor *out", _OF_EYE)
+def eye(rows: int, columns: int, out: TensorArgument) -> list[Step]:
+    """Ones on the diagonal, and zeros elsewhere."""
+    require_dtypes(_OF_EYE.here, out)
+    if min(rows, columns) < 0:
+        raise invalid(f"n is {rows} and m is {columns}; they must not be negative")
+    require_shape(out, (rows, columns))
+    return [fill(out.view, size(0)), fill(_diagonal(out.view), size(1))]
 
 
 @operator("Trace", "const aclTensor *self, aclTensor *out", _OF_TRACE)

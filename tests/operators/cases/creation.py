@@ -35,6 +35,7 @@ EXAMPLES = [
     ),
     Example("LogSpace", lambda d: [-2, 3.5, 37, 7.0], in_f64(torch.logspace), dtypes("f4 f2"), is_pointwise=True),
     Example("Eye", lambda d: [5, 37], in_f64(torch.eye), dtypes("f4 bf16"), ulps=0),
+    Example("Eye", lambda d: [9, 2], in_f64(torch.eye), dtypes("? i8"), ulps=0, label="tall"),
     *(
         Example(
             "OneHot",
