@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..core.dtypes import DType
+from ..core.dtypes import Category, DType
 from ..core.scalars import Number, Scalar
 from .complex import Complex, Numeric
 from .functions import maximum, minimum
@@ -21,6 +21,12 @@ class Fold(NamedTuple):
     @property
     def dtypes(self) -> tuple[DType, ...]:
         return tuple(scalar.dtype for scalar in self.identity)
+
+    @property
+    def rounds(self) -> bool:
+        """If not, every grouping of the terms gives the same total."""
+        computed = (step for step in self.combine.instructions if step.primitive not in ("parameter", "select"))
+        return any(step.dtype.category is Category.FLOATING for step in computed)
 
 
 class Stages(NamedTuple):

@@ -11,8 +11,10 @@ from aclnn_gpu.formula.tracing import Formula
 from .code import Code, divide, pieces_in
 from .memory import Lanes, Pointer
 from .operands import Axis, Strides, at_outer_index, read_operands
+from .primitives import lanes_of
 
 BLOCK = 1024  # the most slices in a unit of work
+_FEWEST_SCANNED_LANES = 8  # that repay the shuffles
 
 
 class _Problem:
@@ -64,8 +66,8 @@ class _Problem:
             out[at] = value
 
 
-def along_slices(code: Code, width: int, is_running: bool, *description: Any) -> None:
-    """One slice at a time, with `width` totals that are combined at its end. A running total has width 1."""
+def along_slices(code: Code, width: int, *description: Any) -> None:
+    """One slice at a time, with `width` totals that are combined at its end."""
     p = _Problem(code, *description)
     for unit in code.units():
         first, count = p.locate(unit)
@@ -75,20 +77,48 @@ def along_slices(code: Code, width: int, is_running: bool, *description: Any) ->
                 identity = p.identity(fold)
                 partials = [code.variable(start, width) for start in identity]
                 for lanes in code.vectors(p.folded.size, width):
-                    if not totals and width > 1:
+                    if not totals:
                         p.prefetch(operands, lanes)
                     terms = map(lanes.only, p.apply(fold.terms, operands, lanes, totals), identity)
                     combined = fold.combine(*(partial.value for partial in partials), *terms)
                     for partial, value in zip(partials, combined, strict=True):
                         partial.value = value
-                    if is_running:
-                        p.spread(operands, lanes, combined)
                 totals += code.across_lanes(fold.combine, *(partial.value for partial in partials))
             if p.stages.summary:
                 p.summarise(operands, 0, totals)
-            if p.stages.spread and not is_running:
+            if p.stages.spread:
                 for lanes in code.vectors(p.folded.size, min(width, code.lanes_for(p.stages.spread.widest, 2))):
                     p.spread(operands, lanes, totals)
+
+
+def scan_along_slices(code: Code, is_vectorised: bool, *description: Any) -> None:
+    """One slice at a time. A vector is scanned by itself, and then combined with the total of all before it."""
+    p = _Problem(code, *description)
+    (fold,) = p.stages.folds
+    width = min(code.lanes_for(max(dtype.itemsize for dtype in fold.dtypes)), 16)
+    width = width if is_vectorised and width >= _FEWEST_SCANNED_LANES else 1
+    for unit in code.units():
+        first, count = p.locate(unit)
+        for index in code.range(0, count):
+            operands, identity = p.folded.along(p.kept.advance(first, index)), p.identity(fold)
+            carries = [code.variable(start) for start in identity]
+            for lanes in code.vectors(p.folded.size, width):
+                terms = [code.spread(term, width) for term in p.apply(fold.terms, operands, lanes, ())]
+                totals = fold.combine(*(carry.value for carry in carries), *_scanned(code, fold, identity, terms))
+                totals = [code.spread(total, width) for total in totals]
+                for carry, total in zip(carries, totals, strict=True):
+                    carry.value = code.shuffle(total, total, [width - 1]) if width > 1 else total
+                p.spread(operands, lanes, totals)
+
+
+def _scanned(code: Code, fold: Fold, identity: list[Value], terms: list[Value]) -> list[Value]:
+    """Each round doubles the run of lanes that each lane holds the total of."""
+    width = lanes_of(*terms)
+    for run in (1 << k for k in range(width.bit_length() - 1)):
+        shift = range(width - run, 2 * width - run)
+        earlier = [code.shuffle(code.spread(a, width), b, shift) for a, b in zip(identity, terms, strict=True)]
+        terms = fold.combine(*earlier, *terms)
+    return terms
 
 
 def across_slices(code: Code, is_running: bool, *description: Any) -> None:

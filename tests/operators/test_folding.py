@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import refused
+from harness import assert_same, refused
 from numerics import EPS, INVALID, NULL, assert_close, maker, noise
 
 import aclnn_gpu as ag
@@ -47,6 +47,32 @@ def test_long_slices_keep_their_positions():
     assert [int(result) for result in call("MaxDim", x, 0, False)] == [1, 17_000]
     assert (call("Cummax", x, 0)[1] == torch.tensor(x).cummax(0).indices.numpy()).all()
     assert (call("CumsumV2", x, 0, True, True) == x[::-1].cumsum()[::-1] - x).all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i8"])
+def test_running_extremes_keep_the_last_of_ties_across_vectors(dtype):
+    rng = np.random.default_rng(0)
+    for length in (15, 16, 17, 48, 131):
+        x = rng.integers(-1, 2, (6, length)).cumsum(1).astype(dtype)
+        if x.dtype.kind == "f":
+            x[0], x[1, [8, -2]], x[2, :9] = rng.choice([0.0, -0.0], length), np.nan, -np.inf
+        else:
+            x[0], x[1] = np.iinfo(dtype).min, np.iinfo(dtype).max
+        for name, reference in (("Cummax", torch.cummax), ("Cummin", torch.cummin)):
+            for ours, theirs in zip(call(name, x, 1), reference(torch.tensor(x), 1), strict=True):
+                assert_same(ours, theirs.numpy())
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((5, 3), (33, 3)), ((33, 3), (5, 3)), ((2, 1, 40, 32), (3, 7, 32)), ((4, 3), (40, 3)), ((6, 33), (2, 35, 33))],
+    ids=str,
+)
+def test_distances_whichever_matrix_has_more_rows(first, second):
+    a, b = (
+        np.random.default_rng(seed).integers(-9, 9, shape).astype("f4") for seed, shape in enumerate((first, second))
+    )
+    assert_same(call("Cdist", a, b, 1.0, 2), abs(a[..., None, :] - b[..., None, :, :]).sum(-1))
 
 
 def test_a_correction_needs_no_plan_of_its_own():

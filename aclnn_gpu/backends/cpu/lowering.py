@@ -112,9 +112,13 @@ def _reduce(step: Reduce) -> list[Launch]:
         )
     else:
         block = ceil_div(_TILE_ELEMENTS, max(folded.size, 1))
-        width = 1 if is_running else lanes if folded.size >= 2 * lanes else min(lanes, _FEWEST_LANES)
-        description = (step.stages, dtypes, scalar_dtypes, (known_strides(folded), unknown))
-        kernel = Kernel(reduction.along_slices, (width, is_running, *description))
+        description = (step.stages, dtypes, scalar_dtypes, (known := known_strides(folded), unknown))
+        if is_running:  # sums of floats stay in order, so that they round as PyTorch's do
+            is_vectorised = None not in known and folded.size >= _FEWEST_LANES and not step.stages.folds[0].rounds
+            kernel = Kernel(reduction.scan_along_slices, (is_vectorised, *description))
+        else:
+            width = lanes if folded.size >= 2 * lanes else min(lanes, _FEWEST_LANES)
+            kernel = Kernel(reduction.along_slices, (width, *description))
     planes = math.prod(axis.size for axis in outer)
     cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
     return [

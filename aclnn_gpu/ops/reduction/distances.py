@@ -8,7 +8,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Store, Value, power, total, where
 from ...formula.complex import convert_real
-from ...steps import Indexed, Step, View, Word, scatter
+from ...steps import Indexed, Step, View, Word, dense_input, scatter
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_least_rank, require_like, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
@@ -18,6 +18,7 @@ from .vector_norms import Order, norms_of
 
 _OF_CDIST = FLOATS.on(*A2_AND_310P)
 _OF_PDIST = FLOATS.without(BF16).on(*BUT_310B)
+_FEW_ROWS, _MANY_ROWS, _SHORT_ROW = 4, 32, 32
 
 
 @operator("Cdist", "const aclTensor *x1, const aclTensor *x2, float p, int64_t compute_mode, aclTensor *out", _OF_CDIST)
@@ -50,8 +51,15 @@ def _crossed(a: View, b: View, batch: Shape) -> tuple[View, View]:
 
 
 def _distances(a: View, b: View, out: View, order: Order) -> list[Step]:
+    """The walk follows the matrix with more rows. If those are short, a copy puts them side by side, one to a lane."""
+    if b.shape[-2] < min(a.shape[-2], _MANY_ROWS):
+        a, b, out = b, a, out.transposed()
+    steps: list[Step] = []
+    if b.shape[-1] <= _SHORT_ROW and b.shape[-2] >= _MANY_ROWS and a.shape[-2] > _FEW_ROWS:
+        columns, steps = dense_input(b.transposed())
+        b = columns.transposed()
     a, b = _crossed(a, b, out.shape[:-2])
-    return norms_of(Slices(a, [len(out.shape)]), out.repeated(len(out.shape)), order, b)
+    return steps + norms_of(Slices(b, [len(out.shape)]), out.repeated(len(out.shape)), order, a)
 
 
 @operator(
