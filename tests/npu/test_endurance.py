@@ -21,7 +21,9 @@ MEBI = 2**20
 def usage():
     torch.npu.synchronize()
     gc.collect()
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+    # Pages of files come and go as the system pleases, which would hide a leak.
+    pages, of_files = map(int, Path("/proc/self/statm").read_text().split()[1:3])
+    resident = (pages - of_files) * os.sysconf("SC_PAGESIZE")
     counts = {name: len(os.listdir(f"/proc/self/{name}")) for name in ("task", "fd")}
     return counts | {"resident": resident, "handles": len(handles.live), "allocated": torch.npu.memory_allocated()}
 
@@ -84,4 +86,6 @@ def test_nothing_grows():
     # Idle workers come and go. A short run is still filling its caches.
     slack = {"task": 3, "fd": 0, "handles": 64, "allocated": MEBI, "resident": (8 if SECONDS > 60 else 64) * MEBI}
     for name, allowed in slack.items():
-        assert samples[-1][name] <= max(sample[name] for sample in samples[:6]) + allowed, name
+        # The first samples may hold what starting took, and would leave room for a leak.
+        settled = samples[3:6] if name == "resident" else samples[:6]
+        assert samples[-1][name] <= max(sample[name] for sample in settled) + allowed, name
