@@ -13,6 +13,8 @@ from ranks import FP32, INT32, PROD, SUM, Rank, config, items, on_ranks, on_thre
 
 from aclnn_gpu import acl
 
+pytest.importorskip("torch", reason="every communicator needs its Gloo")
+
 PARA, PTR = acl.HCCL_E_PARA, acl.HCCL_E_PTR
 
 

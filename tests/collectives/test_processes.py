@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ EXAMPLES = HERE.parent.parent / "examples/c/hccl"
 KILLED = -signal.SIGKILL
 
 pytestmark = pytest.mark.slow
+needs_gloo = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch, for its Gloo")
 
 
 def assert_failed(outcome, status, *phrases):
@@ -23,6 +25,7 @@ def assert_failed(outcome, status, *phrases):
     assert all(phrase in outcome[1] for phrase in phrases), outcome
 
 
+@needs_gloo
 @pytest.mark.backend("cpu")
 def test_jobs(tmp_path):
     """They are one test since they run at once, and mostly wait."""
@@ -65,6 +68,7 @@ def test_a_launcher_gets_a_device_for_each_rank():
     run_python("assert ok(acl.aclrtGetDeviceCount()) >= 9; Program(8).allocate(1)", LOCAL_WORLD_SIZE="9")
 
 
+@needs_gloo
 @pytest.mark.parametrize("source", [EXAMPLES / "threads.cpp", HERE.parent / "c/hccl.c"], ids=lambda path: path.name)
 def test_program(sdk, tmp_path, source):
     done = sdk.run(sdk.build(source, tmp_path, "-lhccl", "-Wall", "-Wextra", "-Werror"))
@@ -72,6 +76,7 @@ def test_program(sdk, tmp_path, source):
     assert not [line for line in done.stderr.splitlines() if "go through Gloo" not in line]
 
 
+@needs_gloo
 def test_a_process_for_each_device_on_one_timeline(sdk, tmp_path):
     program, trace = sdk.build(EXAMPLES / "processes.c", tmp_path, "-lhccl"), tmp_path / "trace.json"
     assert sdk.run(sys.executable, "-m", "aclnn_gpu", "run", "--check", "--trace", trace, program).stdout == "ok\n"

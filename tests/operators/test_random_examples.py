@@ -8,7 +8,6 @@ import random
 
 import numpy as np
 import pytest
-import torch
 from cases import EXAMPLES
 from example import MISFITS, Call, for_pytorch, members
 from harness import SOAK, Program
@@ -17,6 +16,7 @@ from numerics import EPS, OUR_OWN_FAULT
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
 
+torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.soak
 
 BATCHES = 50 if SOAK else 1

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from harness import run_python
 
 import aclnn_gpu as ag
+
+torch = pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize(
