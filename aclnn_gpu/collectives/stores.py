@@ -29,9 +29,7 @@ class Store:
     """The keys that begin with a prefix. Opening one raises an OSError if nothing listens; using it, a RuntimeError."""
 
     def __init__(self, address: Address, prefix: str) -> None:
-        socket.create_connection(address, 5).close()  # PyTorch would retry, and loudly
-        distributed = torch().distributed
-        self.native = distributed.PrefixStore(prefix, distributed.TCPStore(*address, timeout=_TO_CONNECT))
+        self.native = torch().distributed.PrefixStore(prefix, _client_of(address))
         self.native.set_timeout(_PATIENCE)
 
     def put(self, key: str, text: str) -> None:
@@ -47,6 +45,20 @@ class Store:
 
     def remove(self, key: str) -> None:
         self.native.delete_key(key)
+
+
+def _client_of(address: Address) -> Any:
+    """PyTorch would go on trying a dead server, and loudly, so the first try is short."""
+    distributed = torch().distributed
+
+    def connect(limit: timedelta) -> Any:
+        socket.create_connection(address, 5).close()
+        return distributed.TCPStore(*address, timeout=limit)
+
+    try:
+        return connect(_TO_CONNECT)
+    except distributed.DistNetworkError:  # it looks up the host's name, which can stall for seconds
+        return connect(_PATIENCE)
 
 
 def _decoded(data: bytes) -> str:

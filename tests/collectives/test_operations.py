@@ -13,7 +13,7 @@ from ranks import FP32, INT32, PROD, SUM, Rank, config, items, on_ranks, on_thre
 
 from aclnn_gpu import acl
 
-pytest.importorskip("torch", reason="every communicator needs its Gloo")
+torch = pytest.importorskip("torch", reason="every communicator needs its Gloo")
 
 PARA, PTR = acl.HCCL_E_PARA, acl.HCCL_E_PTR
 
@@ -260,3 +260,16 @@ def test_a_destroyed_stream_fails_the_others():
     status, message = on_ranks(2, scenario)[0]
     assert status == acl.HCCL_E_REMOTE
     assert "rank 1 dropped HcclBarrier" in message
+
+
+def test_a_connection_that_stalls_once_is_tried_again(monkeypatch):
+    connect, stalls = torch.distributed.TCPStore, [torch.distributed.DistNetworkError("timed out")]
+
+    def stalling(*address, **options):
+        if stalls and not options.get("is_master"):
+            raise stalls.pop()
+        return connect(*address, **options)
+
+    monkeypatch.setattr(torch.distributed, "TCPStore", stalling)
+    assert on_ranks(1, lambda r: r.down(r.add_up(), 1)) == [[1]]
+    assert not stalls
