@@ -1,18 +1,21 @@
 """Compiled kernels on disk, each under a key that says all that it was made from.
 
-A cache that is missing, damaged or read-only only costs time, and any number of processes may share one.
+A cache that is missing, damaged, read-only or open to other users only costs time. Any number of processes may share
+one, and its folder may hold other files too.
 """
 
 import contextlib
 import hashlib
 import os
-import time
 import uuid
 import zlib
 from pathlib import Path
+from time import time, time_ns
 
+from ..core.cache_folder import cache_folder, is_trusted
 from ..core.settings import settings
 
+_ENTRY, _DRAFT = ".aclnn-gpu", ".aclnn-gpu-draft"  # the suffixes by which we know our own files
 _ABANDONED_AFTER_SECONDS = 3600
 _TRIMS_PER_FILL = 16
 
@@ -20,44 +23,53 @@ _room = 0  # the bytes that this process may store before it looks at the whole 
 
 
 def load(key: str) -> bytes | None:
+    path = _path(key)
     try:
-        data = zlib.decompress((path := _path(key)).read_bytes())
+        with open(path, "rb", opener=_open) as file:
+            if not is_trusted(status := os.fstat(file.fileno())):
+                return None
+            name, _, data = zlib.decompress(file.read()).partition(b"\n")
     except (OSError, zlib.error):
         return None
     with contextlib.suppress(OSError):
-        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))  # file systems often keep no access times
-    return data
+        os.utime(path, ns=(time_ns(), status.st_mtime_ns))  # file systems often keep no access times
+    return data if name == path.name.encode() else None  # whoever can write to the folder can rename entries
 
 
 def store(key: str, data: bytes) -> None:
     global _room
     path = _path(key)
-    draft = path.with_name(f"{uuid.uuid4().hex}.partial")
+    draft = path.with_name(uuid.uuid4().hex + _DRAFT)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            _room -= draft.write_bytes(zlib.compress(data))
+            with open(draft, "xb", opener=_open) as file:
+                _room -= file.write(zlib.compress(f"{path.name}\n".encode() + data))
             os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
         if _room < 0:
             _room = settings().cache_limit // _TRIMS_PER_FILL
-            _trim(settings().cache_limit - _room)
+            _trim(path.parent, settings().cache_limit - _room)
 
 
-def _trim(most_bytes: int) -> None:
+def _open(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
+
+
+def _trim(folder: Path, most_bytes: int) -> None:
     """Removes what was used longest ago, and the drafts of processes that were killed."""
     entries = []
-    # Earlier releases kept a folder of kernels for each version, named by 16 hexadecimal digits.
-    for folder in (_path("").parent, *settings().cache_dir.glob("[0-9a-f]" * 16)):
-        for entry in os.scandir(folder):
+    for entry in os.scandir(folder):
+        if entry.name.endswith((_ENTRY, _DRAFT)):
             with contextlib.suppress(FileNotFoundError):
                 entries.append((entry.stat().st_atime, entry.stat().st_size, entry.path))
     for used, size, path in sorted(entries, reverse=True):
         most_bytes -= size
-        if time.time() - used > _ABANDONED_AFTER_SECONDS if path.endswith(".partial") else most_bytes < 0:
-            Path(path).unlink(missing_ok=True)
+        if time() - used > _ABANDONED_AFTER_SECONDS if path.endswith(_DRAFT) else most_bytes < 0:
+            with contextlib.suppress(OSError):  # as for another user's
+                os.unlink(path)
 
 
 def _path(key: str) -> Path:
-    return settings().cache_dir / "kernels" / hashlib.sha256(key.encode()).hexdigest()[:32]
+    return cache_folder() / "kernels" / (hashlib.sha256(key.encode()).hexdigest()[:32] + _ENTRY)
