@@ -5,18 +5,16 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 from .. import __version__
+from ..core.cache_folder import cache_folder
 from ..core.settings import settings
 from ..core.status import AclError
 from ..core.version import CANN_VERSION_TEXT
 from ..runtime.device import system
-from .setup import sdk_variables
+from ..sdk.choice import sdk_variables
 
 _PACKAGES = ("numpy", "llvmlite", "ml_dtypes", "triton", "cupy-cuda12x", "cupy-cuda13x")
-_TESTED_TORCH_NPU = "2.13.0"
 _PROBE = """
 import sys
 try:
@@ -44,17 +42,14 @@ def _torch_npu() -> str:
     """Whether it is usable, found by trying it."""
     if not (version := _installed("torch-npu")):
         return "not usable: it is not installed; install aclnn-gpu with the extra torch"
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            variables = sdk_variables(Path(folder))
-        except AclError as error:
-            return f"not usable: {error.message}"
-        probe = subprocess.run(
-            [sys.executable, "-Pc", _PROBE], env=os.environ | variables, capture_output=True, text=True
-        )
+    try:
+        variables = sdk_variables()
+    except AclError as error:
+        return f"not usable: {error.message}"
+    probe = subprocess.run([sys.executable, "-Pc", _PROBE], env=os.environ | variables, capture_output=True, text=True)
     found = f"torch-npu {version}, torch {_installed('torch')}"
     if not probe.returncode:
-        return f"usable ({found})" + f"; only {_TESTED_TORCH_NPU} is tested" * (version != _TESTED_TORCH_NPU)
+        return f"usable ({found})"
     reason = [f"it ended with status {probe.returncode}", *probe.stderr.strip().splitlines()][-1]
     if not variables:
         reason += f" (with the SDK in {os.environ['ASCEND_HOME_PATH']}; write it again, or unset ASCEND_HOME_PATH)"
@@ -70,7 +65,7 @@ def run() -> int:
         print(f"device {device.index}  {device.native.name}, {device.native.processors} {unit}, {gibibytes:.1f} GiB")
     print(f"SoC       {settings().soc}")
     print(f"CANN      {CANN_VERSION_TEXT}")
-    print(f"cache     {settings().cache_dir}")
+    print(f"cache     {cache_folder()}")
     print("versions ", ", ".join(f"{name} {version}" for name, version in versions().items()))
     print(f"torch_npu {_torch_npu()}")
     return 0

@@ -2,8 +2,6 @@
 
 import json
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -12,11 +10,11 @@ from pathlib import Path
 from ..core.status import AclError, Status
 from ..diagnostics import CHECK_VARIABLE, NAN_VARIABLE, TRACE_VARIABLE, records
 from ..diagnostics.records import Record
-from .setup import sdk_variables
+from ..sdk.choice import sdk_variables
+from .jobs import run_job
 
 FOUND_AN_ERROR = 66
 _CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # as shells have them
-_PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)  # schedulers stop and warn jobs with these
 
 
 def run(check: bool, check_nan: bool, report: Path | None, trace: Path | None, command: list[str]) -> int:
@@ -35,9 +33,11 @@ def run(check: bool, check_nan: bool, report: Path | None, trace: Path | None, c
         variables = {variable: str(file) for variable, file in files.items()}
         no_sdk = None
         try:
-            variables |= sdk_variables(Path(folder, "sdk"))
-        except AclError as error:  # which a program that uses our Python package alone will not miss
-            no_sdk = error.message
+            variables |= sdk_variables()
+        except AclError as error:
+            if os.path.isdir(os.environ.get("ASCEND_HOME_PATH", "")):  # the program would crash on it
+                raise
+            no_sdk = error.message  # which a program that uses our Python package alone will not miss
         status = _wait_for(command, variables)
         if status and no_sdk:  # last, or a traceback would bury it
             print(f"aclnn-gpu: torch_npu and C programs need the SDK, which was not built: {no_sdk}", file=sys.stderr)
@@ -51,17 +51,10 @@ def run(check: bool, check_nan: bool, report: Path | None, trace: Path | None, c
 
 def _wait_for(command: list[str], variables: dict[str, str]) -> int:
     try:
-        child = subprocess.Popen(command, env=os.environ | variables, close_fds=False)
+        status = run_job(command, os.environ | variables)
     except OSError as error:
         print(f"aclnn-gpu: COMMAND is {command[0]!r}, which cannot be run: {error.strerror}", file=sys.stderr)
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-    with child:
-        # The terminal sends Ctrl-C to the child too.
-        handlers = {signal.SIGINT: lambda *_: None} | dict.fromkeys(_PASSED_ON, lambda got, _: child.send_signal(got))
-        before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-        status = child.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
     return _KILLED - status if status < 0 else status
 
 

@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 
 from .soc import DEFAULT_SOC, PRODUCT_OF_SOC
 from .status import AclError, Status
@@ -24,13 +23,11 @@ class Settings:
     threads: int
     memory_limit: int | None
     visible_devices: tuple[int, ...] | None
-    cache_dir: Path
     cache_limit: int
 
 
 @functools.cache
 def settings() -> Settings:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     local_ranks = _count("LOCAL_WORLD_SIZE", _MOST_LOCAL_RANKS) or 1
     return Settings(
         backend=_choice("ACLNN_GPU_BACKEND", ("auto", "cuda", "cpu")) or "auto",
@@ -40,7 +37,6 @@ def settings() -> Settings:
         threads=_count("ACLNN_GPU_THREADS", _MOST_THREADS) or max(_usable_cores() // local_ranks, 1),
         memory_limit=_count("ACLNN_GPU_MEMORY_LIMIT", 2**63 - 1),
         visible_devices=_visible_devices(),
-        cache_dir=Path(os.environ.get("ACLNN_GPU_CACHE_DIR") or Path(user_cache, "aclnn-gpu")).absolute(),
         cache_limit=_count("ACLNN_GPU_CACHE_LIMIT", 2**63 - 1) or _CACHE_BYTES,
     )
 

@@ -9,6 +9,7 @@ Python, and break if they are interrupted, so the runtime uses none of them.
 
 import _thread
 import gc
+import operator
 import os
 import queue
 import sys
@@ -22,7 +23,8 @@ T = TypeVar("T")
 NAP_SECONDS = 0.1  # no wait sleeps longer, so a lost wake-up or signal costs only this
 _STACK_BYTES = 8 << 20  # CPU kernels keep up to 2 MiB of panels there
 
-on_thread_start: list[Callable[[], object]] = []
+# The C library replaces this, to know our threads from their first instruction on.
+run_own_thread: Callable[[Callable[[], object]], object] = operator.call
 
 _locks: set[weakref.ref[threading.RLock]] = set()
 _exiting_thread: int | None = None
@@ -81,16 +83,10 @@ def is_exiting_thread() -> bool:
 
 def start_thread(function: Callable[[], object]) -> bool:
     """Starts a daemon. If that is not to be had, the caller must do the work."""
-
-    def run() -> None:
-        for hook in on_thread_start:
-            hook()
-        function()
-
     with _sizing_stacks:
         programs_choice = _thread.stack_size(_STACK_BYTES)
         try:
-            return not is_exiting() and bool(_thread.start_new_thread(run, ()))
+            return not is_exiting() and bool(_thread.start_new_thread(run_own_thread, (function,)))
         except RuntimeError:
             return False
         finally:

@@ -7,8 +7,8 @@ the threads that submit, query or wait. So an exit does not wait for a backlog, 
 import functools
 import math
 import sys
-import time
 from collections import deque
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..backends.interface import Batch
@@ -242,17 +242,17 @@ def _take_over_from_daemons() -> None:
 
 def outwait(signal: Signal, deadline: Deadline = FOREVER) -> None:
     """Waits for what some stream's task will set."""
-    bell, stuck_since = Bell(), time.monotonic()
+    bell, stuck_since = Bell(), monotonic()
     for backlog in list(_pending):
         backlog.hurry()
     while not signal.is_set:
         if run_unattended():
-            stuck_since = time.monotonic()
+            stuck_since = monotonic()
             continue
         if threads.is_exiting_thread():
             if any(backlog.is_computing for backlog in list(_pending)):
-                stuck_since = time.monotonic()
-            elif sys.is_finalizing() or time.monotonic() - stuck_since > _PATIENCE_AT_EXIT_SECONDS:
+                stuck_since = monotonic()
+            elif sys.is_finalizing() or monotonic() - stuck_since > _PATIENCE_AT_EXIT_SECONDS:
                 raise AclError(
                     Status.ACL_ERROR_RT_STREAM_ABORT,
                     "the process is exiting, and the work is held by a callback or by an event that nothing records",
@@ -265,4 +265,4 @@ def dismiss_workers() -> None:
     for backlog in list(_pending):
         backlog._bell.put(None)
         while backlog._has_worker and backlog.is_computing:
-            time.sleep(0.001)
+            sleep(0.001)

@@ -65,7 +65,6 @@ class _ThreadState(threading.local):
 
 this_thread = _ThreadState()
 default_device: Device | None = None  # from aclInit's file: a thread with no context gets this one's
-latest_default: Context | None = None  # that any thread has asked for
 
 
 def current() -> Context:
@@ -95,9 +94,8 @@ def require_current(stream: Stream) -> Stream:
 
 
 def retain_default(device: Device) -> Context:
-    global latest_default
     with _lock:
-        latest_default = device.default_context = device.default_context or Context(device)
+        device.default_context = device.default_context or Context(device)
         device.default_context_users += 1
         return device.default_context
 

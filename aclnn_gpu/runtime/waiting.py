@@ -3,8 +3,8 @@
 import math
 import queue
 import threading
-import time
 from collections.abc import Callable
+from time import monotonic, sleep
 
 from ..core.status import AclError, Status
 from ..core.threads import NAP_SECONDS
@@ -14,11 +14,14 @@ _LONGEST_POLL_SECONDS = 2e-3
 
 Bell = queue.SimpleQueue[None]  # rung with `put`
 
+# The C library replaces this, as it keeps Python's own handler out of calls. It may raise KeyboardInterrupt.
+check_interrupts: Callable[[], None] = lambda: None  # noqa: E731
+
 
 class Deadline:
     def __init__(self, milliseconds: float = math.inf, status: int = Status.ACL_ERROR_RT_WAIT_TIMEOUT) -> None:
         self._milliseconds, self._status = milliseconds, status
-        self._expiry = time.monotonic() + milliseconds / 1000
+        self._expiry = monotonic() + milliseconds / 1000
 
     @classmethod
     def after(cls, timeout: int, status: int, if_invalid: int = Status.ACL_ERROR_RT_PARAM_INVALID) -> "Deadline":
@@ -29,7 +32,8 @@ class Deadline:
 
     def nap(self) -> float:
         """The seconds to sleep before looking again. Raises once there are none."""
-        seconds = self._expiry - time.monotonic()
+        check_interrupts()
+        seconds = self._expiry - monotonic()
         if seconds <= 0:
             raise AclError(self._status, f"the timeout of {self._milliseconds} ms expired; queued work goes on")
         return min(seconds, NAP_SECONDS)
@@ -40,11 +44,11 @@ FOREVER = Deadline()
 
 def poll(is_done: Callable[[], bool], deadline: Deadline = FOREVER) -> None:
     """CUDA's own waits can be neither timed nor interrupted. Naps add at most a sixteenth to a wait."""
-    start = time.monotonic()
+    start = monotonic()
     while not is_done():
-        waited = time.monotonic() - start
+        waited = monotonic() - start
         if waited > _SPIN_SECONDS:
-            time.sleep(min(waited / 16, _LONGEST_POLL_SECONDS, deadline.nap()))
+            sleep(min(waited / 16, _LONGEST_POLL_SECONDS, deadline.nap()))
 
 
 def doze(bell: Bell, seconds: float) -> bool:

@@ -17,10 +17,9 @@ from ..core.descriptors import Tensor
 from ..core.scalars import Scalar
 from ..core.status import AclError, HcclResult, Status
 from ..diagnostics import finish
-from ..runtime import device, sites
+from ..runtime import device, sites, waiting
 from ..runtime.context import this_thread
 from . import unsupported
-from .collection import Collector
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 from .queue_logger import keep_queue_logger
@@ -29,32 +28,25 @@ from .shortcuts import shortcut_for as shortcut_for
 
 _OBJECTS_PER_COLLECTION = 20_000
 
-_callable_at: Callable[[int], Callable[[int], None]] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
-
-def attach(names: str, expected: str, current_caller: int, owns_python: bool) -> list[Callable[..., Any]] | None:
-    """The functions that the library exports, in its order; None if it is stale."""
-    if fingerprint(names.split()) != expected:
+def attach(
+    names: str, expected: str, services: dict[str, Callable[..., Any]], owns_python: bool
+) -> list[Callable[..., Any]] | None:
+    """The functions that the library exports, in its order; None if it is stale. `services` are written in C."""
+    if fingerprint() != expected:
         return None
     if owns_python:
         atexit.unregister(finish)  # the library calls it, after the static destructors
         gc.freeze()  # queued work is what piles up, and it makes no cycles
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    elif "torch_npu" in sys.modules:
-        Collector().start()
+    else:
+        waiting.check_interrupts = services["check_interrupts"]
         keep_queue_logger()
-    return_address = ctypes.PYFUNCTYPE(ctypes.c_size_t)(current_caller)
+    threads.run_own_thread = services["run_own_thread"]
+    return_address = services["current_caller"]
     sites.native_caller = lambda: NativeSite(return_address())
     sites.is_called_by_framework = lambda: NativeSite(return_address()).is_in_framework
-    return [_ADAPTED.get(name) or _with_c_callback(name) for name in names.split()]
-
-
-def hide_from_leak_checks(begin_own_thread: int, call_back: int) -> None:
-    """What our threads allocate is not the program's, except inside its callbacks."""
-    global _callable_at
-    threads.on_thread_start.append(ctypes.CFUNCTYPE(None)(begin_own_thread))
-    watched = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(call_back)
-    _callable_at = lambda address: functools.partial(watched, address)  # noqa: E731
+    return [_ADAPTED.get(name) or _with_c_callback(name, services["call_back"]) for name in names.split()]
 
 
 def _create_scalar(address: int, code: int) -> int | None:
@@ -76,14 +68,14 @@ def _create_tensor(*arguments: Any) -> int | None:
 _ADAPTED: dict[str, Callable[..., Any]] = {"aclCreateScalar": _create_scalar, "aclCreateTensor": _create_tensor}
 
 
-def _with_c_callback(name: str) -> Callable[..., Any]:
+def _with_c_callback(name: str, call_back: Callable[[int, int], None]) -> Callable[..., Any]:
     signature, function = EXPORTS[name]
     takes_callback = [p.ctype in ("aclrtCallback", "aclrtHostFunc") for p in signature.parameters]
     if not any(takes_callback):
         return function
     return lambda *values: function(
         *(
-            (_callable_at(value) if value else None) if is_callback else value
+            (functools.partial(call_back, value) if value else None) if is_callback else value
             for value, is_callback in zip(values, takes_callback, strict=True)
         )
     )

@@ -1,6 +1,7 @@
 """Every declared function, and where it belongs."""
 
 import hashlib
+from pathlib import Path
 
 from .. import acl  # noqa: F401  (importing it declares the functions)
 from ..acl._boundary import EXPORTS
@@ -18,7 +19,6 @@ _HEADERS = {
     "_communicators": "hccl/hccl_comm.h",
     "_collectives": "hccl/hccl.h",
 }
-_PROTOCOL = 1  # of what the C source and bridge.py expect of each other
 
 
 def header_of(name: str) -> str:
@@ -31,7 +31,10 @@ def header_of(name: str) -> str:
     return _HEADERS.get(EXPORTS[name].function.__module__.rpartition(".")[2], "acl/acl_rt.h")
 
 
-def fingerprint(names: list[str]) -> str:
-    """Stays the same while a library that exports `names` can call this release, even if it has more functions."""
-    declared = [str(EXPORTS[name].signature) if name in EXPORTS else "" for name in names]
-    return hashlib.sha256(repr((_PROTOCOL, declared)).encode()).hexdigest()
+def fingerprint() -> str:
+    """Of all that a library and this package expect of each other: the declarations, and this folder's source."""
+    folder = Path(__file__).parent
+    digest = hashlib.sha256(repr([export.signature for export in EXPORTS.values()]).encode())
+    for path in sorted([*folder.glob("*.py"), *folder.glob("c/*.c")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -22,7 +22,7 @@ class _SharedPointer(ctypes.Structure):
 
 
 def keep_queue_logger() -> None:
-    with contextlib.suppress(OSError, AttributeError):  # another version of the wheel
+    with contextlib.suppress(OSError, AttributeError):  # no wheel, or another version of it
         wheel = ctypes.PyDLL("libtorch_npu.so", os.RTLD_NOLOAD)
         context = ctypes.PYFUNCTYPE(ctypes.c_void_p)((_GET_CONTEXT, wheel))()
         get_logger = ctypes.PYFUNCTYPE(_SharedPointer, ctypes.c_void_p, ctypes.POINTER(_String))((_GET_LOGGER, wheel))

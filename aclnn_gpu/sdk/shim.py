@@ -15,11 +15,13 @@ from ..runtime.programs import SCRATCH_ALIGNMENT
 from . import unsupported
 from .declarations import EXPORTS, fingerprint
 from .headers import headers
-from .shortcuts import KIT_VERSION
 
 _HERE = Path(__file__).parent
 # Each uses those before it.
-_PARTS = ("python", "leaks", "signals", "watchdog", "calls", "values", "descriptors", "operators", "launches", "extras")
+_PARTS = (
+    *("python", "leaks", "collection", "signals", "isolation", "rebinding", "waits", "calls"),
+    *("values", "descriptors", "operators", "launches", "extras", "pytorch"),
+)
 _QUICK = [
     f"acl{verb}{kind}" for verb in ("Create", "Destroy") for kind in ("Tensor", "Scalar", "IntArray", "TensorList")
 ]
@@ -76,7 +78,7 @@ def source() -> str:
         "NO_LIBPYTHON": no_libpython(),
         "PACKAGE_PARENT": str(_HERE.parent.parent),
         "NAMES": " ".join(EXPORTS),
-        "FINGERPRINT": fingerprint(list(EXPORTS)),
+        "FINGERPRINT": fingerprint(),
     }
     return "\n".join(
         [
@@ -84,7 +86,6 @@ def source() -> str:
             *(f'#include "{path}"' for path in headers()),
             *(f"#define {name} {_literal(text)}" for name, text in texts.items()),
             f"#define LONGEST_SEQUENCE {LONGEST_SEQUENCE}",
-            f"#define KIT_VERSION {KIT_VERSION}",
             f"#define SCRATCH_ALIGNMENT {SCRATCH_ALIGNMENT}",
             f"#define FUNCTIONS {len(EXPORTS)}",
             f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",

@@ -11,7 +11,6 @@ from ..backends.interface import Command
 from ..core import dtypes, handles
 from ..core.descriptors import IntArray, Tensor, TensorList
 from ..core.scalars import Scalar
-from ..ops import OPERATORS
 from ..runtime import memory
 from ..runtime.context import this_thread
 from ..runtime.device import Device
@@ -21,10 +20,6 @@ from ..runtime.programs import Program, slots_for
 from ..runtime.stream import Stream
 from ..runtime.tasks import Call, StatusSlot, Work
 from ..steps.plan import Plan
-
-# A library that was written for another version gets no kit, and then makes every call in the general way.
-KIT_VERSION = 3
-_SERVED_VERSIONS = (2, KIT_VERSION)  # the older one reads only the start of the kit
 
 _find, _new_tuple = handles.live.get, tuple.__new__
 
@@ -54,7 +49,7 @@ class Shortcut(NamedTuple):
     batched: Batched | None
 
 
-def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None:
+def shortcut_for(number: int, handle: int) -> Shortcut | bool | None:
     """False if such calls can have none, and None if this one cannot tell."""
     executor, context = _find(handle), this_thread.context
     if not (isinstance(executor, Executor) and context):
@@ -62,8 +57,6 @@ def shortcut_for(number: int, kinds: str, handle: int) -> Shortcut | bool | None
     plan, program = executor.plan, executor.program
     if plan.finds_length:
         return False
-    if any(kind == "v" and k not in OPERATORS[plan.operator].numbers for k, kind in enumerate(kinds)):
-        return False  # the library is another version's, and leaves out of its key a number that this plan depends on
     spans = _packed((*span, k in plan.outputs) for k, span in enumerate(plan.spans))
     launches = tuple((start, blank, _packed(late)) for start, blank, late in program.prepare(context.device))
     decided = (tuple(plan.guards), executor.arguments, plan, program, program.workspace_bytes, context.device)
@@ -120,11 +113,11 @@ def _submit(
     return OK
 
 
-def kit(version: int) -> tuple[object, ...] | None:
+def kit() -> tuple[object, ...]:
     """In the order of the enumeration in c/descriptors.c."""
     scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
     slots = ("shortcut", "arguments", "tensors", "data", "plan", "program", "workspace_bytes", "is_repeatable")
-    members: tuple[object, ...] = (
+    return (
         *(handles.live, handles.next_handle, Tensor, Scalar, IntArray, TensorList, Executor),
         *(_new_tuple, functools.partial, False, scalar_types, {}, {}, "type", "storage_shape", "data", slots),
         *(observers, note_creation, memory.vouched, memory.vouch, _submit),
@@ -132,4 +125,3 @@ def kit(version: int) -> tuple[object, ...] | None:
         *("commands", "keeps_alive", "nanoseconds", "is_repeatable"),
         *("slots", "address", "stops_on_failure", "records", array.array.frombytes),
     )
-    return members if version in _SERVED_VERSIONS else None

@@ -1,16 +1,15 @@
 """Writes the SDK."""
 
-import fcntl
-import hashlib
+import json
 import os
 import platform
 import shlex
 import shutil
 import subprocess
 import tempfile
+import zlib
 from pathlib import Path
 
-from ..core.settings import settings
 from ..core.status import AclError, Status
 from ..core.version import CANN_VERSION_TEXT
 from . import pyacl, shim, unsupported
@@ -25,6 +24,7 @@ LIBRARIES = (
     "hcomm",
 )
 
+_MANIFEST = "aclnn-gpu.json"  # the checksums of the other files
 _FOLDERS = {
     **dict.fromkeys(["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_CUSTOM_PATH", "ASCEND_INSTALL_PATH"], ""),
     "ASCEND_OPP_PATH": "/opp",
@@ -59,33 +59,34 @@ endforeach()
 
 def write(root: Path) -> None:
     """Nothing is written unless the library builds. Each file is replaced whole, so running programs are safe."""
-    files = _files(root)
-    try:
-        for path in (root / name for name in files):
-            if path.exists() and NOTICE.encode() not in path.read_bytes():
-                raise _refusal(f"DIR is {root}, which holds a {path.name} that is not ours; choose another folder")
-        with tempfile.TemporaryDirectory() as scratch:
-            _build(Path(scratch), files)
-            _install(Path(scratch), root)
-    except OSError as error:
-        raise _refusal(f"DIR is {root}, which cannot be written: {error.strerror}") from None
+    texts = files(root)
+    for path in (root / name for name in texts):
+        if path.exists() and NOTICE.encode() not in path.read_bytes() and not is_ours(root):
+            raise _refusal(f"DIR is {root}, which holds a {path.name} that is not ours; choose another folder")
+    with tempfile.TemporaryDirectory() as scratch:
+        _build(Path(scratch), texts)
+        _install(Path(scratch), root)
 
 
-def cached(spare_folder: Path) -> Path:
-    """An SDK for this installation, written to the cache if need be, or else to `spare_folder`."""
-    contents = (_files(Path()), shim.source(), unsupported.operators_source(), LIBRARIES, platform.machine())
-    root = settings().cache_dir / f"sdk-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
+def is_ours(root: Path) -> bool:
+    return os.path.exists(root / _MANIFEST)
+
+
+def find_damage(root: Path) -> str | None:
+    """In words. The dynamic loader would crash on a library that is cut short."""
+    name = _MANIFEST
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        if not (stamp := root / "complete").exists():
-            with (root / "lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # as the ranks of a job start together
-                if not stamp.exists():
-                    write(root)
-                    stamp.touch()
-    except OSError:
-        write(root := spare_folder)
-    return root
+        checksums = json.loads((root / name).read_bytes())
+        for name, checksum in checksums.items():
+            if _checksum(root / name) != checksum:
+                return f"{name} has changed"
+    except (OSError, ValueError):
+        return f"{name} cannot be read"
+    return None
+
+
+def _checksum(path: Path) -> int | str:
+    return os.readlink(path) if path.is_symlink() else zlib.crc32(path.read_bytes())
 
 
 def environment(root: Path) -> dict[str, str]:
@@ -100,17 +101,17 @@ def _refusal(message: str) -> AclError:
     return AclError(Status.ACL_ERROR_FAILURE, message)
 
 
-def _files(root: Path) -> dict[str, str]:
+def files(root: Path) -> dict[str, str]:
     """All but the libraries, by their paths."""
-    files = {f"include/{path}": text for path, text in headers().items()}
-    files |= dict.fromkeys(["set_env.sh", "bin/setenv.bash"], _script(root))
-    files["share/cmake/AclnnGpu/AclnnGpuConfig.cmake"] = _CMAKE_PACKAGE
+    texts = {f"include/{path}": text for path, text in headers().items()}
+    texts |= dict.fromkeys(["set_env.sh", "bin/setenv.bash"], _script(root))
+    texts["share/cmake/AclnnGpu/AclnnGpuConfig.cmake"] = _CMAKE_PACKAGE
     for part in ("", "compiler/", "tools/"):
-        files[f"{part}tikcpp/ascendc_kernel_cmake/ascendc.cmake"] = _ASCENDC_CMAKE
+        texts[f"{part}tikcpp/ascendc_kernel_cmake/ascendc.cmake"] = _ASCENDC_CMAKE
     for part in ("compiler", "opp", "runtime", "toolkit", "share/info/runtime"):
-        files[f"{part}/version.info"] = f"Version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
-    files[f"{platform.machine()}-linux/ascend_toolkit_install.info"] = f"version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
-    return files | {f"python/site-packages/{path}": f"# {NOTICE}\n{text}" for path, text in pyacl.package().items()}
+        texts[f"{part}/version.info"] = f"Version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
+    texts[f"{platform.machine()}-linux/ascend_toolkit_install.info"] = f"version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
+    return texts | {f"python/site-packages/{path}": f"# {NOTICE}\n{text}" for path, text in pyacl.package().items()}
 
 
 def _script(root: Path) -> str:
@@ -120,8 +121,8 @@ def _script(root: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _build(root: Path, files: dict[str, str]) -> None:
-    for name, text in files.items():
+def _build(root: Path, texts: dict[str, str]) -> None:
+    for name, text in texts.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(os.fsencode(text))
     library, *aliases = (root / f"lib64/lib{name}.so" for name in LIBRARIES)
@@ -131,23 +132,24 @@ def _build(root: Path, files: dict[str, str]) -> None:
         alias.symlink_to(library.name)
     # torch_npu looks for operators in every libopapi_*.
     missing = library.with_name("libopapi_missing.so")
-    _compile(unsupported.operators_source(), missing, f"-L{library.parent}", f"-l{LIBRARIES[0]}", "-Wl,-rpath,$ORIGIN")
+    _compile(unsupported.operators_source(), missing, f"-L{library.parent}", f"-l{LIBRARIES[0]}")
 
 
 def _compile(source: str, library: Path, *options: str) -> None:
     compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     if not shutil.which(compiler[0]):
         raise _refusal(f"the C compiler {compiler[0]!r} was not found; install one (on Debian, gcc), or name it in CC")
-    command = [*compiler, "-std=gnu11", "-shared", "-fPIC", f"-o{library}", f"-Wl,-z,nodelete,-soname,{library.name}"]
+    command = [*compiler, "-std=gnu11", "-shared", "-fPIC", f"-o{library}"]
+    command.append(f"-Wl,-z,nodelete,-rpath,$ORIGIN,-soname,{library.name}")
     built = subprocess.run([*command, "-x", "c", "-", *options], input=source, capture_output=True, text=True)
     if built.returncode:
         raise _refusal(f"{compiler[0]} failed; it needs the C library's headers (on Debian, libc6-dev)\n{built.stderr}")
 
 
 def _install(built: Path, root: Path) -> None:
-    for source in built.rglob("*"):
-        if not source.is_dir():
-            target = root / source.relative_to(built)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.unlink(missing_ok=True)
-            shutil.copy(source, target, follow_symlinks=False)
+    names = [str(path.relative_to(built)) for path in built.rglob("*") if not path.is_dir()]
+    (built / _MANIFEST).write_text(json.dumps({name: _checksum(built / name) for name in names}))
+    for name in [*names, _MANIFEST]:
+        (target := root / name).parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        shutil.copy(built / name, target, follow_symlinks=False)

@@ -50,8 +50,7 @@ def refusal(function: str, operator_type: str | None) -> AclError:
     if function.startswith("aclnn"):
         message = f"not supported: aclnn-gpu does not have the operator {function.removesuffix('GetWorkspaceSize')}"
     else:
-        since_added = "this in an SDK that an earlier release wrote; run `aclnn-gpu sdk` again"
-        feature = next((feature for feature, names in FUNCTIONS.items() if function in names), since_added)
+        feature = next(feature for feature, names in FUNCTIONS.items() if function in names)
         message = f"not supported: aclnn-gpu does not provide {feature}"
     if operator_type:
         message += (

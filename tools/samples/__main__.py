@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from aclnn_gpu.sdk import tree
+from aclnn_gpu.sdk.choice import cached_sdk
 
 from . import judging, report, signatures, vendor
 from .judging import Outcome, Runner, Verdict
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     checkouts = [path.resolve() for path in options.checkouts or vendor.clone(folder)]
     if absent := [path for path in checkouts if not path.is_dir()]:
         parser().error(f"{absent[0]} is not a folder")
-    sdk = Sdk(options.sdk.absolute() if options.sdk else tree.cached(folder / "sdk"))
+    sdk = Sdk(options.sdk.absolute() if options.sdk else cached_sdk())
     by_repository = {checkout.name: list(vendor.programs(checkout)) for checkout in checkouts}
     programs = [program for listed in by_repository.values() for program in listed]
     headers, pages = (signatures.declarations(checkouts, pattern) for pattern in ("acl*.h", "acl*.md"))

@@ -2,8 +2,8 @@
 
 import array
 import ctypes
-import time
 from collections.abc import Iterable
+from time import perf_counter
 from typing import NamedTuple
 
 from ...kernels.cpu.batch import FIRST_RECORD, PIECES
@@ -89,7 +89,7 @@ class CpuQueue:
 
     def record(self, is_timed: bool = False) -> CpuFence:
         self.flush()
-        return CpuFence(time.perf_counter())
+        return CpuFence(perf_counter())
 
     def wait(self, fence: CpuFence) -> None:
         """A fence exists only once it is reached."""

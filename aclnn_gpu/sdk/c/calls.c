@@ -9,10 +9,11 @@ static bool is_ready;
 static object *functions[FUNCTIONS];
 static __thread void *caller;
 static __thread unsigned long long parked_context;
-static __thread int own_calls_under_way;
-static __thread enum { UNKNOWN_THREAD, MAIN_THREAD, OTHER_THREAD } role;
 
-static void *current_caller(void) { return caller; }
+static object *current_caller(object *unused, object *no_arguments)
+{
+    return (void)unused, (void)no_arguments, PyLong_FromUnsignedLongLong((uintptr_t)caller);
+}
 
 static void fail(const char *reason)
 {
@@ -24,6 +25,7 @@ struct call {
     int gil;
     void *outer_caller;
     femode_t floating_point;
+    struct isolation isolation;
     struct exception propagating; /* a destructor may call us while one is */
 };
 
@@ -49,14 +51,15 @@ static void drop_thread_state(void *state)
 {
     if (Py_IsInitialized() && !failure) {
         ignore_leaks();
-        calls_under_way++;
         PyEval_RestoreThread(state);
+        struct isolation isolation;
+        isolate(&isolation);
         /* The program's own thread_local destructors may yet call, and need their context. */
         object *context = PyObject_CallMethod(bridge, "current_context", NULL);
         parked_context = context ? PyLong_AsUnsignedLongLongMask(context) : 0;
         Py_DecRef(context);
+        end_isolation(&isolation);
         PyGILState_Release(1);
-        calls_under_way--;
         watch_leaks();
     }
 }
@@ -67,6 +70,7 @@ static bool enter(struct call *call, void *return_address)
     fegetmode(&call->floating_point);
     fesetmode(FE_DFL_MODE);
     ignore_leaks();
+    if (!role) role = is_main_thread() ? MAIN_THREAD : OTHER_THREAD;
     if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE)) start_once();
     if (!failure && !Py_IsInitialized()) failure = "the Python that loaded this library has ended";
     if (failure) {
@@ -74,23 +78,19 @@ static bool enter(struct call *call, void *return_address)
         fesetmode(&call->floating_point);
         return false;
     }
-    calls_under_way++, own_calls_under_way++;
-    if (!role) role = is_main_thread() ? MAIN_THREAD : OTHER_THREAD;
     /* Without this, Python would forget a C thread, and so its current context, after every call. */
-    if (!PyGILState_GetThisThreadState()) {
+    bool is_new_thread = !PyGILState_GetThisThreadState();
+    if (is_new_thread) {
         PyGILState_Ensure();
-        if (parked_context) Py_DecRef(PyObject_CallMethod(bridge, "restore_context", "K", parked_context));
         void *state = PyEval_SaveThread();
         /* A pthread key's destructor would run too late, after Python's own key is cleared. */
         if (role != MAIN_THREAD) __cxa_thread_atexit_impl(drop_thread_state, state, &__dso_handle);
     }
     call->gil = PyGILState_Ensure();
     PyErr_Fetch(&call->propagating.type, &call->propagating.value, &call->propagating.traceback);
-    if (!owns_python) {
-        note_client(return_address);
-        if (!is_watching) start_watching();
-        if (role == MAIN_THREAD) begin_holding_signals();
-    }
+    if (!owns_python) note_client(return_address);
+    isolate(&call->isolation);
+    if (is_new_thread && parked_context) Py_DecRef(PyObject_CallMethod(bridge, "restore_context", "K", parked_context));
     call->outer_caller = caller;
     caller = return_address;
     return true;
@@ -99,16 +99,12 @@ static bool enter(struct call *call, void *return_address)
 static void leave(struct call *call, object *reply)
 {
     Py_DecRef(reply);
-    bool holds_signals = !owns_python && role == MAIN_THREAD;
-    if (PyErr_Occurred()) {
-        if (holds_signals && !PyErr_ExceptionMatches(*ordinary_exception)) postpone_exception();
-        else PyErr_WriteUnraisable(bridge);
-    }
-    if (holds_signals) end_holding_signals();
+    if (PyErr_Occurred() && first_interrupt.tv_sec && PyErr_ExceptionMatches(*keyboard_interrupt)) PyErr_Clear();
+    if (PyErr_Occurred()) PyErr_WriteUnraisable(bridge);
+    end_isolation(&call->isolation);
     PyErr_Restore(call->propagating.type, call->propagating.value, call->propagating.traceback);
     caller = call->outer_caller;
     PyGILState_Release(call->gil);
-    calls_under_way--, own_calls_under_way--, calls_finished++;
     watch_leaks();
     fesetmode(&call->floating_point);
 }
@@ -137,8 +133,7 @@ __attribute__((destructor)) static void on_unload(void) { tell_bridge("finish");
 static void in_forked_child(void)
 {
     if (owns_python) failure = "this process was forked after its first call; fork earlier, or exec";
-    calls_under_way = main_thread_depth = own_calls_under_way, lenders = 0, held_signals = 0;
-    is_watching = false, role = MAIN_THREAD;
+    first_interrupt.tv_sec = 0, role = MAIN_THREAD;
 }
 
 /* Python would take over SIGINT, on the first import of `signal`, and the locale. */
@@ -158,17 +153,35 @@ static void start_python(void)
     atexit(wind_down); /* for an exit from another thread */
 }
 
+/* Returns the exported functions, or None if this library is stale. */
+static object *attach(void)
+{
+    static struct method services[] = {
+        {"current_caller", current_caller, TAKES_NOTHING},
+        {"run_own_thread", run_own_thread, TAKES_ONE},
+        {"call_back", call_back, TAKES_TUPLE},
+        {"check_interrupts", check_interrupts, TAKES_NOTHING},
+    };
+    if (!(bridge = PyImport_ImportModule("aclnn_gpu.sdk.bridge"))) return NULL;
+    object *offered = Py_BuildValue("{}");
+    for (size_t k = 0; offered && k < sizeof services / sizeof *services; k++)
+        PyDict_SetItemString(offered, services[k].name, as_function(services + k));
+    object *table = PyObject_CallMethod(bridge, "attach", "ssNi", NAMES, FINGERPRINT, offered, owns_python);
+    return !table || table == none || (kit = PyObject_CallMethod(bridge, "kit", NULL)) ? table : NULL;
+}
+
 static void start(void)
 {
     if (owns_python) start_python();
     pthread_atfork(NULL, NULL, in_forked_child);
+    if (__lsan_disable) pthread_key_create(&ignoring_thread, end_own_thread);
     int gil = PyGILState_Ensure();
-    bool holds_signals = !owns_python && is_main_thread();
-    if (holds_signals) begin_holding_signals();
-    object *table = NULL;
-    if ((bridge = PyImport_ImportModule("aclnn_gpu.sdk.bridge")))
-        table = PyObject_CallMethod(bridge, "attach", "ssKi", NAMES, FINGERPRINT, ADDRESS(current_caller), owns_python);
-    if (table && table != none && !(kit = PyObject_CallMethod(bridge, "kit", "i", KIT_VERSION))) table = NULL;
+    Py_DecRef(PyImport_ImportModule("threading")); /* first, as it asks Python for the main thread: see signals.c */
+    PyErr_Clear();
+    struct isolation isolation;
+    isolate(&isolation);
+    if (!owns_python) guard_collections();
+    object *table = attach();
     if (!table) {
         PyErr_WriteUnraisable(NULL);
         fail("the package aclnn_gpu cannot be loaded. Install it again, then run `aclnn-gpu sdk` again");
@@ -176,11 +189,8 @@ static void start(void)
         fail("this SDK is stale: it was written by another version of aclnn-gpu. Run `aclnn-gpu sdk` again");
     } else {
         for (ssize_t k = 0; k < FUNCTIONS; k++) functions[k] = PyList_GetItem(table, k);
-        if (__lsan_disable && !pthread_key_create(&ignoring_thread, end_own_thread))
-            Py_DecRef(PyObject_CallMethod(bridge, "hide_from_leak_checks", "KK", ADDRESS(begin_own_thread),
-                                          ADDRESS(call_back)));
         __atomic_store_n(&is_ready, true, __ATOMIC_RELEASE);
     }
-    if (holds_signals) end_holding_signals();
+    end_isolation(&isolation);
     PyGILState_Release(gil);
 }

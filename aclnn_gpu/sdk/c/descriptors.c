@@ -12,26 +12,31 @@ enum { LIVE, NEXT_HANDLE, TENSOR, SCALAR, INT_ARRAY, TENSOR_LIST, EXECUTOR,
        SLOTS, SLOT_ADDRESS, STOPS_ON_FAILURE, RECORDS, EXTEND_ARRAY };
 #define SHARED(name) PyTuple_GetItem(kit, name)
 
-/* Python is spoken to only on a thread that it knows, and while no exception is on its way. */
-static bool enter_quickly(int *gil)
+struct visit {
+    int gil, borrowed_count;
+    bool was_own_code;
+};
+
+/* Python is spoken to only on a thread that it knows, and while no exception is on its way.
+ * No Python code runs, so of all that isolation.c keeps out, only a garbage collection could start. */
+static bool enter_quickly(struct visit *visit)
 {
-    if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE) || failure || !role || kit == none) return false;
+    if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE) || failure || !role) return false;
     if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return false;
     ignore_leaks();
-    calls_under_way++;
-    *gil = PyGILState_Ensure();
-    if (!PyErr_Occurred()) return true;
-    PyGILState_Release(*gil);
-    calls_under_way--;
-    watch_leaks();
-    return false;
+    visit->gil = PyGILState_Ensure();
+    if (PyErr_Occurred()) return PyGILState_Release(visit->gil), watch_leaks(), false;
+    visit->was_own_code = is_own_code, is_own_code = !owns_python;
+    visit->borrowed_count = borrow_count();
+    return true;
 }
 
-static bool leave_quickly(int gil, bool is_done)
+static bool leave_quickly(struct visit *visit, bool is_done)
 {
     if (!is_done) PyErr_Clear();
-    PyGILState_Release(gil);
-    calls_under_way--, calls_finished++;
+    return_count(visit->borrowed_count);
+    is_own_code = visit->was_own_code;
+    PyGILState_Release(visit->gil);
     watch_leaks();
     return is_done;
 }
@@ -64,25 +69,25 @@ static bool retract(uint64_t number)
 
 static bool withdraw(const void *descriptor, int kind)
 {
-    int gil;
+    struct visit visit;
     if (!descriptor) return true;
-    if (!enter_quickly(&gil)) return false;
+    if (!enter_quickly(&visit)) return false;
     object *thing = find((uintptr_t)descriptor, kind);
     for (ssize_t k = 0; thing && kind == TENSOR_LIST && k < PyTuple_Size(thing); k++)
         if (PyDict_DelItem(SHARED(LIVE), PyTuple_GetItem(thing, k))) PyErr_Clear();
-    return leave_quickly(gil, thing && retract((uintptr_t)descriptor));
+    return leave_quickly(&visit, thing && retract((uintptr_t)descriptor));
 }
 
 static void *publish_tuple(const void *items, uint64_t count, int kind)
 {
-    int gil;
-    if ((count && !items) || count > MOST_QUICK_ITEMS || !enter_quickly(&gil)) return NULL;
+    struct visit visit;
+    if ((count && !items) || count > MOST_QUICK_ITEMS || !enter_quickly(&visit)) return NULL;
     bool are_live = true;
     for (uint64_t k = 0; kind == TENSOR_LIST && k < count; k++) are_live &= find(((const uintptr_t *)items)[k], TENSOR) != NULL;
     object *members = !are_live ? NULL : count ? sequence(items, count, kind == TENSOR_LIST ? HANDLE : INT64) : PyTuple_New(0);
     void *handle = members ? publish(PyObject_CallFunctionObjArgs(SHARED(NEW_TUPLE), SHARED(kind), members, NULL)) : NULL;
     Py_DecRef(members);
-    leave_quickly(gil, handle);
+    leave_quickly(&visit, handle);
     return handle;
 }
 
@@ -118,8 +123,8 @@ static bool quick_aclDestroyScalar(aclnnStatus *status, const aclScalar *scalar)
 
 static bool quick_aclCreateScalar(aclScalar **scalar, void *value, aclDataType dtype)
 {
-    int gil;
-    if (!value || !enter_quickly(&gil)) return false;
+    struct visit visit;
+    if (!value || !enter_quickly(&visit)) return false;
     object *code = PyLong_FromLongLong(dtype), *known = code ? PyDict_GetItem(SHARED(SCALAR_TYPES), code) : NULL;
     if (known) {
         unsigned long long bits = 0;
@@ -127,7 +132,7 @@ static bool quick_aclCreateScalar(aclScalar **scalar, void *value, aclDataType d
         *scalar = publish(PyObject_CallFunction(SHARED(NEW_TUPLE), "O(OK)", SHARED(SCALAR), PyTuple_GetItem(known, 0), bits));
     }
     Py_DecRef(code);
-    return leave_quickly(gil, *scalar);
+    return leave_quickly(&visit, *scalar);
 }
 
 /* All the arguments but the address, as bytes. */
@@ -146,8 +151,8 @@ static bool quick_aclCreateTensor(aclTensor **tensor, const int64_t *dims, uint6
                                   const int64_t *strides, int64_t offset, aclFormat format, const int64_t *storage_dims,
                                   uint64_t storage_rank, void *data)
 {
-    int gil;
-    if (!enter_quickly(&gil)) return false;
+    struct visit visit;
+    if (!enter_quickly(&visit)) return false;
     /* Allocating may collect garbage, and so let other threads run: that comes before anything is borrowed. */
     object *made = PyType_GenericAlloc(SHARED(TENSOR), 0), *address = PyLong_FromUnsignedLongLong((uintptr_t)data);
     object *key = describe(dims, rank, dtype, strides, offset, format, storage_dims, storage_rank);
@@ -159,7 +164,7 @@ static bool quick_aclCreateTensor(aclTensor **tensor, const int64_t *dims, uint6
         *tensor = publish(made), made = NULL;
     }
     Py_DecRef(made), Py_DecRef(address), Py_DecRef(key);
-    return leave_quickly(gil, *tensor);
+    return leave_quickly(&visit, *tensor);
 }
 
 /* Within the general call, once it has made a tensor. */
@@ -167,7 +172,6 @@ static void after_aclCreateTensor(object *handle, const int64_t *dims, uint64_t 
                                   const int64_t *strides, int64_t offset, aclFormat format, const int64_t *storage_dims,
                                   uint64_t storage_rank, void *data)
 {
-    if (kit == none) return;
     object *made = PyDict_GetItem(SHARED(LIVE), handle);
     object *key = made ? describe(dims, rank, dtype, strides, offset, format, storage_dims, storage_rank) : NULL;
     object *known = key ? Py_BuildValue("NN", PyObject_GetAttr(made, SHARED(TYPE)), PyObject_GetAttr(made, SHARED(STORAGE_SHAPE))) : NULL;

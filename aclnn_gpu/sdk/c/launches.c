@@ -171,7 +171,7 @@ static bool join_open_work(object *const *slots, object *holders, uint64_t works
 /* The status, or else None or NULL. */
 static object *launch_quickly(int number, uint64_t workspace, uint64_t size, uint64_t handle, uint64_t stream)
 {
-    object *executor = kit == none ? NULL : find(handle, EXECUTOR), *slots[SLOTS_READ] = {0}, *reply = NULL;
+    object *executor = find(handle, EXECUTOR), *slots[SLOTS_READ] = {0}, *reply = NULL;
     for (int k = 0; executor && k < SLOTS_READ; k++) slots[k] = PyObject_GetAttr(executor, PyTuple_GetItem(SHARED(EXECUTOR_SLOTS), k));
     if (slots[0] && slots[0] != none && (int)integer(PyTuple_GetItem(slots[0], NUMBER)) + 1 == number) {
         object *holders = PyList_New(0), *commands = NULL;

@@ -17,16 +17,9 @@ static void watch_leaks(void)
 
 static void end_own_thread(void *unused) { (void)unused, watch_leaks(); }
 
-static void begin_own_thread(void)
+static void ignore_leaks_until_thread_ends(void)
 {
+    if (!__lsan_disable) return;
     ignore_leaks();
     pthread_setspecific(ignoring_thread, &ignoring_thread);
-}
-
-static void call_back(void (*function)(void *), void *argument)
-{
-    int depth = ignoring;
-    while (ignoring) watch_leaks();
-    function(argument);
-    while (ignoring < depth) ignore_leaks();
 }

@@ -126,9 +126,9 @@ static aclOpExecutor *new_executor(object *shortcut, object *arguments, const st
 }
 
 /* A call is remembered the second time that it comes, since many come only once. */
-static void remember(int number, const char *kinds, object *key, bool is_new, const struct reading *r, aclOpExecutor *executor)
+static void remember(int number, object *key, bool is_new, const struct reading *r, aclOpExecutor *executor)
 {
-    object *shortcut = is_new ? Py_BuildValue("") : PyObject_CallMethod(bridge, "shortcut_for", "isK", number, kinds, ADDRESS(executor));
+    object *shortcut = is_new ? Py_BuildValue("") : PyObject_CallMethod(bridge, "shortcut_for", "iK", number, ADDRESS(executor));
     if (PyDict_Size(SHARED(SHORTCUTS)) >= MOST_SHORTCUTS) PyDict_Clear(SHARED(SHORTCUTS));
     if (shortcut && (shortcut == none || shortcut == SHARED(NO) || are_apart(r, spans_of(shortcut))))
         PyDict_SetItem(SHARED(SHORTCUTS), key, shortcut);
@@ -158,7 +158,7 @@ __attribute__((noinline)) static aclnnStatus first_phase(int number, const char 
     if (!enter(&call, from)) return ACLNN_ERR_INNER;
     struct reading r;
     r.tensors = PyList_New(0), r.data = PyList_New(0), r.count = r.length = 0;
-    bool is_read = kit != none && size && executor && r.tensors && r.data && note(&r, number);
+    bool is_read = size && executor && r.tensors && r.data && note(&r, number);
     for (int k = 0; is_read && kinds[k]; k++) is_read = note_argument(&r, kinds[k], words[k]);
     object *key = is_read ? PyBytes_FromStringAndSize((char *)r.key, r.length * sizeof *r.key) : NULL;
     object *known = key ? PyDict_GetItem(SHARED(SHORTCUTS), key) : NULL, *arguments = NULL, *reply = NULL;
@@ -174,7 +174,7 @@ __attribute__((noinline)) static aclnnStatus first_phase(int number, const char 
         reply = size && executor ? prepare_generally(number, kinds, words) : refuse_null(name, size ? "executor" : "workspaceSize");
         if (reply && !(status = status_of(reply))) {
             *size = integer(PyTuple_GetItem(reply, 0)), *executor = (void *)integer(PyTuple_GetItem(reply, 1));
-            if (key && (!known || known == none)) remember(number, kinds, key, !known, &r, *executor);
+            if (key && (!known || known == none)) remember(number, key, !known, &r, *executor);
         }
     }
     Py_DecRef(arguments), Py_DecRef(known), Py_DecRef(key), Py_DecRef(r.tensors), Py_DecRef(r.data);

@@ -1,30 +1,34 @@
 /* Python's API, looked up at run time, so that building needs neither its headers nor its library.
  * shim.py joins the files of this folder, defines the names in capitals, and adds the exports. */
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
-#include <execinfo.h>
 #include <fenv.h>
 #include <link.h>
 #include <locale.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 typedef struct object object;
 
 struct buffer {
     void *start, *rest[10];
+};
+
+struct method {
+    const char *name;
+    object *(*function)(object *, object *);
+    enum { TAKES_TUPLE = 1, TAKES_NOTHING = 4, TAKES_ONE = 8 } arguments;
+    const char *doc;
 };
 
 enum { EQUAL = 2 };
@@ -36,7 +40,6 @@ enum { EQUAL = 2 };
     X(object *, Py_BuildValue, (const char *, ...)) \
     X(void, Py_IncRef, (object *)) \
     X(void, Py_DecRef, (object *)) \
-    X(int, Py_MakePendingCalls, (void)) \
     X(int, Py_AddPendingCall, (int (*)(void *), void *)) \
     X(int, PyGILState_Check, (void)) \
     X(int, PyGILState_Ensure, (void)) \
@@ -93,14 +96,41 @@ enum { EQUAL = 2 };
     X(void, PyErr_Restore, (object *, object *, object *)) \
     X(object *, PyErr_Occurred, (void)) \
     X(int, PyErr_ExceptionMatches, (object *)) \
-    X(void, PyErr_WriteUnraisable, (object *))
+    X(void, PyErr_WriteUnraisable, (object *)) \
+    X(void, PyErr_SetNone, (object *)) \
+    X(void, PyErr_SetInterrupt, (void)) \
+    X(int, PyErr_CheckSignals, (void)) \
+    X(int, PyOS_InterruptOccurred, (void)) \
+    X(int, _PyOS_IsMainThread, (void)) \
+    X(object *, PyCFunction_NewEx, (struct method *, object *, object *)) \
+    X(object *, PyCapsule_New, (void *, const char *, void (*)(object *))) \
+    X(void *, PyCapsule_GetPointer, (object *, const char *)) \
+    X(object *, PyDict_GetItemString, (object *, const char *)) \
+    X(int, PyDict_SetItemString, (object *, const char *, object *)) \
+    X(object *, PyImport_GetModuleDict, (void)) \
+    X(int, PyGC_Enable, (void)) \
+    X(int, PyGC_Disable, (void)) \
+    X(int, PyObject_GC_IsTracked, (object *)) \
+    X(void, PyObject_GC_Track, (object *)) \
+    X(void, PyObject_GC_UnTrack, (object *)) \
+    X(object *, PyContext_New, (void)) \
+    X(int, PyContext_Enter, (object *)) \
+    X(int, PyContext_Exit, (object *)) \
+    X(void *, PyThreadState_Get, (void)) \
+    X(void, PyThreadState_EnterTracing, (void *)) \
+    X(void, PyThreadState_LeaveTracing, (void *)) \
+    X(void *, PyInterpreterState_Get, (void)) \
+    X(void *, _PyInterpreterState_GetEvalFrameFunc, (void *)) \
+    X(object *, _PyEval_EvalFrameDefault, (void *, void *, int))
 
 #define ADDRESS(function) ((unsigned long long)(uintptr_t)function)
 #define DECLARE(result, name, parameters) static result(*name) parameters;
 PYTHON_API(DECLARE)
 
-static object *none, **ordinary_exception, *bridge, *kit;
+static object *none, **ordinary_exception, **keyboard_interrupt, *bridge, *kit;
 static bool owns_python; /* otherwise a Python program hosts us */
+static __thread bool is_own_code; /* in a host: whether this thread is ours, or is in a call */
+static __thread enum { UNKNOWN_THREAD, MAIN_THREAD, OTHER_THREAD } role;
 
 struct exception {
     object *type, *value, *traceback;
@@ -108,11 +138,7 @@ struct exception {
 
 static bool is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
 
-static bool is_in_python(void *function)
-{
-    Dl_info theirs, python;
-    return dladdr(function, &theirs) && dladdr(Py_IsInitialized, &python) && theirs.dli_fbase == python.dli_fbase;
-}
+static object *as_function(struct method *definition) { return PyCFunction_NewEx(definition, NULL, NULL); }
 
 static bool find_python(void)
 {
@@ -124,5 +150,6 @@ static bool find_python(void)
     PYTHON_API(FIND)
     none = dlsym(library, "_Py_NoneStruct");
     ordinary_exception = dlsym(library, "PyExc_Exception");
+    keyboard_interrupt = dlsym(library, "PyExc_KeyboardInterrupt");
     return true;
 }

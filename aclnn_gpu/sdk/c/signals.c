@@ -1,75 +1,66 @@
 /* Keeps a hosting Python's signal handlers out of our calls.
  *
- * Python would run them inside our own Python code, so that Ctrl-C would fail the call, and a client such as torch_npu
- * would raise its own error or abort. So a signal that arrives during a call of the main thread is held until the call
- * returns, as with CANN; and an exception that a handler raises waits for the program. Lest a wait never end, a second
- * SIGINT or SIGTERM, a while after the first, is let through and fails the call. */
+ * Python would run them inside our code, where an exception from one fails the call or halts the device. It runs them
+ * only on the thread that it has noted as the main one, so that note is blank during a call. Signals arrive as ever,
+ * and their handlers run once the call has returned, as with CANN. */
 
-static const int HELD_SIGNALS[] = {SIGINT, SIGTERM, SIGHUP, SIGALRM, SIGCHLD, SIGUSR1, SIGUSR2};
+enum { RUNTIME_WORDS = 256 }; /* at the start of Python's state, among which the note is */
 
-static void (*python_handlers[32])(int);
-static atomic_uint held_signals; /* a bit for each */
-static atomic_int main_thread_depth; /* in our calls */
-static atomic_bool are_handlers_checked; /* cleared by the watchdog, since the program may set new ones */
-static atomic_bool is_overdue; /* set by the watchdog once a signal has been held for a second */
-static struct exception postponed;
+static unsigned long *main_thread_note;
+static struct timespec first_interrupt; /* when this call took a Ctrl-C from Python, if it has */
 
-static void deliver_held_signals(void)
+/* With the GIL, on the main thread. Python has no function that sets the note, but has one that reads it. */
+static void find_main_thread_note(void)
 {
-    for (unsigned held = held_signals ? atomic_exchange(&held_signals, 0) : 0; held; held &= held - 1)
-        python_handlers[__builtin_ctz(held)](__builtin_ctz(held));
+    unsigned long *words = dlsym(RTLD_DEFAULT, "_PyRuntime"), self = pthread_self();
+    for (int k = 0; words && !main_thread_note && k < RUNTIME_WORDS; k++)
+        if (words[k] == self) {
+            words[k] = 0;
+            if (!_PyOS_IsMainThread()) main_thread_note = words + k;
+            words[k] = self;
+        }
 }
 
-static void hold_signal(int number)
+/* With the GIL. Returns whether `allow_handlers` must follow. */
+static bool defer_handlers(void)
 {
-    bool is_repeated = atomic_fetch_or(&held_signals, 1u << number) >> number & 1;
-    bool insists = is_repeated && is_overdue && (number == SIGINT || number == SIGTERM);
-    if (!main_thread_depth || insists) deliver_held_signals();
+    if (!main_thread_note && role == MAIN_THREAD && _PyOS_IsMainThread()) find_main_thread_note();
+    bool defers = main_thread_note && *main_thread_note == pthread_self();
+    if (defers) *main_thread_note = 0;
+    return defers;
 }
 
-static void stand_in_for_handlers(void)
+static int run_handlers(void *unused) { return (void)unused, PyErr_CheckSignals(); }
+
+/* With the GIL. */
+static void allow_handlers(void)
 {
-    for (size_t k = 0; k < sizeof HELD_SIGNALS / sizeof *HELD_SIGNALS; k++) {
-        int number = HELD_SIGNALS[k];
-        struct sigaction action;
-        sigaction(number, NULL, &action);
-        void (*handler)(int) = action.sa_handler;
-        if (handler == SIG_DFL || handler == SIG_IGN || handler == hold_signal || action.sa_flags & SA_SIGINFO) continue;
-        if (handler != python_handlers[number] && !is_in_python(handler)) continue;
-        python_handlers[number] = handler, action.sa_handler = hold_signal;
-        sigaction(number, &action, NULL);
+    *main_thread_note = pthread_self();
+    if (first_interrupt.tv_sec) first_interrupt.tv_sec = 0, PyErr_SetInterrupt();
+    Py_AddPendingCall(run_handlers, NULL); /* since Python may have passed over a signal meanwhile */
+}
+
+static bool has_default_interrupt_handler(void)
+{
+    object *module = PyDict_GetItemString(PyImport_GetModuleDict(), "_signal");
+    object *handler = module ? PyObject_CallMethod(module, "getsignal", "i", SIGINT) : NULL;
+    object *standard = handler ? PyObject_GetAttrString(module, "default_int_handler") : NULL;
+    Py_DecRef(handler), Py_DecRef(standard);
+    return standard && handler == standard;
+}
+
+/* Our waits call this before each nap. Lest one never end, a second Ctrl-C, a second after the first, fails the call. */
+static object *check_interrupts(object *unused, object *no_arguments)
+{
+    (void)unused, (void)no_arguments;
+    if (!is_own_code || role != MAIN_THREAD || !main_thread_note || *main_thread_note) return Py_BuildValue("");
+    *main_thread_note = pthread_self();
+    bool is_interrupted = has_default_interrupt_handler() && PyOS_InterruptOccurred();
+    *main_thread_note = 0;
+    struct timespec now, first = first_interrupt;
+    if (is_interrupted && !clock_gettime(CLOCK_MONOTONIC, &now)) {
+        if (!first.tv_sec) first_interrupt = now;
+        else if (now.tv_sec - first.tv_sec + (now.tv_nsec - first.tv_nsec) / 1e9 >= 1) PyErr_SetNone(*keyboard_interrupt);
     }
-}
-
-/* Takes the exception that is set. The first of several is kept. */
-static void postpone_exception(void)
-{
-    struct exception raised;
-    PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
-    if (postponed.type) Py_DecRef(raised.type), Py_DecRef(raised.value), Py_DecRef(raised.traceback);
-    else postponed = raised;
-}
-
-static int raise_postponed(void *unused)
-{
-    struct exception raised = postponed;
-    (void)unused, postponed.type = NULL;
-    if (raised.type) PyErr_Restore(raised.type, raised.value, raised.traceback);
-    return raised.type ? -1 : 0;
-}
-
-/* These two are for the main thread, with the GIL. */
-
-static void begin_holding_signals(void)
-{
-    if (main_thread_depth++) return;
-    if (!are_handlers_checked) stand_in_for_handlers(), are_handlers_checked = true;
-    while (Py_MakePendingCalls()) postpone_exception(); /* of signals that came while the client's own code ran */
-}
-
-static void end_holding_signals(void)
-{
-    if (--main_thread_depth) return;
-    if (postponed.type) Py_AddPendingCall(raise_postponed, NULL);
-    deliver_held_signals();
+    return PyErr_Occurred() ? NULL : Py_BuildValue("");
 }

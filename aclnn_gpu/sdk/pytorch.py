@@ -1,0 +1,115 @@
+"""Prepares a Python process for torch_npu, just before that package's own code runs. No file of either changes.
+
+The wheel expects CANN's libraries on the loader's path, and PyTorch's CPU build. docs/pytorch.md has the outline.
+"""
+
+import contextlib
+import ctypes
+import importlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Iterator
+from ctypes import c_char, c_char_p, c_void_p
+from pathlib import Path
+from types import ModuleType
+
+from ..core.status import AclError
+from . import tree
+from .choice import chosen_sdk, has_real_cann
+
+_OLDEST = (2, 7)
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+_GET_KEYS = "N3c1016CachingAllocator26AcceleratorAllocatorConfig14getMutableKeysB5cxx11Ev"
+_IS_ACCELERATOR = "_ZN2at11accelerator13isAcceleratorEN3c1010DeviceTypeE"
+
+
+def prepare(wheel: str) -> None:
+    """`wheel` is the folder of the package torch_npu. Raises ImportError if it cannot work."""
+    if has_real_cann() and not tree.is_ours(Path(os.environ.get("ASCEND_HOME_PATH", ""))):
+        return
+    try:
+        root = chosen_sdk()
+    except AclError as error:
+        raise ImportError(f"aclnn-gpu cannot give torch_npu its SDK: {error.message}") from None
+    if root:
+        torch = _import_torch_alone()
+        _require_pair(torch.__version__, importlib.metadata.version("torch-npu"))
+        library = _load_sdk(root)
+        if torch.version.cuda:
+            _share_with_cuda(torch, Path(wheel), library)
+
+
+def _import_torch_alone() -> ModuleType:
+    """PyTorch would import the wheel, which is not ready."""
+    before = os.environ.get(_AUTOLOAD)
+    os.environ[_AUTOLOAD] = "0"
+    try:
+        return importlib.import_module("torch")
+    finally:
+        os.environ.pop(_AUTOLOAD) if before is None else os.environ.update({_AUTOLOAD: before})
+
+
+def _require_pair(torch_version: str, wheel_version: str) -> None:
+    """A wheel is built for one release of PyTorch, and may abort beside another."""
+    torch, wheel = (tuple(map(int, version.split(".")[:2])) for version in (torch_version, wheel_version))
+    if torch != wheel or wheel < _OLDEST:
+        raise ImportError(
+            f"aclnn-gpu cannot run torch-npu {wheel_version} beside torch {torch_version}: they must be of one "
+            f"release, {_OLDEST[0]}.{_OLDEST[1]} or later. This installs a pair that works: "
+            "pip install torch==2.13.0 torch-npu==2.13.0"
+        )
+
+
+def _load_sdk(root: Path) -> ctypes.CDLL:
+    """As set_env.sh would have done. The loader has read its path already, so that is only for child processes."""
+    if Path(os.environ.get("ASCEND_HOME_PATH", "")) != root:
+        os.environ.update(tree.environment(root))
+    if (packages := str(root / "python/site-packages")) not in sys.path:
+        sys.path.append(packages)
+    library = ctypes.CDLL(str(root / f"lib64/lib{tree.LIBRARIES[0]}.so"))
+    for name in tree.LIBRARIES:
+        library._aclnn_gpu_answer_to(f"lib{name}.so".encode())
+    return library
+
+
+def _share_with_cuda(torch: ModuleType, wheel: Path, library: ctypes.CDLL) -> None:
+    """PyTorch has room for one accelerator. The NPU becomes that, and CUDA stays usable as a plain device."""
+    folder = Path(torch.__path__[0], "lib")
+    with _allocator_keys_hidden(ctypes.CDLL(str(folder / "libc10.so"))):
+        ctypes.CDLL(str(wheel / "lib/libtorch_npu.so"))
+    torch.utils.rename_privateuse1_backend("npu")  # or the wheel would see a card, and refuse
+    # Autograd asserts that each accelerator's tensors have a stream, yet keeps streams for only the one.
+    is_accelerator = ctypes.CDLL(str(folder / "libtorch_cpu.so"))[_IS_ACCELERATOR]
+    library._aclnn_gpu_except_cuda(_IS_ACCELERATOR.encode(), is_accelerator)
+
+
+class _Node(ctypes.Structure):
+    """Of libstdc++'s std::unordered_set<std::string>. The set's third word points to the first."""
+
+    _fields_ = (("next", c_void_p), ("text", ctypes.POINTER(c_char)))
+
+
+@contextlib.contextmanager
+def _allocator_keys_hidden(c10: ctypes.CDLL) -> Iterator[None]:
+    """Each allocator adds the names of its options to one set, and a name that is there already aborts the process."""
+    keys = None  # older releases have no such set
+    with contextlib.suppress(ValueError):
+        keys = ctypes.addressof(c_char_p.in_dll(c10, f"_ZZ{_GET_KEYS}E4keys"))
+    with contextlib.suppress(AttributeError):
+        keys = ctypes.CFUNCTYPE(c_void_p)((f"_Z{_GET_KEYS}", c10))()
+    texts, address = [], keys and (c_void_p * 3).from_address(keys)[2]
+    while address:
+        node = _Node.from_address(address)
+        texts.append(node.text)
+        address = node.next
+
+    def swap_case_of_initials() -> None:
+        for text in texts:
+            text[0] = text[0].swapcase()
+
+    swap_case_of_initials()
+    try:
+        yield
+    finally:
+        swap_case_of_initials()
