@@ -91,7 +91,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self._positions: dict[Instruction, int] = {}
-        self.checks: list[tuple[Value, Value]] = []  # whether an index is bad, and what to report then
+        self.checks: list[tuple[Value, Value | None]] = []  # whether an index is bad, and what to report then
         self.folds: list[Any] = []
 
     def apply(self, primitive: str, dtype: DType, *operands: Value, detail: Any = None) -> Value:
@@ -124,7 +124,8 @@ class Recorder:
         """The effects that keep elements with a bad index from being stored, and report one."""
         fault = None
         for is_bad, report in self.checks:
-            fault = select(is_bad if mask is None else is_bad & mask, report, 0 if fault is None else fault)
+            if report is not None:
+                fault = select(is_bad if mask is None else is_bad & mask, report, 0 if fault is None else fault)
         for is_bad, _ in self.checks:
             mask = ~is_bad if mask is None else ~is_bad & mask
         return Effects(mask, shift, fault)
@@ -152,9 +153,13 @@ class Store(NamedTuple):
 class Table:
     """A tensor that a formula indexes. There is no way around the check: see `Recorder.guard`."""
 
-    def __init__(self, recorder: Recorder, operand: int, dtype: DType, rank: int, first_check: int) -> None:
-        self._recorder, self._operand, self._dtype, self._first_check = recorder, operand, dtype, first_check
-        self.geometry: list[Value] = [recorder.parameter(I64) for _ in range(2 * rank)]  # each size, then its stride
+    def __init__(
+        self, recorder: Recorder, operand: int, dtype: DType, reported: Sequence[bool], first_check: int
+    ) -> None:
+        """`reported` tells for each dimension whether the host is to hear of a bad index."""
+        self._recorder, self._operand, self._dtype = recorder, operand, dtype
+        self._reported, self._first_check = reported, first_check
+        self.geometry: list[Value] = [recorder.parameter(I64) for _ in range(2 * len(reported))]  # size, stride, ...
 
     def __getitem__(self, index: Index) -> Value:
         return self._recorder.apply("load", self._dtype, *self.locate(index), detail=self._operand)
@@ -166,10 +171,15 @@ class Table:
         for dim, (i, size, stride) in enumerate(zip(indices, self.geometry[::2], self.geometry[1::2], strict=True)):
             offsets.append(i * stride)
             fits.append(i.view(U64) < size.view(U64))
-            shown = select(i > _GREATEST_REPORTED, _GREATEST_REPORTED, i)
-            shown = select(i < -_GREATEST_REPORTED, -_GREATEST_REPORTED, shown)
-            self._recorder.checks.append((~fits[-1], shown << _CHECK_BITS | self._first_check + dim + 1))
+            report = _fault(self._first_check + dim, i) if self._reported[dim] else None
+            self._recorder.checks.append((~fits[-1], report))
         return sum(offsets[1:], offsets[0]), functools.reduce(Value.__and__, fits)
+
+
+def _fault(check: int, index: Value) -> Value:
+    shown = select(index > _GREATEST_REPORTED, _GREATEST_REPORTED, index)
+    shown = select(index < -_GREATEST_REPORTED, -_GREATEST_REPORTED, shown)
+    return shown << _CHECK_BITS | check + 1
 
 
 def read_fault(fault: int) -> tuple[int, str]:

@@ -27,10 +27,18 @@ _LOADED_AS = {BIT: BOOL, INDEX: I64}
 
 
 class Indexed(NamedTuple):
-    """A view whose last dimensions are indexed, by the values of the arguments with these names."""
+    """A view whose last dimensions are indexed, by the values of the arguments with these names.
+
+    None stands for indices that the plan computes, and that no input can make bad. A bad index touches nothing either
+    way, but only one with a name is reported, which costs each call a status word.
+    """
 
     view: View
-    names: tuple[str, ...]
+    names: tuple[str | None, ...] = (None,)
+
+    @property
+    def reported(self) -> tuple[bool, ...]:
+        return tuple(name is not None for name in self.names)
 
 
 class _Kind(NamedTuple):
@@ -38,7 +46,7 @@ class _Kind(NamedTuple):
 
     role: type
     detail: Any  # a dtype, or a constant's value
-    indices: int = 0
+    reported: tuple[bool, ...] = ()  # of a table
 
 
 class _Traced:
@@ -64,21 +72,28 @@ class _Traced:
             return x
         if kind.role is Indexed:
             self.inputs.append(None)
-            return self.table(len(self.inputs) - 1, kind.detail, kind.indices)
+            return self.table(len(self.inputs) - 1, kind.detail, kind.reported)
         return kind.detail
 
-    def table(self, operand: int, dtype: DType, rank: int) -> Table:
-        table = Table(self.recorder, operand, dtype, rank, len(self.geometry) // 2)
+    def table(self, operand: int, dtype: DType, reported: Sequence[bool]) -> Table:
+        table = Table(self.recorder, operand, dtype, reported, len(self.geometry) // 2)
         self.geometry += table.geometry
         return table
 
 
 @functools.lru_cache(4096)
-def _formula(function: Function, kinds: tuple[_Kind, ...], outs: tuple[DType, ...], compute: DType | None) -> Formula:
+def _formula(
+    function: Function,
+    kinds: tuple[_Kind, ...],
+    outs: tuple[DType, ...],
+    compute: DType | None,
+    reported: tuple[bool, ...] = (),
+) -> Formula:
+    """`reported` is that of the outputs, if they are tables."""
     traced = _Traced(function, kinds, outs, compute)
     at, shift = traced.store.at, None
     if at is not None:
-        shift, _ = traced.table(-1, outs[0], len(at) if isinstance(at, tuple) else 1).locate(at)
+        shift, _ = traced.table(-1, outs[0], reported).locate(at)
     parameters = traced.inputs + traced.scalars + traced.geometry
     formula = traced.recorder.formula(parameters, traced.results, traced.recorder.guard(traced.store.where, shift))
     return replace(formula, is_partial=traced.store.where is not None or at is not None)
@@ -107,7 +122,7 @@ def _sort(arguments: Sequence[Any], shape: Shape) -> tuple[tuple[_Kind, ...], tu
             kinds.append(_kind(Scalar, argument.dtype))
             scalars.append(argument)
         elif role is Indexed:
-            kinds.append(_kind(Indexed, argument.view.dtype, len(argument.names)))
+            kinds.append(_kind(Indexed, argument.view.dtype, argument.reported))
             views.append(argument.view.broadcast_to(shape + argument.view.shape[-len(argument.names) :]))
         else:
             kinds.append(_kind(role, argument))
@@ -120,8 +135,12 @@ def _several(outs: Outs) -> tuple[tuple[View, ...], tuple[DType, ...]]:
     return tuple(outs), tuple(out.dtype for out in outs)
 
 
-def _index_names(arguments: Sequence[Hashable]) -> tuple[str, ...]:
+def _index_names(arguments: Sequence[Hashable]) -> tuple[str | None, ...]:
     return tuple(name for argument in arguments if type(argument) is Indexed for name in argument.names)
+
+
+def _status_for(formula: Formula) -> Buffer | None:
+    return None if formula.effects[-1] is None else Buffer()
 
 
 def mapping(function: Function, outs: Outs, *arguments: Hashable, compute: DType | None = None) -> Map:
@@ -129,9 +148,9 @@ def mapping(function: Function, outs: Outs, *arguments: Hashable, compute: DType
     shape = views[0].layout.shape
     kinds, inputs, scalars = _sort(arguments, shape)
     formula = _formula(function, kinds, dtypes, compute)
-    if formula.effects[-1] is None:
+    if formula.effects[0] is None:
         return Map(views, inputs, scalars, formula, shape)
-    return Map(views, inputs, scalars, formula, shape, _index_names(arguments), Buffer())
+    return Map(views, inputs, scalars, formula, shape, _index_names(arguments), _status_for(formula))
 
 
 def scatter(
@@ -146,8 +165,8 @@ def scatter(
     indexed = outs[0].view.shape[-len(outs[0].names) :]
     views, dtypes = _several([out.view.broadcast_to(source.shape + indexed) for out in outs])
     kinds, inputs, scalars = _sort((source, *arguments), source.shape)
-    formula, names = _formula(function, kinds, dtypes, None), _index_names((*arguments, outs[0]))
-    return Scatter(views, inputs, scalars, formula, source.shape, names, Buffer(), adds, may_collide)
+    formula, names = _formula(function, kinds, dtypes, None, outs[0].reported), _index_names((*arguments, outs[0]))
+    return Scatter(views, inputs, scalars, formula, source.shape, names, _status_for(formula), adds, may_collide)
 
 
 def reduction(

@@ -51,7 +51,7 @@ class Map(Step):
     scalars: Scalars
     formula: Formula
     shape: Shape
-    index_names: tuple[str, ...] = ()  # for each of those dimensions, inputs first
+    index_names: tuple[str | None, ...] = ()  # for each of those dimensions, inputs first
     status: Buffer | None = None
 
     GEOMETRY_DTYPES: ClassVar[tuple[DType, DType]] = (I64, I64)

@@ -26,6 +26,7 @@ def contiguous(
     FORMULA: tl.constexpr,
     SPEC: tl.tuple,
     BLOCK: tl.constexpr,
+    BLENDS: tl.constexpr,
 ) -> None:
     """One axis of `count` elements, along which each operand is dense or constant."""
     VECTOR: tl.constexpr = SPEC[2]
@@ -34,7 +35,7 @@ def contiguous(
     offsets = [index * stride for stride in strides]
     # A mask that may end inside a vector forbids wide accesses, so only the last program has one.
     if start + BLOCK * VECTOR <= count:
-        _apply(pointers, offsets, None, scalars, status, FORMULA, SPEC, True)
+        _apply(pointers, offsets, None, scalars, status, FORMULA, SPEC, BLENDS)
     else:
         _apply(pointers, offsets, index < count, scalars, status, FORMULA, SPEC, False)
 
@@ -176,7 +177,7 @@ def _apply(
             tl.atomic_add(pointers[k] + (offsets[k] + results[OUTS + 1]), results[k], written, sem="relaxed")
         elif SPEC[4]:
             store(pointers[k], offsets[k] + results[OUTS + 1], results[k], written, SPEC[0][k])
-        elif SPEC[3] and BLENDS and SPEC[2] > 1 and status is None:
+        elif SPEC[3] and BLENDS and SPEC[2] > 1:
             _blend(pointers[k], offsets[k], results[k], written, SPEC[0][k], SPEC[2])
         else:
             store(pointers[k], offsets[k], results[k], written, SPEC[0][k])

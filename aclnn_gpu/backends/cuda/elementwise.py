@@ -65,7 +65,7 @@ def _usable(vector: int, axes: list[Axis], dense_axes: int) -> int:
 def _contiguous(step: Map, axis: Axis, vector: int) -> Launch:
     block = _vectors_per_program(vector)
     programs = ceil_div(axis.size, block * vector)
-    arguments = (integer(axis.size), axis.strides, *_formula(step, vector), block)
+    arguments = (integer(axis.size), axis.strides, *_formula(step, vector), block, not step.index_names)
     return launch("elementwise.contiguous", programs, *_data(step, vector), *arguments)
 
 
@@ -154,8 +154,10 @@ def _walked(step: Map) -> list[View]:
 
 
 def _blends(step: Map, lane_strides: tuple[int, ...]) -> bool:
-    """A mask that is constant within each vector needs no blend to keep its stores whole."""
-    return any(lane_strides[len(step.outs) + k] for k in step.formula.addressing if k < len(step.inputs))
+    """A mask that is constant within each vector needs no blend to keep its stores whole. Nor does one for indices."""
+    return not step.index_names and any(
+        lane_strides[len(step.outs) + k] for k in step.formula.addressing if k < len(step.inputs)
+    )
 
 
 def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:

@@ -63,11 +63,11 @@ def embedding_bag(
     numbers, starts = (tensor.view.broadcast_to((tensor.size,)) for tensor in (indices, offsets))
     passed, owners, is_pooled = (View.scratch(dtype, (count,)) for dtype in (I64, I64, BOOL))
     rows, sizes = View.scratch(weight.dtype, (count, width)), View.scratch(I64, (bags,))
-    members = Places.of_slices(target.shape, {0: owners}, "offsets")._replace(chosen=is_pooled.repeated(1))
+    members = Places.of_slices(target.shape, {0: owners})._replace(chosen=is_pooled.repeated(1))
     steps = [
         *search(passed, View.ordinals((count,)), starts, True, I64),
         mapping(_membership, [owners, is_pooled], passed, numbers, padding, size(bags)),
-        *tally(Places.of_slices((bags,), {0: owners}, "offsets")._replace(chosen=is_pooled), sizes),
+        *tally(Places.of_slices((bags,), {0: owners})._replace(chosen=is_pooled), sizes),
         *Places.of_slices(weight.shape, {0: numbers}, "indices").read(rows, weight.view),
         copy(bag_sizes.view.broadcast_to((bags,)), sizes),
         *([copy(bag_numbers.view.broadcast_to((count,)), owners)] if bag_numbers.size else []),

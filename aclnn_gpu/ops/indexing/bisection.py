@@ -15,7 +15,8 @@ def search(out: View, x: View, sequence: View, right: bool, dtype: DType, sorter
     length, last = sequence.shape[-1], len(sequence.shape) - 1
     if not length:
         return [fill(out, size(0))]
-    tables = [view and Indexed(view.repeated(last) if last else view, ("sorter",)) for view in (sequence, sorter)]
+    named = ((sequence, sorter and "sorter"), (sorter, None))
+    tables = [view and Indexed(view.repeated(last) if last else view, (name,)) for view, name in named]
     steps: list[Step] = []
     found = None
     for bit in range(length.bit_length() - 1, -1, -_HALVINGS):

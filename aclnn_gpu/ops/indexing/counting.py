@@ -70,7 +70,7 @@ def histc(self: TensorArgument, bins: int, low: Word, high: Word, out: TensorArg
         steps.append(reduction(_extremes, bounds, range(len(x.shape)), x, compute=dtype))
     numbers, is_inside = View.scratch(I64, x.shape), View.scratch(BOOL, x.shape)
     steps.append(mapping(_bin, [numbers, is_inside], x, *bounds, size(bins), compute=dtype))
-    places = Places.of_slices((bins,), {0: numbers}, "the bin")._replace(chosen=is_inside)
+    places = Places.of_slices((bins,), {0: numbers})._replace(chosen=is_inside)
     return steps + tally(places, out.view.broadcast_to((bins,)))
 
 

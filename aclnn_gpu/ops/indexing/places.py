@@ -16,12 +16,14 @@ class Places(NamedTuple):
     shape: Shape
     walked: tuple[int | None, ...]  # for each of those dimensions, the tensor's that moves with it, if any
     indices: Mapping[int, View]  # for the tensor's other dimensions; they broadcast to `shape`
-    name: str  # of the argument that is blamed for a bad index
+    name: str | None  # of the argument that is blamed for a bad index; None if no input can make one bad
     wraps: bool = False  # whether a negative index counts from the end
     chosen: View | None = None  # where this is false, nothing is written and the indices may be anything
 
     @classmethod
-    def of_slices(cls, shape: Shape, indices: Mapping[int, View], name: str, wraps: bool = False) -> "Places":
+    def of_slices(
+        cls, shape: Shape, indices: Mapping[int, View], name: str | None = None, wraps: bool = False
+    ) -> "Places":
         """As in NumPy, the indices' common shape replaces their dimensions, or goes first if those are apart."""
         common, first = broadcast_shape(*(index.shape for index in indices.values())), min(indices)
         assert common is not None
@@ -37,7 +39,9 @@ class Places(NamedTuple):
         )
 
     @classmethod
-    def of_elements(cls, indices: Mapping[int, View], shape: Shape, name: str, wraps: bool = False) -> "Places":
+    def of_elements(
+        cls, indices: Mapping[int, View], shape: Shape, name: str | None = None, wraps: bool = False
+    ) -> "Places":
         """Along the dimensions that are not indexed, each element of `shape` keeps its position."""
         return cls(shape, tuple(None if dim in indices else dim for dim in range(len(shape))), indices, name, wraps)
 

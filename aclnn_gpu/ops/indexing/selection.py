@@ -92,7 +92,8 @@ def masked_scatter(self: TensorArgument, mask: TensorArgument, source: TensorArg
     require_broadcasts_into(mask, self)
     flags, counts, steps = count_chosen(mask.view.broadcast_to(self.shape))
     dense, gathering = dense_input(source.view)
-    table = Indexed(dense.reshaped(source.size).as_unsigned(), ("mask, as a position in source,",))
+    name = "mask, as a position in source," if source.size < self.size else None
+    table = Indexed(dense.reshaped(source.size).as_unsigned(), (name,))
     return [*steps, *gathering, mapping(_next_if_chosen, self.view.as_unsigned(), counts, flags, table)]
 
 
@@ -123,7 +124,8 @@ def gather_chosen(choices: View, sources: list[View], outs: list[View]) -> tuple
     """Moves the sources' elements to the front of the outputs, where `choices` is non-zero. Gives their count too."""
     flags, counts, steps = count_chosen(choices)
     if outs:
-        steps.append(scatter(_if_chosen, [Indexed(out, ("the count",)) for out in outs], counts, flags, *sources))
+        name = "the count" if outs[0].shape[-1] < choices.layout.size else None  # which may then exceed their room
+        steps.append(scatter(_if_chosen, [Indexed(out, (name,)) for out in outs], counts, flags, *sources))
     return steps, counts.reshaped(length := counts.layout.size).selected(0, length - 1)
 
 
@@ -144,7 +146,7 @@ def packing(out: View, loose: View, dim: int, length: View) -> list[Step]:
     shape = (math.prod(out.shape[:dim]), out.shape[dim], math.prod(out.shape[dim + 1 :]))
     arguments = (*(View.positions(shape, k) for k in range(3)), length, size(shape[2]))
     pairs = zip(words_of(out.reshaped(out.layout.size)), words_of(loose.reshaped(*shape)), strict=True)
-    return [scatter(_packed, [Indexed(target, ("the count",))], source, *arguments) for target, source in pairs]
+    return [scatter(_packed, [Indexed(target)], source, *arguments) for target, source in pairs]
 
 
 def _packed(x: Value, outer: Value, position: Value, inner: Value, count: Value, pitch: Value) -> Store:

@@ -95,7 +95,7 @@ def index_fill(self: TensorArgument, dim: int, index: TensorArgument, value: Wor
     """self, with a value in the slices at these indices. Those out of range are skipped."""
     require_updated_copy(_OF_INDEX_FILL, self, out)
     require_numeric("value", value)
-    places = slices_along(self, dim, index, wraps=True)
+    places = slices_along(self, dim, index, wraps=True)._replace(name=None)
     ((dim, numbers),) = places.indices.items()
     (source, steps), is_inside = held(value, self.dtype), View.scratch(BOOL, numbers.shape)
     steps.append(mapping(_is_inside, is_inside, numbers, size((self.shape or (1,))[dim])))

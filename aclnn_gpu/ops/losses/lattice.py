@@ -67,9 +67,9 @@ class Lattice:
             View.scratch(I64, (count, 2 + self.states)),
             View.scratch(self.dtype, (1 + times, count, 2 + self.states)),
         )
-        targets = Indexed(self._targets, ("targetLengths",))
+        targets = Indexed(self._targets)
         own, before_last = (labels.narrowed(1, start, self.states) for start in (2, 0))
-        scores = by_sample(self.scores)
+        scores = by_sample(self.scores, "targets")
         sample = (View.positions(own.shape, 1), self.durations, self.lengths, backwards, scores, own, before_last)
         self.steps += [
             mapping(_label, labels, View.positions(labels.shape, 1), self.lengths, self._starts, targets, backwards),
@@ -92,8 +92,8 @@ def within(ways: View) -> View:
     return ways.narrowed(0, 1, ways.shape[0] - 1).narrowed(2, 2, ways.shape[2] - 2)
 
 
-def by_sample(view: View) -> Indexed:
-    return Indexed(view.permuted((1, 0, 2)).repeated(1), ("inputLengths", "targets"))
+def by_sample(view: View, name: str | None = None) -> Indexed:
+    return Indexed(view.permuted((1, 0, 2)).repeated(1), (None, name))
 
 
 def _as_given(*numbers: Value) -> Sequence[Value]:

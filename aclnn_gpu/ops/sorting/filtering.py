@@ -37,7 +37,7 @@ def apply_top_k_top_p(
     if k:
         require_dtypes([I32], k)
         require_shape(k, (rows,))
-        table, counts = Indexed(values.repeated(1), ("k",)), k.view.broadcast_to((rows,)).repeated(1)
+        table, counts = Indexed(values.repeated(1)), k.view.broadcast_to((rows,)).repeated(1)
         steps.append(
             mapping(_top_k, kept := View.scratch(logits.dtype, logits.shape), values, table, counts, size(length))
         )
@@ -49,7 +49,7 @@ def apply_top_k_top_p(
         greatest, whole = (view.narrowed(1, length - 1, 1) for view in (values, sums))
         steps.append(scan(_running_weight, sums, 1, values, greatest))
         steps.append(mapping(_top_p, values, values, sums, whole, shares, positions, size(length)))
-    return [*steps, scatter(_restored, [Indexed(target.repeated(1), ("the order",))], values, origins)]
+    return [*steps, scatter(_restored, [Indexed(target.repeated(1))], values, origins)]
 
 
 def _top_k(x: Value, row: Table, k: Value, length: Value) -> Value:

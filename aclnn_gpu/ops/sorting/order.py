@@ -103,7 +103,7 @@ def _round(x: View, origins: View | None, outs: list[View], first_bit: int, desc
     keying = mapping(_key, keys, x, View.positions(x.shape, last), first_bit, bits, descending)
     if x.dtype is outs[0].dtype:
         x, outs = x.as_unsigned(), [outs[0].as_unsigned(), outs[1]]
-    tables = [view and Indexed(view.repeated(last), ("the order",)) for view in (x, origins)]
+    tables = [view and Indexed(view.repeated(last)) for view in (x, origins)]
     wanted = outs[0].shape[last]
     unpacking = mapping(_unpack, outs, in_order.narrowed(last, 0, wanted), *tables)
     return [keying, Sort((in_order,), (keys,), bits, wanted), unpacking]

@@ -76,7 +76,7 @@ def _rows_and_results(
 def _median(x: View, outs: list[View], skips_nan: bool) -> list[Step]:
     last, place = len(x.shape) - 1, View.scratch(I64, outs[0].shape)
     values, origins = (View.scratch(out.dtype, x.shape) for out in outs)
-    tables = [Indexed(view.as_unsigned().repeated(last), ("the order",)) for view in (values, origins)]
+    tables = [Indexed(view.as_unsigned().repeated(last)) for view in (values, origins)]
     return [
         *sort_rows(x, values, origins),
         reduction(_middle, place, [last], x, size(x.shape[last]), skips_nan),

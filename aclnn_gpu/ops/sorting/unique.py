@@ -42,7 +42,7 @@ class _Runs(NamedTuple):
 
     def number(self, out: View) -> Step:
         """Gives a row-major `out` each one's run, from 0, in the original order."""
-        table = Indexed(out.reshaped(out.layout.size), ("the order",))
+        table = Indexed(out.reshaped(out.layout.size))
         return scatter(_number_at, [table], self.numbers, self.origins)
 
 
@@ -144,14 +144,14 @@ def _unique(
     runs = _sorted_runs(things) if sorts and self.size else _runs(things, View.ordinals((length,)), [])
     # Past the last run, these make empty ones of the first thing.
     starts, picks = (View.scratch(I64, (length + 1,)) for _ in range(2))
-    tables = [Indexed(view, ("the count",)) for view in (starts, picks)]
+    tables = [Indexed(view) for view in (starts, picks)]
     found, loose = runs.numbers.selected(0, length - 1), loosely(values.view, dim)
     steps += [
         *runs.steps,
         fill(starts, size(length)),
         fill(picks, size(0)),
         scatter(_if_first, tables, runs.numbers, runs.is_first, View.ordinals((length,)), runs.origins),
-        *Places.of_slices(x.shape, {dim: picks.narrowed(0, 0, length)}, "the order").read(loose, x),
+        *Places.of_slices(x.shape, {dim: picks.narrowed(0, 0, length)}).read(loose, x),
         *packing(values.view, loose, dim, found),
     ]
     if inverse:

@@ -91,7 +91,7 @@ def _require_sampling(
 
 def _planes_of(x: View, rank: int) -> Indexed:
     """With room for the grid's dimensions after the channels."""
-    return Indexed(x.unflattened(1, (x.shape[1], *[1] * rank)), ("grid",) * rank)
+    return Indexed(x.unflattened(1, (x.shape[1], *[1] * rank)), (None,) * rank)
 
 
 def _coordinates(grid: View) -> list[View]:

@@ -86,9 +86,9 @@ def part(view: View, piece: Piece, first_dim: int = 0) -> View:
     return view
 
 
-def by_place(dense: View, rank: int) -> Indexed:
-    """A table of the planes in its last `rank` dimensions."""
-    return Indexed(dense.reshaped(*dense.shape[:-rank], *[1] * rank, math.prod(dense.shape[-rank:])), ("indices",))
+def by_place(dense: View, rank: int, name: str | None = None) -> Indexed:
+    """A table of the planes in its last `rank` dimensions. `name` is that of the indices, if the caller gave them."""
+    return Indexed(dense.reshaped(*dense.shape[:-rank], *[1] * rank, math.prod(dense.shape[-rank:])), (name,))
 
 
 def joined_shape(shape: Shape, counts: Sequence[int]) -> Shape:

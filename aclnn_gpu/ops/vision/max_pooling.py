@@ -181,7 +181,7 @@ def _backward(
 
 def _added_at(out: View, y: View, places: View, rank: int) -> list[Step]:
     sums, clearing, afterwards = sums_for(out)
-    return [clearing, scatter(stored_at, [by_place(sums, rank)], y, places, adds=True), *afterwards]
+    return [clearing, scatter(stored_at, [by_place(sums, rank, "indices")], y, places, adds=True), *afterwards]
 
 
 def stored_at(y: Value, place: Value) -> Store:

@@ -83,7 +83,7 @@ class _Pass:
         return (*shape[: self.dim], size, *shape[self.dim + 1 :])
 
     def indexed(self, x: View) -> Indexed:
-        return Indexed(x.repeated(self.dim + 1).moved_last(self.dim), ("a tap",))
+        return Indexed(x.repeated(self.dim + 1).moved_last(self.dim))
 
     def _unrolled(self, outs: list[View], kept: Sequence[DType]) -> Iterator[tuple[list[View], list[Any], list[View]]]:
         """For each step: its outputs, those of the step before, and the indices and weights of its taps."""

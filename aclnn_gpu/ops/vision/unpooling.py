@@ -30,7 +30,7 @@ def _declare(rank: int, inputs: str, out: str, backward_support: Support) -> Non
         if math.prod(plane := shape[-rank:]) < (least := math.prod(x.shape[-rank:])):
             raise invalid(f"outputSize is {list(plane)}; it must hold a plane of self, which has {least} elements")
         dense, afterwards = dense_output(require_shaped(out, shape, self))
-        table = by_place(dense.as_unsigned(), rank)
+        table = by_place(dense.as_unsigned(), rank, indices.name)
         storing = scatter(stored_at, [table], x.as_unsigned(), channels_first(indices), may_collide=True)
         return [clear(dense), storing, *afterwards]
 
@@ -41,7 +41,10 @@ def _declare(rank: int, inputs: str, out: str, backward_support: Support) -> Non
         x, shape = _require_unpooling(backward_support, self, indices, rank, *sizes)
         dense, steps = dense_input(require_shaped(gradient, shape, self))
         target = require_shaped(out, x.shape, self).as_unsigned()
-        return [*steps, mapping(look_up, target, by_place(dense.as_unsigned(), rank), channels_first(indices))]
+        return [
+            *steps,
+            mapping(look_up, target, by_place(dense.as_unsigned(), rank, indices.name), channels_first(indices)),
+        ]
 
 
 _declare(2, _IN_2D, "out", REAL.without(BF16, F64).on(*BUT_310))

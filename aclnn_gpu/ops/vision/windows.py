@@ -115,7 +115,7 @@ def patches_of(x: View, slides: Sequence[Slide]) -> tuple[View, list[Step]]:
 
 def add_patches(windows: View, patches: View) -> Step:
     """A Scatter, since windows overlap; their view does all the indexing."""
-    target = Indexed(windows.repeated(len(windows.shape)), ("a window",))
+    target = Indexed(windows.repeated(len(windows.shape)))
     return scatter(_added, [target], patches, Scalar(I64, 0), adds=True)
 
 
