@@ -90,7 +90,7 @@ def route(
         *steps,
         *more,
         *sort_rows(keys.reshaped(*flat), _require_view(in_order, I32, flat), order),
-        mapping(look_up, sorted_slots, Indexed(numbers.reshaped(*flat), ("the order",)), order),
+        mapping(look_up, sorted_slots, Indexed(numbers.reshaped(*flat)), order),
         _invert(_require_view(places, I32, flat), sorted_slots, "rowIdx"),
         mapping(_by_remainder, target, _rows(x, "rowIdx"), _column(sorted_slots, target), size(tokens or 1)),
     ]
@@ -118,8 +118,8 @@ def permute(
     return [
         *steps,
         *sort_rows(keys.reshaped(*flat), View.scratch(keys.dtype, flat), order),
-        _invert(_require_view(places, I32, flat), order, "the order"),
-        mapping(_by_quotient, target, _rows(x, "the order"), _column(order, target), size(k or 1)),
+        _invert(_require_view(places, I32, flat), order),
+        mapping(_by_quotient, target, _rows(x), _column(order, target), size(k or 1)),
     ]
 
 
@@ -155,7 +155,7 @@ def _require_unpadded(is_padded: bool) -> None:
         raise invalid("paddedMode is true; as in CANN, it must be false")
 
 
-def _rows(tensor: TensorArgument, index_name: str) -> Indexed:
+def _rows(tensor: TensorArgument, index_name: str | None = None) -> Indexed:
     return Indexed(tensor.view.transposed(), (index_name,))
 
 
@@ -163,7 +163,7 @@ def _column(indices: View, target: View) -> View:
     return indices.narrowed(0, 0, target.shape[0]).repeated(1)
 
 
-def _invert(out: View, order: View, name: str) -> Step:
+def _invert(out: View, order: View, name: str | None = None) -> Step:
     return scatter(_own_position, [Indexed(out, (name,))], order, View.positions(order.shape, 0), may_collide=True)
 
 

@@ -117,7 +117,7 @@ def _places(mode: _Mode, sizes: Shape, margins: Margins, shape: Shape) -> tuple[
         row = View.scratch(I64, (shape[dim],))
         steps.append(mapping(_origin, row, View.ordinals(row.shape), size(before), size(sizes[dim]), *mode[:2]))
         origins[dim] = followed_by(row, len(shape) - 1 - dim)
-    return Places.of_elements(origins, shape, "padding"), steps
+    return Places.of_elements(origins, shape), steps
 
 
 def _origin(position: Value, margin: Value, length: Value, *sides: Callable[[Value, Value], Value]) -> Value:
@@ -187,6 +187,4 @@ def unfold_grad(
     source = require_result(grad, grad, (*sizes[:dim], *[count] * bool(sizes), *sizes[dim + 1 :], window))
     origins = View(ORIGIN, Layout(INDEX, (count, window), (min(step, shape[dim]), 1)))
     order = [*range(dim + 1), len(sizes), *range(dim + 1, len(sizes))]
-    return add(
-        Places.of_slices(shape, {dim: origins}, "step"), target, source.permuted(order) if sizes else source, None
-    )
+    return add(Places.of_slices(shape, {dim: origins}), target, source.permuted(order) if sizes else source, None)

@@ -96,7 +96,7 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
     count, room = math.prod(places.shape), target.layout.size
     if count > MOST_KEYS or room > _NOWHERE:
         raise invalid(
-            f"{places.name} gives {count} places among {room}; "
+            f"{places.name or 'the call'} gives {count} places among {room}; "
             "with this reduction and dtype there may be at most 2^30, among fewer than 2^32"
         )
     dense, steps = dense_input(target)
@@ -112,10 +112,10 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
         mapping(_keyed_to_nowhere, keys, ordinals),
         mapping(_keyed, keys.reshaped(*places.shape), *keying),
         Sort((in_order,), (keys,), KEY_BITS, count),
-        mapping(_runs, [homes, origins, is_last], Indexed(in_order, ("the order",)), ordinals, size(count), size(room)),
-        *Places.of_slices((count,), {0: origins}, "the order").read(values, given.reshaped(count)),
+        mapping(_runs, [homes, origins, is_last], Indexed(in_order), ordinals, size(count), size(room)),
+        *Places.of_slices((count,), {0: origins}).read(values, given.reshaped(count)),
     ]
-    lasts, flat = Places.of_slices((room,), {0: homes}, places.name)._replace(chosen=is_last), dense.reshaped(room)
+    lasts, flat = Places.of_slices((room,), {0: homes})._replace(chosen=is_last), dense.reshaped(room)
     if operation:
         steps += lasts.read(olds, flat) if keeps else []
         steps.append(scan(_folded, totals, 0, homes, values, olds if keeps else None, operation))

@@ -81,7 +81,7 @@ def _with_table(is_normalised: bool, frames: View, weights: View, *outs: View) -
     places = (*(View.positions(table[0].shape, dim) for dim in (0, 1)), size(points))
     steps: list[Step] = [
         mapping(_root, roots, View.positions((points,), 0), Scalar.of(-math.tau / points, F64), gain),
-        mapping(_twiddle, table, *places, weights, *(Indexed(part, ("a root",)) for part in roots)),
+        mapping(_twiddle, table, *places, weights, *(Indexed(part) for part in roots)),
     ]
     if frames.dtype is F32:
         return [*steps, *(matmul(identity, target, part, frames) for target, part in zip(outs, table, strict=True))]

@@ -89,7 +89,7 @@ def _of_each_row(x: TensorArgument, of_groups: TensorArgument, group_ends: Tenso
     require_rank(group_ends, 1)
     groups, factors = View.scratch(I64, (*x.shape[:-1], 1)), View.scratch(of_groups.dtype, x.shape)
     rows = View.ordinals(groups.shape).broadcast_to((*x.shape[:-1], group_ends.size))
-    last_group, table = Scalar.of(group_ends.size - 1, I64), Indexed(of_groups.view.moved_last(0), ("the group",))
+    last_group, table = Scalar.of(group_ends.size - 1, I64), Indexed(of_groups.view.moved_last(0))
     return factors, [
         reduction(_group, groups, [len(x.shape) - 1], rows, group_ends.view, last_group),
         mapping(look_up, factors, table, groups),

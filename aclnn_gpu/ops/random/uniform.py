@@ -71,7 +71,7 @@ def permutation(count: int, seed: Word, offset: Word, out: TensorArgument) -> li
         mapping(position_of, order, by_low),
         source.mapping(_key, [high_keys], positions, KEY_BITS, at=order),
         Sort((by_both,), (high_keys,), KEY_BITS, count),
-        mapping(_origin, out.view.broadcast_to(shape), by_both, Indexed(order, ("the order",))),
+        mapping(_origin, out.view.broadcast_to(shape), by_both, Indexed(order)),
     ]
 
 

@@ -116,7 +116,7 @@ def _pdist(self: TensorArgument, order: Order, out: TensorArgument) -> list[Step
     require_shape(out, (math.comb(rows, 2),))
     square = View.scratch(out.dtype, (rows, rows))
     places = (View.positions(square.shape, 0), View.positions(square.shape, 1), Scalar.of(rows, I64))
-    packing = scatter(_above_diagonal, [Indexed(out.view.broadcast_to((out.size,)), ("the pair",))], square, *places)
+    packing = scatter(_above_diagonal, [Indexed(out.view.broadcast_to((out.size,)))], square, *places)
     return [*_distances(self.view, self.view, square, order), packing] if out.size else []
 
 

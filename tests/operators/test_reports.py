@@ -1,0 +1,70 @@
+"""Which operators can fail on their data. Each call of those takes a status word, so no other may have one."""
+
+import numpy as np
+import pytest
+from cases import EXAMPLES
+from example import Call, members
+from harness import Program, ok
+from numerics import TASK_FAILED
+
+from aclnn_gpu import acl
+from aclnn_gpu.core import handles
+
+pytestmark = pytest.mark.backend("cpu")  # plans are the same for both
+
+# For each argument, the operators that fail when it holds a huge number.
+BLAMED = {
+    "batchIndices": "RoiAlign",
+    "blockTableOptional": "FusedInferAttentionScoreV3",
+    "blocktable": "IncreFlashAttentionV4",
+    "expandedRowIdx": "MoeFinalizeRouting",
+    "index": "Gather GatherV2 GatherV3 IndexAddV2 IndexCopy IndexSelect InplacePut Scatter ScatterAdd "
+    "ScatterReduce ScatterValue Take",
+    "indices": "AdaptiveMaxPool2dBackward AdaptiveMaxPool3dBackward EmbeddingBag EmbeddingDenseBackward "
+    "EmbeddingRenorm GatherNd Index IndexPutImpl InplaceScatterUpdate MaxPool2dWithIndicesBackward "
+    "MaxPool2dWithMaskBackward MaxPool3dWithArgmaxBackward MaxUnpool2d MaxUnpool2dBackward MaxUnpool3d "
+    "MaxUnpool3dBackward ScatterNd ScatterNdUpdate TfScatterAdd",
+    "rowIdx": "MoeInitRouting",
+    "self": "Bincount",
+    "sorter": "SearchSorted",
+    "target": "CrossEntropyLoss CrossEntropyLossGrad MultilabelMarginLoss NLLLoss NLLLoss2d NLLLoss2dBackward "
+    "NLLLossBackward",
+    "targets": "CtcLoss CtcLossBackward",
+}
+FAULTS = {operator: (name, 9999) for name, operators in BLAMED.items() for operator in operators.split()} | {
+    "InplaceMaskedScatter": ("mask", 1),
+    "MoeTokenUnpermute": ("sortedIndices", -1),
+    "RepeatInterleave": ("repeats", 0),
+    "RepeatInterleaveGrad": ("repeats", 0),
+    "RepeatInterleaveWithDim": ("repeats", 0),
+    "RoiAlignV2": ("boxes", 5),
+    "RoiAlignV2Backward": ("boxes", 5),
+}
+
+
+def reports(example):
+    with Program() as program:
+        _, executor = ok(Call(program, example, example.dtypes[0]).prepare())
+        plan = handles.live[executor].plan
+        ok(acl.aclDestroyAclOpExecutor(executor))
+    return bool(plan.reports)
+
+
+def fails(example, name, number):
+    with Program() as program:
+        call = Call(program, example, example.dtypes[0])
+        for tensor in filter(None, members(call.arguments[name])):
+            tensor.write(np.array(number))  # which wraps in a narrow dtype
+        program.queue(example.operator, *call.arguments.values())
+        return acl.aclrtSynchronizeStream(program.stream) == TASK_FAILED
+
+
+def test_no_other_operator_reports(monkeypatch):
+    monkeypatch.setattr("aclnn_gpu.runtime.programs.Program.prepare", lambda *_: None)  # nothing is compiled
+    assert {example.operator for example in EXAMPLES if reports(example)} == FAULTS.keys()
+
+
+@pytest.mark.aclnn_unchecked
+@pytest.mark.parametrize("operator", FAULTS)
+def test_an_input_can_make_each_fail(operator):
+    assert any(fails(example, *FAULTS[operator]) for example in EXAMPLES if example.operator == operator)
