@@ -79,6 +79,18 @@ def _multiply_pairs(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
     return [a * c - b * d, a * d + b * c]
 
 
+def fold_runs(combine: Callable[..., Sequence[Value]], run: Value, *terms: Value) -> list[Value]:
+    """For a Scan: as `fold`, but starting anew whenever `run` changes. That is never negative, and never decreases."""
+
+    def later_run(*both: Value) -> list[Value]:
+        """The greater run is the later, in whichever order the two are given."""
+        (first, *a), (second, *b) = both[: len(both) // 2], both[len(both) // 2 :]
+        results = zip((first, *combine(*a, *b)), (first, *a), (second, *b), strict=True)
+        return [select(first == second, merged, select(first > second, p, q)) for merged, p, q in results]
+
+    return fold(later_run, (-1, *[0] * len(terms)), run, *terms)[1:]
+
+
 def least(x: Value) -> Value:
     """NaN wins."""
     return fold(minimum, [_limits(x)[1]], x)[0]

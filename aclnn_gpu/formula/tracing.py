@@ -58,11 +58,28 @@ class Formula:
         results = [joined(*(values[k] for k in positions)) for positions in self.results]
         return results, Effects(*(None if k is None else values[k] for k in self.effects))
 
+    def pruned(self) -> "Formula":
+        """Without the instructions on which nothing depends."""
+        roots = [k for positions in (*self.parameters, *self.results, self.effects) for k in positions if k is not None]
+        moved = {old: new for new, old in enumerate(sorted(_reachable(self.instructions, roots)))}
+
+        def renumbered(positions: Positions) -> Positions:
+            return tuple(moved[k] for k in positions)
+
+        return Formula(
+            tuple(self.instructions[k]._replace(operands=renumbered(self.instructions[k].operands)) for k in moved),
+            tuple(map(renumbered, self.parameters)),
+            tuple(map(renumbered, self.results)),
+            tuple(None if k is None else moved[k] for k in self.effects),
+            self.is_partial,
+        )
+
     @functools.cached_property
     def addressing(self) -> list[int]:
         """The parameters on which its effects depend."""
         found = _reachable(self.instructions, [position for position in self.effects if position is not None])
-        return [k for k, positions in enumerate(self.parameters) if found.intersection(positions)]
+        tables = {self.instructions[k].detail for k in found if self.instructions[k].primitive == "load"}
+        return [k for k, positions in enumerate(self.parameters) if k in tables or found.intersection(positions)]
 
     @functools.cached_property
     def used(self) -> set[int]:
@@ -106,19 +123,11 @@ class Recorder:
         self, parameters: Sequence[Element | None], results: Sequence[Element], effects: Effects | None = None
     ) -> Formula:
         """With only the instructions that it needs."""
-        groups = [() if x is None else parts(x) for x in (*parameters, *results)]
-        effects = effects or Effects()
-        roots = [value.handle for group in (*groups, effects) for value in group if value is not None]
-        recorded = list(self._positions)
-        moved = {old: new for new, old in enumerate(sorted(_reachable(recorded, roots)))}
-        instructions = [recorded[k]._replace(operands=tuple(moved[n] for n in recorded[k].operands)) for k in moved]
-        positions = tuple(tuple(moved[value.handle] for value in group) for group in groups)
-        return Formula(
-            tuple(instructions),
-            positions[: len(parameters)],
-            positions[len(parameters) :],
-            tuple(None if value is None else moved[value.handle] for value in effects),
-        )
+        groups = (() if x is None else parts(x) for x in (*parameters, *results))
+        positions = tuple(tuple(value.handle for value in group) for group in groups)
+        places = tuple(None if value is None else value.handle for value in effects or Effects())
+        whole = Formula(tuple(self._positions), positions[: len(parameters)], positions[len(parameters) :], places)
+        return whole.pruned()
 
     def guard(self, mask: Value | None, shift: Value | None) -> Effects:
         """The effects that keep elements with a bad index from being stored, and report one."""

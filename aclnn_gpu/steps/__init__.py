@@ -3,6 +3,7 @@
 from .building import (
     Indexed,
     attention,
+    check,
     copy,
     cut_to_length,
     dense_input,
@@ -52,6 +53,7 @@ __all__ = [
     "View",
     "Word",
     "attention",
+    "check",
     "copy",
     "cut_to_length",
     "dense_input",

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from ..core.dtypes import BIT, BOOL, F32, I64, INDEX, UNSIGNED_OF_SIZE, DType, widened
 from ..core.layout import Shape
 from ..core.scalars import Scalar
-from ..formula import Element, Numeric, Store, Table, Value, convert, total
+from ..formula import Element, Numeric, Store, Table, Value, convert, total, where
 from ..formula.folds import Stages, stages_of
-from ..formula.tracing import Formula, Recorder, as_results
-from .kinds import Attention, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
+from ..formula.tracing import Effects, Formula, Recorder, as_results
+from .kinds import Attention, Check, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
 from .views import LENGTH, Buffer, View
 from .words import Word
 
@@ -237,6 +237,19 @@ def cut_to_length(length: View, *outputs: tuple[View, int]) -> Length:
     """Gives each output that size along its dimension, as `Layout.cut_to` does, once the call is done."""
     step, decided = mapping(identity, LENGTH, length), tuple((out.buffer.whole, dim) for out, dim in outputs)
     return Length(step.outs, step.inputs, step.scalars, step.formula, step.shape, decided=decided)
+
+
+def check(is_bad: View, explain: Callable[[int], str]) -> Check:
+    """An asynchronous error unless all of `is_bad`, which holds bools, is false."""
+    unused, inputs = View.scratch(BOOL, is_bad.shape), (is_bad, View.ordinals(is_bad.shape))
+    return Check((unused,), inputs, (), _reporting(), is_bad.shape, status=Buffer(), explain=explain)
+
+
+@functools.cache
+def _reporting() -> Formula:
+    recorder = Recorder()
+    is_bad, place = recorder.parameter(BOOL), recorder.parameter(I64)
+    return recorder.formula([is_bad, place], [is_bad], Effects(~is_bad, None, where(is_bad, place + 1, 0)))
 
 
 def _only_where(x: Element, mask: Value) -> Store:

@@ -85,11 +85,12 @@ class Scatter(Map):
     """A Map whose outputs are tables, alike in their strides.
 
     Only if it adds or `may_collide` do two elements go to one place. Of those stored there, the last stays on the CPU
-    and any one on a GPU, where the halves of a c128 may come from different ones.
+    and any one on a GPU, where the halves of a c128 may come from different ones. A GPU also adds in any order.
     """
 
     adds: bool = False
     may_collide: bool = False
+    is_ordered: bool = False  # whether a GPU too must keep the last, and give the same sums each time
 
     @property
     def axes(self) -> list[Axis]:
@@ -101,6 +102,16 @@ class Length(Map):
     """Stores in LENGTH the size that the data decide, of some outputs along a dimension of each."""
 
     decided: tuple[tuple[Buffer, int], ...] = ()
+
+
+@dataclass(eq=False)
+class Check(Map):
+    """Fails the call if an element of its first input is true. `explain` takes the row-major place of one such."""
+
+    explain: Callable[[int], str] = str
+
+    def _explain(self, fault: int) -> str:
+        return self.explain(fault - 1)
 
 
 @dataclass(eq=False)
@@ -187,12 +198,13 @@ class Attention(Step):
 
 @dataclass(eq=False)
 class Sort(Step):
-    """Orders each dense row of non-negative int64s, and spoils the input. Below POSITION_BITS each holds its column."""
+    """Orders each dense row of non-negative int64s, and spoils the input. The low bits of each hold its column."""
+
+    POSITION_BITS: ClassVar[int] = 31
 
     key_bits: int
     wanted: int  # only so many of the least need arrive, at the start of each row
-
-    POSITION_BITS: ClassVar[int] = 31
+    position_bits: int = POSITION_BITS
 
 
 @dataclass(eq=False)

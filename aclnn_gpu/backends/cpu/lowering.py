@@ -133,7 +133,7 @@ def _sort(step: Sort) -> Launch:
         return Launch(
             Kernel(sorting.least_of_rows, ()), size // length, (out.buffer, keys.buffer, length, step.wanted), size
         )
-    kernel = Kernel(sorting.sort_rows, (Sort.POSITION_BITS, step.key_bits))
+    kernel = Kernel(sorting.sort_rows, (step.position_bits, step.key_bits))
     return Launch(kernel, size // length, (out.buffer, keys.buffer, length), 10 * size)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Set
 
-from ...steps import Attention, Buffer, Map, Matmul, RandomBits, Reduce, Routine, Sample, Softmax, Sort, Step
+from ...steps import Attention, Buffer, Map, Matmul, RandomBits, Reduce, Routine, Sample, Scatter, Softmax, Sort, Step
+from ...steps.ordering import in_order
 from ..interface import Launch
 from .elementwise import lower_map
 from .products import lower_attention, lower_matmul, with_narrow_values
@@ -14,6 +15,8 @@ from .sorting import lower_sort
 
 def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
     match step:
+        case Scatter(is_ordered=True):
+            return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
         case Map():
             return [lower_map(step, misaligned)]
         case Reduce() if pieces := pieces_of(step):
