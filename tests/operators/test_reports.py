@@ -37,8 +37,9 @@ FAULTS = {operator: (name, 9999) for name, operators in BLAMED.items() for opera
     "RepeatInterleave": ("repeats", 0),
     "RepeatInterleaveGrad": ("repeats", 0),
     "RepeatInterleaveWithDim": ("repeats", 0),
-    "RoiAlignV2": ("boxes", 5),
-    "RoiAlignV2Backward": ("boxes", 5),
+    "RoiAlignV2": ("boxes", [9, 0, 0, 4, 4]),
+    "RoiAlignV2Backward": ("boxes", [9, 0, 0, 4, 4]),
+    "Svd": ("input", np.nan),
 }
 
 

@@ -16,8 +16,6 @@ torch = pytest.importorskip("torch")
     [
         ("Inverse", (), 0, torch.inverse),
         ("LinalgCholesky", (False,), -1, torch.linalg.cholesky),
-        ("Svd", (False, False), np.inf, torch.linalg.svdvals),
-        ("Svd", (False, False), np.nan, torch.linalg.svdvals),
     ],
 )
 def test_a_bad_matrix_spoils_only_its_own_result(name, flags, fault, expected):
@@ -25,8 +23,7 @@ def test_a_bad_matrix_spoils_only_its_own_result(name, flags, fault, expected):
     x = x + x.mT + 9 * np.eye(4, dtype="f4")
     is_bad = np.arange(6).reshape(2, 3) % 4 == 1
     x[is_bad] = fault
-    outs = ag.call(name, ag.asarray(x), *flags)
-    result = (outs[0] if name == "Svd" else outs).numpy()
+    result = ag.call(name, ag.asarray(x), *flags).numpy()
     np.testing.assert_allclose(result[~is_bad], expected(torch.from_numpy(x[~is_bad]).double()), rtol=1e-6)
     assert not any(np.isfinite(spoilt).all() for spoilt in result[is_bad])
 
@@ -55,11 +52,13 @@ def test_the_steps_for_a_gpu_are_right_on_the_cpu_too():
         sys.path.append({str(Path(__file__).parent)!r})
         from cases import fourier, linalg
         from example import Call
-        import test_singular
+        import pytest, test_singular
         for example in fourier.EXAMPLES + linalg.EXAMPLES:
             with Program() as program:
                 Call(program, example, example.dtypes[0]).check()
         test_singular.test_the_factors_are_orthonormal_and_give_the_matrix(4, 7, True, True)
+        with Program() as program, pytest.MonkeyPatch.context() as patch:
+            test_singular.test_too_few_sweeps_are_reported(program, patch)
         assert len(routines) > 10
     """
     run_python(code)

@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+from harness import refused
+from numerics import TASK_FAILED
 
 import aclnn_gpu as ag
+from aclnn_gpu import acl
+from aclnn_gpu.ops.linalg import singular
 
 
 def adjoint(x):
@@ -35,3 +39,37 @@ def test_the_factors_are_orthonormal_and_give_the_matrix(rows, columns, is_compl
     assert (abs(u[..., :order] * sigma[:, None] @ adjoint(v[..., :order]) - x) <= bound).all()
     for factor, size in ((u, rows), (v, columns)):
         assert abs(adjoint(factor) @ factor - np.eye(size if is_full else order)).max() < 1e-13
+
+
+def values_of_failed(program, x, place):
+    sigma, unused = program.output(x.shape[:-1], x.dtype), program.output(0, x.dtype)
+    program.queue("Svd", program.tensor(x), False, False, sigma, unused, unused)
+    refused(acl.aclrtSynchronizeStream(program.stream), TASK_FAILED, "aclnnSvd", f"input{place} did not converge")
+    return sigma.read()
+
+
+@pytest.mark.parametrize("fault", [np.inf, np.nan])
+@pytest.mark.parametrize("order", [1, 4])
+def test_a_matrix_that_is_not_finite_is_reported_and_spoils_no_other(program, fault, order):
+    x = np.random.default_rng(0).random((2, 3, order, order), "f4")
+    expected = np.linalg.svdvals(x.astype("f8"))
+    x[1, 2, 0, 0] = fault
+    expected[1, 2] = np.nan
+    np.testing.assert_allclose(values_of_failed(program, x, [1, 2]), expected, rtol=1e-6)
+
+
+@pytest.mark.backend("cuda")
+def test_too_few_sweeps_are_reported(program, monkeypatch):
+    """No matrix is known that needs more than a plan has."""
+    monkeypatch.setattr(singular, "_sweeps", lambda order: 2)
+    x = np.stack([np.eye(9), np.random.default_rng(0).random((9, 9))])
+    assert abs(values_of_failed(program, x, [1]) - np.linalg.svdvals(x)).max() > 1e-9
+
+
+@pytest.mark.backend("cpu")
+def test_a_failure_of_lapack_is_reported(program, monkeypatch):
+    def fail(x):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr(np.linalg, "svdvals", fail)
+    assert np.isnan(values_of_failed(program, np.eye(3), "")).all()

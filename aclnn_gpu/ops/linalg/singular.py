@@ -5,13 +5,13 @@ from typing import cast
 
 import numpy as np
 
-from ...core.dtypes import F64, I64
-from ...core.layout import Layout
+from ...core.dtypes import BOOL, C64, F32, F64, I64
+from ...core.layout import Layout, Shape
 from ...core.scalars import Scalar
-from ...formula import Element, Numeric, Value, copy_sign, sqrt, total, where
+from ...formula import Element, Numeric, Value, copy_sign, maximum, sqrt, total, where
 from ...formula.complex import joined, parts
 from ...formula.folds import greatest, totals
-from ...steps import Step, View, mapping
+from ...steps import Step, View, check, mapping
 from ..arguments import TensorArgument
 from ..checks import require_result, require_same_dtype
 from ..declaration import operator
@@ -37,6 +37,8 @@ from .matrices import (
 
 _OF_SVD = OF_SOLVERS.on(*A2_ON)
 _NEGLIGIBLE = 1e-150  # beside 1, and yet its square does not underflow
+# The errors, beside the greatest singular value, up to which a matrix has converged.
+_SINGLE_TOLERANCE, _DOUBLE_TOLERANCE = 2**-24, 2**-40
 
 
 @operator(
@@ -61,20 +63,36 @@ def svd(
             require_same_dtype(out, input)
     if not input.size:
         return [fill_identity(out.view) for out in (u, v) if has_vectors]
-    outs = [sigma.view, u.view, v.view] if has_vectors else [sigma.view]
-    return factorise(input.view, outs, functools.partial(_with_lapack, is_full, has_vectors), _in_steps)
+    errors, has_failed = (View.scratch(dtype, (*batch, 1, 1)) for dtype in (F64, BOOL))
+    outs = [errors, sigma.view, *([u.view, v.view] if has_vectors else [])]
+    tolerance = Scalar.of(_SINGLE_TOLERANCE if input.dtype in (F32, C64) else _DOUBLE_TOLERANCE, F64)
+    return [
+        *factorise(input.view, outs, functools.partial(_with_lapack, is_full, has_vectors), _in_steps),
+        mapping(_exceeds, has_failed, errors, tolerance),
+        check(has_failed, functools.partial(_explain, tuple(batch))),
+    ]
+
+
+def _exceeds(error: Numeric, tolerance: Value) -> Value:
+    return ~(parts(error)[0] <= tolerance)  # as NaN does
+
+
+def _explain(batch: Shape, number: int) -> str:
+    matrix = f"input{[int(k) for k in np.unravel_index(number, batch)]}" if batch else "input"
+    return f"the decomposition of {matrix} did not converge; it holds a NaN or an infinity, or is ill-conditioned"
 
 
 def _with_lapack(is_full: bool, has_vectors: bool, x: np.ndarray) -> list[np.ndarray]:
+    """The error comes first. It is 0, or NaN like all else if this raises."""
     if not np.isfinite(x).all():
         raise np.linalg.LinAlgError  # LAPACK may print, or never return
     if not has_vectors:
-        return [np.linalg.svdvals(x)]
+        return [np.zeros(()), np.linalg.svdvals(x)]
     u, sigma, adjoint = np.linalg.svd(x, is_full)
-    return [sigma, u, adjoint.mT.conj()]
+    return [np.zeros(()), sigma, u, adjoint.mT.conj()]
 
 
-def _in_steps(input: View, sigma: View, *vectors: View) -> list[Step]:
+def _in_steps(input: View, errors: View, sigma: View, *vectors: View) -> list[Step]:
     *batch, rows, columns = input.shape
     is_wide, (order, height) = rows < columns, sorted((rows, columns))
     tall = input.transposed() if is_wide else input
@@ -92,6 +110,7 @@ def _in_steps(input: View, sigma: View, *vectors: View) -> list[Step]:
         *columns_of(upper).reduce(_norm, [norms]),
         *sort_rows(norms, ordered, origins, descending=True),
         mapping(Value.__mul__, sigma.repeated(len(batch)), ordered, scale),
+        *_find_errors(errors, upper, norms, block(ordered, ALL, 0)),
     ]
     if not vectors:
         return steps
@@ -111,8 +130,31 @@ def _in_steps(input: View, sigma: View, *vectors: View) -> list[Step]:
 
 
 def _sweeps(order: int) -> int:
-    """A plan cannot loop until it has converged."""
+    """A plan cannot loop until it has converged, so it takes enough for hard matrices, and checks afterwards."""
     return 6 + 3 * order.bit_length()
+
+
+def _find_errors(errors: View, matrices: View, norms: View, greatest_norm: View) -> list[Step]:
+    """The most that a column has in the direction of a longer one, beside the longest."""
+    *batch, _, order = matrices.shape
+    rows, overlaps = len(batch), View.scratch(F64, (*batch, 1, order, order))
+    left, right = matrices.repeated(rows + 2, order), matrices.repeated(rows + 1, order)
+    pairs, lengths = overlaps.selected(rows, 0), (norms.transposed(), norms, greatest_norm)
+    places = (row_numbers(pairs), column_numbers(pairs))
+    return [
+        *Slices(left, [rows]).reduce(_overlap, [overlaps], right),
+        *Slices(pairs, [rows, rows + 1]).reduce(_greatest_error, [errors], *places, *lengths),
+    ]
+
+
+def _overlap(x: Numeric, y: Numeric) -> Value:
+    inner: Numeric = conjugate(x) * y
+    return modulus(total(inner))
+
+
+def _greatest_error(overlap: Value, row: Value, column: Value, a: Value, b: Value, longest: Value) -> Value:
+    error = overlap / maximum(maximum(a, b) * longest, _NEGLIGIBLE)
+    return greatest(error * (row != column).cast(F64))  # a product, so that NaN stays
 
 
 def _rotate_neighbours(work: View, height: int, first: int) -> Step:
