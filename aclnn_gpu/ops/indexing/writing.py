@@ -1,14 +1,15 @@
 """Storing, adding and otherwise combining at places, several of which may be the same."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...core.dtypes import BOOL, C128, I32, I64, INDEX, Category, DType, widened
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Element, Store, Table, Value, convert, fold, minimum, where
+from ...formula import Element, Store, Table, Value, convert, minimum
 from ...formula.complex import convert_real, joined, parts
+from ...formula.folds import fold_runs
 from ...steps import Indexed, Sort, Step, View, Word, copy, dense_input, fill, mapping, scan, scatter
 from ...steps.views import ORIGIN
 from ..arguments import TensorArgument
@@ -141,13 +142,9 @@ def _runs(keys: Table, position: Value, count: Value, room: Value) -> list[Value
 
 
 def _folded(home: Value, x: Element, old: Element | None, operation: Operation) -> Element:
-    def later_run(*terms: Value) -> list[Value]:
-        """Homes never decrease, so the greater is the later, in whichever order the two are given."""
-        (first, *a), (second, *b) = terms[: len(terms) // 2], terms[len(terms) // 2 :]
-        both = parts(operation(joined(*a), joined(*b)))
-        results = zip((first, *both), (first, *a), (second, *b), strict=True)
-        return [where(first == second, merged, where(first > second, p, q)) for merged, p, q in results]
+    def combined(*terms: Value) -> Sequence[Value]:
+        return parts(operation(joined(*terms[: len(terms) // 2]), joined(*terms[len(terms) // 2 :])))
 
     terms = parts(convert(x, wide := _computed_in(x.dtype)))
-    total = joined(*fold(later_run, (-1, *[0] * len(terms)), home, *terms)[1:])
+    total = joined(*fold_runs(combined, home, *terms))
     return total if old is None else operation(convert(old, wide), total)
