@@ -49,7 +49,7 @@ class Executor:
         if self.workspace_bytes:
             self._require_workspace(workspace, workspace_bytes)
         if (data := [*map(_data_of, self.tensors)]) != self.data:
-            program = program_for(plan, data)
+            program = program_for(plan, data, program.is_deterministic)  # for which the workspace was sized
         holders: object = None if program.workspace_bytes else allocations_holding(data, plan.spans, device.memory)
         if holders is None:
             holders = self._places(program, data, workspace, device)

@@ -8,9 +8,11 @@ from typing import Any
 from ..backends.interface import VECTOR_BYTES, Command, Launch, Starter
 from ..core.division import round_up
 from ..steps import LENGTH, Buffer, Word
+from ..steps.ordering import deterministic
 from ..steps.plan import NOTHING_STAGED, Plan
 from ..steps.views import ORIGIN
 from ..steps.words import Arguments
+from . import determinism
 from .device import Device, system
 from .tasks import Call, HostWord, StatusSlot, Work
 
@@ -25,8 +27,8 @@ _Prepared = tuple[Starter, "array.array[int]", _Blanks]
 class Program:
     """A call's frame is the tensors' data pointers, the workspace, the host's words, and the scalars' bits."""
 
-    def __init__(self, plan: Plan, launches: Sequence[Launch]) -> None:
-        self.launches = launches
+    def __init__(self, plan: Plan, launches: Sequence[Launch], is_deterministic: bool) -> None:
+        self.launches, self.is_deterministic = launches, is_deterministic
         places: dict[Buffer | None, tuple[int, int]] = {}  # a position in the frame, and the distance from there
         for position, (_, _, offset_bytes, low, high, source, target) in enumerate(plan.operands):
             if high > low:
@@ -122,15 +124,22 @@ def _place_scratch(launches: Sequence[Launch], places: dict[Buffer | None, tuple
     return size + SCRATCH_ALIGNMENT  # the slack lets a workspace start anywhere
 
 
-def program_for(plan: Plan, data: Sequence[int]) -> Program:
-    """It depends on the data pointers only by which operands overlap or are misaligned."""
+def program_for(plan: Plan, data: Sequence[int], is_deterministic: bool | None = None) -> Program:
+    """It depends on the data pointers only by which operands overlap or are misaligned.
+
+    Unless told, it is deterministic if that is asked for now.
+    """
+    if is_deterministic is None:
+        is_deterministic = determinism.is_asked() if determinism.askers else False
     staged, misaligned, backend = plan.overwritten_inputs(data), _ALL_ALIGNED, system().backend
     if backend.minds_alignment:
         for operand, pointer in zip(plan.operands, data):  # noqa: B905
             if (pointer + operand.offset_bytes) % VECTOR_BYTES:
                 misaligned |= {buffer for buffer in (operand.source, operand.target) if buffer}
-    key = None if staged is NOTHING_STAGED and misaligned is _ALL_ALIGNED else (staged, misaligned)
+    is_plain = staged is NOTHING_STAGED and misaligned is _ALL_ALIGNED
+    key = is_deterministic if is_plain else (is_deterministic, staged, misaligned)
     if (program := plan.programs.get(key)) is None:
-        launches = [launch for step in plan.steps_staging(staged) for launch in backend.lower(step, misaligned)]
-        program = plan.programs[key] = Program(plan, launches)
+        steps = (deterministic(step) if is_deterministic else step for step in plan.steps_staging(staged))
+        launches = [launch for step in steps for launch in backend.lower(step, misaligned)]
+        program = plan.programs[key] = Program(plan, launches, is_deterministic)
     return program

@@ -11,7 +11,7 @@ from ..backends.interface import Command
 from ..core import dtypes, handles
 from ..core.descriptors import IntArray, Tensor, TensorList
 from ..core.scalars import Scalar
-from ..runtime import memory
+from ..runtime import determinism, memory
 from ..runtime.context import this_thread
 from ..runtime.device import Device
 from ..runtime.executor import Executor
@@ -55,6 +55,8 @@ def shortcut_for(number: int, handle: int) -> Shortcut | bool | None:
     if not (isinstance(executor, Executor) and context):
         return None
     plan, program = executor.plan, executor.program
+    if program.is_deterministic != determinism.is_asked():  # another thread has just changed that
+        return None
     if plan.finds_length:
         return False
     spans = _packed((*span, k in plan.outputs) for k, span in enumerate(plan.spans))
@@ -117,9 +119,11 @@ def kit() -> tuple[object, ...]:
     """In the order of the enumeration in c/descriptors.c."""
     scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
     slots = ("shortcut", "arguments", "tensors", "data", "plan", "program", "workspace_bytes", "is_repeatable")
+    shortcuts: dict[bytes, object] = {}
+    determinism.caches.append(shortcuts)
     return (
         *(handles.live, handles.next_handle, Tensor, Scalar, IntArray, TensorList, Executor),
-        *(_new_tuple, functools.partial, False, scalar_types, {}, {}, "type", "storage_shape", "data", slots),
+        *(_new_tuple, functools.partial, False, scalar_types, {}, shortcuts, "type", "storage_shape", "data", slots),
         *(observers, note_creation, memory.vouched, memory.vouch, _submit),
         *(Stream, this_thread, "backlog", "open_work", "capture", "context", "device"),
         *("commands", "keeps_alive", "nanoseconds", "is_repeatable"),
