@@ -1,11 +1,12 @@
-"""Options, which are kept and read back but change no result."""
+"""Options. All but that of determinism are only kept and read back."""
 
 from __future__ import annotations
 
 from ..core.enums import aclrtFloatOverflowMode as OverflowMode
 from ..core.enums import aclSysParamOpt
 from ..core.status import AclError, Status
-from ..runtime.context import current
+from ..runtime import determinism
+from ..runtime.context import Context, current
 from ._boundary import OK, export
 from ._lookup import member
 
@@ -17,19 +18,21 @@ _overflow_modes: dict[int, OverflowMode] = {}  # by device
 _execute_timeout_seconds = 0
 
 
-def _set(parameters: dict[aclSysParamOpt, int], opt: int, value: int) -> int:
+def _set(context: Context | None, opt: int, value: int) -> int:
     option = member(opt, aclSysParamOpt, "opt")
     most = _STRICTEST_DETERMINISM if option is aclSysParamOpt.ACL_OPT_DETERMINISTIC else 1
     if not 0 <= value <= most:
         raise AclError(_INVALID, f"value is {value}; for {option.name} it must be from 0 to {most}")
-    parameters[option] = value
+    (context.parameters if context else _parameters)[option] = value
+    if option is aclSysParamOpt.ACL_OPT_DETERMINISTIC:
+        determinism.ask(context, value > 0)
     return OK
 
 
 @export("aclError aclrtSetSysParamOpt(aclSysParamOpt opt, int64_t value)")
 def aclrtSetSysParamOpt(opt: int, value: int) -> int:
-    """Sets an option of the process. It makes no operator more or less deterministic."""
-    return _set(_parameters, opt, value)
+    """Sets an option of the process. With ACL_OPT_DETERMINISTIC above 0, calls planned from now on repeat exactly."""
+    return _set(None, opt, value)
 
 
 @export("aclError aclrtGetSysParamOpt(aclSysParamOpt opt, int64_t *value)")
@@ -40,8 +43,8 @@ def aclrtGetSysParamOpt(opt: int) -> tuple[int, int]:
 
 @export("aclError aclrtCtxSetSysParamOpt(aclSysParamOpt opt, int64_t value)")
 def aclrtCtxSetSysParamOpt(opt: int, value: int) -> int:
-    """Sets an option of the current context."""
-    return _set(current().parameters, opt, value)
+    """Sets an option of the current context. While any context asks for determinism, all have it."""
+    return _set(current(), opt, value)
 
 
 @export("aclError aclrtCtxGetSysParamOpt(aclSysParamOpt opt, int64_t *value)")
