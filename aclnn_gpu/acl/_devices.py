@@ -7,7 +7,8 @@ from ..core.settings import settings
 from ..core.status import AclError, Status
 from ..runtime import context as contexts
 from ..runtime.context import Context, current, this_thread
-from ..runtime.device import Device, system
+from ..runtime.device import Device, count_devices, system
+from ..runtime.reset import reset_device
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Address, Handle, export
 from ._lookup import invalid_parameter, member, resolve
@@ -22,15 +23,18 @@ def aclrtSetDevice(deviceId: int) -> int:
 
 @export("aclError aclrtResetDevice(int32_t deviceId)")
 def aclrtResetDevice(deviceId: int) -> int:
-    """Subtracts 1 from the count. At 0, waits for the default context's work and destroys it."""
-    contexts.release_default(system().device(deviceId), is_forced=False)
+    """Subtracts 1 from the count. At 0, waits for the default context's work and destroys it.
+
+    If the device has no other context, its memory is freed.
+    """
+    reset_device(system().device(deviceId), is_forced=False)
     return OK
 
 
 @export("aclError aclrtResetDeviceForce(int32_t deviceId)")
 def aclrtResetDeviceForce(deviceId: int) -> int:
-    """Waits for the default context's work and destroys it, whatever its count."""
-    contexts.release_default(system().device(deviceId), is_forced=True)
+    """As aclrtResetDevice at a count of 0, whatever the count."""
+    reset_device(system().device(deviceId), is_forced=True)
     return OK
 
 
@@ -45,7 +49,7 @@ def aclrtGetDevice() -> tuple[int, int]:
 @export("aclError aclrtGetDeviceCount(uint32_t *count)")
 def aclrtGetDeviceCount() -> tuple[int, int]:
     """The number of visible devices."""
-    return len(system().devices), OK
+    return count_devices(), OK
 
 
 @export("aclError aclrtSynchronizeDevice(void)")

@@ -25,6 +25,7 @@ def positive(size: int) -> int:
 
 
 def _publish(allocation: memory.Allocation) -> tuple[int, int]:
+    allocation.is_the_programs = True
     note_creation(allocation)
     return allocation.base, OK
 

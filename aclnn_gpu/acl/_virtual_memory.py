@@ -75,9 +75,9 @@ def aclrtMallocPhysical(size: int, prop: HostAddress, flags: int) -> tuple[int, 
 @export("aclError aclrtFreePhysical(aclrtDrvMemHandle handle)")
 def aclrtFreePhysical(handle: Handle) -> int:
     """Frees it once it is no longer mapped."""
-    resolve(handle, virtual.PhysicalMemory, "handle")
+    device = resolve(handle, virtual.PhysicalMemory, "handle").device
     handles.withdraw(handle)
-    virtual.sweep()
+    virtual.sweep(device)
     return OK
 
 
@@ -100,8 +100,9 @@ def aclrtReleaseMemAddress(virPtr: Address) -> int:
     """Gives back a reservation in which nothing is mapped."""
     if _reservation(virPtr).base != virPtr:
         raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, f"virPtr is {virPtr:#x}; it must be a reservation's start")
+    device = _reservation(virPtr).pool.device
     _reservation(virPtr).release()
-    virtual.sweep()
+    virtual.sweep(device)
     return OK
 
 

@@ -23,6 +23,13 @@ def start_backend() -> tuple[Backend, str]:
         return _start_cpu(), error.message
 
 
+def count_before_starting() -> int | None:
+    """The devices that the back end will have; None if it must start to tell."""
+    from .cuda import count_usable_gpus
+
+    return None if settings().backend == "cpu" else count_usable_gpus()
+
+
 def _start_cpu() -> Backend:
     from .cpu.backend import CpuBackend  # which loads LLVM
 

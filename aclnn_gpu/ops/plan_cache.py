@@ -7,10 +7,11 @@ stay for long.
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
-from ..steps.plan import Plan
+from ..core.budget import Budget
+from ..steps.plan import MOST_CACHED_BYTES, Plan
 from ..steps.words import Arguments
 
-_MOST_KEPT = 256
+_KEY_BYTES = 1000
 _MOST_ON_TRIAL = 4
 _MOST_REMEMBERED = 8192
 
@@ -18,7 +19,7 @@ _MOST_REMEMBERED = 8192
 class PlanCache:
     def __init__(self, make_plan: Callable[[Arguments], Plan]) -> None:
         self._make_plan = make_plan
-        self._kept: OrderedDict[Hashable, list[Plan]] = OrderedDict()
+        self._kept: dict[Hashable, list[Plan]] = {}
         self._on_trial: OrderedDict[Hashable, list[Plan]] = OrderedDict()
         self._seen: set[int] = set()
 
@@ -33,17 +34,24 @@ class PlanCache:
             else:
                 return plan
         plans.append(plan := self._make_plan(arguments))
+        _budget.charge((self, key), plan.host_bytes)
         return plan
 
     def _admit(self, key: Hashable) -> list[Plan]:
         if (digest := hash(key)) in self._seen:
-            plans, home, most = self._on_trial.pop(key, []), self._kept, _MOST_KEPT
-        else:
-            plans, home, most = [], self._on_trial, _MOST_ON_TRIAL
-            if len(self._seen) >= _MOST_REMEMBERED:
-                self._seen.clear()
-            self._seen.add(digest)
-        home[key] = plans
-        if len(home) > most:
-            home.popitem(last=False)
+            _budget.charge((self, key), _KEY_BYTES)  # which stays even if the call is refused
+            return self._kept.setdefault(key, self._on_trial.pop(key, []))
+        if len(self._seen) >= _MOST_REMEMBERED:
+            self._seen.clear()
+        self._seen.add(digest)
+        plans = self._on_trial[key] = []
+        if len(self._on_trial) > _MOST_ON_TRIAL:
+            _budget.refund((self, self._on_trial.popitem(last=False)[0]))
         return plans
+
+    def forget(self, key: Hashable) -> None:
+        self._kept.pop(key, None)
+        self._on_trial.pop(key, None)
+
+
+_budget = Budget(MOST_CACHED_BYTES, lambda entry: PlanCache.forget(*entry))

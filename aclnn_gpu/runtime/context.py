@@ -1,17 +1,13 @@
 """Contexts: groups of streams on one device, of which each thread has at most one current."""
 
-import contextlib
 import threading
 
 from ..core import handles
 from ..core.enums import aclSysParamOpt
 from ..core.status import AclError, Status
-from ..core.threads import new_lock
 from .device import Device
 from .stream import Stream
 from .waiting import FOREVER, Deadline, refuse_in_callback
-
-_lock = new_lock()  # guards the devices' default contexts and their counts
 
 
 class Context:
@@ -29,6 +25,11 @@ class Context:
         self.failure = self.failure or error
         for stream in list(self.streams):
             stream.backlog.cancel()
+
+    def notice_failures(self) -> None:
+        """A GPU's streams never wait to hear of a failure, so this is called whenever the host has waited for one."""
+        for stream in self.device.busy_streams.copy():
+            stream.notice_failures()
 
     def synchronize(self, deadline: Deadline = FOREVER) -> None:
         """Waits for every stream, and raises their failures as one."""
@@ -71,7 +72,7 @@ def current() -> Context:
     context = this_thread.context
     if context is None or not context.is_live:
         if default_device:
-            with _lock:  # this counts as one aclrtSetDevice, however many threads come
+            with default_device.lock:  # this counts as one aclrtSetDevice, however many threads come
                 this_thread.context = context = default_device.default_context or retain_default(default_device)
             return context
         state = "has no context" if context is None else "has a context that was destroyed"
@@ -94,15 +95,16 @@ def require_current(stream: Stream) -> Stream:
 
 
 def retain_default(device: Device) -> Context:
-    with _lock:
+    with device.lock:
         device.default_context = device.default_context or Context(device)
         device.default_context_users += 1
         return device.default_context
 
 
-def release_default(device: Device, is_forced: bool) -> None:
+def release_default(device: Device, is_forced: bool) -> Context | None:
+    """Returns the context if this has destroyed it."""
     refuse_in_callback()
-    with _lock:
+    with device.lock:
         context = device.default_context
         if context is None:
             raise AclError(
@@ -111,11 +113,7 @@ def release_default(device: Device, is_forced: bool) -> None:
             )
         device.default_context_users = 0 if is_forced else device.default_context_users - 1
         if device.default_context_users:
-            return
+            return None
         device.default_context = None
     context.destroy()
-    if not device.streams and not context.failure:
-        for peer in list(device.peers):
-            device.peers.discard(peer)
-        with contextlib.suppress(AclError):  # as when CUDA has ended before a static destructor
-            device.release_cached()
+    return context

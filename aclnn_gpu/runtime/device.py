@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..backends import compilation, interface, start_backend
+from ..backends import compilation, count_before_starting, interface, start_backend
 from ..core import threads
 from ..core.division import round_up
 from ..core.settings import settings
@@ -35,6 +35,9 @@ class Device:
         self.peers: set[Device] = set()
         self.streams: dict[int, Stream] = {}  # by id
         self.busy_streams: set[Stream] = set()  # those that may hold tasks
+        # CUDA may wait for this device's kernels while this is held, and a collective's kernel for another device's
+        # thread. So no lock that is held around CUDA's allocators may be shared between devices.
+        self.lock = threads.new_lock()  # guards the default context and its count, and virtual memory
         self.default_context: Context | None = None
         self.default_context_users = 0
         self._unused_stream_ids = list(reversed(range(index * MOST_STREAMS, (index + 1) * MOST_STREAMS)))
@@ -96,14 +99,17 @@ class Device:
             stream.drain_unless_held()
 
 
+def _visible(count: int) -> list[int]:
+    """For each device that the program sees, which of the back end's it is. Ranks that outnumber those share them."""
+    every = [k % count for k in range(max(count, settings().local_ranks))]
+    return every if (listed := settings().visible_devices) is None else [every[k] for k in listed if k < len(every)]
+
+
 class System:
     def __init__(self) -> None:
         self.backend, self.reason = start_backend()
-        real = self.backend.devices  # ranks that outnumber them share them in turn
-        natives = [real[k % len(real)] for k in range(max(len(real), settings().local_ranks))]
-        if (visible := settings().visible_devices) is not None:
-            natives = [natives[k] for k in visible if k < len(natives)]
-        self.devices = [Device(index, native) for index, native in enumerate(natives)]
+        real = self.backend.devices
+        self.devices = [Device(index, real[k]) for index, k in enumerate(_visible(len(real)))]
         os.register_at_fork(after_in_child=_restart_streams)
 
     def device(self, index: int, name: str = "deviceId") -> Device:
@@ -123,6 +129,12 @@ def system() -> System:
         with _starting:
             _system = _system or System()
     return _system
+
+
+def count_devices() -> int:
+    """Without starting CUDA, if that can be done, since programs ask this before they fork."""
+    count = None if _system else count_before_starting()
+    return len(_visible(count) if count else system().devices)
 
 
 def started_devices() -> list[Device]:

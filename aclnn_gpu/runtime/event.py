@@ -9,6 +9,7 @@ from ..core.status import AclError, Status
 from ..core.threads import new_lock
 from .backlog import outwait, run_unattended
 from .capture import CapturePoint
+from .context import Context
 from .observer import awaiting, confirm, observers
 from .stream import Stream
 from .tasks import Task, Work
@@ -33,7 +34,7 @@ class Mark(Task):
         self.is_timed, self.may_be_late = is_timed, not is_timed
         self.is_issued = Signal()
         self.fence: Fence | None = None  # stays None if the mark is cancelled
-        self.device: object = None
+        self.context: Context | None = None
         self.is_orphan = False  # its event was destroyed before it was recorded
         self.reset: Mark | None = None  # the queued reset that undoes this record
 
@@ -42,7 +43,7 @@ class Mark(Task):
 
     def run(self, stream: Stream) -> None:
         def record(queue: Queue) -> None:
-            self.device, self.fence = stream.context.device, queue.record(self.is_timed)
+            self.context, self.fence = stream.context, queue.record(self.is_timed)
 
         try:
             _issue(stream, self.name, record)
@@ -56,6 +57,11 @@ class Mark(Task):
 
     def is_reached(self) -> bool:
         return self.is_issued.is_set and (self.fence is None or self.fence.is_reached())
+
+    def tell_host(self) -> None:
+        """The program learns that this is reached. It must not go on as if earlier work had succeeded, if it failed."""
+        if self.context:
+            self.context.notice_failures()
 
     def is_undone(self) -> bool:
         return self.reset is not None and self.reset.is_reached()
@@ -184,6 +190,7 @@ class Event:
         if observers and any(observer.withholds(mark, self._flags) for observer in observers):
             return False
         if is_reached := mark.is_reached():
+            mark.tell_host()
             confirm(awaiting(mark))
         return is_reached
 
@@ -193,6 +200,7 @@ class Event:
             answers = awaiting(mark)
             outwait(mark.is_issued, deadline)
             poll(mark.is_reached, deadline)
+            mark.tell_host()
             confirm(answers)
         elif self._recorded:  # and since reset, which is later still
             confirm(awaiting(self._recorded))
@@ -200,7 +208,7 @@ class Event:
     def milliseconds_since(self, start: "Event") -> float:
         marks = start._record_to_time("startEvent"), self._record_to_time("endEvent")
         since, until = marks[0].timestamp("startEvent"), marks[1].timestamp("endEvent")
-        if marks[0].device is not marks[1].device:
+        if len({mark.context and mark.context.device for mark in marks}) > 1:
             raise AclError(
                 Status.ACL_ERROR_RT_PARAM_INVALID, "the events were recorded on two devices; they must share one"
             )

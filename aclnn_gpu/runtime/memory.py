@@ -28,9 +28,10 @@ _MOST_BLOCKS_PER_SLAB = 16
 _MOST_LEFT = 64
 _MOST_VOUCHED = 8192
 
-_lock = new_lock()
+_lock = new_lock()  # never held while the back end allocates or releases: see Device.lock
 _slabs: list["Slab"] = []  # by address
 _bases: list[int] = []  # theirs
+_reclaimed: set[int] = set()  # addresses that a reset has freed, and that a late destructor may free again
 vouched: dict[int, "_Vouched"] = {}  # the answers of `vouch`, until memory is freed or unmapped
 
 
@@ -56,12 +57,13 @@ class Block:
 class Allocation:
     """A block while a program or a task is using it."""
 
-    __slots__ = ("__weakref__", "base", "block", "end", "pool", "size")
+    __slots__ = ("__weakref__", "base", "block", "end", "is_the_programs", "pool", "size")
 
     def __init__(self, pool: "Pool", block: Block) -> None:
         self.pool, self.block = pool, block
         self.base = self.end = block.base
         self.size = 0
+        self.is_the_programs = False  # as opposed to that of an array, or our own
 
     def __str__(self) -> str:
         return f"the allocation of {self.size} bytes at {self.base:#x}"
@@ -183,21 +185,29 @@ class Pool:
             room = self.limit - (self.reserved_bytes - self._cached_bytes) - capacity
             self.release_cached(keep=min(room, self._most_cached))
             for count in (max(min(_blocks_per_slab(capacity, self._allocator.granule), room // capacity), 1), 1):
-                with _lock:
-                    if self._add_slab(capacity, count) and (new := self._take(size, padded_size, capacity, lease)):
-                        return new
+                with contextlib.suppress(MemoryError):
+                    slab = Slab(self, self._allocator.allocate(count * capacity), capacity, count)
+                    with _lock:
+                        self._add_slab(slab)
+                        if new := self._take(size, padded_size, capacity, lease):
+                            return new
                 self.release_cached()
         raise self._no_room(size)
 
     def charge(self, size: int, create: Callable[[int], int]) -> int:
         """Counts memory that `create` takes from the back end as allocated, until `refund`."""
         for _ in range(2):
-            with _lock, contextlib.suppress(MemoryError):
-                if self.reserved_bytes + size <= self.limit:
-                    created = create(size)
+            with _lock:
+                if fits := self.reserved_bytes + size <= self.limit:
                     self._live_bytes += size
                     self.reserved_bytes += size
-                    return created
+            try:
+                if fits:
+                    return create(size)
+            except BaseException as error:
+                self.refund(size)
+                if not isinstance(error, MemoryError):
+                    raise
             self.device.empty_cache()
         raise self._no_room(size)
 
@@ -240,17 +250,12 @@ class Pool:
                 return allocation
         return None
 
-    def _add_slab(self, capacity: int, count: int) -> bool:
-        try:
-            slab = Slab(self, self._allocator.allocate(count * capacity), capacity, count)
-        except MemoryError:
-            return False
+    def _add_slab(self, slab: Slab) -> None:
         position = bisect.bisect(_bases, slab.base)
-        self._roomy[capacity][slab] = self._cached[slab] = None
+        self._roomy[slab.capacity][slab] = self._cached[slab] = None
         self.reserved_bytes += slab.size
         self._cached_bytes += slab.size
         _slabs[position:position], _bases[position:position] = [slab], [slab.base]
-        return True
 
     def free(self, allocation: Allocation, stream: Hashable = None) -> None:
         """Name a `stream` if all work that uses the memory comes before that stream's next task."""
@@ -264,6 +269,17 @@ class Pool:
                 if (stream, capacity) not in self._left_on:
                     self._left_on[stream, capacity] = deque(maxlen=_MOST_LEFT)
                 self._left_on[stream, capacity].append(block.user)
+
+    def reclaim(self) -> None:
+        """Frees all that the program has allocated."""
+        with _lock:
+            blocks = [block for slab in _slabs if slab.pool is self for block in slab.blocks]
+            leaked = [block.allocation for block in blocks if block.allocation and block.allocation.is_the_programs]
+        for allocation in leaked:
+            for observer in observers:
+                observer.reclaiming(allocation)
+            self.free(allocation)
+            _reclaimed.add(allocation.base)
 
     def _collect(self) -> None:
         if expired:
@@ -299,7 +315,7 @@ class Pool:
                 del _slabs[position], _bases[position], self._cached[slab], self._roomy[slab.capacity][slab]
                 self.reserved_bytes -= slab.size
                 self._cached_bytes -= slab.size
-            self._allocator.release(slab.base)  # outside the lock, because CUDA waits for the device here
+            self._allocator.release(slab.base)
 
 
 def _capacity(padded_size: int) -> int:
@@ -366,6 +382,9 @@ def free(name: str, address: int, is_pinned: bool) -> None:
         allocation = block.allocation if block else None
         if type(allocation) is Allocation and allocation.base == address and allocation.pool.is_pinned == is_pinned:
             allocation.pool.free(allocation)
+            _reclaimed.discard(address)
+        elif address in _reclaimed and not (allocation or is_pinned):
+            return _reclaimed.remove(address)
         else:
             raise _refusal_to_free(name, address, is_pinned, block)
     for observer in observers:

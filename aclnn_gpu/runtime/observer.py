@@ -46,6 +46,9 @@ class Observer:
     def freeing(self, allocation: "Allocation", is_by_program: bool) -> None:
         """If not by the program, this may be called from a finaliser, inside any other code."""
 
+    def reclaiming(self, allocation: "Allocation") -> None:
+        """A reset frees what the program has not."""
+
     def created(self, resource: object) -> None:
         """The program got an allocation, a stream or an executor that it must release."""
 

@@ -17,6 +17,7 @@ from .device import Device, system
 from .tasks import Call, HostWord, StatusSlot, Work
 
 SCRATCH_ALIGNMENT = 64
+_MOST_PROGRAMS = 8  # of one plan; the tensors of a list can be misaligned in very many ways
 _ALL_ALIGNED: frozenset[Buffer] = frozenset()
 _new_tuple = tuple.__new__
 
@@ -141,5 +142,7 @@ def program_for(plan: Plan, data: Sequence[int], is_deterministic: bool | None =
     if (program := plan.programs.get(key)) is None:
         steps = (deterministic(step) if is_deterministic else step for step in plan.steps_staging(staged))
         launches = [launch for step in steps for launch in backend.lower(step, misaligned)]
+        if len(plan.programs) >= _MOST_PROGRAMS:
+            plan.programs.clear()
         program = plan.programs[key] = Program(plan, launches, is_deterministic)
     return program

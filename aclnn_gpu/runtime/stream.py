@@ -46,6 +46,7 @@ class Stream:
         # Work that is on the device: in batches that a fence ends, and after the last fence.
         self._batches: deque[tuple[Fence | None, list[Work]]] = deque()
         self._unfenced: list[Work] = []
+        self._reporting: deque[Work] = deque()  # those of them that could halt the context
 
         context.device.add_stream(self)
         self.handle = handles.publish(self)
@@ -112,8 +113,15 @@ class Stream:
             elif len(self._unfenced) >= _WORK_PER_FENCE:
                 self.checkpoint()
             self._unfenced.append(work)  # first, so that no interrupt can hide a launch from later waits
+            if work.slots and self.stops_on_failure:
+                self._reporting.append(work)
             for command in work.commands:
                 command(self.queue)
+
+    def notice_failures(self) -> None:
+        """Halts the context if work has reported bad data by now, though it may not be retired."""
+        for work in tuple(self._reporting):  # with no lock, which a thread may hold while CUDA's queue is full
+            work.finish(self)
 
     def fail(self, cause: BaseException, name: str, site: Site) -> None:
         if not isinstance(cause, AclError):
@@ -153,6 +161,7 @@ class Stream:
         if not end.is_set:
             outwait(end, deadline)
         self.outwait_device(deadline)
+        self.context.notice_failures()
         confirm(answers)
         self.context.device.trim()
 
@@ -164,6 +173,7 @@ class Stream:
         with self._lock:
             answers, is_idle = awaiting(self), self._is_idle()
         if is_idle:
+            self.context.notice_failures()
             confirm(answers)
         return is_idle
 
@@ -223,6 +233,8 @@ class Stream:
             while self._batches and ((fence := (batch := self._batches[0])[0]) is None or fence.is_reached()):
                 for work in batch[1]:
                     work.finish(self)
+                    if self._reporting and self._reporting[0] is work:
+                        del self._reporting[0]
                 if self._batches and self._batches[0] is batch:
                     del self._batches[0]
         except AclError as error:
@@ -235,7 +247,7 @@ class Stream:
         unfinished = [work for _, batch in self._batches for work in batch] + self._unfenced
         names = ", ".join(dict.fromkeys(work.name for work in unfinished))
         self._fail(error.within(f"while {self} was running {names}"))
-        self._batches, self._unfenced = deque(), []
+        self._batches, self._unfenced, self._reporting = deque(), [], deque()
 
     # Ending
 

@@ -92,9 +92,7 @@ class Work(Task):
         self.nanoseconds, self.subject = nanoseconds, subject
 
     def is_prompt(self, stream: "Stream") -> bool:
-        if stream.queue.is_asynchronous:
-            return not (self.slots and stream.stops_on_failure)
-        return self.nanoseconds < _HANDOVER_NANOSECONDS
+        return stream.queue.is_asynchronous or self.nanoseconds < _HANDOVER_NANOSECONDS
 
     def run(self, stream: "Stream") -> None:
         queue = stream.queue
@@ -105,11 +103,8 @@ class Work(Task):
                 command(queue)
         else:
             queue.run(self.commands, _trails_the_program(stream, self.nanoseconds))
-        if self.slots:
-            if not queue.is_asynchronous:
-                self.finish(stream)
-            elif stream.stops_on_failure:
-                stream.outwait_device()
+        if self.slots and not queue.is_asynchronous:
+            self.finish(stream)
 
     def finish(self, stream: "Stream") -> None:
         for slot in self.slots:

@@ -6,41 +6,40 @@ mapping only once nothing holds it, and the mapping holds its memory and its add
 
 import functools
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from ..core.division import round_up
 from ..core.finalisers import on_release
 from ..core.status import AclError, Status
-from ..core.threads import new_lock
 from .device import Device
 from .memory import Adopted
 from .observer import observers
 
 GRANULE = 2 << 20
 
-_lock = new_lock()
 _reservations: dict[int, "Reservation"] = {}  # by address
-_unheld: deque[Callable[[], None]] = deque()  # each gives something back to the back end
+# Each function gives something back to the back end.
+_unheld: defaultdict[Device, deque[Callable[[], None]]] = defaultdict(deque)
 
 
 def _invalid(message: str) -> AclError:
     return AclError(Status.ACL_ERROR_RT_PARAM_INVALID, message)
 
 
-def sweep() -> None:
-    with _lock:
-        while _unheld:
-            _unheld.popleft()()
+def sweep(device: Device) -> None:
+    with device.lock:
+        while _unheld[device]:
+            _unheld[device].popleft()()
 
 
 class PhysicalMemory:
     def __init__(self, device: Device, size: int) -> None:
-        sweep()
+        sweep(device)
         self.device, self.size = device, round_up(size, GRANULE)
         self.was_mapped = False
         self.native = device.memory.charge(self.size, device.native.address_space.create)
-        self._token = on_release(_unheld.append, functools.partial(_destroy, device, self.native, self.size))
+        self._token = on_release(_unheld[device].append, functools.partial(_destroy, device, self.native, self.size))
 
 
 def _destroy(device: Device, native: int, size: int) -> None:
@@ -52,10 +51,10 @@ class Reservation(Adopted):
     """The checker takes it for one allocation, since a tensor may span its mappings."""
 
     def __init__(self, device: Device, size: int) -> None:
-        sweep()
+        sweep(device)
         space, size = device.native.address_space, round_up(size, GRANULE)
         super().__init__(device.memory, space.reserve(size), size)
-        self._token = on_release(_unheld.append, functools.partial(space.unreserve, self.base, size))
+        self._token = on_release(_unheld[device].append, functools.partial(space.unreserve, self.base, size))
         self._mappings: dict[int, Mapping] = {}  # by the address of each granule
         self._backings: dict[int, _Backing] = {}  # likewise, with those that are unmapped but still held
         _reservations[self.base] = self
@@ -87,8 +86,10 @@ class Reservation(Adopted):
                 f"virPtr is at byte {address - self.base} of {self}; "
                 f"that must be a multiple of {GRANULE}, with room for {physical.size} bytes"
             )
-        with _lock:
-            sweep()
+        if physical.was_mapped and physical.device.native.ordinal is None:
+            physical.device.outwait_runnable_work()  # as the host may have to copy the pages
+        with self.pool.device.lock:
+            sweep(self.pool.device)
             if taken := next(filter(None, map(self._mappings.get, granules)), None):
                 raise _invalid(f"virPtr is {address:#x}, and the range meets {taken}; it must be unmapped")
             if any(other.physical.device is not physical.device for other in self._mappings.values()):
@@ -110,7 +111,7 @@ class Reservation(Adopted):
         physical.was_mapped = True
 
     def unmap(self, address: int) -> None:
-        with _lock:
+        with self.pool.device.lock:
             mapping = self._mappings.get(address)
             if not mapping or mapping.base != address:
                 raise _invalid(f"virPtr is {address:#x}; it must be where a mapping starts")
@@ -121,14 +122,19 @@ class Reservation(Adopted):
         del mapping
         if is_held():
             device.outwait_runnable_work()
-        sweep()
+        sweep(self.pool.device)
+        sweep(device)
+
+    def unmap_all(self, device: Device) -> None:
+        for address in {each.base for each in list(self._mappings.values()) if each.physical.device is device}:
+            self.unmap(address)
 
     def forget(self, granules: range) -> None:
         for granule in granules:
             self._backings.pop(granule, None)
 
     def release(self) -> None:
-        with _lock:
+        with self.pool.device.lock:
             if mapping := next(iter(self._mappings.values()), None):
                 raise _invalid(f"virPtr is {self.base:#x}, which still has {mapping}; unmap that first")
             _reservations.pop(self.base, None)
@@ -167,10 +173,15 @@ class Mapping(Adopted):
         super().__init__(physical.device.memory, backing.granules.start, physical.size)
         self.physical = physical
         backing.users += 1
-        self._token = on_release(_unheld.append, backing.lose_user)
+        self._token = on_release(_unheld[backing.reservation.pool.device].append, backing.lose_user)
 
     def __str__(self) -> str:
         return f"the mapping of {self.size} bytes at {self.base:#x}"
+
+
+def unmap_all(device: Device) -> None:
+    for reservation in tuple(_reservations.values()):
+        reservation.unmap_all(device)
 
 
 def reservation_at(address: int) -> Reservation | None:

@@ -59,13 +59,17 @@ def cached_sdk() -> Path:
     except OSError as error:
         complaint = f"{folder} cannot hold the SDK ({error.strerror}); set {cache_folder.VARIABLE} to a folder that can"
     try:
-        spare, owner = tempfile.mkdtemp(), os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(spare, ignore_errors=True))
+        atexit.register(_remove_spare, spare := tempfile.mkdtemp(), os.getpid())
         root = _in_folder(Path(spare))
     except OSError as error:
         raise AclError(Status.ACL_ERROR_FAILURE, f"{complaint}. Nor can TMPDIR ({error.strerror})") from None
     print(f"aclnn-gpu: {complaint}. Until then, each run builds it again.", file=sys.stderr)
     return root
+
+
+def _remove_spare(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _in_folder(folder: Path) -> Path:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..acl._boundary import OK, report
 from ..backends.interface import Command
 from ..core import dtypes, handles
+from ..core.budget import Budget
 from ..core.descriptors import IntArray, Tensor, TensorList
 from ..core.scalars import Scalar
 from ..runtime import determinism, memory
@@ -19,9 +20,13 @@ from ..runtime.observer import note_creation, observers
 from ..runtime.programs import Program, slots_for
 from ..runtime.stream import Stream
 from ..runtime.tasks import Call, StatusSlot, Work
-from ..steps.plan import Plan
+from ..steps.plan import MOST_CACHED_BYTES, Plan
 
 _find, _new_tuple = handles.live.get, tuple.__new__
+
+_shortcuts: dict[bytes, object] = {}  # the library's, by its own keys
+_budget = Budget(MOST_CACHED_BYTES, lambda key: _shortcuts.pop(key, None))
+determinism.caches.append(_shortcuts)
 
 
 class Batched(NamedTuple):
@@ -49,7 +54,7 @@ class Shortcut(NamedTuple):
     batched: Batched | None
 
 
-def shortcut_for(number: int, handle: int) -> Shortcut | bool | None:
+def shortcut_for(number: int, key: bytes, handle: int) -> Shortcut | bool | None:
     """False if such calls can have none, and None if this one cannot tell."""
     executor, context = _find(handle), this_thread.context
     if not (isinstance(executor, Executor) and context):
@@ -59,6 +64,8 @@ def shortcut_for(number: int, handle: int) -> Shortcut | bool | None:
         return None
     if plan.finds_length:
         return False
+    _budget.refund(key)
+    _budget.charge(key, plan.host_bytes)
     spans = _packed((*span, k in plan.outputs) for k, span in enumerate(plan.spans))
     launches = tuple((start, blank, _packed(late)) for start, blank, late in program.prepare(context.device))
     decided = (tuple(plan.guards), executor.arguments, plan, program, program.workspace_bytes, context.device)
@@ -119,11 +126,9 @@ def kit() -> tuple[object, ...]:
     """In the order of the enumeration in c/descriptors.c."""
     scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
     slots = ("shortcut", "arguments", "tensors", "data", "plan", "program", "workspace_bytes", "is_repeatable")
-    shortcuts: dict[bytes, object] = {}
-    determinism.caches.append(shortcuts)
     return (
         *(handles.live, handles.next_handle, Tensor, Scalar, IntArray, TensorList, Executor),
-        *(_new_tuple, functools.partial, False, scalar_types, {}, shortcuts, "type", "storage_shape", "data", slots),
+        *(_new_tuple, functools.partial, False, scalar_types, {}, _shortcuts, "type", "storage_shape", "data", slots),
         *(observers, note_creation, memory.vouched, memory.vouch, _submit),
         *(Stream, this_thread, "backlog", "open_work", "capture", "context", "device"),
         *("commands", "keeps_alive", "nanoseconds", "is_repeatable"),

@@ -13,6 +13,8 @@ from .kinds import Length, Step
 from .views import Buffer, View
 from .words import Guard
 
+MOST_CACHED_BYTES = 64 << 20  # of host memory, for each cache of plans
+_BYTES_PER_PLAN, _BYTES_PER_VIEW = 3000, 700  # as tracemalloc measures them, with a program
 _MOST_PAIRS = 64  # with more, sorting the ranges is quicker than trying each
 NOTHING_STAGED: frozenset[Buffer] = frozenset()
 
@@ -44,11 +46,14 @@ class Plan:
         self.programs: dict[Hashable, Any] = {}  # the runtime's
         self.reports: list[tuple[Buffer, Callable[[int], str]]] = []
         self._decided: dict[Buffer | None, int] = {}  # the dimensions of outputs whose size the data decide
+        views = len(operands)
         for step in steps:
+            views += len(step.outs) + len(step.inputs)
             if report := step.report:
                 self.reports.append(report)
             if type(step) is Length:
                 self._decided.update(step.decided)
+        self.host_bytes = _BYTES_PER_PLAN + _BYTES_PER_VIEW * views  # an estimate
         self.finds_length = bool(self._decided)
         self._read = [k for k, o in enumerate(operands) if o.source and o.high > o.low]
         self.outputs = [k for k, o in enumerate(operands) if o.target]

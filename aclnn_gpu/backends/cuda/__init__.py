@@ -6,18 +6,31 @@ from importlib.util import find_spec
 from ...core.status import AclError
 from ..interface import Backend
 from .compiler import triton_version
+from .counting import count_gpus
 from .errors import unusable
 
 _OLDEST_TRITON = "3.6"
 _EXTRAS = "install aclnn-gpu with the extra cuda12, or cuda13 for a CUDA 13 driver"
 
 
-def start_cuda() -> Backend:
-    """Raises an AclError that says what is missing."""
+def _require_packages() -> None:
     if missing := [name for name in ("CuPy", "Triton") if find_spec(name.lower()) is None]:
         raise unusable(f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not installed; {_EXTRAS}")
     if _numbers(triton_version()) < _numbers(_OLDEST_TRITON):
         raise unusable(f"Triton {triton_version()} is older than {_OLDEST_TRITON}; {_EXTRAS}")
+
+
+def count_usable_gpus() -> int | None:
+    try:
+        _require_packages()
+    except AclError:
+        return None
+    return count_gpus()
+
+
+def start_cuda() -> Backend:
+    """Raises an AclError that says what is missing."""
+    _require_packages()
     try:
         from .backend import CudaBackend
 

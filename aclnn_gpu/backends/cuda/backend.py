@@ -10,14 +10,13 @@ from ..interface import Command, GraphNode, Launch, Starter
 from .arguments import Kernel
 from .compiler import Target
 from .compiler_process import binary_of
-from .driver import CUDA_ERRORS, PEER_ACCESS_ALREADY_ENABLED, Function, Selection, runtime
+from .driver import CUDA_ERRORS, INITIALIZATION_ERROR, PEER_ACCESS_ALREADY_ENABLED, Function, Selection, runtime
 from .errors import unusable
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
 from .virtual import CudaAddressSpace
 
 _OLDEST_CAPABILITY = 75
-_INITIALIZATION_ERROR = 3
 _INSUFFICIENT_DRIVER = 35
 _GRANULE = 2 << 20
 
@@ -138,7 +137,7 @@ def _pointer_attributes(address: int) -> Any:
 
 
 def _advice(status: int, driver_version: int) -> str:
-    if status == _INITIALIZATION_ERROR:
+    if status == INITIALIZATION_ERROR:
         return "If this process was forked from one that had used CUDA, use the spawn method"
     if status != _INSUFFICIENT_DRIVER:
         return "Check nvidia-smi and CUDA_VISIBLE_DEVICES"

@@ -25,6 +25,7 @@ runtime, driver = cupy.cuda.runtime, cupy.cuda.driver
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 OUT_OF_MEMORY = 2
+INITIALIZATION_ERROR = 3
 _SHUT_DOWN = 4
 NOT_READY = 600
 PEER_ACCESS_ALREADY_ENABLED = 704
@@ -46,8 +47,10 @@ try:  # CuPy has no binding for this one
 except OSError:  # with no driver there is no mode
     _exchange_capture_mode = id  # type: ignore[assignment]
 
-_forks: list[None] = []
-os.register_at_fork(after_in_child=lambda: _forks.append(None))
+_FORKED = "CUDA does not work in a process that was forked after it started; use the spawn method"
+_started: list[None] = []
+_forks: list[None] = []  # not empty if a context was started before a fork
+os.register_at_fork(after_in_child=lambda: _forks.extend(_started))
 
 
 def translated(error: Any) -> Exception:
@@ -57,6 +60,8 @@ def translated(error: Any) -> Exception:
         return AclError(
             Status.ACL_ERROR_RT_AICORE_EXCEPTION, f"the GPU faulted ({error}); this process cannot use it again"
         )
+    if error.status == INITIALIZATION_ERROR:
+        return AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, f"CUDA failed to start ({error}). {_FORKED}")
     if error.status == _SHUT_DOWN:
         return AclError(
             Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR,
@@ -80,14 +85,12 @@ class Selection:
     def _start(self) -> None:
         runtime.setDevice(self._ordinal)
         self._context = _current_context()
+        _started.append(None)
 
     def enqueue(self, function: Callable[..., T], *arguments: Any) -> T:
         """For calls that only add to a stream, which any capture allows."""
         if _forks:
-            raise AclError(
-                Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR,
-                "CUDA does not work in a process that was forked after it started; use the spawn method",
-            )
+            raise AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, _FORKED)
         try:
             if self._context is None:
                 run_apart(self._start)  # because the runtime remembers a thread's last `setDevice`

@@ -128,7 +128,7 @@ static aclOpExecutor *new_executor(object *shortcut, object *arguments, const st
 /* A call is remembered the second time that it comes, since many come only once. */
 static void remember(int number, object *key, bool is_new, const struct reading *r, aclOpExecutor *executor)
 {
-    object *shortcut = is_new ? Py_BuildValue("") : PyObject_CallMethod(bridge, "shortcut_for", "iK", number, ADDRESS(executor));
+    object *shortcut = is_new ? Py_BuildValue("") : PyObject_CallMethod(bridge, "shortcut_for", "iOK", number, key, ADDRESS(executor));
     if (PyDict_Size(SHARED(SHORTCUTS)) >= MOST_SHORTCUTS) PyDict_Clear(SHARED(SHORTCUTS));
     if (shortcut && (shortcut == none || shortcut == SHARED(NO) || are_apart(r, spans_of(shortcut))))
         PyDict_SetItem(SHARED(SHORTCUTS), key, shortcut);
