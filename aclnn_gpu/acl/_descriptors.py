@@ -12,13 +12,25 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..core import dtypes, handles
-from ..core.descriptors import BoolArray, FloatArray, IntArray, ScalarList, Tensor, TensorList, TensorType
+from ..core.descriptors import (
+    PUBLIC_FORMATS,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    ScalarList,
+    Tensor,
+    TensorList,
+    TensorType,
+)
 from ..core.layout import Layout, Shape, require_short
 from ..core.scalars import Number, Scalar
 from ..core.status import Status, invalid
 from ._boundary import OK, Address, Handle, export
+from ._prepared import rebind, recognised
 
 T = TypeVar("T")
+
+_LEAST_TILED_RANK = 4
 
 
 def descriptor(handle: Handle, kind: type[T], name: str) -> T:
@@ -58,7 +70,8 @@ def aclCreateTensor(
     data: Address,
 ) -> int | None:
     """Describes a view of device memory. Strides and offset count elements; NULL strides are row-major."""
-    return handles.publish(Tensor(*describe(view_dims, dtype, strides, offset, format, storage_dims), data or 0))
+    described = describe(view_dims, dtype, strides, offset, format, storage_dims)
+    return handles.publish(recognised(Tensor(*described, data or 0)))
 
 
 @functools.lru_cache(4096)
@@ -78,7 +91,8 @@ def describe(
     storage = tuple(storage_dims or ())
     last = offset + sum(map(operator.mul, shape, layout.strides)) - sum(layout.strides)
     outgrown = storage if storage and last >= math.prod(storage) else None
-    return TensorType(layout, format, offset, False, outgrown), storage
+    has_tiles = format not in PUBLIC_FORMATS and len(storage) >= _LEAST_TILED_RANK and storage != shape
+    return TensorType(layout, format, offset, False, outgrown, has_tiles), storage
 
 
 @export("aclnnStatus aclDestroyTensor(const aclTensor *tensor)")
@@ -243,5 +257,5 @@ def aclGetRawTensorAddr(tensor: Handle) -> tuple[int, int]:
 @export("aclnnStatus aclSetRawTensorAddr(aclTensor *tensor, void *addr)")
 def aclSetRawTensorAddr(tensor: Handle, addr: Address) -> int:
     """Replaces the data pointer."""
-    descriptor(tensor, Tensor, "tensor").data = addr or 0
+    rebind(descriptor(tensor, Tensor, "tensor"), addr or 0)
     return OK

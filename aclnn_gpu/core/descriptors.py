@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .enums import aclFormat
 from .layout import Layout, Shape
 
-PRIVATE_FORMATS = frozenset(member for member in aclFormat if "FRACTAL" in member.name or "C1HWC0" in member.name)
+PUBLIC_FORMATS = frozenset(x for x in aclFormat if "FRACTAL" not in x.name and "C1HWC0" not in x.name)
 
 
 class TensorType(NamedTuple):
@@ -16,6 +16,8 @@ class TensorType(NamedTuple):
     offset: int  # in elements
     may_run_backwards: bool = False  # CANN has no negative strides, but NumPy and CuPy do
     outgrown_storage: Shape | None = None  # the storage shape, if the view reaches past it
+    has_tiles: bool = False  # its format is private, and its storage shape is one of tiles that the view hides
+    is_prepared: bool = False  # it is tagged FRACTAL_NZ, but its strides hold: see acl/_prepared.py
 
 
 class TensorTypes(tuple[TensorType, ...]):

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 
 from ..core import dtypes
-from ..core.descriptors import PRIVATE_FORMATS
+from ..core.descriptors import PUBLIC_FORMATS, TensorType
 from ..core.dtypes import Category, DType
 from ..core.enums import aclFormat
 from ..core.layout import Shape, broadcast_shape, broadcasts_into
@@ -14,6 +14,9 @@ from .arguments import TensorArgument
 
 MOST_DIMENSIONS = 8
 MOST_OVERLAPPING_ELEMENTS = 2**24
+
+_FORMAT_NAMES = {format.value: format.name for format in aclFormat}
+_CHANNELS_NOT_SECOND = (aclFormat.ACL_FORMAT_NHWC, aclFormat.ACL_FORMAT_NDHWC, aclFormat.ACL_FORMAT_HWCN)
 
 
 @contextlib.contextmanager
@@ -82,13 +85,26 @@ def require_castable(source: str, dtype: DType, out: TensorArgument) -> None:
         )
 
 
-def require_public_format(*tensors: TensorArgument) -> None:
-    for tensor in tensors:
-        if tensor.format in PRIVATE_FORMATS:
-            raise invalid(
-                f"{tensor.name} has the private format {aclFormat(tensor.format).name}; "
-                "it must have a public one, such as ACL_FORMAT_ND"
-            )
+def require_readable_format(name: str, type: TensorType, is_weight: bool, takes_any_format: bool) -> None:
+    """Steps address elements by their strides, which say nothing of where a private format puts them."""
+    if type.format in PUBLIC_FORMATS or (is_weight and type.is_prepared) or (takes_any_format and not type.has_tiles):
+        return
+    known = _FORMAT_NAMES.get(type.format)
+    may_be_prepared = is_weight and type.format == aclFormat.ACL_FORMAT_FRACTAL_NZ
+    raise invalid(
+        f"{name} has the {f'private format {known}' if known else f'unknown format {type.format}'}; "
+        "it must have a public one, such as ACL_FORMAT_ND"
+        + ", or start where a weight does that went through aclnnTransMatmulWeight"
+        * may_be_prepared
+    )
+
+
+def require_channels_second(tensor: TensorArgument) -> None:
+    if tensor.format in _CHANNELS_NOT_SECOND:
+        raise invalid(
+            f"{tensor.name} has the format {_FORMAT_NAMES[tensor.format]} and shape {list(tensor.shape)}; "
+            "here it must have one with the channels before the spatial dimensions, such as ACL_FORMAT_NCHW"
+        )
 
 
 def require_rank_within_limit(*tensors: TensorArgument) -> None:

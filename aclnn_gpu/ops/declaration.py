@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..core.descriptors import TensorTypes
+from ..core.descriptors import TensorType, TensorTypes
 from ..core.dtypes import F32, F64, I64, U64
 from ..core.signature import Parameter, Signature, parse_parameters
 from ..steps import LENGTH, Step, View, Word
 from ..steps.plan import Operand, Plan
 from ..steps.words import Arguments, Planning
 from .arguments import MissingOutput, TensorArgument
-from .checks import require_bounded_work, require_within_storage
+from .checks import require_bounded_work, require_readable_format, require_within_storage
 from .plan_cache import PlanCache
 from .support import Support
 
@@ -34,6 +34,7 @@ class _Roles(NamedTuple):
     updates: str
     optional: str
     varying: str
+    weight: str
 
 
 class Operator:
@@ -46,6 +47,7 @@ class Operator:
         family: str,
         roles: _Roles,
         overwrites: bool,
+        takes_any_format: bool,
         twin_output: int | None = None,
     ) -> None:
         self.name, self.parameters, self.support, self.family = name, parameters, support, family
@@ -58,6 +60,7 @@ class Operator:
         self.optional = self._named(roles.optional, r"\w+Optional")
         self.is_inplace_twin = twin_output is not None
         self._planner, self._overwrites, self._twin_output = planner, overwrites, twin_output
+        self._weights, self._takes_any_format = self._named(roles.weight), takes_any_format
         kinds = [parameter.base_type for parameter in parameters]
         self._tensors = [k for k, kind in enumerate(kinds) if kind in ("aclTensor", "aclTensorList")]
         self._scalars = [k for k, kind in enumerate(kinds) if kind == "aclScalar"]
@@ -86,17 +89,22 @@ class Operator:
             known[position] = None
         return self._plans.find(tuple(known), arguments)
 
+    def _tensor(self, position: int, name: str, type: TensorType) -> TensorArgument:
+        require_readable_format(name, type, position in self._weights, self._takes_any_format)
+        return TensorArgument(name, type)
+
     def _make_plan(self, arguments: Arguments) -> Plan:
         planning, given = Planning(arguments, []), list(arguments)
         tensors: list[tuple[TensorArgument, int]] = []
         for position in self._tensors:
             name, value = self.parameters[position].name, given[position]
             if type(value) is TensorTypes:
-                given[position] = [TensorArgument(f"{name}[{k}]", member) for k, member in enumerate(value)]
+                given[position] = [self._tensor(position, f"{name}[{k}]", member) for k, member in enumerate(value)]
                 tensors += [(member, position) for member in given[position]]
             elif value is not None:
                 first = tensors[0][0].dtype if tensors else F32
-                given[position] = MissingOutput(name, first) if value is MISSING else TensorArgument(name, value)
+                tensor = MissingOutput(name, first) if value is MISSING else self._tensor(position, name, value)
+                given[position] = tensor
                 tensors.append((given[position], position))
         for position in self._scalars:
             given[position] = given[position] and Word.of_scalar(planning, position)
@@ -151,7 +159,9 @@ def operator(
     updates: str = "",
     optional: str = "",
     varying: str = "",
+    weight: str = "",
     overwrites: bool = False,
+    takes_any_format: bool = False,
 ) -> Callable[[P], P]:
     """Declares aclnn`name` by the C `parameters` of its first phase, less the two that all have.
 
@@ -162,11 +172,15 @@ def operator(
     may be NULL. `reads`, `writes`, `updates` and `optional` name the exceptions. With `overwrites`, CANN does not read
     what it updates. `inplace` gives the parameters of the twin, aclnnInplace`name`, whose first argument is also the
     first output. The header is aclnnop/aclnn_`family`.h.
+
+    Private formats are refused. The factor that `weight` names may be a FRACTAL_NZ one from aclnnTransMatmulWeight.
+    With `takes_any_format`, a format is only a label, unless the storage shape shows tiles.
     """
     family = family or re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
     def declare(planner: P) -> P:
-        common = (planner, support, family, _Roles(reads, writes, updates, optional, varying), overwrites)
+        roles = _Roles(reads, writes, updates, optional, varying, weight)
+        common = (planner, support, family, roles, overwrites, takes_any_format)
         plain = OPERATORS[full_name(name)] = Operator(full_name(name), parse_parameters(parameters), *common)
         if inplace:
             twin = f"aclnnInplace{name}"

@@ -10,7 +10,6 @@ from .checks import (
     broadcast_inputs,
     require_dtypes,
     require_numeric,
-    require_public_format,
     require_same_dtype,
     require_same_shape,
 )
@@ -58,8 +57,6 @@ def elementwise(
         def plan(*given: Any) -> list[Step]:
             *arguments, out = given
             first, *others = tensors = [argument for argument in arguments if isinstance(argument, TensorArgument)]
-            if not takes_any_format:
-                require_public_format(*tensors, out)
             require_dtypes(support.here, first)
             for tensor in (*others, out):
                 require_same_dtype(tensor, first)
@@ -73,7 +70,8 @@ def elementwise(
             return [mapping(formula, out.view, *arguments)]
 
         plan.__doc__ = formula.__doc__
-        operator(name, parameters, support, family=family, inplace=twin_parameters(parameters, inplace))(plan)
+        twin = twin_parameters(parameters, inplace)
+        operator(name, parameters, support, family=family, inplace=twin, takes_any_format=takes_any_format)(plan)
         return formula
 
     return declare

@@ -11,6 +11,7 @@ from typing import Any
 from .. import acl
 from ..acl._boundary import report
 from ..acl._descriptors import describe
+from ..acl._prepared import recognised
 from ..backends import compilation
 from ..core import dtypes, handles, threads
 from ..core.descriptors import Tensor
@@ -60,7 +61,7 @@ def _create_scalar(address: int, code: int) -> int | None:
 def _create_tensor(*arguments: Any) -> int | None:
     """What comes from C needs no converting, and the library remembers the answer."""
     try:
-        return handles.publish(Tensor(*describe.__wrapped__(*arguments[:-1]), arguments[-1]))
+        return handles.publish(recognised(Tensor(*describe.__wrapped__(*arguments[:-1]), arguments[-1])))
     except AclError:
         return acl.aclCreateTensor(*arguments)  # which leaves the message
 

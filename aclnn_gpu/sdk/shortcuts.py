@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..acl._boundary import OK, report
+from ..acl._prepared import PREPARER
 from ..backends.interface import Command
 from ..core import dtypes, handles
 from ..core.budget import Budget
@@ -62,7 +63,7 @@ def shortcut_for(number: int, key: bytes, handle: int) -> Shortcut | bool | None
     plan, program = executor.plan, executor.program
     if program.is_deterministic != determinism.is_asked():  # another thread has just changed that
         return None
-    if plan.finds_length:
+    if plan.finds_length or plan.operator == PREPARER:
         return False
     _budget.refund(key)
     _budget.charge(key, plan.host_bytes)

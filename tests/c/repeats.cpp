@@ -7,7 +7,9 @@
 #include "aclnnop/aclnn_frac.h"
 #include "aclnnop/aclnn_index_select.h"
 #include "aclnnop/aclnn_lt_scalar.h"
+#include "aclnnop/aclnn_mm.h"
 #include "aclnnop/aclnn_reduce_sum.h"
+#include "aclnnop/aclnn_trans_matmul_weight.h"
 #include "common.h"
 
 static aclrtStream stream;
@@ -50,6 +52,26 @@ static void addresses_and_scalars(int turn)
         fetch();
         for (int k = 0; k < 4; k++) EXPECT(host[out + k] == k + turn * (8 + k));
     }
+}
+
+static aclTensor *matrix(float *data, aclFormat format = ACL_FORMAT_ND)
+{
+    int64_t shape[] = {2, 2}, length = 4;
+    return aclCreateTensor(shape, 2, ACL_FLOAT, nullptr, 0, format, &length, 1, data);
+}
+
+static void prepared_weights(int turn)
+{
+    uint64_t size;
+    aclOpExecutor *executor;
+    float *weight = memory + 16 + 4 * turn;
+    count_up();
+    aclTensor *x = matrix(memory), *out = matrix(memory + 8), *unprepared = matrix(weight, ACL_FORMAT_FRACTAL_NZ);
+    EXPECT(aclnnMmGetWorkspaceSize(x, unprepared, out, 0, &size, &executor) == 161002 && says("private format"));
+    RUN(stream, aclnnTransMatmulWeight, matrix(weight));
+    RUN(stream, aclnnMm, x, matrix(weight, ACL_FORMAT_FRACTAL_NZ), out, 0);
+    fetch();
+    EXPECT(host[8] == 18 + 4 * turn);
 }
 
 static void guards_lists_and_arrays(int turn)
@@ -182,6 +204,7 @@ int main()
         addresses_and_scalars(turn);
         guards_lists_and_arrays(turn);
         checked_indices(turn);
+        prepared_weights(turn);
         refusals_and_rebinding();
         unmapping();
         if (turn < 3) busy_stream();

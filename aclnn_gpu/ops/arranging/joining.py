@@ -15,7 +15,6 @@ from ..checks import (
     require_dtypes,
     require_least_rank,
     require_promotion,
-    require_public_format,
     require_rank_within_limit,
     require_same_dtype,
     require_same_shape,
@@ -36,7 +35,6 @@ def cat(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[St
         out.suggest(shape=(0,))
         return []
     first, common = tensors[0], _common_dtype(CAT, tensors, out)
-    require_public_format(*tensors, out)
     require_rank_within_limit(first)
     if not first.shape:
         raise invalid(f"{first.name} has shape []; it must have at least one dimension")

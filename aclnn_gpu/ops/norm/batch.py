@@ -9,7 +9,7 @@ from ...core.status import invalid
 from ...formula import Value, maximum
 from ...steps import Step, View, Word, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_dtypes, require_like, require_rank
+from ..checks import require_channels_second, require_dtypes, require_like, require_rank
 from ..declaration import Planner, operator
 from ..optional import MaybeTensor, asked_for, present
 from ..slices import Slices
@@ -29,6 +29,7 @@ from .common import (
 def channels_of(x: TensorArgument) -> Slices:
     require_dtypes(OF_PLAIN.here, x)
     require_rank(x, *range(2, 9))
+    require_channels_second(x)
     return Slices(x.view, [0, *range(2, len(x.shape))])
 
 

@@ -8,7 +8,15 @@ from ...core.status import invalid
 from ...formula import Value, logistic
 from ...steps import Step, View, Word, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_dtypes, require_like, require_positive, require_rank, require_same_dtype, require_shape
+from ..checks import (
+    require_channels_second,
+    require_dtypes,
+    require_like,
+    require_positive,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
 from ..declaration import operator
 from ..optional import MaybeTensor, present
 from ..slices import Slices
@@ -115,6 +123,7 @@ def _group_norm(
 ) -> list[Step]:
     out, *statistics = outs
     require_rank(x, *range(2, 9))
+    require_channels_second(x)
     require_like(x, out)
     require_as_wide(x, gamma, beta, *statistics)
     require_groups(name, groups, channels := x.shape[1])

@@ -11,7 +11,7 @@ from ...formula import Value, logistic
 from ...formula.folds import totals
 from ...steps import Step, View, Word, dense_input, dense_output, fill, mapping
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_like, require_rank, require_same_dtype
+from ..checks import require_channels_second, require_dtypes, require_like, require_rank, require_same_dtype
 from ..declaration import operator
 from ..optional import MaybeTensor, asked_for, present
 from ..slices import Slices
@@ -45,6 +45,7 @@ def group_norm_backward(
     """The gradients of GroupNorm for its input, gamma and beta."""
     wanted = asked_for(mask, gradInput=outs[0], gradGammaOut=outs[1], gradBetaOut=outs[2])
     require_dtypes(OF_PLAIN.here, x)
+    require_channels_second(x)
     if min(samples, channels, area) < 0 or samples * channels * area != x.size:
         raise invalid(
             f"N, C and HxW are {samples}, {channels} and {area}; "
@@ -81,6 +82,7 @@ def group_norm_swish_grad(
     affine = asked_for((for_gamma, for_beta), dgammaOut=outs[0], dbetaOut=outs[1])
     require_dtypes(OF_FUSED.here, x)
     require_rank(x, *range(2, 9))
+    require_channels_second(x)
     require_groups("numGroups", groups, x.shape[1])
     shape = (x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:]))
     return _gradients(shape, dy, x, mean, rstd, gamma, beta, slope.to(F32), dx, *affine)

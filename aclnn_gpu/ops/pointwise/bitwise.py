@@ -6,7 +6,6 @@ from ...core.dtypes import BOOL, I8, I16, I32, I64, U8, U16, WIDE_UNSIGNED, DTyp
 from ...formula import Value, where
 from ...steps import Step
 from ..arguments import TensorArgument
-from ..checks import require_public_format
 from ..declaration import operator
 from ..elementwise import BINARY, CONST_IN_PLACE, IN_PLACE, UNARY, WITH_SCALAR, elementwise, with_scalars
 from ..promotion import Types, promoted_map, promoting
@@ -22,7 +21,6 @@ _TWIN = "aclTensor *selfRef, const aclTensor *other"
 @operator("BitwiseAndTensor", BINARY, AND, inplace=f"const {_TWIN}", family="bitwise_and_tensor")
 def bitwise_and(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
     """The bits that are set in both."""
-    require_public_format(self, other, out)
     return promoted_map(and_, AND, out, {"self": self, "other": other})
 
 

@@ -17,7 +17,6 @@ from ..checks import (
     require_dtype,
     require_dtypes,
     require_promotion,
-    require_public_format,
     require_same_shape,
 )
 from ..declaration import operator
@@ -66,7 +65,6 @@ def divs(self: TensorArgument, other: Word, out: TensorArgument) -> list[Step]:
 )
 def div_mod(self: TensorArgument, other: TensorArgument, mode: int, out: TensorArgument) -> list[Step]:
     """As DivMods, by a tensor."""
-    require_public_format(self, other, out)
     require_dtypes(STANDARD.here, self, other, out)
     inputs, promoted = broadcast_inputs(out, self, other), require_promotion(self, "other", other.dtype)
     out.suggest(_natural_type(promoted, mode))
@@ -106,7 +104,6 @@ def floor_divides(self: TensorArgument, other: Word, out: TensorArgument) -> lis
 
 
 def _by_scalar(support: Support, self: TensorArgument, other: Word, mode: int, out: TensorArgument) -> list[Step]:
-    require_public_format(self, out)
     require_dtype("other", other.dtype, support.here)
     require_dtypes(support.here, self, out)
     require_same_shape(out, self)

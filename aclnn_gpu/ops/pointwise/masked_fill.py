@@ -16,6 +16,7 @@ SUPPORT = Support((BOOL, I8, I32, I64, F16, BF16, F32), BUT_310B)
     "aclTensor *selfRef, const aclTensor *mask, const aclScalar *value",
     SUPPORT,
     family="masked_fill_scalar",
+    takes_any_format=True,
 )
 def masked_fill_scalar(self: TensorArgument, mask: TensorArgument, value: Word) -> list[Step]:
     """Stores a scalar wherever a broadcast mask is true."""

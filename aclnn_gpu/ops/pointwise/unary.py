@@ -14,7 +14,6 @@ from ..checks import (
     require_dtypes,
     require_exact_dtype,
     require_like,
-    require_public_format,
     require_same_dtype,
     require_same_shape,
 )
@@ -37,7 +36,7 @@ def frac(x: Value) -> Value:
     return x - formula.trunc(x)
 
 
-@elementwise("Trunc", UNARY, FLOATS, inplace=IN_PLACE, takes_any_format=True)
+@elementwise("Trunc", UNARY, FLOATS, inplace=IN_PLACE)
 def trunc(x: Value) -> Value:
     """Rounds toward zero."""
     return formula.trunc(x)
@@ -49,7 +48,7 @@ def floor(x: Value) -> Value:
     return formula.floor(x)
 
 
-@elementwise("Ceil", UNARY, ALL_FLOATS, inplace=IN_PLACE, takes_any_format=True)
+@elementwise("Ceil", UNARY, ALL_FLOATS, inplace=IN_PLACE)
 def ceil(x: Value) -> Value:
     """Rounds toward +inf."""
     return formula.ceil(x)
@@ -89,7 +88,6 @@ def absolute(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The magnitude; f32 for c64."""
     require_dtypes([dtype for dtype in _OF_ABS.here if product().is_a2_or_later or dtype is not C64], self)
     require_exact_dtype(PART_OF.get(self.dtype, self.dtype), out)
-    require_public_format(self, out)
     if out.format != self.format:
         raise invalid(f"out has format {out.format}; it must be that of self, {self.format}")
     require_same_shape(out, self)

@@ -12,7 +12,6 @@ from ..checks import (
     require_dtypes,
     require_numeric,
     require_promotion,
-    require_public_format,
     require_rank,
     require_shape,
 )
@@ -26,14 +25,14 @@ _PRODUCT = f"const aclTensor *self, const aclTensor *mat2, {_END}"
 _SCALES = "const aclScalar *beta, const aclScalar *alpha"
 
 
-@operator("Mm", _PRODUCT, _SUPPORT)
+@operator("Mm", _PRODUCT, _SUPPORT, weight="mat2")
 def mm(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The product of two matrices."""
     return _Product(self, other, out, math_type, ranks=(2, 2)).plain()
 
 
-@operator("BatchMatMul", _PRODUCT, _SUPPORT, family="batch_matmul")
-@operator("BatchMatMulWeightNz", _PRODUCT, _SUPPORT, family="batch_matmul")
+@operator("BatchMatMul", _PRODUCT, _SUPPORT, family="batch_matmul", weight="mat2")
+@operator("BatchMatMulWeightNz", _PRODUCT, _SUPPORT, family="batch_matmul", weight="mat2")
 def batch_matmul(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The products of two batches of matrices, of which either may have just one."""
     return _Product(self, other, out, math_type, ranks=(3, 3)).plain()
@@ -45,8 +44,8 @@ def mv(self: TensorArgument, vector: TensorArgument, out: TensorArgument, math_t
     return _Product(self, vector, out, math_type, ranks=(2, 1)).plain()
 
 
-@operator("Matmul", _PRODUCT, _SUPPORT)
-@operator("MatmulWeightNz", _PRODUCT, _SUPPORT, family="matmul")
+@operator("Matmul", _PRODUCT, _SUPPORT, weight="mat2")
+@operator("MatmulWeightNz", _PRODUCT, _SUPPORT, family="matmul", weight="mat2")
 def any_product(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The product of vectors, matrices, or batches that broadcast."""
     for factor in (self, other):
@@ -74,9 +73,10 @@ def _declare_blend(
     plan.__doc__ = f"beta * self + alpha * {summary}."
     terms = f"const aclTensor *{factors}1, const aclTensor *{factors}2, {_SCALES}"
     parameters = f"const aclTensor *self, {terms}, {_END}"
-    operator(name, parameters, _SUPPORT, inplace=f"{self_ref}, {terms}, int8_t cubeMathType")(plan)
+    twin = f"{self_ref}, {terms}, int8_t cubeMathType"
+    operator(name, parameters, _SUPPORT, inplace=twin, weight=f"{factors}2")(plan)
     if name == "Addmm":
-        operator("AddmmWeightNz", parameters, _SUPPORT, family="addmm")(plan)
+        operator("AddmmWeightNz", parameters, _SUPPORT, family="addmm", weight="mat2")(plan)
 
 
 _declare_blend("Addmm", "mat", 2, "(mat1 @ mat2)")
@@ -89,6 +89,7 @@ _declare_blend("Addbmm", "batch", 3, "the sum of the products in batch1 @ batch2
     f"const aclTensor *A, const aclTensor *B, const aclTensor *C, float alpha, float beta, "
     f"int64_t transA, int64_t transB, {_END}",
     _SUPPORT,
+    weight="B",
 )
 def gemm(
     a: TensorArgument,
@@ -118,7 +119,6 @@ class _Product:
         turns: tuple[int, int] = (0, 0),
     ) -> None:
         require_dtypes(_SUPPORT.here, left, right)
-        require_public_format(left, out)
         out.suggest(common := require_promotion(left, right.name, right.dtype))
         require_dtypes(_SUPPORT.here, out)
         rounded = require_math_type(math_type, common)

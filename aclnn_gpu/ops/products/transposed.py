@@ -29,6 +29,7 @@ _SUPPORT = FLOATS.on(*A2_ON)
     "const int32_t batchSplitFactor, aclTensor *out",
     _SUPPORT,
     optional="bias scale",
+    weight="x2",
 )
 def multiply_heads(
     left: TensorArgument,

@@ -12,7 +12,6 @@ from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
     require_dtypes,
     require_like,
-    require_public_format,
     require_rank,
     require_result,
     require_same_dtype,
@@ -26,9 +25,8 @@ _OF_ACTIVATIONS = Support((F16, BF16), A2_AND_310P)
 
 @operator("TransMatmulWeight", "aclTensor *mmWeightRef", _OF_WEIGHTS)
 def prepare_weight(weight: TensorArgument) -> list[Step]:
-    """Leaves a weight as it is, since products read one that is tagged FRACTAL_NZ by its strides."""
+    """Leaves a weight as it is, and lets products take it from then on under the tag FRACTAL_NZ."""
     require_dtypes(_OF_WEIGHTS.here, weight)
-    require_public_format(weight)
     require_rank(weight, *range(2, 7))
     return []
 
@@ -40,6 +38,7 @@ def prepare_weight(weight: TensorArgument) -> list[Step]:
     "const aclTensor *quantOffsetOptional, const aclTensor *biasOptional, int antiquantGroupSize, const aclTensor *y",
     _OF_ACTIVATIONS,
     writes="y",
+    weight="weight",
 )
 def weight_quant_matmul(
     x: TensorArgument,
@@ -57,7 +56,6 @@ def weight_quant_matmul(
         raise invalid(f"{given.name} is given; it must be NULL, as aclnn-gpu does not quantise this result")
     require_dtypes(_OF_ACTIVATIONS.here, x)
     require_same_dtype(scale, x)
-    require_public_format(x, scale, out)
     require_rank(x, 2)
     for read_in_place in filter(None, (weight, scale, offset)):  # so CANN never looks at their storage shapes
         read_in_place.outgrown_storage = None

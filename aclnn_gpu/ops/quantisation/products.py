@@ -11,7 +11,6 @@ from ..arguments import TensorArgument
 from ..checks import (
     require_dtypes,
     require_named_dtype,
-    require_public_format,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -39,6 +38,7 @@ _EXTRAS = "x1Scale yScale x1Offset x2Offset yOffset bias"
     f"{_X}, {_SCALE}, const aclTensor *pertokenScaleOptional, {_BIAS}, const aclTensor *out",
     _FACTORS,
     optional="offset bias",
+    weight="x2",
 )
 def quant_matmul(
     left: TensorArgument,
@@ -54,7 +54,6 @@ def quant_matmul(
     """x1 @ x2, for numbers of 8 or 4 bits, times a scale for each column and perhaps one for each row."""
     require_dtypes(_FACTORS.here, left)
     require_same_dtype(right, left)
-    require_public_format(left, out)
     steps: list[Step] = []
     a, b = _factor(left, turns_left, steps), _factor(right, turns_right, steps)
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
@@ -78,7 +77,9 @@ def quant_matmul(
     return [*steps, mapping(_restored, out.view, sums, scales, row_scales, biases)]
 
 
-@operator("QuantMatmulV3", f"{_X}, {_SCALE}, {_BIAS}, const aclTensor *out", _FACTORS, optional="offset bias")
+@operator(
+    "QuantMatmulV3", f"{_X}, {_SCALE}, {_BIAS}, const aclTensor *out", _FACTORS, optional="offset bias", weight="x2"
+)
 def quant_matmul_v3(
     left: TensorArgument,
     right: TensorArgument,
@@ -93,8 +94,8 @@ def quant_matmul_v3(
     return quant_matmul(left, right, scale, offset, None, bias, turns_left, turns_right, out)
 
 
-@operator("QuantMatmulV5", _GENERAL, _FACTORS, optional=_EXTRAS)
-@operator("QuantMatmulWeightNz", _GENERAL, _FACTORS, optional=_EXTRAS)
+@operator("QuantMatmulV5", _GENERAL, _FACTORS, optional=_EXTRAS, weight="x2")
+@operator("QuantMatmulWeightNz", _GENERAL, _FACTORS, optional=_EXTRAS, weight="x2")
 def quant_matmul_v5(
     left: TensorArgument,
     right: TensorArgument,

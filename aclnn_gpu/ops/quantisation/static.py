@@ -13,7 +13,6 @@ from ..checks import (
     require_dimension,
     require_dtypes,
     require_named_dtype,
-    require_public_format,
     require_rank,
     require_rank_within_limit,
     require_same_shape,
@@ -39,7 +38,6 @@ _ROUNDINGS: dict[str | None, Callable[[Value], Value]] = {
 def _require_source(x: TensorArgument, scale: TensorArgument) -> None:
     require_dtypes(SUPPORT.here, x)
     require_dtypes(SUPPORT.here if x.dtype is F32 else (x.dtype, F32), scale)
-    require_public_format(x)
     require_rank(x, *range(1, 9))
 
 

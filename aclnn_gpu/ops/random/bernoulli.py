@@ -13,7 +13,6 @@ from ..checks import (
     require_dtype,
     require_dtypes,
     require_like,
-    require_public_format,
     require_rank_within_limit,
 )
 from ..declaration import operator
@@ -31,7 +30,6 @@ def _declare(form: str, prob: str) -> Callable[[P], P]:
         def in_place(self: TensorArgument, prob: Any, seed: Word, offset: Word) -> list[Step]:
             require_dtypes(SUPPORT.here, self)
             offset.decide(require_whole_block)
-            require_public_format(self)
             require_rank_within_limit(self)
             return planner(self, prob, seed, offset)
 

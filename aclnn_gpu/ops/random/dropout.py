@@ -42,6 +42,7 @@ def mask_bytes(shape: Shape) -> int:
     SUPPORT,
     family="dropout_gen_mask",
     varying="seed offset",
+    takes_any_format=True,
 )
 def dropout_gen_mask_v2_tensor(
     shape: Shape,

@@ -21,6 +21,7 @@ SUPPORT = ALL_FLOATS.on(*A2_ON)
     SUPPORT,
     family="multinomial",
     varying="seed offset",
+    takes_any_format=True,
 )
 def multinomial_tensor(
     self: TensorArgument,

@@ -9,7 +9,7 @@ from ...core.soc import Product
 from ...core.status import invalid
 from ...steps import Step, View, dense_input
 from ..arguments import TensorArgument, with_unit_dimensions
-from ..checks import require_dtypes, require_public_format, require_rank, require_same_dtype, require_shape
+from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
 from ..math_types import require_math_type
 from ..optional import asked_for
@@ -149,7 +149,6 @@ def conv_tbc_backward(
 
 def _require_floats(support: Support, *tensors: TensorArgument | None) -> None:
     require_dtypes(support.here, *filter(None, tensors))
-    require_public_format(*filter(None, tensors))
 
 
 def _require_bias(bias: TensorArgument, channels: int) -> View:

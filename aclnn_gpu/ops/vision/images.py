@@ -12,7 +12,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...steps import Indexed, Step, View, copy, fill
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_public_format, require_rank, require_same_dtype, require_shape
+from ..checks import require_channels_second, require_dtypes, require_rank, require_same_dtype, require_shape
 from ..support import Support
 
 LONGEST = 2**31 - 1
@@ -31,7 +31,10 @@ def _has_channels_last(tensor: TensorArgument) -> bool:
 def order_of(tensor: TensorArgument) -> Sequence[int]:
     """Its dimensions, with the channels before the spatial ones."""
     rank = len(tensor.shape)
-    return [0, rank - 1, *range(1, rank - 1)] if _has_channels_last(tensor) else range(rank)
+    if _has_channels_last(tensor):
+        return [0, rank - 1, *range(1, rank - 1)]
+    require_channels_second(tensor)
+    return range(rank)
 
 
 def channels_first(tensor: TensorArgument) -> View:
@@ -41,7 +44,6 @@ def channels_first(tensor: TensorArgument) -> View:
 def require_images(support: Support, tensor: TensorArgument, rank: int, needs_batch: bool = False) -> View:
     """Its view, which ends with the channels and `rank` spatial dimensions."""
     require_dtypes(support.here, tensor)
-    require_public_format(tensor)
     require_rank(tensor, *range(rank + 1 + needs_batch, rank + 3))
     view = channels_first(tensor)
     if not 0 < math.prod(view.shape[-rank:]) <= LONGEST:
@@ -53,7 +55,6 @@ def require_shaped(tensor: TensorArgument, shape: Shape, model: TensorArgument |
     """Its view with the channels first, which must have `shape`, and the dtype of `model`."""
     if model:
         require_same_dtype(tensor, model)
-    require_public_format(tensor)
     require_shape(tensor, (shape[0], *shape[2:], shape[1]) if _has_channels_last(tensor) else shape)
     return channels_first(tensor)
 

@@ -172,6 +172,7 @@ static void after_aclCreateTensor(object *handle, const int64_t *dims, uint64_t 
                                   const int64_t *strides, int64_t offset, aclFormat format, const int64_t *storage_dims,
                                   uint64_t storage_rank, void *data)
 {
+    if (format == ACL_FORMAT_FRACTAL_NZ) return; /* whose type depends on the address too */
     object *made = PyDict_GetItem(SHARED(LIVE), handle);
     object *key = made ? describe(dims, rank, dtype, strides, offset, format, storage_dims, storage_rank) : NULL;
     object *known = key ? Py_BuildValue("NN", PyObject_GetAttr(made, SHARED(TYPE)), PyObject_GetAttr(made, SHARED(STORAGE_SHAPE))) : NULL;
