@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 
-from aclnn_gpu.core.dtypes import F32, I16, I32
-from aclnn_gpu.formula import Value, floor, maximum, multiply_add, where
+from aclnn_gpu.core.dtypes import F32, I8, I32, INT4
+from aclnn_gpu.formula import Value, multiply_add
 from aclnn_gpu.steps import Matmul
 
 from .code import Code, pieces_in
 from .factors import Scales, widener
-from .memory import Pointer
+from .memory import Lanes, Pointer
 
 _GROUP = Matmul.GROUP_MULTIPLE
 _GROUP_BITS = _GROUP.bit_length() - 1
 _ROOM = Matmul.MOST_QUANTISED_DEPTH + 1
 _SCALES_AHEAD = 512  # bytes
-_INFINITY = 0x7F800000  # and the mask of an exponent
-_LEAST_EXPONENT = 15 << 23  # whose step is a normal number
 
 
 def float_dots(
@@ -31,34 +29,40 @@ def float_dots(
     return [total.value for total in totals]
 
 
-class FixedPointRow:
-    """A row as i16, with a power of two for each group of 32. Against quantised weights that is a third of the work.
+class WidenedRow:
+    """A row as f32, for weights in groups of 32. Scaling a group's sum, and not each weight, saves half the work."""
 
-    An element is off by at most 2^-15 of the largest of its group. An infinite one makes the products NaN.
-    """
-
-    def __init__(self, code: Code, row: Pointer, depth: Value) -> None:
+    def __init__(self, code: Code, row: Pointer, depth: Value, has_nibbles: bool) -> None:
         self._code, self._depth = code, depth
-        self._numbers = code.array(I16, _ROOM)
-        self._steps, self._factors = (code.array(F32, _ROOM // _GROUP) for _ in range(2))
+        self._order = [*range(0, _GROUP, 2), *range(1, _GROUP, 2)] if has_nibbles else range(_GROUP)
+        self._row, self._scales = code.array(F32, _ROOM), code.array(F32, _ROOM // _GROUP)
         for at in code.vectors(depth, _GROUP):
-            x = row[at].cast(F32)
-            (exponent,) = code.across_lanes(maximum, x.view(I32) & _INFINITY)
-            step = maximum(exponent, _LEAST_EXPONENT).view(F32) * 2.0**-14
-            number = where(exponent == _INFINITY, 0, floor(x * (1 / step) + 0.5))
-            self._numbers[at.whole], self._steps[at.start >> _GROUP_BITS] = number.cast(I32).cast(I16), step
+            self._row[at.whole] = self._in_order(row[at])
+
+    def _in_order(self, group: Value) -> Value:
+        """Low nibbles come before high ones, since it is cheaper to move the row once than each column."""
+        return self._code.shuffle(group, group, self._order).cast(F32)
+
+    def _weights(self, right: Pointer, at: Lanes) -> Value:
+        if right.dtype is not INT4 or at.live is not None:
+            return self._in_order(right[at])
+        pairs = right.viewed(I8).load(at.start + right.offset >> 1, _GROUP // 2, None).cast(I32)
+        return self._code.shuffle(pairs << 28 >> 28, pairs >> 4, range(_GROUP)).cast(F32)
 
     def dot(self, right: Pointer, scales: Scales) -> Value:
-        code, own = self._code, scales.first.by(scales.pitch)
-        for at in code.vectors(pieces_in(self._depth, _GROUP), code.lanes_for(F32.itemsize)):
+        code, own, lanes = self._code, scales.first.by(scales.pitch), self._code.lanes_for(F32.itemsize)
+        for at in code.vectors(pieces_in(self._depth, _GROUP), lanes):
             own.prefetch(at, _SCALES_AHEAD)
-            self._factors[at.whole] = own[at].cast(F32) * self._steps[at]
+            self._scales[at.whole] = own[at].cast(F32)
         # Two totals take turns, so that neither waits for its last sum.
-        total, other = (code.variable(code.constant(0, F32), _GROUP // 2) for _ in range(2))
+        total, other = (code.variable(code.constant(0, F32), lanes) for _ in range(2))
         for at in code.vectors(self._depth, _GROUP):
             right.prefetch(at)
-            products = right[at].cast(I32) * self._numbers[at.whole].cast(I32)
-            even, odd = (code.shuffle(products, products, range(k, _GROUP, 2)) for k in range(2))  # one instruction
-            added = multiply_add((even + odd).cast(F32), self._factors[at.start >> _GROUP_BITS], total.value)
+            both = self._weights(right, at), self._row[at.whole]
+            first, *rest = ([code.shuffle(x, x, range(k, k + lanes)) for x in both] for k in range(0, _GROUP, lanes))
+            sums = first[0] * first[1]
+            for weights, x in rest:
+                sums = multiply_add(weights, x, sums)
+            added = multiply_add(sums, self._scales[at.start >> _GROUP_BITS], total.value)
             total.value, other.value = other.value, added
         return total.value + other.value

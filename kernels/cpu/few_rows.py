@@ -2,12 +2,12 @@
 
 import operator
 
-from aclnn_gpu.core.dtypes import F32, DType
+from aclnn_gpu.core.dtypes import F32, INT4, DType
 from aclnn_gpu.formula import minimum
 from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
-from .dots import FixedPointRow, float_dots
+from .dots import WidenedRow, float_dots
 from .factors import scales_among
 from .operands import Axis, Strides, at_outer_index, read_operands
 
@@ -24,7 +24,7 @@ def multiply_few_rows(
     scale_count: int,
     depth_strides: Strides,
     height: int,
-    is_fixed_point: bool,
+    scales_sums: bool,
 ) -> None:
     """Takes the arguments of `matmul.multiply`, but the left may have any dtype. It has at most `height` rows.
 
@@ -34,7 +34,7 @@ def multiply_few_rows(
     (_, reciprocal), unknown = code.integers(2), (None,) * len(dtypes)
     columns, rows, depth = Axis(code, column_strides), Axis(code, unknown), Axis(code, depth_strides)
     sums = code.array(F32, height * UNIT_COLUMNS)
-    only_row = FixedPointRow(code, operands[1], depth.size) if is_fixed_point else None
+    only_row = WidenedRow(code, operands[1], depth.size, dtypes[2] is INT4) if scales_sums else None
     for unit in code.units():
         plane, across = divide(unit, pieces_in(columns.size, UNIT_COLUMNS))
         corner = columns.advance(at_outer_index(code, operands, plane), across * UNIT_COLUMNS)

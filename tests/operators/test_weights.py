@@ -50,18 +50,19 @@ def test_weights_are_read_as_they_are_stored(program, storage, is_transposed, ro
     assert (out.read() == expected).all()
 
 
-def test_a_row_keeps_small_elements_beside_outliers_and_hides_no_nan(program):
+@pytest.mark.parametrize("storage", ["int8", "int4"])
+def test_a_row_keeps_small_elements_beside_outliers_and_hides_no_nan(program, storage):
     x, levels, scales, _ = problem(1)
-    x[0, :GROUP], x[0, GROUP : 2 * GROUP], levels[0] = 0, x[0, GROUP : 2 * GROUP] / 1024, 0
-    x[0, 0], x[0, 2 * GROUP :] = 60000, 0
+    x /= 64
+    x[0, ::GROUP], levels[::GROUP], levels[-1] = 60000, 0, 1
     expected = np.float16(x @ (levels * np.float64(scales).repeat(GROUP, 0)[:DEPTH]))
-    (weight, _), out = weight_of(program, levels, "int8", True), program.output(expected.shape, np.float16)
-    for last, result in ((0, expected), (np.nan, np.nan * expected)):
+    (weight, _), out = weight_of(program, levels, storage, True), program.output(expected.shape, np.float16)
+    for last in (x[0, -1], np.inf, np.nan):
         x[0, -1] = last
         program.run(
             "WeightQuantBatchMatmulV2", program.tensor(x), weight, program.tensor(scales), *[None] * 4, GROUP, out
         )
-        np.testing.assert_array_equal(out.read(), result)
+        np.testing.assert_array_equal(out.read(), expected if np.isfinite(last) else last)
 
 
 def test_the_result_may_overwrite_packed_weights(program):

@@ -50,10 +50,10 @@ def lower_matmul(step: Matmul) -> Launch:
     arguments += [height, ceil_div(1 << RECIPROCAL_BITS, step.group), *flat(axes), len(outer), *flat(outer)]
     description = (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), step.scale_count)
     if _streams(step):
-        is_fixed_point = (m, step.scale_count, step.group) == (1, 1, Matmul.GROUP_MULTIPLE)
+        scales_sums = (m, step.scale_count, step.group) == (1, 1, Matmul.GROUP_MULTIPLE)
         kernel = Kernel(
             few_rows.multiply_few_rows,
-            (*description, known_strides(axes[2]), 1 << (m - 1).bit_length(), is_fixed_point),
+            (*description, known_strides(axes[2]), 1 << (m - 1).bit_length(), scales_sums),
         )
         cost = batch * n * k * (_NANOSECONDS_PER_STREAMED + (m - 1) * _NANOSECONDS_PER_PRODUCT)
         return Launch(kernel, batch * ceil_div(n, few_rows.UNIT_COLUMNS), arguments, cost)
