@@ -90,6 +90,14 @@ def test_an_aligned_box_of_no_size_has_no_samples():
     assert np.asarray(pooled).ravel().tolist() == [0, 0, 1]
 
 
+def test_the_greatest_of_a_box_is_0_only_if_a_sample_weighs_nothing():
+    x = np.full((1, 1, 4, 4), -1, "f4")
+    x[0, 0, 3, 3] = np.nan  # which none of them reads
+    boxes = np.float32([[0.25, 0.25, 1.25, 1.25], [-9.25, 0.25, 1.75, 1.25], [0.5, 0.5, 1.5, 1.5]])
+    pooled = ag.call("RoiAlign", x, boxes, np.zeros(3, "i4"), "max", 1, 1, 0, 1.0)
+    assert np.asarray(pooled).ravel().tolist() == [-1 / 16, 0, 0]
+
+
 def test_a_format_may_put_the_channels_last(program):
     values = np.arange(2 * 3 * 5 * 4, dtype="f4").reshape(2, 3, 5, 4)
     x, out = place(program, values), blank(program, (2, 6, 5, 4), "f4")

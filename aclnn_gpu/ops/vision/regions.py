@@ -11,7 +11,7 @@ from ...core.dtypes import BF16, F32, I32, I64
 from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Store, Table, Value, ceil, clamp, floor, maximum, minimum, total, where
+from ...formula import Store, Table, Value, floor, maximum, total, where
 from ...formula.complex import convert_real
 from ...formula.folds import greatest
 from ...steps import Indexed, Step, View, Word, mapping, reduction, scatter
@@ -19,6 +19,7 @@ from ..arguments import MOST_ELEMENTS, TensorArgument
 from ..checks import require_dtypes, require_positive, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
 from ..support import BUT_310, BUT_310B, FLOATS, Support
+from .box_weights import UNTOUCHED, Side, adaptive_weights
 from .images import Piece, part, pieces, require_images, require_shaped, require_sizes, sums_for
 
 _FORWARD = FLOATS.without(BF16).on(*BUT_310B)
@@ -27,7 +28,7 @@ _BINS = "int64_t pooledHeight, int64_t pooledWidth, float spatialScale, int64_t 
 
 
 class _Boxes(NamedTuple):
-    """Steps on them have the dimensions (samples down, samples across, box, channel, bins down, bins across)."""
+    """Steps on samples have the dimensions (samples down, samples across, box, channel, bins down, bins across)."""
 
     images: View
     images_name: str
@@ -40,7 +41,7 @@ class _Boxes(NamedTuple):
 
     @property
     def samples(self) -> Shape:
-        return tuple(self.ratio or ceil_div(size, bins) + 1 for size, bins in zip(self.sizes, self.bins, strict=True))
+        return self.ratio, self.ratio
 
     def table(self, x: View) -> Indexed:
         return Indexed(x.permuted([1, 0, 2, 3]).unflattened(0, (x.shape[1], 1, 1)), (self.images_name, "y", "x"))
@@ -49,12 +50,28 @@ class _Boxes(NamedTuple):
         images, corners = (
             part(view, piece).unflattened(0, (shape[2], 1, 1, 1)) for view in (self.images, self.corners)
         )
-        arguments = [images, self.scale, self.is_aligned, not self.ratio]
-        for dim, numbers in enumerate(zip(self.sizes, self.bins, self.samples, strict=True)):
-            arguments += [corners.selected(4, 1 - dim), corners.selected(4, 3 - dim)]
-            arguments += [View.positions(shape, dim), View.positions(shape, 4 + dim)]
-            arguments += [Scalar.of(number, F32) for number in numbers]
+        arguments = [images, Scalar.of(self.ratio, F32)]
+        for dim in range(2):
+            arguments += [View.positions(shape, 4 + dim), View.positions(shape, dim), *self._side(corners, dim)]
         return arguments
+
+    def weights(self, dim: int, piece: Piece, takes_greatest: bool = False) -> tuple[list[View], Step]:
+        """With no ratio: as (box, bin, element), and the step that finds them."""
+        corners = part(self.corners, piece).repeated(1).repeated(1)
+        shape = (corners.shape[0], self.bins[dim], self.sizes[dim])
+        weights = [View.scratch(F32, shape) for _ in range(1 + takes_greatest)]
+        places = View.positions(shape, 1), View.positions(shape, 2)
+        return weights, mapping(adaptive_weights, weights, takes_greatest, *places, *self._side(corners, dim))
+
+    def _side(self, corners: View, dim: int) -> list[Any]:
+        """The arguments of `Side.of`."""
+        ends = (corners.selected(len(corners.shape) - 1, k - dim) for k in (1, 3))
+        return [self.scale, self.is_aligned, *ends, Scalar.of(self.sizes[dim], F32), Scalar.of(self.bins[dim], F32)]
+
+    def by_image(self, x: View, piece: Piece) -> tuple[Indexed, View]:
+        """A table of whole images, and each box's index into it."""
+        images = part(self.images, piece)
+        return Indexed(x.moved_last(0), (self.images_name,)), images.unflattened(0, (*images.shape, 1, 1, 1))
 
 
 @operator(
@@ -104,6 +121,8 @@ def roi_align_v2_backward(
     boxes = _require_boxes(rows, gradient, shape[2:], *options)
     y = _require_bins(gradient, boxes, shape[1], gradient)
     sums, clearing, afterwards = sums_for(require_shaped(out, shape, gradient))
+    if not boxes.ratio:
+        return [clearing, *_spread_by_weights(sums, y, boxes), *afterwards]
     terms = y.broadcast_to(boxes.samples + y.shape)
     table, arguments = boxes.table(sums), boxes.arguments(terms.shape)
     return [clearing, *(scatter(_spread, [table], terms, k, *arguments, adds=True) for k in range(4)), *afterwards]
@@ -127,12 +146,15 @@ def _require_boxes(rows: TensorArgument, model: TensorArgument, sizes: Shape, *o
 def _require_bins(tensor: TensorArgument, boxes: _Boxes, channels: int, model: TensorArgument) -> View:
     require_positive("spatialScale", boxes.scale)
     y = require_shaped(tensor, (boxes.images.shape[0], channels, *boxes.bins), model)
-    if boxes.ratio < 0 or math.prod(boxes.samples) * max(tensor.size, 1) > MOST_ELEMENTS:
+    terms = boxes.ratio**2 or ceil_div(math.prod(boxes.sizes), boxes.bins[1]) + boxes.sizes[1]
+    if boxes.ratio < 0 or terms * max(tensor.size, 1) > MOST_ELEMENTS:
         raise invalid(f"samplingRatio is {boxes.ratio}; it must be at least 0, and give at most 2^40 samples")
     return y
 
 
 def _pooled(out: View, x: View, boxes: _Boxes, takes_greatest: bool) -> list[Step]:
+    if not boxes.ratio:
+        return _pooled_by_weights(out, x, boxes, takes_greatest)
     steps: list[Step] = []
     for piece in pieces(out.shape[:1], math.prod(boxes.samples + out.shape[1:])):
         target = part(out, piece)
@@ -143,49 +165,87 @@ def _pooled(out: View, x: View, boxes: _Boxes, takes_greatest: bool) -> list[Ste
     return steps
 
 
-class _Sample(NamedTuple):
-    """Along one dimension."""
-
-    exists: Value
-    siblings: Value  # how many do
-    taps: list[tuple[Value, Value]]  # each index and its weight
-
-
-def _sample_along(scale: Value, is_aligned: bool, adapts: bool, *axis: Value) -> _Sample:
-    low, high, number, position, size, bins, most = axis
-    extent = (high - low) * scale
-    pitch = (extent if is_aligned else maximum(extent, 1)) / bins
-    count = minimum(ceil(pitch), most) if adapts else most
-    at = low * scale - 0.5 * is_aligned + (position.cast(F32) + (number.cast(F32) + 0.5) / count) * pitch
-    exists, is_near = number.cast(F32) < count, (at >= -1) & (at <= size)
-    at = where(is_near, clamp(at, 0, size - 1), 0)
-    taps = [(floor(at), floor(at) + 1 - at), (minimum(floor(at) + 1, size - 1), at - floor(at))]
-    return _Sample(exists, count, [(index.cast(I64), where(is_near, weight, 0)) for index, weight in taps])
+def _corners(image: Value, ratio: Value, *axes: Any) -> list[Any]:
+    """The index and the weight of each element around a sample."""
+    taps = []
+    for position, number, *geometry in (axes[: len(axes) // 2], axes[len(axes) // 2 :]):
+        side = Side.of(*geometry)
+        taps.append(side.taps(side.place(position.cast(F32), number.cast(F32), ratio)))
+    return [((_whole(image), y, x), a * b) for (y, a), (x, b) in itertools.product(*taps)]
 
 
-def _corners(
-    image: Value, scale: Value, is_aligned: bool, adapts: bool, *axes: Value
-) -> tuple[Value, Value, list[Any]]:
-    """Whether the sample exists, how many do, and the index and weight of each element around it."""
-    down, across = (_sample_along(scale, is_aligned, adapts, *axis) for axis in (axes[:7], axes[7:]))
-    image = convert_real(floor(image), I64)
-    corners = [((image, y, x), a * b) for (y, a), (x, b) in itertools.product(down.taps, across.taps)]
-    return down.exists & across.exists, down.siblings * across.siblings, corners
+def _whole(image: Value) -> Value:
+    return convert_real(floor(image), I64)
 
 
-def _sampled(x: Table, takes_greatest: bool, *arguments: Any) -> Value:
-    exists, count, corners = _corners(*arguments)
-    terms = [where(weight == 0, 0, convert_real(x[index], F32) * weight) for index, weight in corners]
+def _weighted(x: Value, weight: Value) -> Value:
+    """An element that weighs nothing spreads no NaN."""
+    return where(weight == 0, 0, x * weight)
+
+
+def _sampled(x: Table, takes_greatest: bool, image: Value, ratio: Value, *axes: Any) -> Value:
+    terms = [_weighted(convert_real(x[index], F32), weight) for index, weight in _corners(image, ratio, *axes)]
     if takes_greatest:  # of the weighted corners, as ONNX has it
-        return where(exists, functools.reduce(maximum, terms), -math.inf)
-    return where(exists, functools.reduce(Value.__add__, terms) / count, 0)
+        return functools.reduce(maximum, terms)
+    return functools.reduce(Value.__add__, terms) / (ratio * ratio)
 
 
 def _gathered(sample: Value, takes_greatest: bool) -> Value:
     return greatest(sample) if takes_greatest else total(sample)
 
 
-def _spread(y: Value, corner: int, *arguments: Any) -> Store:
-    exists, count, corners = _corners(*arguments)
-    index, weight = corners[corner]
-    return Store(y * weight / count, where=exists & (weight != 0), at=index)
+def _spread(y: Value, corner: int, image: Value, ratio: Value, *axes: Any) -> Store:
+    index, weight = _corners(image, ratio, *axes)[corner]
+    return Store(y * weight / (ratio * ratio), where=weight != 0, at=index)
+
+
+def _pooled_by_weights(out: View, x: View, boxes: _Boxes, takes_greatest: bool) -> list[Step]:
+    """The boxes decide how many samples there are, so this visits the elements, one dimension at a time."""
+    steps: list[Step] = []
+    for piece in pieces(out.shape[:1], math.prod(x.shape[1:])) if out.layout.size else ():
+        target = part(out, piece)
+        planes = View.scratch(x.dtype, (target.shape[0], *x.shape[1:]))
+        rows = View.scratch(F32, (*target.shape[:3], x.shape[3]))
+        steps.append(mapping(_chosen, planes, *boxes.by_image(x, piece)))
+        for dim, (result, source) in enumerate(((rows, planes), (target, rows))):
+            weights, weighing = boxes.weights(dim, piece, takes_greatest)
+            steps += [weighing, _mixed(result, source, dim, weights)]
+    return steps
+
+
+def _spread_by_weights(sums: View, y: View, boxes: _Boxes) -> list[Step]:
+    steps: list[Step] = []
+    for piece in pieces(y.shape[:1], math.prod(sums.shape[1:])) if y.layout.size else ():
+        terms = part(y, piece)
+        rows = View.scratch(F32, (*terms.shape[:3], sums.shape[3]))
+        planes = View.scratch(F32, (terms.shape[0], *sums.shape[1:]))
+        for dim, result, source in ((1, rows, terms), (0, planes, rows)):
+            (weights,), weighing = boxes.weights(dim, piece)
+            steps += [weighing, _mixed(result, source, dim, [weights.transposed()])]
+        table, images = boxes.by_image(sums, piece)
+        steps.append(scatter(_returned, [table], planes, images, adds=True))
+    return steps
+
+
+def _mixed(out: View, x: View, dim: int, weights: list[View]) -> Step:
+    """Along one dimension of the planes. The weights are (box, element of `out`, element of `x`)."""
+    source = x.repeated(2 + dim, out.shape[2 + dim])
+    spread = [each.repeated(1).repeated(2 if dim else 4) for each in weights]
+    formula = _mean if len(weights) == 1 else _greatest
+    return reduction(formula, out.repeated(3 + dim), (3 + dim,), source, *spread)
+
+
+def _mean(x: Value, weight: Value) -> Value:
+    return total(_weighted(x, weight))
+
+
+def _greatest(x: Value, least: Value, most: Value) -> Value:
+    return greatest(where(least == UNTOUCHED, -math.inf, maximum(_weighted(x, least), _weighted(x, most))))
+
+
+def _chosen(x: Table, image: Value) -> Value:
+    return x[_whole(image)]
+
+
+def _returned(term: Value, image: Value) -> Store:
+    return Store(term, where=term != 0, at=_whole(image))

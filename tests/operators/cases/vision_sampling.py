@@ -36,7 +36,6 @@ def samples_along(low, high, size, bins, scale, ratio, is_aligned):
     """For each bin and each of its samples, the weight of each element."""
     pitch = max((high - low) * scale, 0 if is_aligned else 1) / bins
     count = ratio or math.ceil(pitch)
-    assert ratio or count <= math.ceil(size / bins) + 1, "past the limit that docs/operators.md gives"
     at = low * scale - 0.5 * is_aligned + (torch.arange(bins * count).double() + 0.5) * pitch / count
     weights = (1 - (at.clamp(0, size - 1)[:, None] - torch.arange(size)).abs()).clamp(min=0)
     return (weights * ((at >= -1) & (at <= size))[:, None]).reshape(bins, count, size)
@@ -58,6 +57,8 @@ def onnx_roi_align(x, rois, images, mode, height, width, ratio, scale):
 
 BOXES = np.array([[1, 0, 0, 18, 14], [0, 3.25, 1.5, 11, 12.75], [1, 5, 5, 5.5, 5.25], [0, 12, 9, 23, 19]])
 IMAGES = (2, 3, 7, 9)
+# They stick out of the image, so that a bin has more samples than the image has elements.
+LARGE_BOXES = np.concatenate([BOXES, [[0, -9, -7, 27, 24], [1, -70.5, 3, 11, 90.25], [1, 40, 40, 90, 50]]])
 
 EXAMPLES = [
     *grid_sampler((2, 3, 5, 7), (4, 9), 0, 0, False, dtypes=TWO),
@@ -90,29 +91,35 @@ EXAMPLES = [
     *(
         Example(
             "RoiAlign",
-            lambda d, mode=mode: [
+            lambda d, mode=mode, ratio=ratio: [
                 d.between(0, 1, *IMAGES),
-                BOXES[:, 1:].astype(d.dtype),
-                BOXES[:, 0].astype("i4"),
+                LARGE_BOXES[:, 1:].astype(d.dtype),
+                LARGE_BOXES[:, 0].astype("i4"),
                 mode,
                 2,
                 3,
-                2,
+                ratio,
                 0.5,
             ],
             onnx_roi_align,
             ONE,
             ulps=32,
-            label=mode,
+            label=f"{mode}{ratio}",
         )
-        for mode in ("avg", "max")
+        for mode, ratio in (("avg", 2), ("max", 2), ("max", 0))
     ),
-    Example("RoiAlignV2", lambda d: [d(*IMAGES), BOXES.astype(d.dtype), 2, 3, 0.5, 0, True], roi_align, TWO, ulps=32),
     Example(
-        "RoiAlignV2Backward",
-        lambda d: [d(4, 3, 2, 3), BOXES.astype(d.dtype), IMAGES, 2, 3, 0.5, 0, True],
-        lambda y, boxes, shape, *options: gradient_of(lambda x: roi_align(x, boxes, *options), y, shape),
-        ONE,
-        ulps=32,
+        "RoiAlignV2", lambda d: [d(*IMAGES), LARGE_BOXES.astype(d.dtype), 2, 3, 0.5, 0, True], roi_align, TWO, ulps=32
+    ),
+    *(
+        Example(
+            "RoiAlignV2Backward",
+            lambda d, ratio=ratio: [d(7, 3, 2, 3), LARGE_BOXES.astype(d.dtype), IMAGES, 2, 3, 0.5, ratio, True],
+            lambda y, boxes, shape, *options: gradient_of(lambda x: roi_align(x, boxes, *options), y, shape),
+            ONE,
+            ulps=32,
+            label=f"ratio{ratio}",
+        )
+        for ratio in (0, 2)
     ),
 ]
