@@ -137,7 +137,7 @@ def uniform(count, low, high, seed, offset, dtype):
     low, high = real(low), real(high)
     x = low + real(fractions(count, bits, seed, offset)) * (high - low)
     if category(dtype) < 2:
-        return convert(np.floor(np.where(x < high, x, low)), dtype)
+        return convert(np.maximum(np.floor(np.where(x < high, x, low)), np.ceil(low)), dtype)
     return convert(np.where(convert(x, dtype) < convert(high, dtype), x, low), dtype)
 
 

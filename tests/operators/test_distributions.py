@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import dtypes
+from harness import dtypes, refused
 from numerics import INVALID, assert_refusals, blank
 
 COUNT = 2**15
@@ -41,6 +41,54 @@ def test_follows_its_law_and_repeats(program, operator):
 def test_rounding_never_reaches_the_upper_bound(program):
     x = draw(program, "InplaceUniform", 0.0, 1.0, count=4096, dtype="bf16")
     assert (x.min(), x.max()) == (0, 1 - 2**-8)
+
+
+@pytest.mark.parametrize(
+    ("operator", "dtype", "low", "high", "least", "greatest"),
+    [
+        ("Random", "f2", 4000, 4096, 4000, 4094),
+        ("Random", "f2", -4095, -4000, -4094, -4002),
+        ("Random", "f2", 2049, 2053, 2050, 2052),
+        ("Random", "bf16", 0, 1000, 0, 996),
+        ("Random", "f4", 2**24 + 1, 2**24 + 8, 2**24 + 2, 2**24 + 6),
+        ("Random", "f8", 2**63 - 4000, 2**63 - 1, 2**63 - 3072, 2**63 - 1024),
+        ("Random", "u1", 0, 256, 0, 255),
+        ("Random", "?", 0, 1, 0, 1),
+        ("Random", "?", 1, 2, 1, 1),
+        ("Uniform", "i1", -3.5, 4.0, -3, 3),
+        ("Uniform", "i1", 127.0, 127.0, 127, 127),
+        ("Uniform", "f2", -1.0, -0.5, -1, -0.5 - 2**-11),
+    ],
+)
+def test_variates_reach_the_ends_of_their_interval_and_no_further(program, operator, dtype, low, high, least, greatest):
+    x = draw(program, f"Inplace{operator}", low, high, count=8192, dtype=dtype)
+    assert (x.min(), x.max()) == (least, greatest)
+
+
+@pytest.mark.parametrize(
+    ("operator", "dtype", "low", "high", "phrase"),
+    [
+        ("Random", "i1", 0, 129, "from -128 to 127"),
+        ("Random", "u1", -1, 5, "from 0 to 255"),
+        ("Random", "f2", 0, 100_000, "65504"),
+        ("Random", "f2", 2049, 2050, "must hold an integer"),
+        ("Uniform", "i2", 0.0, 1e5, "32767"),
+        ("Uniform", "i4", 0.25, 0.75, "must hold an integer"),
+        ("Uniform", "f2", -1e5, 0.0, "finite in ACL_FLOAT16"),
+    ],
+)
+def test_an_interval_must_fit_the_dtype(program, operator, dtype, low, high, phrase):
+    out = blank(program, (3,), np.dtype(dtype))
+    refused(program.prepare(f"Inplace{operator}", out, low, high, 0, 0), INVALID, f"from is {low}", phrase)
+    refused(program.prepare(f"Inplace{operator}Tensor", out, low, high, *program.random_state(0), 0), INVALID, phrase)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("i1", 128), ("bf16", 257)])
+def test_a_permutation_must_fit_the_dtype(program, dtype, most):
+    out, longer = (blank(program, (count,), dtypes(dtype)[0]) for count in (most, most + 1))
+    program.run("Randperm", most, 1, 0, out)
+    assert sorted(out.read().astype("f8")) == list(range(most))
+    refused(program.prepare("Randperm", most + 1, 1, 0, longer), INVALID, f"at most {most}")
 
 
 def test_each_probability_is_kept(program):

@@ -4,7 +4,7 @@ import math
 
 from ...core import dtypes
 from ...core.division import round_up
-from ...core.dtypes import BF16, F16, F32, U8, U32, DType
+from ...core.dtypes import F32, U8, U32, DType
 from ...core.layout import Shape, require_short
 from ...core.scalars import Scalar
 from ...core.status import AclError, Status, invalid
@@ -22,11 +22,11 @@ from ..checks import (
 )
 from ..declaration import operator
 from ..support import A2_ON, BUT_310, FLOATS, Support
+from .bounds import DIGITS
 
 SUPPORT = FLOATS.on(*A2_ON)
 _OF_WHOLE = FLOATS.on(*BUT_310)
 
-_FRACTION_BITS = {F16: 10, BF16: 7, F32: 23}
 _BITS_PER_BLOCK = 128
 _EPSILON = 2.0**-52
 
@@ -134,7 +134,7 @@ def _certainty(prob: float, name: str = "prob") -> bool | None:
 
 
 def draw_mask(out: View, prob: Word, dtype: DType, state: tuple[View, ...], seed: Scalar | Word, offset: Word) -> Step:
-    levels = 2 ** _FRACTION_BITS[dtype]
+    levels = 2 ** (DIGITS[dtype] - 1)
     threshold = prob.to(dtype).derive(lambda rounded: math.ceil(rounded * levels), U32)
     return RandomBits((out,), state, seed, offset, bool(state), levels - 1, threshold)
 

@@ -5,7 +5,7 @@ import math
 from ...core.dtypes import BOOL, F64, I64, U32, U64, Category, DType, widened
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Table, Value, floor, high_half, where
+from ...formula import Table, Value, ceil, clamp, floor, high_half, maximum, where
 from ...formula.complex import convert_real
 from ...steps import Indexed, Sort, Step, View, Word, mapping
 from ..arguments import TensorArgument
@@ -13,6 +13,7 @@ from ..checks import require_dtypes, require_shape
 from ..declaration import operator
 from ..keys import KEY_BITS, MOST_KEYS, packed, position_of
 from ..support import BUT_310, BUT_310B, REAL, STANDARD
+from .bounds import integer_above, integer_below, most_consecutive, require_integers
 from .drawing import Block, Source, filler
 
 _OF_RANDPERM = REAL.without(BOOL).on(*BUT_310)
@@ -21,20 +22,25 @@ _OF_RANDPERM = REAL.without(BOOL).on(*BUT_310)
 @filler("Uniform", "double from, double to", REAL.without(BOOL).on(*BUT_310B), integer="uint64_t")
 def uniform(self: TensorArgument, source: Source, low: Word, high: Word) -> list[Step]:
     """Fills with real numbers that are uniform in [from, to)."""
-    wide = widened(self.dtype) if self.dtype.category is Category.FLOATING else F64
+    dtype = self.dtype
+    wide = widened(dtype) if dtype.category is Category.FLOATING else F64
 
     def require_interval(low: float, high: float) -> None:
         if not (low <= high and all(math.isfinite(abs(Scalar.of(x, wide).value)) for x in (low, high, high - low))):
             raise invalid(f"from is {low} and to is {high}; they must be in order, and a finite distance apart")
+        if dtype.category is not Category.FLOATING:
+            require_integers(low, math.floor(high) + 1 if low == high else high, dtype)
+        elif not all(math.isfinite(abs(Scalar.of(x, dtype).value)) for x in (low, high)):
+            raise invalid(f"from is {low} and to is {high}; both must be finite in {dtype}")
 
     low.decide(require_interval, high)
-    return [source.mapping(_uniform, [self.view], low.to(wide), high.to(wide), self.dtype)]
+    return [source.mapping(_uniform, [self.view], low.to(wide), high.to(wide), dtype)]
 
 
 def _uniform(block: Block, low: Value, high: Value, dtype: DType) -> Value:
     x = low + block.fraction(low.dtype) * (high - low)
     if dtype.category is not Category.FLOATING:
-        return floor(where(x < high, x, low))
+        return maximum(floor(where(x < high, x, low)), ceil(low))
     rounded, limit = (convert_real(convert_real(value, dtype), low.dtype) for value in (x, high))
     return where(rounded < limit, x, low)
 
@@ -42,17 +48,31 @@ def _uniform(block: Block, low: Value, high: Value, dtype: DType) -> Value:
 @filler("Random", "int64_t from, int64_t to", STANDARD.on(*BUT_310))
 def integers(self: TensorArgument, source: Source, low: Word, high: Word) -> list[Step]:
     """Fills with integers that are uniform in [from, to)."""
-    low.decide(_require_choice, high)
-    return [source.mapping(_integer, [self.view], low, high)]
+    dtype = self.dtype
 
+    def require_choice(low: int, high: int) -> None:
+        if low >= high:
+            raise invalid(f"from is {low}; it must be less than to, {high}")
+        require_integers(low, high, dtype)
 
-def _require_choice(low: int, high: int) -> None:
-    if low >= high:
-        raise invalid(f"from is {low}; it must be less than to, {high}")
+    low.decide(require_choice, high)
+    if (
+        dtype is BOOL
+    ):  # CANN rounds a real number, so [0, 1) gives both values, as torch_npu's `random_()` expects
+        high = high.derive(lambda _: 2, I64)
+    if dtype.category <= Category.INTEGER:
+        return [source.mapping(_integer, [self.view], low, high)]
+    least = low.derive(lambda low: integer_above(low, dtype), I64)
+    greatest = high.derive(lambda high: integer_below(high - 1, dtype), I64)
+    return [source.mapping(_rounded_inwards, [self.view], low, high, least, greatest)]
 
 
 def _integer(block: Block, low: Value, high: Value) -> Value:
     return low + high_half(block.integer(), (high - low).view(U64)).view(I64)
+
+
+def _rounded_inwards(block: Block, low: Value, high: Value, least: Value, greatest: Value) -> Value:
+    return clamp(_integer(block, low, high), least, greatest)
 
 
 @operator("Randperm", "int64_t n, int64_t seed, int64_t offset, aclTensor *out", _OF_RANDPERM, varying="seed offset")
@@ -62,6 +82,8 @@ def permutation(count: int, seed: Word, offset: Word, out: TensorArgument) -> li
     require_dtypes(_OF_RANDPERM.here, out)
     if not 0 <= count <= MOST_KEYS:
         raise invalid(f"n is {count}; it must be from 0 to 2^30")
+    if count > (most := most_consecutive(out.dtype)):
+        raise invalid(f"n is {count}; for out of {out.dtype} it must be at most {most}, or numbers would repeat")
     require_shape(out, shape := (count,))
     source, positions = Source(seed, offset), View.positions(shape, 0)
     low_keys, by_low, order, high_keys, by_both = (View.scratch(I64, shape) for _ in range(5))
