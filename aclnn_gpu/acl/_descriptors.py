@@ -92,7 +92,8 @@ def describe(
     last = offset + sum(map(operator.mul, shape, layout.strides)) - sum(layout.strides)
     outgrown = storage if storage and last >= math.prod(storage) else None
     has_tiles = format not in PUBLIC_FORMATS and len(storage) >= _LEAST_TILED_RANK and storage != shape
-    return TensorType(layout, format, offset, False, outgrown, has_tiles), storage
+    is_empty_view = 0 in shape and bool(storage) and 0 not in storage
+    return TensorType(layout, format, offset, False, outgrown, has_tiles, is_empty_view), storage
 
 
 @export("aclnnStatus aclDestroyTensor(const aclTensor *tensor)")

@@ -17,6 +17,7 @@ class TensorType(NamedTuple):
     may_run_backwards: bool = False  # CANN has no negative strides, but NumPy and CuPy do
     outgrown_storage: Shape | None = None  # the storage shape, if the view reaches past it
     has_tiles: bool = False  # its format is private, and its storage shape is one of tiles that the view hides
+    is_empty_view: bool = False  # it has no elements, but its storage has
     is_prepared: bool = False  # it is tagged FRACTAL_NZ, but its strides hold: see acl/_prepared.py
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import assert_same, dtypes, refused
+from harness import DTYPE_CODES, assert_same, dtypes, refused
 from numerics import TASK_FAILED, blank, place
 
 import aclnn_gpu as ag
@@ -86,6 +86,25 @@ def test_an_empty_index_that_is_meant_as_one_stores_nothing(program, dtype):
     x, gap = program.tensor(np.ones((2, 3), dtype)), program.output(0, dtype)
     program.run("IndexPutImpl", x, [gap, program.output(0, "i8")], program.tensor(np.zeros((), dtype)), False, False)
     assert x.read().all()
+
+
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize("dtype", dtypes("i4 i8"), ids=str)
+def test_an_empty_index_of_the_tensors_dtype_is_told_from_a_gap_by_its_storage(program, dtype, adds):
+    """The descriptors are those that torch_npu makes for `x[mask, [1]]`, `x[:, [1]]` and `x[[1], []]`."""
+    x, one, seven = (program.tensor(np.array(values, dtype)) for values in (np.zeros((2, 3)), [1], 7))
+
+    def indices(storage, order=1):
+        empty = acl.aclCreateTensor([0], DTYPE_CODES[dtype], [1], 0, acl.ACL_FORMAT_ND, [storage], None)
+        program.callback(acl.aclDestroyTensorList, both := acl.aclCreateTensorList([empty, one.new_handle()][::order]))
+        return both
+
+    for order in (1, -1):
+        program.run("IndexPutImpl", x, indices(2, order), seven, adds, False)
+    refused(program.prepare("IndexPutImpl", x, indices(0, -1), seven, adds, False), 161002, "indices[1] is empty")
+    assert not x.read().any()
+    program.run("IndexPutImpl", x, indices(0), seven, adds, False)
+    assert x.read().tolist() == [[0, 7, 0]] * 2
 
 
 def shortened(program, tensor):

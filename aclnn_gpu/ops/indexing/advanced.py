@@ -59,10 +59,23 @@ def _stands_for_all(index: TensorArgument) -> bool:
 
 
 def _picks_nothing(self: TensorArgument, indices: Sequence[TensorArgument]) -> bool:
-    """Whether an empty index is meant as one. Those with which torch_npu fills gaps have self's dtype."""
+    """Whether an empty index is meant as one, though CANN takes each for a whole dimension.
+
+    torch_npu passes a program's own as they are. Those with which it fills gaps have self's dtype and no storage.
+    """
     blanks, others = ([x for x in indices if _stands_for_all(x) is wanted] for wanted in (True, False))
-    is_meant = any(x.dtype in INDICES and x.dtype is not self.dtype for x in blanks)
-    return bool(blanks) and (not others or (is_meant and all(x.shape[-1:] in ((), (1,)) for x in others)))
+    if not (blanks and others):
+        return bool(blanks)
+    if any(x.shape[-1:] not in ((), (1,)) for x in others):  # which would not broadcast with it
+        return False
+    if any(x.dtype in INDICES and (x.dtype is not self.dtype or x.is_empty_view) for x in blanks):
+        return True
+    if (last := indices[-1]) in blanks and all(x.dtype is last.dtype for x in indices):  # Python leaves no gap there
+        raise invalid(
+            f"{last.name} is empty and has the dtype of {self.name}, so it may mean no places or a whole dimension; "
+            "for the first the call must be skipped, and for the second it must be left out of indices"
+        )
+    return False
 
 
 def _places(
