@@ -65,6 +65,19 @@ def test_a_row_keeps_small_elements_beside_outliers_and_hides_no_nan(program, st
         np.testing.assert_array_equal(out.read(), expected if np.isfinite(last) else last)
 
 
+@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize("dtype", ["f2", "i1"])
+def test_a_bias_may_cancel_a_large_integer_sum(program, rows, dtype):
+    """As it does when it corrects for a zero point."""
+    random = np.random.default_rng(0)
+    x, weight = (random.integers(100, 128, shape, np.int8) for shape in ((1, 8200), (8200, 16)))
+    rest, out = np.arange(16), program.output((rows, 16), dtype)
+    bias, one = np.int32(rest - np.int64(x[0]) @ weight), np.float32([1]).view(np.uint32).astype(np.uint64)
+    factors = [program.tensor(each) for each in (x.repeat(rows, 0), weight, one)]
+    program.run("QuantMatmulV3", *factors, None, program.tensor(bias), False, False, out)
+    assert (out.read() == rest).all()
+
+
 def test_the_result_may_overwrite_packed_weights(program):
     x, levels, scales, expected = problem(7)
     weight, stored = weight_of(program, levels, "int4", True)

@@ -68,7 +68,7 @@ def quant_matmul(
     offsets = offset and _require_one_of(offset, (1,), shape[-1:])
     if not out.size:
         return []
-    sums = View.scratch(I32 if out.dtype is I32 else F32, shape)
+    sums = View.scratch(I32, shape)
     steps += _multiply(sums, a, b)
     if out.dtype is I32:  # CANN then ignores the scale
         return [*steps, mapping(_plus, out.view, sums, biases)]
@@ -201,7 +201,7 @@ def _require_one_of(tensor: TensorArgument, *shapes: Shape) -> View:
 
 
 def _multiply(sums: View, a: View, b: View) -> list[Step]:
-    """f16 holds any i8. Integer sums are made of pieces that f32 holds exactly."""
+    """f16 holds any i8. The sums are made of pieces that f32 holds exactly."""
     *_, k, n = b.shape
     steps: list[Step] = [copy(left := View.scratch(F16, a.shape), a)]
     if is_one_weight := len(b.shape) == 2:  # which the kernels widen as they read it
@@ -210,9 +210,8 @@ def _multiply(sums: View, a: View, b: View) -> list[Step]:
     else:
         steps.append(copy(wide := View.scratch(F16, b.shape), b))
         b = wide
-    depth = _EXACT_DEPTH if sums.dtype is I32 else k
-    for start in range(0, k, depth):
-        piece, earlier = slice(start, start + depth), sums if start else None
+    for start in range(0, k, _EXACT_DEPTH):
+        piece, earlier = slice(start, start + _EXACT_DEPTH), sums if start else None
         factors = (sums, left.sliced(len(left.shape) - 1, piece), b.sliced(len(b.shape) - 2, piece))
         if is_one_weight:
             steps.append(quantised_matmul(_plus, *factors, [ones], factors[2].shape[0], earlier))
@@ -228,11 +227,11 @@ def _plus(sums: Value, integer: Value | None) -> Value:
 def _restored(sums: Value, scale: Value, row_scale: Value | None, bias: Value | None) -> Value:
     """An integer bias comes before the scales, and a floating one after."""
     if bias is not None and not bias.is_floating:
-        sums, bias = sums + bias.cast(sums.dtype), None
+        sums, bias = sums + bias, None
     x = sums.cast(F32) * (scale if scale.is_floating else scale_in(scale))
     x = x if row_scale is None else x * row_scale
     return x if bias is None else x + bias
 
 
 def _requantised(sums: Value, scale: Value, bias: Value | None, offset: Value | None) -> Value:
-    return requantised(sums if bias is None else sums + bias.cast(F32), scale, offset)
+    return requantised(_plus(sums, bias).cast(F32), scale, offset)

@@ -30,9 +30,7 @@ def require_integers(low: float, high: float, dtype: DType) -> None:
     if least < floor or greatest > ceiling:
         raise invalid(f"from is {low} and to is {high}; for {dtype} all between must be from {floor} to {ceiling}")
     if integer_above(least, dtype) > greatest:
-        raise invalid(
-            f"from is {low} and to is {high}; {dtype} must hold an integer in [from, to)"
-        )
+        raise invalid(f"from is {low} and to is {high}; {dtype} must hold an integer in [from, to)")
 
 
 def most_consecutive(dtype: DType) -> int:

@@ -56,9 +56,7 @@ def integers(self: TensorArgument, source: Source, low: Word, high: Word) -> lis
         require_integers(low, high, dtype)
 
     low.decide(require_choice, high)
-    if (
-        dtype is BOOL
-    ):  # CANN rounds a real number, so [0, 1) gives both values, as torch_npu's `random_()` expects
+    if dtype is BOOL:  # CANN rounds a real number, so [0, 1) gives both values, as torch_npu's `random_()` expects
         high = high.derive(lambda _: 2, I64)
     if dtype.category <= Category.INTEGER:
         return [source.mapping(_integer, [self.view], low, high)]
