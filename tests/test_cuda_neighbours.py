@@ -250,3 +250,32 @@ def test_a_cupy_that_fails_to_import_means_the_cpu(tmp_path):
             assert backends.start_backend()[0].name == "cpu"
     """
     run_python(code, ACLNN_GPU_BACKEND="auto")
+
+
+def test_work_that_checks_its_data_holds_nothing_up(program, cupy, monkeypatch):
+    ok(acl.aclrtSetStreamFailureMode(program.stream, acl.ACL_STOP_ON_FAILURE))
+    table, rows, out = program.tensor(X), program.tensor(np.int64([2, 0])), program.output(2, np.float32)
+    with program.capture() as graph:
+        program.queue("IndexSelect", table, 0, rows, out)
+    program.run("InplaceFrac", out)
+    launches, launch = [], cupy.cuda.runtime.graphLaunch
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy.cuda.runtime, "eventQuery", lambda _: 600)  # "not ready"
+        patch.setattr(cupy.cuda.runtime, "graphLaunch", lambda *handles: launches.append(launch(*handles)))
+        for count in range(1, 4):
+            program.queue("IndexSelect", table, 0, rows, out)
+            ok(acl.aclmdlRIExecuteAsync(graph.handle, program.stream))
+            assert len(launches) == count
+    program.wait()
+    assert_same(out.read(), X[[2, 0]])
+
+
+def test_a_fork_after_counting_the_devices_can_use_them():
+    code = f"""
+        ok(acl.aclrtGetDeviceCount())
+        if not (child := os.fork()):
+            {FRAC.strip()}
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run_python(code)

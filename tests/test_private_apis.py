@@ -79,3 +79,17 @@ def test_private_apis_are_confined():
     private = r"triton\.(compiler|backends|knobs)|cupy\.cuda\.(function|driver)"
     users = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if re.search(private, path.read_text())}
     assert users == {"backends/cuda/compiler.py", "backends/cuda/driver.py"}
+
+
+def test_gpus_are_counted_without_cuda(tmp_path):
+    source, library = Path(__file__).parent / "c/nvml.c", tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    code = """
+        assert ok(acl.aclrtGetDeviceCount()) == 3
+        for listed, count in {"2,0": 2, "1,7,0": 1, "0,-1,1": 1, "GPU-a1,GPU-a2": 2, "0, GPU-a": 1}.items():
+            os.environ["CUDA_VISIBLE_DEVICES"] = listed
+            assert ok(acl.aclrtGetDeviceCount()) == count, listed
+        assert "cupy" not in sys.modules
+    """
+    environment = {"ACLNN_GPU_BACKEND": "auto", "CUDA_VISIBLE_DEVICES": "0,1,2", "LD_LIBRARY_PATH": str(tmp_path)}
+    run_python(code, **environment)

@@ -8,15 +8,16 @@ import pytest
 from harness import run_python
 
 import aclnn_gpu
+from aclnn_gpu.backends import kernel_cache
 
 FRAC = "import aclnn_gpu as ag; print(ag.__file__, ag.frac(np.float32([2.75])).item())"
 
 
 def test_the_least_recently_used_go_first(tmp_path):
-    (earlier := tmp_path / "0123456789abcdef").mkdir()
-    (earlier / "kernel").write_bytes(bytes(5000))
-    (sdk := tmp_path / "sdk-0123456789abcdef").mkdir()
-    (sdk / "complete").touch()
+    theirs = [tmp_path / name for name in ("0123456789abcdef/model", "kernels/weights.bin", f"kernels/{'0' * 32}")]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(bytes(30_000))
     code = """
         import time
         from aclnn_gpu.backends import kernel_cache
@@ -27,8 +28,33 @@ def test_the_least_recently_used_go_first(tmp_path):
         assert kernel_cache.load("key 99") and not kernel_cache.load("key 1")
     """
     run_python(code, ACLNN_GPU_CACHE_DIR=str(tmp_path), ACLNN_GPU_CACHE_LIMIT="20000")
-    assert 15_000 < sum(path.stat().st_size for path in tmp_path.glob("*/*")) <= 20_000
-    assert not list(earlier.iterdir()) and (sdk / "complete").exists()
+    assert 15_000 < sum(path.stat().st_size for path in set(tmp_path.glob("*/*")) - set(theirs)) <= 20_000
+    assert all(map(Path.exists, theirs))
+
+
+def test_an_entry_that_others_could_have_written_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACLNN_GPU_CACHE_DIR", str(tmp_path))
+
+    def stored(key):
+        before = set(tmp_path.glob("*/*"))
+        kernel_cache.store(key, b"code\n")
+        assert kernel_cache.load(key) == b"code\n"
+        return (set(tmp_path.glob("*/*")) - before).pop()
+
+    mask = os.umask(0)
+    try:
+        stored("for all").chmod(0o646)
+    finally:
+        os.umask(mask)
+    stored("for the group").chmod(0o664)
+    stored("another").replace(stored("swapped"))
+    assert list(map(kernel_cache.load, ["for all", "for the group", "swapped"])) == [None] * 3
+    theirs = stored("theirs")
+    if os.geteuid():
+        monkeypatch.setattr(os, "geteuid", lambda: theirs.stat().st_uid + 1)
+    else:
+        os.chown(theirs, 12345, -1)
+    assert kernel_cache.load("theirs") is None
 
 
 @pytest.mark.slow

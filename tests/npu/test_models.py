@@ -184,7 +184,12 @@ def test_a_real_model_in_each_dtype(name):
 
 @whole_models
 @pytest.mark.parametrize(
-    ("example", "model"), [("generate", "HuggingFaceTB/SmolLM2-135M-Instruct"), ("finetune", "distilbert/distilgpt2")]
+    ("example", "model"),
+    [
+        ("generate", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ("sample", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ("finetune", "distilbert/distilgpt2"),
+    ],
 )
 def test_example(example, model):
     require_download(model)

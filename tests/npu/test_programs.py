@@ -44,6 +44,7 @@ def test_expandable_segments():
             assert all(segment["is_expandable"] for segment in torch.npu.memory_snapshot())
             torch.npu.empty_cache()
             assert not torch.npu.memory_reserved()
+        kept_through_the_exit = torch.ones(3, device="npu")
     """
     run(code, "--check", PYTORCH_NPU_ALLOC_CONF="expandable_segments:True")
 
@@ -134,17 +135,21 @@ def test_an_interrupt_outlasts_a_long_wait_and_a_second_one_ends_it():
     assert run(code).stdout.split() == ["True", "False"]
 
 
-@pytest.mark.parametrize("queue", "02")
-def test_garbage_is_collected_but_never_inside_a_call(queue):
-    code = """
-        import gc, weakref
+@pytest.mark.parametrize(("queue", "forks"), [("0", True), ("2", False)])
+def test_garbage_is_collected_but_never_inside_a_call(queue, forks):
+    code = f"""
+        import gc, sys, weakref
+        if {forks} and (child := os.fork()):
+            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        signal.alarm(200)
+
         def churn():
             while time.time() < end:
                 torch.empty(1 << 20, device="npu")
                 torch.npu.empty_cache()
 
-        x, end, threads = torch.ones(8).npu(), time.time() + 3, set()
-        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        x, end, files = torch.ones(8).npu(), time.time() + 3, set()
+        gc.callbacks.append(lambda *_: files.add(sys._getframe().f_back.f_code.co_filename))
         (other := threading.Thread(target=churn)).start()
         tensors = []
         while time.time() < end or (len(tensors) < 2000 and all(tensor() is not None for tensor in tensors)):
@@ -153,9 +158,46 @@ def test_garbage_is_collected_but_never_inside_a_call(queue):
             tensors.append(weakref.ref(cycle[0]))
             torch.npu.host_empty_cache()
         other.join()
-        assert any(tensor() is None for tensor in tensors) and not threads & {threading.get_ident(), other.ident}
+        assert any(tensor() is None for tensor in tensors) and not any("aclnn_gpu" in file for file in files)
+        os._exit(0)
     """
     assert_quiet(run(code, TASK_QUEUE_ENABLE=queue))
+
+
+def test_torch_compile_does_not_trace_us_after_a_graph_break():
+    code = """
+        def cool(logits):
+            for _ in range(3):
+                if logits.max() > 100:
+                    break
+                logits = logits / 0.7
+            return logits
+
+        def backend(graph, inputs):
+            assert not any("aclnn_gpu" in (node.stack_trace or "") for node in graph.graph.nodes)
+            return graph
+
+        x = torch.rand(2, 50000).half()
+        for chosen in (backend, "aot_eager"):
+            torch.testing.assert_close(torch.compile(cool, backend=chosen)(x.npu()).cpu(), cool(x))
+    """
+    run(code)
+
+
+@pytest.mark.backend("cpu")
+def test_a_tiny_lstm_on_many_lengths_keeps_the_process_small():
+    code = """
+        def grow(lengths):
+            for length in lengths:
+                model(torch.ones(length, 2, 8, device="npu"))[0].sum().backward()
+            torch.npu.synchronize()
+            return int(open("/proc/self/statm").read().split()[1]) // 256
+
+        model = torch.nn.LSTM(8, 8).npu()
+        before = grow([400])
+        assert grow(length for length in range(401, 431) for _ in range(3)) - before < 200  # MiB
+    """
+    run(code)
 
 
 def test_the_queue_is_quiet_at_exit_whatever_freed_memory_holds():
@@ -186,10 +228,9 @@ def test_a_rank_stays_on_its_own_device():
         from aclnn_gpu import acl
         torch.npu.set_device(1)
         assert torch.ones(2, device="npu").sum().item() == 2
-        for _ in range(3000):  # for the collector's thread to destroy
+        for _ in range(3000):  # for the collector to destroy
             cycle = [torch.npu.current_stream().record_event()]
             cycle.append(cycle)
-        time.sleep(0.2)
         assert [acl.aclrtGetPrimaryCtxState(device, None)[0] for device in (0, 1)] == [0, 1]
     """
     assert_quiet(run(code))
@@ -241,6 +282,6 @@ def test_with_no_compiler_the_last_line_names_the_package(tmp_path):
 
 
 def test_info_says_whether_it_is_usable(tmp_path):
-    assert "torch_npu usable (torch-npu 2.13.0" in command("info").stdout
+    assert "torch_npu usable (torch-npu 2." in command("info").stdout
     assert "'no-such-cc' was not found" in command("info", CC="no-such-cc", ACLNN_GPU_CACHE_DIR=str(tmp_path)).stdout
     assert "unset ASCEND_HOME_PATH" in command("info", ASCEND_HOME_PATH=str(tmp_path)).stdout

@@ -9,6 +9,7 @@ import pytest
 from harness import D2D, D2H, H2D, ok, on_thread, refused, run_python
 
 from aclnn_gpu import acl
+from aclnn_gpu.runtime.device import system
 
 
 def test_allocating_and_freeing(program):
@@ -184,3 +185,36 @@ def test_read_only_pages_are_no_destination(program, protected):
     ):
         refused(copy(), 107000, "read-only host memory")
         assert pages[:] == b"x" * size
+
+
+@pytest.mark.two_devices
+@pytest.mark.parametrize("kind", ["device", "pinned", "physical"])
+def test_an_allocator_that_waits_holds_up_no_other_device(monkeypatch, kind):
+    """CUDA's may wait for a collective's kernel, which waits for another rank of this process."""
+
+    def allocate_on(device):
+        ok(acl.aclrtSetDevice(device))
+        size, properties = 77 << 20, acl.aclrtPhysicalMemProp(location=(device, 1))
+        if kind == "physical":
+            ok(acl.aclrtFreePhysical(ok(acl.aclrtMallocPhysical(size, properties, 0))))
+        elif kind == "pinned":
+            ok(acl.aclrtFreeHost(ok(acl.aclrtMallocHost(size))))
+        else:
+            ok(acl.aclrtFree(ok(acl.aclrtMalloc(size, 0))))
+        ok(acl.aclrtResetDevice(device))
+        return True
+
+    first, finished = system().devices[0], []
+    first.release_cached()
+    owner = {"device": first.native, "pinned": first.native.pinned, "physical": first.native.address_space}[kind]
+    allocate = getattr(owner, name := "create" if kind == "physical" else "allocate")
+
+    def wait_for_the_other(size):
+        monkeypatch.undo()
+        finished.append(on_thread(lambda: allocate_on(1)))
+        return allocate(size)
+
+    ok(acl.aclrtSetDevice(0))
+    monkeypatch.setattr(owner, name, wait_for_the_other)
+    assert allocate_on(0) and finished == [True]
+    ok(acl.aclrtResetDevice(0))

@@ -138,7 +138,8 @@ def test_in_stop_mode_a_failure_halts_the_context(program):
 
     for stream in (program.stream, other, program.stream):
         refused(acl.aclrtSynchronizeStream(stream), 507018, "aclnnMultinomialTensor")
-    assert (later.read(), elsewhere.read()) == ([1.5], [1.5])
+    is_on_gpu = system().backend.name == "cuda"  # which was given the later task before the first had failed
+    assert (later.read(), elsewhere.read()) == ([0.5 if is_on_gpu else 1.5], [1.5])
     refused(acl.aclrtMemsetAsync(later.address, 4, 0, 4, other), 507018, "no more work")
 
 
@@ -204,3 +205,18 @@ def test_attributes(program):
     assert ok(acl.aclrtStreamGetPriority(program.stream)) == 3
     refused(acl.aclrtSetStreamFailureMode(program.stream, acl.ACL_CONTINUE_ON_FAILURE), 207000, "cannot leave")
     refused(acl.aclrtSetStreamAttribute(program.stream, 9, 0), 107000, "stmAttrType is 9")
+
+
+@pytest.mark.parametrize("wait", ["for its event", "for a follower"])
+def test_in_stop_mode_any_wait_for_failed_work_halts_the_context(program, wait):
+    ok(acl.aclrtSetStreamFailureMode(program.stream, acl.ACL_STOP_ON_FAILURE))
+    event, follower, address, gate = program.event(), program.new_stream(), program.allocate(4), program.gate()
+    program.queue_bad_multinomial()
+    ok(acl.aclrtRecordEvent(event, program.stream))
+    ok(acl.aclrtStreamWaitEvent(follower, event))
+    gate.open()
+    if wait == "for its event":
+        ok(acl.aclrtSynchronizeEvent(event))
+    else:
+        refused(acl.aclrtSynchronizeStream(follower), 507018, "aclnnMultinomialTensor")
+    refused(acl.aclrtMemsetAsync(address, 4, 0, 4, follower), 507018, "no more work")

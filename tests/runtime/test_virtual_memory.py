@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from harness import Tensor, ok, refused
+from harness import Tensor, ok, refused, run_python
 
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
@@ -115,3 +115,29 @@ def test_mistakes(program, base):
     refused(acl.aclrtMallocPhysical(GRANULE, properties(location=0), 0), 207000, "location")
     refused(acl.aclrtMallocPhysical(GRANULE, 64, 0), 100000, "prop")
     refused(acl.aclrtReserveMemAddress(2**64 - 1, 0, None, 0), 207001, "size")
+
+
+@pytest.mark.backend("cpu")
+@pytest.mark.parametrize("mappings", [1, 2])
+def test_after_a_fork_each_process_has_memory_of_its_own(mappings):
+    run_python(f"""
+        program, size = Program(), {GRANULE}
+        base = ok(acl.aclrtReserveMemAddress(3 * size, 0, None, 0))
+        physical = ok(acl.aclrtMallocPhysical(size, acl.aclrtPhysicalMemProp(location=(0, 1)), 0))
+        read = lambda: [program.download(base + k * size, 1)[0] for k in range({mappings})]
+        ok(acl.aclrtMapMem(base + 2 * size, size, 0, physical, 0))
+        ok(acl.aclrtMemset(base + 2 * size, 1, 1, 1))
+        ok(acl.aclrtUnmapMem(base + 2 * size))
+        for k in range({mappings}):
+            ok(acl.aclrtMapMem(base + k * size, size, 0, physical, 0))
+
+        has_written, writing = os.pipe()
+        if not (child := os.fork()):
+            os.read(has_written, 1)
+            inherited = read()
+            ok(acl.aclrtMemset(base, 1, 3, 1))
+            os._exit((inherited, read()) != ([1] * {mappings}, [3] * {mappings}))
+        ok(acl.aclrtMemset(base, 1, 2, 1))
+        os.write(writing, b".")
+        assert (os.waitpid(child, 0)[1], read()) == (0, [2] * {mappings})
+    """)

@@ -25,20 +25,12 @@ static void return_count(int borrowed)
     if (calls_until_repaid && !--calls_until_repaid) *young_count = owed_count;
 }
 
+/* Python releases the capsule with `info`, once it has gone through the list of callbacks. */
 static void restore_callbacks(object *capsule)
 {
     object *others = PyCapsule_GetPointer(capsule, NULL);
     PyList_SetSlice(gc_callbacks, 1, 1, others);
     Py_DecRef(others);
-}
-
-/* Python releases `info` once it has gone through the list of callbacks. */
-static void skip_later_callbacks(object *info)
-{
-    object *others = PySequence_GetSlice(gc_callbacks, 1, INT32_MAX);
-    object *capsule = others ? PyCapsule_New(others, NULL, restore_callbacks) : NULL;
-    if (capsule && !PyList_SetSlice(gc_callbacks, 1, INT32_MAX, NULL)) PyDict_SetItemString(info, "skipped", capsule);
-    Py_DecRef(capsule);
 }
 
 /* Survivors move to a generation that is seldom collected, so garbage among them would stay for long. */
@@ -55,21 +47,23 @@ static void make_young_again(object *const *generations)
     *young_count = -count, calls_until_repaid = 1 + count / OBJECTS_PER_CALL;
 }
 
-/* The first of gc.callbacks. Nothing is garbage while `held` refers to it. */
+/* The first of gc.callbacks. Nothing is garbage while `held` refers to it, and the program's callbacks are skipped. */
 static object *on_collection(object *unused, object *arguments)
 {
-    static object *held[GENERATIONS];
+    static object *held[GENERATIONS], *skipped;
     object *phase = PyTuple_GetItem(arguments, 0), *info = PyTuple_GetItem(arguments, 1);
     (void)unused, calls_until_repaid = 0;
     if (!is_own_code) return Py_BuildValue("");
-    skip_later_callbacks(info);
     if (!strcmp(PyUnicode_AsUTF8(phase), "start")) {
         int oldest = (int)PyLong_AsUnsignedLongLongMask(PyDict_GetItemString(info, "generation"));
         owed_count = *young_count;
+        if ((skipped = PySequence_GetSlice(gc_callbacks, 1, INT32_MAX))) PyList_SetSlice(gc_callbacks, 1, INT32_MAX, NULL);
         for (int age = 0; age <= oldest && !PyErr_Occurred(); age++)
             held[age] = PyObject_CallMethod(gc, "get_objects", "i", age);
-    } else if (held[0]) {
-        make_young_again(held);
+    } else {
+        object *capsule = skipped ? PyCapsule_New(skipped, NULL, restore_callbacks) : NULL;
+        if (capsule) PyDict_SetItemString(info, "skipped", capsule), Py_DecRef(capsule);
+        if (held[0]) make_young_again(held);
         for (int age = 0; age < GENERATIONS; age++) Py_DecRef(held[age]), held[age] = NULL;
     }
     return PyErr_Occurred() ? NULL : Py_BuildValue("");
