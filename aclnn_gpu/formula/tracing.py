@@ -40,6 +40,7 @@ class Formula:
     results: tuple[Positions, ...]
     effects: tuple[int | None, ...]
     is_partial: bool = False  # whether it may leave some of its outputs unstored, even if no index is bad
+    is_masked: bool = False  # whether it may leave some of its results unused, likewise
 
     def __call__(self, *arguments: Any) -> list[Any]:
         return self.run(arguments)[0]

@@ -96,7 +96,8 @@ def _formula(
         shift, _ = traced.table(-1, outs[0], reported).locate(at)
     parameters = traced.inputs + traced.scalars + traced.geometry
     formula = traced.recorder.formula(parameters, traced.results, traced.recorder.guard(traced.store.where, shift))
-    return replace(formula, is_partial=traced.store.where is not None or at is not None)
+    is_masked = traced.store.where is not None
+    return replace(formula, is_partial=is_masked or at is not None, is_masked=is_masked)
 
 
 @functools.lru_cache(4096)
