@@ -22,9 +22,11 @@ from ..runtime.sites import Site, users_line
 from ..runtime.stream import Stream
 from ..runtime.tasks import Call, Fill, Task, Transfer, Work
 from . import advice
+from .accesses import Access
 from .draws import Draws, random_step
 from .findings import Findings, Kind
-from .footprints import WORKSPACE, Access, footprint
+from .footprints import WORKSPACE, footprint, uses
+from .needs import Need
 from .ordering import Clock, Operation, Ordering, Party, Point, Track, WaitFor
 from .pinned import PinnedMemory, Turn
 from .races import Races
@@ -200,8 +202,9 @@ class Checker(Observer):
 
     def _check(self, operation: Operation, clock: Clock) -> None:
         self._races.check(operation, clock)
+        may_copy_gaps = False
         for access in operation.accesses:
-            name, layout, is_written, _, _, low, high = access
+            name, layout, is_written, _, _, need, _, low, high = access
             if not (region := self._regions.at(low)):
                 continue
             if high > (end := region.base + region.size):
@@ -213,8 +216,22 @@ class Checker(Observer):
                     region.note_write(access)
             elif region.is_pinned and operation.track:
                 self._pinned.watch(operation, access, clock)
-            elif not region.written.covers(low, high) and (address := region.first_unwritten(access)) is not None:
-                self.findings.report(Kind.UNINITIALISED, [(operation, access)], region, (address, high))
+            elif not region.written.covers(low, high):
+                if need < Need.SOME:
+                    may_copy_gaps = True
+                elif (address := region.first_unwritten(access)) is not None:
+                    self.findings.report(Kind.UNINITIALISED, [(operation, access)], region, (address, high))
+        if may_copy_gaps and isinstance(operation.subject, Call):
+            self._copy_gaps(operation.subject)
+
+    def _copy_gaps(self, call: Call) -> None:
+        """A copy of what nothing wrote counts as not written either."""
+        for ends in uses(call).moves:
+            source, target = (access.shifted(call.data[k]) for k, access in ends)
+            origin, home = self._regions.at(source.low), self._regions.at(target.low)
+            if origin and home and (flags := origin.gaps(source)) is not None:
+                home.note_gaps(target, flags)
+                self._replays.clear()  # only a first replay notes what it writes
 
     def _report_race(self, first: Party, second: Party, region: Region) -> None:
         kind = Kind.RACE if second[0].track else Kind.HOST_RACE
@@ -253,7 +270,7 @@ class Checker(Observer):
     def shared(self, allocation: memory.Allocation) -> None:
         with self._lock:
             if region := self._regions.at(allocation.base):
-                region.written.add(region.base, region.end)
+                region.share()
 
     def freeing(self, allocation: memory.Allocation, is_by_program: bool) -> None:
         if not is_by_program:

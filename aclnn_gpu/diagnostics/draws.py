@@ -1,8 +1,8 @@
 """Finds random operators that use a seed and offset twice. Those may be known only to the device, in stream order."""
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,9 +17,14 @@ from .ordering import Operation
 _MOST_REMEMBERED = 4096
 
 
-@functools.lru_cache(1024)
+_random_steps: WeakKeyDictionary[Plan, Random | None] = WeakKeyDictionary()
+
+
 def random_step(plan: Plan) -> Random | None:
-    return next((step for step in plan.steps if isinstance(step, Random)), None)
+    try:
+        return _random_steps[plan]
+    except KeyError:
+        return _random_steps.setdefault(plan, next((step for step in plan.steps if isinstance(step, Random)), None))
 
 
 def state_addresses(call: Call, step: Random) -> list[int]:

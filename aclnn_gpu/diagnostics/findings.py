@@ -5,9 +5,11 @@ import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from enum import Enum
+from os import getpid
 
 from . import records
-from .footprints import Access, arguments
+from .accesses import Access
+from .footprints import arguments
 from .ordering import Operation, Party
 from .records import Record
 from .regions import Region
@@ -99,7 +101,7 @@ class Findings:
             record["bytes"] = [low - region.base, high - region.base]
             record["allocation"] = {"address": f"{region.base:#x}", "size": region.size, "site": str(region.site)}
             record["allocation"] |= {"pooled": True} if region.is_pooled else {}
-        self._found[key] = record = record | {"fix": fix or usual_fix, "pid": os.getpid(), "count": 1}
+        self._found[key] = record = record | {"fix": fix or usual_fix, "pid": getpid(), "count": 1}
         print(in_words(record), file=sys.stderr, flush=True)
         if self._path:
             records.append(self._path, [record])

@@ -1,64 +1,66 @@
 """The bytes that a task reads and writes."""
 
-import functools
-from typing import NamedTuple
+from collections.abc import Hashable
+from weakref import WeakKeyDictionary
 
-from ..core.dtypes import BIT, U8
-from ..core.layout import Layout, loop_axes, may_share_bytes
+from ..core.dtypes import U8
+from ..core.layout import Layout
+from ..core.scalars import Scalar
 from ..runtime.tasks import Call, Collective, Fill, Transfer
+from ..steps import Word
 from ..steps.plan import Plan
+from ..steps.words import Arguments, bits_in
+from .accesses import Access
+from .uses import Uses, scattered_output, uses_of
 
 WORKSPACE = "workspace"
 
 
-_new_tuple = tuple.__new__
+class _Variants:
+    """A plan's uses depend on which of some scalars are 0, and on whether it scatters into its own input."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.scattered = scattered_output(plan)
+        self.switches: dict[Word, None] = {}
+        self.found: dict[Hashable, Uses] = {}
 
 
-class Access(NamedTuple):
-    name: str  # of the argument
-    layout: Layout
-    is_written: bool
-    is_dense: bool  # whether it touches every byte from `low` up to `high`
-    address: int
-    low: int
-    high: int
-
-    @classmethod
-    def of(cls, name: str, layout: Layout, address: int, is_written: bool) -> "Access":
-        is_dense, low, high = _outline(layout)
-        return cls(name, layout, is_written, is_dense, int(address), address + low, address + high)
-
-    @property
-    def size(self) -> int:
-        """In bytes, counting a broadcast element once."""
-        return self.layout.without_repeats().size * self.layout.dtype.itemsize
-
-    def overlaps(self, other: "Access") -> bool:
-        if self.high <= other.low or other.high <= self.low:
-            return False
-        return (self.is_dense and other.is_dense) or _share_bytes(self, other)
+_variants: WeakKeyDictionary[Plan, _Variants] = WeakKeyDictionary()
 
 
-@functools.lru_cache(1024)
-def _outline(layout: Layout) -> tuple[bool, int, int]:
-    (_, (stride,)), *outer = loop_axes(layout.without_repeats().shape, [layout.strides])
-    return abs(stride) == 1 and not outer, *layout.extent()
+def _is_zero(scalar: Scalar | Word, arguments: Arguments) -> bool:
+    return Scalar(scalar.dtype, bits_in(scalar, arguments)).value == 0
 
 
-@functools.lru_cache(4096)
-def _share_bytes(first: Access, second: Access) -> bool:
-    return may_share_bytes(first.layout, first.address, second.layout, second.address)
+def uses(call: Call) -> Uses:
+    plan, data, _, _, arguments = call
+    variants = _variants.get(plan) or _variants.setdefault(plan, _Variants(plan))
+    in_place = False
+    if (k := variants.scattered) is not None:
+        in_place = data[0] + plan.operands[0].offset_bytes == data[k] + plan.operands[k].offset_bytes
+
+    def key() -> Hashable:
+        return in_place, *[_is_zero(word, arguments) for word in variants.switches]
+
+    if found := variants.found.get(key()):
+        return found
+    asked: list[Scalar | Word] = []
+
+    def is_zero(scalar: Scalar | Word) -> bool:
+        asked.append(scalar)
+        return _is_zero(scalar, arguments)
+
+    found = uses_of(plan, is_zero, in_place)
+    variants.switches = dict.fromkeys(word for word in asked if isinstance(word, Word))  # the same each time
+    variants.found[key()] = found
+    return found
 
 
 def footprint(subject: Call | Transfer | Collective) -> tuple[Access, ...]:
     """Reads come first."""
     if not isinstance(subject, Call):
         return _of_transfer(subject)
-    data = subject.data
-    accesses = [
-        _new_tuple(Access, (name, layout, is_written, is_dense, data[k] + start, data[k] + low, data[k] + high))
-        for k, (name, layout, is_written, is_dense, start, low, high) in relative_footprint(subject.plan)
-    ]
+    accesses = [access.shifted(subject.data[k]) for k, access in uses(subject).accesses]
     if subject.workspace_bytes:
         accesses.append(Access.of(WORKSPACE, _bytes(subject.workspace_bytes), subject.workspace, True))
     return tuple(accesses)
@@ -74,24 +76,6 @@ def _of_transfer(subject: Transfer | Collective) -> tuple[Access, ...]:
         Access.of("src", Layout(U8, shape, (subject.source_pitch, 1)), subject.source, False),
         Access.of("dst", Layout(U8, shape, (subject.target_pitch, 1)), subject.target, True),
     )
-
-
-@functools.lru_cache(1024)
-def relative_footprint(plan: Plan) -> list[tuple[int, Access]]:
-    """Each access with its operand's position, as if that had a data pointer of 0.
-
-    From the steps and not the signature: a fill reads nothing, and a mask's padding is never read.
-    """
-    inputs = [view for step in plan.steps for view in step.inputs]
-    read = {view.buffer.whole for view in inputs}
-    written = {view.buffer.whole for step in plan.steps for view in step.outs}
-    packed = {view.buffer: view.as_bytes().layout for view in inputs if view.dtype is BIT}
-    return [
-        (position, Access.of(operand.name, packed.get(buffer, operand.layout), operand.offset_bytes, is_written))
-        for is_written, buffers in ((False, read), (True, written))
-        for position, operand in enumerate(plan.operands)
-        if (buffer := operand.target if is_written else operand.source) in buffers and buffer and operand.layout.size
-    ]
 
 
 def arguments(subject: Call | Transfer | Collective) -> dict[str, str]:

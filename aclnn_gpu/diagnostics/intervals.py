@@ -14,6 +14,10 @@ class Intervals:
         first, last = bisect_left(self._edges, low), bisect_right(self._edges, high)
         self._edges[first:last] = (low, high)[first % 2 : 2 - last % 2]
 
+    def remove(self, low: int, high: int) -> None:
+        first, last = bisect_left(self._edges, low), bisect_right(self._edges, high)
+        self._edges[first:last] = (low, high)[1 - first % 2 : 1 + last % 2]
+
     def covers(self, low: int, high: int) -> bool:
         position = bisect_right(self._edges, low)
         return position % 2 == 1 and high <= self._edges[position]

@@ -1,6 +1,6 @@
 """What one test left in the runtime, cleared so that it cannot affect the next."""
 
-import time
+from time import monotonic, sleep
 
 from ..core.status import AclError
 from ..runtime.callbacks import Callback
@@ -52,12 +52,12 @@ def _streams() -> list[Stream]:
 def _held_streams() -> dict[Stream, Task]:
     """Waits while any stream moves. Gives those that are left, with the tasks that hold them."""
     before: dict[Stream, Task] = {}
-    still_since = time.monotonic()
+    still_since = monotonic()
     while firsts := {stream: first.task for stream in _streams() if (first := stream.backlog.first)}:
         if firsts != before or any(isinstance(task, Work) for task in firsts.values()):
-            before, still_since = firsts, time.monotonic()
+            before, still_since = firsts, monotonic()
         only_events = all(isinstance(task, Wait) for task in firsts.values())
-        if time.monotonic() - still_since > (_PATIENCE_FOR_EVENTS if only_events else _PATIENCE_FOR_CALLBACKS):
+        if monotonic() - still_since > (_PATIENCE_FOR_EVENTS if only_events else _PATIENCE_FOR_CALLBACKS):
             break
-        time.sleep(0.001)
+        sleep(0.001)
     return firsts

@@ -20,12 +20,14 @@ from ..runtime.stream import Stream
 from ..runtime.tasks import Call, HostWord, StatusSlot, Task, Work
 from ..steps import Buffer, Map, Step
 from ..steps.plan import Plan
+from .accesses import Access
 from .findings import Findings, Kind
-from .footprints import Access, relative_footprint
+from .footprints import uses
 from .ordering import Operation, Track
 from .records import Record
 from .replays import IN_A_REPLAY
 from .scans import Scanner, Special
+from .uses import Placed, Uses, whole_of
 
 _BYTES_PER_WORD = 8
 _INFINITE = Special.INFINITY | Special.MINUS_INFINITY
@@ -35,10 +37,8 @@ _WORDS = {Special.NAN: "NaN", Special.INFINITY: "inf", Special.MINUS_INFINITY: "
 
 
 class _Scans(NamedTuple):
-    """As `relative_footprint` has them."""
-
-    before: list[tuple[int, Access]]
-    after: list[tuple[int, Access]]
+    before: list[Placed]
+    after: list[Placed]
 
 
 def _is_floating(dtype: DType) -> bool:
@@ -49,17 +49,28 @@ def _is_scanned(access: Access) -> bool:
     return _is_floating(access.layout.dtype) and not access.name.startswith(_MAY_BE_INFINITE)
 
 
-@functools.lru_cache(1024)
-def _scans_of(plan: Plan) -> _Scans | None:
+_known_scans: WeakKeyDictionary[Uses, _Scans | None] = WeakKeyDictionary()
+
+
+def _scans_of(call: Call) -> _Scans | None:
+    if (used := uses(call)) not in _known_scans:
+        _known_scans[used] = _choose_scans(call.plan, used)
+    return _known_scans[used]
+
+
+def _choose_scans(plan: Plan, used: Uses) -> _Scans | None:
     """None if it can make nothing new: copies and fills move their bits as integers."""
-    touched = [(k, access) for k, access in relative_footprint(plan) if _is_scanned(access)]
+    sides = dict.fromkeys((k, access.is_written) for k, access in used.accesses)
+    wholes = [(k, whole_of(plan.operands[k], is_written)) for k, is_written in sides]
+    touched = [(k, access) for k, access in wholes if _is_scanned(access)]
     after = [(k, access) for k, access in touched if access.is_written]
     if not (after and any(_is_floating(out.dtype) for step in plan.steps for out in step.outs)):
         return None
     before = {k: access for k, access in touched if not access.is_written}
     stored = _bytes_surely_stored(plan.steps)
     # What an output held is like an input, if some of it may be left there.
-    before |= {k: access for k, access in after if stored[plan.operands[k].target] < access.size}
+    kept = {k for k, access in used.accesses if access.is_written and not access.is_sure}
+    before |= {k: access for k, access in after if k in kept or stored[plan.operands[k].target] < access.size}
     return _Scans(list(before.items()), after)
 
 
@@ -134,7 +145,7 @@ class NanChecker(Observer):
 
     def _between_scans(self, work: Task, name: str, stream: Stream, owner: Stream | Graph) -> Task:
         call, device = work.subject, stream.context.device
-        if not (isinstance(work, Work) and isinstance(call, Call) and (scans := _scans_of(call.plan))):
+        if not (isinstance(work, Work) and isinstance(call, Call) and (scans := _scans_of(call))):
             return work
         scanners = self._scanners.setdefault(owner, {})
         scanner = scanners.get(stream.id) or scanners.setdefault(stream.id, Scanner(device))

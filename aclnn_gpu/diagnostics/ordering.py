@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..runtime.sites import Site
 from ..runtime.tasks import Call, Collective, Transfer
-from .footprints import Access
+from .accesses import Access
 
 Clock = dict["Track", int]
 

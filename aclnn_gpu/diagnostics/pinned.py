@@ -17,7 +17,7 @@ from ..backends.interface import Rows
 from ..core.layout import address_of, array_at
 from ..runtime.tasks import Work
 from ..runtime.transfers import queued_copy
-from .footprints import Access
+from .accesses import Access
 from .ordering import Clock, Operation, Track
 
 _PIECE = 1 << 16

@@ -9,7 +9,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from .footprints import Access
+from .accesses import Access
 from .intervals import Intervals
 from .ordering import Clock, Operation, Party, Track
 from .regions import Region, Regions
@@ -48,15 +48,16 @@ class _Records:
         if self.last and not self.last[0].precedes(clock):
             first = bisect.bisect_right(self._by_address, access.low - self._longest, key=_LOW)
             for theirs in self._by_address[first : bisect.bisect_left(self._by_address, access.high, key=_LOW)]:
-                if theirs.high > access.low and not self._latest[theirs].precedes(clock) and theirs.overlaps(access):
-                    yield self._latest[theirs], theirs
+                operation = self._latest[theirs]
+                if theirs.high > access.low and not operation.precedes(clock) and theirs.surely_meets(access):
+                    yield operation, theirs
 
     def _thin_out(self) -> None:
         covered, kept = Intervals(), {}
         for access, operation in sorted(self._latest.items(), key=lambda item: -item[1].tick):
             if not (operation.is_known_done or covered.covers(access.low, access.high)):
                 kept[access] = operation
-                if access.is_dense:
+                if access.is_dense and access.is_sure:
                     covered.add(access.low, access.high)
         self._latest, self._by_address = kept, sorted(kept, key=_LOW)
         self._longest = max((access.high - access.low for access in kept), default=0)

@@ -8,8 +8,9 @@ import numpy as np
 from ..backends.host import UNBACKED
 from ..runtime.memory import Allocation
 from ..runtime.sites import Site
-from .footprints import Access
+from .accesses import Access
 from .intervals import Intervals
+from .needs import Need
 
 _MOST_SETTLED = 256
 
@@ -19,41 +20,65 @@ class Region:
         self.base, self.size, self.end, self.site = allocation.base, allocation.size, allocation.end, site
         self.is_pinned = allocation.pool.is_pinned
         self.is_pooled = is_pooled  # a framework hands out parts of it
+        self.is_written_unseen = self.is_pinned  # by the host, or by another library
         self.written = Intervals()
-        # The host writes pinned memory unseen, and straying into the padding is a finding of its own.
+        # Straying into the padding is a finding of its own.
         self.written.add(self.base + (0 if self.is_pinned else self.size), self.end)
         self._flags: np.ndarray | None = None  # for views with gaps, one for each byte; pages are free until touched
         self._settled: set[Access] = set()  # whose bytes are all written, or were reported
 
     def note_write(self, access: Access) -> None:
+        """Where the data decide the places, any of them may be written."""
         if access.is_dense:
             self.written.add(access.low, access.high)
-        elif self._settle(access):
+        elif access not in self._settled:
             self._flags_of(access)[...] = True
+            self._settle(access)
 
     def first_unwritten(self, access: Access) -> int | None:
-        """The address of a byte of `access` that nothing wrote. Each access is told of at most one."""
-        if not self._settle(access):
+        """The address of a byte that `access` surely needs and nothing wrote. Each access is told of at most one."""
+        if access.need is Need.SOME and access.is_dense and any(self.written.within(access.low, access.high)):
             return None
-        flags = self._flags_of(access)
-        assert self._flags is not None
-        for low, high in self.written.within(access.low, access.high):
-            self._flags[low - self.base : high - self.base] = True
-        if flags.all():
-            if access.is_dense:
-                self.written.add(access.low, access.high)
+        flags = self.gaps(access)
+        self._settle(access)
+        if flags is None or (access.need is Need.SOME and flags.any()):
             return None
         index = np.unravel_index(flags.argmin(), flags.shape)
         return access.address + sum(int(k) * stride for k, stride in zip(index, flags.strides, strict=True))
 
-    def _settle(self, access: Access) -> bool:
-        """Returns whether it is new."""
-        if access in self._settled:
-            return False
+    def gaps(self, access: Access) -> np.ndarray | None:
+        """For each byte of each element, whether it was written. None if all were."""
+        if access in self._settled or self.written.covers(access.low, access.high):
+            return None
+        if not (flags := self._known_flags(access)).all():
+            return flags
+        if access.is_dense:
+            self.written.add(access.low, access.high)
+        self._settle(access)
+        return None
+
+    def note_gaps(self, access: Access, flags: np.ndarray) -> None:
+        """It was copied from bytes with those flags."""
+        if not self.is_written_unseen and access.high <= self.base + self.size:
+            self._known_flags(access)[...] = flags
+            self.written.remove(access.low, access.high)
+            self._settled.clear()
+
+    def share(self) -> None:
+        self.is_written_unseen = True
+        self.written.add(self.base, self.end)
+
+    def _settle(self, access: Access) -> None:
         if len(self._settled) >= _MOST_SETTLED:
             self._settled.clear()
         self._settled.add(access)
-        return True
+
+    def _known_flags(self, access: Access) -> np.ndarray:
+        flags = self._flags_of(access)
+        assert self._flags is not None
+        for low, high in self.written.within(access.low, access.high):
+            self._flags[low - self.base : high - self.base] = True
+        return flags
 
     def _flags_of(self, access: Access) -> np.ndarray:
         if self._flags is None:

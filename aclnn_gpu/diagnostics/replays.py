@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..runtime.tasks import Call, Work
+from .accesses import Access
 from .draws import random_step, state_addresses
-from .footprints import Access, footprint
+from .footprints import footprint
 from .ordering import Clock, Operation, Track
 from .races import Races
 

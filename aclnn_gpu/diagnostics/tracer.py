@@ -5,9 +5,10 @@ import copy
 import itertools
 import os
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from os import getpid
+from time import monotonic
 from weakref import WeakKeyDictionary
 
 from ..backends.interface import Fence, Queue
@@ -47,7 +48,7 @@ class _Span:
 
 def _now() -> float:
     """Microseconds, on a clock that all processes share."""
-    return time.monotonic() * 1e6
+    return monotonic() * 1e6
 
 
 class Tracer(Observer):
@@ -109,7 +110,7 @@ class Tracer(Observer):
     def ranked(self, device: Device, rank: int) -> None:
         with self._lock:
             self._ranks.setdefault(device, rank)
-            ranks, place = sorted(self._ranks.values()), {"pid": os.getpid(), "ph": "M"}
+            ranks, place = sorted(self._ranks.values()), {"pid": getpid(), "ph": "M"}
             self._events += [
                 place | {"name": "process_name", "args": {"name": ", ".join(f"rank {rank}" for rank in ranks)}},
                 place | {"name": "process_sort_index", "args": {"sort_index": ranks[0]}},
@@ -123,7 +124,7 @@ class Tracer(Observer):
             self._flush()
 
     def _on_track(self, track: int, name: str) -> Record:
-        place = {"pid": os.getpid(), "tid": track}
+        place = {"pid": getpid(), "tid": track}
         if track not in self._tracks:
             self._tracks.add(track)
             self._events.append(place | {"name": "thread_name", "ph": "M", "args": {"name": name}})
@@ -148,7 +149,7 @@ class Tracer(Observer):
                 start, duration = self._start_of(span), 1000 * span.fences[1].milliseconds_since(span.fences[0])
                 self._events.append(span.event | {"ts": start, "dur": duration})
                 if span.cause and span.cause.fences:
-                    arrow = {"name": "event", "cat": "event", "id": os.getpid() << 24 | next(self._arrows) % 2**24}
+                    arrow = {"name": "event", "cat": "event", "id": getpid() << 24 | next(self._arrows) % 2**24}
                     ends = ((span.cause, "s", self._start_of(span.cause)), (span, "f", start + duration))
                     for end, phase, moment in ends:
                         place = {key: end.event[key] for key in ("pid", "tid")}
