@@ -11,7 +11,7 @@ from ..core.status import AclError, Status
 from ..core.structures import aclrtPtrAttributes
 from ..runtime import memory, transfers
 from ..runtime.context import current
-from ..runtime.observer import note_creation
+from ..runtime.observer import note_creation, observers
 from ._boundary import OK, Address, Handle, HostAddress, HostBuffer, export
 from ._lookup import invalid_parameter, not_null, own_stream
 
@@ -52,7 +52,9 @@ def aclrtFree(devPtr: Address) -> int:
 @export("aclError aclrtMallocHost(void **hostPtr, size_t size)")
 def aclrtMallocHost(size: int) -> tuple[int, int]:
     """Allocates pinned host memory, which asynchronous copies need."""
-    return _publish(current().device.pinned_memory.allocate(positive(size), size))
+    device = current().device
+    pool = next(filter(None, (observer.pinned_pool(device, size) for observer in observers)), device.pinned_memory)
+    return _publish(pool.allocate(positive(size), size))
 
 
 @export("aclError aclrtFreeHost(void *hostPtr)")

@@ -108,6 +108,13 @@ class Allocator(Protocol):
     def release(self, address: int) -> None: ...
 
 
+class PinningAllocator(Allocator, Protocol):
+    def register(self, address: int, size: int) -> None:
+        """Pins pages that the caller has mapped. Raises MemoryError."""
+
+    def unregister(self, address: int) -> None: ...
+
+
 class AddressSpace(Protocol):
     """Virtual memory, in multiples of 2 MiB. What takes memory or addresses may raise MemoryError."""
 
@@ -139,7 +146,7 @@ class Device(Allocator, Protocol):
         """CUDA's number for it; None if its memory is the host's."""
 
     @property
-    def pinned(self) -> Allocator:
+    def pinned(self) -> PinningAllocator:
         """Host memory that every device's kernels and asynchronous copies can reach."""
 
     @property

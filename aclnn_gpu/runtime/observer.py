@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .device import Device
     from .event import Mark
     from .graph import Graph, Node
-    from .memory import Allocation
+    from .memory import Allocation, Pool
     from .stream import Stream
     from .tasks import Task, Transfer
 
@@ -36,6 +36,10 @@ class Observer:
 
     def transferring(self, name: str, transfer: "Transfer") -> None:
         """The host copies or fills, outside all streams."""
+
+    def pinned_pool(self, device: "Device", size: int) -> "Pool | None":
+        """Where the program's pinned memory of that size is to come from, if not from the device's own pool."""
+        return None
 
     def allocated(self, allocation: "Allocation") -> None:
         pass

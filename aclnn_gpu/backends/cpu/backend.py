@@ -47,6 +47,12 @@ class HostAllocator:
     def release(self, address: int) -> None:
         del self._arrays[address]
 
+    def register(self, address: int, size: int) -> None:
+        """A CPU can reach any host memory."""
+
+    def unregister(self, address: int) -> None:
+        pass
+
 
 class CpuDevice(HostAllocator):
     address_tag = DEVICE_TAG

@@ -18,6 +18,7 @@ from .virtual import CudaAddressSpace
 
 _OLDEST_CAPABILITY = 75
 _INSUFFICIENT_DRIVER = 35
+_REGISTER_PORTABLE_AND_MAPPED = 3  # flags of cudaHostRegister, which CuPy does not name
 _GRANULE = 2 << 20
 
 
@@ -95,6 +96,12 @@ class PinnedAllocator:
 
     def release(self, address: int) -> None:
         self._selection.call(runtime.freeHost, address)
+
+    def register(self, address: int, size: int) -> None:
+        self._selection.call(runtime.hostRegister, address, size, _REGISTER_PORTABLE_AND_MAPPED)
+
+    def unregister(self, address: int) -> None:
+        self._selection.call(runtime.hostUnregister, address)
 
 
 class CudaBackend:
