@@ -8,6 +8,7 @@ _RECORD = (
     "If the first task's tensor was freed, PyTorch has reused its memory too soon: call "
     "tensor.record_stream(first_stream) before dropping it. If both tasks mean the same tensor, call "
 )
+_UNFINISHED = "A non_blocking copy is not over when it returns: synchronise its stream, or an event recorded after it, "
 
 
 def on_race(second: Party, region: Region) -> str:
@@ -26,9 +27,9 @@ def on_race(second: Party, region: Region) -> str:
 
 
 def on_change(region: Region | None) -> str:
-    if not (region and region.is_pooled):
-        return ""
-    return (
-        "A non_blocking copy is not over when it returns: synchronise its stream, or an event recorded after it, "
-        "before changing the pinned tensor, or pin a new tensor for each copy."
-    )
+    rest = "before changing the pinned tensor, or pin a new tensor for each copy."
+    return _UNFINISHED + rest if region and region.is_pooled else ""
+
+
+def on_read(region: Region | None) -> str:
+    return f"{_UNFINISHED}before reading the result, or leave non_blocking out." if region and region.is_pooled else ""

@@ -15,6 +15,7 @@ from ..core.layout import overlaps_itself
 from ..core.threads import new_lock
 from ..runtime import memory, sites
 from ..runtime.callbacks import Callback, HostCall, Report
+from ..runtime.device import Device
 from ..runtime.event import Mark, Wait
 from ..runtime.graph import Graph, Node
 from ..runtime.observer import Observer, observers
@@ -28,6 +29,7 @@ from .findings import Findings, Kind
 from .footprints import WORKSPACE, footprint, uses
 from .needs import Need
 from .ordering import Clock, Operation, Ordering, Party, Point, Track, WaitFor
+from .pages import watchable_pool
 from .pinned import PinnedMemory, Turn
 from .races import Races
 from .records import Record
@@ -40,6 +42,7 @@ _MOST_WITHHELD = 16  # events of a stream, each of which keeps one of the framew
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.clock: Clock = {}  # in a callback, what came before it
+        self.is_waiting = False
 
 
 class Checker(Observer):
@@ -49,7 +52,6 @@ class Checker(Observer):
         self.findings = findings
         self._lock = new_lock()  # taken inside streams' locks
         self._ordering = Ordering(self._check)
-        self._pinned = PinnedMemory(self._report_change)
         self._thread = _ThreadState()
         self._draws = Draws(self._report_repeat)
         self._tracks: WeakKeyDictionary[Stream, Track] = WeakKeyDictionary()
@@ -58,6 +60,7 @@ class Checker(Observer):
         self._replays: WeakKeyDictionary[Task, Replay] = WeakKeyDictionary()
         self._resources: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
         self._regions = Regions()
+        self._pinned = PinnedMemory(self._regions, self._report_change, self._report_early_read)
         self._races = Races(self._regions, self._report_race)
         self._dropped: deque[int] = deque()  # bases that finalisers have freed
         os.register_at_fork(before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._restart)
@@ -129,7 +132,7 @@ class Checker(Observer):
     def _inside_callback(self, turn: Turn, point: Point) -> Iterator[None]:
         with self._lock:
             self._thread.clock = point.clock or {}
-            self._pinned.catch_up(self._thread.clock)
+            self._pinned.begin_callback(self._thread.clock)
         try:
             yield
         finally:
@@ -139,13 +142,19 @@ class Checker(Observer):
 
     def _with_pinned_memory(self, work: Work, operation: Operation, track: Track, before: list[Task]) -> Work:
         for access in filter(self._is_pinned, operation.accesses):
+            if access.is_written and isinstance(operation.subject, Rows):
+                self._pinned.expect_copy(operation, access)
             if access.is_written and isinstance(work.subject, Rows):
                 return self._pinned.divert(work, operation)
             if track.held or self._pinned.has_landing_in(access):
                 before.append(self._as_callback(HostCall(work.name, lambda: None), track))
             if access.is_written:
                 self._pinned.expect_write(operation, access)
-        return work
+        return self._pinned.reroute(work)
+
+    def capturing(self, graph: Graph, stream: Stream, task: Task) -> Task:
+        with self._lock:
+            return self._pinned.reroute(task) if isinstance(task, Work) else task
 
     def captured(self, graph: Graph, stream: Stream, node: Node) -> None:
         with self._lock:
@@ -182,7 +191,11 @@ class Checker(Observer):
         with self._lock:
             self._ordering.learn(point)
             self._races.forget_finished()
-            self._pinned.catch_up({})
+            self._thread.is_waiting = True
+            try:
+                self._pinned.catch_up({})
+            finally:
+                self._thread.is_waiting = False
             self._draws.after_wait()
 
     def _track(self, stream: Stream) -> Track:
@@ -209,6 +222,8 @@ class Checker(Observer):
                 continue
             if high > (end := region.base + region.size):
                 self.findings.report(Kind.PADDING, [(operation, access)], region, (end, high))
+            if region.pages:
+                self._pinned.expect_visit(operation, access, region.pages)
             if is_written:
                 if overlaps_itself(layout):
                     self.findings.report(Kind.SELF_OVERLAP, [(operation, access)], region)
@@ -243,6 +258,11 @@ class Checker(Observer):
         region = self._regions.at(access.low)
         self.findings.report(Kind.PINNED_CHANGED, [(operation, access)], region, span, fix=advice.on_change(region))
 
+    def _report_early_read(self, operation: Operation, access: Access) -> None:
+        region = self._regions.at(access.low)
+        detail = f"The read came before the wait at {users_line()}" if self._thread.is_waiting else ""
+        self.findings.report(Kind.EARLY_READ, [(operation, access)], region, detail=detail, fix=advice.on_read(region))
+
     def _report_repeat(self, first: Operation, second: Operation, seed: int, offset: int) -> None:
         parties = [(operation, next(a for a in operation.accesses if a.is_written)) for operation in (first, second)]
         self.findings.report(Kind.REPEATED_DRAW, parties, detail=f"Seed {seed}, offset {offset}")
@@ -253,10 +273,15 @@ class Checker(Observer):
 
     # Lifetimes
 
+    def pinned_pool(self, device: Device, size: int) -> memory.Pool | None:
+        return watchable_pool(device, size)
+
     def allocated(self, allocation: memory.Allocation) -> None:
         with self._lock:
             self._forget_dropped()
-            self._regions.add(Region(allocation, users_line(), sites.is_called_by_framework()))
+            self._regions.add(region := Region(allocation, users_line(), sites.is_called_by_framework()))
+            if region.pages:
+                region.pages.mark_fresh(region.size)
 
     def _forget_dropped(self) -> None:
         while self._dropped:

@@ -34,6 +34,11 @@ class Kind(Enum):
         "the host changed pinned memory that a queued copy may still use",
         f"{_SYNCHRONISE} before reusing the buffer.",
     )
+    EARLY_READ = (
+        "error",
+        "the host read pinned memory before a queued copy into it was known to be done",
+        f"{_SYNCHRONISE} before reading the buffer.",
+    )
     FREED_IN_USE = ("error", "memory was freed while queued work may still use it", f"{_SYNCHRONISE} before freeing.")
     FREED_IN_GRAPH = ("error", "memory was freed while a graph uses it", "Call aclmdlRIDestroy first.")
     UNINITIALISED = (

@@ -2,10 +2,10 @@
 
 A queued copy's source is compared with a snapshot when the copy is known to be done. A copy into pinned memory goes
 to a side buffer, and lands only when the host waits for it or a later task needs it, so an early read always fails.
-Its target is compared with a snapshot then.
+Its target is compared with a snapshot then. No copy goes through the program's own mapping of the pages, so a touch of
+that is the host's.
 """
 
-import functools
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,26 +13,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.interface import Rows
+from ..backends.interface import Queue, Rows
 from ..core.layout import address_of, array_at
-from ..runtime.tasks import Work
+from ..runtime.tasks import Fill, Work
 from ..runtime.transfers import queued_copy
 from .accesses import Access
+from .early_reads import EarlyReads
 from .ordering import Clock, Operation, Track
+from .pages import Pages
+from .regions import Regions
 
 _PIECE = 1 << 16
+
+
+def _alias(address: int, pages: Pages | None) -> int:
+    return address + pages.to_alias if pages else address
 
 
 @dataclass(eq=False)
 class _Buffer:
     operation: Operation
     access: Access
+    pages: Pages | None
     contents: np.ndarray | None = None  # the snapshot
     writers: int = 0  # callbacks before the copy that may yet fill the source; the snapshot waits for them
 
-    @functools.cached_property
+    @property
     def memory(self) -> np.ndarray:
-        return array_at(self.access.address, "|u1", self.access.layout.shape, self.access.layout.strides)
+        return array_at(
+            _alias(self.access.address, self.pages), "|u1", self.access.layout.shape, self.access.layout.strides
+        )
 
 
 class _Landing(NamedTuple):
@@ -50,15 +60,44 @@ class Turn:
 
 
 class PinnedMemory:
-    def __init__(self, on_change: Callable[[Operation, Access, tuple[int, int]], None]) -> None:
-        self._on_change = on_change
+    def __init__(
+        self,
+        regions: Regions,
+        on_change: Callable[[Operation, Access, tuple[int, int]], None],
+        on_early_read: Callable[[Operation, Access], None],
+    ) -> None:
+        self._regions, self._on_change, self._early_reads = regions, on_change, EarlyReads(on_early_read)
         self._sources: dict[Track | None, OrderedDict[Access, _Buffer]] = defaultdict(OrderedDict)
         self._turns: dict[Track | None, deque[Turn]] = defaultdict(deque)  # of callbacks that have not returned
         self._landings: list[_Landing] = []
         self._undiverted: list[tuple[Operation, Access]] = []  # writes by graphs, whose addresses are fixed
 
+    def _pages_at(self, address: int) -> Pages | None:
+        return (region := self._regions.at(address)) and region.pages
+
+    def reroute(self, work: Work) -> Work:
+        """A copy, by way of the alias of its pinned end. Other work stays as it is."""
+        if not isinstance(rows := work.subject, Rows):
+            return work
+        to, origin = self._pages_at(rows.target), self._pages_at(rows.source)
+
+        def copy(queue: Queue) -> None:  # a fork takes the alias away, so it is found late
+            queue.copy(rows._replace(target=_alias(rows.target, to), source=_alias(rows.source, origin)))
+
+        return Work(work.name, [copy], work.nanoseconds, work, rows) if to or origin else work
+
+    def expect_copy(self, operation: Operation, access: Access) -> None:
+        if pages := self._pages_at(access.low):
+            self._early_reads.expect_copy(operation, access, pages)
+
+    def expect_visit(self, operation: Operation, access: Access, pages: Pages) -> None:
+        """A queued copy goes by the alias and a queued fill is a callback, but all else touches the pages."""
+        if not (operation.track and isinstance(operation.subject, Rows | Fill)):
+            self._early_reads.expect_visit(operation, access, pages)
+
     def divert(self, copy: Work, operation: Operation) -> Work:
-        rows, target = operation.subject, _Buffer(operation, operation.accesses[-1])
+        rows, access = operation.subject, operation.accesses[-1]
+        target = _Buffer(operation, access, self._pages_at(access.low))
         assert isinstance(rows, Rows)
         self._landings.append(landing := _Landing(target, target.memory.copy(), copy))
         if not (self._turns or self._is_written_by_graph(target.access)):
@@ -76,7 +115,7 @@ class PinnedMemory:
 
     def expect_write(self, operation: Operation, access: Access) -> None:
         self._undiverted.append((operation, access))
-        self.verify(access.overlaps)
+        self._compare_last(access.overlaps)
 
     def watch(self, operation: Operation, access: Access, clock: Clock) -> None:
         sources = self._sources[operation.track]
@@ -84,7 +123,7 @@ class PinnedMemory:
             self._compare(earlier)
         if self._is_written_by_graph(access):
             return
-        sources[access] = source = _Buffer(operation, access)
+        sources[access] = source = _Buffer(operation, access, self._pages_at(access.low))
         for turns in self._turns.values():
             if last := next((turn for turn in reversed(turns) if turn.operation.precedes(clock)), None):
                 last.sources.append(source)
@@ -95,7 +134,12 @@ class PinnedMemory:
     def expect_callback(self, turn: Turn) -> None:
         self._turns[turn.operation.track].append(turn)
 
+    def begin_callback(self, clock: Clock) -> None:
+        self.catch_up(clock)
+        self._early_reads.begin_callback()
+
     def end_callback(self, turn: Turn) -> None:
+        self._early_reads.end_callback()
         track = turn.operation.track
         self._turns[track].remove(turn)
         if not self._turns[track]:
@@ -106,7 +150,11 @@ class PinnedMemory:
                 source.contents = source.memory.copy()
 
     def verify(self, is_chosen: Callable[[Access], bool]) -> None:
-        """Compares the chosen buffers for the last time."""
+        """Looks at the chosen buffers for the last time."""
+        self._compare_last(is_chosen)
+        self._early_reads.retire(lambda _, access: is_chosen(access))
+
+    def _compare_last(self, is_chosen: Callable[[Access], bool]) -> None:
         for target, *_ in self._landings:
             if is_chosen(target.access):
                 self._compare(target)
@@ -127,6 +175,7 @@ class PinnedMemory:
         if due:
             self._landings = [landing for landing in self._landings if not landing.target.operation.precedes(clock)]
             self._land(due)
+        self._early_reads.retire(lambda operation, _: operation.precedes(clock))
 
     def _land(self, due: list[_Landing]) -> None:
         """What lands is no change by the host, to the later copies that have the same target."""
@@ -144,9 +193,12 @@ class PinnedMemory:
             return
         # In pieces, because a large temporary would cost more than the comparison.
         pieces = (np.s_[:, start : start + _PIECE] for start in range(0, buffer.contents.shape[1], _PIECE))
-        if all(np.array_equal(buffer.memory[piece], buffer.contents[piece]) for piece in pieces):
+        memory = buffer.memory
+        if all(np.array_equal(memory[piece], buffer.contents[piece]) for piece in pieces):
             return
-        rows, columns = np.nonzero(buffer.memory != buffer.contents)
+        if buffer.pages:  # the touch is this change, and no second fault
+            self._early_reads.forgive(buffer.access, buffer.pages)
+        rows, columns = np.nonzero(memory != buffer.contents)
         pitch = buffer.access.layout.strides[0]
         first, last = (buffer.access.address + int(rows[k] * pitch + columns[k]) for k in (0, -1))
         self._on_change(buffer.operation, buffer.access, (first, last + 1))

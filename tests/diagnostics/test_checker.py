@@ -162,7 +162,7 @@ def test_a_copy_into_pinned_memory_lands_only_when_it_is_needed(findings, progra
     program.wait(program.new_stream())
     assert not pinned.any()
     program.wait()
-    assert (pinned == X).all()
+    assert (pinned == X).all() and kinds(findings) == ["early-read"]
 
     program.queue("InplaceFrac", x)
     download(x)

@@ -130,6 +130,59 @@ def test_changing_a_download_in_the_allocators_own_pinned_memory(findings, strea
     assert [found["kind"] for found in taken(findings)] == ["pinned-changed"] * (not is_correct)
 
 
+@either_way
+@pytest.mark.parametrize("count", [1, 9, 5000])
+@pytest.mark.parametrize("is_into_own", [False, True], ids=["to", "copy_"])
+def test_reading_a_download(findings, streams, is_into_own, count, is_correct):
+    x, own = torch.ones(count, device="npu"), torch.zeros(count).pin_memory()
+    for _ in range(3):
+        h = own.copy_(x, non_blocking=True) if is_into_own else x.to("cpu", non_blocking=True)
+        if is_correct:
+            torch.npu.current_stream().record_event().synchronize()
+        last = h[-1].item()
+        found = taken(findings)
+        assert [early["kind"] for early in found] == ["early-read"] * (not is_correct) and (last == 1) == is_correct
+        assert all("non_blocking=True" in lines(early)[0] and "non_blocking" in early["fix"] for early in found)
+
+
+def test_a_loader_that_pins_beside_downloads(findings, streams):
+    loader = torch.utils.data.DataLoader(torch.arange(120.0).view(40, 3), batch_size=3, pin_memory=True)
+    sums, results = torch.zeros(len(loader)).pin_memory(), []
+    for step, batch in enumerate(loader):
+        assert batch.is_pinned() and not sums[step:].any()
+        x = batch.npu(non_blocking=True)
+        sums[step].copy_(x.sum(), non_blocking=True)
+        results.append(x.to("cpu", non_blocking=True))
+        x.to("cpu", non_blocking=True)
+    assert not taken(findings) and sums.sum() == torch.cat(results).sum() == 119 * 60
+
+
+def test_what_a_program_leaves_unwritten_and_unused(findings, nans, streams):
+    def empty(*shape):
+        torch.npu.synchronize()
+        torch.npu.empty_cache()
+        return torch.empty(2**22, device="npu")[: torch.Size(shape).numel()].view(shape)  # in a block of its own
+
+    q, rows = torch.ones(1, 4, 8).npu(), torch.tensor([1, 2]).npu()
+    everywhere = q[0] > 0
+    torch.baddbmm(empty(1, 4, 4), q, q.transpose(1, 2), beta=0).cpu()
+    empty(4, 8).masked_fill(everywhere, 0).cpu()
+    empty(4, 8).masked_scatter(everywhere, q).cpu()
+    torch.where(everywhere, q[0], empty(4, 8)).cpu()
+    empty(4, 8).index_copy(0, rows, q[0, :2])[rows].cpu()
+    (cache := empty(64, 8))[:4] = 1
+    cache.index_select(0, rows).cpu()
+    torch.nn.functional.embedding(rows, cache.clone()).cpu()
+    for k, stream in enumerate(streams):
+        with torch.npu.stream(stream):
+            cache.index_copy_(0, rows[k : k + 1], q[0, :1])
+            cache.index_add_(0, rows[k : k + 1], q[0, :1])
+            cache[rows[k : k + 1]] = q[0, :1]
+    assert not taken(findings) + nans.take_findings()
+    empty(4, 8).clone().index_select(0, rows)
+    assert [found["kind"] for found in taken(findings)] == ["uninitialised"]
+
+
 def test_downloads_may_follow_each_other_and_be_dropped(findings, streams):
     pinned, x = torch.zeros(9).pin_memory(), torch.zeros(9, device="npu")
     events = []
