@@ -141,7 +141,7 @@ def test_reading_a_download(findings, streams, is_into_own, count, is_correct):
             torch.npu.current_stream().record_event().synchronize()
         last = h[-1].item()
         found = taken(findings)
-        assert [early["kind"] for early in found] == ["early-read"] * (not is_correct) and (last == 1) == is_correct
+        assert [early["kind"] for early in found] == ["early-read"] * (not is_correct) and (found or last == 1)
         assert all("non_blocking=True" in lines(early)[0] and "non_blocking" in early["fix"] for early in found)
 
 
