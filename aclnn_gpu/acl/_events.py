@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core import handles
-from ..core.enums import EventFlag, aclrtEventRecordedStatus, aclrtEventStatus
+from ..core.enums import EventFlag, aclrtEventRecordedStatus, aclrtEventStatus, aclrtEventWaitStatus
 from ..core.status import Status
 from ..runtime.context import current
 from ..runtime.event import Event, Kind
@@ -82,6 +82,14 @@ def aclrtQueryEvent(event: Handle) -> tuple[int, int]:
     if _event(event).is_pending():
         return aclrtEventStatus.ACL_EVENT_STATUS_NOT_READY.value, OK
     return aclrtEventStatus.ACL_EVENT_STATUS_COMPLETE.value, OK
+
+
+@export("aclError aclrtQueryEventWaitStatus(aclrtEvent event, aclrtEventWaitStatus *status)")
+def aclrtQueryEventWaitStatus(event: Handle) -> tuple[int, int]:
+    """0 if every stream has got past its waits for the event, else 1. Never blocks."""
+    if _event(event).is_awaited():
+        return aclrtEventWaitStatus.ACL_EVENT_WAIT_STATUS_NOT_READY.value, OK
+    return aclrtEventWaitStatus.ACL_EVENT_WAIT_STATUS_COMPLETE.value, OK
 
 
 @export("aclError aclrtSynchronizeEvent(aclrtEvent event)")

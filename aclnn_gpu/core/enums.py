@@ -125,6 +125,12 @@ class aclrtEventRecordedStatus(IntEnum):
     ACL_EVENT_RECORDED_STATUS_COMPLETE = 1
 
 
+class aclrtEventWaitStatus(IntEnum):
+    ACL_EVENT_WAIT_STATUS_COMPLETE = 0
+    ACL_EVENT_WAIT_STATUS_NOT_READY = 1
+    ACL_EVENT_WAIT_STATUS_RESERVED = 0xFFFF
+
+
 class aclrtCallbackBlockType(IntEnum):
     ACL_CALLBACK_NO_BLOCK = 0
     ACL_CALLBACK_BLOCK = 1

@@ -81,6 +81,8 @@ class Checker(Observer):
             elif isinstance(task, Wait):
                 fallback = self._point(task.previous) if task.previous else None
                 self._ordering.add(track, WaitFor(self._point(task.mark), fallback))
+                if task.end:
+                    self._ordering.add(track, self._point(task.end))
             elif isinstance(task, Callback):
                 task = self._as_callback(task, track)
             if subject is None:

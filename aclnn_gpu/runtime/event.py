@@ -74,10 +74,13 @@ class Mark(Task):
 
 
 class Wait(Task):
-    def __init__(self, mark: Mark, previous: Mark | None = None) -> None:
-        """`previous` is a record with a reset queued. If that has not run in time, the record still counts."""
+    def __init__(self, mark: Mark, previous: Mark | None = None, end: Mark | None = None) -> None:
+        """`previous` is a record with a reset queued. If that has not run in time, the record still counts.
+
+        `end` is recorded when the stream gets past the wait.
+        """
         super().__init__("aclrtStreamWaitEvent")
-        self.mark, self.previous = mark, previous
+        self.mark, self.previous, self.end = mark, previous, end
         self.blocker = None if previous else mark.is_issued
 
     def is_prompt(self, stream: Stream) -> bool:
@@ -86,12 +89,20 @@ class Wait(Task):
     def run(self, stream: Stream) -> Task | None:
         if self.previous:
             stream.outwait_device()
-            return Wait(self.mark if self.previous.is_undone() else self.previous)
+            return Wait(self.mark if self.previous.is_undone() else self.previous, end=self.end)
         if self.mark.is_orphan:
             raise AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded")
-        if fence := self.mark.fence:
-            _issue(stream, self.name, lambda queue: queue.wait(fence))
+        try:
+            if fence := self.mark.fence:
+                _issue(stream, self.name, lambda queue: queue.wait(fence))
+        finally:
+            if self.end:
+                self.end.run(stream)
         return None
+
+    def cancel(self) -> None:
+        if self.end:
+            self.end.cancel()
 
 
 def _issue(stream: Stream, name: str, command: Command) -> None:
@@ -115,6 +126,7 @@ class Event:
         self._recorded: Mark | None = None
         self._awaited: deque[Mark] = deque()  # marks that waits are bound to, for the coming records
         self._captured: CapturePoint | None = None  # in place of `_recorded`, if that was during a capture
+        self._wait_ends: dict[int, Mark] = {}  # of each stream's last wait, by the stream's id
 
     def record(self, stream: Stream) -> None:
         with self._lock:
@@ -149,12 +161,15 @@ class Event:
                 raise capture.spoil(
                     Status.ACL_ERROR_RT_CAPTURE_DEPENDENCY, f"{stream} waited for an event recorded outside it"
                 )
+            end = None if self._kind is Kind.CUDA_LIKE else Mark("aclrtStreamWaitEvent")
             if newest and (newest.reset is None or self._kind is Kind.PLAIN):
-                stream.submit(Wait(newest))
+                stream.submit(Wait(newest, end=end))
             else:
                 # In this order, an interrupt cannot leave a wait that no record will end.
                 self._awaited.append(mark := self._new_mark())
-                stream.submit(Wait(mark, None if is_unrecorded else newest))
+                stream.submit(Wait(mark, None if is_unrecorded else newest, end))
+            if end:
+                self._wait_ends[stream.id] = end
 
     def reset(self, stream: Stream) -> None:
         if self._kind is Kind.CUDA_LIKE:
@@ -177,13 +192,21 @@ class Event:
 
     def is_pending(self) -> bool:
         """The old query, to which an event that was never recorded is complete."""
+        mark = self._latest_for_old_query()
+        return mark is not None and not self._is_reached(mark)
+
+    def is_awaited(self) -> bool:
+        """Whether some stream has yet to get past a wait for it."""
+        self._latest_for_old_query()
+        return not all(map(self._is_reached, list(self._wait_ends.values())))
+
+    def _latest_for_old_query(self) -> Mark | None:
         if self._kind is Kind.CUDA_LIKE:
             raise AclError(
                 Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
                 f"event is from {self._kind.value}; it must be queried with aclrtQueryEventStatus",
             )
-        mark = self._latest("queried")
-        return mark is not None and not self._is_reached(mark)
+        return self._latest("queried")
 
     def _is_reached(self, mark: Mark) -> bool:
         run_unattended()

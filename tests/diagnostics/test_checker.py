@@ -50,7 +50,7 @@ def test_a_race_is_described_in_full_and_folded(findings, program):
 
 
 @pytest.mark.parametrize(
-    "order", ["wait", "early wait", "stream", "event", "query", "event query", "device", "report", "time"]
+    "order", ["wait", "early wait", "stream", "event", "query", "event query", "wait query", "device", "report", "time"]
 )
 def test_every_way_to_order_two_streams(findings, program, order):
     x, other = program.tensor(X), program.new_stream()
@@ -72,6 +72,10 @@ def test_every_way_to_order_two_streams(findings, program, order):
                 pass
         case "event query":
             while ok(acl.aclrtQueryEventStatus(event)) != acl.ACL_EVENT_RECORDED_STATUS_COMPLETE:
+                pass
+        case "wait query":
+            ok(acl.aclrtStreamWaitEvent(program.new_stream(), event))
+            while ok(acl.aclrtQueryEventWaitStatus(event)) != acl.ACL_EVENT_WAIT_STATUS_COMPLETE:
                 pass
         case "time":
             ok(acl.aclrtRecordEvent(timed := program.event(), program.stream))
