@@ -32,7 +32,8 @@ class _Origin(NamedTuple):
 
 
 def _input(position: int) -> _Origin:
-    return _Origin(*[1 << position] * 4)
+    bit = 1 << position
+    return _Origin(bit, bit, bit, bit)
 
 
 def _joined(origins: Iterable[_Origin]) -> _Origin:

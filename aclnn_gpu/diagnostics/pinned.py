@@ -73,7 +73,7 @@ class PinnedMemory:
         self._undiverted: list[tuple[Operation, Access]] = []  # writes by graphs, whose addresses are fixed
 
     def _pages_at(self, address: int) -> Pages | None:
-        return (region := self._regions.at(address)) and region.pages
+        return region.pages if (region := self._regions.at(address)) else None
 
     def reroute(self, work: Work) -> Work:
         """A copy, by way of the alias of its pinned end. Other work stays as it is."""
