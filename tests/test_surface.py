@@ -41,7 +41,7 @@ def surface():
         thing = getattr(acl, name)
         yield f"{name} = {thing}" if isinstance(thing, int) else described(f"acl.{name}", thing)
     yield from (f"{declarations.header_of(name)}: {export.signature}" for name, export in EXPORTS.items())
-    yield from (f"pyACL {m.__name__}.{name}" for m in pyacl.MODULES.values() for name in vars(m) if name[0] != "_")
+    yield from (f"pyACL {path}" for path in (*pyacl.FUNCTIONS, *(f"acl.{name}" for name in pyacl.submodules())))
     yield from (f"lib{name}.so" for name in tree.LIBRARIES)
     for command, parser in cli._parser()._subparsers._group_actions[0].choices.items():
         yield from (f"aclnn-gpu {command} {(a.option_strings or [a.metavar])[-1]}" for a in parser._actions)

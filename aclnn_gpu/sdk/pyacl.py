@@ -5,14 +5,13 @@ import math
 import re
 import threading
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from .. import acl
 from ..acl._boundary import OK, HostBuffer
+from ..core.structures import aclrtMemLocation, aclrtPhysicalMemProp
 from .declarations import EXPORTS, header_of
 
 _IRREGULAR = {
@@ -21,14 +20,22 @@ _IRREGULAR = {
     "aclrtGetSocName": "acl.get_soc_name",
     "aclrtUnSubscribeReport": "acl.rt.unsubscribe_report",
 }
+_STREAM_ATTRIBUTE_KEYS: dict[int, str] = {
+    acl.ACL_STREAM_ATTR_FAILURE_MODE: "failureMode",
+    acl.ACL_STREAM_ATTR_FLOAT_OVERFLOW_CHECK: "overflowSwitch",
+    acl.ACL_STREAM_ATTR_USER_CUSTOM_TAG: "userCustomTag",
+}
 _BY_TYPE_NUMBER: dict[int, np.dtype] = {np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
 _threads: dict[int | None, threading.Thread] = {}
 
 
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
 def _spelling(name: str) -> str:
     module, rest = re.findall(r"acl([a-z]*)(\w+)", name)[0]
-    words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", rest).lower()
-    return _IRREGULAR.get(name) or ".".join(filter(None, ["acl", module, words]))
+    return _IRREGULAR.get(name) or ".".join(filter(None, ["acl", module, _snake_case(rest)]))
 
 
 def bytes_to_ptr(data: Any) -> int:
@@ -60,45 +67,117 @@ def stop_thread(thread_id: int) -> int:
     return OK
 
 
-def _functions() -> dict[str, Callable[..., Any]]:
-    """By their dotted names."""
-    functions = {
+def _entry(given: Any, name: str, key: str) -> Any:
+    if not (isinstance(given, dict) and key in given):
+        raise TypeError(f"{name} is {given!r}; it must be a dict with the key {key!r}")
+    return given[key]
+
+
+def _as_dict(structure: ctypes.Structure) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, ctypes.Structure):
+            return _as_dict(value)
+        return value.decode() if isinstance(value, bytes) else list(value) if isinstance(value, ctypes.Array) else value
+
+    return {_snake_case(name): plain(getattr(structure, name)) for name, *_ in structure._fields_}
+
+
+def _properties(prop: Any) -> aclrtPhysicalMemProp:
+    kinds = (_entry(prop, "prop", key) for key in ("handleType", "allocationType", "memAttr"))
+    location = (_entry(_entry(prop, "prop", "location"), "prop's location", key) for key in ("id", "type"))
+    return aclrtPhysicalMemProp(*kinds, aclrtMemLocation(*location), prop.get("reserve", 0))
+
+
+# The functions whose arguments or results are not those of `aclnn_gpu.acl`
+
+
+def app_log(log_level: int, message: str) -> None:
+    ctypes.CDLL("libascendcl.so").aclAppLog(log_level, b"app_log", b"acl", 0, b"%s", message.encode())
+
+
+def create_data_buffer(data: int, size: int) -> int:
+    return acl.aclCreateDataBuffer(data, size) or 0
+
+
+def get_data_buffer_addr(data_buffer: int) -> int:
+    return acl.aclGetDataBufferAddr(data_buffer) or 0
+
+
+def get_cann_attribute_list() -> tuple[list[int], int, int]:
+    attributes, status = acl.aclGetCannAttributeList()
+    return attributes, len(attributes), status
+
+
+def get_cann_version(name: int) -> tuple[dict[str, Any], int]:
+    version, status = acl.aclsysGetCANNVersion(name)
+    return _as_dict(version), status
+
+
+def get_primary_ctx_state(device_id: int) -> tuple[int, int, int]:
+    """The second result is C's reserved `flags`."""
+    is_active, status = acl.aclrtGetPrimaryCtxState(device_id, None)
+    return is_active, 0, status
+
+
+def pointer_get_attributes(ptr: int) -> tuple[dict[str, Any], int]:
+    attributes, status = acl.aclrtPointerGetAttributes(ptr)
+    return _as_dict(attributes), status
+
+
+def malloc_physical(size: int, prop: dict[str, Any], flags: int) -> tuple[int, int]:
+    return acl.aclrtMallocPhysical(size, _properties(prop), flags)
+
+
+def mem_get_allocation_granularity(prop: dict[str, Any], option: int) -> tuple[int, int]:
+    return acl.aclrtMemGetAllocationGranularity(_properties(prop), option)
+
+
+def set_stream_attribute(stream: int, attribute: int, value: dict[str, Any]) -> int:
+    key = _STREAM_ATTRIBUTE_KEYS.get(attribute)
+    number = _entry(value, "value", key) if key else _entry(value, "value", "reserved")[0]
+    return acl.aclrtSetStreamAttribute(stream, attribute, number)
+
+
+def get_stream_attribute(stream: int, attribute: int) -> tuple[dict[str, Any], int]:
+    number, status = acl.aclrtGetStreamAttribute(stream, attribute)
+    key = _STREAM_ATTRIBUTE_KEYS.get(attribute)
+    return {key: number} if key else {"reserved": [number, 0, 0, 0]}, status
+
+
+_OWN: dict[str, list[Callable[..., Any]]] = {
+    "acl": [app_log, create_data_buffer, get_data_buffer_addr, get_cann_attribute_list, get_cann_version],
+    "acl.rt": [
+        *(get_primary_ctx_state, pointer_get_attributes, malloc_physical, mem_get_allocation_granularity),
+        *(set_stream_attribute, get_stream_attribute),
+    ],
+    "acl.util": [bytes_to_ptr, numpy_contiguous_to_ptr, ptr_to_numpy, start_thread, stop_thread],
+}
+
+# By their dotted names.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{
         _spelling(name): export.function
         for name, export in EXPORTS.items()
         if name.startswith("acl") and not header_of(name).startswith("aclnnop/")
-    }
-    utilities: list[Callable[..., Any]] = [
-        bytes_to_ptr,
-        numpy_contiguous_to_ptr,
-        ptr_to_numpy,
-        start_thread,
-        stop_thread,
-    ]
-    functions |= {f"acl.util.{function.__name__}": function for function in utilities}
-    return functions | {"acl.util.numpy_to_ptr": bytes_to_ptr, "acl.util.ptr_to_bytes": ctypes.string_at}
-
-
-def _modules() -> dict[str, ModuleType]:
-    modules = {"acl": module_from_spec(ModuleSpec("acl", None, is_package=True))}
-    for path, function in _functions().items():
-        parent, _, name = path.rpartition(".")
-        if parent not in modules:
-            modules[parent] = module_from_spec(ModuleSpec(parent, None))
-            setattr(modules["acl"], parent.removeprefix("acl."), modules[parent])
-        setattr(modules[parent], name, function)
-    return modules
-
-
-MODULES = _modules()  # an SDK with a lone acl.py puts these in sys.modules
+    },
+    **{f"{module}.{function.__name__}": function for module, own in _OWN.items() for function in own},
+    "acl.get_version_str": acl.aclsysGetVersionStr,
+    "acl.util.numpy_to_ptr": bytes_to_ptr,
+    "acl.util.ptr_to_bytes": ctypes.string_at,
+}
 
 
 def functions_of(module: str) -> dict[str, Callable[..., Any]]:
-    return {name: value for name, value in vars(MODULES[module]).items() if callable(value)}
+    paths = {path: path.rpartition(".") for path in FUNCTIONS}
+    return {name: FUNCTIONS[path] for path, (parent, _, name) in paths.items() if parent == module}
+
+
+def submodules() -> list[str]:
+    return sorted({path.split(".")[1] for path in FUNCTIONS if path.count(".") == 2})
 
 
 def package() -> dict[str, str]:
     """The files of `acl`, by their paths."""
     fill = f"import {__name__} as _ours\n\nglobals().update(_ours.functions_of(__name__))\n"
-    children = [name.removeprefix("acl.") for name in MODULES if name != "acl"]
-    files = {f"acl/{child}.py": fill for child in children}
-    return files | {"acl/__init__.py": f'"""{__doc__}"""\n\nfrom . import {", ".join(children)}\n{fill}'}
+    files = {f"acl/{child}.py": fill for child in submodules()}
+    return files | {"acl/__init__.py": f'"""{__doc__}"""\n\nfrom . import {", ".join(submodules())}\n{fill}'}
