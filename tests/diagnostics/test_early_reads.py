@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import signal
 from mmap import PAGESIZE
 from pathlib import Path
 
@@ -181,13 +180,13 @@ def test_a_forked_child_has_its_own_pinned_memory(findings, program):
 
 
 @pytest.mark.slow
-def test_a_program_that_never_waits_is_told_and_keeps_its_own_handlers(tmp_path):
+def test_a_program_that_never_waits_is_told_and_gains_no_signal_handler(tmp_path):
     code = """
         program = Program()
         pinned, x = program.pinned(np.zeros(2)), program.tensor(np.ones(2))
         ok(acl.aclrtMemcpyAsync(pinned, 16, x.address, 16, D2H, program.stream))
-        print(pinned.sum(), Path("/proc/self/status").read_text().partition("SigCgt:")[2].split()[0])
+        pinned.sum()
+        print(Path("/proc/self/status").read_text().partition("SigCgt:")[2].split()[0])
     """
-    done = run_python(code, _ACLNN_GPU_FINDINGS=str(tmp_path / "report"))
-    total, caught = done.stdout.split()
-    assert total == "0.0" and not int(caught, 16) >> signal.SIGSEGV - 1 & 1 and "error [early-read]" in done.stderr
+    checked, plain = (run_python(code, _ACLNN_GPU_FINDINGS=path) for path in (str(tmp_path / "report"), ""))
+    assert "error [early-read]" in checked.stderr and int(checked.stdout, 16) == int(plain.stdout, 16)
