@@ -96,11 +96,12 @@ class Pages:
 
     def watch(self, span: range, is_chosen: np.ndarray) -> None:
         """Starts afresh on the chosen pages of `span`, and stops on its others."""
-        if not self.to_alias:
-            return
-        if (is_watched := self._is_watched[span.start : span.stop]).any():
+        is_watched = self._is_watched[span.start : span.stop]
+        if is_watched.any():
             _madvise(self.base + span.start * PAGESIZE, len(span) * PAGESIZE, mmap.MADV_NORMAL)
             is_watched[:] = False
+        if not (self.to_alias and is_chosen.any()):
+            return
         bounded = np.concatenate(([False], is_chosen, [False]))
         for first, end in np.flatnonzero(bounded[1:] != bounded[:-1]).reshape(-1, 2).tolist():
             run = self.base + (span.start + first) * PAGESIZE, (end - first) * PAGESIZE

@@ -109,6 +109,29 @@ def test_a_ring_of_slots_in_one_page(findings, program, download):
     assert kinds(findings) == []
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs_that_touch_only_what_they_have_waited_for(findings, program, download, seed):
+    rng, memory = np.random.default_rng(seed), fresh(program, 8 * PAGESIZE)
+    streams = [program.stream, program.new_stream()]
+    owner, is_written = np.full(memory.size, -1), np.zeros(memory.size, bool)  # the stream of each pending byte
+    for _ in range(300):
+        start, k = rng.integers(memory.size), rng.integers(2)
+        part = slice(start, start + 2 ** rng.integers(2, 15))
+        is_free, action = (owner[part] < 0).all(), rng.choice(["copy", "copy", "wait", "write", "read", "read"])
+        if action == "copy" and (owner[part] != 1 - k).all():
+            download(memory[part], streams[k])
+            owner[part], is_written[part] = k, True
+        elif action == "wait":
+            program.wait(streams[k])
+            owner[owner == k] = -1
+        elif action == "write" and is_free:
+            memory[part], is_written[part] = 1, True
+        elif action == "read":
+            assert (memory[is_written & (owner < 0)] == 1).all()
+    ok(acl.aclrtSynchronizeDevice())
+    assert kinds(findings) == []
+
+
 @either_way
 def test_rows_with_gaps(findings, program, is_correct):
     rows, source = fresh(program, 4 * 16).reshape(4, 16), program.tensor(np.ones(32, np.uint8))
