@@ -50,7 +50,7 @@ class _Targets:
         if access.is_dense:
             return slice(low, high)
         (_, width), (pitch, _), places = access.layout.shape, access.layout.strides, np.arange(low, high)
-        return places[(places - start) % pitch < width]  # type: ignore[no-any-return]
+        return places[(places - start) % pitch < width]
 
     def own_pages(self, span: range) -> np.ndarray:
         """For each page, whether it has a target, and nothing else was ever written there."""

@@ -4,10 +4,10 @@ import contextlib
 import copy
 import itertools
 import os
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import getpid
+from threading import get_native_id
 from time import monotonic
 from weakref import WeakKeyDictionary
 
@@ -131,7 +131,7 @@ class Tracer(Observer):
         return dict(place)
 
     def _on_host(self, event: Record) -> None:
-        thread = threading.get_native_id()
+        thread = get_native_id()
         self._events.append(self._on_track(thread, f"host thread {thread}") | {"cat": "host"} | event)
 
     def _start_of(self, span: _Span) -> float:
