@@ -23,7 +23,7 @@ ENV PATH=/opt/venv/bin:$PATH \
     LIBRARY_PATH=/opt/Ascend/lib64 \
     PYTHONPATH=/opt/Ascend/python/site-packages
 COPY pyproject.toml tools/install_dependencies.py /opt/dependencies/
-# torch_npu refuses PyTorch's CUDA build, which is pip's default, so both are left out unless this is given.
+# PyTorch and torch_npu are left out unless this is given, since pip's default build of PyTorch is 5 GB.
 ARG TORCH_CPU_INDEX=
 RUN PIP_EXTRA_INDEX_URL="$TORCH_CPU_INDEX" python /opt/dependencies/install_dependencies.py ${TORCH_CPU_INDEX:+torch}
 WORKDIR /project

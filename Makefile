@@ -11,24 +11,28 @@ DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests:$$PWD/tests/operators" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: llama opinfo samples gpt2 example demo test test-torch check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: llama opinfo samples gpt2 example demo test test-torch test-versions check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
 
 example: $(TORCH)/has-torch
-	$(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python examples/npu/train.py
+	$(RUNNER) $(TORCH)/bin/python examples/npu/train.py
 
 test: $(DEV)/installed
 	$(DEV_PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
 
-# With torch_npu installed, `import torch` needs the SDK, so it has an environment to itself.
+# With torch_npu installed, every `import torch` loads it, so it has an environment to itself.
 test-torch: $(TORCH)/installed
-	PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m pytest -n 2 --dist worksteal tests/npu $(TESTS)
+	PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/python -m pytest -n 2 --dist worksteal tests/npu $(TESTS)
+
+# A slice of those tests beside PyTorch's CUDA build, for each release or for those in RELEASES.
+test-versions:
+	PYTHON="$(PYTHON)" SIMULATOR="$(RUNNER)" tools/torch_versions.sh $(RELEASES)
 
 # All of PyTorch's operator suite, or the trials that TRIALS matches. It rewrites the expectations and docs/coverage.md.
 opinfo: $(TORCH)/installed
-	PYTHONPATH="$$PWD/tests/npu" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m opinfo "$(TRIALS)"
+	PYTHONPATH="$$PWD/tests/npu" $(RUNNER) $(TORCH)/bin/python -m opinfo "$(TRIALS)"
 
 # The suite under the checker. The examples run under it in any case.
 check: $(DEV)/installed
@@ -36,7 +40,7 @@ check: $(DEV)/installed
 
 soak: $(DEV)/installed $(TORCH)/installed
 	SOAK=1 $(DEV_PYTHON) -m pytest -n auto --maxprocesses 2 -m "soak or large" $(TESTS)
-	SOAK=1 PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/aclnn-gpu run -- $(TORCH)/bin/python -m pytest -s tests/npu/test_endurance.py
+	SOAK=1 PYTHONPATH="$$PWD/tests" $(RUNNER) $(TORCH)/bin/python -m pytest -s tests/npu/test_endurance.py
 
 # The core operators on a real model's logits. This downloads the model.
 gpt2: $(DEV)/installed
@@ -94,15 +98,25 @@ endif
 clean:
 	rm -rf .venv-* build dist *.egg-info
 
-# The least that a script needs. Asking for the CPU build by name fails before gigabytes of the other are downloaded.
-$(TORCH)/has-torch: pyproject.toml
-	$(PYTHON) -m venv $(TORCH)
-	$(TORCH)/bin/pip install --quiet "$$(grep -om1 'torch==[0-9.]*' $<)+cpu" || \
-		{ echo "torch_npu needs PyTorch's CPU build. Set PIP_EXTRA_INDEX_URL: see docs/pytorch.md."; false; }
+# With no card, PyTorch's CPU build is a twentieth of the size. Pip's own sources are tried first, then PyTorch's index.
+TORCH_RELEASE := $(shell grep -om1 'torch==[0-9.]*' pyproject.toml)
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+%/prepared: pyproject.toml
+	$(PYTHON) -m venv $*
+ifeq ($(CUDA),)
+	$*/bin/pip install --quiet "$(TORCH_RELEASE)+cpu" 2>/dev/null || \
+		$*/bin/pip install --quiet --retries 1 --timeout 20 --index-url $(TORCH_CPU_INDEX) "$(TORCH_RELEASE)" || \
+		echo "PyTorch's CPU build is not to be had, so pip will take the CUDA build, which works too."
+endif
+	touch $@
+
+# The least that a script needs.
+$(TORCH)/has-torch: $(TORCH)/prepared
 	$(TORCH)/bin/pip install --quiet --editable ".[torch$(CUDA:%=,%)]"
 	touch $@
 
 $(TORCH)/installed: $(TORCH)/has-torch
+$(DEV)/installed: $(DEV)/prepared
 $(DEMO)/installed: EXTRAS := $(if $(CUDA),[$(CUDA)])
 $(DEV)/installed: EXTRAS := [$(DEV_CUDA),test,bench,lint]
 $(TORCH)/installed: EXTRAS := [$(DEV_CUDA),torch,models,test]

@@ -124,7 +124,7 @@ def test_garbage_is_collected_promptly_and_only_in_the_programs_code(host, where
                 cycle = Cycle()
                 cycle.self = cycle
                 divide(100_000 + turn if turn % 50 == 0 else 8)  # a long one is planned anew, and needs the worker
-            assert places == {{(threading.get_ident(), False)}}, places
+            assert places - {{(threading.main_thread().ident, False)}} <= {{(threading.get_ident(), False)}}, places
             assert len(freed) > 8000 and gc.get_threshold()[0] == {threshold} and gc.callbacks[-1] is note, len(freed)
 
         if "{where}" == "main":

@@ -33,13 +33,14 @@ for origin in dist/*.whl "git+file://$source"; do
     aclnn-gpu demo
     aclnn-gpu sdk sdk
     test -f venv/lib/python*/site-packages/aclnn_gpu/py.typed
-    test "$(cat venv/lib/python*/site-packages/aclnn_gpu-*/top_level.txt)" = aclnn_gpu
+    test "$(xargs <venv/lib/python*/site-packages/aclnn_gpu-*/top_level.txt)" = "aclnn_gpu aclnn_gpu_autoload"
     if [ "$lender" ]; then
         lend venv
-        aclnn-gpu run -- python train.py
+        python train.py
         rm venv/lib/python*/site-packages/lent.pth
     fi
     pip uninstall --quiet --yes aclnn-gpu
+    test -z "$(python -c pass 2>&1)"
 done
 
 if [ "$lender" ]; then

@@ -16,8 +16,6 @@ jobs:
         python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0  # earlier releases are tested too
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
@@ -28,15 +26,12 @@ jobs:
           key: kernels-${{ matrix.python }}-${{ hashFiles('kernels/**/*.py') }}
       - run: make lint package-check test check PYTHON=python3
 
-  # Set the repository variable TORCH_CPU_INDEX to the package index of PyTorch's CPU builds.
   torch-npu:
-    if: vars.TORCH_CPU_INDEX != ''
     runs-on: ubuntu-latest
-    env:
-      PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
     steps:
       - uses: actions/checkout@v4
       - run: make example package-check test-torch
+      - run: make test-versions RELEASES=2.14
 
   samples:
     runs-on: ubuntu-latest

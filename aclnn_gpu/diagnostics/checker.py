@@ -310,6 +310,17 @@ class Checker(Observer):
                     self.findings.report(kind, [party], region, detail=f"Freed at {users_line()}")
                 self._forget(region)
 
+    def reclaiming(self, allocation: memory.Allocation) -> None:
+        with self._lock:
+            if site := self._resources.get(allocation):
+                self._report_leak(allocation, site)
+            self._dropped.append(allocation.base)
+
+    def _report_leak(self, allocation: memory.Allocation, site: Site) -> None:
+        if allocation.is_live and (region := self._regions.at(allocation.base)):
+            span = (region.base, region.base + region.size)
+            self.findings.report(Kind.LEAKED_MEMORY, region=region, span=span, key=site)
+
     def _users(self, region: Region) -> list[tuple[Kind, Party]]:
         queued = self._races.users(region, self._thread.clock)
         held = (item for track in self._ordering.held_tracks for item in track.held if isinstance(item, Operation))
@@ -334,9 +345,7 @@ class Checker(Observer):
             published = set(map(id, list(handles.live.values())))
             for resource, site in list(self._resources.items()):
                 if isinstance(resource, memory.Allocation):
-                    if resource.is_live and (region := self._regions.at(resource.base)):
-                        span = (region.base, region.base + region.size)
-                        self.findings.report(Kind.LEAKED_MEMORY, region=region, span=span, key=site)
+                    self._report_leak(resource, site)
                 elif id(resource) in published:
                     kind = Kind.LEAKED_STREAM if isinstance(resource, Stream) else Kind.LEAKED_EXECUTOR
                     self.findings.report(kind, detail=f"Created at {site}", key=site)

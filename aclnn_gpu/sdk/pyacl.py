@@ -5,6 +5,7 @@ import math
 import re
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -176,8 +177,14 @@ def submodules() -> list[str]:
     return sorted({path.split(".")[1] for path in FUNCTIONS if path.count(".") == 2})
 
 
+def start_library(package_file: str) -> None:
+    """From its first call on, the C library keeps the program's finalisers off our threads."""
+    ctypes.CDLL(str(Path(package_file).parents[3] / "lib64/libascendcl.so")).aclDataTypeSize(0)
+
+
 def package() -> dict[str, str]:
     """The files of `acl`, by their paths."""
     fill = f"import {__name__} as _ours\n\nglobals().update(_ours.functions_of(__name__))\n"
     files = {f"acl/{child}.py": fill for child in submodules()}
-    return files | {"acl/__init__.py": f'"""{__doc__}"""\n\nfrom . import {", ".join(submodules())}\n{fill}'}
+    start = f"from . import {', '.join(submodules())}\n{fill}_ours.start_library(__file__)\n"
+    return files | {"acl/__init__.py": f'"""{__doc__}"""\n\n{start}'}
