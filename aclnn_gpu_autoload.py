@@ -25,10 +25,10 @@ class TorchNpuFinder:
 
         class Loader(SourceFileLoader):
             def exec_module(self, module: "ModuleType") -> None:
-                from aclnn_gpu.sdk.pytorch import prepare
+                from aclnn_gpu.sdk.pytorch import preparing
 
-                prepare(os.path.dirname(self.path))
-                super().exec_module(module)
+                with preparing(os.path.dirname(self.path)):
+                    super().exec_module(module)
 
         spec = PathFinder.find_spec(name, path, target)
         if spec and isinstance(spec.loader, SourceFileLoader):

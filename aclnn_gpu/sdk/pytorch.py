@@ -24,20 +24,28 @@ _GET_KEYS = "N3c1016CachingAllocator26AcceleratorAllocatorConfig14getMutableKeys
 _IS_ACCELERATOR = "_ZN2at11accelerator13isAcceleratorEN3c1010DeviceTypeE"
 
 
-def prepare(wheel: str) -> None:
-    """`wheel` is the folder of the package torch_npu. Raises ImportError if it cannot work."""
+@contextlib.contextmanager
+def preparing(wheel: str) -> Iterator[None]:
+    """To be held while the package torch_npu, whose folder is `wheel`, runs. Raises ImportError if it cannot work."""
+    with contextlib.ExitStack() as stack:
+        if root := _our_sdk():
+            torch = _import_torch_alone()
+            _require_pair(torch.__version__, importlib.metadata.version("torch-npu"))
+            library = _load_sdk(root)
+            if torch.version.cuda:
+                _load_beside_cuda(Path(torch.__path__[0], "lib"), Path(wheel, "lib"), library)
+                stack.enter_context(_card_hidden(torch))
+        yield
+
+
+def _our_sdk() -> Path | None:
+    """None if the wheel is to find a real CANN."""
     if has_real_cann() and not tree.is_ours(Path(os.environ.get("ASCEND_HOME_PATH", ""))):
-        return
+        return None
     try:
-        root = chosen_sdk()
+        return chosen_sdk()
     except AclError as error:
         raise ImportError(f"aclnn-gpu cannot give torch_npu its SDK: {error.message}") from None
-    if root:
-        torch = _import_torch_alone()
-        _require_pair(torch.__version__, importlib.metadata.version("torch-npu"))
-        library = _load_sdk(root)
-        if torch.version.cuda:
-            _share_with_cuda(torch, Path(wheel), library)
 
 
 def _import_torch_alone() -> ModuleType:
@@ -73,14 +81,28 @@ def _load_sdk(root: Path) -> ctypes.CDLL:
     return library
 
 
-def _share_with_cuda(torch: ModuleType, wheel: Path, library: ctypes.CDLL) -> None:
-    """PyTorch has room for one accelerator. The NPU becomes that, and CUDA stays usable as a plain device."""
-    folder = Path(torch.__path__[0], "lib")
-    with _allocator_keys_hidden(ctypes.CDLL(str(folder / "libc10.so"))):
-        ctypes.CDLL(str(wheel / "lib/libtorch_npu.so"))
-    torch.utils.rename_privateuse1_backend("npu")  # or the wheel would see a card, and refuse
+@contextlib.contextmanager
+def _card_hidden(torch: ModuleType) -> Iterator[None]:
+    """The wheel begins by asking PyTorch for its accelerator, and refuses CUDA. That one question is answered here."""
+    ask = torch._C._get_accelerator
+
+    def answer_once() -> object:
+        torch._C._get_accelerator = ask
+        return torch.device("cpu")
+
+    torch._C._get_accelerator = answer_once
+    try:
+        yield
+    finally:
+        torch._C._get_accelerator = ask
+
+
+def _load_beside_cuda(torch_libraries: Path, wheel_libraries: Path, library: ctypes.CDLL) -> None:
+    """PyTorch has room for one accelerator. The NPU will be that, and CUDA stays usable as a plain device."""
+    with _allocator_keys_hidden(ctypes.CDLL(str(torch_libraries / "libc10.so"))):
+        ctypes.CDLL(str(wheel_libraries / "libtorch_npu.so"))
     # Autograd asserts that each accelerator's tensors have a stream, yet keeps streams for only the one.
-    is_accelerator = ctypes.CDLL(str(folder / "libtorch_cpu.so"))[_IS_ACCELERATOR]
+    is_accelerator = ctypes.CDLL(str(torch_libraries / "libtorch_cpu.so"))[_IS_ACCELERATOR]
     library._aclnn_gpu_except_cuda(_IS_ACCELERATOR.encode(), is_accelerator)
 
 
