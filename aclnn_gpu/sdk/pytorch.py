@@ -76,8 +76,8 @@ def _load_sdk(root: Path) -> ctypes.CDLL:
     if (packages := str(root / "python/site-packages")) not in sys.path:
         sys.path.append(packages)
     library = ctypes.CDLL(str(root / f"lib64/lib{tree.LIBRARIES[0]}.so"))
-    for name in tree.LIBRARIES:
-        library._aclnn_gpu_answer_to(f"lib{name}.so".encode())
+    for path in root.glob("lib64/*.so"):
+        library._aclnn_gpu_answer_to(path.name.encode())
     return library
 
 

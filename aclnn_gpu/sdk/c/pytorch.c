@@ -1,6 +1,6 @@
 /* The parts of pytorch.py that must be done in C. */
 
-/* Looks `name` up in this library's folder. From then on the dynamic loader knows the library by that name too. */
+/* Looks `name` up in this library's folder. From then on the dynamic loader knows that file by the bare name. */
 ACL_FUNC_VISIBILITY bool _aclnn_gpu_answer_to(const char *name) { return dlopen(name, RTLD_NOW); }
 
 static any_function *real_is_accelerator;
