@@ -1,6 +1,5 @@
 """Tiny random models of many families, each with its inputs and, where it takes them, labels."""
 
-import diffusers
 import torch
 import transformers as t
 
@@ -41,6 +40,8 @@ def wav2vec2():
 
 
 def unet():
+    import diffusers  # which only this model needs
+
     blocks = {"down_block_types": ("DownBlock2D", "AttnDownBlock2D"), "up_block_types": ("AttnUpBlock2D", "UpBlock2D")}
     model = diffusers.UNet2DModel(block_out_channels=(8, 16), layers_per_block=1, norm_num_groups=4, **blocks)
     return model, {"sample": torch.randn(2, 3, 8, 8), "timestep": torch.tensor([3, 700])}
