@@ -1,4 +1,6 @@
 """Benchmarks against PyTorch. `make bench` runs them; docs/performance.md gives the method."""
 
-CORE = "core"  # the pattern that stands for the five core operators
-NOTHING_TIMED = 3  # an exit status
+# The patterns that stand for groups of cases.
+CORE = "core"  # the five core operators
+LAYERS = "layers"  # products, attention and convolutions
+OTHERS = "others"

@@ -1,76 +1,62 @@
 """Runs the benchmarks for the back end in use, and keeps the results in bench/results."""
 
 import argparse
-import importlib.metadata
-import json
 import os
 import re
-import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from aclnn_gpu.cli.info import versions
 from aclnn_gpu.runtime.device import system
 
-from . import CORE, NOTHING_TIMED, report
+from . import CORE, LAYERS, OTHERS, machine, report
+from .pool import Pool
 
 RESULTS = Path(__file__).parent / "results"
 
 
-def measure(label: str, pattern: str, environment: dict[str, str]) -> Iterator[dict[str, Any]]:
-    """In a child process, because the number of threads is fixed at start-up."""
-    print(f"\n{label}\n{report.line(report.COLUMNS)}")
-    command = [sys.executable, "-m", "bench.measure", pattern]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as child:
-        for result in map(json.loads, child.stdout or ()):
-            print(report.line(report.cells(result)), flush=True)
-            yield result
-    if child.returncode:
-        sys.exit("A case failed.")
-
-
-def processor_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    model = re.search(r"model name\s*: (.*)", cpuinfo)
-    return (model[1] if model else os.uname().machine) + " with AVX-512" * ("avx512f" in cpuinfo)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    choice = f"`{CORE}` for the five core operators; otherwise run only cases with this in their name, and keep nothing"
+    choice = (
+        f"{CORE}, {LAYERS} or {OTHERS} for a group; otherwise run only cases with this in their name, and keep nothing"
+    )
     parser.add_argument("pattern", nargs="?", default="", help=choice)
     parser.add_argument("--output", type=Path, default=RESULTS, help="the folder for the results and the chart")
     options = parser.parse_args()
 
-    device = system().devices[0].native
-    if system().backend.name == "cuda":
-        hardware, runs = device.name, {"timed with events": {}}
-    else:
-        hardware, runs = processor_name(), {"one thread": {"ACLNN_GPU_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}}
-        runs |= {f"{device.processors} threads": {}} if device.processors > 1 else {}
-    commit = subprocess.getoutput("git rev-parse --short HEAD 2>/dev/null") or "unknown"
-    packages = versions() | {"torch": importlib.metadata.version("torch")}
-    record: dict[str, Any] = {"hardware": hardware, "commit": commit, "versions": packages, "runs": []}
-    path = options.output / (re.sub(r"\W+", "-", f"{hardware} {options.pattern}".lower()).strip("-") + ".json")
+    if machine.is_gpu():
+        runs = {report.ON_A_CARD: {}}
+    else:  # the number of threads is fixed when a process starts
+        runs, threads = (
+            {"one thread": {"ACLNN_GPU_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}},
+            system().devices[0].native.processors,
+        )
+        runs |= {f"{threads} threads": {}} if threads > 1 else {}
+    record, results = machine.description() | {"runs": []}, []
+    path = options.output / (
+        re.sub(r"\W+", "-", f"{record['hardware']} {options.pattern}".lower()).strip("-") + ".json"
+    )
 
-    is_kept, has_timed = options.pattern in ("", CORE, *["model"] * (system().backend.name == "cuda")), False
+    is_kept, has_timed = options.pattern in ("", CORE, LAYERS, OTHERS, *["model"] * machine.is_gpu()), False
     for label, environment in runs.items():
+        print(f"\n{label}\n{report.line(report.COLUMNS)}", flush=True)
         record["runs"].append({"label": label, "results": []})
-        for result in measure(label, options.pattern, environment):
+        for result in Pool(
+            [sys.executable, "-m", "bench.measure", options.pattern], os.environ | environment
+        ).results():
+            print(report.shown(result), flush=True)
+            results.append(result)
             record["runs"][-1]["results"].append(result)
             has_timed |= "ours" in result
             if is_kept and has_timed:  # after each case, as the run may be cut short
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(json.dumps(record, indent=1) + "\n")
+                report.save(record, path)
     if not has_timed:
         print("\nNothing was timed: no case has that name, or the GPU is simulated and cases were only checked.")
-        return NOTHING_TIMED
-    if is_kept:
+    elif is_kept:
         report.draw_chart(record, path.with_suffix(".png"))
         print(f"\nWrote {path}. `make generate` brings the docs up to date.")
-    return 0
+    if failed := [result["case"] for result in results if "failed" in result]:
+        print(f"\nFAILED: {'; '.join(failed)}")
+    return bool(failed) or not has_timed
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ class Data(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Case:
     name: str
     operator: str
@@ -47,6 +47,9 @@ class Case:
     least_bytes: Callable[[], int] | None = None  # by default, every tensor once
     absolute_tolerance: float = 0
     result: int = -1  # which tensor to check, unless the call is in place
+    # If set, the relative error that the outputs may have against what the peer returns for f64 inputs. They are the
+    # last of the tensors.
+    most_error: float | None = None
 
     @property
     def tensors(self) -> list[Data]:

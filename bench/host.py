@@ -22,6 +22,7 @@ from aclnn_gpu.diagnostics.findings import Findings
 from aclnn_gpu.runtime.observer import observers
 
 from .cases import elementwise, prepare
+from .pool import Pool
 from .timing import ROUNDS, Result, Timer, at_most, fastest, wall_timer
 
 CALLS = 500  # too few to fill a driver's queue
@@ -62,15 +63,24 @@ def against_pytorch(device: str) -> Iterator[Result]:
         assert acl.aclGetRecentErrMsg() is None
 
 
-def through_torch_npu(module: str, *arguments: str, **environment: str) -> Iterator[Result]:
-    """Given NPU_PYTHON, an interpreter that has the wheel."""
-    if python := os.environ.get("NPU_PYTHON"):
-        command = [python, "-m", "aclnn_gpu", "run", "--", python, "-m", f"bench.{module}", *arguments]
-        yield from map(json.loads, subprocess.check_output(command, env=os.environ | environment).splitlines())
+def _through_torch_npu(*arguments: str) -> list[str] | None:
+    """The command, given NPU_PYTHON, an interpreter that has the wheel."""
+    python = os.environ.get("NPU_PYTHON")
+    return [python, "-m", "aclnn_gpu", "run", "--", python, "-m", *arguments] if python else None
+
+
+def models(pattern: str) -> Iterator[Result]:
+    if command := _through_torch_npu("bench.models", pattern):
+        yield from Pool(command, os.environ).results()
+
+
+def sweep() -> Iterator[Result]:
+    if command := _through_torch_npu("bench.sweep"):
+        yield from map(json.loads, subprocess.check_output(command).splitlines())
 
 
 def two_ranks() -> Iterator[Result]:
-    """Likewise. Each rank has one thread for kernels."""
+    """Each rank has one thread for kernels."""
     if python := os.environ.get("NPU_PYTHON"):
         with socket.create_server(("127.0.0.1", 0)) as spare:
             address = ["--master-addr=127.0.0.1", f"--master-port={spare.getsockname()[1]}"]

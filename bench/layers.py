@@ -11,17 +11,21 @@ from harness import DTYPE_CODES
 from .cases import MEBI, NAMES, Case, Data, matrix
 
 _ROUNDING = {"f4": 1e-5, "f2": 2**-9, "bf16": 2**-6}
+# Against f64. Rounding to bf16 costs up to 2^-8, and attention's gradient rounds four times. A sum of 4,096 terms in
+# f32 is off by about 3e-6, and by 3e-4 if its factors were rounded to TF32.
+_ERROR = {"f4": 2e-5, "bf16": 2**-6}
+_FAR = 2**31 - 1  # tokens, for a band with no end
 
 
 def _dtype(code: str) -> np.dtype:
     return reference.BF16 if code == "bf16" else np.dtype(code)
 
 
-def _normal(shape: tuple[int, ...], code: str = "f4", strides: tuple[int, ...] | None = None) -> Data:
-    rng = np.random.default_rng
-    return Data(
-        shape, _dtype(code), lambda: rng(shape).standard_normal(shape, np.float32).astype(_dtype(code)), strides
-    )
+def _normal(shape: tuple[int, ...], code: str = "f4", strides: tuple[int, ...] | None = None, seed: int = 0) -> Data:
+    def values() -> np.ndarray:
+        return np.random.default_rng((*shape, seed)).standard_normal(shape, np.float32).astype(_dtype(code))
+
+    return Data(shape, _dtype(code), values, strides)
 
 
 def _indices(count: int, below: int) -> Data:
@@ -69,12 +73,87 @@ def product(m: int, k: int, n: int, code: str, name: str, target: float | None, 
     """A layer's weights are dense along k."""
     arguments = (
         _normal((m, k), code),
-        _normal((k, n), code, (1, k) if is_layer else None),
+        _normal((k, n), code, (1, k) if is_layer else None, seed=1),
         Data((m, n), _dtype(code)),
         0,
     )
     call = lambda torch, a, b, out: torch.mm(a, b, out=out)  # noqa: E731
-    return _case(f"product {NAMES.get(code, code)}, {name}", "Mm", arguments, call, target, **_sums(code, 4 * k))
+    return _case(f"product {NAMES.get(code, code)}, {name}", "Mm", arguments, call, target, most_error=_ERROR[code])
+
+
+def attention(shape: tuple[int, int, int, int], is_gradient: bool = False) -> Case:
+    """Causal, in bf16. The shape is the batch, the heads, the length and the features."""
+    inputs, (_, heads, _, features) = [_normal(shape, "bf16", seed=seed) for seed in range(4)], shape
+    mask = Data((2048, 2048), bool, lambda: np.triu(np.ones((2048, 2048), bool), 1))  # which stands for any length
+    settings = (None, features**-0.5, 1.0, _FAR, _FAR, heads, "BNSD", 0, 2)
+    out, statistics = Data(shape, reference.BF16), Data((*shape[:3], 8), np.float32)
+
+    def attend(torch: Any, *given: Any) -> Any:
+        return torch.nn.functional.scaled_dot_product_attention(*given[:3], is_causal=True)
+
+    def differentiate(torch: Any, *given: Any) -> Callable[[], object]:
+        """With its forward pass, since our call is given no statistics and so makes one too."""
+        leaves = [x.detach().requires_grad_() for x in given[:3]]
+        return lambda: torch.autograd.grad(attend(torch, *leaves), leaves, given[3])
+
+    name, options = f"bf16, causal, {_times(shape)}", {"most_error": _ERROR["bf16"]}
+    if is_gradient:
+        arguments = (*inputs, None, None, None, mask, *[None] * 4, *settings, out, out, out, None)
+        return Case(f"attention and gradient {name}", "FlashAttentionScoreGrad", arguments, differentiate, **options)
+    arguments = (*inputs[:3], None, None, None, mask, *settings, statistics, statistics, None, out)
+    return _case(f"attention {name}", "FlashAttentionScore", arguments, attend, None, **options)
+
+
+def decoding_attention(batch: int, keys: int) -> Case:
+    """One query for each of 32 heads, of which four share their keys."""
+    shapes = [(batch, 32, 1, 128), (batch, 8, keys, 128), (batch, 8, keys, 128)]
+    inputs = [_normal(shape, "bf16", seed=seed) for seed, shape in enumerate(shapes)]
+    out, statistics = Data(shapes[0], reference.BF16), Data((batch, 32, 1, 8), np.float32)
+    arguments = (*inputs, *[None] * 5, 128**-0.5, 1.0, _FAR, _FAR, 32, "BNSD", 0, 0, statistics, statistics, None, out)
+    call = lambda torch, *x: torch.nn.functional.scaled_dot_product_attention(*x[:3], enable_gqa=True)  # noqa: E731
+    name = f"attention bf16, decoding, {batch} x {keys:,} keys"
+    return _case(name, "FlashAttentionScore", arguments, call, None, most_error=_ERROR["bf16"])
+
+
+def convolution(shape: tuple[int, int, int, int], code: str, is_gradient: bool = False) -> Case:
+    """By 3 x 3, keeping the shape, as in a ResNet's blocks."""
+    x, weight = _normal(shape, code), _normal((shape[1], shape[1], 3, 3), code)
+    settings = ((1, 1), (1, 1), (1, 1), False, (0, 0), 1)
+    outs, wanted = [Data(data.shape, data.dtype) for data in (x, weight)], (True, True, False)
+
+    def convolve(torch: Any, x: Any, weight: Any, _: Any) -> Any:
+        return torch.convolution(x, weight, None, *settings)
+
+    def differentiate(torch: Any, *given: Any) -> Any:
+        return torch.ops.aten.convolution_backward(*given[:3], None, *settings, wanted)[:2]
+
+    name, options = f"{NAMES.get(code, code)}, {_times(shape)}", {"target": None, "most_error": _ERROR[code]}
+    if is_gradient:
+        arguments = (_normal(shape, code, seed=1), x, weight, None, *settings, wanted, 0, *outs, None)
+        return _case(f"convolution's gradient {name}", "ConvolutionBackward", arguments, differentiate, **options)
+    return _case(f"convolution {name}", "Convolution", (x, weight, None, *settings, outs[0], 0), convolve, **options)
+
+
+def _times(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def composite_cases(shrink: int, is_gpu: bool) -> list[Case]:
+    """Those that take many kernels."""
+    if shrink > 1:
+        heads, images, keys = (1, 2, 96, 128), (2, 16, 14, 14), 128
+    elif is_gpu:
+        heads, images, keys = (4, 16, 2048, 128), (64, 64, 56, 56), 8192
+    else:
+        heads, images, keys = (1, 8, 1024, 128), (4, 64, 56, 56), 2048
+    return [
+        attention(heads),
+        attention(heads, is_gradient=True),
+        decoding_attention(4 if shrink == 1 else 1, keys),
+        convolution(images, "bf16"),
+        convolution(images, "f4"),
+        convolution(images, "bf16", is_gradient=True),
+    ]
 
 
 def layer_cases(shrink: int, is_gpu: bool) -> list[Case]:

@@ -1,5 +1,6 @@
-"""Times the cases in this process, and prints a line of JSON for each."""
+"""A worker for the cases that need no torch_npu."""
 
+import functools
 import json
 import os
 import subprocess
@@ -14,42 +15,47 @@ from harness import D2D, Program, assert_same, from_torch, ok, to_torch
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
-from aclnn_gpu.backends import _has_nvidia_driver
 from aclnn_gpu.ops import OPERATORS, full_name
 from aclnn_gpu.runtime.device import system
 
-from . import CORE, cases, families, host, suites, workloads
+from . import OTHERS, cases, host, machine, suites, workloads
+from .accuracy import error, keep_f32_exact, require_within
 from .cases import MEBI, Case, Data, prepare
-from .timing import GPU_LAUNCHES, Result, Timer, at_most, event_timer, fastest, python_timer, wall_timer
+from .pool import Job, Ready, alone, serve
+from .timing import Result, Timer, at_most, event_timer, fastest, gpu_launches, python_timer, reported, wall_timer
 
 
 class Bench:
     def __init__(self) -> None:
-        self.is_gpu = system().backend.name == "cuda"
-        self.device = "cuda" if self.is_gpu and torch.cuda.is_available() else "cpu"
-        self.has_peer = self.is_gpu == (self.device == "cuda")
-        # A GPU with no driver is a simulator's. There, results are checked at a small size and not timed.
-        self.is_timed = self.has_peer or _has_nvidia_driver()
+        self.is_gpu, self.device = machine.is_gpu(), machine.peer_device()
+        self.shrink = 256 if machine.is_simulated() else 1
         torch.set_num_threads(torch.get_num_threads() if self.is_gpu else system().devices[0].native.processors)
+        keep_f32_exact()
+
+    def settle(self) -> None:
+        ag.synchronize()
+        getattr(torch, self.device).synchronize()
+        if self.device == "cuda":
+            torch.cuda.empty_cache()  # for the other workers
 
     def our_timer(self, program: Program, queue: Callable[[], int]) -> Timer:
         if not self.is_gpu:
             return wall_timer(lambda: (ok(queue()), program.wait()))
-        start, end = program.event(), program.event()
+        start, end, launches = program.event(), program.event(), gpu_launches()
 
         def timer() -> float:
             ok(queue())  # keeps the device busy, so that the first launch's latency is not counted
             ok(acl.aclrtRecordEvent(start, program.stream))
-            for _ in range(GPU_LAUNCHES):
-                queue()
+            statuses = [queue() for _ in range(launches)]
             ok(acl.aclrtRecordEvent(end, program.stream))
+            ok(max(statuses))
             program.wait()
-            return float(ok(acl.aclrtEventElapsedTime(start, end))) / 1000 / GPU_LAUNCHES
+            return float(ok(acl.aclrtEventElapsedTime(start, end))) / 1000 / launches
 
         return timer
 
     def peer_timer(self, call: Callable[[], object]) -> Timer:
-        return event_timer(call, torch.cuda.Event) if self.is_gpu else wall_timer(call)
+        return event_timer(call, torch.cuda.Event) if self.device == "cuda" else wall_timer(call)
 
     def array_timer(self, call: Callable[[], object]) -> Timer:
         return event_timer(call, ag.Event) if self.is_gpu else wall_timer(lambda: (call(), ag.synchronize()))
@@ -60,7 +66,25 @@ class Bench:
             source
         )
 
-    def run(self, case: Case, has_peer: bool = True) -> Result:
+    def check(self, case: Case, arrays: list[np.ndarray], tensors: list[Any], peer_tensors: list[Any]) -> Result:
+        """After each side has run once."""
+        if case.most_error:
+            exact = case.peer(torch, *(x.double() for x in peer_tensors))()
+            exact = exact if isinstance(exact, tuple) else (exact,)
+            actual = [to_torch(tensor.read()) for tensor in tensors[-len(exact) :]]
+            # One norm finds a small error everywhere, and the other a large one anywhere.
+            worst = max(error(actual, exact, order) for order in (2, np.inf))
+            return {"error": require_within(worst, case.most_error)}
+        expected = case.expected(*arrays) if case.expected else from_torch(peer_tensors[case.result_position])
+        actual = tensors[case.result_position].read().ravel()[: expected.size]
+        if case.tolerance:
+            pair = (x.ravel().astype(np.float64) for x in (actual, expected))
+            np.testing.assert_allclose(*pair, case.tolerance, case.absolute_tolerance)
+        else:
+            assert_same(actual, expected.ravel())
+        return {}
+
+    def run(self, case: Case, has_peer: bool = True) -> Iterator[Result | Ready]:
         with Program() as program:
             arrays, tensors, launch, workspace_bytes = prepare(program, case)
             peer_tensors = [self.peer_tensor(data, values) for data, values in zip(case.tensors, arrays, strict=True)]
@@ -68,43 +92,31 @@ class Bench:
             ok(launch())
             program.wait()
             peer()
-            expected = case.expected(*arrays) if case.expected else from_torch(peer_tensors[case.result_position])
-            actual = tensors[case.result_position].read().ravel()[: expected.size]
-            if case.tolerance:
-                np.testing.assert_allclose(
-                    actual.astype(np.float64),
-                    expected.ravel().astype(np.float64),
-                    case.tolerance,
-                    case.absolute_tolerance,
-                )
-            else:
-                assert_same(actual, expected.ravel())
-
             result = {"case": case.name, "target": case.target, "workspace_bytes": workspace_bytes}
-            if not self.is_timed:
-                return result
-            timers = {"ours": self.our_timer(program, launch)}
-            if has_peer and self.has_peer:
-                timers["peer"] = self.peer_timer(peer)
+            result |= self.check(case, arrays, tensors, peer_tensors)
+
+            timers = {"ours": self.our_timer(program, launch)} | ({"peer": self.peer_timer(peer)} if has_peer else {})
             if case.operator.endswith(("Frac", "DivMods")):
                 size = case.bytes_moved() // 2
                 source, target = program.allocate(size), program.allocate(size)
                 ok(acl.aclrtMemset(source, size, 1, size))
                 copy = lambda: acl.aclrtMemcpyAsync(target, size, source, size, D2D, program.stream)  # noqa: E731
                 timers["copy"] = self.our_timer(program, copy)
-            return result | {"bandwidth_target": case.bandwidth_target} | fastest(timers)
+            yield Ready(result)
+            yield result | {"bandwidth_target": case.bandwidth_target} | reported(timers)
 
-    def workload(self, name: str, prepare: workloads.Workload, target: float, shrink: int) -> Result:
-        ours, peer = prepare(self.device, shrink)
-        timers = {"ours": self.array_timer(ours)} if self.is_timed else {}
-        if self.has_peer:
-            timers["peer"] = self.peer_timer(peer)
-        return {"case": name, "target": target} | fastest(timers)
+    def workload(self, name: str, prepare: workloads.Workload, target: float) -> Iterator[Result | Ready]:
+        ours, peer = prepare(self.device, self.shrink)
+        yield Ready(result := {"case": name, "target": target})
+        yield result | reported({"ours": self.array_timer(ours), "peer": self.peer_timer(peer)})
 
-    def growth(self) -> Iterator[Result]:
-        for count in (MEBI, 16 * MEBI, 160 * MEBI):
-            result = self.run(cases.elementwise("div", "f2", count), has_peer=False)
-            yield result | {"case": f"div f16, {count // MEBI}M elements"}
+    def sweep(self) -> Iterator[Result]:
+        from . import families  # which loads every example of the tests
+
+        yield from (sweep := list(host.sweep()))
+        timed = {family for result in sweep for family in result.get("families", ())}
+        operators = [OPERATORS[full_name(case.operator)] for case in suites.chosen("", self.shrink, self.is_gpu)]
+        yield from families.results(timed | {operator.family for operator in operators})
 
     def start_up(self) -> Result:
         timers = {"ours": python_timer("-m", "aclnn_gpu", "demo"), "peer": python_timer("-c", "import torch")}
@@ -130,44 +142,39 @@ class Bench:
             limit = {} if self.is_gpu else at_most(0.03)
             yield {"case": f"first use of a kernel, {which} of {len(times)}", "target": None, "ours": seconds} | limit
 
-    def results(self, pattern: str) -> Iterator[Result]:
-        shrink = 1 if self.is_timed else 256
-        every_case = (suites.gpu_cases if self.is_gpu else suites.cpu_cases)(shrink)
-        if pattern == CORE:
-            yield from map(self.run, suites.core_first(every_case))
-            return
-        yield from (self.run(case) for case in every_case if pattern in case.name)
+    def jobs(self, pattern: str) -> dict[str, Job]:
+        chosen = suites.chosen(pattern, self.shrink, self.is_gpu)
+        jobs: dict[str, Job] = {case.name: functools.partial(self.run, case) for case in chosen}
+        pattern, has_peer, is_timed = pattern.removeprefix(OTHERS), machine.has_peer(), not machine.is_simulated()
         for name, workload, target in [
             ("dropout: GenMask and DoMask", workloads.dropout, 1 if self.is_gpu else 3),
             ("decode step, 32 x 128,000", workloads.decode_step, 3),
         ]:
             if pattern in name:
-                yield self.workload(name, workload, target, shrink)
-        if self.has_peer and pattern in "host time":
-            yield from host.against_pytorch(self.device)
-            yield from host.through_torch_npu("npu")
+                jobs[name] = functools.partial(self.workload, name, workload, target)
+        if has_peer and pattern in "host time":
+            jobs["host time, against PyTorch"] = alone(lambda: host.against_pytorch(self.device))
+            jobs["host time, through torch_npu"] = alone(lambda: host.models("host time"))
             if not self.is_gpu:  # these do not depend on the back end
-                yield from host.as_a_framework()
-                yield from host.against_ourselves()
-                yield from host.crowded()
-        if self.has_peer and (not pattern or pattern.startswith("model")):
-            yield from host.through_torch_npu(
-                "models", pattern, **{"CUDA_PYTHON": sys.executable} if self.is_gpu else {}
-            )
-        if self.is_timed and not self.is_gpu and pattern in "two ranks":
-            yield from host.two_ranks()
-        if self.has_peer and pattern in "sweep" and os.environ.get("ACLNN_GPU_THREADS") == "1":
-            yield from (sweep := list(host.through_torch_npu("sweep")))
-            timed = {family for result in sweep for family in result.get("families", ())}
-            yield from families.results(timed | {OPERATORS[full_name(case.operator)].family for case in every_case})
-        if self.is_timed and pattern in "first use":
-            yield from self.first_uses()
-        if self.is_timed and not pattern:
-            yield from self.growth()
-            yield self.start_up()
-            yield self.cold_start()
+                jobs["host time, as a framework"] = alone(host.as_a_framework)
+                jobs["host time, against ourselves"] = alone(host.against_ourselves)
+                jobs["host time, crowded"] = alone(host.crowded)
+        if not pattern or pattern.startswith("model"):
+            jobs["models"] = alone(lambda: host.models(pattern or "model"))
+        if not self.is_gpu and pattern in "two ranks":
+            jobs["two ranks"] = alone(host.two_ranks)
+        if not self.is_gpu and pattern in "sweep" and os.environ.get("ACLNN_GPU_THREADS") == "1":
+            jobs["sweep"] = alone(self.sweep)
+        if is_timed and not pattern:
+            for count in (1, 16, 160):
+                (case := cases.elementwise("div", "f2", count * MEBI)).name = f"div f16, {count}M elements"
+                jobs[case.name] = functools.partial(self.run, case, has_peer=False)
+            jobs["the demo"] = alone(lambda: (measure() for measure in (self.start_up, self.cold_start)))
+        if is_timed and pattern in "first use":
+            jobs["first use"] = alone(self.first_uses)
+        return jobs
 
 
 if __name__ == "__main__":
-    for result in Bench().results(sys.argv[1]):
-        print(json.dumps(result), flush=True)
+    bench = Bench()
+    serve(bench.jobs(sys.argv[1]), bench.settle)

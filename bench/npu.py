@@ -1,19 +1,28 @@
-"""What a small `x + y` costs the calling thread through torch_npu. It runs in the environment that has the wheel."""
+"""What a small `x + y` costs the calling thread through torch_npu."""
 
-import json
+from collections.abc import Iterator
 
 import torch
 
-from .timing import ROUNDS, fastest, wall_timer
+from . import machine
+from .pool import Ready
+from .timing import ROUNDS, Result, reported, wall_timer
 
 CALLS = 500
 
-if __name__ == "__main__":
-    x, y = torch.randn(2, 1024)
-    a, b = x.npu(), y.npu()
-    assert (a + b).cpu().equal(x + y)
+
+def case_name() -> str:
+    return f"host time, x + y on npu, against {machine.peer_device()}"
+
+
+def host_time() -> Iterator[Result | Ready]:
+    device, calls = machine.peer_device(), 1 if machine.is_simulated() else CALLS
+    x, y = torch.randn(2, 1024).to(device)
+    a, b = x.cpu().npu(), y.cpu().npu()
+    assert (a + b).cpu().equal((x + y).cpu())
+    yield Ready(result := {"case": case_name(), "target": None})
     timers = {
-        "ours": wall_timer(lambda: a + b, CALLS, torch.npu.synchronize),
-        "peer": wall_timer(lambda: x + y, CALLS),
+        "ours": wall_timer(lambda: a + b, calls, torch.npu.synchronize),
+        "peer": wall_timer(lambda: x + y, calls, getattr(torch, device).synchronize),
     }
-    print(json.dumps({"case": "host time, x + y on npu, against cpu", "target": None} | fastest(timers, 3 * ROUNDS)))
+    yield result | reported(timers, 3 * ROUNDS)

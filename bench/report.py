@@ -1,6 +1,7 @@
 """Results as tables and as a chart."""
 
 import importlib.util
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 Result = dict[str, Any]
 
 COLUMNS = ("Case", "Ours", "Peer", "Ratio", "Target", "Of a copy")
+ON_A_CARD = "operators timed with events"  # the label of such a run
 
 
 def duration(seconds: float, /) -> str:
@@ -23,21 +25,26 @@ def ratio(result: Result) -> float | None:
     return result["peer"] / result["ours"] if "peer" in result else None
 
 
+def setback(result: Result) -> str | None:
+    """Such a result has the reason under this key."""
+    return next((key for key in ("failed", "unfinished", "skipped") if key in result), None)
+
+
 def cells(result: Result) -> tuple[str, ...]:
     if "ours" not in result:
-        return result["case"], "checked", "", "", "", ""
+        return result["case"], setback(result) or "checked", "", "", "", ""
     speedup, target, bandwidth = ratio(result), result["target"], ""
     if "copy" in result:
         share = result["copy"] / result["ours"]
         bandwidth = f"{share:.0%}" + " (missed)" * (share < (result["bandwidth_target"] or 0))
     if "aim" in result:
-        aim, shown = result["aim"] + " (missed)" * (result["ours"] > result.get("most", math.inf)), duration
+        aim, show = result["aim"] + " (missed)" * (result["ours"] > result.get("most", math.inf)), duration
         if result.get("unit") == "B":
-            shown = memory
+            show = memory
         return (
             result["case"],
-            shown(result["ours"]),
-            shown(result["baseline"]) if "baseline" in result else "",
+            show(result["ours"]),
+            show(result["baseline"]) if "baseline" in result else "",
             "",
             aim,
             "",
@@ -56,7 +63,18 @@ def cells(result: Result) -> tuple[str, ...]:
 
 
 def line(row: tuple[str, ...]) -> str:
-    return f"{row[0]:58}" + "".join(f"{cell:>{width}}" for cell, width in zip(row[1:], (9, 10, 8, 16, 14), strict=True))
+    return f"{row[0]:58}" + "".join(f"{cell:>{width}}" for cell, width in zip(row[1:], (9, 10, 9, 16, 14), strict=True))
+
+
+def shown(result: Result) -> str:
+    if key := setback(result):
+        return f"{result['case']:58}{key.upper() if key == 'failed' else key}: {result[key]}"
+    return line(cells(result)).rstrip()
+
+
+def save(record: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(record, indent=1) + "\n")
 
 
 def markdown(record: dict[str, Any]) -> str:
@@ -92,7 +110,9 @@ def draw_chart(record: dict[str, Any], path: Path) -> None:
     bars = axes.barh([result["case"] for result in results], [r - 1 for r in ratios], left=1, color="#2a7ab9")
     axes.bar_label(bars, [f"{r:.3g}x" for r in ratios], padding=3, fontsize=8)
     targets = [(result["target"], row) for row, result in enumerate(results) if result["target"]]
-    axes.scatter(*zip(*targets, strict=True), marker="|", color="#d1495b", label="target", zorder=3)
+    axes.scatter(
+        [x for x, _ in targets], [y for _, y in targets], marker="|", color="#d1495b", label="target", zorder=3
+    )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="PyTorch's time over ours", title=f"{record['hardware']}, {run['label']}")
     axes.xaxis.set_major_formatter("{x:g}x")

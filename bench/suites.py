@@ -2,6 +2,7 @@
 
 import itertools
 
+from . import CORE, LAYERS, OTHERS
 from .cases import (
     MEBI,
     MODES,
@@ -16,7 +17,7 @@ from .cases import (
     odd_rows,
     softmax,
 )
-from .layers import layer_cases
+from .layers import composite_cases, layer_cases
 
 
 def cpu_cases(shrink: int = 1) -> list[Case]:
@@ -82,8 +83,18 @@ def gpu_cases(shrink: int = 1) -> list[Case]:
     ]
 
 
-def core_first(cases: list[Case]) -> list[Case]:
-    """The core operators' cases, taken in turns, so that a run that is cut short has some of each."""
-    names = ("Frac", "DivMods", "MaskedFillScalar", "DropoutGenMaskV2Tensor", "MultinomialTensor")
-    groups = [[case for case in cases if case.operator.endswith(name)] for name in names]
+def _in_turns(cases: list[Case], *endings: str | tuple[str, ...]) -> list[Case]:
+    """The cases of those operators, mixed so that a run that is cut short has some of each."""
+    groups = [[case for case in cases if case.operator.endswith(ending)] for ending in endings]
     return [case for turn in itertools.zip_longest(*groups) for case in turn if case]
+
+
+def chosen(pattern: str, shrink: int, is_gpu: bool) -> list[Case]:
+    """A group's cases, or those with the pattern in their name."""
+    cases = [*(gpu_cases if is_gpu else cpu_cases)(shrink), *composite_cases(shrink, is_gpu)]
+    groups = {
+        CORE: _in_turns(cases, "Frac", "DivMods", "MaskedFillScalar", "DropoutGenMaskV2Tensor", "MultinomialTensor"),
+        LAYERS: _in_turns(cases, "Mm", ("Score", "ScoreGrad"), ("Convolution", "ConvolutionBackward")),
+    }
+    groups[OTHERS] = [case for case in cases if case not in groups[CORE] + groups[LAYERS]]
+    return groups.get(pattern) or [case for case in cases if pattern in case.name]

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from . import machine
 from .report import duration
 
 Timer = Callable[[], float]  # runs something, and returns the seconds for one run of it
 Result = dict[str, Any]
 
 ROUNDS = 7
-GPU_LAUNCHES = 20  # between two events
 SETTLING_SECONDS = 0.03  # PyTorch's threads spin for a while after a call, and would slow the next
 
 
@@ -21,6 +21,19 @@ def fastest(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
     """Interleaved, so that a noisy moment harms all alike."""
     runs = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
     return {name: min(run[name] for run in runs) for name in timers}
+
+
+def reported(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
+    """Those of the fastest times that mean something. A simulator runs each timer once, to show that it works."""
+    times = fastest(timers, 1 if machine.is_simulated() else rounds)
+    if machine.is_simulated():
+        return {}
+    return {name: seconds for name, seconds in times.items() if name != "peer" or machine.has_peer()}
+
+
+def gpu_launches() -> int:
+    """Between two events."""
+    return 1 if machine.is_simulated() else 20
 
 
 def wall_timer(call: Callable[[], object], calls: int = 1, then: Callable[[], object] = lambda: None) -> Timer:
@@ -38,16 +51,16 @@ def wall_timer(call: Callable[[], object], calls: int = 1, then: Callable[[], ob
 
 def event_timer(call: Callable[[], object], new_event: Callable[..., Any]) -> Timer:
     """With PyTorch's events or ours, which have the same methods."""
-    start, end = (new_event(enable_timing=True) for _ in range(2))
+    (start, end), launches = (new_event(enable_timing=True) for _ in range(2)), gpu_launches()
 
     def timer() -> float:
         call()  # keeps the device busy, so that the first launch's latency is not counted
         start.record()
-        for _ in range(GPU_LAUNCHES):
+        for _ in range(launches):
             call()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1000 / GPU_LAUNCHES
+        return float(start.elapsed_time(end)) / 1000 / launches
 
     return timer
 

@@ -12,7 +12,7 @@ from typing import Any
 from building import ROOT, VERSION, model, output_of
 from models import KINDS
 
-from bench.__main__ import processor_name
+from bench.machine import processor_name
 
 PROMPT, GENERATED, REPEATS = 512, 64, 5
 TARGETS = {"prompt": 1.0, "generation": 0.7}

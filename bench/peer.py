@@ -1,0 +1,57 @@
+"""A model on PyTorch's own device, in a process that has no torch_npu.
+
+PyTorch has one accelerator in a process. Where that is `npu`, CUDA tensors compute, but their backward pass fails an
+assertion in the autograd engine.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+from typing import Any
+
+from .processes import Child, connect
+
+
+@functools.cache
+def _child() -> Child:
+    return Child([sys.executable, "-m", "bench.peer"], os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
+
+
+def start() -> None:
+    """Its imports take a while, which can pass beside other work."""
+    _child()
+
+
+class RemoteSide:
+    """Has the methods of `networks.Side`. A new one replaces the last."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._ask("start", *arguments)
+        self.outputs, self.seconds = (functools.partial(self._ask, method) for method in ("outputs", "seconds"))
+
+    def _ask(self, *request: Any) -> Any:
+        try:
+            _child().connection.send(request)
+            return _child().connection.recv()
+        except (EOFError, ConnectionError):
+            status = _child().end(grace=2)
+            _child.cache_clear()
+            raise RuntimeError(f"PyTorch's own process ended with status {status}") from None
+
+
+def _serve() -> None:
+    sys.modules["torch_npu"] = None  # type: ignore[assignment]  # or transformers would find it, and import it
+    from .networks import Side, set_up
+
+    set_up()
+    with connect() as connection, contextlib.suppress(EOFError):
+        while True:
+            method, *arguments = connection.recv()
+            if method == "start":
+                side = Side(*arguments)
+            connection.send(None if method == "start" else getattr(side, method)())
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,1 @@
+"""Everything that needs a card. docs/performance.md says how to run it."""
