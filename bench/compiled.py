@@ -23,7 +23,7 @@ from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.ops import OPERATORS
 
 from .cases import Case, Data
-from .suites import gpu_cases
+from .suites import chosen
 
 _OPCODE = r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)"
 
@@ -80,7 +80,7 @@ def main() -> None:
         "| Case | Kernel | Load, store (bits) | Registers | Spilled bytes | Shared bytes | Instructions per element |"
     )
     print("|---|---|--:|--:|--:|--:|--:|")
-    for case in gpu_cases():
+    for case in chosen("", shrink=1, is_gpu=True):
         if not re.search(sys.argv[1] if sys.argv[1:] else "", case.name):
             continue
         elements = max(np.prod(data.shape) for data in case.tensors) * (8 if "dropout" in case.name else 1)

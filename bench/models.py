@@ -113,6 +113,7 @@ def jobs() -> dict[str, Job]:
 
 
 def settle() -> None:
+    peer.settle()
     torch.npu.synchronize()
     getattr(torch, machine.peer_device()).synchronize()
 

@@ -12,6 +12,8 @@ from typing import Any
 
 from .processes import Child, connect
 
+_METHODS = ("outputs", "seconds")
+
 
 @functools.cache
 def _child() -> Child:
@@ -23,21 +25,28 @@ def start() -> None:
     _child()
 
 
+def settle() -> None:
+    """Waits until it is idle, if it was started."""
+    if _child.cache_info().currsize:
+        _ask("nothing")
+
+
+def _ask(*request: Any) -> Any:
+    try:
+        _child().connection.send(request)
+        return _child().connection.recv()
+    except (EOFError, ConnectionError):
+        status = _child().end(grace=2)
+        _child.cache_clear()
+        raise RuntimeError(f"PyTorch's own process ended with status {status}") from None
+
+
 class RemoteSide:
     """Has the methods of `networks.Side`. A new one replaces the last."""
 
     def __init__(self, *arguments: Any) -> None:
-        self._ask("start", *arguments)
-        self.outputs, self.seconds = (functools.partial(self._ask, method) for method in ("outputs", "seconds"))
-
-    def _ask(self, *request: Any) -> Any:
-        try:
-            _child().connection.send(request)
-            return _child().connection.recv()
-        except (EOFError, ConnectionError):
-            status = _child().end(grace=2)
-            _child.cache_clear()
-            raise RuntimeError(f"PyTorch's own process ended with status {status}") from None
+        _ask("start", *arguments)
+        self.outputs, self.seconds = (functools.partial(_ask, method) for method in _METHODS)
 
 
 def _serve() -> None:
@@ -50,7 +59,7 @@ def _serve() -> None:
             method, *arguments = connection.recv()
             if method == "start":
                 side = Side(*arguments)
-            connection.send(None if method == "start" else getattr(side, method)())
+            connection.send(getattr(side, method)() if method in _METHODS else None)
 
 
 if __name__ == "__main__":

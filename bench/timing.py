@@ -24,11 +24,11 @@ def fastest(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
 
 
 def reported(timers: dict[str, Timer], rounds: int = ROUNDS) -> dict[str, float]:
-    """Those of the fastest times that mean something. A simulator runs each timer once, to show that it works."""
-    times = fastest(timers, 1 if machine.is_simulated() else rounds)
+    """Those of the fastest times that mean something."""
     if machine.is_simulated():
+        fastest(timers, 1)  # only to show that the timers work
         return {}
-    return {name: seconds for name, seconds in times.items() if name != "peer" or machine.has_peer()}
+    return fastest({name: timer for name, timer in timers.items() if name != "peer" or machine.has_peer()}, rounds)
 
 
 def gpu_launches() -> int:

@@ -23,6 +23,7 @@ ROOT = Path(__file__).parent.parent.parent
 _WORKER_BYTES = 4 << 30  # of the card's memory
 _PATIENCE = 100  # seconds for one case, with its compiling, on a card that others are using too
 _SLOW_PATIENCE = 1800  # on a simulator, or where there is no hurry
+_NO_TESTS = {"failed": "exit status 5"}  # from pytest, also if whole modules were skipped
 _HAS_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 
 
@@ -87,7 +88,7 @@ class Session:
             if not shutil.which(tool, path=self.environment()["PATH"]):
                 return {"skipped": f"there is no {tool}"}
         if part.through_npu and self._wheels and not self._site.exists():
-            options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--no-cache-dir", f"--target={self._site}"]
+            options = ["--quiet", "--no-index", "--no-deps", "--no-cache-dir", f"--target={self._site}"]
             if setback := self._call(
                 [python, "-m", "pip", "install", *options, *map(str, self._wheels)], part, deadline
             ):
@@ -147,7 +148,8 @@ class Session:
         missing = max((line.get("collected", 0) for line in lines), default=0) - len(results)
         if "unfinished" in setback or missing > 0:
             yield {"case": name, "unfinished": "not reached", "count": max(missing, 1)}
-        if "failed" in setback and not any("failed" in result for result in results.values()):
+        is_explained = any("failed" in result for result in results.values()) or setback == _NO_TESTS
+        if "failed" in setback and not is_explained:
             yield {"case": "pytest"} | setback
 
 
