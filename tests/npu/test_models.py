@@ -148,7 +148,8 @@ def test_a_growing_sequence_compiles_nothing_and_keeps_nothing():
         for _ in range(tokens):
             model(token, past_key_values=cache).logits.argmax().item()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        return len(system().devices[0].native._kernels), resident
+        native = system().devices[0].native
+        return len(native._kernels if ON_CPU else native._functions), resident
 
     (kernels, _), (_, settled), (in_the_end, resident) = map(state_after, (3, 1000, 1000))
     assert in_the_end == kernels and resident - settled < 8 << 20
