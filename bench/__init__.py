@@ -4,3 +4,5 @@
 CORE = "core"  # the five core operators
 LAYERS = "layers"  # products, attention and convolutions
 OTHERS = "others"
+
+OPTIONAL_MODULE = "diffusers"  # without which one tiny model is skipped

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import machine, npu, peer
+from . import OPTIONAL_MODULE, machine, npu, peer
 from .accuracy import error, require_within
 from .networks import NETWORKS, SPEEDS, Network, Side, set_up
 from .pool import Job, Ready, alone, serve
@@ -48,9 +48,9 @@ def speed(name: str) -> Iterator[Result | Ready]:
     try:
         ours = Side(name, is_small, "npu")
     except ModuleNotFoundError as missing:
-        if missing.name != "diffusers":
+        if missing.name != OPTIONAL_MODULE:
             raise
-        yield {"case": f"model: {name}", "skipped": "diffusers is not installed"}
+        yield {"case": f"model: {name}", "skipped": f"{OPTIONAL_MODULE} is not installed"}
         return
     exact = None if network.dtype is torch.float32 else their_side(name, is_small, device, True).outputs()
     theirs = their_side(name, is_small, device)

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 from .processes import Child, connect
 from .report import Result
 
-_CHECKING_SHARE = 0.75  # of the time that is left, so that a late case does not keep the others from being timed
+_SHARE = 0.5  # of the time that is left, for one wave or one timing, so that a case that hangs cannot starve the rest
 _EXIT_SECONDS = 2
 _START = "the start of a worker"
 _NO_TIME = {"unfinished": "the time ran out"}
@@ -25,7 +25,7 @@ _NO_TIME = {"unfinished": "the time ran out"}
 class Ready(NamedTuple):
     """A job yields this when it has done what can be done beside others. It goes on when the machine is quiet."""
 
-    checked: Result | None = None  # the result that stands if its turn never comes
+    checked: Result | None = None  # what is kept if the time runs out
 
 
 Job = Callable[[], Iterable[Result | Ready]]
@@ -72,7 +72,8 @@ def serve(jobs: Mapping[str, Job], settle: Callable[[], object]) -> None:
 
 class _Worker(Child):
     job: str | None = _START
-    ready: Ready | None = None
+    is_ready = False
+    checked: Result | None = None
 
 
 class Pool:
@@ -93,7 +94,7 @@ class Pool:
         self._waiting: deque[str] | None = None  # until a worker has named the jobs
 
     def results(self) -> Iterator[Result]:
-        """Each job gives at least one, or else has ended well."""
+        """A job that does not end well gives one that says why."""
         try:
             while self._waiting is None or self._waiting:
                 wanted = min(self._size, len(self._waiting or range(self._size)))
@@ -112,16 +113,13 @@ class Pool:
     def _wave(self) -> Iterator[Result]:
         for worker in self._workers:
             if self._waiting:
-                worker.job = self._waiting.popleft()
+                worker.job, worker.checked = self._waiting.popleft(), None
                 self._tell(worker, worker.job)
-        yield from self._listen(_CHECKING_SHARE)
-        for worker in [worker for worker in self._workers if worker.ready]:
-            if time.monotonic() >= self._deadline:
-                yield {"case": worker.job} | (worker.ready.checked or {}) | _NO_TIME
-                continue
-            worker.ready = None
+        yield from self._listen(_SHARE)
+        for worker in [worker for worker in self._workers if worker.is_ready]:
+            worker.is_ready = False
             self._tell(worker, "go on")
-            yield from self._listen(1)
+            yield from self._listen(_SHARE)
 
     def _tell(self, worker: _Worker, message: Any) -> None:
         with contextlib.suppress(ConnectionError):  # listening will find that it has ended
@@ -131,7 +129,7 @@ class Pool:
         """Until every worker is idle or ready, or that share of the remaining time is spent."""
         heard = dict.fromkeys(self._workers, now := time.monotonic())
         end = now + share * (self._deadline - now)
-        while busy := [worker for worker in self._workers if worker.job and not worker.ready]:
+        while busy := [worker for worker in self._workers if worker.job and not worker.is_ready]:
             until = min(end, min(map(heard.__getitem__, busy)) + self._patience)
             speaking = wait([worker.connection for worker in busy], max(until - time.monotonic(), 0))
             for worker in busy:
@@ -143,7 +141,7 @@ class Pool:
                     yield {"case": worker.job, "failed": f"it hung, or took over {self._patience:.0f} s"}
                 elif time.monotonic() >= end:
                     self._dismiss(worker)
-                    yield {"case": worker.job} | _NO_TIME
+                    yield {"case": worker.job} | (worker.checked or {}) | _NO_TIME
 
     def _hear(self, worker: _Worker) -> Iterator[Result]:
         try:
@@ -157,7 +155,7 @@ class Pool:
         if isinstance(message, list):
             worker.job, self._waiting = None, deque(message) if self._waiting is None else self._waiting
         elif isinstance(message, Ready):
-            worker.ready = message
+            worker.is_ready, worker.checked = True, message.checked
         elif not isinstance(message, _Done):
             yield message
         elif message.is_fit:

@@ -106,11 +106,16 @@ def test_a_case_that_hangs_is_ended_with_what_it_started():
     assert not is_running(results["helper"]["pid"])
 
 
+def test_a_case_that_stalls_leaves_time_for_the_rest():
+    results = pooled("stall a b", size=2, deadline=time.monotonic() + 4)
+    assert "unfinished" in results["stall"] and "error" in results["stall"], "it was checked, but not timed"
+    assert "ours" in results["a"] and "ours" in results["b"]
+
+
 def test_at_the_deadline_every_case_is_accounted_for():
-    results = pooled("stall a b", size=2, deadline=(deadline := time.monotonic() + 2))
-    assert time.monotonic() < deadline + 5
-    assert [name for name in results if "unfinished" in results[name]] == ["stall", "a", "b"]
-    assert "error" in results["a"], "it was checked, and only its timing is missing"
+    names = [f"case-{number}" for number in range(200)]  # which take 4 s
+    results = pooled(" ".join(names), deadline=time.monotonic() + 1)
+    assert "unfinished" in results[names[-1]] and set(names) <= set(results)
 
 
 def test_a_worker_that_cannot_start_is_a_failure():

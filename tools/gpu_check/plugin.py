@@ -10,6 +10,8 @@ import sys
 
 import pytest
 
+from bench import OPTIONAL_MODULE
+
 _KEPT_CHARACTERS = 3000  # of a failure's text
 
 
@@ -35,6 +37,15 @@ class _Guard:
             return (yield)
         finally:
             faulthandler.cancel_dump_traceback_later()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self):
+        try:
+            return (yield)
+        except ModuleNotFoundError as missing:
+            if missing.name == OPTIONAL_MODULE:
+                pytest.skip(f"{OPTIONAL_MODULE} is not installed")
+            raise
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self):
