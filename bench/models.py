@@ -16,7 +16,7 @@ import torch
 
 from . import OPTIONAL_MODULE, machine, npu, peer
 from .accuracy import error, require_within
-from .networks import NETWORKS, SPEEDS, Network, Side, set_up
+from .networks import NETWORKS, SPEEDS, Network, Side, set_up, train
 from .pool import Job, Ready, alone, serve
 from .timing import Result, fastest, reported
 
@@ -39,10 +39,26 @@ def _errors(network: Network, ours: Side, theirs: Any, exact: list[np.ndarray] |
     return found
 
 
+@functools.cache
+@torch.enable_grad()
+def _backward_fault() -> str | None:
+    x = torch.full((4,), 3.0, device=machine.peer_device(), requires_grad=True)
+    try:
+        (x * x).sum().backward()
+    except RuntimeError as fault:
+        return str(fault).partition("\n")[0]
+    return None if x.grad.tolist() == [6] * 4 else f"the gradient of x * x at 3 is {x.grad.tolist()}"
+
+
+def backward_beside_npu(case: str) -> Iterator[Result]:
+    yield {"case": case} | ({"failed": fault} if (fault := _backward_fault()) else {})
+
+
 def speed(name: str) -> Iterator[Result | Ready]:
     network, is_small, device = NETWORKS[name], machine.is_simulated(), machine.peer_device()
     their_side: Callable[..., Any] = Side
-    if machine.is_gpu() and network.has_backward:
+    is_rehearsal = is_small and network.workload is train  # of the other process
+    if is_rehearsal or (network.has_backward and _backward_fault()):
         their_side = peer.RemoteSide
         peer.start()
     try:
@@ -109,7 +125,10 @@ def jobs() -> dict[str, Job]:
             *((f"model: SmolLM2 decode under {x}", checked_decode, x) for x in ("--check", "--check-nan")),
         ]:
             found[case] = alone(functools.partial(function, case, *arguments))
-    return {npu.case_name(): npu.host_time} | found
+    if machine.is_gpu():
+        case = f"model: a backward pass on {machine.peer_device()}, beside npu"
+        found[case] = functools.partial(backward_beside_npu, case)
+    return found | {npu.case_name(): npu.host_time}
 
 
 def settle() -> None:

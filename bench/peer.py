@@ -1,7 +1,7 @@
 """A model on PyTorch's own device, in a process that has no torch_npu.
 
-PyTorch has one accelerator in a process. Where that is `npu`, CUDA tensors compute, but their backward pass fails an
-assertion in the autograd engine.
+PyTorch's autograd expects one kind of accelerator in a process. Should a CUDA tensor's backward pass fail beside `npu`,
+this still gives the models' gradients something to be compared with.
 """
 
 import contextlib
