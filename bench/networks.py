@@ -178,7 +178,11 @@ def build(name: str, is_small: bool) -> Made:
     """The same in every process."""
     torch.nn.functional.gelu = _with_tanh  # which torch_npu asks for, whichever form the model wants
     torch.manual_seed(0)
-    model, inputs = NETWORKS[name].make(is_small)
+    torch.set_default_dtype(NETWORKS[name].dtype)  # as when it is loaded in that dtype, buffers stay f32
+    try:
+        model, inputs = NETWORKS[name].make(is_small)
+    finally:
+        torch.set_default_dtype(torch.float32)
     return model.eval(), inputs
 
 
@@ -187,8 +191,7 @@ class Side:
 
     def __init__(self, name: str, is_small: bool, device: str, is_exact: bool = False) -> None:
         network, (model, inputs) = NETWORKS[name], build(name, is_small)
-        for parameter in model.parameters():  # as when it is loaded in that dtype, buffers stay f32
-            parameter.data = parameter.data.to(network.dtype).to(torch.float32 if is_exact else network.dtype)
+        model = model.float() if is_exact else model
         model, inputs = model.to(device), {key: x.to(device) for key, x in inputs.items()}
         self.start = time.perf_counter()
         self._run = network.workload(model, inputs)
