@@ -85,11 +85,13 @@ class _Call:
         tasks.submit(self._communicator, operation, self._stream)
         return OK
 
-    def all_to_all(self, name: str, terms: Terms, sends: list[Message], receives: list[Message]) -> int:
+    def all_to_all(
+        self, name: str, terms: Terms, sends: list[Message], receives: list[Message], **own_terms: object
+    ) -> int:
         sent = {buffer.address for peer, buffer in sends if buffer.length and peer != self.rank}
         if shared := sent.intersection(buffer.address for _, buffer in receives):
             raise invalid(f"sendBuf and recvBuf both cover {min(shared):#x}; they must not overlap")
-        return self.submit(operations.exchange(name, terms, sends, receives, self.rank))
+        return self.submit(operations.exchange(name, terms, sends, receives, self.rank)._replace(own_terms=own_terms))
 
 
 @export(
@@ -268,7 +270,8 @@ def HcclAlltoAllV(
         call.parts("sendBuf", sendBuf, sent, *outgoing),
         call.parts("recvBuf", recvBuf, received, *incoming),
     )
-    return call.all_to_all("HcclAlltoAllV", {}, sends, receives)
+    own = {"sendCounts": outgoing[0], "sendType": sent, "recvCounts": incoming[0], "recvType": received}
+    return call.all_to_all("HcclAlltoAllV", {}, sends, receives, **own)
 
 
 @export(
@@ -289,7 +292,8 @@ def HcclAlltoAllVC(
     rank, size, matrix = call.rank, call.size, host_numbers(sendCountMatrix, call.size**2, "Q", "sendCountMatrix")
     sends = call.parts("sendBuf", sendBuf, sent, matrix[rank * size : (rank + 1) * size])
     receives = call.parts("recvBuf", recvBuf, received, matrix[rank::size])
-    return call.all_to_all("HcclAlltoAllVC", {"sendCountMatrix": matrix, "sendType": sent}, sends, receives)
+    terms: Terms = {"sendCountMatrix": matrix, "sendType": sent}
+    return call.all_to_all("HcclAlltoAllVC", terms, sends, receives, recvType=received)
 
 
 @export("HcclResult HcclBarrier(HcclComm comm, aclrtStream stream)")

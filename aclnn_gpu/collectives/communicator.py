@@ -24,6 +24,7 @@ from .errands import abandon, outwait_errands, shield_thread
 from .errors import first_line
 from .faults import Witness
 from .operations import Operation
+from .pytorch import torch
 from .stores import serve
 from .team import Team, Terms
 from .venues import Venue, recurring
@@ -37,6 +38,7 @@ class Communicator:
     """It connects in the background; `outwait_peers` gives the outcome."""
 
     def __init__(self, venue: Venue, rank: int, size: int, device: Device, name: str, seconds: float | None) -> None:
+        torch()  # whose import is best left to the program's thread
         limits = environment.connect_seconds(), seconds or environment.execute_seconds()
         self._terms = Terms(venue, rank, size, device, serve(environment.own_host()), *limits)
         self.rank, self.size, self.device, self.name = rank, size, device, name or venue.name
@@ -87,17 +89,15 @@ class Communicator:
                 return self._jobs.put(job)
         job()
 
-    def perform(self, operation: Operation, device_queue: Queue, site: Site) -> AclError | None:
+    def perform(self, operation: Operation, device_queue: Queue, site: Site | None) -> AclError | None:
         """For jobs."""
         self._is_busy = True
         try:
-            if self.failure or not (team := self._team):
+            if self.failure or not self._team:
                 return self.failure
             try:
                 self._witness.note(operation)
-                if self._agreement:
-                    self._agreement.require(operation, site)
-                operation.run(team.engine, device_queue)
+                self._agreement.run(operation, device_queue, site)
                 return None
             except Exception as cause:
                 self._fail(self.failure or self._witness.judge(operation, cause))
@@ -131,8 +131,7 @@ class Communicator:
     def _connect(self) -> None:
         try:
             team = Team(self._terms, lambda: self._is_closed)
-            self._agreement = Agreement(team) if any(member.is_checked for member in team.members) else None
-            self._witness, self._team = Witness(team), team
+            self._agreement, self._witness, self._team = Agreement(team), Witness(team), team
         except Exception as error:
             is_ours = isinstance(error, AclError)
             status = error.status if isinstance(error, AclError) else HcclResult.HCCL_E_TCP_CONNECT
@@ -168,7 +167,7 @@ class Communicator:
         _open.discard(self)
 
     def disown(self) -> None:
-        """In a forked child, which has the sockets but none of the threads."""
+        """In a forked child, which has none of the threads."""
         abandon(vars(self).copy())
         self._team, self._is_closed = None, True
         self.failure = AclError(HcclResult.HCCL_E_UNAVAIL, "it belongs to the process that this one was forked from")

@@ -1,6 +1,6 @@
 """All that a communicator asks of the library that moves its data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from ..backends.interface import Queue, Rows
@@ -52,8 +52,10 @@ class Engine(Protocol):
 
     def all_gather(self, queue: Queue, source: Buffer, target: Buffer) -> None: ...
 
-    def exchange(self, queue: Queue, sends: Sequence[Message], receives: Sequence[Message]) -> None:
-        """All at once, and with other ranks only."""
+    def exchange(
+        self, queue: Queue, sends: Sequence[Message], receives: Sequence[Message], meanwhile: Callable[[], None]
+    ) -> None:
+        """All at once, and with other ranks only. It calls `meanwhile` once they are under way, which may raise."""
 
     def barrier(self, queue: Queue) -> None: ...
 

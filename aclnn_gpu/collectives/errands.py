@@ -2,9 +2,9 @@
 
 import ctypes
 import os
-import signal
-import time
 from collections.abc import Callable
+from signal import SIG_BLOCK, SIGPIPE, SIGURG, pthread_sigmask
+from time import monotonic, sleep
 
 from ..core.threads import start_thread
 
@@ -14,7 +14,7 @@ os.register_at_fork(after_in_child=_errands.clear)
 
 def shield_thread() -> None:
     """And the threads that it starts. Unless a program ignores SIGPIPE, a write to a dead peer would kill it."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE, signal.SIGURG})
+    pthread_sigmask(SIG_BLOCK, {SIGPIPE, SIGURG})
 
 
 def start_errand(errand: Callable[[], None]) -> None:
@@ -32,9 +32,9 @@ def start_errand(errand: Callable[[], None]) -> None:
 
 
 def outwait_errands(seconds: float) -> None:
-    expiry = time.monotonic() + seconds
-    while _errands and time.monotonic() < expiry:
-        time.sleep(0.01)
+    expiry = monotonic() + seconds
+    while _errands and monotonic() < expiry:
+        sleep(0.01)
 
 
 def abandon(thing: object) -> None:

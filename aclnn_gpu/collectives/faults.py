@@ -6,8 +6,8 @@ gone, and leaves its verdict in them all: by the time that they fail in turn, it
 
 import contextlib
 import functools
-import time
 from collections.abc import Callable, Iterable
+from time import monotonic, sleep
 from typing import NamedTuple, TypeVar
 
 from ..core.status import AclError, HcclResult
@@ -39,13 +39,12 @@ class Witness:
 
     def note(self, operation: Operation) -> None:
         self._collectives += operation.is_collective
-        self._began = time.monotonic()
+        self._began = monotonic()
         number = f"collective {self._collectives}, " * operation.is_collective
         self._store.put(_LATEST, f"{self._collectives} its latest call is {number}{operation}"[:_LONGEST_NOTE])
 
     def note_leaving(self) -> None:
         self._store.put(_LATEST, f"0 {_LEFT}")
-        self._store.get(_LATEST)
 
     def judge(self, operation: Operation, cause: Exception) -> AclError:
         """And tells the others."""
@@ -61,8 +60,8 @@ class Witness:
 
     def announce(self, verdict: AclError) -> None:
         def tell(rank: int) -> None:
-            with contextlib.suppress(OSError, RuntimeError):
-                self._team.open_store_of(rank).claim(VERDICT, f"{verdict.status} {verdict.message}")
+            with contextlib.suppress(OSError):
+                self._team.store_of(rank).claim(VERDICT, f"{verdict.status} {verdict.message}")
 
         if not self._verdict():
             _from_each(set(range(self._team.size)) - {self._team.rank}, tell)
@@ -72,17 +71,17 @@ class Witness:
         return AclError(_STATUSES[status], message) if status in _STATUSES else None
 
     def _inquire(self, operation: Operation, cause: Exception) -> AclError:
-        team, start = self._team, time.monotonic()
+        team, start = self._team, monotonic()
         peers = {peer for peer, _ in (*operation.sends, *operation.receives)} | {team.rank}
         involved = range(team.size) if operation.is_collective else sorted(peers)
         is_overdue = start - self._began >= 0.99 * team.seconds
         while True:
-            time.sleep(_SETTLING_SECONDS)
+            sleep(_SETTLING_SECONDS)
             if verdict := self._verdict():
                 return verdict
             latest = _from_each(involved, self._ask)
             gone = [rank for rank in involved if rank in latest and latest[rank].words in (_DEAD, _LEFT)]
-            if gone or is_overdue or time.monotonic() - start > 2 * _PATIENCE_SECONDS:
+            if gone or is_overdue or monotonic() - start > 2 * _PATIENCE_SECONDS:
                 break
         if verdict := self._verdict():
             return verdict
@@ -102,24 +101,24 @@ class Witness:
 
     def _ask(self, rank: int) -> _Latest | None:
         try:
-            number, _, words = (self._team.open_store_of(rank).get(_LATEST) or "0 it has made no call").partition(" ")
+            number, _, words = (self._team.store_of(rank).get(_LATEST) or "0 it has made no call").partition(" ")
             return _Latest(int(number), words)
         except ConnectionError:
             return _Latest(-1, _DEAD)
-        except (OSError, RuntimeError, ValueError):
+        except (OSError, ValueError):
             return None
 
 
 def _from_each(numbers: Iterable[int], ask: Callable[[int], T | None]) -> dict[int, T]:
     """The answers that come in time. Each rank is asked on a thread of its own, as a frozen one never replies."""
     answers: dict[int, T | None] = {}
-    expiry, asked = time.monotonic() + _PATIENCE_SECONDS, list(numbers)
+    expiry, asked = monotonic() + _PATIENCE_SECONDS, list(numbers)
 
     def collect(rank: int) -> None:
         answers[rank] = ask(rank)
 
     for rank in asked:
         start_errand(functools.partial(collect, rank))
-    while len(answers) < len(asked) and time.monotonic() < expiry:
-        time.sleep(_NAP_SECONDS)
+    while len(answers) < len(asked) and monotonic() < expiry:
+        sleep(_NAP_SECONDS)
     return {rank: answer for rank, answer in answers.copy().items() if answer is not None}

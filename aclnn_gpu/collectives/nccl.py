@@ -2,17 +2,20 @@
 
 import os
 import queue as queues
-import time
 import warnings
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any
 
 from ..backends.cuda.driver import runtime
 from ..core.hccl import HcclDataType, HcclReduceOp
+from ..core.status import AclError, HcclResult
+from ..core.threads import start_thread
 from ..runtime.waiting import poll
 from . import environment
 from .engine import Buffer, Engine, Message, short
 from .errands import start_errand
+from .meetings import Meeting
 
 with warnings.catch_warnings(action="ignore"):  # that it is not installed, which we say ourselves
     from cupy.cuda import nccl
@@ -46,6 +49,30 @@ def new_id(device: Any, rank: int) -> bytes:
     return bytes(_ID_BYTES if rank else device.selection.call(nccl.get_unique_id))
 
 
+def connect(identity: bytes, rank: int, device: Any, meeting: Meeting) -> Any:
+    """NCCL would wait for ever for a rank that it cannot reach, so that is left to a thread of its own."""
+    outcomes, choices = queues.SimpleQueue[Any](), queues.SimpleQueue[bool]()
+
+    def create() -> None:
+        try:
+            outcomes.put(made := device.selection.call(nccl.NcclCommunicator, meeting.size, identity, rank))
+            if not choices.get():
+                device.selection.call(made.abort)
+        except Exception as error:
+            outcomes.put(error)
+
+    if not start_thread(create):
+        raise AclError(HcclResult.HCCL_E_UNAVAIL, "no thread can be started for NCCL")
+    while (outcome := _next(outcomes)) is None and meeting.seconds_left > 0:
+        pass
+    choices.put(outcome is not None)
+    if isinstance(outcome, Exception):
+        raise outcome
+    if outcome is None:
+        raise meeting.overdue("the ranks met, but NCCL did not connect them")
+    return outcome
+
+
 class NcclEngine:
     """What NCCL lacks goes to `spare`: barriers, and arithmetic in 16-bit integers.
 
@@ -53,18 +80,10 @@ class NcclEngine:
     """
 
     def __init__(
-        self,
-        identity: bytes,
-        rank: int,
-        size: int,
-        device: Any,
-        seconds: float,
-        spare: Engine,
-        has_a_peer_failed: Callable[[], object],
+        self, communicator: Any, device: Any, seconds: float, spare: Engine, has_a_peer_failed: Callable[[], object]
     ) -> None:
         self._call, self._seconds, self._spare, self._is_aborted = device.selection.call, seconds, spare, False
-        self._has_a_peer_failed = has_a_peer_failed
-        self._communicator = self._call(nccl.NcclCommunicator, size, identity, rank)
+        self._communicator, self._has_a_peer_failed = communicator, has_a_peer_failed
 
     def all_reduce(self, queue: Any, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
         if source.dtype is _LACKING:
@@ -90,7 +109,9 @@ class NcclEngine:
     def all_gather(self, queue: Any, source: Buffer, target: Buffer) -> None:
         self._run(queue, self._communicator.allGather, source.address, target.address, source.size, _BYTES)
 
-    def exchange(self, queue: Any, sends: Sequence[Message], receives: Sequence[Message]) -> None:
+    def exchange(
+        self, queue: Any, sends: Sequence[Message], receives: Sequence[Message], meanwhile: Callable[[], None]
+    ) -> None:
         def group(stream: int) -> None:
             nccl.groupStart()
             try:
@@ -100,7 +121,7 @@ class NcclEngine:
             finally:
                 nccl.groupEnd()
 
-        self._run(queue, group)
+        self._run(queue, group, meanwhile=meanwhile)
 
     def barrier(self, queue: Any) -> None:
         self._spare.barrier(queue)
@@ -116,9 +137,11 @@ class NcclEngine:
         finally:
             self._call(self._communicator.abort if self._is_aborted else self._communicator.destroy)
 
-    def _run(self, queue: Any, function: Callable[..., None], *arguments: int) -> None:
+    def _run(
+        self, queue: Any, function: Callable[..., None], *arguments: int, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         """The launch is on a thread of its own, as NCCL connects to a peer on first use and waits there for ever."""
-        start = asked = time.monotonic()
+        start = asked = monotonic()
         outcomes = queues.SimpleQueue[Any]()
 
         def launch() -> None:
@@ -131,7 +154,7 @@ class NcclEngine:
         def is_in_order() -> bool:
             nonlocal asked
             self._communicator.check_async_error()
-            if (now := time.monotonic()) - asked > _SECONDS_PER_INQUIRY:
+            if (now := monotonic()) - asked > _SECONDS_PER_INQUIRY:
                 asked = now
                 if self._has_a_peer_failed():
                     raise RuntimeError("a peer has failed")
@@ -141,6 +164,7 @@ class NcclEngine:
 
         try:
             start_errand(launch)
+            meanwhile()
             while (fence := _next(outcomes)) is None:
                 is_in_order()
             if isinstance(fence, Exception):

@@ -17,10 +17,11 @@ class Operation(NamedTuple):
     terms: Terms  # the arguments in which all ranks must agree
     reads: Sequence[Buffer]
     writes: Sequence[Buffer]
-    run: Callable[[Engine, Queue], None]
+    run: Callable[..., None]  # given an engine and a queue; an exchange also takes the engine's `meanwhile`
     sends: Sequence[Message] = ()
     receives: Sequence[Message] = ()
     is_collective: bool = True  # or only between the ranks that its messages name
+    own_terms: Terms | None = None  # the arguments that differ from rank to rank
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(f'{name}={value}' for name, value in self._words().items())})"
@@ -33,7 +34,7 @@ class Operation(NamedTuple):
     def _words(self) -> dict[str, str]:
         return {
             name: short(value) if isinstance(value, HcclDataType | HcclReduceOp) else str(value)
-            for name, value in self.terms.items()
+            for name, value in (self.terms | (self.own_terms or {})).items()
         }
 
 
@@ -93,12 +94,12 @@ def exchange(name: str, terms: Terms, sends: list[Message], receives: list[Messa
         raise invalid(f"rank {rank} sends itself {sent} bytes and receives {received}; they must match")
     outgoing, incoming = ([m for m in side if m.peer != rank and m.buffer.length] for side in (sends, receives))
 
-    def run(engine: Engine, queue: Queue) -> None:
+    def run(engine: Engine, queue: Queue, meanwhile: Callable[[], None] = lambda: None) -> None:
         for source, target in zip(sources, targets, strict=True):
             if source.length:
                 copy(queue, target.address, source.address, source.size)
         if outgoing or incoming:
-            engine.exchange(queue, outgoing, incoming)
+            engine.exchange(queue, outgoing, incoming, meanwhile)
         finish(queue)
 
     reads, writes = ([message.buffer for message in side] for side in (sends, receives))

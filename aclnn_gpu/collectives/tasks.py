@@ -4,7 +4,7 @@ import threading
 
 from ..core.status import AclError, Status
 from ..runtime.observer import observers
-from ..runtime.sites import caller, users_line
+from ..runtime.sites import users_line
 from ..runtime.stream import Stream
 from ..runtime.tasks import Task, Work
 from ..runtime.waiting import Signal
@@ -19,7 +19,7 @@ class _Start(Task):
     def __init__(self, communicator: Communicator, operation: Operation) -> None:
         super().__init__(operation.name, operation.subject() if observers else None)
         self._communicator, self._operation, self._end = communicator, operation, _End(operation.name)
-        self._site = users_line() if observers else caller()
+        self._site = users_line() if observers else None  # naming one in C takes a run of addr2line
 
     def submit_to(self, stream: Stream) -> None:
         communicator = self._communicator

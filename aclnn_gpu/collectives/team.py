@@ -1,26 +1,25 @@
 """The ranks of a communicator find each other, and choose their engine."""
 
 import functools
-import json
-import os
 import sys
-import time
 from collections.abc import Callable
+from json import dumps, loads
+from os import urandom
 from typing import NamedTuple
 
-from ..core.status import AclError, HcclResult
 from ..runtime.device import Device
-from ..runtime.observer import observers
 from . import environment
+from .admission import admit
 from .engine import Engine
-from .errors import first_line, invalid, ranks
+from .errors import invalid
 from .gloo import GlooEngine
-from .stores import Address, Store
+from .meetings import Meeting
+from .sockets import Address
+from .stores import Store
 from .venues import Venue
 
 VERDICT = "verdict"  # the key under which a rank that fails tells each of the others
 
-_LONGEST_NAP_SECONDS = 0.05
 _GET_NCCL = "pip install nvidia-nccl-cu12, or nvidia-nccl-cu13 with the extra cuda13"
 
 _has_explained = False  # why GPUs use Gloo
@@ -45,15 +44,14 @@ class Member(NamedTuple):
     port: int
     size: int
     card: str  # empty if it cannot use NCCL
-    is_checked: bool
     nonce: str
 
     @classmethod
     def parse(cls, text: str) -> "Member":
-        match json.loads(text):
-            case [str(host), int(port), int(size), str(card), bool(is_checked), str(nonce)]:
+        match loads(text):
+            case [str(host), int(port), int(size), str(card), str(nonce)]:
                 if environment.is_host(host):
-                    return cls(host, port, size, card, is_checked, nonce)
+                    return cls(host, port, size, card, nonce)
         raise ValueError(f"a rank introduced itself as {text[:80]!r}")
 
     @property
@@ -63,13 +61,14 @@ class Member(NamedTuple):
 
 class Team:
     def __init__(self, terms: Terms, is_given_up: Callable[[], bool]) -> None:
-        self.rank, self.size, self.name, self.seconds = terms.rank, terms.size, terms.venue.name, terms.execute_seconds
-        self._stores: dict[int, Store] = {}
+        self.rank, self.size, self.seconds = terms.rank, terms.size, terms.execute_seconds
         device, host = terms.device.native, terms.address.host
-        is_checked = any(observer.compares_ranks for observer in observers)
-        own = Member(*terms.address, self.size, _card_of(terms.device), is_checked, os.urandom(8).hex())
-        store, self.members = _meet(terms, own, is_given_up)
-        self.gloo = GlooEngine(store, self.rank, self.size, host, device, terms.connect_seconds)
+        own = Member(*terms.address, self.size, _card_of(terms.device), urandom(8).hex())
+        meeting = Meeting(terms.venue, self.size, terms.connect_seconds, is_given_up)
+        if terms.venue.origin:
+            admit(meeting, terms.venue.origin)
+        self.name, self.members = meeting.store.room, _meet(meeting, self.rank, own)
+        self.gloo = GlooEngine(meeting, self.rank, host, device, self.seconds)
         self.engine: Engine = self.gloo
         cards = {member.card for member in self.members}
         if all(cards) and len(cards) == self.size:
@@ -78,18 +77,14 @@ class Team:
             nccl.choose_interface(host)
             identity = self.gloo.gather_bytes(nccl.new_id(device, self.rank))[0]
             verdict = functools.partial(self.store_of(self.rank).get, VERDICT)
-            self.engine = nccl.NcclEngine(identity, self.rank, self.size, device, self.seconds, self.gloo, verdict)
+            communicator = nccl.connect(identity, self.rank, device, meeting)
+            self.engine = nccl.NcclEngine(communicator, device, self.seconds, self.gloo, verdict)
         elif device.ordinal is not None and self.size > 1:
             self._explain("ranks share a card" if all(cards) else f"a rank lacks NCCL ({_GET_NCCL})")
         self.gloo.gather_bytes(b"!")  # after which nobody needs the venue
-        self.gloo.limit_waits(self.seconds)
+        self.gloo.limit_waits()
 
     def store_of(self, rank: int) -> Store:
-        if rank not in self._stores:
-            self._stores[rank] = self.open_store_of(rank)
-        return self._stores[rank]
-
-    def open_store_of(self, rank: int) -> Store:
         return Store(self.members[rank].address, f"{self.name}/{rank}")
 
     def _explain(self, reason: str) -> None:
@@ -109,48 +104,17 @@ def _card_of(device: Device) -> str:
     return nccl.card_of(device.native)
 
 
-def _meet(terms: Terms, own: Member, is_given_up: Callable[[], bool]) -> tuple[Store, list[Member]]:
-    venue, start = terms.venue, time.monotonic()
-    members: dict[int, Member] = {}
-    missing = [0]
-
-    def nap() -> None:
-        waited = time.monotonic() - start
-        if waited > terms.connect_seconds or is_given_up():
-            raise AclError(
-                HcclResult.HCCL_E_TIMEOUT,
-                f"{ranks(missing)} of {terms.size} did not arrive at {venue.address} "
-                f"within {terms.connect_seconds:g} s, which HCCL_CONNECT_TIMEOUT sets",
-            )
-        time.sleep(min(waited / 8, _LONGEST_NAP_SECONDS))
-
-    while not (store := _open(venue)):
-        nap()
-    try:
-        if Member.parse(store.claim(f"member {terms.rank}", json.dumps(own))) != own:
-            raise invalid(f"rank is {terms.rank}, which is taken; ranks must differ, and root info serves only once")
-        missing = list(range(terms.size))
-        while True:
-            members |= {rank: Member.parse(text) for rank in missing if (text := store.get(f"member {rank}"))}
-            for rank, member in members.items():
-                if member.size != terms.size:
-                    raise invalid(f"rank {rank} counts {member.size} ranks, and this one {terms.size}; they must agree")
-            if not (missing := [rank for rank in missing if rank not in members]):
-                return store, [members[rank] for rank in range(terms.size)]
-            nap()
-    except RuntimeError as error:
-        raise AclError(
-            HcclResult.HCCL_E_REMOTE, f"the root's process ended before {ranks(missing)} of {terms.size} had arrived"
-        ) from error
-
-
-def _open(venue: Venue) -> Store | None:
-    try:
-        return Store(venue.address, venue.name)
-    except OSError as error:
-        if venue.may_open_late:
-            return None
-        raise AclError(
-            HcclResult.HCCL_E_TCP_CONNECT,
-            f"the root, at {venue.address}, cannot be reached ({first_line(error)}); its process must still be running",
-        ) from None
+def _meet(meeting: Meeting, rank: int, own: Member) -> list[Member]:
+    offers = {f"member {rank}": dumps(own)}
+    while True:
+        entries = meeting.look(offers)
+        members = {n: Member.parse(text) for n in range(own.size) if (text := entries.get(f"member {n}"))}
+        if members.get(rank) != own:
+            raise invalid(f"rank is {rank}, which is taken; ranks must differ, and root info serves only once")
+        for peer, member in members.items():
+            if member.size != own.size:
+                raise invalid(f"rank {peer} counts {member.size} ranks, and this one {own.size}; they must agree")
+        meeting.missing = [peer for peer in range(own.size) if peer not in members]
+        if not meeting.missing:
+            return list(members.values())
+        meeting.nap()

@@ -1,5 +1,6 @@
 """Where ranks meet, as root info or a rank table tells them."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -10,9 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.hccl import Macro
+from ..core.status import AclError
 from . import environment
 from .errors import invalid
-from .stores import Address, serve
+from .origins import Origin
+from .pytorch import torch
+from .sockets import Address
+from .stores import Store, serve
 
 MOST_RANKS = 4096
 
@@ -26,16 +31,22 @@ _uses: Counter[tuple[str, int]] = Counter()  # by name and rank
 class Venue(NamedTuple):
     address: Address
     name: str  # no other meeting there has it
-    may_open_late: bool = False
+    origin: Origin | None = None  # ours, if another job could come there too. Such a venue may open late
 
 
 def recurring(name: str, rank: int) -> str:
     """A name for the next of a series of meetings, which each rank counts for itself."""
+    chosen = _next_name(name, rank)
     _uses[name, rank] += 1
-    return f"{hashlib.sha256(name.encode()).hexdigest()[:16]}-{_uses[name, rank]}"
+    return chosen
+
+
+def _next_name(name: str, rank: int) -> str:
+    return f"{hashlib.sha256(name.encode()).hexdigest()[:16]}-{_uses[name, rank] + 1}"
 
 
 def new_venue() -> Venue:
+    torch()  # whose lack is better told before the other ranks wait
     return Venue(serve(environment.own_host()), os.urandom(8).hex())
 
 
@@ -64,7 +75,7 @@ def of_rank_table(path: str, rank: int) -> tuple[Venue, int]:
     """And the number of ranks. They meet at rank 0, on a port that all know."""
     try:
         with Path(path).open("rb") as file:
-            servers = _servers_by_rank(_parsed(file.read(_LARGEST_TABLE)))
+            servers, status = _servers_by_rank(_table(file.read(_LARGEST_TABLE + 1))), os.fstat(file.fileno())
     except OSError as error:
         raise invalid(f"clusterInfo is {path!r}, which cannot be read: {error.strerror}") from None
     except ValueError as error:
@@ -78,9 +89,35 @@ def of_rank_table(path: str, rank: int) -> tuple[Venue, int]:
         host = environment.LOOPBACK
     elif not (host := own if servers[rank] is servers[0] else str(next(hosts, ""))):
         raise invalid(f"clusterInfo is {path!r}, in which the server of rank 0 has no host_ip; it needs one")
+    origin = Origin.of_this_process(rank, own, path, status)
+    address, series = Address(host, port), json.dumps(servers)
     if rank == 0:
-        serve(host, port)
-    return Venue(Address(host, port), recurring(json.dumps(servers), rank), may_open_late=True), len(servers)
+        _open(Store(address, _next_name(series, rank)), origin)
+    return Venue(address, recurring(series, rank), origin), len(servers)
+
+
+def _open(store: Store, origin: Origin) -> None:
+    try:
+        serve(*store.address)
+    except AclError as error:
+        with contextlib.suppress(OSError):  # a job that has the port must learn that some of its ranks may be ours
+            store.claim(os.urandom(8).hex(), origin.text())
+        raise AclError(error.status, f"{error.message}; give each job a free HCCL_IF_BASE_PORT of its own") from None
+
+
+def _table(data: bytes) -> Any:
+    if len(data) > _LARGEST_TABLE:
+        raise ValueError(f"it has more than {_LARGEST_TABLE >> 20} MiB")
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        fault = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise ValueError(f"it is not valid JSON at line {error.lineno}, column {error.colno}: {fault}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not valid {error.encoding.upper()}; save it as UTF-8") from None
+    except RecursionError:
+        raise ValueError("its brackets are nested too deeply") from None
 
 
 def _parsed(text: bytes) -> Any:

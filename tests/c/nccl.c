@@ -1,6 +1,7 @@
 /* Stands in for libnccl.so.2, by NCCL's documented signatures, and prints what CuPy hands it. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct { char internal[128]; } Id;
 #define SAY(format, ...) return printf("%s" format "\n", __func__, ##__VA_ARGS__), fflush(stdout), 0
@@ -9,6 +10,7 @@ typedef struct { char internal[128]; } Id;
 int ncclGetUniqueId(Id *id) { return memset(id, 0, sizeof *id), id->internal[127] = 7, 0; }
 int ncclCommInitRankConfig(void **comm, int ranks, Id id, int rank, void *config)
 {
+    while (!id.internal[127]) pause(); /* as for ranks that never come */
     *comm = comm;
     SAY(" ranks %d id %d rank %d", ranks, id.internal[127], rank);
 }

@@ -1,10 +1,12 @@
 """Jobs that go wrong, a process for each rank. All are forked from this one, so that PyTorch is imported once."""
 
 import atexit
+import contextlib
 import gc
 import json
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -87,6 +89,25 @@ def the_root_dies(p):
 
 
 @job(2)
+def a_rank_with_children_dies(p):
+    p.join()
+    if p.rank:
+        heir = f"timeout {PATIENCE} sh -c 'until [ -e \"{p.folder}/ended 0\" ]; do sleep 0.1; done' &"
+        os.system(heir)
+        if not os.fork():
+            signal.alarm(PATIENCE)
+            p.hear("ended 0")
+            os._exit(0)
+        p.hear("waiting")
+        die()
+    p.add_up()
+    p.tell("waiting")
+    start = time.monotonic()
+    p.report()
+    assert time.monotonic() - start < PATIENCE / 2
+
+
+@job(2)
 def a_rank_leaves(p):
     p.join()
     if p.rank:
@@ -139,13 +160,89 @@ def a_rank_freezes(p):
 
 @job(3)
 def ranks_disagree(p):
-    start_checker(Findings())
+    if p.rank:
+        start_checker(Findings())
     p.join()
     if p.rank == 2:
         p.do("Barrier")
     else:
         p.add_up(4 + p.rank)
     p.report()
+
+
+def join_table(p, rank, table="shared", **variables):
+    """Prints the sum of ones, or the refusal. Any process may be the first to write a table, or to choose the port."""
+
+    def settle(name, text):
+        (draft := p.folder / f"{name}.{os.getpid()}").write_text(text)
+        with contextlib.suppress(FileExistsError):
+            os.link(draft, p.folder / name)
+        return p.folder / name
+
+    servers = [{"host_ip": "127.0.0.1", "device": [{"rank_id": "0"}, {"rank_id": "1"}]}]
+    path = settle(table, json.dumps({"status": "completed", "server_list": servers}))
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        os.environ.update(variables, HCCL_IF_BASE_PORT=settle("port", str(spare.getsockname()[1])).read_text())
+    p.root()
+    p.comm, status = acl.HcclCommInitClusterInfo(path, rank)
+    print(*([status, acl.aclGetRecentErrMsg()] if status else p.down(p.add_up(), 1)), flush=True)
+
+
+def with_a_stranger(p, **differences):
+    """Process 2 is rank 1 of another job, and comes before the true one."""
+    if p.rank == 1:
+        p.tell("started 1")
+        p.hear("ended 2")
+    join_table(p, min(p.rank, 1), **differences if p.rank == 2 else {})
+
+
+@job(3)
+def a_stranger_has_a_copy_of_the_table(p):
+    with_a_stranger(p, table="copy")
+
+
+@job(3)
+def a_stranger_has_another_label(p):
+    with_a_stranger(p, MASTER_PORT="1")
+
+
+@job(3)
+def a_stranger_has_another_name(p):
+    with_a_stranger(p, ACLNN_GPU_JOB="other", HCCL_IF_IP="127.0.0.2")
+
+
+@job(3)
+def a_stranger_has_another_launcher(p):
+    if p.rank == 2 and (child := os.fork()):
+        os.waitpid(child, 0)
+    else:
+        with_a_stranger(Process(p.rank, p.size, p.folder))
+
+
+@job(3)
+def a_rank_comes_twice(p):
+    join_table(p, min(p.rank, 1))
+
+
+@job(3)
+def a_root_comes_twice(p):
+    join_table(p, p.rank % 2)
+
+
+@job(2)
+def ranks_are_started_by_hand(p):
+    os.setsid()
+    join_table(p, p.rank)
+
+
+@job(2)
+def machines_have_a_copy_each(p):
+    join_table(p, p.rank, f"copy {p.rank}", HCCL_IF_IP=f"127.0.0.{p.rank + 1}", JOB_ID=str(p.rank))
+
+
+@job(2)
+def a_named_job_has_copies(p):
+    join_table(p, p.rank, f"copy {p.rank}", ACLNN_GPU_JOB="ours")
 
 
 @job(2, exits=True)

@@ -100,6 +100,26 @@ def a_ring(r):
     assert r.down(got, 6, "i4") == ([before] * 4 + [after] * 2 if r.size > 1 else [0, 0, -1, -1, -1, -1])
 
 
+def batches_that_are_cut_differently(r):
+    """Rank 0 takes in one batch what the others send singly, and the last sends only once rank 1 is done with it."""
+    own, got, last = r.up([r.rank, 7], "i4"), r.up([-1] * 4, "i4"), r.size - 1
+    if r.rank == 0 and last:
+        rows = [(acl.HCCL_RECV, got + 4 * k, 1, INT32, peer) for k, peer in enumerate([last, 1, 1])]
+        r.do("BatchSendRecv", *items(*rows, (acl.HCCL_SEND, own, 2, INT32, 1), (acl.HCCL_SEND, None, 0, INT32, 1)))
+        assert r.down(got, 3, "i4") == [last, 1, 7]
+    if r.rank == 1:
+        for place in [own] * (last == 1) + [own, own + 4]:
+            r.do("Send", place, 1, INT32, 0)
+        r.do("Recv", got, 2, INT32, 0)
+        if last > 1:
+            r.do("Send", own, 1, INT32, last)
+        assert r.down(got, 2, "i4") == [0, 7]
+    elif r.rank == last > 1:
+        r.do("Recv", got, 1, INT32, 1)
+        r.do("Send", own, 1, INT32, 0)
+    assert r.down(r.add_up(), 1) == [r.size]
+
+
 def a_graph(r):
     data, total = r.up([0] * 4, "i4"), r.up([0] * 4, "i4")
     with r.capture(acl.ACL_MODEL_RI_CAPTURE_MODE_RELAXED) as graph:
@@ -113,4 +133,4 @@ def a_graph(r):
     assert r.down(total, 4, "i4") == [r.size * (r.size + 1) // 2, r.size**3, 0, 0]
 
 
-ALL = [reductions, movements, in_place, unequal_parts, nothing, a_ring, a_graph]
+ALL = [reductions, movements, in_place, unequal_parts, nothing, a_ring, batches_that_are_cut_differently, a_graph]

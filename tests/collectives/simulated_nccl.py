@@ -3,6 +3,7 @@
 import collections
 import os
 import queue
+import threading
 
 import cupy
 import numpy as np
@@ -19,6 +20,8 @@ _FOLDS = (np.add, np.multiply, np.maximum, np.minimum)
 _mail = collections.defaultdict(queue.SimpleQueue)
 
 calls = collections.Counter()
+is_reachable = threading.Event()
+is_reachable.set()
 
 
 def get_unique_id():
@@ -50,6 +53,7 @@ def _write(address, values, stream):
 
 class NcclCommunicator:
     def __init__(self, ndev, commId, rank):
+        is_reachable.wait()
         self._size, self._id, self._rank, self._is_aborted = ndev, commId, rank, False
 
     def _post(self, values, peer):

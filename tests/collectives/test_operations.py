@@ -2,18 +2,22 @@
 
 import json
 import socket
+import sys
 import threading
 import time
+from pathlib import Path
 
+import disagreements
 import numpy as np
 import pytest
 import scenarios
 from harness import SOAK, ok, refused
-from ranks import FP32, INT32, PROD, SUM, Rank, config, items, on_ranks, on_threads, u64
+from ranks import FP32, PROD, SUM, Rank, config, items, on_ranks, on_threads, u64
 
 from aclnn_gpu import acl
+from aclnn_gpu.collectives.gloo import GlooEngine
 
-torch = pytest.importorskip("torch", reason="every communicator needs its Gloo")
+pytest.importorskip("torch", reason="every communicator needs its Gloo")
 
 PARA, PTR = acl.HCCL_E_PARA, acl.HCCL_E_PTR
 
@@ -45,6 +49,14 @@ def test_a_call_does_not_wait_for_the_others():
         return r.download(data, 4, np.float32).tolist()
 
     assert on_ranks(2, scenario) == [[2] * 4] * 2
+
+
+def test_the_limit_on_joining_is_not_that_of_operations(monkeypatch):
+    """Rank 1 is slow to call, and then slow again once the ranks have agreed, as it is behind a busy GPU."""
+    monkeypatch.setenv("HCCL_CONNECT_TIMEOUT", "1")
+    all_reduce = GlooEngine.all_reduce
+    monkeypatch.setattr(GlooEngine, "all_reduce", lambda e, *rest: (time.sleep(1.2 * e._rank), all_reduce(e, *rest)))
+    assert on_ranks(2, lambda r: time.sleep(1.2 * r.rank) or r.down(r.add_up(), 1)) == [[2], [2]]
 
 
 def test_operations_on_two_streams_keep_the_order_of_their_calls():
@@ -96,9 +108,10 @@ def table(*servers, status="completed"):
 
 
 def test_a_rank_table(tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
         monkeypatch.setenv("HCCL_IF_BASE_PORT", str(spare.getsockname()[1]))
-        (path := tmp_path / "ranks.json").write_text(table(["1"], ["0"]))
+        (path := tmp_path / "ranks.json").write_text(table(["1"], ["0"]) + "\r\n", "utf-8-sig")
         with Rank(0, 2):
             refused(acl.HcclCommInitClusterInfo(path, 0), acl.HCCL_E_TCP_CONNECT, "HCCL_IF_BASE_PORT")
 
@@ -116,8 +129,11 @@ def test_a_rank_table(tmp_path, monkeypatch):
     ("text", "phrase"),
     [
         (None, "cannot be read"),
-        ("{", "a JSON object"),
-        ("[" * 10**5, "a JSON object"),
+        ("[]", "a JSON object"),
+        ('{\n"status": "completed",\n "a" 1}', "not valid JSON at line 3, column 6"),
+        ('\ufeff{\r\n"status": "compl', "not valid JSON at line 2, column 11"),
+        ('{\n"server_id": "caf\udce9"}', "line 2 is not valid UTF-8"),
+        ("[" * 10**5, "nested too deeply"),
         (table(["0"], status="initializing"), "'completed'"),
         (table(), "server_list must be"),
         (table([]), "device must be"),
@@ -125,11 +141,11 @@ def test_a_rank_table(tmp_path, monkeypatch):
         (table(["0", [1]]), "rank_id 1"),
         (table(["0"]), "rank is 1; it must be below 1"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_malformed_rank_table(program, tmp_path, text, phrase):
     if text:
-        (tmp_path / "ranks.json").write_text(text)
+        (tmp_path / "ranks.json").write_bytes(text.encode(errors="surrogateescape"))
     refused(acl.HcclCommInitClusterInfo(tmp_path / "ranks.json", 1), PARA, "ranks.json", phrase)
 
 
@@ -214,36 +230,19 @@ def test_the_checker_sees_reads_and_writes(findings):
     assert found == {("race", "HcclAllReduce"), ("uninitialised", "HcclBroadcast")}
 
 
-@pytest.mark.parametrize(
-    ("calls", "phrases"),
-    [
-        ([("Broadcast", 1, FP32, 0), ("Broadcast", 1, INT32, 0)], ["dataType=FP32", "dataType=INT32"]),
-        ([("Broadcast", 1, FP32, 0), ("Broadcast", 1, FP32, 1)], ["root=0", "root=1"]),
-        ([("Send", 2, FP32, 1), ("Recv", 1, FP32, 0)], ["sends 2 FP32 to rank 1", "receives 1 FP32 from rank 0"]),
-    ],
-    ids=["dtype", "root", "message"],
-)
-def test_ranks_that_disagree(findings, calls, phrases):
-    def scenario(r):
-        name, *arguments = calls[r.rank]
-        r.do(name, r.up([0, 0]), *arguments)
-        return r.failure()
+@pytest.mark.aclnn_unchecked
+@pytest.mark.parametrize("case", disagreements.CASES)
+def test_ranks_that_disagree(case):
+    on_ranks(len(disagreements.CASES[case]), disagreements.scenario(case))
 
-    outcomes, (finding,) = on_ranks(2, scenario), findings.take()
+
+@pytest.mark.parametrize("case", ["a part of three", "a message's count"])
+def test_the_checker_reports_a_disagreement_once(findings, case):
+    on_ranks(len(disagreements.CASES[case]), disagreements.scenario(case))
+    (finding,) = findings.take()
     assert finding["kind"] == "ranks-disagree"
-    assert [status for status, _ in outcomes] == [PARA] * 2
-    for text in (finding["detail"], *(message for _, message in outcomes)):
-        assert all(phrase in text for phrase in phrases), text
-
-
-def test_ranks_that_disagree_on_a_part(findings):
-    def scenario(r):
-        sent, received, places = u64([1, 1]), u64([0 if r.rank else 1, 1]), u64([0, 1])
-        r.do("AlltoAllV", r.up([0, 0]), sent, places, FP32, r.up([0, 0]), received, places, FP32)
-        return r.failure()[0]
-
-    assert on_ranks(2, scenario) == [PARA] * 2
-    assert "rank 1: HcclAlltoAllV receives 0 FP32 from rank 0" in findings.take()[0]["detail"]
+    assert all(phrase in finding["detail"] for _, phrase in disagreements.CASES[case])
+    assert f", at {Path(__file__).parent}" in finding["detail"]
 
 
 @pytest.mark.aclnn_unchecked
@@ -262,14 +261,28 @@ def test_a_destroyed_stream_fails_the_others():
     assert "rank 1 dropped HcclBarrier" in message
 
 
-def test_a_connection_that_stalls_once_is_tried_again(monkeypatch):
-    connect, stalls = torch.distributed.TCPStore, [torch.distributed.DistNetworkError("timed out")]
+def test_the_program_sees_no_thread_and_its_mocks_are_not_called(monkeypatch):
+    def refuse_our_threads(module, name):
+        def stand_in(*arguments, **options):
+            if sys._getframe(1).f_globals["__name__"].startswith("aclnn_gpu.collectives"):
+                called.append(name)
+            return original(*arguments, **options)
 
-    def stalling(*address, **options):
-        if stalls and not options.get("is_master"):
-            raise stalls.pop()
-        return connect(*address, **options)
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, stand_in)
 
-    monkeypatch.setattr(torch.distributed, "TCPStore", stalling)
-    assert on_ranks(1, lambda r: r.down(r.add_up(), 1)) == [[1]]
-    assert not stalls
+    called, before = [], set(threading.enumerate())
+    for name in ("sleep", "monotonic"):
+        refuse_our_threads(time, name)
+    for name in ("socket", "create_connection", "getaddrinfo"):
+        refuse_our_threads(socket, name)
+
+    def scenario(r):
+        r.add_up()
+        if r.rank == 0:
+            r.do("Barrier")
+            assert r.failure()[0] == acl.HCCL_E_REMOTE
+        return {thread.name for thread in set(threading.enumerate()) - before}
+
+    assert all(name.startswith("ThreadPoolExecutor") for name in set().union(*on_ranks(2, scenario)))
+    assert not called

@@ -32,7 +32,7 @@ def test_jobs(tmp_path):
     code = f"sys.path.append({str(HERE)!r}); import jobs; jobs.main(Path({str(tmp_path)!r}))"
     jobs = json.loads(run_python(code).stdout)
 
-    for name, victim in (("a_rank_dies", 2), ("the_root_dies", 0)):
+    for name, victim in (("a_rank_dies", 2), ("the_root_dies", 0), ("a_rank_with_children_dies", 1)):
         assert jobs[name].pop(victim)[0] == KILLED
         for outcome in jobs[name]:
             assert_failed(outcome, acl.HCCL_E_REMOTE, f"lost rank {victim}\n", f"rank {victim}: its process has ended")
@@ -47,13 +47,31 @@ def test_jobs(tmp_path):
     calls = ["rank 0: HcclAllReduce(count=4, ", "rank 1: HcclAllReduce(count=5, ", "rank 2: HcclBarrier(), at "]
     for outcome in jobs["ranks_disagree"]:
         assert_failed(outcome, acl.HCCL_E_PARA, *calls)
-    assert [errors.count("[ranks-disagree]") for *_, errors in jobs["ranks_disagree"]] == [1, 0, 0]
+    assert sum(errors.count("[ranks-disagree]") for *_, errors in jobs["ranks_disagree"]) == 1
+
+    remedies = "HCCL_IF_BASE_PORT", "ACLNN_GPU_JOB"
+    for name, reason in [
+        ("a_copy_of_the_table", "read different files"),
+        ("another_label", "MASTER_PORT is '1' for one"),
+        ("another_name", "ACLNN_GPU_JOB is 'other' for one"),
+        ("another_launcher", "different launchers"),
+    ]:
+        *ours, stranger = jobs[f"a_stranger_has_{name}"]
+        assert ours == [[0, "2.0\n", ""]] * 2, name
+        assert_failed(stranger, acl.HCCL_E_PARA, reason, *remedies)
+    for outcome in jobs["a_rank_comes_twice"]:
+        assert_failed(outcome, acl.HCCL_E_PARA, "two jobs may be mixed", *remedies)
+    for outcome, status in zip(sorted(jobs["a_root_comes_twice"]), (1, 1, acl.HCCL_E_TCP_CONNECT), strict=True):
+        assert_failed(outcome, status, "HCCL_IF_BASE_PORT")
 
     assert jobs["a_sender_exits_at_once"] == [[0, "1.0\n", ""], [0, "", ""]]
     for name, output in [
         ("both_exit_while_they_wait", ""),
         ("an_exit_handler_uses_it", "[2.0]\n"),
         ("ctrl_c", "[2.0]\n"),
+        ("ranks_are_started_by_hand", "2.0\n"),
+        ("machines_have_a_copy_each", "2.0\n"),
+        ("a_named_job_has_copies", "2.0\n"),
         ("a_fork", "[4.0]\n"),
         ("listeners", "0100007F\n"),
     ]:
