@@ -20,7 +20,7 @@ _HERE = Path(__file__).parent
 # Each uses those before it.
 _PARTS = (
     *("python", "leaks", "collection", "signals", "isolation", "rebinding", "waits", "calls"),
-    *("values", "descriptors", "operators", "launches", "extras", "pytorch"),
+    *("values", "descriptors", "operators", "launches", "extras", "forks", "pytorch"),
 )
 _QUICK = [
     f"acl{verb}{kind}" for verb in ("Create", "Destroy") for kind in ("Tensor", "Scalar", "IntArray", "TensorList")

@@ -1,8 +1,21 @@
 /* HCCL's arguments and results, through the C door. */
+#define _POSIX_C_SOURCE 200809L
 #include <stddef.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "common.h"
 #include "hccl/hccl.h"
+
+static int count_sockets(void)
+{
+    struct stat status;
+    int count = 0;
+    for (int descriptor = 0; descriptor < 1024; descriptor++)
+        count += !fstat(descriptor, &status) && S_ISSOCK(status.st_mode);
+    return count;
+}
 
 int main(void)
 {
@@ -21,12 +34,17 @@ int main(void)
 
     HcclCommConfigInit(&config);
     strcpy(config.hcclCommName, "part");
+    int sockets = count_sockets(), outcome;
     CHECK(HcclCommInitAll(1, &device, &world));
     CHECK(HcclCreateSubCommConfig(&world, 1, &rank, UINT64_MAX, 0, &config, &part));
     EXPECT(HcclGetCommName(part, name) == HCCL_SUCCESS && !strcmp(name, "part"));
     EXPECT(HcclGetRankSize(world, &size) == HCCL_SUCCESS && size == 1);
     EXPECT(HcclGetRankId(world, NULL) == HCCL_E_PTR && strstr(aclGetRecentErrMsg(), "rank is NULL"));
     EXPECT(strstr(HcclGetErrorString(HCCL_E_TIMEOUT), "in time"));
+
+    pid_t child = fork(); /* which must not keep a dead rank's sockets open */
+    if (!child) _exit(count_sockets() != sockets);
+    EXPECT(waitpid(child, &outcome, 0) == child && outcome == 0 && count_sockets() > sockets);
 
     int32_t values[] = {1, 2, 3};
     Matrix matrix = upload(values, 1, 3, ACL_INT32);
