@@ -46,8 +46,6 @@ class _ThreadState(threading.local):
 
 
 class Checker(Observer):
-    compares_ranks = True
-
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self._lock = new_lock()  # taken inside streams' locks

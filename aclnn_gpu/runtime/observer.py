@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 
 class Observer:
-    compares_ranks = False  # whether it wants them to compare their calls before each collective
-
     def submitting(self, stream: "Stream", task: "Task") -> Sequence["Task"]:
         """Returns the tasks to queue in place of `task`. The stream is locked."""
         return (task,)
