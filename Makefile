@@ -89,10 +89,10 @@ ifeq ($(origin PYTHON),file)
 gpu-check: $(DEV)/installed
 	-$(MAKE) $(TORCH)/installed
 	-$(DEV)/bin/pip install --quiet cmake ninja scikit-build-core transformers
-	NPU_PYTHON=$(TORCH)/bin/python $(DEV_PYTHON) tools/gpu_check.py $(PARTS)
+	NPU_PYTHON=$(TORCH)/bin/python $(RUNNER) $(DEV)/bin/python -m tools.gpu_check $(PARTS)
 else
 gpu-check:
-	PYTHONPATH=.:tests:tests/operators:$$PYTHONPATH $(RUNNER) $(PYTHON) tools/gpu_check.py $(PARTS)
+	$(RUNNER) $(PYTHON) -m tools.gpu_check $(PARTS)
 endif
 
 clean:

@@ -56,4 +56,4 @@ jobs:
         if: always()
         with:
           name: results
-          path: bench/results
+          path: build/gpu-check

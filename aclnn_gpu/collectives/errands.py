@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
-from signal import SIG_BLOCK, SIGPIPE, SIGURG, pthread_sigmask
+from signal import SIG_BLOCK, SIGPIPE, pthread_sigmask
 from time import monotonic, sleep
 
 from ..core.threads import start_thread
@@ -14,7 +14,7 @@ os.register_at_fork(after_in_child=_errands.clear)
 
 def shield_thread() -> None:
     """And the threads that it starts. Unless a program ignores SIGPIPE, a write to a dead peer would kill it."""
-    pthread_sigmask(SIG_BLOCK, {SIGPIPE, SIGURG})
+    pthread_sigmask(SIG_BLOCK, {SIGPIPE})
 
 
 def start_errand(errand: Callable[[], None]) -> None:

@@ -5,7 +5,6 @@ The wheel expects CANN's libraries on the loader's path, and PyTorch's CPU build
 
 import contextlib
 import ctypes
-import importlib
 import importlib.metadata
 import os
 import sys
@@ -14,12 +13,12 @@ from ctypes import c_char, c_char_p, c_void_p
 from pathlib import Path
 from types import ModuleType
 
+from ..collectives.pytorch import import_torch
 from ..core.status import AclError
 from . import tree
 from .choice import chosen_sdk, has_real_cann
 
 _OLDEST = (2, 7)
-_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 _GET_KEYS = "N3c1016CachingAllocator26AcceleratorAllocatorConfig14getMutableKeysB5cxx11Ev"
 _IS_ACCELERATOR = "_ZN2at11accelerator13isAcceleratorEN3c1010DeviceTypeE"
 
@@ -29,7 +28,7 @@ def preparing(wheel: str) -> Iterator[None]:
     """To be held while the package torch_npu, whose folder is `wheel`, runs. Raises ImportError if it cannot work."""
     with contextlib.ExitStack() as stack:
         if root := _our_sdk():
-            torch = _import_torch_alone()
+            torch = import_torch()  # which must not come back to the wheel, as that is not ready
             _require_pair(torch.__version__, importlib.metadata.version("torch-npu"))
             library = _load_sdk(root)
             if torch.version.cuda:
@@ -46,16 +45,6 @@ def _our_sdk() -> Path | None:
         return chosen_sdk()
     except AclError as error:
         raise ImportError(f"aclnn-gpu cannot give torch_npu its SDK: {error.message}") from None
-
-
-def _import_torch_alone() -> ModuleType:
-    """PyTorch would import the wheel, which is not ready."""
-    before = os.environ.get(_AUTOLOAD)
-    os.environ[_AUTOLOAD] = "0"
-    try:
-        return importlib.import_module("torch")
-    finally:
-        os.environ.pop(_AUTOLOAD) if before is None else os.environ.update({_AUTOLOAD: before})
 
 
 def _require_pair(torch_version: str, wheel_version: str) -> None:

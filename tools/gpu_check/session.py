@@ -35,7 +35,7 @@ class Session:
         self.cards, self._workers = 0, len(os.sched_getaffinity(0))
 
     def environment(self, through_npu: bool = False) -> dict[str, str]:
-        """Only what goes through torch_npu sees the wheels, since with them `import torch` needs the SDK."""
+        """Only what goes through torch_npu sees the wheels, since with them every `import torch` loads it."""
         paths = [ROOT, ROOT / "tests", ROOT / "tests/operators", *[self._site] * through_npu, os.getenv("PYTHONPATH")]
         found = os.environ | {
             "ACLNN_GPU_BACKEND": "cuda",
@@ -93,6 +93,9 @@ class Session:
                 [python, "-m", "pip", "install", *options, *map(str, self._wheels)], part, deadline
             ):
                 return {key: f"installing the wheels: {reason}" for key, reason in setback.items()}
+            (self._site / "sitecustomize.py").write_text(
+                "import aclnn_gpu_autoload\n"
+            )  # as an installation's .pth does
         for module in (*["torch_npu"] * part.through_npu, *["pytest"] * (part.kind == "tests"), *part.modules):
             if "failed" in self._call([python, "-c", _HAS_MODULE, module], part, deadline):
                 return {"skipped": f"{module} is not installed" + "; see --wheels" * part.through_npu}
