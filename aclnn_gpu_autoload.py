@@ -2,6 +2,8 @@
 
 aclnn_gpu_autoload.pth imports this into every Python of the environment, so it loads nothing until torch_npu is
 imported. aclnn_gpu/sdk/pytorch.py does the work.
+
+Without this word, pytest would warn that it comes too late to rewrite the module: PYTEST_DONT_REWRITE
 """
 
 import os
@@ -31,8 +33,9 @@ class TorchNpuFinder:
                     super().exec_module(module)
 
         spec = PathFinder.find_spec(name, path, target)
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = Loader(name, spec.loader.path)
+        if not (spec and spec.origin and os.path.exists(f"{os.path.dirname(spec.origin)}/lib/libtorch_npu.so")):
+            return None  # as for a mock of the package
+        spec.loader = Loader(name, spec.origin)
         return spec
 
 

@@ -57,6 +57,7 @@ class Checker(Observer):
         self._graphs: WeakKeyDictionary[Graph, Captured] = WeakKeyDictionary()
         self._replays: WeakKeyDictionary[Task, Replay] = WeakKeyDictionary()
         self._resources: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
+        self._reclaimed: dict[int, tuple[Region, Site]] = {}  # leaks, unless a late destructor frees them
         self._regions = Regions()
         self._pinned = PinnedMemory(self._regions, self._report_change, self._report_early_read)
         self._races = Races(self._regions, self._report_race)
@@ -66,6 +67,7 @@ class Checker(Observer):
     def _restart(self) -> None:
         self._lock.release()
         self._resources.clear()  # the parent's to release
+        self._reclaimed.clear()
 
     # Streams
 
@@ -310,14 +312,15 @@ class Checker(Observer):
 
     def reclaiming(self, allocation: memory.Allocation) -> None:
         with self._lock:
-            if site := self._resources.get(allocation):
-                self._report_leak(allocation, site)
+            if (site := self._resources.get(allocation)) and (region := self._regions.at(allocation.base)):
+                self._reclaimed[allocation.base] = region, site
             self._dropped.append(allocation.base)
 
-    def _report_leak(self, allocation: memory.Allocation, site: Site) -> None:
-        if allocation.is_live and (region := self._regions.at(allocation.base)):
-            span = (region.base, region.base + region.size)
-            self.findings.report(Kind.LEAKED_MEMORY, region=region, span=span, key=site)
+    def freeing_reclaimed(self, address: int) -> None:
+        self._reclaimed.pop(address, None)
+
+    def _report_leak(self, region: Region, site: Site) -> None:
+        self.findings.report(Kind.LEAKED_MEMORY, region=region, span=(region.base, region.base + region.size), key=site)
 
     def _users(self, region: Region) -> list[tuple[Kind, Party]]:
         queued = self._races.users(region, self._thread.clock)
@@ -340,10 +343,13 @@ class Checker(Observer):
 
     def finish(self) -> None:
         with self._lock:
+            while self._reclaimed:
+                self._report_leak(*self._reclaimed.popitem()[1])
             published = set(map(id, list(handles.live.values())))
             for resource, site in list(self._resources.items()):
                 if isinstance(resource, memory.Allocation):
-                    self._report_leak(resource, site)
+                    if resource.is_live and (region := self._regions.at(resource.base)):
+                        self._report_leak(region, site)
                 elif id(resource) in published:
                     kind = Kind.LEAKED_STREAM if isinstance(resource, Stream) else Kind.LEAKED_EXECUTOR
                     self.findings.report(kind, detail=f"Created at {site}", key=site)

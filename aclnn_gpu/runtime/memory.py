@@ -384,6 +384,8 @@ def free(name: str, address: int, is_pinned: bool) -> None:
             allocation.pool.free(allocation)
             _reclaimed.discard(address)
         elif address in _reclaimed and not (allocation or is_pinned):
+            for observer in observers:
+                observer.freeing_reclaimed(address)
             return _reclaimed.remove(address)
         else:
             raise _refusal_to_free(name, address, is_pinned, block)

@@ -51,6 +51,9 @@ class Observer:
     def reclaiming(self, allocation: "Allocation") -> None:
         """A reset frees what the program has not."""
 
+    def freeing_reclaimed(self, address: int) -> None:
+        """The program frees what a reset already has."""
+
     def created(self, resource: object) -> None:
         """The program got an allocation, a stream or an executor that it must release."""
 

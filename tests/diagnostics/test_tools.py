@@ -152,7 +152,7 @@ def is_installed():
 
 
 def test_the_plugin_loads_nothing_unless_it_is_used(tmp_path):
-    tests = "import sys\ndef test_idle(): assert sum(name.startswith('aclnn_gpu') for name in sys.modules) == 2"
+    tests = "import sys\ndef test_idle(): assert sum(name.split('.')[0] == 'aclnn_gpu' for name in sys.modules) == 2"
     assert run_pytest(tmp_path, tests)[0] == [("idle", "PASSED")]
 
 

@@ -18,6 +18,7 @@ def declare(parameters, planner, twin_output=None):
         "custom",
         _Roles(*[""] * len(_Roles._fields)),
         False,
+        False,
         twin_output,
     )
 

@@ -40,3 +40,17 @@ def test_memory_lasts_as_long_as_any_use_of_the_device():
         ok(acl.aclrtFreeHost(pinned)), ok(acl.aclrtFree(address))  # as a late destructor would
         refused(acl.aclrtFree(address), 107000)
     """)
+
+
+def test_the_checker_still_reports_what_only_a_reset_freed():
+    run_python("""
+        from aclnn_gpu.diagnostics import checker, findings
+        watching = checker.start_checker(findings.Findings(os.devnull))
+        reported = []
+        watching.findings.report = lambda kind, region, **_: reported.append((kind.name, region.size))
+        ok(acl.aclrtSetDevice(0))
+        leaked, freed_late = ok(acl.aclrtMalloc(100, 0)), ok(acl.aclrtMalloc(200, 0))
+        ok(acl.aclrtResetDevice(0)), ok(acl.aclrtFree(freed_late))
+        watching.finish()
+        assert reported == [("LEAKED_MEMORY", 100)], reported
+    """)
