@@ -159,3 +159,27 @@ def test_a_client_may_keep_the_gil_while_it_waits_for_a_thread_that_calls_us(sdk
         for how in ("a join", "a mutex", "a condition", "a future", "sleeps"):
             assert ctypes.PyDLL("{client}").wait_with(how.encode()) > 0
     """)
+
+
+def test_huaweis_python_binding_is_as_well_hidden(sdk):
+    code = """if True:
+        import acl, signal, sys, time
+
+        def handle(*_):
+            raise TimeoutError
+
+        def slow(_):
+            sys.settrace(lambda frame, *_: traced.append(frame.f_code.co_name))
+            (lambda: time.sleep(0.3))()
+            sys.settrace(None)
+
+        traced, statuses = [], [acl.rt.set_device(0), acl.rt.launch_host_func(0, slow, None)]
+        signal.signal(signal.SIGALRM, handle)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        try:
+            acl.rt.synchronize_stream(0)
+            time.sleep(5)
+        except TimeoutError:
+            print(acl.rt.stream_query(0), acl.get_recent_err_msg(), statuses, traced)
+    """
+    assert sdk.run(sys.executable, "-c", code).stdout == "(0, 0) None [0, 0] ['<lambda>']\n"

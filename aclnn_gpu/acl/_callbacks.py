@@ -19,7 +19,7 @@ def _bound(function: Callable[[Any], object] | None, argument: Any) -> Callable[
         raise invalid_parameter(
             f"fn is {'NULL' if function is None else repr(function)}; it must be a function of one argument"
         )
-    return functools.partial(function, argument)
+    return functools.partial(callbacks.call_outside, functools.partial(function, argument))
 
 
 @export("aclError aclrtLaunchHostFunc(aclrtStream stream, aclrtHostFunc fn, void *args)")

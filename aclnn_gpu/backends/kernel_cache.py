@@ -25,7 +25,7 @@ _room = 0  # the bytes that this process may store before it looks at the whole 
 def load(key: str) -> bytes | None:
     path = _path(key)
     try:
-        with open(path, "rb", opener=_open) as file:
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             if not is_trusted(status := os.fstat(file.fileno())):
                 return None
             name, _, data = zlib.decompress(file.read()).partition(b"\n")
@@ -43,7 +43,7 @@ def store(key: str, data: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(draft, "xb", opener=_open) as file:
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
                 _room -= file.write(zlib.compress(f"{path.name}\n".encode() + data))
             os.replace(draft, path)
         finally:
@@ -51,10 +51,6 @@ def store(key: str, data: bytes) -> None:
         if _room < 0:
             _room = settings().cache_limit // _TRIMS_PER_FILL
             _trim(path.parent, settings().cache_limit - _room)
-
-
-def _open(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
 
 
 def _trim(folder: Path, most_bytes: int) -> None:

@@ -1,6 +1,7 @@
 """Host code in stream order. It runs on ordinary threads: on one of the driver's, taking the GIL could deadlock."""
 
 import copy
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -16,6 +17,9 @@ from .tasks import Subject, Task
 from .waiting import Deadline, Signal, thread_role
 
 _OWN_WORKER = "its own worker"
+
+# The C library replaces this, so that the program's debugger and collector work in its callbacks.
+call_outside: Callable[[Callable[[], object]], object] = operator.call
 
 _lock = new_lock()
 _subscribers: dict[int, "_Subscriber"] = {}  # by thread id

@@ -18,9 +18,9 @@ from ..core.descriptors import Tensor
 from ..core.scalars import Scalar
 from ..core.status import AclError, HcclResult, Status
 from ..diagnostics import finish
-from ..runtime import device, sites, waiting
+from ..runtime import callbacks, device, sites, waiting
 from ..runtime.context import this_thread
-from . import unsupported
+from . import pyacl, unsupported
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 from .queue_logger import keep_queue_logger
@@ -43,6 +43,7 @@ def attach(
     else:
         waiting.check_interrupts = services["check_interrupts"]
         keep_queue_logger()
+    callbacks.call_outside, pyacl.call_isolated = services["call_outside"], services["call_isolated"]
     threads.run_own_thread = services["run_own_thread"]
     return_address = services["current_caller"]
     sites.native_caller = lambda: NativeSite(return_address())

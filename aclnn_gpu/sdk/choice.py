@@ -36,8 +36,9 @@ def chosen_sdk() -> Path | None:
 
 def sdk_variables() -> dict[str, str]:
     """What a program that we start needs in its environment."""
-    root = chosen_sdk()
-    return tree.environment(root) if root and root != Path(os.environ.get("ASCEND_HOME_PATH", "")) else {}
+    if not (root := chosen_sdk()) or root == Path(os.environ.get("ASCEND_HOME_PATH", "")):
+        return {}
+    return tree.environment(root) | {"ACLNN_GPU_AUTOLOAD": "1"}
 
 
 def has_real_cann() -> bool:

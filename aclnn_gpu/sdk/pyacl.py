@@ -1,7 +1,9 @@
 """The runtime under the names of Huawei's Python binding. The SDK installs these modules as `acl`."""
 
 import ctypes
+import functools
 import math
+import operator
 import re
 import threading
 from collections.abc import Callable
@@ -27,6 +29,7 @@ _STREAM_ATTRIBUTE_KEYS: dict[int, str] = {
     acl.ACL_STREAM_ATTR_USER_CUSTOM_TAG: "userCustomTag",
 }
 _BY_TYPE_NUMBER: dict[int, np.dtype] = {np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
+call_isolated: Callable[[Callable[[], Any]], Any] = operator.call  # until the C library replaces it
 _threads: dict[int | None, threading.Thread] = {}
 
 
@@ -168,23 +171,35 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def attach_library(package_file: str) -> None:
+    library = Path(package_file).parents[3] / "lib64/libascendcl.so"
+    if not ctypes.CDLL(str(library)).aclDataTypeSize(acl.ACL_FLOAT):  # any call attaches it, or says why it cannot
+        raise ImportError(f"{library} cannot start; run `aclnn-gpu sdk` again")
+
+
 def functions_of(module: str) -> dict[str, Callable[..., Any]]:
     paths = {path: path.rpartition(".") for path in FUNCTIONS}
-    return {name: FUNCTIONS[path] for path, (parent, _, name) in paths.items() if parent == module}
+    return {name: _isolated(FUNCTIONS[path], module, name) for path, (at, _, name) in paths.items() if at == module}
+
+
+def _isolated(function: Callable[..., Any], module: str, name: str) -> Callable[..., Any]:
+    """The vendor's functions are C, so no signal handler or finaliser of the program's runs inside one."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return call_isolated(functools.partial(function, *arguments, **keywords))
+
+    call.__module__, call.__name__, call.__qualname__ = module, name, name
+    return call
 
 
 def submodules() -> list[str]:
     return sorted({path.split(".")[1] for path in FUNCTIONS if path.count(".") == 2})
 
 
-def start_library(package_file: str) -> None:
-    """From its first call on, the C library keeps the program's finalisers off our threads."""
-    ctypes.CDLL(str(Path(package_file).parents[3] / "lib64/libascendcl.so")).aclDataTypeSize(0)
-
-
 def package() -> dict[str, str]:
     """The files of `acl`, by their paths."""
     fill = f"import {__name__} as _ours\n\nglobals().update(_ours.functions_of(__name__))\n"
     files = {f"acl/{child}.py": fill for child in submodules()}
-    start = f"from . import {', '.join(submodules())}\n{fill}_ours.start_library(__file__)\n"
+    start = f"from . import {', '.join(submodules())}\n{fill}_ours.attach_library(__file__)\n"
     return files | {"acl/__init__.py": f'"""{__doc__}"""\n\n{start}'}

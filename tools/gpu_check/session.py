@@ -93,9 +93,7 @@ class Session:
                 [python, "-m", "pip", "install", *options, *map(str, self._wheels)], part, deadline
             ):
                 return {key: f"installing the wheels: {reason}" for key, reason in setback.items()}
-            (self._site / "sitecustomize.py").write_text(
-                "import aclnn_gpu_autoload\n"
-            )  # as our .pth would
+            (self._site / "sitecustomize.py").write_text("import aclnn_gpu_autoload\n")  # as our .pth would
         for module in (*["torch_npu"] * part.through_npu, *["pytest"] * (part.kind == "tests"), *part.modules):
             if "failed" in self._call([python, "-c", _HAS_MODULE, module], part, deadline):
                 return {"skipped": f"{module} is not installed" + "; see --wheels" * part.through_npu}

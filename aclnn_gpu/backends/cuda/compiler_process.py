@@ -27,9 +27,7 @@ _INHERITED_VARIABLES = rf"{_TOOL_VARIABLES}|PYTHON\w+|LC_\w+|LANG|PATH|LD_LIBRAR
 def binary_of(kernel: Kernel, target: Target) -> Binary:
     key = repr((kernel, sources_of(kernel.function), target, OPTIONS, triton_version(), _variables(_TOOL_VARIABLES)))
     if cached := kernel_cache.load(key):
-        binary = Binary(*pickle.loads(cached))
-        if binary.shared_bytes <= target.shared_bytes:  # earlier releases kept some that do not load
-            return binary
+        return Binary(*pickle.loads(cached))
     binary = _compiler.compile(kernel, target)
     kernel_cache.store(key, pickle.dumps(tuple(binary)))
     return binary

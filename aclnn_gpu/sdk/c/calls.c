@@ -70,7 +70,7 @@ static bool enter(struct call *call, void *return_address)
     fegetmode(&call->floating_point);
     fesetmode(FE_DFL_MODE);
     ignore_leaks();
-    if (!role) role = is_main_thread() ? MAIN_THREAD : OTHER_THREAD;
+    learn_role();
     if (!__atomic_load_n(&is_ready, __ATOMIC_ACQUIRE)) start_once();
     if (!failure && !Py_IsInitialized()) failure = "the Python that loaded this library has ended";
     if (failure) {
@@ -159,6 +159,8 @@ static object *attach(void)
     static struct method services[] = {
         {"current_caller", current_caller, TAKES_NOTHING},
         {"run_own_thread", run_own_thread, TAKES_ONE},
+        {"call_isolated", call_isolated, TAKES_ONE},
+        {"call_outside", call_outside, TAKES_ONE},
         {"call_back", call_back, TAKES_TUPLE},
         {"check_interrupts", check_interrupts, TAKES_NOTHING},
     };

@@ -53,19 +53,41 @@ static object *run_own_thread(object *unused, object *function)
     return (void)unused, PyObject_CallNoArgs(function);
 }
 
-/* Calls a C function of the program's, given its address and its argument. That is not our code. */
+/* Calls a Python function as if it were one of the library's. */
+static object *call_isolated(object *unused, object *function)
+{
+    struct isolation isolation;
+    struct exception raised;
+    learn_role();
+    isolate(&isolation);
+    object *result = PyObject_CallNoArgs(function);
+    if (!result && PyErr_ExceptionMatches(*keyboard_interrupt)) first_interrupt.tv_sec = 0; /* or it would come twice */
+    PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
+    end_isolation(&isolation);
+    PyErr_Restore(raised.type, raised.value, raised.traceback);
+    return (void)unused, result;
+}
+
+/* Calls a Python function of the program's, which is not our code. */
+static object *call_outside(object *unused, object *function)
+{
+    bool was_own_code = is_own_code;
+    if (was_own_code) is_own_code = false, PyThreadState_LeaveTracing(PyThreadState_Get());
+    object *result = PyObject_CallNoArgs(function);
+    if (was_own_code) is_own_code = true, PyThreadState_EnterTracing(PyThreadState_Get());
+    return (void)unused, result;
+}
+
+/* Calls a C function of the program's, given its address and its argument. */
 static object *call_back(object *unused, object *arguments)
 {
     void (*function)(void *) = (void (*)(void *))(uintptr_t)PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(arguments, 0));
     void *argument = (void *)(uintptr_t)PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(arguments, 1));
-    bool was_own_code = is_own_code;
     int depth = ignoring;
-    if (was_own_code) is_own_code = false, PyThreadState_LeaveTracing(PyThreadState_Get());
     void *state = PyEval_SaveThread();
     while (ignoring) watch_leaks();
     function(argument);
     while (ignoring < depth) ignore_leaks();
     PyEval_RestoreThread(state);
-    if (was_own_code) is_own_code = true, PyThreadState_EnterTracing(state);
     return (void)unused, Py_BuildValue("");
 }

@@ -138,6 +138,11 @@ struct exception {
 
 static bool is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
 
+static void learn_role(void)
+{
+    if (!role) role = is_main_thread() ? MAIN_THREAD : OTHER_THREAD;
+}
+
 static object *as_function(struct method *definition) { return PyCFunction_NewEx(definition, NULL, NULL); }
 
 static bool find_python(void)
