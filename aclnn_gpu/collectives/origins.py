@@ -98,6 +98,7 @@ def _launcher(lineage: list[_Process], processes: dict[int, _Process]) -> int:
     for child, parent in itertools.zip_longest(within, within[1:]):
         kind = child.parent, child.group, child.program
         has_twins = sum((other.parent, other.group, other.program) == kind for other in processes.values()) > 1
-        if has_twins or (parent and parent.program == lineage[0].program and not parent.is_ours):
+        starts_ranks = has_twins or (parent and parent.program == lineage[0].program)
+        if starts_ranks and not (parent and parent.is_ours):
             return parent.pid if parent else child.group
     return 0

@@ -18,7 +18,6 @@ from ..core.status import AclError
 from . import tree
 from .choice import chosen_sdk, has_real_cann
 
-_OLDEST = (2, 7)
 _GET_KEYS = "N3c1016CachingAllocator26AcceleratorAllocatorConfig14getMutableKeysB5cxx11Ev"
 _IS_ACCELERATOR = "_ZN2at11accelerator13isAcceleratorEN3c1010DeviceTypeE"
 
@@ -49,12 +48,10 @@ def _our_sdk() -> Path | None:
 
 def _require_pair(torch_version: str, wheel_version: str) -> None:
     """A wheel is built for one release of PyTorch, and may abort beside another."""
-    torch, wheel = (tuple(map(int, version.split(".")[:2])) for version in (torch_version, wheel_version))
-    if torch != wheel or wheel < _OLDEST:
+    if torch_version.split(".")[:2] != wheel_version.split(".")[:2]:
         raise ImportError(
             f"aclnn-gpu cannot run torch-npu {wheel_version} beside torch {torch_version}: they must be of one "
-            f"release, {_OLDEST[0]}.{_OLDEST[1]} or later. This installs a pair that works: "
-            "pip install torch==2.13.0 torch-npu==2.13.0"
+            "release. This installs a pair that works: pip install torch==2.13.0 torch-npu==2.13.0"
         )
 
 
