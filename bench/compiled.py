@@ -12,7 +12,7 @@ import numpy as np
 import triton
 from harness import DTYPE_CODES
 
-from aclnn_gpu.backends.cuda.compiler import Target
+from aclnn_gpu.backends.cuda.compiler import GpuTarget
 from aclnn_gpu.backends.cuda.compiler_process import binary_of
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.backends.interface import Launch
@@ -27,7 +27,7 @@ from .suites import chosen
 
 _OPCODE = r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)"
 
-H100 = Target(capability=90, driver_major=13)
+H100 = GpuTarget(capability=90, driver_major=13)
 
 
 class Inspection(NamedTuple):
@@ -60,7 +60,7 @@ def launches_of(case: Case, lower: Callable[..., list[Launch]] = lower) -> list[
     return [launch for step in plan.steps for launch in lower(step, misaligned=frozenset())]
 
 
-def inspect(kernel: Any, target: Target = H100) -> Inspection:
+def inspect(kernel: Any, target: GpuTarget = H100) -> Inspection:
     binary, tools = binary_of(kernel, target), triton.knobs.nvidia
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(binary.cubin)

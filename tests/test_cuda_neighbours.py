@@ -206,12 +206,12 @@ def test_a_failure_of_the_compiler_is_explained_and_is_not_cached(tmp_path):
 @pytest.mark.parametrize("victim", ["the program", "the compiler"])
 def test_compiling_goes_on_after_an_interruption(victim):
     from aclnn_gpu.backends.cuda import compiler_process
-    from aclnn_gpu.backends.cuda.compiler import Target
+    from aclnn_gpu.backends.cuda.compiler import GpuTarget
     from bench.compiled import launches_of
     from bench.suites import gpu_cases
 
     kernels = {launch.kernel.function: launch.kernel for case in gpu_cases() for launch in launches_of(case)}
-    compiler, target = compiler_process._Compiler(), Target(80, 12)
+    compiler, target = compiler_process._Compiler(), GpuTarget(80, 12)
 
     def interrupt():
         os.kill(*(os.getpid(), signal.SIGINT) if victim == "the program" else (compiler._process.pid, signal.SIGKILL))

@@ -10,7 +10,7 @@ from harness import SOAK
 
 import aclnn_gpu
 from aclnn_gpu.backends.cuda.arguments import slots_of
-from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, Target, compile_kernel
+from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, GpuTarget, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
 from aclnn_gpu.core.scalars import Scalar
@@ -66,7 +66,7 @@ def test_the_kinds_cover_every_kernel():
 )
 def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind, capability):
     launch = KINDS[kind]
-    result = compile_kernel(launch.kernel, Target(capability, driver_major=12))
+    result = compile_kernel(launch.kernel, GpuTarget(capability, driver_major=12))
     ptx = result.asm["ptx"]
     assert result.asm["cubin"].startswith(b"\x7fELF")
     assert result.metadata.shared <= MOST_SHARED_KIB[capability] << 10
@@ -88,12 +88,12 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
 def test_a_triton_that_appends_other_parameters_is_refused(monkeypatch):
     monkeypatch.setattr("aclnn_gpu.backends.cuda.compiler.HIDDEN_PARAMETERS", HIDDEN_PARAMETERS - 1)
     with pytest.raises(ValueError, match="parameters that aclnn-gpu does not know"):
-        compile_kernel(KINDS["bf16"].kernel, Target(90, driver_major=12))
+        compile_kernel(KINDS["bf16"].kernel, GpuTarget(90, driver_major=12))
 
 
 @pytest.mark.parametrize("capability", [90, 120])
 def test_a_cuda_12_driver_gets_code_from_a_cuda_12_assembler(capability):
-    assert ".version 8." in compile_kernel(KINDS["bf16"].kernel, Target(capability, driver_major=12)).asm["ptx"]
+    assert ".version 8." in compile_kernel(KINDS["bf16"].kernel, GpuTarget(capability, driver_major=12)).asm["ptx"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -131,7 +131,7 @@ def test_a_large_softmax_fills_the_card(shape, dim):
 def test_16_bit_products_use_tensor_cores_and_f32_products_do_not(capability):
     for code in ("bf16", "f32"):
         (launch,) = compiled.launches_of(CASES[f"product {code}, 4096 cubed"])
-        assert ("mma" in compile_kernel(launch.kernel, Target(capability, 12)).asm["ptx"]) == (code == "bf16")
+        assert ("mma" in compile_kernel(launch.kernel, GpuTarget(capability, 12)).asm["ptx"]) == (code == "bf16")
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("sum", "RmsNorm", "Cumsum", "product"))])
@@ -153,4 +153,4 @@ def test_attention_fits_the_smallest_cards_with_any_size_of_head(dtype, features
     bias = View.scratch(F32, (1, 2, 128, 128))
     steps, _ = Problem(x, x, x, Scoring(one, one), bias=bias).forward(View.scratch(dtype, x.shape))
     kernel = lower(steps[-1], frozenset())[0].kernel
-    assert compile_kernel(kernel, Target(capability, 12)).metadata.shared <= MOST_SHARED_KIB[capability] << 10
+    assert compile_kernel(kernel, GpuTarget(capability, 12)).metadata.shared <= MOST_SHARED_KIB[capability] << 10

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 
 from ..collectives import operations, tasks
-from ..collectives.engine import ITEMSIZES, Buffer, Message
+from ..collectives.engine import ITEMSIZES, DeviceBuffer, Message
 from ..collectives.errors import invalid
 from ..collectives.operations import Operation, Terms
 from ..core.hccl import HcclDataType, HcclReduceOp, HcclSendRecvItem, HcclSendRecvType
@@ -38,7 +38,7 @@ def _arithmetic(code: int, op: int) -> tuple[HcclDataType, HcclReduceOp]:
     return dtype, reduction
 
 
-class _Call:
+class _CollectiveCall:
     """Holds arguments to a communicator and a stream."""
 
     def __init__(self, comm: Handle, stream: Handle) -> None:
@@ -52,9 +52,9 @@ class _Call:
             raise invalid(f"{name} is {rank}; it must be {'a' if may_be_self else 'another'} rank below {self.size}")
         return rank
 
-    def buffer(self, name: str, base: Address, count: int, dtype: HcclDataType, offset: int = 0) -> Buffer:
+    def buffer(self, name: str, base: Address, count: int, dtype: HcclDataType, offset: int = 0) -> DeviceBuffer:
         if not count:
-            return Buffer(name, 0, 0, dtype)
+            return DeviceBuffer(name, 0, 0, dtype)
         if not base:
             raise AclError(HcclResult.HCCL_E_PTR, f"{name} is NULL; it must be device memory")
         itemsize = ITEMSIZES[dtype]
@@ -65,7 +65,7 @@ class _Call:
         require_access(self._device, place.device, name, _INVALID)
         if address % min(itemsize, 8):
             raise invalid(f"{name} is {base:#x}; it must be aligned to its elements of {itemsize} bytes")
-        return Buffer(name, address, count, dtype, place)
+        return DeviceBuffer(name, address, count, dtype, place)
 
     def numbers(self, address: HostAddress, name: str) -> list[int]:
         """One for each rank."""
@@ -102,7 +102,7 @@ def HcclAllReduce(
     sendBuf: Address, recvBuf: Address, count: int, dataType: int, op: int, comm: Handle, stream: Handle
 ) -> int:
     """Gives every rank the reduction of all ranks' elements."""
-    call, (dtype, reduction) = _Call(comm, stream), _arithmetic(dataType, op)
+    call, (dtype, reduction) = _CollectiveCall(comm, stream), _arithmetic(dataType, op)
     source, target = call.buffer("sendBuf", sendBuf, count, dtype), call.buffer("recvBuf", recvBuf, count, dtype)
     return call.submit(operations.all_reduce(source, target, reduction))
 
@@ -115,7 +115,7 @@ def HcclReduce(
     sendBuf: Address, recvBuf: Address, count: int, dataType: int, op: int, root: int, comm: Handle, stream: Handle
 ) -> int:
     """Gives it to the root alone."""
-    call, (dtype, reduction) = _Call(comm, stream), _arithmetic(dataType, op)
+    call, (dtype, reduction) = _CollectiveCall(comm, stream), _arithmetic(dataType, op)
     target = call.buffer("recvBuf", recvBuf, count, dtype) if call.peer(root, "root") == call.rank else None
     return call.submit(operations.reduce(call.buffer("sendBuf", sendBuf, count, dtype), target, reduction, root))
 
@@ -128,7 +128,7 @@ def HcclReduceScatter(
     sendBuf: Address, recvBuf: Address, recvCount: int, dataType: int, op: int, comm: Handle, stream: Handle
 ) -> int:
     """Gives each rank an equal part of it."""
-    call, (dtype, reduction) = _Call(comm, stream), _arithmetic(dataType, op)
+    call, (dtype, reduction) = _CollectiveCall(comm, stream), _arithmetic(dataType, op)
     source = call.buffer("sendBuf", sendBuf, call.size * recvCount, dtype)
     return call.submit(operations.reduce_scatter(source, call.buffer("recvBuf", recvBuf, recvCount, dtype), reduction))
 
@@ -149,7 +149,7 @@ def HcclReduceScatterV(
     stream: Handle,
 ) -> int:
     """The same with unequal parts. Counts and displacements are arrays of uint64, in elements."""
-    call, (dtype, reduction) = _Call(comm, stream), _arithmetic(dataType, op)
+    call, (dtype, reduction) = _CollectiveCall(comm, stream), _arithmetic(dataType, op)
     counts = call.numbers(sendCounts, "sendCounts")
     if recvCount != counts[call.rank]:
         raise invalid(f"recvCount is {recvCount}; it must be sendCounts[{call.rank}], which is {counts[call.rank]}")
@@ -164,7 +164,7 @@ def HcclReduceScatterV(
 )
 def HcclBroadcast(buf: Address, count: int, dataType: int, root: int, comm: Handle, stream: Handle) -> int:
     """Gives every rank the root's elements."""
-    call = _Call(comm, stream)
+    call = _CollectiveCall(comm, stream)
     buffer = call.buffer("buf", buf, count, _dtype(dataType))
     return call.submit(operations.broadcast(buffer, call.peer(root, "root"), call.rank))
 
@@ -177,7 +177,7 @@ def HcclScatter(
     sendBuf: Address, recvBuf: Address, recvCount: int, dataType: int, root: int, comm: Handle, stream: Handle
 ) -> int:
     """Gives each rank an equal part of them."""
-    call, dtype = _Call(comm, stream), _dtype(dataType)
+    call, dtype = _CollectiveCall(comm, stream), _dtype(dataType)
     receives = [Message(call.peer(root, "root"), call.buffer("recvBuf", recvBuf, recvCount, dtype))]
     sends = call.parts("sendBuf", sendBuf, dtype, [recvCount] * call.size) if root == call.rank else []
     terms: Terms = {"recvCount": recvCount, "dataType": dtype, "root": root}
@@ -192,7 +192,7 @@ def HcclAllGather(
     sendBuf: Address, recvBuf: Address, sendCount: int, dataType: int, comm: Handle, stream: Handle
 ) -> int:
     """Gives every rank all ranks' elements, end to end."""
-    call, dtype = _Call(comm, stream), _dtype(dataType)
+    call, dtype = _CollectiveCall(comm, stream), _dtype(dataType)
     source = call.buffer("sendBuf", sendBuf, sendCount, dtype)
     return call.submit(operations.all_gather(source, call.buffer("recvBuf", recvBuf, call.size * sendCount, dtype)))
 
@@ -212,7 +212,7 @@ def HcclAllGatherV(
     stream: Handle,
 ) -> int:
     """The same with unequal parts."""
-    call, dtype = _Call(comm, stream), _dtype(dataType)
+    call, dtype = _CollectiveCall(comm, stream), _dtype(dataType)
     source, counts = call.buffer("sendBuf", sendBuf, sendCount, dtype), call.numbers(recvCounts, "recvCounts")
     receives = call.parts("recvBuf", recvBuf, dtype, counts, call.numbers(recvDispls, "recvDispls"))
     sends = [Message(peer, source) for peer in range(call.size)]
@@ -235,7 +235,7 @@ def HcclAlltoAll(
     stream: Handle,
 ) -> int:
     """Each rank sends an equal part to each."""
-    call, dtype = _Call(comm, stream), _dtype(sendType, "sendType")
+    call, dtype = _CollectiveCall(comm, stream), _dtype(sendType, "sendType")
     if (recvCount, recvType) != (sendCount, sendType):
         raise invalid(
             f"recvCount is {recvCount} and recvType {recvType}; they must be {sendCount} and {sendType}, as sent"
@@ -263,7 +263,7 @@ def HcclAlltoAllV(
     stream: Handle,
 ) -> int:
     """The same with unequal parts."""
-    call, sent, received = _Call(comm, stream), _dtype(sendType, "sendType"), _dtype(recvType, "recvType")
+    call, sent, received = _CollectiveCall(comm, stream), _dtype(sendType, "sendType"), _dtype(recvType, "recvType")
     outgoing = call.numbers(sendCounts, "sendCounts"), call.numbers(sdispls, "sdispls")
     incoming = call.numbers(recvCounts, "recvCounts"), call.numbers(rdispls, "rdispls")
     sends, receives = (
@@ -288,7 +288,7 @@ def HcclAlltoAllVC(
     stream: Handle,
 ) -> int:
     """The same, given what every rank sends to every other, a sender to a row."""
-    call, sent, received = _Call(comm, stream), _dtype(sendType, "sendType"), _dtype(recvType, "recvType")
+    call, sent, received = _CollectiveCall(comm, stream), _dtype(sendType, "sendType"), _dtype(recvType, "recvType")
     rank, size, matrix = call.rank, call.size, host_numbers(sendCountMatrix, call.size**2, "Q", "sendCountMatrix")
     sends = call.parts("sendBuf", sendBuf, sent, matrix[rank * size : (rank + 1) * size])
     receives = call.parts("recvBuf", recvBuf, received, matrix[rank::size])
@@ -299,7 +299,7 @@ def HcclAlltoAllVC(
 @export("HcclResult HcclBarrier(HcclComm comm, aclrtStream stream)")
 def HcclBarrier(comm: Handle, stream: Handle) -> int:
     """Holds the stream until every rank's has come this far."""
-    return _Call(comm, stream).submit(operations.barrier())
+    return _CollectiveCall(comm, stream).submit(operations.barrier())
 
 
 @export(
@@ -308,7 +308,7 @@ def HcclBarrier(comm: Handle, stream: Handle) -> int:
 )
 def HcclSend(sendBuf: Address, count: int, dataType: int, destRank: int, comm: Handle, stream: Handle) -> int:
     """Holds the stream until the other rank receives."""
-    call = _Call(comm, stream)
+    call = _CollectiveCall(comm, stream)
     message = Message(call.peer(destRank, "destRank", False), call.buffer("sendBuf", sendBuf, count, _dtype(dataType)))
     return call.submit(operations.point_to_point("HcclSend", [message], [], call.rank))
 
@@ -319,7 +319,7 @@ def HcclSend(sendBuf: Address, count: int, dataType: int, destRank: int, comm: H
 )
 def HcclRecv(recvBuf: Address, count: int, dataType: int, srcRank: int, comm: Handle, stream: Handle) -> int:
     """Receives what the other rank sends next."""
-    call = _Call(comm, stream)
+    call = _CollectiveCall(comm, stream)
     message = Message(call.peer(srcRank, "srcRank", False), call.buffer("recvBuf", recvBuf, count, _dtype(dataType)))
     return call.submit(operations.point_to_point("HcclRecv", [], [message], call.rank))
 
@@ -329,7 +329,7 @@ def HcclRecv(recvBuf: Address, count: int, dataType: int, srcRank: int, comm: Ha
 )
 def HcclBatchSendRecv(sendRecvInfo: HostAddress, itemNum: int, comm: Handle, stream: Handle) -> int:
     """Sends and receives that do not wait for each other."""
-    call, stride = _Call(comm, stream), ctypes.sizeof(HcclSendRecvItem)
+    call, stride = _CollectiveCall(comm, stream), ctypes.sizeof(HcclSendRecvItem)
     if not 1 <= itemNum <= LONGEST_SEQUENCE:
         raise invalid(f"itemNum is {itemNum}; it must be from 1 to {LONGEST_SEQUENCE}")
     data = host_bytes(sendRecvInfo, itemNum * stride, "sendRecvInfo")

@@ -6,9 +6,10 @@ import ctypes
 import struct
 from typing import NamedTuple
 
-from ..collectives import environment, venues
+from ..collectives import environment
 from ..collectives.communicator import Communicator
 from ..collectives.errors import invalid
+from ..collectives.rendezvous import MOST_RANKS, Rendezvous, new_rendezvous, of_rank_table, of_root_info, root_info_of
 from ..core import handles
 from ..core.hccl import HcclCommConfig, HcclCommConfigCapability, HcclRootInfo, Macro
 from ..core.status import AclError, HcclResult
@@ -34,12 +35,12 @@ _ERROR_STRINGS = {
 }
 
 
-class _Options(NamedTuple):
+class _CommunicatorOptions(NamedTuple):
     name: str = ""
     seconds: float | None = None
 
 
-def _options(config: HostAddress) -> _Options:
+def _options(config: HostAddress) -> _CommunicatorOptions:
     """Earlier releases' structures are shorter, and the other fields tune what we do not have."""
     size, magic = _CONFIG_HEAD.unpack(host_bytes(config, _CONFIG_HEAD.size, "config"))
     if magic != Macro.HCCL_COMM_CONFIG_MAGIC_WORD:
@@ -48,47 +49,45 @@ def _options(config: HostAddress) -> _Options:
     fields = HcclCommConfig.from_buffer_copy(host_bytes(config, min(size, whole), "config").ljust(whole, b"\0"))
     has_limit = size > HcclCommConfig.hcclExecTimeOut.offset and fields.hcclExecTimeOut >= 0
     seconds = min(fields.hcclExecTimeOut or environment.NEVER, environment.NEVER) if has_limit else None
-    return _Options(fields.hcclCommName[: Macro.COMM_NAME_MAX_LENGTH - 1].decode(errors="ignore"), seconds)
+    return _CommunicatorOptions(fields.hcclCommName[: Macro.COMM_NAME_MAX_LENGTH - 1].decode(errors="ignore"), seconds)
 
 
-def _require_count(count: int, name: str, most: int = venues.MOST_RANKS) -> None:
+def _require_count(count: int, name: str, most: int = MOST_RANKS) -> None:
     if not 1 <= count <= most:
         raise invalid(f"{name} is {count}; it must be from 1 to {most}")
 
 
-def _join(venue: venues.Venue, rank: int, size: int, options: _Options) -> tuple[int, int]:
-    communicator = Communicator(venue, rank, size, context.current().device, *options)
-    communicator.outwait_peers()
+def _join(rendezvous: Rendezvous, rank: int, size: int, options: _CommunicatorOptions) -> tuple[int, int]:
+    communicator = Communicator(rendezvous, rank, size, context.current().device, *options)
+    communicator.wait_for_peers()
     return handles.publish(communicator), OK
 
 
-def _join_root(size: int, root_info: HostAddress, rank: int, options: _Options) -> tuple[int, int]:
+def _join_root(size: int, root_info: HostAddress, rank: int, options: _CommunicatorOptions) -> tuple[int, int]:
     _require_count(size, "nRanks")
     if rank >= size:
         raise invalid(f"rank is {rank}; it must be below nRanks, which is {size}")
-    return _join(
-        venues.of_root_info(host_bytes(root_info, Macro.HCCL_ROOT_INFO_BYTES, "rootInfo")), rank, size, options
-    )
+    return _join(of_root_info(host_bytes(root_info, Macro.HCCL_ROOT_INFO_BYTES, "rootInfo")), rank, size, options)
 
 
-def _join_table(path: str | None, rank: int, options: _Options) -> tuple[int, int]:
+def _join_table(path: str | None, rank: int, options: _CommunicatorOptions) -> tuple[int, int]:
     if path is None:
         raise AclError(HcclResult.HCCL_E_PTR, "clusterInfo is NULL; it must be the path of a rank table")
     context.current()
-    venue, size = venues.of_rank_table(path, rank)
-    return _join(venue, rank, size, options)
+    rendezvous, size = of_rank_table(path, rank)
+    return _join(rendezvous, rank, size, options)
 
 
 @export("HcclResult HcclGetRootInfo(HcclRootInfo *rootInfo)")
 def HcclGetRootInfo() -> tuple[HcclRootInfo, int]:
     """Where the ranks of one new communicator will meet. Pass its bytes to them all."""
-    return HcclRootInfo.from_buffer_copy(venues.root_info(venues.new_venue())), OK
+    return HcclRootInfo.from_buffer_copy(root_info_of(new_rendezvous())), OK
 
 
 @export("HcclResult HcclCommInitRootInfo(uint32_t nRanks, const HcclRootInfo *rootInfo, uint32_t rank, HcclComm *comm)")
 def HcclCommInitRootInfo(nRanks: int, rootInfo: HostAddress, rank: int) -> tuple[int, int]:
     """Joins as a rank on the current device, and waits for the others."""
-    return _join_root(nRanks, rootInfo, rank, _Options())
+    return _join_root(nRanks, rootInfo, rank, _CommunicatorOptions())
 
 
 @export(
@@ -103,7 +102,7 @@ def HcclCommInitRootInfoConfig(nRanks: int, rootInfo: HostAddress, rank: int, co
 @export("HcclResult HcclCommInitClusterInfo(const char *clusterInfo, uint32_t rank, HcclComm *comm)")
 def HcclCommInitClusterInfo(clusterInfo: str | None, rank: int) -> tuple[int, int]:
     """Joins the ranks of a rank table, given its path."""
-    return _join_table(clusterInfo, rank, _Options())
+    return _join_table(clusterInfo, rank, _CommunicatorOptions())
 
 
 @export(
@@ -124,11 +123,13 @@ def HcclCommInitAll(ndev: int, devices: HostAddress, comms: HostAddress) -> int:
         raise invalid(f"devices is {indices}; no device may come twice")
     chosen = [system().device(index, f"devices[{rank}]") for rank, index in enumerate(indices)]
     write_host_bytes(comms, bytes(8 * ndev), "comms")
-    venue, made = venues.new_venue(), list[Communicator]()
+    rendezvous, made = new_rendezvous(), list[Communicator]()
     try:
-        made.extend(Communicator(venue, rank, ndev, device, *_Options()) for rank, device in enumerate(chosen))
+        made.extend(
+            Communicator(rendezvous, rank, ndev, device, *_CommunicatorOptions()) for rank, device in enumerate(chosen)
+        )
         for communicator in made:
-            communicator.outwait_peers()
+            communicator.wait_for_peers()
     except BaseException:
         for communicator in made:
             communicator.close()
@@ -153,7 +154,7 @@ def HcclCreateSubCommConfig(
     if ranks[subCommRankId : subCommRankId + 1] != [parent.rank]:
         raise invalid(f"subCommRankId is {subCommRankId}; it must be the position of rank {parent.rank} in {ranks}")
     options = _options(config)
-    return _join(parent.venue_for(ranks, subCommId), subCommRankId, rankNum, options)
+    return _join(parent.rendezvous_for(ranks, subCommId), subCommRankId, rankNum, options)
 
 
 @export("HcclResult HcclCommDestroy(HcclComm comm)")

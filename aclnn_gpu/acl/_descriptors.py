@@ -14,11 +14,11 @@ import numpy as np
 from ..core import dtypes, handles
 from ..core.descriptors import (
     PUBLIC_FORMATS,
+    AclTensor,
     BoolArray,
     FloatArray,
     IntArray,
     ScalarList,
-    Tensor,
     TensorList,
     TensorType,
 )
@@ -71,7 +71,7 @@ def aclCreateTensor(
 ) -> int | None:
     """Describes a view of device memory. Strides and offset count elements; NULL strides are row-major."""
     described = describe(view_dims, dtype, strides, offset, format, storage_dims)
-    return handles.publish(recognised(Tensor(*described, data or 0)))
+    return handles.publish(recognised(AclTensor(*described, data or 0)))
 
 
 @functools.lru_cache(4096)
@@ -99,7 +99,7 @@ def describe(
 @export("aclnnStatus aclDestroyTensor(const aclTensor *tensor)")
 def aclDestroyTensor(tensor: Handle) -> int:
     """Frees the descriptor, and not the memory."""
-    return _destroy(tensor, Tensor, "tensor")
+    return _destroy(tensor, AclTensor, "tensor")
 
 
 def as_number(value: Any, name: str) -> Number:
@@ -162,7 +162,7 @@ def aclDestroyBoolArray(array: Handle) -> int:
 @export("aclTensorList *aclCreateTensorList(const aclTensor *const *values, uint64_t size)")
 def aclCreateTensorList(values: Sequence[Handle] | None) -> int | None:
     """Lists the handles themselves."""
-    return handles.publish(TensorList(_members(values, Tensor)))
+    return handles.publish(TensorList(_members(values, AclTensor)))
 
 
 @export("aclnnStatus aclDestroyTensorList(const aclTensorList *array)")
@@ -216,47 +216,47 @@ def aclGetScalarListSize(array: Handle) -> tuple[int, int]:
 @export("aclnnStatus aclGetViewShape(const aclTensor *tensor, int64_t **viewDims, uint64_t *viewDimsNum)")
 def aclGetViewShape(tensor: Handle) -> tuple[list[int], int]:
     """The shape. In C, the caller frees it with delete[]."""
-    return list(descriptor(tensor, Tensor, "tensor").type.layout.shape), OK
+    return list(descriptor(tensor, AclTensor, "tensor").type.layout.shape), OK
 
 
 @export("aclnnStatus aclGetStorageShape(const aclTensor *tensor, int64_t **storageDims, uint64_t *storageDimsNum)")
 def aclGetStorageShape(tensor: Handle) -> tuple[list[int], int]:
     """The storage shape. In C, the caller frees it with delete[]."""
-    return list(descriptor(tensor, Tensor, "tensor").storage_shape), OK
+    return list(descriptor(tensor, AclTensor, "tensor").storage_shape), OK
 
 
 @export("aclnnStatus aclGetViewStrides(const aclTensor *tensor, int64_t **stridesValue, uint64_t *stridesNum)")
 def aclGetViewStrides(tensor: Handle) -> tuple[list[int], int]:
     """The strides. In C, the caller frees them with delete[]."""
-    return list(descriptor(tensor, Tensor, "tensor").type.layout.strides), OK
+    return list(descriptor(tensor, AclTensor, "tensor").type.layout.strides), OK
 
 
 @export("aclnnStatus aclGetViewOffset(const aclTensor *tensor, int64_t *offset)")
 def aclGetViewOffset(tensor: Handle) -> tuple[int, int]:
     """The offset, in elements."""
-    return descriptor(tensor, Tensor, "tensor").type.offset, OK
+    return descriptor(tensor, AclTensor, "tensor").type.offset, OK
 
 
 @export("aclnnStatus aclGetFormat(const aclTensor *tensor, aclFormat *format)")
 def aclGetFormat(tensor: Handle) -> tuple[int, int]:
     """The format."""
-    return descriptor(tensor, Tensor, "tensor").type.format, OK
+    return descriptor(tensor, AclTensor, "tensor").type.format, OK
 
 
 @export("aclnnStatus aclGetDataType(const aclTensor *tensor, aclDataType *dataType)")
 def aclGetDataType(tensor: Handle) -> tuple[int, int]:
     """The dtype."""
-    return descriptor(tensor, Tensor, "tensor").type.layout.dtype.code, OK
+    return descriptor(tensor, AclTensor, "tensor").type.layout.dtype.code, OK
 
 
 @export("aclnnStatus aclGetRawTensorAddr(const aclTensor *tensor, void **addr)")
 def aclGetRawTensorAddr(tensor: Handle) -> tuple[int, int]:
     """The data pointer, without the offset."""
-    return descriptor(tensor, Tensor, "tensor").data, OK
+    return descriptor(tensor, AclTensor, "tensor").data, OK
 
 
 @export("aclnnStatus aclSetRawTensorAddr(aclTensor *tensor, void *addr)")
 def aclSetRawTensorAddr(tensor: Handle, addr: Address) -> int:
     """Replaces the data pointer."""
-    rebind(descriptor(tensor, Tensor, "tensor"), addr or 0)
+    rebind(descriptor(tensor, AclTensor, "tensor"), addr or 0)
     return OK

@@ -6,37 +6,37 @@ from ..core import handles
 from ..core.enums import EventFlag, aclrtEventRecordedStatus, aclrtEventStatus, aclrtEventWaitStatus
 from ..core.status import Status
 from ..runtime.context import current
-from ..runtime.event import Event, Kind
+from ..runtime.event import AclEvent, EventKind
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Handle, export
 from ._lookup import own_stream, resolve_in_context
 
 
-def _create(kind: Kind, flags: int) -> tuple[int, int]:
+def _create(kind: EventKind, flags: int) -> tuple[int, int]:
     current()
-    return handles.publish(Event(kind, flags)), OK
+    return handles.publish(AclEvent(kind, flags)), OK
 
 
-def _event(handle: Handle, name: str = "event") -> Event:
-    return resolve_in_context(handle, Event, name)
+def _event(handle: Handle, name: str = "event") -> AclEvent:
+    return resolve_in_context(handle, AclEvent, name)
 
 
 @export("aclError aclrtCreateEvent(aclrtEvent *event)")
 def aclrtCreateEvent() -> tuple[int, int]:
     """Creates a timed event, which streams may wait for once it is recorded."""
-    return _create(Kind.PLAIN, EventFlag.ACL_EVENT_SYNC | EventFlag.ACL_EVENT_TIME_LINE)
+    return _create(EventKind.PLAIN, EventFlag.ACL_EVENT_SYNC | EventFlag.ACL_EVENT_TIME_LINE)
 
 
 @export("aclError aclrtCreateEventWithFlag(aclrtEvent *event, uint32_t flag)")
 def aclrtCreateEventWithFlag(flag: int) -> tuple[int, int]:
     """Creates an event for which a stream may wait before it is recorded."""
-    return _create(Kind.FLAGGED, flag)
+    return _create(EventKind.FLAGGED, flag)
 
 
 @export("aclError aclrtCreateEventExWithFlag(aclrtEvent *event, uint32_t flag)")
 def aclrtCreateEventExWithFlag(flag: int) -> tuple[int, int]:
     """Creates an event that is complete until it is recorded, as CUDA's are."""
-    return _create(Kind.CUDA_LIKE, flag)
+    return _create(EventKind.CUDA_LIKE, flag)
 
 
 @export("aclError aclrtDestroyEvent(aclrtEvent event)")

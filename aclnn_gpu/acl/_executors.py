@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core import handles
-from ..core.descriptors import Tensor
+from ..core.descriptors import AclTensor
 from ..core.status import Status, invalid
 from ..runtime.executor import Executor
 from ._boundary import OK, Address, Handle, also_export, export
@@ -30,7 +30,7 @@ def aclDestroyAclOpExecutor(executor: Handle) -> int:
 def _rebind(executor: Handle, index: int, tensor: Handle, address: Address, inputs: bool, outputs: bool) -> int:
     """As in CANN, `index` is only checked: the tensor is matched by its handle."""
     owner = handles.resolve(executor, Executor, "executor", *_STATUSES)
-    rebound = handles.resolve(tensor, Tensor, "tensor", *_STATUSES)
+    rebound = handles.resolve(tensor, AclTensor, "tensor", *_STATUSES)
     count = sum(inputs * bool(operand.source) + outputs * bool(operand.target) for operand in owner.plan.operands)
     if index >= count:
         raise invalid(f"index is {index}; for {owner.plan.operator} it must be below {count}")

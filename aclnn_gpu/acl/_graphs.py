@@ -11,15 +11,15 @@ from ..core.enums import aclmdlRICaptureMode as Mode
 from ..core.enums import aclmdlRICaptureStatus as CaptureStatus
 from ..core.status import AclError, Status
 from ..runtime.capture import Capture, this_thread
-from ..runtime.graph import Graph
-from ..runtime.stream import Stream
+from ..runtime.graph import AclGraph
+from ..runtime.stream import AclStream
 from ._boundary import OK, Handle, export
 from ._lookup import any_stream, member, not_null, own_stream, resolve_in_context
 
 _INVALID = Status.ACL_ERROR_RT_PARAM_INVALID
 
 
-def _named_stream(handle: Handle) -> Stream:
+def _named_stream(handle: Handle) -> AclStream:
     if not handle:
         raise AclError(_INVALID, "stream is NULL; capture needs a stream from aclrtCreateStream")
     return own_stream(handle)
@@ -63,21 +63,21 @@ def aclmdlRICaptureThreadExchangeMode(mode: int) -> tuple[int, int]:
 @export("aclError aclmdlRIExecuteAsync(aclmdlRI modelRI, aclrtStream stream)")
 def aclmdlRIExecuteAsync(modelRI: Handle, stream: Handle) -> int:
     """Queues one replay, on the captured addresses and their present contents."""
-    resolve_in_context(modelRI, Graph, "modelRI").replay(own_stream(stream))
+    resolve_in_context(modelRI, AclGraph, "modelRI").replay(own_stream(stream))
     return OK
 
 
 @export("aclError aclmdlRIExecute(aclmdlRI modelRI, int32_t timeout)")
 def aclmdlRIExecute(modelRI: Handle, timeout: int) -> int:
     """Refuses a captured graph, as CANN does, and there is no other kind here."""
-    resolve_in_context(modelRI, Graph, "modelRI")
+    resolve_in_context(modelRI, AclGraph, "modelRI")
     raise AclError(_INVALID, "modelRI is a captured graph; it must be run with aclmdlRIExecuteAsync")
 
 
 @export("aclError aclmdlRISetName(aclmdlRI modelRI, const char *name)")
 def aclmdlRISetName(modelRI: Handle, name: str) -> int:
     """Names the graph."""
-    graph = resolve_in_context(modelRI, Graph, "modelRI")
+    graph = resolve_in_context(modelRI, AclGraph, "modelRI")
     not_null(name is not None, "name")
     graph.name = name
     return OK
@@ -86,7 +86,7 @@ def aclmdlRISetName(modelRI: Handle, name: str) -> int:
 @export("aclError aclmdlRIGetName(aclmdlRI modelRI, uint32_t maxLen, char *name)")
 def aclmdlRIGetName(modelRI: Handle, maxLen: int) -> tuple[str, int]:
     """The graph's name, which with its final NUL must fit in `maxLen` bytes."""
-    name = resolve_in_context(modelRI, Graph, "modelRI").name
+    name = resolve_in_context(modelRI, AclGraph, "modelRI").name
     if maxLen <= (length := len(os.fsencode(name))):
         raise AclError(_INVALID, f"maxLen is {maxLen}; for the name {name!r} it must be at least {length + 1}")
     return name, OK
@@ -95,7 +95,7 @@ def aclmdlRIGetName(modelRI: Handle, maxLen: int) -> tuple[str, int]:
 @export("aclError aclmdlRIDestroy(aclmdlRI modelRI)")
 def aclmdlRIDestroy(modelRI: Handle) -> int:
     """Frees the graph. Replays that are already queued still run."""
-    resolve_in_context(modelRI, Graph, "modelRI").destroy()
+    resolve_in_context(modelRI, AclGraph, "modelRI").destroy()
     handles.withdraw(modelRI)
     return OK
 
@@ -103,7 +103,7 @@ def aclmdlRIDestroy(modelRI: Handle) -> int:
 @export("aclError aclmdlRIDebugJsonPrint(aclmdlRI modelRI, const char *path, uint32_t flags)")
 def aclmdlRIDebugJsonPrint(modelRI: Handle, path: str, flags: int) -> int:
     """Writes the graph's tasks as trace-viewer JSON."""
-    events = resolve_in_context(modelRI, Graph, "modelRI").trace_events()
+    events = resolve_in_context(modelRI, AclGraph, "modelRI").trace_events()
     try:
         Path(not_null(path, "path")).write_text(json.dumps(events, indent=1))
     except OSError as error:

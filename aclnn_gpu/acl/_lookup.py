@@ -11,7 +11,7 @@ from ..core import handles
 from ..core.status import AclError, HcclResult, Status
 from ..runtime import context
 from ..runtime.places import locate
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ._boundary import HostBuffer
 
 T = TypeVar("T")
@@ -33,13 +33,13 @@ def resolve_in_context(handle: int | None, kind: type[T], name: str) -> T:
     return resolve(handle, kind, name)
 
 
-def any_stream(handle: int | None) -> Stream:
+def any_stream(handle: int | None) -> AclStream:
     """A stream of any context; NULL is the current one's default stream."""
     default = context.current().default_stream
-    return resolve(handle, Stream, "stream") if handle else default
+    return resolve(handle, AclStream, "stream") if handle else default
 
 
-def own_stream(handle: int | None) -> Stream:
+def own_stream(handle: int | None) -> AclStream:
     """A stream to queue work on."""
     return context.require_current(any_stream(handle))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..core import handles
-from ..core.descriptors import BoolArray, FloatArray, IntArray, ScalarList, Tensor, TensorList, TensorTypes
+from ..core.descriptors import AclTensor, BoolArray, FloatArray, IntArray, ScalarList, TensorList, TensorTypes
 from ..core.scalars import Scalar
 from ..core.signature import Parameter, Signature
 from ..core.status import AclError, Status, invalid
@@ -14,7 +14,7 @@ from ..ops import OPERATORS, Operator
 from ..runtime.context import this_thread
 from ..runtime.executor import Executor
 from ..runtime.observer import note_creation, observers
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ._boundary import EXPORTS, OK, Export, converter, report
 from ._descriptors import descriptor
 from ._lookup import own_stream
@@ -23,7 +23,8 @@ from ._prepared import PREPARER, note_prepared
 OPERATOR_OF = {name + phase: operator for name, operator in OPERATORS.items() for phase in ("GetWorkspaceSize", "")}
 
 _DESCRIPTORS: dict[str, type] = {
-    f"acl{kind.__name__}": kind for kind in (Tensor, Scalar, IntArray, FloatArray, BoolArray, TensorList, ScalarList)
+    f"acl{kind.__name__.removeprefix('Acl')}": kind
+    for kind in (AclTensor, Scalar, IntArray, FloatArray, BoolArray, TensorList, ScalarList)
 }
 _ANNOTATIONS = {"void": "Address", "double": "float", "float": "float", "bool": "bool", "char": "str | None"}
 
@@ -62,7 +63,7 @@ def _converter(parameter: Parameter) -> Callable[[Any], Any]:
 
 
 def _members(listed: TensorList | ScalarList, name: str) -> list[Any]:
-    kind = Tensor if type(listed) is TensorList else Scalar
+    kind = AclTensor if type(listed) is TensorList else Scalar
     return [descriptor(handle, kind, f"{name}[{position}]") for position, handle in enumerate(listed)]
 
 
@@ -85,7 +86,7 @@ def _first_phase(operator: Operator) -> Callable[..., Any]:
                     if position not in operator.optional or convert(values[position]):
                         raise TypeError
                     values[position] = None
-                elif type(thing) is Tensor:
+                elif type(thing) is AclTensor:
                     tensors.append(thing)
                     data.append(thing.data)
                     values[position] = thing.type
@@ -134,7 +135,7 @@ def _second_phase(operator: Operator) -> Callable[..., Any]:
                 prepared = descriptor(as_handle(executor), Executor, "executor")
             if prepared.plan.family != family:
                 raise invalid(f"executor is one of {prepared.plan.operator}; it must be one of {name}")
-            if type(queue) is not Stream or queue.context is not this_thread.context:
+            if type(queue) is not AclStream or queue.context is not this_thread.context:
                 queue = own_stream(as_stream(stream))
             if prepared.workspace_bytes:
                 prepared.launch(as_address(workspace), as_size(workspaceSize), queue)

@@ -8,7 +8,7 @@ import functools
 import weakref
 
 from ..core import handles
-from ..core.descriptors import Tensor, TensorType
+from ..core.descriptors import AclTensor, TensorType
 from ..core.enums import aclFormat
 from ..core.status import invalid
 from ..runtime.memory import Allocation, block_at
@@ -22,22 +22,22 @@ _starts: weakref.WeakKeyDictionary[Allocation, set[int]] = weakref.WeakKeyDictio
 _starts_in_foreign_memory: set[int] = set()
 
 
-def note_prepared(weight: Tensor) -> None:
+def note_prepared(weight: AclTensor) -> None:
     start = _start(weight.type, weight.data)
     _starts_near(start).add(start)
     for thing in tuple(handles.live.values()):  # descriptors may be made in advance
-        if type(thing) is Tensor:
+        if type(thing) is AclTensor:
             recognised(thing)
 
 
-def recognised(tensor: Tensor) -> Tensor:
+def recognised(tensor: AclTensor) -> AclTensor:
     """Marks its type if it is such a weight, since plans and the C door's shortcuts see no addresses."""
     if tensor.type.format == _NZ and _is_prepared(tensor.type, tensor.data):
         tensor.type = _marked(tensor.type)
     return tensor
 
 
-def rebind(tensor: Tensor, data: int) -> None:
+def rebind(tensor: AclTensor, data: int) -> None:
     """Gives any tensor a new data pointer."""
     if tensor.type.is_prepared and not _is_prepared(tensor.type, data):
         raise invalid(f"addr is {data:#x}; for a FRACTAL_NZ tensor it must be a weight that went through {PREPARER}")

@@ -7,7 +7,7 @@ from ..core.enums import aclrtStreamAttr as Attribute
 from ..core.status import AclError, Status
 from ..runtime.context import current, require_current
 from ..runtime.observer import note_creation
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Handle, export
 from ._lookup import any_stream, member, resolve_in_context
@@ -20,7 +20,7 @@ _UNSUPPORTED_FLAGS = (
 )
 
 
-def _publish(stream: Stream) -> tuple[int, int]:
+def _publish(stream: AclStream) -> tuple[int, int]:
     note_creation(stream)
     return stream.handle, OK
 
@@ -28,7 +28,7 @@ def _publish(stream: Stream) -> tuple[int, int]:
 @export("aclError aclrtCreateStream(aclrtStream *stream)")
 def aclrtCreateStream() -> tuple[int, int]:
     """Creates an in-order queue in the current context."""
-    return _publish(Stream(current()))
+    return _publish(AclStream(current()))
 
 
 @export("aclError aclrtCreateStreamWithConfig(aclrtStream *stream, uint32_t priority, uint32_t flag)")
@@ -42,11 +42,11 @@ def aclrtCreateStreamWithConfig(priority: int, flag: int) -> tuple[int, int]:
                 f"flag is {flag:#x}, and {unsupported.name} is not supported; "
                 "use ACL_STREAM_FAST_LAUNCH, ACL_STREAM_FAST_SYNC or ACL_STREAM_HUGE",
             )
-    return _publish(Stream(context, min(priority, _LOWEST_PRIORITY), flag))
+    return _publish(AclStream(context, min(priority, _LOWEST_PRIORITY), flag))
 
 
-def _destroyable(handle: Handle) -> Stream:
-    stream = require_current(resolve_in_context(handle, Stream, "stream"))
+def _destroyable(handle: Handle) -> AclStream:
+    stream = require_current(resolve_in_context(handle, AclStream, "stream"))
     if stream is stream.context.default_stream:
         raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, "stream is a default stream, which ends with its context")
     return stream
@@ -96,7 +96,7 @@ def aclrtSetStreamFailureMode(stream: Handle, mode: int) -> int:
     return _set_failure_mode(any_stream(stream), mode, "mode")
 
 
-def _set_failure_mode(changed: Stream, mode: int, name: str) -> int:
+def _set_failure_mode(changed: AclStream, mode: int, name: str) -> int:
     stops = member(mode, FailureMode, name, Status.ACL_ERROR_RT_PARAM_INVALID) == FailureMode.ACL_STOP_ON_FAILURE
     if changed.stops_on_failure and not stops:
         raise AclError(

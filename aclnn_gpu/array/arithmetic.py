@@ -19,7 +19,7 @@ from .calls import (
     with_scalar_,
 )
 from .dispatch import run
-from .storage import Operand
+from .storage import StorageView
 from .values import as_scalar, refusal
 
 RoundingMode = Literal["trunc", "floor"] | None
@@ -29,7 +29,7 @@ _MODES = (None, "trunc", "floor")
 
 def _arithmetic(
     name: str, input: Array | Number, other: Array | Number, alphas: tuple[Number, ...], out: Array
-) -> Operand:
+) -> StorageView:
     x, y, dtype = pair(input, other, out)
     scalars = [as_scalar(alpha, "alpha", dtype) for alpha in alphas]
     return run(form(name, y), x, y, *scalars, output(out, dtype, result_shape(x, y)))
@@ -50,7 +50,7 @@ def _mode(rounding_mode: RoundingMode) -> int:
 
 def div(
     input: Array | Number, other: Array | Number, *, rounding_mode: RoundingMode = None, out: Array = None
-) -> Operand:
+) -> StorageView:
     mode = _mode(rounding_mode)
     x, y, dtype = pair(input, other, out)
     if not mode and dtype.category <= Category.INTEGER:
@@ -62,7 +62,7 @@ def div_(input: A, other: Array | Number, *, rounding_mode: RoundingMode = None)
     return _arithmetic_("aclnnInplaceDivMod", input, other, mode=(_mode(rounding_mode),))
 
 
-def add(input: Array | Number, other: Array | Number, *, alpha: Number = 1, out: Array = None) -> Operand:
+def add(input: Array | Number, other: Array | Number, *, alpha: Number = 1, out: Array = None) -> StorageView:
     return _arithmetic("aclnnAdd", input, other, (alpha,), out)
 
 
@@ -70,7 +70,7 @@ def add_(input: A, other: Array | Number, *, alpha: Number = 1) -> A:
     return _arithmetic_("aclnnInplaceAdd", input, other, alpha)
 
 
-def sub(input: Array | Number, other: Array | Number, *, alpha: Number = 1, out: Array = None) -> Operand:
+def sub(input: Array | Number, other: Array | Number, *, alpha: Number = 1, out: Array = None) -> StorageView:
     return _arithmetic("aclnnSub", input, other, (alpha,), out)
 
 
@@ -78,7 +78,7 @@ def sub_(input: A, other: Array | Number, *, alpha: Number = 1) -> A:
     return _arithmetic_("aclnnInplaceSub", input, other, alpha)
 
 
-def mul(input: Array | Number, other: Array | Number, *, out: Array = None) -> Operand:
+def mul(input: Array | Number, other: Array | Number, *, out: Array = None) -> StorageView:
     return _arithmetic("aclnnMul", input, other, (), out)
 
 
@@ -86,23 +86,23 @@ def mul_(input: A, other: Array | Number) -> A:
     return _arithmetic_("aclnnInplaceMul", input, other)
 
 
-def neg(input: Array, *, out: Array = None) -> Operand:
+def neg(input: Array, *, out: Array = None) -> StorageView:
     return unary("aclnnNeg", input, out)
 
 
-def abs(input: Array, *, out: Array = None) -> Operand:
+def abs(input: Array, *, out: Array = None) -> StorageView:
     return unary("aclnnAbs", input, out)
 
 
-def lt(input: Array, other: Number, *, out: Array = None) -> Operand:
+def lt(input: Array, other: Number, *, out: Array = None) -> StorageView:
     return compare("aclnnLtScalar", input, other, out)
 
 
-def gt(input: Array, other: Number, *, out: Array = None) -> Operand:
+def gt(input: Array, other: Number, *, out: Array = None) -> StorageView:
     return compare("aclnnGtScalar", input, other, out)
 
 
-def eq(input: Array, other: Number, *, out: Array = None) -> Operand:
+def eq(input: Array, other: Number, *, out: Array = None) -> StorageView:
     return compare("aclnnEqScalar", input, other, out)
 
 

@@ -10,7 +10,7 @@ from ..ops import MISSING
 from ..runtime.device import Device
 from .dispatch import new, run
 from .interop import borrow
-from .storage import Operand
+from .storage import StorageView
 from .values import as_scalar, is_number
 
 A = TypeVar("A")
@@ -21,10 +21,10 @@ class TensorBase:
     """All that the modules below Tensor know of it."""
 
     __slots__ = ("_operand",)
-    _operand: Operand
+    _operand: StorageView
 
 
-def as_operand(array: Array, name: str, is_written: bool = False) -> Operand:
+def as_operand(array: Array, name: str, is_written: bool = False) -> StorageView:
     return array._operand if isinstance(array, TensorBase) else borrow(array, name, is_written)
 
 
@@ -35,11 +35,11 @@ def output(out: Array, *like: Any) -> Any:
     return as_operand(out, "out", is_written=True)
 
 
-def constant(value: Scalar, dtype: DType, device: Device | None) -> Operand:
+def constant(value: Scalar, dtype: DType, device: Device | None) -> StorageView:
     return run("aclnnInplaceFillScalar", new(dtype, ()), value, device=device)
 
 
-def device_of(*operands: Operand) -> Device | None:
+def device_of(*operands: StorageView) -> Device | None:
     return next((x.storage.device for x in operands if x.storage.device), None)
 
 
@@ -48,16 +48,18 @@ def home_of(*arrays: Array) -> Device | None:
     return device_of(*(as_operand(array, "out") for array in arrays if array is not None))
 
 
-def unary(name: str, input: Array, out: Array) -> Operand:
+def unary(name: str, input: Array, out: Array) -> StorageView:
     return run(name, as_operand(input, "input"), output(out))
 
 
-def update(name: str, input: A, *arguments: Operand) -> A:
+def update(name: str, input: A, *arguments: StorageView) -> A:
     run(name, as_operand(input, "input", is_written=True), *arguments)
     return input
 
 
-def pair(input: Array | Number, other: Array | Number, *others: Array) -> tuple[Operand, Operand | Scalar, DType]:
+def pair(
+    input: Array | Number, other: Array | Number, *others: Array
+) -> tuple[StorageView, StorageView | Scalar, DType]:
     """Two operands, of which the second may stay a scalar, and the dtype of their result."""
     if is_number(input) and not is_number(other):
         y = as_operand(other, "other")
@@ -70,11 +72,11 @@ def pair(input: Array | Number, other: Array | Number, *others: Array) -> tuple[
     return x, second, _result_dtype(x, second)
 
 
-def operand_or_scalar(other: Array | Number, x: Operand) -> Operand | Scalar:
+def operand_or_scalar(other: Array | Number, x: StorageView) -> StorageView | Scalar:
     return as_scalar(other, "other", x.type.layout.dtype) if is_number(other) else as_operand(other, "other")
 
 
-def beside(number: Number, name: str, other: Operand, others: tuple[Array, ...]) -> tuple[Operand, DType]:
+def beside(number: Number, name: str, other: StorageView, others: tuple[Array, ...]) -> tuple[StorageView, DType]:
     """A number as a tensor, for where an operator takes no scalar, and the dtype of its result with `other`."""
     scalar = as_scalar(number, name, other.layout.dtype)
     dtype = dtypes.promote_with_scalar(other.layout.dtype, scalar.dtype)
@@ -84,7 +86,7 @@ def beside(number: Number, name: str, other: Operand, others: tuple[Array, ...])
     ), dtype
 
 
-def _result_dtype(x: Operand, y: Operand) -> DType:
+def _result_dtype(x: StorageView, y: StorageView) -> DType:
     """A 0-dim tensor counts only if its category is the higher."""
     (a, a_shape, _), (b, b_shape, _) = x.layout, y.layout
     if bool(a_shape) != bool(b_shape):
@@ -94,17 +96,17 @@ def _result_dtype(x: Operand, y: Operand) -> DType:
     return dtypes.promote(a, b) or a
 
 
-def result_shape(x: Operand, *others: Operand | Scalar) -> Shape:
+def result_shape(x: StorageView, *others: StorageView | Scalar) -> Shape:
     """If there is none, the operator will say so."""
-    shapes = [other.layout.shape for other in others if isinstance(other, Operand)]
+    shapes = [other.layout.shape for other in others if isinstance(other, StorageView)]
     return (broadcast_shape(x.layout.shape, *shapes) if shapes else None) or x.type.layout.shape
 
 
-def form(name: str, other: Operand | Scalar) -> str:
+def form(name: str, other: StorageView | Scalar) -> str:
     return name + "s" if isinstance(other, Scalar) else name
 
 
-def compare(name: str, input: Array, other: Number, out: Array) -> Operand:
+def compare(name: str, input: Array, other: Number, out: Array) -> StorageView:
     x = as_operand(input, "input")
     return run(name, x, as_scalar(other, "other", x.layout.dtype), output(out, BOOL, x.layout.shape))
 

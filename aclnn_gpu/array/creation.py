@@ -8,7 +8,7 @@ from ..core.scalars import Number
 from ..ops.arguments import require_within_limits
 from . import dispatch
 from .calls import as_operand
-from .storage import HostStorage, Operand
+from .storage import HostStorage, StorageView
 from .streams import as_device, stream_on
 from .tensor import Tensor, asarray, wrap
 from .values import DTypeLike, as_dtype, as_scalar, as_shape, refusal
@@ -25,7 +25,7 @@ def from_dlpack(array: Any) -> Tensor:
     source, device = as_operand(array, "array"), as_device(None)
     if not isinstance(source.storage, HostStorage) or device.native.ordinal is not None or not source.address:
         return asarray(array)
-    return wrap(Operand(source.type, source.address, source.storage.adopted_by(device)))
+    return wrap(StorageView(source.type, source.address, source.storage.adopted_by(device)))
 
 
 def empty(shape: Any, dtype: DTypeLike = "float32", device: int | None = None) -> Tensor:

@@ -13,37 +13,37 @@ from ..core.layout import Layout, Shape, address_of, overlaps_itself
 from ..core.status import AclError, invalid
 from ..ops import MISSING, OPERATORS
 from ..runtime.device import Device
-from ..runtime.executor import outwait_length
+from ..runtime.executor import wait_for_length
 from ..runtime.programs import program_for
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import HostWord, Work
 from ..runtime.transfers import copy_unchecked
 from ..steps.plan import Plan
-from .errors import raise_errors, wait_for
+from .errors import raise_errors, wait_and_raise
 from .ordering import submit
 from .owned import OwnedStorage
-from .storage import UNALLOCATED, DeviceStorage, HostStorage, Operand, type_of
+from .storage import UNALLOCATED, DeviceStorage, HostStorage, StorageView, type_of
 from .streams import as_device, context_of, refuse_while_capturing, selection, stream_on
 from .values import NUMPY_DTYPES, as_dtype
 
-_UNPLANNED = Operand(type_of(Layout(F32, (), ())), 0, UNALLOCATED)
+_UNPLANNED = StorageView(type_of(Layout(F32, (), ())), 0, UNALLOCATED)
 
 
 @functools.lru_cache(1024)
-def new(dtype: DType, shape: Shape) -> Operand:
+def new(dtype: DType, shape: Shape) -> StorageView:
     """A result for `run` to allocate, once the arguments have passed their checks."""
-    return Operand(type_of(Layout.row_major(dtype, shape)), 0, UNALLOCATED)
+    return StorageView(type_of(Layout.row_major(dtype, shape)), 0, UNALLOCATED)
 
 
-def allocate(like: Operand, device: Device, stream: Stream | None) -> Operand:
+def allocate(like: StorageView, device: Device, stream: AclStream | None) -> StorageView:
     storage = OwnedStorage(like.layout.size * like.layout.dtype.itemsize, device, stream)
-    return Operand(like.type, storage.allocation.base, storage)
+    return StorageView(like.type, storage.allocation.base, storage)
 
 
-_Results = tuple[list[Operand], dict[int, Layout]]
+_Results = tuple[list[StorageView], dict[int, Layout]]
 
 
-def run(name: str, *arguments: Any, device: Device | None = None) -> Operand:
+def run(name: str, *arguments: Any, device: Device | None = None) -> StorageView:
     """For an operator with one output, which it returns."""
     return run_all(name, arguments, device)[0][0]
 
@@ -53,10 +53,10 @@ def run_all(name: str, arguments: Sequence[Any], device: Device | None = None) -
 
     An argument is an Operand, a list of them, MISSING, or else as `Operator.plan` takes it.
     """
-    operands: list[Operand] = []
+    operands: list[StorageView] = []
     values = []
     for argument in arguments:
-        if type(argument) is Operand:
+        if type(argument) is StorageView:
             operands.append(argument)
             argument = argument.type
         elif type(argument) is list:
@@ -97,7 +97,7 @@ def run_all(name: str, arguments: Sequence[Any], device: Device | None = None) -
     return [operands[position] for position in plan.outputs], found
 
 
-def _require_writable(name: str, target: Operand) -> None:
+def _require_writable(name: str, target: StorageView) -> None:
     if target.storage.is_read_only:
         raise invalid(f"{name} is read-only; it must be writable")
     if overlaps_itself(target.type.layout):
@@ -115,7 +115,7 @@ def _require_a_result(plan: Plan, written: int) -> None:
             )
 
 
-def _common_device(plan: Plan, operands: Sequence[Operand]) -> Device | None:
+def _common_device(plan: Plan, operands: Sequence[StorageView]) -> Device | None:
     found, first = None, 0
     for position, operand in enumerate(operands):
         device = operand.storage.device
@@ -129,7 +129,7 @@ def _common_device(plan: Plan, operands: Sequence[Operand]) -> Device | None:
     return found
 
 
-def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[Operand], stream: Stream) -> int | None:
+def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[StorageView], stream: AclStream) -> int | None:
     device, data = stream.context.device, [operand.address for operand in operands]
     reads = [operand.storage for operand in operands]
     writes = [reads.pop(position) for position in reversed(plan.outputs)]
@@ -145,10 +145,10 @@ def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[Operand], stre
         recording.writes.update(writes)
     else:
         submit(stream, work, reads, writes)
-    return None if length is None else outwait_length(length, stream)
+    return None if length is None else wait_for_length(length, stream)
 
 
-def _run_on_copies(plan: Plan, arguments: Sequence[Any], operands: Sequence[Operand], device: Device) -> _Results:
+def _run_on_copies(plan: Plan, arguments: Sequence[Any], operands: Sequence[StorageView], device: Device) -> _Results:
     """For host arrays that the kernels cannot reach."""
     targets = [operands[position] for position in plan.outputs]
     # A step that checks its indices, or finds a length, may leave some of its output as it was.
@@ -158,7 +158,7 @@ def _run_on_copies(plan: Plan, arguments: Sequence[Any], operands: Sequence[Oper
     def on_device(argument: Any) -> Any:
         if type(argument) is list:
             return list(map(on_device, argument))
-        if type(argument) is not Operand or not isinstance(argument.storage, HostStorage):
+        if type(argument) is not StorageView or not isinstance(argument.storage, HostStorage):
             return argument
         return new(*argument.layout[:2]) if id(argument) in unread else upload(argument.storage, device)
 
@@ -173,7 +173,7 @@ def _run_on_copies(plan: Plan, arguments: Sequence[Any], operands: Sequence[Oper
     return results, found
 
 
-def upload(source: HostStorage, device: Device) -> Operand:
+def upload(source: HostStorage, device: Device) -> StorageView:
     context_of(device)  # starts the device, which must not happen under the pool's lock
     target = allocate(new(as_dtype(source.array.dtype), source.array.shape), device, None)
     dense = np.asarray(source.array, order="C")  # only now, as a broadcast array can be larger than any memory
@@ -181,13 +181,13 @@ def upload(source: HostStorage, device: Device) -> Operand:
     return target
 
 
-def download(source: Operand) -> np.ndarray:
+def download(source: StorageView) -> np.ndarray:
     refuse_while_capturing("a tensor was read")
     settle(source.device_storage)
     return _fetch(source)
 
 
-def _fetch(source: Operand) -> np.ndarray:
+def _fetch(source: StorageView) -> np.ndarray:
     dtype, shape, _ = source.layout
     if not source.layout.is_row_major:
         source = run("aclnnInplaceCopy", new(dtype, shape), source)
@@ -204,7 +204,7 @@ def settle(storage: DeviceStorage, is_for_writing: bool = False) -> None:
     # The empty work gives the stream something to wait for behind another library's.
     # It is wrapped, as bare work would join their capture, where a read must be refused.
     submit(stream, lambda: stream.submit(Work("a wait", (), 0, None)), [storage], [storage] * is_for_writing)
-    wait_for(stream)
+    wait_and_raise(stream)
 
 
 def _copy(name: str, target: int, source: int, size: int, device: Device) -> None:

@@ -1,19 +1,19 @@
 """Whose errors a wait raises: its stream's, those of streams that it followed, and those in other libraries' graphs."""
 
 from ..runtime.context import Context
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Work
 
-_leaders: dict[Stream, set[Stream]] = {}
+_leaders: dict[AclStream, set[AclStream]] = {}
 _kept: list[Work] = []
 _kept_checks: dict[Context, list[Work]] = {}  # those of `_kept` that may report bad data
 
 
-def note_leaders(stream: Stream, leaders: set[Stream]) -> None:
+def note_leaders(stream: AclStream, leaders: set[AclStream]) -> None:
     _leaders[stream] = _leaders.get(stream, set()) | leaders
 
 
-def with_leaders(stream: Stream) -> set[Stream]:
+def with_leaders(stream: AclStream) -> set[AclStream]:
     return _leaders.get(stream, set()) | {stream}
 
 
@@ -24,7 +24,7 @@ def keep_for_good(work: Work, context: Context) -> None:
         _kept_checks.setdefault(context, []).append(work)
 
 
-def collect_kept_errors(stream: Stream) -> None:
+def collect_kept_errors(stream: AclStream) -> None:
     for work in _kept_checks.get(stream.context, ()):
         work.finish(stream)
 
@@ -34,7 +34,7 @@ def collect_all_kept_errors() -> None:
         collect_kept_errors(context.default_stream)
 
 
-def raise_errors(stream: Stream) -> None:
+def raise_errors(stream: AclStream) -> None:
     """After a wait: those of the stream, and of the streams whose results it has used."""
     collect_kept_errors(stream)
     for source in (*_leaders.get(stream, ()), stream):
@@ -44,6 +44,6 @@ def raise_errors(stream: Stream) -> None:
     _leaders.pop(stream, None)
 
 
-def wait_for(stream: Stream) -> None:
+def wait_and_raise(stream: AclStream) -> None:
     stream.drain()
     raise_errors(stream)

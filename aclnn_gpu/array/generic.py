@@ -11,7 +11,7 @@ from ..core.status import invalid
 from ..ops import MISSING, OPERATORS, Operator, full_name
 from .calls import as_operand
 from .dispatch import run_all
-from .storage import Operand
+from .storage import StorageView
 from .tensor import wrap
 from .values import as_dtype, as_flag, as_integer, as_real, as_scalar, refusal
 
@@ -98,7 +98,7 @@ def _convert(kind: str, name: str, value: Any, is_output: bool, earlier: list[An
     if kind == "aclTensor":
         return as_operand(value, name, is_output)
     if kind == "aclScalar":
-        return as_scalar(value, name, next((x.layout.dtype for x in earlier if type(x) is Operand), F32))
+        return as_scalar(value, name, next((x.layout.dtype for x in earlier if type(x) is StorageView), F32))
     if not kind.endswith(("List", "Array")):
         return _PLAIN[kind](value, name) if kind in _PLAIN else as_integer(value, name)
     if not isinstance(value, list | tuple):

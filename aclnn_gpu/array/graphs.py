@@ -16,7 +16,7 @@ class Graph:
     """What `capture` recorded. It keeps alive every tensor that it uses."""
 
     def __init__(self) -> None:
-        self._graph: graph.Graph | None = None
+        self._graph: graph.AclGraph | None = None
         self._reads: list[Storage] = []
         self._writes: list[Storage] = []
 

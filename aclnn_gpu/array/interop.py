@@ -12,12 +12,12 @@ from ..core.status import invalid
 from ..runtime.device import system
 from . import dlpack
 from .foreign import LEGACY_STREAM, ForeignStreams, all_streams, cupy_streams, torch_streams
-from .storage import ForeignStorage, HostStorage, Operand, type_of
+from .storage import ForeignStorage, HostStorage, StorageView, type_of
 from .streams import as_device
 from .values import NUMPY_DTYPES, as_dtype, refusal, require_expandable
 
 
-def borrow(array: Any, name: str, is_written: bool = False) -> Operand:
+def borrow(array: Any, name: str, is_written: bool = False) -> StorageView:
     if isinstance(array, np.ndarray):
         return _from_numpy(array, name)
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
@@ -69,10 +69,10 @@ def _host_type(dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
     return type_of(_layout(dtype, shape, strides if is_whole else None, name)), is_whole
 
 
-def _from_numpy(array: np.ndarray, name: str) -> Operand:
+def _from_numpy(array: np.ndarray, name: str) -> StorageView:
     tensor_type, is_whole = _host_type(array.dtype, array.shape, array.strides, name)
     address = address_of(array)
-    return Operand(tensor_type, address if is_whole and not address % array.itemsize else 0, HostStorage(array))
+    return StorageView(tensor_type, address if is_whole and not address % array.itemsize else 0, HostStorage(array))
 
 
 def host_array(layout: Layout, address: int, owner: object) -> np.ndarray:
@@ -83,7 +83,7 @@ def host_array(layout: Layout, address: int, owner: object) -> np.ndarray:
     return untyped.view(NUMPY_DTYPES[layout.dtype])
 
 
-def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> Operand:
+def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> StorageView:
     if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
         raise invalid(f"{name} is a {tensor.layout} tensor on {tensor.device}; it must be strided, on a CPU or a GPU")
     if tensor.is_conj() or tensor.is_neg():
@@ -104,7 +104,7 @@ def _from_torch(torch: Any, tensor: Any, name: str, is_written: bool) -> Operand
     return operand
 
 
-def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) -> Operand:
+def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) -> StorageView:
     layout = _layout(interface["typestr"], interface["shape"], interface.get("strides"), name)
     (address, is_read_only), stream = interface["data"], interface.get("stream")
     if interface.get("mask") is not None:
@@ -119,7 +119,7 @@ def _from_cuda_interface(interface: dict[str, Any], owner: object, name: str) ->
     return operand
 
 
-def from_dlpack(array: Any, name: str) -> Operand:
+def from_dlpack(array: Any, name: str) -> StorageView:
     kind, _ = array.__dlpack_device__()
     if kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise invalid(f"{name} is on a device of DLPack type {kind}; it must be on the host or on a CUDA device")
@@ -140,7 +140,7 @@ def from_dlpack(array: Any, name: str) -> Operand:
 
 def _on_gpu(
     layout: Layout, address: int, ordinal: int | None, owner: object, streams: ForeignStreams, name: str
-) -> Operand:
+) -> StorageView:
     started = system()
     device = next((d for d in started.devices if ordinal is not None and d.native.ordinal == ordinal), None)
     if device is None:
@@ -155,4 +155,4 @@ def _on_gpu(
         )
     storage = ForeignStorage(device, owner)
     storage.usage.foreign_streams = streams
-    return Operand(type_of(layout), address, storage)
+    return StorageView(type_of(layout), address, storage)

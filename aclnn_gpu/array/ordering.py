@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from ..backends.interface import Queue
 from ..core.status import AclError, Status
 from ..runtime.event import Mark, Wait
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Work
-from .errors import keep_for_good, note_leaders, wait_for, with_leaders
+from .errors import keep_for_good, note_leaders, wait_and_raise, with_leaders
 from .foreign import all_streams, foreign_queues
 from .owned import OwnedStorage
 from .storage import Storage
 
 
 def submit(
-    stream: Stream, queue: Callable[[], None] | Work, reads: Sequence[Storage], writes: Sequence[Storage]
+    stream: AclStream, queue: Callable[[], None] | Work, reads: Sequence[Storage], writes: Sequence[Storage]
 ) -> None:
     """Submits work, or calls `queue`, with the stream ordered against all other work on the storages, ours or not."""
     sources, must_finish = [], False
@@ -56,10 +56,10 @@ def submit(
             _hand_back(stream, others)
         raise
     if must_finish:
-        wait_for(stream)
+        wait_and_raise(stream)
 
 
-def _follow(stream: Stream, leader: Stream) -> None:
+def _follow(stream: AclStream, leader: AclStream) -> None:
     """Orders the stream's next work after all that is now on `leader`."""
     leader.is_idle()  # fences the work so far, so that its errors are known once the mark is reached
     mark = Mark("aclrtRecordEvent")
@@ -68,14 +68,14 @@ def _follow(stream: Stream, leader: Stream) -> None:
     stream.submit(Wait(mark))
 
 
-def _hand_back(stream: Stream, others: Sequence[Queue]) -> None:
+def _hand_back(stream: AclStream, others: Sequence[Queue]) -> None:
     done = stream.queue.record()
     for theirs in others:
         theirs.wait(done)
     stream.checkpoint()  # so that their arrays are held no longer than they must be
 
 
-def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage], stream: Stream) -> None:
+def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage], stream: AclStream) -> None:
     """Our stream stays out of it: once it had joined their capture, all its other work would be recorded too."""
     if not isinstance(work, Work):
         raise AclError(
@@ -100,7 +100,7 @@ def _finish_work_on(storage: Storage) -> None:
             stream.drain()
 
 
-def hand_over(storage: Storage, stream: Stream, consumer: int) -> None:
+def hand_over(storage: Storage, stream: AclStream, consumer: int) -> None:
     """Orders another library's CUDA stream after all our work on `storage`."""
     theirs = stream.context.device.native.create_queue(consumer)
     if theirs.is_capturing():

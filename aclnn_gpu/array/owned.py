@@ -5,7 +5,7 @@ from ..runtime import memory
 from ..runtime.device import Device, started_devices
 from ..runtime.memory import Allocation
 from ..runtime.observer import observers
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Work
 from .foreign import ForeignStreams, foreign_queues
 from .storage import DeviceStorage, Usage
@@ -15,10 +15,10 @@ from .streams import stream_on
 _lent: dict[Allocation, ForeignStreams] = {}
 
 
-class _Lease(Usage, memory.Lease):
+class _StorageLease(Usage, memory.Lease):
     """It outlives the storage, to decide who may have the memory next."""
 
-    writer: Stream | None
+    writer: AclStream | None
 
     def end(self, allocation: Allocation) -> None:
         for observer in observers:
@@ -30,11 +30,11 @@ class _Lease(Usage, memory.Lease):
 
 
 class OwnedStorage(DeviceStorage):
-    def __init__(self, size: int, device: Device, stream: Stream | None) -> None:
+    def __init__(self, size: int, device: Device, stream: AclStream | None) -> None:
         """With a `stream`, the memory may still be in use by work that is queued there."""
         if _lent:
             _reclaim_lent(device)
-        lease = _Lease()
+        lease = _StorageLease()
         if stream and not stream.capture:
             lease.writer = stream
         self.device, self.usage = device, lease

@@ -14,7 +14,7 @@ from ..runtime.device import Device
 from .arithmetic import add_
 from .calls import Array, as_operand, constant, device_of, home_of, output
 from .dispatch import run
-from .storage import Operand
+from .storage import StorageView
 from .streams import as_device
 from .tensor import Tensor, asarray, returned
 from .values import DTypeLike, as_dtype, as_flag, as_integer, as_real, as_shape, is_number, refusal
@@ -79,12 +79,12 @@ def _default_generator(device: Device) -> Generator:
 
 
 def _draw(
-    launch: Callable[[str, tuple[Operand | Hashable, ...]], Operand],
+    launch: Callable[[str, tuple[StorageView | Hashable, ...]], StorageView],
     device: Device | None,
     seed: Array | int | None,
     offset: Array | int,
     generator: Generator | None,
-) -> Operand:
+) -> StorageView:
     """Calls `launch` with the suffix of the operator's form, and that form's seed and offset arguments."""
     if seed is not None:
         if generator is not None:
@@ -109,15 +109,15 @@ def _draw(
 
 def _explicit_state(
     seed: Array | int, offset: Array | int, device: Device | None
-) -> tuple[str, tuple[Operand | Hashable, ...]]:
+) -> tuple[str, tuple[StorageView | Hashable, ...]]:
     state = [
         as_integer(value, name) if is_number(value) else as_operand(value, name)
         for name, value in (("seed", seed), ("offset", offset))
     ]
-    if not (tensors := [value for value in state if isinstance(value, Operand)]):
+    if not (tensors := [value for value in state if isinstance(value, StorageView)]):
         return "", tuple(state)
     home = device_of(*tensors) or device
-    return "Tensor", (*(x if isinstance(x, Operand) else constant(Scalar.of(x, I64), I64, home) for x in state), 0)
+    return "Tensor", (*(x if isinstance(x, StorageView) else constant(Scalar.of(x, I64), I64, home) for x in state), 0)
 
 
 def multinomial(
@@ -135,7 +135,7 @@ def multinomial(
     shape = (*weights.layout.shape[:-1], max(count, 0))
     replaces = as_flag(replacement, "replacement")
 
-    def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Operand:
+    def launch(form: str, state: tuple[StorageView | Hashable, ...]) -> StorageView:
         return run(f"aclnnMultinomial{form}", weights, count, replaces, *state, output(out, I64, shape))
 
     return returned(_draw(launch, device_of(weights) or home_of(out), seed, offset, generator), out)
@@ -154,7 +154,7 @@ def dropout_gen_mask(
     """A bit for each element of `shape`, 0 with probability `p`. `dtype` is that of the data to be masked."""
     sizes, prob, code = as_shape(shape), as_real(p, "p"), as_dtype(dtype).code
 
-    def launch(form: str, state: tuple[Operand | Hashable, ...]) -> Operand:
+    def launch(form: str, state: tuple[StorageView | Hashable, ...]) -> StorageView:
         return run(f"aclnnDropoutGenMaskV2{form}", sizes, prob, *state, code, output(out, U8, (mask_bytes(sizes),)))
 
     return returned(_draw(launch, home_of(out), seed, offset, generator), out)

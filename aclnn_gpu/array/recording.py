@@ -5,7 +5,7 @@ from ..core.status import AclError, Status
 from ..runtime.capture import Capture
 from ..runtime.context import Context
 from ..runtime.device import Device
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from .storage import Storage
 
 
@@ -13,13 +13,13 @@ class Recording:
     """A capture in progress, on a stream that nothing else knows, and the memory that it has touched."""
 
     def __init__(self, context: Context) -> None:
-        self.device, self.stream = context.device, Stream(context)
+        self.device, self.stream = context.device, AclStream(context)
         context.streams.discard(self.stream)  # or another thread's synchronize() would spoil it
         self.capture = Capture(self.stream, aclmdlRICaptureMode.ACL_MODEL_RI_CAPTURE_MODE_RELAXED)
         self.reads: set[Storage] = set()
         self.writes: set[Storage] = set()
 
-    def stream_on(self, device: Device) -> Stream:
+    def stream_on(self, device: Device) -> AclStream:
         if device is not self.device:
             raise AclError(
                 Status.ACL_ERROR_RT_STREAM_CONTEXT,

@@ -9,7 +9,7 @@ from ..core.descriptors import TensorType
 from ..core.enums import aclFormat
 from ..core.layout import Layout
 from ..runtime.device import Device
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from .foreign import ForeignStreams
 
 _ND = aclFormat.ACL_FORMAT_ND.value
@@ -18,8 +18,8 @@ _ND = aclFormat.ACL_FORMAT_ND.value
 class Usage:
     """Which streams may have work on a storage."""
 
-    writer: Stream | None = None
-    readers: frozenset[Stream] = frozenset()  # since the last write; each already follows the writer
+    writer: AclStream | None = None
+    readers: frozenset[AclStream] = frozenset()  # since the last write; each already follows the writer
     foreign_streams: ForeignStreams | None = None
 
 
@@ -73,7 +73,7 @@ class HostStorage(Storage):
         return storage
 
 
-class Operand(NamedTuple):
+class StorageView(NamedTuple):
     """A view of a storage."""
 
     type: TensorType

@@ -13,14 +13,14 @@ from ..diagnostics import start_if_asked
 from ..runtime import event, stream
 from ..runtime.context import Context
 from ..runtime.device import Device, system
-from .errors import collect_kept_errors, note_leaders, wait_for, with_leaders
+from .errors import collect_kept_errors, note_leaders, wait_and_raise, with_leaders
 from .recording import Recording
 from .values import as_flag, as_integer, refusal
 
 start_if_asked()
 
 
-class _Selection(threading.local):
+class _CurrentStreams(threading.local):
     def __init__(self) -> None:
         self.device: Device | None = None
         self.streams: dict[Device, Stream] = {}
@@ -28,10 +28,10 @@ class _Selection(threading.local):
         self.outer: list[tuple[Device | None, dict[Device, Stream]]] = []
 
 
-selection = _Selection()
+selection = _CurrentStreams()
 _lock = new_lock()
 _contexts: dict[Device, Context] = {}
-_abandoned: list[stream.Stream] = []  # to reuse: a finaliser can neither wait for a stream nor drop its work
+_abandoned: list[stream.AclStream] = []  # to reuse: a finaliser can neither wait for a stream nor drop its work
 
 
 def context_of(device: Device) -> Context:
@@ -47,7 +47,7 @@ def as_device(index: int | None) -> Device:
     return system().device(as_integer(index, "device"), "device")
 
 
-def stream_on(device: Device) -> stream.Stream:
+def stream_on(device: Device) -> stream.AclStream:
     """Where this thread's next call on `device` goes."""
     if recording := selection.recording:
         return recording.stream_on(device)
@@ -107,7 +107,7 @@ class Stream:
             spare = next((s for s in _abandoned if s.context is context and s.is_idle() and not s.has_error), None)
             if spare:
                 _abandoned.remove(spare)
-        self._stream = spare or stream.Stream(context)
+        self._stream = spare or stream.AclStream(context)
         self._token = on_release(_abandoned.append, self._stream)
 
     def __repr__(self) -> str:
@@ -139,7 +139,7 @@ class Stream:
 
     def synchronize(self) -> None:
         refuse_while_capturing("a stream was waited for")
-        wait_for(self._stream)
+        wait_and_raise(self._stream)
 
     def record_event(self) -> "Event":
         return Event().record(self)
@@ -160,7 +160,7 @@ class _DefaultStream(Stream):
         self._stream = context_of(device).default_stream
 
 
-def target_of(chosen: Stream | None) -> stream.Stream:
+def target_of(chosen: Stream | None) -> stream.AclStream:
     if chosen is None:
         return stream_on(as_device(None))
     if not isinstance(chosen, Stream):
@@ -173,8 +173,8 @@ class Event:
 
     def __init__(self, enable_timing: bool = True) -> None:
         flags = EventFlag.ACL_EVENT_SYNC | EventFlag.ACL_EVENT_TIME_LINE * as_flag(enable_timing, "enable_timing")
-        self._event = event.Event(event.Kind.CUDA_LIKE, flags)
-        self._sources: set[stream.Stream] = set()  # whose errors are known once it is reached
+        self._event = event.AclEvent(event.EventKind.CUDA_LIKE, flags)
+        self._sources: set[stream.AclStream] = set()  # whose errors are known once it is reached
 
     def record(self, stream: Stream | None = None) -> Self:
         target = target_of(stream)

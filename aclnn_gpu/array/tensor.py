@@ -17,12 +17,12 @@ from . import arithmetic, dispatch, dlpack, interop
 from .calls import Array, TensorBase, as_operand
 from .foreign import LEGACY_STREAM, all_streams
 from .ordering import hand_over
-from .storage import DeviceStorage, HostStorage, Operand, type_of
+from .storage import DeviceStorage, HostStorage, StorageView, type_of
 from .streams import as_device, refuse_while_capturing, selection, stream_on
 from .values import NUMPY_DTYPES, DTypeLike, as_dtype, is_number, refusal
 
 _MOST_SHOWN = 1000
-_ARITHMETIC: dict[str, Callable[..., Operand]] = {  # by NumPy's names
+_ARITHMETIC: dict[str, Callable[..., StorageView]] = {  # by NumPy's names
     "add": arithmetic.add,
     "subtract": arithmetic.sub,
     "multiply": arithmetic.mul,
@@ -95,7 +95,7 @@ class Tensor(TensorBase):
         view = transform(array_at(ANYWHERE, f"|V{size}", shape, [stride * size for stride in strides]))
         layout = Layout(dtype, view.shape, tuple(stride // size for stride in view.strides))
         address = self._operand.address + (address_of(view) - ANYWHERE if view.size else 0)
-        return wrap(Operand(type_of(layout), address, self._storage))
+        return wrap(StorageView(type_of(layout), address, self._storage))
 
     def __getitem__(self, key: Any) -> Tensor:
         items = key if isinstance(key, tuple) else (key,)
@@ -332,13 +332,13 @@ def _is_comparable(other: object) -> bool:
     return is_number(other) or hasattr(other, "shape") or isinstance(other, list)
 
 
-def wrap(operand: Operand) -> Tensor:
+def wrap(operand: StorageView) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._operand = operand
     return tensor
 
 
-def returned(result: Operand, out: Array) -> Tensor:
+def returned(result: StorageView, out: Array) -> Tensor:
     """What a function returns: `out` as it came, or else its new result."""
     return wrap(result) if out is None else out
 

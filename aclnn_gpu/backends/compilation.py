@@ -37,6 +37,6 @@ def load_kernel(load: Callable[[], T]) -> T:
     return threads.run_apart(run)
 
 
-def outwait() -> None:
+def wait_until_idle() -> None:
     if _compiling.acquire(timeout=_LONGEST_SECONDS):
         _compiling.release()

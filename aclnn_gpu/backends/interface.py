@@ -4,12 +4,12 @@ import array
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
-from ..steps import Buffer, Step, Word
+from ..steps import Buffer, LateScalar, Step
 
 # Operands this well aligned, as all scratch is, may be accessed in whole vectors.
 VECTOR_BYTES = 16
 
-Argument = int | Buffer | Word
+Argument = int | Buffer | LateScalar
 
 
 class Launch(NamedTuple):
@@ -134,7 +134,7 @@ class AddressSpace(Protocol):
     def unmap(self, address: int, size: int) -> None: ...
 
 
-class Device(Allocator, Protocol):
+class NativeDevice(Allocator, Protocol):
     name: str
     processors: int
     total_memory: int
@@ -176,12 +176,12 @@ class Backend(Protocol):
     minds_alignment: bool  # whether `lower` looks at `misaligned`
 
     @property
-    def devices(self) -> Sequence[Device]: ...
+    def devices(self) -> Sequence[NativeDevice]: ...
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         """The scratch that the launches name must not depend on `misaligned`."""
 
-    def owner_of(self, address: int) -> Device | None:
+    def owner_of(self, address: int) -> NativeDevice | None:
         """The device whose memory holds an address that we did not allocate; None for host memory."""
 
     def holds_foreign(self, low: int, high: int) -> bool:

@@ -21,7 +21,7 @@ def _checked(result: Any) -> Any:
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-class _Program(contextlib.ExitStack):
+class _Resources(contextlib.ExitStack):
     """Releases what it creates, in reverse."""
 
     def stream(self) -> Any:
@@ -77,7 +77,7 @@ def _follows(samples: np.ndarray, weights: np.ndarray) -> bool:
     return bool(counts.sum() == samples.size and (abs(counts - samples.size * share) <= 5 * spread).all())
 
 
-def _run_operators(program: _Program) -> dict[str, bool]:
+def _run_operators(program: _Resources) -> dict[str, bool]:
     x = np.random.default_rng(0).normal(0, 100, (256, 256)).astype(np.float32)
     causal = np.triu(np.ones(x.shape, bool), 1)
     weights = np.array([1, 10, 3, 0, 6], np.float32)
@@ -109,7 +109,7 @@ def _run_operators(program: _Program) -> dict[str, bool]:
 
 def run() -> int:
     started = system()
-    with _Program() as program:
+    with _Resources() as program:
         _checked(acl.aclrtSetDevice(0))
         program.callback(acl.aclrtResetDevice, 0)
         print(f"Running on {started.devices[0].native.name}, with the {started.backend.name} back end.", flush=True)

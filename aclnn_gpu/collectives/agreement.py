@@ -103,7 +103,7 @@ class Agreement:
         is_alike = all((call.kind, call.terms) == (own.kind, own.terms) for call in calls.values())
         if not is_alike or sum(call.balance for call in calls.values()) % 2**64:
             raise self._disagreement(calls)
-        self._outwait_delivery()
+        self._wait_for_delivery()
 
     def _compare_messages(self, notes: dict[int, list[_Note]]) -> None:
         for peer, own in notes.items():
@@ -113,9 +113,9 @@ class Agreement:
                 if (own and theirs) or any(first.terms != second.terms for first, second in pairs):
                     raise self._disagreement(calls)
                 self._unmatched[peer] = theirs
-        self._outwait_delivery()
+        self._wait_for_delivery()
 
-    def _outwait_delivery(self) -> None:
+    def _wait_for_delivery(self) -> None:
         while self._sent:
             self._sent.pop().wait()
 

@@ -13,21 +13,21 @@ from ..backends.interface import Queue
 from ..core import threads
 from ..core.finalisers import on_release
 from ..core.status import AclError, HcclResult
-from ..runtime.backlog import outwait
+from ..runtime.backlog import wait_for
 from ..runtime.device import Device
 from ..runtime.observer import observers
 from ..runtime.sites import Site
 from ..runtime.waiting import Bell, Deadline, Signal
 from . import environment
 from .agreement import Agreement
-from .errands import abandon, outwait_errands, shield_thread
+from .background import abandon, shield_thread, wait_for_background_jobs
 from .errors import first_line
 from .faults import Witness
 from .operations import Operation
 from .pytorch import torch
+from .rendezvous import Rendezvous, recurring
 from .stores import serve
 from .team import Team, Terms
-from .venues import Venue, recurring
 
 _PATIENCE_SECONDS = 5.0
 
@@ -35,13 +35,15 @@ _open: set["Communicator"] = set()
 
 
 class Communicator:
-    """It connects in the background; `outwait_peers` gives the outcome."""
+    """It connects in the background; `wait_for_peers` gives the outcome."""
 
-    def __init__(self, venue: Venue, rank: int, size: int, device: Device, name: str, seconds: float | None) -> None:
+    def __init__(
+        self, rendezvous: Rendezvous, rank: int, size: int, device: Device, name: str, seconds: float | None
+    ) -> None:
         torch()  # whose import is best left to the program's thread
         limits = environment.connect_seconds(), seconds or environment.execute_seconds()
-        self._terms = Terms(venue, rank, size, device, serve(environment.own_host()), *limits)
-        self.rank, self.size, self.device, self.name = rank, size, device, name or venue.name
+        self._terms = Terms(rendezvous, rank, size, device, serve(environment.own_host()), *limits)
+        self.rank, self.size, self.device, self.name = rank, size, device, name or rendezvous.name
         self.failure: AclError | None = None  # for good
         self.order = threads.new_lock()  # guards `latest`
         self.latest = Signal(is_set=True)  # the end of the operation that was queued last
@@ -56,7 +58,7 @@ class Communicator:
             _open.discard(self)
             raise AclError(HcclResult.HCCL_E_UNAVAIL, "no thread can be started for the communicator")
 
-    def outwait_peers(self) -> None:
+    def wait_for_peers(self) -> None:
         seconds = self._terms.connect_seconds
         try:
             if not _is_set_within(self._has_connected, seconds + _PATIENCE_SECONDS):
@@ -70,12 +72,12 @@ class Communicator:
         for observer in observers:
             observer.ranked(self.device, self.rank)
 
-    def venue_for(self, ranks: list[int], identity: int) -> Venue:
+    def rendezvous_for(self, ranks: list[int], identity: int) -> Rendezvous:
         """Where some of its ranks can meet, whatever has become of the others."""
         self.require_sound()
         assert self._team
         name = recurring(f"{self._team.name} {identity} {ranks}", self.rank)
-        return Venue(self._team.members[ranks[0]].address, name)
+        return Rendezvous(self._team.members[ranks[0]].address, name)
 
     def require_sound(self) -> None:
         if self.failure:
@@ -151,7 +153,7 @@ class Communicator:
     def destroy(self) -> None:
         """Queued operations get only a few seconds, as torch_npu also destroys a communicator to break it off."""
         with contextlib.suppress(AclError):
-            outwait(self.latest, Deadline(1000 * _PATIENCE_SECONDS))
+            wait_for(self.latest, Deadline(1000 * _PATIENCE_SECONDS))
         self.close()
 
     def close(self, reason: str = "the communicator was destroyed first") -> None:
@@ -185,7 +187,7 @@ def _is_set_within(signal: Signal, seconds: float) -> bool:
 def _close_all() -> None:
     for communicator in list(_open):
         communicator.close("the process is exiting")
-    outwait_errands(_PATIENCE_SECONDS)
+    wait_for_background_jobs(_PATIENCE_SECONDS)
 
 
 def _disown_all() -> None:

@@ -20,7 +20,7 @@ def short(member: HcclDataType | HcclReduceOp) -> str:
 ITEMSIZES = {dtype: _SIZES.get(short(dtype), 1) for dtype in HcclDataType if short(dtype) != "RESERVED"}
 
 
-class Buffer(NamedTuple):
+class DeviceBuffer(NamedTuple):
     """Device memory."""
 
     name: str
@@ -36,21 +36,23 @@ class Buffer(NamedTuple):
 
 class Message(NamedTuple):
     peer: int
-    buffer: Buffer
+    buffer: DeviceBuffer
 
 
 class Engine(Protocol):
     """Each call comes after the work in `queue`, and returns when it is done. No buffer is empty."""
 
-    def all_reduce(self, queue: Queue, source: Buffer, target: Buffer, op: HcclReduceOp) -> None: ...
+    def all_reduce(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None: ...
 
-    def reduce(self, queue: Queue, source: Buffer, target: Buffer | None, op: HcclReduceOp, root: int) -> None: ...
+    def reduce(
+        self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer | None, op: HcclReduceOp, root: int
+    ) -> None: ...
 
-    def reduce_scatter(self, queue: Queue, source: Buffer, target: Buffer, op: HcclReduceOp) -> None: ...
+    def reduce_scatter(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None: ...
 
-    def broadcast(self, queue: Queue, buffer: Buffer, root: int) -> None: ...
+    def broadcast(self, queue: Queue, buffer: DeviceBuffer, root: int) -> None: ...
 
-    def all_gather(self, queue: Queue, source: Buffer, target: Buffer) -> None: ...
+    def all_gather(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer) -> None: ...
 
     def exchange(
         self, queue: Queue, sends: Sequence[Message], receives: Sequence[Message], meanwhile: Callable[[], None]

@@ -11,7 +11,7 @@ from time import monotonic, sleep
 from typing import NamedTuple, TypeVar
 
 from ..core.status import AclError, HcclResult
-from .errands import start_errand
+from .background import start_background_job
 from .errors import first_line, ranks
 from .operations import Operation
 from .team import VERDICT, Team
@@ -118,7 +118,7 @@ def _from_each(numbers: Iterable[int], ask: Callable[[int], T | None]) -> dict[i
         answers[rank] = ask(rank)
 
     for rank in asked:
-        start_errand(functools.partial(collect, rank))
+        start_background_job(functools.partial(collect, rank))
     while len(answers) < len(asked) and monotonic() < expiry:
         sleep(_NAP_SECONDS)
     return {rank: answer for rank, answer in answers.copy().items() if answer is not None}

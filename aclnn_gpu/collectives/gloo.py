@@ -9,12 +9,12 @@ from datetime import timedelta
 from json import dumps, loads
 from typing import Any, NamedTuple
 
-from ..backends.interface import Device, Queue
+from ..backends.interface import NativeDevice, Queue
 from ..core.division import round_up
 from ..core.hccl import HcclDataType, HcclReduceOp
 from ..core.threads import new_lock
 from . import sockets
-from .engine import Buffer, Message, copy, finish, short
+from .engine import DeviceBuffer, Message, copy, finish, short
 from .meetings import Meeting
 from .pytorch import torch
 from .sockets import Address
@@ -44,7 +44,7 @@ class Parcel(NamedTuple):
 
 
 class GlooEngine:
-    def __init__(self, meeting: Meeting, rank: int, host: str, device: Device, seconds: float) -> None:
+    def __init__(self, meeting: Meeting, rank: int, host: str, device: NativeDevice, seconds: float) -> None:
         self._rank, self._size, self._device = rank, meeting.size, device
         self._staging = self._staging_bytes = 0
         self._unfinished: object = None
@@ -67,12 +67,14 @@ class GlooEngine:
         """From now on by the limit for operations. Sends and receives must each be given it."""
         self._group._set_default_timeout(self._limit)
 
-    def all_reduce(self, queue: Queue, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+    def all_reduce(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None:
         copy(queue, target.address, source.address, source.size)
         with self._on_host(queue, [target], [target]) as (data,), self._as_numbers(data, target.dtype) as numbers:
             self._group.allreduce([numbers], self._op(op)).wait()
 
-    def reduce(self, queue: Queue, source: Buffer, target: Buffer | None, op: HcclReduceOp, root: int) -> None:
+    def reduce(
+        self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer | None, op: HcclReduceOp, root: int
+    ) -> None:
         if target:
             copy(queue, target.address, source.address, source.size)
         with (
@@ -81,7 +83,7 @@ class GlooEngine:
         ):
             self._group.reduce(numbers, root, self._op(op)).wait()
 
-    def reduce_scatter(self, queue: Queue, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+    def reduce_scatter(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None:
         """Gloo's own also reduces a copy of the whole, and in PyTorch 2.7 it adds whatever the op."""
         with (
             self._on_host(queue, [source], [target]) as tensors,
@@ -91,11 +93,11 @@ class GlooEngine:
             self._group.allreduce([whole], self._op(op)).wait()
             numbers.copy_(whole.view(self._size, -1)[self._rank])
 
-    def broadcast(self, queue: Queue, buffer: Buffer, root: int) -> None:
+    def broadcast(self, queue: Queue, buffer: DeviceBuffer, root: int) -> None:
         with self._on_host(queue, *(([buffer], []) if root == self._rank else ([], [buffer]))) as (data,):
             self._group.broadcast(data, root).wait()
 
-    def all_gather(self, queue: Queue, source: Buffer, target: Buffer) -> None:
+    def all_gather(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer) -> None:
         with self._on_host(queue, [source], [target]) as tensors:
             self._group._allgather_base(tensors[-1], tensors[0]).wait()
 
@@ -167,7 +169,7 @@ class GlooEngine:
             typed.copy_(numbers)
 
     @contextlib.contextmanager
-    def _on_host(self, queue: Queue, reads: list[Buffer], writes: list[Buffer]) -> Iterator[list[Any]]:
+    def _on_host(self, queue: Queue, reads: list[DeviceBuffer], writes: list[DeviceBuffer]) -> Iterator[list[Any]]:
         """A tensor of bytes for each distinct buffer."""
         buffers = list(dict.fromkeys([*reads, *writes]))
         if self._device.ordinal is None:
@@ -185,7 +187,7 @@ class GlooEngine:
     def _tensor(self, address: int, size: int) -> Any:
         return self._torch.frombuffer(_view_at(address, size, _WRITABLE), dtype=self._torch.uint8)
 
-    def _stage(self, buffers: list[Buffer]) -> list[int]:
+    def _stage(self, buffers: list[DeviceBuffer]) -> list[int]:
         """Not from the pool, which may wait for the very stream that waits for us."""
         *offsets, size = itertools.accumulate((round_up(buffer.size, _ALIGNMENT) for buffer in buffers), initial=0)
         if size > self._staging_bytes:
@@ -201,7 +203,7 @@ class GlooEngine:
 
 @functools.cache
 def _store_class() -> Any:
-    class Store(torch().distributed.Store):  # type: ignore[misc]
+    class GlooStore(torch().distributed.Store):  # type: ignore[misc]
         """All that Gloo asks of one of PyTorch's stores, in order to connect."""
 
         def __init__(self, meeting: Meeting) -> None:
@@ -220,4 +222,4 @@ def _store_class() -> Any:
             self.wait([key])
             return bytes.fromhex(self._known[key])
 
-    return Store
+    return GlooStore

@@ -1,22 +1,22 @@
-"""One rank's wait for the others, at a venue's store."""
+"""One rank's wait for the others, at a rendezvous's store."""
 
 from collections.abc import Callable, Sequence
 from time import monotonic, sleep
 
 from ..core.status import AclError, HcclResult
 from .errors import first_line, ranks
-from .stores import Entries, Store
-from .venues import Venue
+from .rendezvous import Rendezvous
+from .stores import Entries, KeyValueStore
 
 LONGEST_NAP_SECONDS = 0.05
 
 
 class Meeting:
-    def __init__(self, venue: Venue, size: int, seconds: float, is_given_up: Callable[[], bool]) -> None:
-        self.store, self.size, self.seconds = Store(venue.address, venue.name), size, seconds
+    def __init__(self, rendezvous: Rendezvous, size: int, seconds: float, is_given_up: Callable[[], bool]) -> None:
+        self.store, self.size, self.seconds = KeyValueStore(rendezvous.address, rendezvous.name), size, seconds
         self.missing: Sequence[int] = [0]  # as far as we know
         self.remark = ""  # on why they may be
-        self._may_open_late, self._is_given_up = venue.origin is not None, is_given_up
+        self._may_open_late, self._is_given_up = rendezvous.origin is not None, is_given_up
         self._start, self._has_answered = monotonic(), False
 
     @property

@@ -13,8 +13,8 @@ from ..core.status import AclError, HcclResult
 from ..core.threads import start_thread
 from ..runtime.waiting import poll
 from . import environment
-from .engine import Buffer, Engine, Message, short
-from .errands import start_errand
+from .background import start_background_job
+from .engine import DeviceBuffer, Engine, Message, short
 from .meetings import Meeting
 
 with warnings.catch_warnings(action="ignore"):  # that it is not installed, which we say ourselves
@@ -85,28 +85,30 @@ class NcclEngine:
         self._call, self._seconds, self._spare, self._is_aborted = device.selection.call, seconds, spare, False
         self._communicator, self._has_a_peer_failed = communicator, has_a_peer_failed
 
-    def all_reduce(self, queue: Any, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+    def all_reduce(self, queue: Any, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None:
         if source.dtype is _LACKING:
             return self._spare.all_reduce(queue, source, target, op)
         arguments = (source.address, target.address, source.length, *_arithmetic(source, op))
         self._run(queue, self._communicator.allReduce, *arguments)
 
-    def reduce(self, queue: Any, source: Buffer, target: Buffer | None, op: HcclReduceOp, root: int) -> None:
+    def reduce(
+        self, queue: Any, source: DeviceBuffer, target: DeviceBuffer | None, op: HcclReduceOp, root: int
+    ) -> None:
         if source.dtype is _LACKING:
             return self._spare.reduce(queue, source, target, op, root)
         arguments = (source.address, (target or source).address, source.length, *_arithmetic(source, op), root)
         self._run(queue, self._communicator.reduce, *arguments)
 
-    def reduce_scatter(self, queue: Any, source: Buffer, target: Buffer, op: HcclReduceOp) -> None:
+    def reduce_scatter(self, queue: Any, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None:
         if source.dtype is _LACKING:
             return self._spare.reduce_scatter(queue, source, target, op)
         arguments = (source.address, target.address, target.length, *_arithmetic(source, op))
         self._run(queue, self._communicator.reduceScatter, *arguments)
 
-    def broadcast(self, queue: Any, buffer: Buffer, root: int) -> None:
+    def broadcast(self, queue: Any, buffer: DeviceBuffer, root: int) -> None:
         self._run(queue, self._communicator.broadcast, buffer.address, buffer.address, buffer.size, _BYTES, root)
 
-    def all_gather(self, queue: Any, source: Buffer, target: Buffer) -> None:
+    def all_gather(self, queue: Any, source: DeviceBuffer, target: DeviceBuffer) -> None:
         self._run(queue, self._communicator.allGather, source.address, target.address, source.size, _BYTES)
 
     def exchange(
@@ -163,7 +165,7 @@ class NcclEngine:
             return True
 
         try:
-            start_errand(launch)
+            start_background_job(launch)
             meanwhile()
             while (fence := _next(outcomes)) is None:
                 is_in_order()
@@ -182,5 +184,5 @@ def _next(outcomes: queues.SimpleQueue[Any]) -> Any:
         return None
 
 
-def _arithmetic(buffer: Buffer, op: HcclReduceOp) -> tuple[int, int]:
+def _arithmetic(buffer: DeviceBuffer, op: HcclReduceOp) -> tuple[int, int]:
     return _DTYPES[short(buffer.dtype)], _OPS[short(op)]

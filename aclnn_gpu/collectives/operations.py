@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..backends.interface import Queue
 from ..core.hccl import HcclDataType, HcclReduceOp
 from ..runtime.tasks import Collective, Span
-from .engine import Buffer, Engine, Message, copy, finish, short
+from .engine import DeviceBuffer, Engine, Message, copy, finish, short
 from .errors import invalid
 
 Terms = dict[str, object]
@@ -15,8 +15,8 @@ Terms = dict[str, object]
 class Operation(NamedTuple):
     name: str
     terms: Terms  # the arguments in which all ranks must agree
-    reads: Sequence[Buffer]
-    writes: Sequence[Buffer]
+    reads: Sequence[DeviceBuffer]
+    writes: Sequence[DeviceBuffer]
     run: Callable[..., None]  # given an engine and a queue; an exchange also takes the engine's `meanwhile`
     sends: Sequence[Message] = ()
     receives: Sequence[Message] = ()
@@ -39,30 +39,32 @@ class Operation(NamedTuple):
 
 
 def _unless_empty(
-    name: str, terms: Terms, reads: list[Buffer], writes: list[Buffer], run: Callable[[Engine, Queue], None]
+    name: str, terms: Terms, reads: list[DeviceBuffer], writes: list[DeviceBuffer], run: Callable[[Engine, Queue], None]
 ) -> Operation:
     return Operation(name, terms, reads, writes, run if (reads or writes)[0].length else lambda *_: None)
 
 
-def all_reduce(source: Buffer, target: Buffer, op: HcclReduceOp) -> Operation:
+def all_reduce(source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> Operation:
     terms: Terms = {"count": source.length, "dataType": source.dtype, "op": op}
     return _unless_empty("HcclAllReduce", terms, [source], [target], lambda e, q: e.all_reduce(q, source, target, op))
 
 
-def reduce(source: Buffer, target: Buffer | None, op: HcclReduceOp, root: int) -> Operation:
+def reduce(source: DeviceBuffer, target: DeviceBuffer | None, op: HcclReduceOp, root: int) -> Operation:
     terms: Terms = {"count": source.length, "dataType": source.dtype, "op": op, "root": root}
     writes = [target] if target else []
     return _unless_empty("HcclReduce", terms, [source], writes, lambda e, q: e.reduce(q, source, target, op, root))
 
 
-def reduce_scatter(source: Buffer, target: Buffer, op: HcclReduceOp) -> Operation:
+def reduce_scatter(source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> Operation:
     terms: Terms = {"recvCount": target.length, "dataType": source.dtype, "op": op}
     return _unless_empty(
         "HcclReduceScatter", terms, [source], [target], lambda e, q: e.reduce_scatter(q, source, target, op)
     )
 
 
-def reduce_scatter_unevenly(sources: list[Buffer], target: Buffer, op: HcclReduceOp, rank: int) -> Operation:
+def reduce_scatter_unevenly(
+    sources: list[DeviceBuffer], target: DeviceBuffer, op: HcclReduceOp, rank: int
+) -> Operation:
     def run(engine: Engine, queue: Queue) -> None:
         for root, source in enumerate(sources):
             if source.length:
@@ -72,13 +74,13 @@ def reduce_scatter_unevenly(sources: list[Buffer], target: Buffer, op: HcclReduc
     return Operation("HcclReduceScatterV", terms, sources, [target], run)
 
 
-def broadcast(buffer: Buffer, root: int, rank: int) -> Operation:
+def broadcast(buffer: DeviceBuffer, root: int, rank: int) -> Operation:
     terms: Terms = {"count": buffer.length, "dataType": buffer.dtype, "root": root}
     reads, writes = ([buffer], []) if rank == root else ([], [buffer])
     return _unless_empty("HcclBroadcast", terms, reads, writes, lambda e, q: e.broadcast(q, buffer, root))
 
 
-def all_gather(source: Buffer, target: Buffer) -> Operation:
+def all_gather(source: DeviceBuffer, target: DeviceBuffer) -> Operation:
     terms: Terms = {"sendCount": source.length, "dataType": source.dtype}
     return _unless_empty("HcclAllGather", terms, [source], [target], lambda e, q: e.all_gather(q, source, target))
 
@@ -115,5 +117,5 @@ def point_to_point(name: str, sends: list[Message], receives: list[Message], ran
     return exchange(name, terms, sends, receives, rank)._replace(is_collective=False)
 
 
-def contents(buffer: Buffer) -> str:
+def contents(buffer: DeviceBuffer) -> str:
     return f"{buffer.length} {short(buffer.dtype)}"

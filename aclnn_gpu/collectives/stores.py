@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..core.status import AclError, HcclResult
 from ..core.threads import NAP_SECONDS, is_exiting, new_lock, start_thread
-from .errands import shield_thread
+from .background import shield_thread
 from .sockets import Address, withhold
 
 Entries = dict[str, str]  # in the order of their arrival
@@ -28,7 +28,7 @@ _servers: dict[Address, Address] = {}  # by what was asked for
 _rooms: dict[tuple[Address, str], Entries] = {}
 
 
-class Store(NamedTuple):
+class KeyValueStore(NamedTuple):
     """One room of it. Use raises a ConnectionError if its process has ended, and another OSError if that is silent."""
 
     address: Address
@@ -107,7 +107,7 @@ def _answer(descriptor: int, address: Address) -> None:
         connection.settimeout(10 * _PATIENCE_SECONDS)
         match _receive(connection):
             case [str(room), offers]:
-                _send(connection, Store(address, room).look(_entries(offers)))
+                _send(connection, KeyValueStore(address, room).look(_entries(offers)))
 
 
 def _new_socket(address: Address) -> SocketType:

@@ -5,7 +5,7 @@ import threading
 from ..core.status import AclError, Status
 from ..runtime.observer import observers
 from ..runtime.sites import users_line
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Task, Work
 from ..runtime.waiting import Signal
 from .communicator import Communicator
@@ -21,7 +21,7 @@ class _Start(Task):
         self._communicator, self._operation, self._end = communicator, operation, _End(operation.name)
         self._site = users_line() if observers else None  # naming one in C takes a run of addr2line
 
-    def submit_to(self, stream: Stream) -> None:
+    def submit_to(self, stream: AclStream) -> None:
         communicator = self._communicator
         with communicator.order:
             self.blocker = communicator.latest
@@ -31,10 +31,10 @@ class _Start(Task):
                 if self.is_queued:  # as opposed to refused or captured
                     communicator.latest = self._end.blocker
 
-    def replay(self, stream: Stream) -> None:
+    def replay(self, stream: AclStream) -> None:
         _Start(self._communicator, self._operation).submit_to(stream)
 
-    def run(self, stream: Stream) -> Task:
+    def run(self, stream: AclStream) -> Task:
         communicator, operations, end, site = self._communicator, [self._operation], self._end, self._site
 
         def job() -> None:
@@ -62,7 +62,7 @@ class _End(Work):
         self.blocker = Signal()
         self.error: AclError | None = None
 
-    def run(self, stream: Stream) -> None:
+    def run(self, stream: AclStream) -> None:
         if self.error:
             raise AclError(Status.ACL_ERROR_RT_AICPU_EXCEPTION, self.error.message)
 
@@ -70,13 +70,13 @@ class _End(Work):
 class _Group(threading.local):
     def __init__(self) -> None:
         self.depth = 0
-        self.operations: dict[tuple[Communicator, Stream], list[Operation]] = {}
+        self.operations: dict[tuple[Communicator, AclStream], list[Operation]] = {}
 
 
 _group = _Group()
 
 
-def submit(communicator: Communicator, operation: Operation, stream: Stream) -> None:
+def submit(communicator: Communicator, operation: Operation, stream: AclStream) -> None:
     communicator.require_sound()
     if _group.depth and not operation.is_collective:
         _group.operations.setdefault((communicator, stream), []).append(operation)

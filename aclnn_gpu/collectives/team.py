@@ -14,9 +14,9 @@ from .engine import Engine
 from .errors import invalid
 from .gloo import GlooEngine
 from .meetings import Meeting
+from .rendezvous import Rendezvous
 from .sockets import Address
-from .stores import Store
-from .venues import Venue
+from .stores import KeyValueStore
 
 VERDICT = "verdict"  # the key under which a rank that fails tells each of the others
 
@@ -28,7 +28,7 @@ _has_explained = False  # why GPUs use Gloo
 class Terms(NamedTuple):
     """What one rank brings to the meeting."""
 
-    venue: Venue
+    rendezvous: Rendezvous
     rank: int
     size: int
     device: Device
@@ -64,9 +64,9 @@ class Team:
         self.rank, self.size, self.seconds = terms.rank, terms.size, terms.execute_seconds
         device, host = terms.device.native, terms.address.host
         own = Member(*terms.address, self.size, _card_of(terms.device), urandom(8).hex())
-        meeting = Meeting(terms.venue, self.size, terms.connect_seconds, is_given_up)
-        if terms.venue.origin:
-            admit(meeting, terms.venue.origin)
+        meeting = Meeting(terms.rendezvous, self.size, terms.connect_seconds, is_given_up)
+        if terms.rendezvous.origin:
+            admit(meeting, terms.rendezvous.origin)
         self.name, self.members = meeting.store.room, _meet(meeting, self.rank, own)
         self.gloo = GlooEngine(meeting, self.rank, host, device, self.seconds)
         self.engine: Engine = self.gloo
@@ -81,11 +81,11 @@ class Team:
             self.engine = nccl.NcclEngine(communicator, device, self.seconds, self.gloo, verdict)
         elif device.ordinal is not None and self.size > 1:
             self._explain("ranks share a card" if all(cards) else f"a rank lacks NCCL ({_GET_NCCL})")
-        self.gloo.gather_bytes(b"!")  # after which nobody needs the venue
+        self.gloo.gather_bytes(b"!")  # after which nobody needs the rendezvous
         self.gloo.limit_waits()
 
-    def store_of(self, rank: int) -> Store:
-        return Store(self.members[rank].address, f"{self.name}/{rank}")
+    def store_of(self, rank: int) -> KeyValueStore:
+        return KeyValueStore(self.members[rank].address, f"{self.name}/{rank}")
 
     def _explain(self, reason: str) -> None:
         global _has_explained

@@ -27,7 +27,7 @@ class TensorTypes(tuple[TensorType, ...]):
     __slots__ = ()
 
 
-class Tensor:
+class AclTensor:
     """A view of device memory. It owns none, and its address may be rebound."""
 
     __slots__ = ("data", "storage_shape", "type")

@@ -30,11 +30,15 @@ def resolve(handle: int | None, kind: type[T], name: str, if_null: int, if_stale
     raise refusal(handle, kind, name, if_null, if_stale)
 
 
+def _name_of(kind: type) -> str:
+    return kind.__name__.removeprefix("Acl")
+
+
 def refusal(handle: int | None, kind: type, name: str, if_null: int, if_stale: int) -> AclError:
-    rule = f"it must be a live {kind.__name__} handle"
+    rule = f"it must be a live {_name_of(kind)} handle"
     if not handle:
         return AclError(if_null, f"{name} is NULL; {rule}")
     thing = live.get(handle)
-    what = "was never created, or is destroyed or used up" if thing is None else f"is a {type(thing).__name__}"
+    what = "was never created, or is destroyed or used up" if thing is None else f"is a {_name_of(type(thing))}"
     shown = f"{handle:#x}" if isinstance(handle, int) else repr(handle)
     return AclError(if_stale, f"{name} is {shown}, which {what}; {rule}")

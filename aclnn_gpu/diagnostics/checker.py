@@ -17,10 +17,10 @@ from ..runtime import memory, sites
 from ..runtime.callbacks import Callback, HostCall, Report
 from ..runtime.device import Device
 from ..runtime.event import Mark, Wait
-from ..runtime.graph import Graph, Node
+from ..runtime.graph import AclGraph, Node
 from ..runtime.observer import Observer, observers
 from ..runtime.sites import Site, users_line
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Call, Fill, Task, Transfer, Work
 from . import advice
 from .accesses import Access
@@ -28,7 +28,7 @@ from .draws import Draws, random_step
 from .findings import Findings, Kind
 from .footprints import WORKSPACE, footprint, uses
 from .needs import Need
-from .ordering import Clock, Operation, Ordering, Party, Point, Track, WaitFor
+from .ordering import CheckedOperation, Clock, Ordering, Party, Point, Track, WaitFor
 from .pages import watchable_pool
 from .pinned import PinnedMemory, Turn
 from .races import Races
@@ -52,9 +52,9 @@ class Checker(Observer):
         self._ordering = Ordering(self._check)
         self._thread = _ThreadState()
         self._draws = Draws(self._report_repeat)
-        self._tracks: WeakKeyDictionary[Stream, Track] = WeakKeyDictionary()
+        self._tracks: WeakKeyDictionary[AclStream, Track] = WeakKeyDictionary()
         self._points: WeakKeyDictionary[Mark, Point] = WeakKeyDictionary()
-        self._graphs: WeakKeyDictionary[Graph, Captured] = WeakKeyDictionary()
+        self._graphs: WeakKeyDictionary[AclGraph, Captured] = WeakKeyDictionary()
         self._replays: WeakKeyDictionary[Task, Replay] = WeakKeyDictionary()
         self._resources: WeakKeyDictionary[object, Site] = WeakKeyDictionary()
         self._reclaimed: dict[int, tuple[Region, Site]] = {}  # leaks, unless a late destructor frees them
@@ -71,7 +71,7 @@ class Checker(Observer):
 
     # Streams
 
-    def submitting(self, stream: Stream, task: Task) -> Sequence[Task]:
+    def submitting(self, stream: AclStream, task: Task) -> Sequence[Task]:
         with self._lock:
             track, subject = self._track(stream), task.subject
             if isinstance(task, Mark):
@@ -92,7 +92,7 @@ class Checker(Observer):
             if isinstance(subject, list):
                 self._add_replay(task, subject, track, before)
             else:
-                operation = Operation(task.name, subject, footprint(subject), users_line(), track)
+                operation = CheckedOperation(task.name, subject, footprint(subject), users_line(), track)
                 task = self._watched(task, operation, track, before)
                 self._ordering.add(track, operation)
             return (*before, task)
@@ -109,9 +109,9 @@ class Checker(Observer):
                 self._watched(task, operation, track, before)
             self._ordering.add(track, operation)
         if not is_first:
-            self._ordering.add(track, Operation(task.name, Fill(0, 0), (), site, track, parts=replay.others))
+            self._ordering.add(track, CheckedOperation(task.name, Fill(0, 0), (), site, track, parts=replay.others))
 
-    def _watched(self, task: Task, operation: Operation, track: Track, before: list[Task]) -> Task:
+    def _watched(self, task: Task, operation: CheckedOperation, track: Track, before: list[Task]) -> Task:
         """The task to queue in its place, after any that are added to `before`."""
         if not isinstance(operation.subject, Call):
             return self._with_pinned_memory(task, operation, track, before) if isinstance(task, Work) else task
@@ -121,7 +121,7 @@ class Checker(Observer):
         return task
 
     def _as_callback(self, callback: Callback, track: Track) -> Callback:
-        turn = Turn(Operation(callback.name, Fill(0, 0), (), "", track))
+        turn = Turn(CheckedOperation(callback.name, Fill(0, 0), (), "", track))
         self._ordering.add(track, turn.operation)
         self._ordering.add(track, point := Point())
         self._pinned.expect_callback(turn)
@@ -142,7 +142,7 @@ class Checker(Observer):
                 self._thread.clock = {}
                 self._pinned.end_callback(turn)
 
-    def _with_pinned_memory(self, work: Work, operation: Operation, track: Track, before: list[Task]) -> Work:
+    def _with_pinned_memory(self, work: Work, operation: CheckedOperation, track: Track, before: list[Task]) -> Work:
         for access in filter(self._is_pinned, operation.accesses):
             if access.is_written and isinstance(operation.subject, Rows):
                 self._pinned.expect_copy(operation, access)
@@ -154,11 +154,11 @@ class Checker(Observer):
                 self._pinned.expect_write(operation, access)
         return self._pinned.reroute(work)
 
-    def capturing(self, graph: Graph, stream: Stream, task: Task) -> Task:
+    def capturing(self, graph: AclGraph, stream: AclStream, task: Task) -> Task:
         with self._lock:
             return self._pinned.reroute(task) if isinstance(task, Work) else task
 
-    def captured(self, graph: Graph, stream: Stream, node: Node) -> None:
+    def captured(self, graph: AclGraph, stream: AclStream, node: Node) -> None:
         with self._lock:
             captured = self._graphs.setdefault(graph, Captured(Races(self._regions, self._report_race)))
             track = captured.tracks.setdefault(node.lane, Track(f"{stream}, in a capture"))
@@ -167,7 +167,7 @@ class Checker(Observer):
             track.clock[track] += 1
             captured.clocks.append(dict(track.clock))
             if isinstance(subject := node.task.subject, tuple):
-                operation = Operation(
+                operation = CheckedOperation(
                     node.task.name, subject, footprint(subject), users_line(), track, track.clock[track]
                 )
                 captured.races.check(operation, track.clock)
@@ -182,7 +182,7 @@ class Checker(Observer):
             is_recent = point.track is not None and point.track.marks - point.number < _MOST_WITHHELD
             return is_recent and not point.is_known_reached
 
-    def awaiting(self, point: Stream | Mark) -> Callable[[], None]:
+    def awaiting(self, point: AclStream | Mark) -> Callable[[], None]:
         with self._lock:
             if isinstance(point, Mark):
                 return functools.partial(self._learn, self._point(point))
@@ -200,7 +200,7 @@ class Checker(Observer):
                 self._thread.is_waiting = False
             self._draws.after_wait()
 
-    def _track(self, stream: Stream) -> Track:
+    def _track(self, stream: AclStream) -> Track:
         return self._tracks.get(stream) or self._tracks.setdefault(stream, Track(str(stream)))
 
     def _point(self, mark: Mark) -> Point:
@@ -210,12 +210,12 @@ class Checker(Observer):
 
     def transferring(self, name: str, transfer: Transfer) -> None:
         with self._lock:
-            self._check(Operation(name, transfer, footprint(transfer), users_line(), None), self._thread.clock)
+            self._check(CheckedOperation(name, transfer, footprint(transfer), users_line(), None), self._thread.clock)
 
     def _is_pinned(self, access: Access) -> bool:
         return (region := self._regions.at(access.low)) is not None and region.is_pinned
 
-    def _check(self, operation: Operation, clock: Clock) -> None:
+    def _check(self, operation: CheckedOperation, clock: Clock) -> None:
         self._races.check(operation, clock)
         may_copy_gaps = False
         for access in operation.accesses:
@@ -256,16 +256,16 @@ class Checker(Observer):
         key = (first[0].site, first[0].track, second[0].track) if region.is_pooled else None
         self.findings.report(kind, [first, second], region, key=key, fix=advice.on_race(second, region))
 
-    def _report_change(self, operation: Operation, access: Access, span: tuple[int, int]) -> None:
+    def _report_change(self, operation: CheckedOperation, access: Access, span: tuple[int, int]) -> None:
         region = self._regions.at(access.low)
         self.findings.report(Kind.PINNED_CHANGED, [(operation, access)], region, span, fix=advice.on_change(region))
 
-    def _report_early_read(self, operation: Operation, access: Access) -> None:
+    def _report_early_read(self, operation: CheckedOperation, access: Access) -> None:
         region = self._regions.at(access.low)
         detail = f"The read came before the wait at {users_line()}" if self._thread.is_waiting else ""
         self.findings.report(Kind.EARLY_READ, [(operation, access)], region, detail=detail, fix=advice.on_read(region))
 
-    def _report_repeat(self, first: Operation, second: Operation, seed: int, offset: int) -> None:
+    def _report_repeat(self, first: CheckedOperation, second: CheckedOperation, seed: int, offset: int) -> None:
         parties = [(operation, next(a for a in operation.accesses if a.is_written)) for operation in (first, second)]
         self.findings.report(Kind.REPEATED_DRAW, parties, detail=f"Seed {seed}, offset {offset}")
 
@@ -324,7 +324,9 @@ class Checker(Observer):
 
     def _users(self, region: Region) -> list[tuple[Kind, Party]]:
         queued = self._races.users(region, self._thread.clock)
-        held = (item for track in self._ordering.held_tracks for item in track.held if isinstance(item, Operation))
+        held = (
+            item for track in self._ordering.held_tracks for item in track.held if isinstance(item, CheckedOperation)
+        )
         for part in (part for operation in held for part in operation.expanded()):
             queued += [(part, access) for access in part.accesses if self._regions.at(access.low) is region]
         graphs = [captured for graph, captured in self._graphs.items() if not graph.is_destroyed]
@@ -351,7 +353,7 @@ class Checker(Observer):
                     if resource.is_live and (region := self._regions.at(resource.base)):
                         self._report_leak(region, site)
                 elif id(resource) in published:
-                    kind = Kind.LEAKED_STREAM if isinstance(resource, Stream) else Kind.LEAKED_EXECUTOR
+                    kind = Kind.LEAKED_STREAM if isinstance(resource, AclStream) else Kind.LEAKED_EXECUTOR
                     self.findings.report(kind, detail=f"Created at {site}", key=site)
             self.take_findings()
 

@@ -10,9 +10,9 @@ from ..backends.interface import Queue, Rows
 from ..core.layout import address_of
 from ..runtime.tasks import Call, Work
 from ..steps import Random
+from ..steps.late_scalars import bits_in
 from ..steps.plan import Plan
-from ..steps.words import bits_in
-from .ordering import Operation
+from .ordering import CheckedOperation
 
 _MOST_REMEMBERED = 4096
 
@@ -33,12 +33,12 @@ def state_addresses(call: Call, step: Random) -> list[int]:
 
 
 class Draws:
-    def __init__(self, on_repeat: Callable[[Operation, Operation, int, int], None]) -> None:
+    def __init__(self, on_repeat: Callable[[CheckedOperation, CheckedOperation, int, int], None]) -> None:
         self._on_repeat = on_repeat
-        self._pending: list[tuple[Operation, Random, np.ndarray]] = []
-        self._seen: OrderedDict[tuple[int, int], Operation] = OrderedDict()
+        self._pending: list[tuple[CheckedOperation, Random, np.ndarray]] = []
+        self._seen: OrderedDict[tuple[int, int], CheckedOperation] = OrderedDict()
 
-    def probe(self, operation: Operation, step: Random, keeps_alive: object) -> Work:
+    def probe(self, operation: CheckedOperation, step: Random, keeps_alive: object) -> Work:
         """Work that reads the tensors, to queue just before the operator."""
         assert isinstance(operation.subject, Call)
         addresses = state_addresses(operation.subject, step)
@@ -63,7 +63,7 @@ class Draws:
                 more_seed, more_offset = (bits_in(n, operation.subject.arguments) for n in (step.seed, step.offset))
                 self._note(operation, ((seed + more_seed) % 2**64, (offset + more_offset) % 2**64))
 
-    def _note(self, operation: Operation, state: tuple[int, int]) -> None:
+    def _note(self, operation: CheckedOperation, state: tuple[int, int]) -> None:
         if earlier := self._seen.pop(state, None):
             self._on_repeat(earlier, operation, *state)
         self._seen[state] = operation

@@ -10,7 +10,7 @@ from mmap import PAGESIZE
 import numpy as np
 
 from .accesses import Access
-from .ordering import Operation, Party, Track
+from .ordering import CheckedOperation, Party, Track
 from .pages import Pages
 
 _Key = tuple[Track | None, Access]
@@ -20,12 +20,12 @@ class _Targets:
     """Those in one allocation. They are counted by the page, and by the byte in pages that they cover in part."""
 
     def __init__(self, pages: Pages) -> None:
-        self.copies: dict[_Key, Operation] = {}  # the last to each
+        self.copies: dict[_Key, CheckedOperation] = {}  # the last to each
         self._pages = pages
         self._whole = np.zeros(pages.size // PAGESIZE, np.int32)
         self._parts: dict[int, np.ndarray] = {}
 
-    def add(self, operation: Operation, access: Access) -> None:
+    def add(self, operation: CheckedOperation, access: Access) -> None:
         if (operation.track, access) not in self.copies:
             self._count(access, 1)
         self.copies[operation.track, access] = operation
@@ -70,18 +70,18 @@ class _Targets:
 
 
 class EarlyReads:
-    def __init__(self, on_read: Callable[[Operation, Access], None]) -> None:
+    def __init__(self, on_read: Callable[[CheckedOperation, Access], None]) -> None:
         self._on_read = on_read
         self._targets: dict[Pages, _Targets] = {}
-        self._visitors: dict[_Key, Operation] = {}  # tasks that will touch pinned memory, and not by its alias
+        self._visitors: dict[_Key, CheckedOperation] = {}  # tasks that will touch pinned memory, and not by its alias
         self._callbacks = 0  # that are running. One may use a buffer before its stream comes to the next copy there
 
-    def expect_copy(self, operation: Operation, access: Access, pages: Pages) -> None:
+    def expect_copy(self, operation: CheckedOperation, access: Access, pages: Pages) -> None:
         self._judge(pages, span := pages.span(access.low, access.high))
         (self._targets.get(pages) or self._targets.setdefault(pages, _Targets(pages))).add(operation, access)
         self._watch(pages, span)
 
-    def expect_visit(self, operation: Operation, access: Access, pages: Pages) -> None:
+    def expect_visit(self, operation: CheckedOperation, access: Access, pages: Pages) -> None:
         self._judge(pages, span := pages.span(access.low, access.high))
         if operation.track:
             self._visitors[operation.track, access] = operation
@@ -90,7 +90,7 @@ class EarlyReads:
     def forgive(self, access: Access, pages: Pages) -> None:
         self._watch(pages, pages.span(access.low, access.high))
 
-    def retire(self, is_over: Callable[[Operation, Access], bool]) -> None:
+    def retire(self, is_over: Callable[[CheckedOperation, Access], bool]) -> None:
         """The host may now read the chosen targets."""
         self._visitors = {key: task for key, task in self._visitors.items() if not task.is_known_done}
         for pages, targets in list(self._targets.items()):

@@ -10,7 +10,7 @@ from os import getpid
 from . import records
 from .accesses import Access
 from .footprints import arguments
-from .ordering import Operation, Party
+from .ordering import CheckedOperation, Party
 from .records import Record
 from .regions import Region
 
@@ -120,7 +120,7 @@ class Findings:
         return [record | {"count": 1 + repeats[key]} for key, record in found.items()]
 
 
-def _described(operation: Operation, access: Access) -> Record:
+def _described(operation: CheckedOperation, access: Access) -> Record:
     return {
         "name": operation.name,
         "access": f"{'writes' if access.is_written else 'reads'} {access.name}",

@@ -7,9 +7,9 @@ from ..core.dtypes import U8
 from ..core.layout import Layout
 from ..core.scalars import Scalar
 from ..runtime.tasks import Call, Collective, Fill, Transfer
-from ..steps import Word
+from ..steps import LateScalar
+from ..steps.late_scalars import Arguments, bits_in
 from ..steps.plan import Plan
-from ..steps.words import Arguments, bits_in
 from .accesses import Access
 from .uses import Uses, scattered_output, uses_of
 
@@ -21,14 +21,14 @@ class _Variants:
 
     def __init__(self, plan: Plan) -> None:
         self.scattered = scattered_output(plan)
-        self.switches: dict[Word, None] = {}
+        self.switches: dict[LateScalar, None] = {}
         self.found: dict[Hashable, Uses] = {}
 
 
 _variants: WeakKeyDictionary[Plan, _Variants] = WeakKeyDictionary()
 
 
-def _is_zero(scalar: Scalar | Word, arguments: Arguments) -> bool:
+def _is_zero(scalar: Scalar | LateScalar, arguments: Arguments) -> bool:
     return Scalar(scalar.dtype, bits_in(scalar, arguments)).value == 0
 
 
@@ -44,14 +44,14 @@ def uses(call: Call) -> Uses:
 
     if found := variants.found.get(key()):
         return found
-    asked: list[Scalar | Word] = []
+    asked: list[Scalar | LateScalar] = []
 
-    def is_zero(scalar: Scalar | Word) -> bool:
+    def is_zero(scalar: Scalar | LateScalar) -> bool:
         asked.append(scalar)
         return _is_zero(scalar, arguments)
 
     found = uses_of(plan, is_zero, in_place)
-    variants.switches = dict.fromkeys(word for word in asked if isinstance(word, Word))  # the same each time
+    variants.switches = dict.fromkeys(word for word in asked if isinstance(word, LateScalar))  # the same each time
     variants.found[key()] = found
     return found
 

@@ -6,7 +6,7 @@ from ..core.status import AclError
 from ..runtime.callbacks import Callback
 from ..runtime.device import started_devices
 from ..runtime.event import Wait
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Task, Work
 
 # How long streams may stand still. Another thread may be about to record an event, and a callback may be slow.
@@ -30,7 +30,7 @@ def bring_to_rest() -> list[str]:
         if isinstance(task, Callback):  # which nothing can stop, so its stream is given up
             stream.destroy()
             if stream is stream.context.default_stream:
-                stream.context.default_stream = Stream(stream.context)
+                stream.context.default_stream = AclStream(stream.context)
     for stream in _streams():
         stream.drain()
     return faults
@@ -45,13 +45,13 @@ def take_errors() -> list[AclError]:
     return list(errors.values())
 
 
-def _streams() -> list[Stream]:
+def _streams() -> list[AclStream]:
     return [stream for device in started_devices() for stream in list(device.streams.values())]
 
 
-def _held_streams() -> dict[Stream, Task]:
+def _held_streams() -> dict[AclStream, Task]:
     """Waits while any stream moves. Gives those that are left, with the tasks that hold them."""
-    before: dict[Stream, Task] = {}
+    before: dict[AclStream, Task] = {}
     still_since = monotonic()
     while firsts := {stream: first.task for stream in _streams() if (first := stream.backlog.first)}:
         if firsts != before or any(isinstance(task, Work) for task in firsts.values()):

@@ -13,17 +13,17 @@ from ..core.status import AclError
 from ..core.threads import new_lock
 from ..runtime.callbacks import HostCall
 from ..runtime.device import Device, started_devices
-from ..runtime.graph import Graph
+from ..runtime.graph import AclGraph
 from ..runtime.observer import Observer, observers
 from ..runtime.sites import users_line
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Call, HostWord, StatusSlot, Task, Work
 from ..steps import Buffer, Map, Step
 from ..steps.plan import Plan
 from .accesses import Access
 from .findings import Findings, Kind
 from .footprints import uses
-from .ordering import Operation, Track
+from .ordering import CheckedOperation, Track
 from .records import Record
 from .replays import IN_A_REPLAY
 from .scans import Scanner, Special
@@ -94,7 +94,7 @@ def _numbers(call: Call) -> Iterator[tuple[str, Special]]:
 class _Verdict(StatusSlot):
     """A byte for each scan of a call. Its stream shows them to us once the work is done."""
 
-    def __init__(self, checker: "NanChecker", operation: Operation, scans: _Scans, device: Device) -> None:
+    def __init__(self, checker: "NanChecker", operation: CheckedOperation, scans: _Scans, device: Device) -> None:
         self._checker, self._operation, self._scans = checker, operation, scans
         count = len(scans.before) + len(scans.after)
         self._words = [HostWord(device.status_slots) for _ in range(0, count, _BYTES_PER_WORD)]
@@ -102,12 +102,12 @@ class _Verdict(StatusSlot):
     def places(self) -> Iterator[int]:
         return (word.address + k for word in self._words for k in range(_BYTES_PER_WORD))
 
-    def report_to(self, stream: Stream) -> None:
+    def report_to(self, stream: AclStream) -> None:
         found = b"".join([bytes(word.word) for word in self._words])
         if any(found[len(self._scans.before) :]) and not stream.has_error:  # a bad index leaves elements unstored
             self._judge(found, stream)
 
-    def _judge(self, found: bytes, stream: Stream) -> None:
+    def _judge(self, found: bytes, stream: AclStream) -> None:
         (before, after), call = self._scans, self._operation.subject
         assert isinstance(call, Call)
         inputs = [(access.name, Special(byte)) for (_, access), byte in zip(before, found, strict=False)]
@@ -133,23 +133,25 @@ class NanChecker(Observer):
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self._lock = new_lock()
-        self._scanners: WeakKeyDictionary[Stream | Graph, dict[int, Scanner]] = WeakKeyDictionary()  # by stream id
+        self._scanners: WeakKeyDictionary[AclStream | AclGraph, dict[int, Scanner]] = (
+            WeakKeyDictionary()
+        )  # by stream id
 
-    def submitting(self, stream: Stream, task: Task) -> Sequence[Task]:
+    def submitting(self, stream: AclStream, task: Task) -> Sequence[Task]:
         if isinstance(task.subject, list) and stream.queue.is_asynchronous:
             return task, HostCall(task.name, lambda: None)  # the bytes must be read before the next replay writes them
         return (self._between_scans(task, task.name, stream, stream),)
 
-    def capturing(self, graph: Graph, stream: Stream, task: Task) -> Task:
+    def capturing(self, graph: AclGraph, stream: AclStream, task: Task) -> Task:
         return self._between_scans(task, IN_A_REPLAY.format(task.name), stream, graph)
 
-    def _between_scans(self, work: Task, name: str, stream: Stream, owner: Stream | Graph) -> Task:
+    def _between_scans(self, work: Task, name: str, stream: AclStream, owner: AclStream | AclGraph) -> Task:
         call, device = work.subject, stream.context.device
         if not (isinstance(work, Work) and isinstance(call, Call) and (scans := _scans_of(call))):
             return work
         scanners = self._scanners.setdefault(owner, {})
         scanner = scanners.get(stream.id) or scanners.setdefault(stream.id, Scanner(device))
-        verdict = _Verdict(self, Operation(name, call, (), users_line(), None), scans, device)
+        verdict = _Verdict(self, CheckedOperation(name, call, (), users_line(), None), scans, device)
         parts = [
             scanner.scan(access.layout, call.data[position] + access.address, place)
             for (position, access), place in zip(scans.before + scans.after, verdict.places(), strict=False)
@@ -158,7 +160,7 @@ class NanChecker(Observer):
         commands = [command for part in parts for command in part.commands]
         return Work(work.name, commands, sum(part.nanoseconds for part in parts), parts, call, [*work.slots, verdict])
 
-    def report(self, kind: Kind, operation: Operation, access: Access, detail: str) -> None:
+    def report(self, kind: Kind, operation: CheckedOperation, access: Access, detail: str) -> None:
         with self._lock:
             self.findings.report(kind, [(operation, access)], detail=detail, key=(operation.name, str(operation.site)))
 
@@ -166,7 +168,7 @@ class NanChecker(Observer):
         """All since the last call, once the work that can run has run."""
         for device in started_devices()[:1]:  # which waits for the streams of all
             with contextlib.suppress(AclError):
-                device.outwait_runnable_work()
+                device.wait_for_runnable_work()
         with self._lock:
             return self.findings.take()
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from ..core.scalars import Scalar
 from ..formula.tracing import Formula, Instruction
-from ..steps import Step, Word
+from ..steps import LateScalar, Step
 from ..steps.kinds import Attention, Map, Matmul, Reduce
 
-IsZero = Callable[[Scalar | Word], bool]
+IsZero = Callable[[Scalar | LateScalar], bool]
 
 
 class Need(IntEnum):
@@ -20,27 +20,27 @@ class Need(IntEnum):
     ALL = 3
 
 
-class _Origin(NamedTuple):
+class _Dependencies(NamedTuple):
     """What a value comes from. The first four have a bit for each input, and each of three includes the one before."""
 
     all: int = 0
     some: int = 0
     perhaps: int = 0
     unchanged: int = 0  # the inputs whose element it may simply be
-    scalar: Scalar | Word | None = None  # which it is
+    scalar: Scalar | LateScalar | None = None  # which it is
     is_zero: bool | None = None  # if that is known, of a constant or a condition
 
 
-def _input(position: int) -> _Origin:
+def _input(position: int) -> _Dependencies:
     bit = 1 << position
-    return _Origin(bit, bit, bit, bit)
+    return _Dependencies(bit, bit, bit, bit)
 
 
-def _joined(origins: Iterable[_Origin]) -> _Origin:
+def _joined(origins: Iterable[_Dependencies]) -> _Dependencies:
     every = some = perhaps = 0
     for origin in origins:
         every, some, perhaps = every | origin.all, some | origin.some, perhaps | origin.perhaps
-    return _Origin(every, some, perhaps)
+    return _Dependencies(every, some, perhaps)
 
 
 class _Reader:
@@ -49,23 +49,25 @@ class _Reader:
     def __init__(self, varying: int, is_zero: IsZero) -> None:
         self._varying, self._is_zero = varying, is_zero
 
-    def read(self, formula: Formula, parameters: Sequence[_Origin]) -> _Origin:
+    def read(self, formula: Formula, parameters: Sequence[_Dependencies]) -> _Dependencies:
         """Of all its results and effects. Parameters past those given come from nothing."""
         given = {k: origin for group, origin in zip(formula.parameters, parameters, strict=False) for k in group}
-        values: list[_Origin] = []
+        values: list[_Dependencies] = []
         for position, instruction in enumerate(formula.instructions):
             operands = [values[k] for k in instruction.operands]
             values.append(given.get(position) or self._apply(instruction, operands, parameters))
         results = [values[k] for group in formula.results for k in group]
         effects = [values[k] for k in formula.effects if k is not None]
         if formula.is_masked:
-            results = [self._chosen(effects[0], result, _Origin()) for result in results]
+            results = [self._chosen(effects[0], result, _Dependencies()) for result in results]
         return _joined(results + effects)
 
-    def _apply(self, instruction: Instruction, operands: list[_Origin], parameters: Sequence[_Origin]) -> _Origin:
+    def _apply(
+        self, instruction: Instruction, operands: list[_Dependencies], parameters: Sequence[_Dependencies]
+    ) -> _Dependencies:
         match instruction.primitive, operands:
             case "constant", _:
-                return _Origin(is_zero=not instruction.detail)
+                return _Dependencies(is_zero=not instruction.detail)
             case "cast" | "view", [x]:
                 return x
             case "select", [condition, a, b]:
@@ -74,17 +76,17 @@ class _Reader:
                 index, table = _joined(operands), parameters[instruction.detail]
                 part = table._replace(all=0) if index.perhaps & self._varying else table
                 return _joined([index, part])._replace(unchanged=table.unchanged)
-            case "equal" | "unequal" as test, [_Origin(scalar=scalar), _Origin(is_zero=True)] if scalar:
-                return _Origin(is_zero=self._is_zero(scalar) != (test == "equal"))
+            case "equal" | "unequal" as test, [_Dependencies(scalar=scalar), _Dependencies(is_zero=True)] if scalar:
+                return _Dependencies(is_zero=self._is_zero(scalar) != (test == "equal"))
         return _joined(operands)
 
-    def _chosen(self, condition: _Origin, a: _Origin, b: _Origin) -> _Origin:
+    def _chosen(self, condition: _Dependencies, a: _Dependencies, b: _Dependencies) -> _Dependencies:
         if condition.is_zero is not None:
             return (b if condition.is_zero else a)._replace(scalar=None, is_zero=None)
         either, unchanged = _joined([a, b]), a.unchanged | b.unchanged
         # One arm may go wholly unused if scalars choose, or if data choose among elements that are only moved.
         optional = unchanged if condition.perhaps & self._varying else 0 if condition.perhaps else either.some
-        arms = _Origin(a.all & b.all, a.some & b.some | either.some & ~optional, either.perhaps)
+        arms = _Dependencies(a.all & b.all, a.some & b.some | either.some & ~optional, either.perhaps)
         return _joined([condition, arms])._replace(unchanged=unchanged)
 
 
@@ -95,10 +97,10 @@ def needs_of(step: Step, varies: Sequence[bool], is_zero: IsZero) -> list[Need]:
     return [Need(sum(bits >> k & 1 for bits in found[:3])) for k in range(len(inputs))]
 
 
-def _origin(step: Step, inputs: list[_Origin], reader: _Reader) -> _Origin:
+def _origin(step: Step, inputs: list[_Dependencies], reader: _Reader) -> _Dependencies:
     if not isinstance(step, Map | Matmul | Reduce | Attention):
         return _joined(inputs)
-    scalars = [_Origin(scalar=scalar) for scalar in step.scalars]
+    scalars = [_Dependencies(scalar=scalar) for scalar in step.scalars]
     if isinstance(step, Map):
         return reader.read(step.formula, inputs + scalars)
     if isinstance(step, Matmul):

@@ -32,19 +32,19 @@ class Track:
 
 
 @dataclass(eq=False, slots=True)
-class Operation:
+class CheckedOperation:
     name: str
     subject: Call | Transfer | Collective
     accesses: tuple[Access, ...]
     site: Site
     track: Track | None  # None for the host's own
     tick: int = 0  # its place in the track, from 1; 0 while it is held
-    parts: Sequence["Operation"] = ()  # of a graph's replay, which then has no accesses of its own
+    parts: Sequence["CheckedOperation"] = ()  # of a graph's replay, which then has no accesses of its own
 
-    def placed(self, site: Site, track: Track | None, tick: int = 0) -> "Operation":
-        return Operation(self.name, self.subject, self.accesses, site, track, tick)
+    def placed(self, site: Site, track: Track | None, tick: int = 0) -> "CheckedOperation":
+        return CheckedOperation(self.name, self.subject, self.accesses, site, track, tick)
 
-    def expanded(self) -> list["Operation"]:
+    def expanded(self) -> list["CheckedOperation"]:
         return [part.placed(self.site, self.track, self.tick) for part in self.parts] or [self]
 
     def precedes(self, clock: Clock) -> bool:
@@ -55,7 +55,7 @@ class Operation:
         return self.precedes({})
 
 
-Party = tuple[Operation, Access]
+Party = tuple[CheckedOperation, Access]
 
 
 class Point:
@@ -77,16 +77,16 @@ class WaitFor(NamedTuple):
     fallback: Point | None  # what was waited for instead, if `point` never comes
 
 
-Item = Operation | Point | WaitFor
+Item = CheckedOperation | Point | WaitFor
 
 
 class Ordering:
-    def __init__(self, on_ordered: Callable[[Operation, Clock], None]) -> None:
+    def __init__(self, on_ordered: Callable[[CheckedOperation, Clock], None]) -> None:
         self._on_ordered = on_ordered
         self.held_tracks: set[Track] = set()
 
     def add(self, track: Track, item: Item) -> None:
-        if type(item) is Operation and not track.held:
+        if type(item) is CheckedOperation and not track.held:
             self._place(track, item)
             return
         if isinstance(item, Point):
@@ -102,7 +102,7 @@ class Ordering:
         for track, tick in (point.clock or {}).items():
             track.known = max(track.known, tick)
 
-    def _place(self, track: Track, operation: Operation) -> None:
+    def _place(self, track: Track, operation: CheckedOperation) -> None:
         operation.tick = track.clock[track] = track.clock[track] + 1
         self._on_ordered(operation, track.clock)
 
@@ -112,7 +112,7 @@ class Ordering:
             self.held_tracks.discard(track)
             while track.held:
                 item = track.held[0]
-                if isinstance(item, Operation):
+                if isinstance(item, CheckedOperation):
                     self._place(track, item)
                 elif isinstance(item, Point):
                     item.clock = dict(track.clock)

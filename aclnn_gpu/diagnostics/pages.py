@@ -133,7 +133,7 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class _Allocator:
+class _PageAllocator:
     granule = 1  # so that no two allocations share a slab
 
     def __init__(self, native: PinningAllocator) -> None:
@@ -171,7 +171,7 @@ def can_watch() -> bool:
 @functools.cache
 def _pool(device: Device) -> Pool:
     limit = device.pinned_memory.limit
-    return Pool(device, _Allocator(device.native.pinned), is_pinned=True, limit=limit, most_cached=_MOST_CACHED)
+    return Pool(device, _PageAllocator(device.native.pinned), is_pinned=True, limit=limit, most_cached=_MOST_CACHED)
 
 
 def watchable_pool(device: Device, size: int) -> Pool | None:

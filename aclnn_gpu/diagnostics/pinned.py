@@ -19,7 +19,7 @@ from ..runtime.tasks import Fill, Work
 from ..runtime.transfers import queued_copy
 from .accesses import Access
 from .early_reads import EarlyReads
-from .ordering import Clock, Operation, Track
+from .ordering import CheckedOperation, Clock, Track
 from .pages import Pages
 from .regions import Regions
 
@@ -31,8 +31,8 @@ def _alias(address: int, pages: Pages | None) -> int:
 
 
 @dataclass(eq=False)
-class _Buffer:
-    operation: Operation
+class _PinnedBuffer:
+    operation: CheckedOperation
     access: Access
     pages: Pages | None
     contents: np.ndarray | None = None  # the snapshot
@@ -46,7 +46,7 @@ class _Buffer:
 
 
 class _Landing(NamedTuple):
-    target: _Buffer
+    target: _PinnedBuffer
     side: np.ndarray
     keeps_alive: object
 
@@ -55,22 +55,22 @@ class _Landing(NamedTuple):
 class Turn:
     """A callback's place in its stream, and the sources that wait for it."""
 
-    operation: Operation
-    sources: list[_Buffer] = field(default_factory=list)
+    operation: CheckedOperation
+    sources: list[_PinnedBuffer] = field(default_factory=list)
 
 
 class PinnedMemory:
     def __init__(
         self,
         regions: Regions,
-        on_change: Callable[[Operation, Access, tuple[int, int]], None],
-        on_early_read: Callable[[Operation, Access], None],
+        on_change: Callable[[CheckedOperation, Access, tuple[int, int]], None],
+        on_early_read: Callable[[CheckedOperation, Access], None],
     ) -> None:
         self._regions, self._on_change, self._early_reads = regions, on_change, EarlyReads(on_early_read)
-        self._sources: dict[Track | None, OrderedDict[Access, _Buffer]] = defaultdict(OrderedDict)
+        self._sources: dict[Track | None, OrderedDict[Access, _PinnedBuffer]] = defaultdict(OrderedDict)
         self._turns: dict[Track | None, deque[Turn]] = defaultdict(deque)  # of callbacks that have not returned
         self._landings: list[_Landing] = []
-        self._undiverted: list[tuple[Operation, Access]] = []  # writes by graphs, whose addresses are fixed
+        self._undiverted: list[tuple[CheckedOperation, Access]] = []  # writes by graphs, whose addresses are fixed
 
     def _pages_at(self, address: int) -> Pages | None:
         return region.pages if (region := self._regions.at(address)) else None
@@ -86,18 +86,18 @@ class PinnedMemory:
 
         return Work(work.name, [copy], work.nanoseconds, work, rows) if to or origin else work
 
-    def expect_copy(self, operation: Operation, access: Access) -> None:
+    def expect_copy(self, operation: CheckedOperation, access: Access) -> None:
         if pages := self._pages_at(access.low):
             self._early_reads.expect_copy(operation, access, pages)
 
-    def expect_visit(self, operation: Operation, access: Access, pages: Pages) -> None:
+    def expect_visit(self, operation: CheckedOperation, access: Access, pages: Pages) -> None:
         """A queued copy goes by the alias and a queued fill is a callback, but all else touches the pages."""
         if not (operation.track and isinstance(operation.subject, Rows | Fill)):
             self._early_reads.expect_visit(operation, access, pages)
 
-    def divert(self, copy: Work, operation: Operation) -> Work:
+    def divert(self, copy: Work, operation: CheckedOperation) -> Work:
         rows, access = operation.subject, operation.accesses[-1]
-        target = _Buffer(operation, access, self._pages_at(access.low))
+        target = _PinnedBuffer(operation, access, self._pages_at(access.low))
         assert isinstance(rows, Rows)
         self._landings.append(landing := _Landing(target, target.memory.copy(), copy))
         if not (self._turns or self._is_written_by_graph(target.access)):
@@ -113,17 +113,17 @@ class PinnedMemory:
     def _is_written_by_graph(self, access: Access) -> bool:
         return any(access.overlaps(written) for _, written in self._undiverted)
 
-    def expect_write(self, operation: Operation, access: Access) -> None:
+    def expect_write(self, operation: CheckedOperation, access: Access) -> None:
         self._undiverted.append((operation, access))
         self._compare_last(access.overlaps)
 
-    def watch(self, operation: Operation, access: Access, clock: Clock) -> None:
+    def watch(self, operation: CheckedOperation, access: Access, clock: Clock) -> None:
         sources = self._sources[operation.track]
         if earlier := sources.pop(access, None):
             self._compare(earlier)
         if self._is_written_by_graph(access):
             return
-        sources[access] = source = _Buffer(operation, access, self._pages_at(access.low))
+        sources[access] = source = _PinnedBuffer(operation, access, self._pages_at(access.low))
         for turns in self._turns.values():
             if last := next((turn for turn in reversed(turns) if turn.operation.precedes(clock)), None):
                 last.sources.append(source)
@@ -188,7 +188,7 @@ class PinnedMemory:
             if target.contents is not None:
                 target.contents[...] = target.memory
 
-    def _compare(self, buffer: _Buffer) -> None:
+    def _compare(self, buffer: _PinnedBuffer) -> None:
         if buffer.contents is None:
             return
         # In pieces, because a large temporary would cost more than the comparison.

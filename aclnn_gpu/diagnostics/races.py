@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from .accesses import Access
 from .intervals import Intervals
-from .ordering import Clock, Operation, Party, Track
+from .ordering import CheckedOperation, Clock, Party, Track
 from .regions import Region, Regions
 
 _MOST_UNSORTED = 4096
@@ -23,16 +23,16 @@ def _tick(party: Party) -> int:
     return party[0].tick
 
 
-class _Records:
+class _AccessLog:
     """One track's reads of a region, or its writes. An access stands for the earlier ones that it covers."""
 
     def __init__(self) -> None:
         self.last: Party | None = None
-        self._latest: dict[Access, Operation] = {}
+        self._latest: dict[Access, CheckedOperation] = {}
         self._by_address: list[Access] = []
         self._longest, self._most = 0, _FEWEST_THINNED
 
-    def add(self, operation: Operation, access: Access) -> None:
+    def add(self, operation: CheckedOperation, access: Access) -> None:
         if self.last is None or operation.tick >= _tick(self.last):
             self.last = operation, access
         if (earlier := self._latest.get(access)) is None:
@@ -64,17 +64,17 @@ class _Records:
         self._most = max(2 * len(kept), _FEWEST_THINNED)
 
 
-_History = defaultdict[Track, tuple[_Records, _Records]]  # reads, and writes
+_History = defaultdict[Track, tuple[_AccessLog, _AccessLog]]  # reads, and writes
 
 
 class Races:
     def __init__(self, regions: Regions, on_race: Callable[[Party, Party, Region], None]) -> None:
         self._regions, self._on_race = regions, on_race
-        self._last: dict[Track, Operation] = {}  # of each track that may be unfinished
-        self._unsorted: dict[int, Operation] = {}  # a graph's replay stands for its earlier ones
-        self._histories: dict[Region, _History] = defaultdict(lambda: defaultdict(lambda: (_Records(), _Records())))
+        self._last: dict[Track, CheckedOperation] = {}  # of each track that may be unfinished
+        self._unsorted: dict[int, CheckedOperation] = {}  # a graph's replay stands for its earlier ones
+        self._histories: dict[Region, _History] = defaultdict(lambda: defaultdict(lambda: (_AccessLog(), _AccessLog())))
 
-    def check(self, operation: Operation, clock: Clock) -> None:
+    def check(self, operation: CheckedOperation, clock: Clock) -> None:
         for track, last in self._last.items():
             if track is not operation.track and not last.precedes(clock):
                 self._compare(operation, clock)
@@ -84,7 +84,7 @@ class Races:
             if len(self._unsorted) > _MOST_UNSORTED:
                 self.sort_out()
 
-    def _compare(self, operation: Operation, clock: Clock) -> None:
+    def _compare(self, operation: CheckedOperation, clock: Clock) -> None:
         """Of each track, only the last that conflicts is named: reused memory has had many earlier users."""
         self.sort_out()
         for part, access, region in self._accesses(operation):
@@ -105,7 +105,7 @@ class Races:
                     self._histories[region][operation.track][access.is_written].add(part, access)
         self._unsorted.clear()
 
-    def _accesses(self, operation: Operation) -> Iterator[tuple[Operation, Access, Region]]:
+    def _accesses(self, operation: CheckedOperation) -> Iterator[tuple[CheckedOperation, Access, Region]]:
         for part in operation.expanded():
             for access in part.accesses:
                 if region := self._regions.at(access.low):

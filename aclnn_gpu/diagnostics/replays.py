@@ -7,7 +7,7 @@ from ..runtime.tasks import Call, Work
 from .accesses import Access
 from .draws import random_step, state_addresses
 from .footprints import footprint
-from .ordering import Clock, Operation, Track
+from .ordering import CheckedOperation, Clock, Track
 from .races import Races
 
 IN_A_REPLAY = "{}, in a replayed graph,"
@@ -27,7 +27,7 @@ class Replay:
 
     def __init__(self, works: list[Work], is_pinned: Callable[[Access], bool]) -> None:
         self.parts = [
-            Operation(IN_A_REPLAY.format(work.name), work.subject, footprint(work.subject), "", None)
+            CheckedOperation(IN_A_REPLAY.format(work.name), work.subject, footprint(work.subject), "", None)
             for work in works
             if isinstance(work.subject, tuple)
         ]

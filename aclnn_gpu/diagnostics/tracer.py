@@ -18,7 +18,7 @@ from ..runtime.device import Device
 from ..runtime.event import Mark, Wait
 from ..runtime.observer import Observer, observers
 from ..runtime.sites import users_line
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Subject, Task, Transfer, Work
 from ..runtime.waiting import Deadline, poll
 from . import records
@@ -31,12 +31,12 @@ _LAST_WAIT_MILLISECONDS = 5000
 
 
 @dataclass(eq=False)
-class _Span:
+class _TimedTask:
     """A task, between two fences."""
 
     event: Record = field(default_factory=dict)
     device: Device | None = None
-    cause: "_Span | None" = None  # for a wait, its record
+    cause: "_TimedTask | None" = None  # for a wait, its record
     fences: list[Fence] = field(default_factory=list)
 
     def stamp(self, queue: Queue) -> None:
@@ -51,7 +51,7 @@ def _now() -> float:
     return monotonic() * 1e6
 
 
-class Tracer(Observer):
+class TimelineTracer(Observer):
     def __init__(self, path: str) -> None:
         self._path = path
         self._arrows = itertools.count()
@@ -61,19 +61,19 @@ class Tracer(Observer):
     def _restart(self) -> None:
         self._lock = new_lock()
         self._events: list[Record] = []
-        self._spans: list[_Span] = []
+        self._spans: list[_TimedTask] = []
         self._tracks: set[int] = set()
         self._ranks: dict[Device, int] = {}  # in their first communicators
         self._origins: dict[Device, tuple[Fence, float]] = {}  # a moment on the device's clock and on the host's
-        self._marks: WeakKeyDictionary[Mark, _Span] = WeakKeyDictionary()
+        self._marks: WeakKeyDictionary[Mark, _TimedTask] = WeakKeyDictionary()
 
-    def submitting(self, stream: Stream, task: Task) -> Sequence[Task]:
+    def submitting(self, stream: AclStream, task: Task) -> Sequence[Task]:
         if isinstance(task, Work) and task.subject is None:
             return (task,)
         with self._lock:
-            span = self._marks.setdefault(task, _Span()) if isinstance(task, Mark) else _Span()
+            span = self._marks.setdefault(task, _TimedTask()) if isinstance(task, Mark) else _TimedTask()
             if isinstance(task, Wait):
-                span.cause = self._marks.setdefault(task.mark, _Span())
+                span.cause = self._marks.setdefault(task.mark, _TimedTask())
             span.device = stream.context.device
             if span.device not in self._origins:
                 origin = span.device.transfer_queue.record(is_timed=True)
@@ -93,8 +93,8 @@ class Tracer(Observer):
         stamp = Work(task.name, [span.stamp], 0, None)
         return stamp, task, stamp
 
-    def awaiting(self, point: Stream | Mark) -> Callable[[], None]:
-        name, start = f"wait for {point if isinstance(point, Stream) else 'an event'}", _now()
+    def awaiting(self, point: AclStream | Mark) -> Callable[[], None]:
+        name, start = f"wait for {point if isinstance(point, AclStream) else 'an event'}", _now()
 
         def end() -> None:
             with self._lock:
@@ -134,7 +134,7 @@ class Tracer(Observer):
         thread = get_native_id()
         self._events.append(self._on_track(thread, f"host thread {thread}") | {"cat": "host"} | event)
 
-    def _start_of(self, span: _Span) -> float:
+    def _start_of(self, span: _TimedTask) -> float:
         assert span.device
         origin, moment = self._origins[span.device]
         return moment + 1000 * span.fences[0].milliseconds_since(origin)
@@ -167,6 +167,6 @@ def _details(subject: Subject) -> Record:
     return arguments(subject) | {"bytes": sum(a.size for a in footprint(subject) if a.name != WORKSPACE)}
 
 
-def start_tracer(path: str) -> Tracer:
-    observers.append(tracer := Tracer(path))
+def start_tracer(path: str) -> TimelineTracer:
+    observers.append(tracer := TimelineTracer(path))
     return tracer

@@ -9,7 +9,7 @@ from ..core.dtypes import Category, DType
 from ..core.enums import aclFormat
 from ..core.layout import Shape, broadcast_shape, broadcasts_into
 from ..core.status import AclError, Status, invalid
-from ..steps import View, Word
+from ..steps import LateScalar, View
 from .arguments import TensorArgument
 
 MOST_DIMENSIONS = 8
@@ -216,12 +216,12 @@ def require_promotion(tensor: TensorArgument, other_name: str, other: DType) -> 
     )
 
 
-def require_numeric(name: str, scalar: Word) -> None:
+def require_numeric(name: str, scalar: LateScalar) -> None:
     if scalar.dtype.category is Category.OPAQUE:
         raise invalid(f"{name} has dtype {scalar.dtype}; it must be a bool, integer, floating or complex type")
 
 
-def require_not_negative(name: str, scalar: Word, condition: str = "") -> None:
+def require_not_negative(name: str, scalar: LateScalar, condition: str = "") -> None:
     def check(value: complex) -> None:
         if value.real < 0:
             raise invalid(f"{name} is {value}; {condition}it must not be negative")
@@ -229,7 +229,7 @@ def require_not_negative(name: str, scalar: Word, condition: str = "") -> None:
     scalar.decide(check)
 
 
-def require_positive(name: str, scalar: Word) -> None:
+def require_positive(name: str, scalar: LateScalar) -> None:
     def check(value: float) -> None:
         if not value > 0:
             raise invalid(f"{name} is {value}; it must be positive")

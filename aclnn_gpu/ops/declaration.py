@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 from ..core.descriptors import TensorType, TensorTypes
 from ..core.dtypes import F32, F64, I64, U64
 from ..core.signature import Parameter, Signature, parse_parameters
-from ..steps import LENGTH, Step, View, Word
+from ..steps import LENGTH, LateScalar, Step, View
+from ..steps.late_scalars import Arguments, Planning
 from ..steps.plan import Operand, Plan
-from ..steps.words import Arguments, Planning
 from .arguments import MissingOutput, TensorArgument
 from .checks import require_bounded_work, require_readable_format, require_within_storage
 from .plan_cache import PlanCache
@@ -107,12 +107,12 @@ class Operator:
                 given[position] = tensor
                 tensors.append((given[position], position))
         for position in self._scalars:
-            given[position] = given[position] and Word.of_scalar(planning, position)
+            given[position] = given[position] and LateScalar.of_scalar(planning, position)
         for position in self._scalar_lists:
             if given[position] is not None:
-                given[position] = [Word.of_member(planning, position, k) for k in range(len(given[position]))]
+                given[position] = [LateScalar.of_member(planning, position, k) for k in range(len(given[position]))]
         for position in self.numbers:
-            given[position] = Word.of_number(planning, position, _NUMBERS[self.parameters[position].base_type])
+            given[position] = LateScalar.of_number(planning, position, _NUMBERS[self.parameters[position].base_type])
         if self._twin_output is not None:
             given.insert(self._twin_output, given[0].alias())
 
@@ -165,7 +165,7 @@ def operator(
 ) -> Callable[[P], P]:
     """Declares aclnn`name` by the C `parameters` of its first phase, less the two that all have.
 
-    The decorated function checks those arguments and returns the steps. It gets a Word for each aclScalar, each
+    The decorated function checks those arguments and returns the steps. It gets a LateScalar for each aclScalar, each
     floating number, and each integer that `varying` names.
 
     As in CANN, names tell the rest: `out`, `result` and `...Out` are written, `...Ref` is updated, and `...Optional`

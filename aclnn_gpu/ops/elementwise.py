@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..core.dtypes import widened
-from ..steps import Step, Word, mapping
+from ..steps import LateScalar, Step, mapping
 from .arguments import TensorArgument
 from .checks import (
     broadcast_inputs,
@@ -62,7 +62,7 @@ def elementwise(
                 require_same_dtype(tensor, first)
             broadcast_inputs(out, *tensors) if others else require_same_shape(out, first)
             for position, argument in enumerate(arguments):
-                if isinstance(argument, Word):
+                if isinstance(argument, LateScalar):
                     require_numeric(OPERATORS[f"aclnn{name}"].parameters[position].name, argument)
                     arguments[position] = argument.to(widened(first.dtype))
                 elif isinstance(argument, TensorArgument):

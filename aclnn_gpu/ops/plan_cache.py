@@ -8,8 +8,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
 from ..core.budget import Budget
+from ..steps.late_scalars import Arguments
 from ..steps.plan import MOST_CACHED_BYTES, Plan
-from ..steps.words import Arguments
 
 _KEY_BYTES = 1000
 _MOST_ON_TRIAL = 4

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..core import dtypes
 from ..core.dtypes import BOOL, C128, F32, F64, I64, PART_OF, Category, DType, widened
 from ..core.signature import parse_parameters
-from ..steps import Step, Word, mapping
+from ..steps import LateScalar, Step, mapping
 from .arguments import TensorArgument
 from .checks import (
     broadcast_inputs,
@@ -60,7 +60,7 @@ def common_type(support: Support, operands: Mapping[str, Any]) -> DType:
     for other in others:
         common = dtypes.promote(common, require_promotion(first, other.name, other.dtype)) or common
     for name, scalar in operands.items():
-        if isinstance(scalar, Word):
+        if isinstance(scalar, LateScalar):
             require_numeric(name, scalar)
             common = dtypes.promote_with_scalar(common, scalar.dtype)
             require_dtype(f"{first.name} together with {name}", common, support.here)
@@ -82,7 +82,7 @@ def promoted_map(
     require_castable("the result", result, out)
     broadcast_inputs(out, *(x for x in operands.values() if isinstance(x, TensorArgument)))
     arguments = [
-        x.view if isinstance(x, TensorArgument) else x.to(compute) if isinstance(x, Word) else x
+        x.view if isinstance(x, TensorArgument) else x.to(compute) if isinstance(x, LateScalar) else x
         for x in (*operands.values(), *settings)
     ]
     return [mapping(formula, out.view, *arguments, compute=compute)]

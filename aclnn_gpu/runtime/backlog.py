@@ -19,7 +19,7 @@ from .tasks import Call, Task, Work, joined, run_joined
 from .waiting import FOREVER, Bell, Deadline, Signal, doze
 
 if TYPE_CHECKING:
-    from .stream import Stream
+    from .stream import AclStream
 
 _WORKER_IDLE_SECONDS = 1.0
 # Each time that a worker takes the GIL, the program waits for it. So while nobody waits, short work is left to pile up.
@@ -38,7 +38,7 @@ _unattended: dict["Backlog", None] = {}  # those of them that have no worker
 
 class _Entry(NamedTuple):
     task: Task
-    stream: "Stream"
+    stream: "AclStream"
     site: Site
 
 
@@ -58,7 +58,7 @@ class Backlog:
         self._has_worker = self._is_closed = self.is_awaited = False
         self._bell = Bell()  # the worker's
 
-    def add(self, task: Task, stream: "Stream") -> None:
+    def add(self, task: Task, stream: "AclStream") -> None:
         # Finding the caller is dear, and a CPU's kernels fail only through their slots, which know theirs.
         can_fail = type(task.subject) is not Call or stream.queue.is_asynchronous
         entry = _new_tuple(_Entry, (task, stream, caller() if can_fail else "an unknown place"))
@@ -100,13 +100,13 @@ class Backlog:
         """As opposed to waiting for the program, in a callback or for an event."""
         return bool((first := self.first) and isinstance(first.task, Work))
 
-    def outwait_unless_held(self, tasks: int | None = None, seconds: float = PATIENCE_SECONDS) -> bool:
+    def wait_unless_held(self, tasks: int | None = None, seconds: float = PATIENCE_SECONDS) -> bool:
         """Returns whether the milestone was reached."""
         milestone = self.milestone(tasks)
         while not milestone.is_set:
             before = self._finished
             try:
-                outwait(milestone, Deadline(1000 * seconds))
+                wait_for(milestone, Deadline(1000 * seconds))
             except AclError:
                 if self._finished == before and not self.is_computing:
                     break
@@ -240,7 +240,7 @@ def _take_over_from_daemons() -> None:
         backlog._lose_worker()
 
 
-def outwait(signal: Signal, deadline: Deadline = FOREVER) -> None:
+def wait_for(signal: Signal, deadline: Deadline = FOREVER) -> None:
     """Waits for what some stream's task will set."""
     bell, stuck_since = Bell(), monotonic()
     for backlog in list(_pending):

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager
 
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
-from .backlog import outwait
+from .backlog import wait_for
 from .observer import confirm
 from .sites import caller
-from .stream import Stream
+from .stream import AclStream
 from .tasks import Subject, Task
 from .waiting import Deadline, Signal, thread_role
 
@@ -45,8 +45,8 @@ class Callback(Task):
 class HostCall(Callback):
     """Runs on the stream's worker, once the device has finished the earlier work."""
 
-    def run(self, stream: Stream) -> None:
-        stream.outwait_device()
+    def run(self, stream: AclStream) -> None:
+        stream.wait_for_device()
         if not stream.context.failure:
             _call(self.function)
 
@@ -56,8 +56,8 @@ class _Subscriber:
 
     def __init__(self, thread_id: int) -> None:
         self.thread_id = thread_id
-        self.streams: set[Stream] = set()
-        self.due: deque[tuple[Report, Stream, Signal]] = deque()
+        self.streams: set[AclStream] = set()
+        self.due: deque[tuple[Report, AclStream, Signal]] = deque()
         self.arrival = Signal()  # its thread puts a new one here before it looks at `due`
 
 
@@ -70,8 +70,8 @@ class Report(Callback):
         self.answers: list[Callable[[], None]] = []  # for observers: its thread learns that the earlier work is done
         self._subscriber, self._blocks = subscriber, blocks
 
-    def run(self, stream: Stream) -> Task | None:
-        stream.outwait_device()
+    def run(self, stream: AclStream) -> Task | None:
+        stream.wait_for_device()
         has_returned = Signal()
         self._subscriber.due.append((self, stream, has_returned))
         self._subscriber.arrival.set()
@@ -83,7 +83,7 @@ class _Pause(Task):
         super().__init__(name)
         self.blocker = blocker
 
-    def run(self, stream: Stream) -> None:
+    def run(self, stream: AclStream) -> None:
         """Its blocker was all there is to it."""
 
 
@@ -95,7 +95,7 @@ def _call(function: Callable[[], object]) -> None:
         thread_role.is_in_callback = False
 
 
-def _refuse_second_runner(stream: Stream) -> None:
+def _refuse_second_runner(stream: AclStream) -> None:
     runner = stream.callback_runner
     if runner is not None:
         current = f"thread {runner.thread_id}" if isinstance(runner, _Subscriber) else "aclrtLaunchHostFunc"
@@ -105,14 +105,14 @@ def _refuse_second_runner(stream: Stream) -> None:
         )
 
 
-def launch_host_function(stream: Stream, function: Callable[[], object]) -> None:
+def launch_host_function(stream: AclStream, function: Callable[[], object]) -> None:
     if stream.callback_runner is not _OWN_WORKER:
         _refuse_second_runner(stream)
     stream.submit(HostCall("aclrtLaunchHostFunc", function))
     stream.callback_runner = _OWN_WORKER
 
 
-def subscribe(thread_id: int, stream: Stream) -> None:
+def subscribe(thread_id: int, stream: AclStream) -> None:
     with _lock:
         _refuse_second_runner(stream)
         subscriber = _subscriber(thread_id) or _Subscriber(thread_id)
@@ -125,7 +125,7 @@ def subscribe(thread_id: int, stream: Stream) -> None:
         _subscribers[thread_id] = stream.callback_runner = subscriber
 
 
-def unsubscribe(thread_id: int, stream: Stream) -> None:
+def unsubscribe(thread_id: int, stream: AclStream) -> None:
     with _lock:
         subscriber = _subscriber(thread_id)
         if subscriber is None or stream not in subscriber.streams:
@@ -134,7 +134,7 @@ def unsubscribe(thread_id: int, stream: Stream) -> None:
         stream.callback_runner = None
 
 
-def launch_callback(stream: Stream, function: Callable[[], object], blocks: bool) -> None:
+def launch_callback(stream: AclStream, function: Callable[[], object], blocks: bool) -> None:
     subscriber = stream.callback_runner
     if not isinstance(subscriber, _Subscriber):
         raise AclError(
@@ -155,7 +155,7 @@ def process_report(deadline: Deadline) -> None:
     while not subscriber.due:
         subscriber.arrival = Signal()
         if not subscriber.due:
-            outwait(subscriber.arrival, deadline)
+            wait_for(subscriber.arrival, deadline)
     report, stream, has_returned = subscriber.due[0]
     del subscriber.due[0]
     try:

@@ -7,9 +7,9 @@ from ..core import handles
 from ..core.enums import aclmdlRICaptureMode as Mode
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
-from .graph import Graph, Node
+from .graph import AclGraph, Node
 from .observer import observers
-from .stream import Stream
+from .stream import AclStream
 from .tasks import Task, Work
 
 _lock = new_lock()  # taken inside streams' locks, so never the other way round
@@ -24,7 +24,7 @@ this_thread = _ThreadMode()
 
 
 class Capture:
-    def __init__(self, origin: Stream, mode: Mode) -> None:
+    def __init__(self, origin: AclStream, mode: Mode) -> None:
         if origin is origin.context.default_stream:
             raise AclError(
                 Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "stream is a default stream; capture needs a created one"
@@ -32,16 +32,16 @@ class Capture:
         self.origin, self.mode, self.thread = origin, mode, threading.get_ident()
         self.spoilt_by: str | None = None
         self._nodes: list[Node] = []
-        self._frontiers: dict[Stream, frozenset[int]] = {origin: frozenset()}  # what each one's next task follows
+        self._frontiers: dict[AclStream, frozenset[int]] = {origin: frozenset()}  # what each one's next task follows
         with _lock:
             if origin.capture:
                 raise AclError(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{origin} is already capturing")
             origin.capture = self
             _captures.add(self)
-        self.graph = Graph(origin.context)
+        self.graph = AclGraph(origin.context)
         self.handle = handles.publish(self.graph)
 
-    def add(self, stream: Stream, task: Task) -> None:
+    def add(self, stream: AclStream, task: Task) -> None:
         for observer in observers:
             task = observer.capturing(self.graph, stream, task)
         with _lock:
@@ -51,12 +51,12 @@ class Capture:
             for observer in observers:
                 observer.captured(self.graph, stream, self._nodes[-1])
 
-    def point(self, stream: Stream) -> "CapturePoint":
+    def point(self, stream: AclStream) -> "CapturePoint":
         with _lock:
             self._refuse_if_spoilt()
             return CapturePoint(self, self._frontiers[stream])
 
-    def make_follow(self, stream: Stream, frontier: frozenset[int]) -> None:
+    def make_follow(self, stream: AclStream, frontier: frozenset[int]) -> None:
         with _lock:
             self._refuse_if_spoilt()
             if stream.capture is self:
@@ -77,7 +77,7 @@ class Capture:
         self.spoilt_by = self.spoilt_by or reason
         return AclError(status, f"illegal during the capture on {self.origin}, which is now invalid: {reason}")
 
-    def end(self, stream: Stream) -> int:
+    def end(self, stream: AclStream) -> int:
         """Returns the graph's handle."""
         if stream is not self.origin:
             raise AclError(
@@ -101,7 +101,7 @@ class Capture:
             self._nodes = []  # events may go on naming this capture, and must not keep its memory
         return self.handle
 
-    def abandon(self, stream: Stream) -> None:
+    def abandon(self, stream: AclStream) -> None:
         """`stream` is being destroyed."""
         self.spoil(0, f"{stream} was destroyed")
         stream.capture = None
@@ -145,7 +145,7 @@ class CapturePoint(NamedTuple):
     capture: Capture
     frontier: frozenset[int]
 
-    def join(self, stream: Stream) -> None:
+    def join(self, stream: AclStream) -> None:
         if self.capture not in _captures:
             raise self.refuse("a stream waited for it")
         self.capture.make_follow(stream, self.frontier)

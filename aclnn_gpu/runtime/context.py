@@ -6,19 +6,19 @@ from ..core import handles
 from ..core.enums import aclSysParamOpt
 from ..core.status import AclError, Status
 from .device import Device
-from .stream import Stream
+from .stream import AclStream
 from .waiting import FOREVER, Deadline, refuse_in_callback
 
 
 class Context:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.streams: set[Stream] = set()
+        self.streams: set[AclStream] = set()
         self.failure: AclError | None = None  # set for good once the context is halted
         self.is_live = True
         self.parameters: dict[aclSysParamOpt, int] = {}
         device.status_slots.reserve()
-        self.default_stream = Stream(self)
+        self.default_stream = AclStream(self)
         self.handle = handles.publish(self)
 
     def halt(self, error: AclError) -> None:
@@ -41,7 +41,7 @@ class Context:
         if errors:
             raise AclError(next(iter(errors.values())), "\n".join(errors))
 
-    def _drain(self, deadline: Deadline) -> list[Stream]:
+    def _drain(self, deadline: Deadline) -> list[AclStream]:
         streams = sorted(self.streams.copy(), key=lambda stream: (not stream.capture, stream.id))
         for stream in streams:  # capturing ones first, as they refuse
             stream.drain(deadline)
@@ -60,11 +60,11 @@ class Context:
             stream.destroy()
 
 
-class _ThreadState(threading.local):
+class _CurrentContext(threading.local):
     context: Context | None = None
 
 
-this_thread = _ThreadState()
+this_thread = _CurrentContext()
 default_device: Device | None = None  # from aclInit's file: a thread with no context gets this one's
 
 
@@ -83,7 +83,7 @@ def current() -> Context:
     return context
 
 
-def require_current(stream: Stream) -> Stream:
+def require_current(stream: AclStream) -> AclStream:
     """`stream`, which must be of the current context if it is to take work."""
     if stream.context is not current():
         raise AclError(

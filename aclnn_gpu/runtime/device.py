@@ -16,7 +16,7 @@ from .tasks import StatusSlots
 
 if TYPE_CHECKING:
     from .context import Context
-    from .stream import Stream
+    from .stream import AclStream
 
 MOST_STREAMS = 1984  # as on Atlas A2 and A3
 _MOST_PINNED_BYTES = 2**40
@@ -24,7 +24,7 @@ _MOST_PINNED_CACHED = 2**30
 
 
 class Device:
-    def __init__(self, index: int, native: interface.Device) -> None:
+    def __init__(self, index: int, native: interface.NativeDevice) -> None:
         self.index, self.native = index, native
         limit = min(settings().memory_limit or native.total_memory, native.total_memory)
         self.memory = Pool(self, native, is_pinned=False, limit=limit, most_cached=limit // 4)
@@ -33,8 +33,8 @@ class Device:
         )
         self.status_slots = StatusSlots(native.pinned)
         self.peers: set[Device] = set()
-        self.streams: dict[int, Stream] = {}  # by id
-        self.busy_streams: set[Stream] = set()  # those that may hold tasks
+        self.streams: dict[int, AclStream] = {}  # by id
+        self.busy_streams: set[AclStream] = set()  # those that may hold tasks
         # CUDA may wait for this device's kernels while this is held, and a collective's kernel for another device's
         # thread. So no lock that is held around CUDA's allocators may be shared between devices.
         self.lock = threads.new_lock()  # guards the default context and its count, and virtual memory
@@ -64,7 +64,7 @@ class Device:
 
     def empty_cache(self) -> None:
         if self.memory.has_lingering or self.pinned_memory.has_lingering:
-            self.outwait_runnable_work()
+            self.wait_for_runnable_work()
         self.release_cached()
 
     def trim(self) -> None:
@@ -75,7 +75,7 @@ class Device:
         """CUDA waits for the whole device when it is given memory back."""
         return self.native.ordinal is None or all(stream.is_idle() for stream in _busy_streams())
 
-    def add_stream(self, stream: "Stream") -> None:
+    def add_stream(self, stream: "AclStream") -> None:
         if not self._unused_stream_ids:
             raise AclError(
                 Status.ACL_ERROR_RT_NO_STREAM_RESOURCE,
@@ -85,7 +85,7 @@ class Device:
         self.streams[stream.id] = stream
         del self._unused_stream_ids[-1]
 
-    def remove_stream(self, stream: "Stream") -> None:
+    def remove_stream(self, stream: "AclStream") -> None:
         del self.streams[stream.id]
         self._unused_stream_ids.append(stream.id)
 
@@ -94,7 +94,7 @@ class Device:
         for stream in _busy_streams():
             stream.is_idle()
 
-    def outwait_runnable_work(self) -> None:
+    def wait_for_runnable_work(self) -> None:
         for stream in _busy_streams():
             stream.drain_unless_held()
 
@@ -141,7 +141,7 @@ def started_devices() -> list[Device]:
     return _system.devices if _system else []
 
 
-def _busy_streams() -> Iterator["Stream"]:
+def _busy_streams() -> Iterator["AclStream"]:
     for device in started_devices():
         yield from list(device.busy_streams)
 
@@ -158,4 +158,4 @@ def wind_down() -> None:
     if not threads.is_exiting():
         threads.begin_exit()
         dismiss_workers()
-        compilation.outwait()
+        compilation.wait_until_idle()

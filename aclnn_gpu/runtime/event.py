@@ -7,18 +7,18 @@ from ..backends.interface import Command, Fence, Queue
 from ..core.enums import EventFlag
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
-from .backlog import outwait, run_unattended
+from .backlog import run_unattended, wait_for
 from .capture import CapturePoint
 from .context import Context
 from .observer import awaiting, confirm, observers
-from .stream import Stream
+from .stream import AclStream
 from .tasks import Task, Work
 from .waiting import FOREVER, Deadline, Signal, poll, refuse_in_callback
 
 _UNSUPPORTED_FLAGS = (EventFlag.ACL_EVENT_EXTERNAL, EventFlag.ACL_EVENT_IPC, EventFlag.ACL_EVENT_DEVICE_USE_ONLY)
 
 
-class Kind(Enum):
+class EventKind(Enum):
     """By the function that creates it. The kinds differ in what an event means before it is recorded."""
 
     PLAIN = "aclrtCreateEvent"
@@ -38,10 +38,10 @@ class Mark(Task):
         self.is_orphan = False  # its event was destroyed before it was recorded
         self.reset: Mark | None = None  # the queued reset that undoes this record
 
-    def is_prompt(self, stream: Stream) -> bool:
+    def is_prompt(self, stream: AclStream) -> bool:
         return True
 
-    def run(self, stream: Stream) -> None:
+    def run(self, stream: AclStream) -> None:
         def record(queue: Queue) -> None:
             self.context, self.fence = stream.context, queue.record(self.is_timed)
 
@@ -83,12 +83,12 @@ class Wait(Task):
         self.mark, self.previous, self.end = mark, previous, end
         self.blocker = None if previous else mark.is_issued
 
-    def is_prompt(self, stream: Stream) -> bool:
+    def is_prompt(self, stream: AclStream) -> bool:
         return self.mark.is_issued.is_set and self.previous is None
 
-    def run(self, stream: Stream) -> Task | None:
+    def run(self, stream: AclStream) -> Task | None:
         if self.previous:
-            stream.outwait_device()
+            stream.wait_for_device()
             return Wait(self.mark if self.previous.is_undone() else self.previous, end=self.end)
         if self.mark.is_orphan:
             raise AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded")
@@ -105,13 +105,13 @@ class Wait(Task):
             self.end.cancel()
 
 
-def _issue(stream: Stream, name: str, command: Command) -> None:
+def _issue(stream: AclStream, name: str, command: Command) -> None:
     """As work, so that the stream's next synchronise covers it."""
     Work(name, [command], 0, None).run(stream)
 
 
-class Event:
-    def __init__(self, kind: Kind, flags: int) -> None:
+class AclEvent:
+    def __init__(self, kind: EventKind, flags: int) -> None:
         if not flags or flags & ~sum(EventFlag):
             raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, f"flag is {flags:#x}; it must be an OR of ACL_EVENT_*")
         for flag in _UNSUPPORTED_FLAGS:
@@ -128,7 +128,7 @@ class Event:
         self._captured: CapturePoint | None = None  # in place of `_recorded`, if that was during a capture
         self._wait_ends: dict[int, Mark] = {}  # of each stream's last wait, by the stream's id
 
-    def record(self, stream: Stream) -> None:
+    def record(self, stream: AclStream) -> None:
         with self._lock:
             if capture := stream.capture:
                 self._captured = capture.point(stream)
@@ -142,7 +142,7 @@ class Event:
                     if self._awaited:
                         del self._awaited[0]
 
-    def make_wait(self, stream: Stream) -> None:
+    def make_wait(self, stream: AclStream) -> None:
         self._require_sync_flag("waited for by a stream")
         with self._lock:
             if self._captured:
@@ -150,9 +150,9 @@ class Event:
                 return
             newest = self._awaited[-1] if self._awaited else self._recorded
             is_unrecorded = newest is None or newest.is_undone()
-            if is_unrecorded and self._kind is Kind.CUDA_LIKE:
+            if is_unrecorded and self._kind is EventKind.CUDA_LIKE:
                 return
-            if is_unrecorded and self._kind is Kind.PLAIN:
+            if is_unrecorded and self._kind is EventKind.PLAIN:
                 raise AclError(
                     Status.ACL_ERROR_RT_PARAM_INVALID,
                     "event has not been recorded; record it first, or create it with aclrtCreateEventWithFlag",
@@ -161,8 +161,8 @@ class Event:
                 raise capture.spoil(
                     Status.ACL_ERROR_RT_CAPTURE_DEPENDENCY, f"{stream} waited for an event recorded outside it"
                 )
-            end = None if self._kind is Kind.CUDA_LIKE else Mark("aclrtStreamWaitEvent")
-            if newest and (newest.reset is None or self._kind is Kind.PLAIN):
+            end = None if self._kind is EventKind.CUDA_LIKE else Mark("aclrtStreamWaitEvent")
+            if newest and (newest.reset is None or self._kind is EventKind.PLAIN):
                 stream.submit(Wait(newest, end=end))
             else:
                 # In this order, an interrupt cannot leave a wait that no record will end.
@@ -171,8 +171,8 @@ class Event:
             if end:
                 self._wait_ends[stream.id] = end
 
-    def reset(self, stream: Stream) -> None:
-        if self._kind is Kind.CUDA_LIKE:
+    def reset(self, stream: AclStream) -> None:
+        if self._kind is EventKind.CUDA_LIKE:
             raise AclError(
                 Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
                 f"event is from {self._kind.value}, and cannot be reset; record it again instead",
@@ -188,7 +188,7 @@ class Event:
     def is_complete(self) -> bool:
         if mark := self._latest("queried"):
             return self._is_reached(mark)
-        return self._kind is Kind.CUDA_LIKE
+        return self._kind is EventKind.CUDA_LIKE
 
     def is_pending(self) -> bool:
         """The old query, to which an event that was never recorded is complete."""
@@ -201,7 +201,7 @@ class Event:
         return not all(map(self._is_reached, list(self._wait_ends.values())))
 
     def _latest_for_old_query(self) -> Mark | None:
-        if self._kind is Kind.CUDA_LIKE:
+        if self._kind is EventKind.CUDA_LIKE:
             raise AclError(
                 Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
                 f"event is from {self._kind.value}; it must be queried with aclrtQueryEventStatus",
@@ -221,14 +221,14 @@ class Event:
         refuse_in_callback()
         if mark := self._latest("synchronised"):
             answers = awaiting(mark)
-            outwait(mark.is_issued, deadline)
+            wait_for(mark.is_issued, deadline)
             poll(mark.is_reached, deadline)
             mark.tell_host()
             confirm(answers)
         elif self._recorded:  # and since reset, which is later still
             confirm(awaiting(self._recorded))
 
-    def milliseconds_since(self, start: "Event") -> float:
+    def milliseconds_since(self, start: "AclEvent") -> float:
         marks = start._record_to_time("startEvent"), self._record_to_time("endEvent")
         since, until = marks[0].timestamp("startEvent"), marks[1].timestamp("endEvent")
         if len({mark.context and mark.context.device for mark in marks}) > 1:

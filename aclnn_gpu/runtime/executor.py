@@ -3,18 +3,18 @@
 import operator
 from collections.abc import Sequence
 
-from ..core.descriptors import Tensor
+from ..core.descriptors import AclTensor
 from ..core.dtypes import U8
 from ..core.layout import Layout, may_share_bytes
 from ..core.status import AclError, Status, invalid
+from ..steps.late_scalars import Arguments
 from ..steps.plan import Plan
-from ..steps.words import Arguments
 from .context import this_thread
 from .device import Device
 from .memory import allocations_holding
 from .places import Place, locate
 from .programs import Program, program_for
-from .stream import Stream
+from .stream import AclStream
 from .tasks import HostWord
 from .transfers import require_access
 
@@ -34,7 +34,7 @@ class Executor:
         "workspace_bytes",
     )
 
-    def __init__(self, plan: Plan, arguments: Arguments, tensors: Sequence[Tensor], data: list[int]) -> None:
+    def __init__(self, plan: Plan, arguments: Arguments, tensors: Sequence[AclTensor], data: list[int]) -> None:
         self.plan, self.arguments, self.tensors, self.data = plan, arguments, tensors, data
         self.program = program = program_for(plan, data)
         self.workspace_bytes = program.workspace_bytes
@@ -43,7 +43,7 @@ class Executor:
         if not program.prepared and (context := this_thread.context):  # so that phase 2 only submits
             program.prepare(context.device)
 
-    def launch(self, workspace: int, workspace_bytes: int, stream: Stream) -> None:
+    def launch(self, workspace: int, workspace_bytes: int, stream: AclStream) -> None:
         """Queues the work on the addresses that the tensors have now."""
         plan, program, device = self.plan, self.program, stream.context.device
         if self.workspace_bytes:
@@ -58,7 +58,7 @@ class Executor:
                 raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{plan.operator} waits for {stream}")
             length = HostWord(device.status_slots)
             stream.submit(program.bind(plan, self.arguments, data, workspace, device, holders, length))
-            for position, layout in plan.layouts_for(outwait_length(length, stream)).items():
+            for position, layout in plan.layouts_for(wait_for_length(length, stream)).items():
                 self.tensors[position].type = self.tensors[position].type._replace(layout=layout)
         else:
             stream.submit(program.bind(plan, self.arguments, data, workspace, device, holders))
@@ -108,7 +108,7 @@ class Executor:
         return places
 
 
-def outwait_length(length: HostWord, stream: Stream) -> int:
+def wait_for_length(length: HostWord, stream: AclStream) -> int:
     """As in CANN, the call waits, so that its output can be given its shape."""
     stream.drain()
     if failure := stream.context.failure:

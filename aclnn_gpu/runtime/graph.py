@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.interface import GraphNode
 from ..core.status import AclError, Status
-from .stream import Stream
+from .stream import AclStream
 from .tasks import Task, Work
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Node(NamedTuple):
     after: frozenset[int]  # positions of earlier nodes
 
 
-class Graph:
+class AclGraph:
     def __init__(self, context: "Context") -> None:
         self.context, self.name = context, ""
         self._is_complete = self.is_destroyed = False
@@ -51,7 +51,7 @@ class Graph:
                 Status.ACL_ERROR_RT_STREAM_CAPTURED, "modelRI is still being captured; call aclmdlRICaptureEnd first"
             )
 
-    def replay(self, stream: Stream) -> None:
+    def replay(self, stream: AclStream) -> None:
         self._require_complete()
         if stream.context is not self.context:
             raise AclError(

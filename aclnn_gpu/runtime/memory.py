@@ -175,7 +175,7 @@ class Pool:
             if self._live_bytes + padded_size > self.limit:
                 break
             if self._lingering_bytes:
-                (self.device.outwait_runnable_work if is_last_try else self.device.retire_finished_work)()
+                (self.device.wait_for_runnable_work if is_last_try else self.device.retire_finished_work)()
             if allocation := self._take(size, padded_size, capacity, lease):
                 return allocation
             # Or a producer far ahead of its stream would take all the memory.

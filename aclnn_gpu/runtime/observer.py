@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .device import Device
     from .event import Mark
-    from .graph import Graph, Node
+    from .graph import AclGraph, Node
     from .memory import Allocation, Pool
-    from .stream import Stream
+    from .stream import AclStream
     from .tasks import Task, Transfer
 
 
 class Observer:
-    def submitting(self, stream: "Stream", task: "Task") -> Sequence["Task"]:
+    def submitting(self, stream: "AclStream", task: "Task") -> Sequence["Task"]:
         """Returns the tasks to queue in place of `task`. The stream is locked."""
         return (task,)
 
-    def capturing(self, graph: "Graph", stream: "Stream", task: "Task") -> "Task":
+    def capturing(self, graph: "AclGraph", stream: "AclStream", task: "Task") -> "Task":
         """Returns the task to record in place of `task`."""
         return task
 
-    def captured(self, graph: "Graph", stream: "Stream", node: "Node") -> None:
+    def captured(self, graph: "AclGraph", stream: "AclStream", node: "Node") -> None:
         pass
 
-    def awaiting(self, point: "Stream | Mark") -> Callable[[], None]:
+    def awaiting(self, point: "AclStream | Mark") -> Callable[[], None]:
         """The host asks after a stream's tasks so far, or a mark. The result is called if it learns they are done."""
         return lambda: None
 
@@ -67,7 +67,7 @@ class Observer:
 observers: list[Observer] = []
 
 
-def awaiting(point: "Stream | Mark") -> list[Callable[[], None]]:
+def awaiting(point: "AclStream | Mark") -> list[Callable[[], None]]:
     return [observer.awaiting(point) for observer in observers]
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from ..backends.interface import VECTOR_BYTES, Command, Launch, Starter
 from ..core.division import round_up
-from ..steps import LENGTH, Buffer, Word
+from ..steps import LENGTH, Buffer, LateScalar
+from ..steps.late_scalars import Arguments
 from ..steps.ordering import deterministic
 from ..steps.plan import NOTHING_STAGED, Plan
 from ..steps.views import ORIGIN
-from ..steps.words import Arguments
 from . import determinism
 from .device import Device, system
 from .tasks import Call, HostWord, StatusSlot, Work
@@ -54,7 +54,7 @@ class Program:
                     if place := places.get(whole):
                         late.append((position, place[0], place[1] + argument.offset_bytes))
                     known[position] = argument.offset_bytes if whole is ORIGIN else 0
-                elif type(argument) is Word:
+                elif type(argument) is LateScalar:
                     late.append((position, size + len(self.words), 0))
                     self.words.append(argument.find_bits)
                     known[position] = 0

@@ -6,7 +6,7 @@ from ..core import handles
 from ..core.status import AclError
 from . import context, virtual
 from .device import Device
-from .graph import Graph
+from .graph import AclGraph
 
 
 def reset_device(device: Device, is_forced: bool) -> None:
@@ -27,7 +27,7 @@ def reset_device(device: Device, is_forced: bool) -> None:
 
 def _let_go_of_handles(device: Device) -> None:
     for handle, thing in handles.live.copy().items():
-        if isinstance(thing, Graph) and thing.context.device is device:
+        if isinstance(thing, AclGraph) and thing.context.device is device:
             thing.destroy()
         elif isinstance(thing, virtual.PhysicalMemory) and thing.device is device:
             handles.withdraw(handle)

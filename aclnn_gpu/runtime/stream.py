@@ -13,7 +13,7 @@ from ..backends.interface import Fence
 from ..core import handles
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
-from .backlog import Backlog, outwait, run_unattended
+from .backlog import Backlog, run_unattended, wait_for
 from .observer import awaiting, confirm, observers
 from .sites import Site, caller
 from .tasks import Task, Work
@@ -28,7 +28,7 @@ MOST_TASKS = 65536
 _WORK_PER_FENCE = 256
 
 
-class Stream:
+class AclStream:
     id: int  # given by the device
 
     def __init__(self, context: "Context", priority: int = 0, flags: int = 0) -> None:
@@ -60,7 +60,7 @@ class Stream:
     def submit(self, task: Task) -> None:
         waiting = self.backlog.entries
         if waiting and not self.capture:
-            self._outwait_room()
+            self._wait_for_room()
         with self._lock:
             if self.capture:
                 self.capture.add(self, task)
@@ -95,9 +95,9 @@ class Stream:
             return failure.within("the context takes no more work after a failure")
         return AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, f"{self} is destroyed")
 
-    def _outwait_room(self) -> None:
+    def _wait_for_room(self) -> None:
         while len(self.backlog.entries) >= MOST_TASKS:
-            if not self.backlog.outwait_unless_held(tasks=1) and (first := self.backlog.first):
+            if not self.backlog.wait_unless_held(tasks=1) and (first := self.backlog.first):
                 raise AclError(
                     Status.ACL_ERROR_RT_NO_STREAM_RESOURCE,
                     f"{self} holds {MOST_TASKS} tasks, the most allowed, behind {first.task.name}",
@@ -159,8 +159,8 @@ class Stream:
         with self._lock:
             end, answers = self.backlog.milestone(), awaiting(self)
         if not end.is_set:
-            outwait(end, deadline)
-        self.outwait_device(deadline)
+            wait_for(end, deadline)
+        self.wait_for_device(deadline)
         self.context.notice_failures()
         confirm(answers)
         self.context.device.trim()
@@ -178,10 +178,10 @@ class Stream:
         return is_idle
 
     def drain_unless_held(self) -> None:
-        self.backlog.outwait_unless_held()
-        self.outwait_device()
+        self.backlog.wait_unless_held()
+        self.wait_for_device()
 
-    def outwait_device(self, deadline: Deadline = FOREVER) -> None:
+    def wait_for_device(self, deadline: Deadline = FOREVER) -> None:
         """Waits for what has left the backlog."""
         with self._lock:
             self._fence()

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..backends.interface import Allocator, Command, Rows
 from ..core.finalisers import on_release
 from ..core.status import AclError, Status
+from ..steps.late_scalars import Arguments
 from ..steps.plan import Plan
-from ..steps.words import Arguments
 from .sites import caller
 from .waiting import Signal
 
 if TYPE_CHECKING:
-    from .stream import Stream
+    from .stream import AclStream
 
 _SLOTS_PER_SLAB = 8192
 _HANDOVER_NANOSECONDS = 20_000  # what passing work to another thread costs
@@ -60,18 +60,18 @@ class Task:
     def __init__(self, name: str, subject: Subject = None) -> None:
         self.name, self.subject = name, subject
 
-    def is_prompt(self, stream: "Stream") -> bool:
+    def is_prompt(self, stream: "AclStream") -> bool:
         """Whether `run` returns so soon that an idle stream may call it on the submitting thread."""
         return False
 
-    def run(self, stream: "Stream") -> "Task | None":
+    def run(self, stream: "AclStream") -> "Task | None":
         """A task that is not prompt may return another to take its place, which is how it waits midway."""
         raise NotImplementedError
 
     def cancel(self) -> None:
         """Called in place of `run` when a stream drops the task."""
 
-    def replay(self, stream: "Stream") -> None:
+    def replay(self, stream: "AclStream") -> None:
         """Queues it again, for a graph."""
         stream.submit(self)
 
@@ -91,10 +91,10 @@ class Work(Task):
         self.name, self.commands, self.keeps_alive, self.slots = name, commands, keeps_alive, slots
         self.nanoseconds, self.subject = nanoseconds, subject
 
-    def is_prompt(self, stream: "Stream") -> bool:
+    def is_prompt(self, stream: "AclStream") -> bool:
         return stream.queue.is_asynchronous or self.nanoseconds < _HANDOVER_NANOSECONDS
 
-    def run(self, stream: "Stream") -> None:
+    def run(self, stream: "AclStream") -> None:
         queue = stream.queue
         if queue.is_asynchronous:
             stream.issue(self)
@@ -106,17 +106,17 @@ class Work(Task):
         if self.slots and not queue.is_asynchronous:
             self.finish(stream)
 
-    def finish(self, stream: "Stream") -> None:
+    def finish(self, stream: "AclStream") -> None:
         for slot in self.slots:
             slot.report_to(stream)
 
 
-def _trails_the_program(stream: "Stream", nanoseconds: float) -> bool:
+def _trails_the_program(stream: "AclStream", nanoseconds: float) -> bool:
     """Then the program sets the pace, and a thread that took its core would slow both down."""
     return nanoseconds < _SHORT_BACKLOG_NANOSECONDS and not stream.backlog.is_awaited
 
 
-def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
+def joined(tasks: Iterable[Task], stream: "AclStream") -> list[Task]:
     """Those at the start of `tasks` that a CPU had better run as one, up to any whose failure would stop the rest."""
     found: list[Task] = []
     nanoseconds = 0.0
@@ -135,7 +135,7 @@ def joined(tasks: Iterable[Task], stream: "Stream") -> list[Task]:
     return found
 
 
-def run_joined(tasks: Sequence[Task], stream: "Stream") -> None:
+def run_joined(tasks: Sequence[Task], stream: "AclStream") -> None:
     works = [task for task in tasks if type(task) is Work]
     spares_a_core = _trails_the_program(stream, sum(work.nanoseconds for work in works))
     try:
@@ -185,7 +185,7 @@ class StatusSlot(HostWord):
         super().__init__(slots)
         self._operator, self._explain, self._site = operator, explain, caller()
 
-    def report_to(self, stream: "Stream") -> None:
+    def report_to(self, stream: "AclStream") -> None:
         if status := self.word.value:
             stream.fail(
                 AclError(Status.ACL_ERROR_RT_AICPU_EXCEPTION, self._explain(status)), self._operator, self._site

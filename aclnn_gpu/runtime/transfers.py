@@ -10,7 +10,7 @@ from .callbacks import HostCall
 from .device import Device
 from .observer import observers
 from .places import Place, locate
-from .stream import Stream
+from .stream import AclStream
 from .tasks import Fill, Work
 from .waiting import poll
 
@@ -44,7 +44,7 @@ def queued_copy(name: str, rows: Rows, keeps_alive: object) -> Work:
     return Work(name, [lambda queue: queue.copy(rows)], nanoseconds, keeps_alive, rows)
 
 
-def copy_later(name: str, rows: Rows, stream: Stream) -> None:
+def copy_later(name: str, rows: Rows, stream: AclStream) -> None:
     ends = _ends(rows)
     if not any(end.device for end in ends):
         raise AclError(
@@ -74,7 +74,7 @@ def fill_now(name: str, address: int, byte: int, count: int) -> None:
         ctypes.memset(address, byte, count)
 
 
-def fill_later(name: str, address: int, byte: int, count: int, stream: Stream) -> None:
+def fill_later(name: str, address: int, byte: int, count: int, stream: AclStream) -> None:
     place, fill = _fillable(address, count), Fill(address, count)
     if place.device:
         require_access(stream.context.device, place.device, "devPtr", _INVALID)

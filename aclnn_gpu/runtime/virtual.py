@@ -87,7 +87,7 @@ class Reservation(Adopted):
                 f"that must be a multiple of {GRANULE}, with room for {physical.size} bytes"
             )
         if physical.was_mapped and physical.device.native.ordinal is None:
-            physical.device.outwait_runnable_work()  # as the host may have to copy the pages
+            physical.device.wait_for_runnable_work()  # as the host may have to copy the pages
         with self.pool.device.lock:
             sweep(self.pool.device)
             if taken := next(filter(None, map(self._mappings.get, granules)), None):
@@ -121,7 +121,7 @@ class Reservation(Adopted):
         device, is_held = mapping.physical.device, weakref.ref(mapping)
         del mapping
         if is_held():
-            device.outwait_runnable_work()
+            device.wait_for_runnable_work()
         sweep(self.pool.device)
         sweep(device)
 

@@ -14,7 +14,7 @@ from ..acl._descriptors import describe
 from ..acl._prepared import recognised
 from ..backends import compilation
 from ..core import dtypes, handles, threads
-from ..core.descriptors import Tensor
+from ..core.descriptors import AclTensor
 from ..core.scalars import Scalar
 from ..core.status import AclError, HcclResult, Status
 from ..diagnostics import finish
@@ -62,7 +62,7 @@ def _create_scalar(address: int, code: int) -> int | None:
 def _create_tensor(*arguments: Any) -> int | None:
     """What comes from C needs no converting, and the library remembers the answer."""
     try:
-        return handles.publish(recognised(Tensor(*describe.__wrapped__(*arguments[:-1]), arguments[-1])))
+        return handles.publish(recognised(AclTensor(*describe.__wrapped__(*arguments[:-1]), arguments[-1])))
     except AclError:
         return acl.aclCreateTensor(*arguments)  # which leaves the message
 

@@ -92,7 +92,7 @@ def _load_beside_cuda(torch_libraries: Path, wheel_libraries: Path, library: cty
     library._aclnn_gpu_except_cuda(_IS_ACCELERATOR.encode(), is_accelerator)
 
 
-class _Node(ctypes.Structure):
+class _SetNode(ctypes.Structure):
     """Of libstdc++'s std::unordered_set<std::string>. The set's third word points to the first."""
 
     _fields_ = (("next", c_void_p), ("text", ctypes.POINTER(c_char)))
@@ -108,7 +108,7 @@ def _allocator_keys_hidden(c10: ctypes.CDLL) -> Iterator[None]:
         keys = ctypes.CFUNCTYPE(c_void_p)((f"_Z{_GET_KEYS}", c10))()
     texts, address = [], keys and (c_void_p * 3).from_address(keys)[2]
     while address:
-        node = _Node.from_address(address)
+        node = _SetNode.from_address(address)
         texts.append(node.text)
         address = node.next
 

@@ -11,7 +11,7 @@ from ..acl._prepared import PREPARER
 from ..backends.interface import Command
 from ..core import dtypes, handles
 from ..core.budget import Budget
-from ..core.descriptors import IntArray, Tensor, TensorList
+from ..core.descriptors import AclTensor, IntArray, TensorList
 from ..core.scalars import Scalar
 from ..runtime import determinism, memory
 from ..runtime.context import this_thread
@@ -19,7 +19,7 @@ from ..runtime.device import Device
 from ..runtime.executor import Executor
 from ..runtime.observer import note_creation, observers
 from ..runtime.programs import Program, slots_for
-from ..runtime.stream import Stream
+from ..runtime.stream import AclStream
 from ..runtime.tasks import Call, StatusSlot, Work
 from ..steps.plan import MOST_CACHED_BYTES, Plan
 
@@ -98,7 +98,7 @@ def _submit(
     """The end of a second phase. None leaves it to the general one."""
     executor: Any = _find(handle)
     stream = _find(stream_handle)
-    if type(stream) is not Stream or (context := stream.context) is not this_thread.context or not executor:
+    if type(stream) is not AclStream or (context := stream.context) is not this_thread.context or not executor:
         return None
     if context.device is not executor.shortcut.device:
         return None
@@ -128,10 +128,10 @@ def kit() -> tuple[object, ...]:
     scalar_types = {dtype.code: (dtype, dtype.itemsize) for dtype in dtypes.ALL if dtype.itemsize <= 8}
     slots = ("shortcut", "arguments", "tensors", "data", "plan", "program", "workspace_bytes", "is_repeatable")
     return (
-        *(handles.live, handles.next_handle, Tensor, Scalar, IntArray, TensorList, Executor),
+        *(handles.live, handles.next_handle, AclTensor, Scalar, IntArray, TensorList, Executor),
         *(_new_tuple, functools.partial, False, scalar_types, {}, _shortcuts, "type", "storage_shape", "data", slots),
         *(observers, note_creation, memory.vouched, memory.vouch, _submit),
-        *(Stream, this_thread, "backlog", "open_work", "capture", "context", "device"),
+        *(AclStream, this_thread, "backlog", "open_work", "capture", "context", "device"),
         *("commands", "keeps_alive", "nanoseconds", "is_repeatable"),
         *("slots", "address", "stops_on_failure", "records", array.array.frombytes),
     )

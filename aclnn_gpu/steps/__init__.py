@@ -30,14 +30,15 @@ from .kinds import (
     Sort,
     Step,
 )
+from .late_scalars import LateScalar
 from .views import LENGTH, Buffer, View
-from .words import Word
 
 __all__ = [
     "LENGTH",
     "Attention",
     "Buffer",
     "Indexed",
+    "LateScalar",
     "Map",
     "Matmul",
     "Random",
@@ -51,7 +52,6 @@ __all__ = [
     "Sort",
     "Step",
     "View",
-    "Word",
     "attention",
     "check",
     "copy",

@@ -17,8 +17,8 @@ from ..formula import Element, Numeric, Store, Table, Value, convert, total, whe
 from ..formula.folds import Stages, stages_of
 from ..formula.tracing import Effects, Formula, Recorder, as_results
 from .kinds import Attention, Check, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
+from .late_scalars import LateScalar
 from .views import LENGTH, Buffer, View
-from .words import Word
 
 Function = Callable[..., Any]
 Outs = View | list[View]
@@ -41,7 +41,7 @@ class Indexed(NamedTuple):
         return tuple(name is not None for name in self.names)
 
 
-class _Kind(NamedTuple):
+class _ArgumentKind(NamedTuple):
     """All that tracing knows of an argument."""
 
     role: type
@@ -53,7 +53,7 @@ class _Traced:
     """A formula's parameters and results."""
 
     def __init__(
-        self, function: Function, kinds: Sequence[_Kind], outs: Sequence[DType], compute: DType | None
+        self, function: Function, kinds: Sequence[_ArgumentKind], outs: Sequence[DType], compute: DType | None
     ) -> None:
         self.recorder = Recorder()
         self.inputs: list[Element | None] = []
@@ -63,7 +63,7 @@ class _Traced:
         self.store = returned if isinstance(returned, Store) else Store(returned)
         self.results = [convert(x, dtype) for x, dtype in zip(as_results(self.store.values), outs, strict=True)]
 
-    def _declare(self, kind: _Kind, compute: DType | None) -> Any:
+    def _declare(self, kind: _ArgumentKind, compute: DType | None) -> Any:
         if kind.role is View:
             self.inputs.append(x := self.recorder.parameter(_LOADED_AS.get(kind.detail, kind.detail)))
             return convert(convert(x, compute or x.dtype), widened(compute or x.dtype))
@@ -84,7 +84,7 @@ class _Traced:
 @functools.lru_cache(4096)
 def _formula(
     function: Function,
-    kinds: tuple[_Kind, ...],
+    kinds: tuple[_ArgumentKind, ...],
     outs: tuple[DType, ...],
     compute: DType | None,
     reported: tuple[bool, ...] = (),
@@ -102,16 +102,16 @@ def _formula(
 
 @functools.lru_cache(4096)
 def _stages(
-    function: Function, kinds: tuple[_Kind, ...], outs: tuple[DType, ...], compute: DType | None, spread: int
+    function: Function, kinds: tuple[_ArgumentKind, ...], outs: tuple[DType, ...], compute: DType | None, spread: int
 ) -> Stages:
     traced = _Traced(function, kinds, outs, compute)
     return stages_of(traced.recorder, traced.inputs, traced.scalars, traced.results, spread)
 
 
-_kind: Callable[..., _Kind] = functools.lru_cache(4096, typed=True)(_Kind)
+_kind: Callable[..., _ArgumentKind] = functools.lru_cache(4096, typed=True)(_ArgumentKind)
 
 
-def _sort(arguments: Sequence[Any], shape: Shape) -> tuple[tuple[_Kind, ...], tuple[View, ...], Scalars]:
+def _sort(arguments: Sequence[Any], shape: Shape) -> tuple[tuple[_ArgumentKind, ...], tuple[View, ...], Scalars]:
     """Their kinds, the views among them, broadcast, and the scalars."""
     kinds, views, scalars = [], [], []
     for argument in arguments:
@@ -119,7 +119,7 @@ def _sort(arguments: Sequence[Any], shape: Shape) -> tuple[tuple[_Kind, ...], tu
         if role is View:
             kinds.append(_kind(View, argument.layout.dtype))
             views.append(argument.broadcast_to(shape))
-        elif role is Word or role is Scalar:
+        elif role is LateScalar or role is Scalar:
             kinds.append(_kind(Scalar, argument.dtype))
             scalars.append(argument)
         elif role is Indexed:
@@ -264,7 +264,7 @@ def copy(out: View, source: View, mask: View | None = None) -> Map:
     return mapping(_only_where, out, source, mask) if mask else mapping(identity, out, source)
 
 
-def fill(out: View, value: Scalar | Word, mask: View | None = None) -> Map:
+def fill(out: View, value: Scalar | LateScalar, mask: View | None = None) -> Map:
     """Likewise for a scalar."""
     value = value.to(out.layout.dtype)
     if value.dtype.itemsize in UNSIGNED_OF_SIZE:

@@ -13,10 +13,10 @@ from ..core.layout import Axis, Shape, loop_axes
 from ..core.scalars import Scalar
 from ..formula.folds import Stages
 from ..formula.tracing import Formula, read_fault
+from .late_scalars import LateScalar
 from .views import Buffer, View
-from .words import Word
 
-Scalars = tuple[Scalar | Word, ...]
+Scalars = tuple[Scalar | LateScalar, ...]
 
 NO_SEED = Scalar(I64, 0)
 
@@ -231,8 +231,8 @@ class Routine(Step):
 class Random(Step):
     """The seed and the offset are these numbers, plus the two last inputs if `has_state_tensors`."""
 
-    seed: Scalar | Word
-    offset: Word
+    seed: Scalar | LateScalar
+    offset: LateScalar
     has_state_tensors: bool
 
     @property
@@ -246,7 +246,7 @@ class RandomBits(Random):
     """Bit i of the output's dense bytes is (W[i] & word_mask) >= threshold."""
 
     word_mask: int
-    threshold: Word
+    threshold: LateScalar
 
 
 @dataclass(eq=False)

@@ -10,8 +10,8 @@ from ..core.layout import Layout, may_share_bytes
 from ..core.signature import Parameter
 from .building import copy
 from .kinds import Length, Step
+from .late_scalars import Guard
 from .views import Buffer, View
-from .words import Guard
 
 MOST_CACHED_BYTES = 64 << 20  # of host memory, for each cache of plans
 _BYTES_PER_PLAN, _BYTES_PER_VIEW = 3000, 700  # as tracemalloc measures them, with a program

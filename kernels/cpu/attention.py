@@ -9,7 +9,7 @@ from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
 from .memory import Lanes, Pointer
-from .operands import Axis, Strides, at_outer_index, read_operands
+from .operands import LoopAxis, Strides, at_outer_index, read_operands
 from .tiles import TILE_ROWS, clear, multiply_tile, pack, panel_columns
 
 MOST_ROWS = 16 * TILE_ROWS  # of a unit, which all share its packing
@@ -32,7 +32,7 @@ def attend(
     """
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
     height, before, after, depth, breadth = code.integers(5)
-    keys, queries, heads = Axis(code, key_strides), *(Axis(code, (None,) * len(dtypes)) for _ in range(2))
+    keys, queries, heads = LoopAxis(code, key_strides), *(LoopAxis(code, (None,) * len(dtypes)) for _ in range(2))
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     lefts, sums = (code.array(F32, (MOST_ROWS + TILE_ROWS) * most_features) for _ in range(2))
     weights, panel = (

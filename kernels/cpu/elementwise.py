@@ -10,7 +10,7 @@ from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
 from .memory import LINE_BYTES, Lanes, Pointer, finish_streaming
-from .operands import Axis, Strides, at_outer_index, read_operands
+from .operands import LoopAxis, Strides, at_outer_index, read_operands
 from .primitives import lanes_of
 
 _TABLE_PREFETCH_BYTES = 2048  # a row may be short
@@ -29,7 +29,7 @@ def apply_formula(
     """A unit of work is a tile of the three innermost axes. Own arguments: its three sizes, and the status."""
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
     (width, height, depth), status, unknown = code.integers(3), code.pointer(I64), (None,) * len(dtypes)
-    columns, rows, layers = (Axis(code, known) for known in (walk.inner_strides, unknown, unknown))
+    columns, rows, layers = (LoopAxis(code, known) for known in (walk.inner_strides, unknown, unknown))
     lanes = min(code.lanes_for(formula.widest, registers=2), walk.most_lanes)
     across, down, deep = pieces_in(columns.size, width), pieces_in(rows.size, height), pieces_in(layers.size, depth)
     for unit in code.units():

@@ -7,7 +7,7 @@ from aclnn_gpu.core.dtypes import F32
 from aclnn_gpu.formula import Value
 
 from .memory import Pointer, Position
-from .operands import Axis
+from .operands import LoopAxis
 
 RECIPROCAL_BITS = 32
 
@@ -26,7 +26,7 @@ class Scales(NamedTuple):
     pitch: Value | int  # between groups
 
 
-def scales_among(operands: Sequence[Pointer], count: int, columns: Axis, depth: Axis) -> list[Scales]:
+def scales_among(operands: Sequence[Pointer], count: int, columns: LoopAxis, depth: LoopAxis) -> list[Scales]:
     """They follow the output and the two factors."""
     return [Scales(operands[k].by(columns.strides[k]), depth.strides[k]) for k in range(3, 3 + count)]
 

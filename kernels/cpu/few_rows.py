@@ -9,7 +9,7 @@ from aclnn_gpu.formula.tracing import Formula
 from .code import Code, divide, pieces_in
 from .dots import WidenedRow, float_dots
 from .factors import scales_among
-from .operands import Axis, Strides, at_outer_index, read_operands
+from .operands import LoopAxis, Strides, at_outer_index, read_operands
 
 MOST_ROWS = 4
 UNIT_COLUMNS = 32
@@ -32,7 +32,7 @@ def multiply_few_rows(
     """
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
     (_, reciprocal), unknown = code.integers(2), (None,) * len(dtypes)
-    columns, rows, depth = Axis(code, column_strides), Axis(code, unknown), Axis(code, depth_strides)
+    columns, rows, depth = LoopAxis(code, column_strides), LoopAxis(code, unknown), LoopAxis(code, depth_strides)
     sums = code.array(F32, height * UNIT_COLUMNS)
     only_row = WidenedRow(code, operands[1], depth.size, dtypes[2] is INT4) if scales_sums else None
     for unit in code.units():

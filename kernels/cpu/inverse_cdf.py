@@ -21,7 +21,7 @@ from aclnn_gpu.formula import Value, high_half, maximum, minimum, where
 
 from .code import Code, divide, pieces_in
 from .memory import Pointer
-from .philox import Stream
+from .philox import SeededPhilox
 from .weights import Matrix, exponent_of, is_valid, read, scaled
 
 _BATCH = 256
@@ -66,7 +66,12 @@ def accumulate_rows(code: Code) -> None:
 
 def draw_few(code: Code, dtype: DType, is_dense: bool) -> None:
     """A unit of work is a sample, which reads its tile again."""
-    out, all_bounds, stream, weights = Matrix(code, I64), code.pointer(I64), Stream(code), Matrix(code, dtype, is_dense)
+    out, all_bounds, stream, weights = (
+        Matrix(code, I64),
+        code.pointer(I64),
+        SeededPhilox(code),
+        Matrix(code, dtype, is_dense),
+    )
     tiles, amounts = pieces_in(weights.length, TILE), code.array(I32, TILE)
     row, sample = map(code.variable, divide(code.begin, out.length))
     for unit in code.units():
@@ -107,7 +112,7 @@ def build_guides(code: Code) -> None:
 
 def draw_many(code: Code) -> None:
     """A unit of work is a sample. Each stage takes a batch, so that one sample's loads overlap the next's."""
-    out, bounds, stream = Matrix(code, I64), code.pointer(I64), Stream(code)
+    out, bounds, stream = Matrix(code, I64), code.pointer(I64), SeededPhilox(code)
     tile_guides, sums, guides, (categories,) = code.pointer(I32), code.pointer(I64), code.pointer(I32), code.integers(1)
     tiles, done = pieces_in(categories, TILE), code.variable(code.begin)
     for_tile, for_category, found = code.array(U64, _BATCH), code.array(U64, _BATCH), code.array(I64, _BATCH)
@@ -135,7 +140,7 @@ def _next(row: Value, column: Value, length: Value) -> tuple[Value, Value]:
     return where(stays, row, row + 1), where(stays, column + 1, 0)
 
 
-def _uniforms(block: Value, stream: Stream) -> tuple[Value, Value]:
+def _uniforms(block: Value, stream: SeededPhilox) -> tuple[Value, Value]:
     w0, w1, w2, w3 = stream.block(block)
     return w0 << 32 | w1, w2 << 32 | w3
 

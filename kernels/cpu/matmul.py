@@ -6,7 +6,7 @@ from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
 from .factors import scales_among, widener
-from .operands import Axis, Strides, at_outer_index, read_operands
+from .operands import LoopAxis, Strides, at_outer_index, read_operands
 from .tiles import TILE_ROWS, clear, multiply_tile, pack, panel_columns
 
 MOST_ROWS = 86 * TILE_ROWS  # of a unit, which all share its packing
@@ -30,8 +30,8 @@ def multiply(
     """
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
     (height, reciprocal), unknown = code.integers(2), (None,) * len(dtypes)
-    columns, rows = Axis(code, column_strides), Axis(code, unknown)
-    depth = Axis(code, (0, 1, 1 if is_dense_in_depth else None, *unknown[3:]))
+    columns, rows = LoopAxis(code, column_strides), LoopAxis(code, unknown)
+    depth = LoopAxis(code, (0, 1, 1 if is_dense_in_depth else None, *unknown[3:]))
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     packed, per_word = (U32, 2) if dtypes[1] is BF16 else (F32, 1)
     panels, sums = code.array(packed, _DEPTH * UNIT_COLUMNS), code.array(F32, MOST_ROWS * UNIT_COLUMNS)

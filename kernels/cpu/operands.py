@@ -20,7 +20,7 @@ def read_operands(code: Code, dtypes: Sequence[DType], scalars: Sequence[DType])
     return [code.pointer(dtype) for dtype in dtypes], [code.scalar(dtype) for dtype in scalars]
 
 
-class Axis:
+class LoopAxis:
     def __init__(self, code: Code, known: Strides) -> None:
         self.size, *given = code.integers(1 + len(known))
         self.strides = [value if stride is None else stride for stride, value in zip(known, given, strict=True)]

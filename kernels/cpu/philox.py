@@ -7,7 +7,7 @@ from aclnn_gpu.formula.philox import Philox
 from .code import Code
 
 
-class Stream(Philox):
+class SeededPhilox(Philox):
     def __init__(self, code: Code) -> None:
         """Reads four arguments: pointers to a seed and an offset, or 0, and what to add to each."""
         tensors, numbers = (code.pointer(I64), code.pointer(I64)), list(map(code.variable, code.integers(2)))
@@ -19,7 +19,7 @@ class Stream(Philox):
 
 def random_bits(code: Code) -> None:
     """A unit of work is 16 bytes of the mask."""
-    out, word_mask, threshold, stream = code.pointer(U8), code.scalar(U64), code.scalar(U64), Stream(code)
+    out, word_mask, threshold, stream = code.pointer(U8), code.scalar(U64), code.scalar(U64), SeededPhilox(code)
     for lanes in code.whole_vectors(16 * code.begin, 16 * code.end, code.lanes_for(U64.itemsize, registers=2)):
         words = [word for half in range(2) for word in stream.block(2 * lanes.positions + half)]
         bits = threshold.like(0)

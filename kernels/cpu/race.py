@@ -20,7 +20,7 @@ from aclnn_gpu.formula import Value, minimum, where
 
 from .code import Code
 from .memory import Lanes
-from .philox import Stream
+from .philox import SeededPhilox
 from .sorting import AFTER_ALL, offer_to_heap, radix_sort, sort_heap
 from .weights import Matrix, exponent_of, is_valid, read, scaled
 
@@ -31,7 +31,7 @@ _KEY_DIGITS = range(0, 60, 10)
 def race(code: Code, dtype: DType, is_dense: bool, sorts_all: bool) -> None:
     """A unit of work is a row. Unless it sorts all keys in scratch, its output is a heap of the least."""
     out, status, scratch = Matrix(code, I64), code.pointer(I64), code.pointer(I64)
-    weights, stream = Matrix(code, dtype, is_dense), Stream(code)
+    weights, stream = Matrix(code, dtype, is_dense), SeededPhilox(code)
     samples, categories, width = out.length, weights.length, code.lanes_for(F32.itemsize)
     highs, lows, batch_keys = code.array(U32, _BATCH), code.array(U32, _BATCH), code.array(I64, _BATCH)
     for row in code.units():

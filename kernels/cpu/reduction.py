@@ -10,14 +10,14 @@ from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
 from .memory import Lanes, Pointer
-from .operands import Axis, Strides, at_outer_index, read_operands
+from .operands import LoopAxis, Strides, at_outer_index, read_operands
 from .primitives import lanes_of
 
 BLOCK = 1024  # the most slices in a unit of work
 _FEWEST_SCANNED_LANES = 8  # that repay the shuffles
 
 
-class _Problem:
+class _Slices:
     """A unit of work is neighbouring slices. Own argument: how many."""
 
     def __init__(
@@ -31,7 +31,7 @@ class _Problem:
         self.code, self.stages = code, stages
         self._operands, self.scalars = read_operands(code, dtypes, scalar_dtypes)
         (self._block,) = code.integers(1)
-        self.folded, self.kept = (Axis(code, known) for known in strides)
+        self.folded, self.kept = (LoopAxis(code, known) for known in strides)
         self._spread, summaries = (len(formula.results) if formula else 0 for formula in stages[1:])
         self._outs = self._spread + summaries
 
@@ -68,7 +68,7 @@ class _Problem:
 
 def along_slices(code: Code, width: int, *description: Any) -> None:
     """One slice at a time, with `width` totals that are combined at its end."""
-    p = _Problem(code, *description)
+    p = _Slices(code, *description)
     for unit in code.units():
         first, count = p.locate(unit)
         for index in code.range(0, count):
@@ -93,7 +93,7 @@ def along_slices(code: Code, width: int, *description: Any) -> None:
 
 def scan_along_slices(code: Code, is_vectorised: bool, *description: Any) -> None:
     """One slice at a time. A vector is scanned by itself, and then combined with the total of all before it."""
-    p = _Problem(code, *description)
+    p = _Slices(code, *description)
     (fold,) = p.stages.folds
     width = min(code.lanes_for(max(dtype.itemsize for dtype in fold.dtypes)), 16)
     width = width if is_vectorised and width >= _FEWEST_SCANNED_LANES else 1
@@ -123,7 +123,7 @@ def _scanned(code: Code, fold: Fold, identity: list[Value], terms: list[Value]) 
 
 def across_slices(code: Code, is_running: bool, *description: Any) -> None:
     """A slice to each lane, and all of a unit's slices at each position in turn."""
-    p = _Problem(code, *description)
+    p = _Slices(code, *description)
     width = code.lanes_for(max(dtype.itemsize for fold in p.stages.folds for dtype in fold.dtypes))
     width = min(width, 16)
     for unit in code.units():

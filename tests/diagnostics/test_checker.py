@@ -9,7 +9,7 @@ from harness import D2H, H2D, PATIENCE, ok, on_thread
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
-from aclnn_gpu.diagnostics.ordering import Operation
+from aclnn_gpu.diagnostics.ordering import CheckedOperation
 
 pytestmark = pytest.mark.usefixtures("findings")
 
@@ -214,7 +214,7 @@ def test_a_long_run_with_no_wait_is_remembered_in_little_memory(findings, progra
     ok(acl.aclrtMemsetAsync(address, 4, 0, 4, program.stream))
     for size in range(1, 20_000):
         ok(acl.aclrtMemsetAsync(address + 4, size, 0, size, program.stream))
-    assert sum(type(thing) is Operation and thing.track is not None for thing in gc.get_objects()) < 10_000
+    assert sum(type(thing) is CheckedOperation and thing.track is not None for thing in gc.get_objects()) < 10_000
     ok(acl.aclrtMemsetAsync(address, 4, 0, 4, side))
     ok(acl.aclrtSynchronizeDevice())
     assert [found["bytes"] for found in findings.take()] == [[0, 4]]

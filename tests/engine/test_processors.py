@@ -65,7 +65,7 @@ def test_products_and_attention_with_narrower_vectors():
 
 
 def test_every_kernel_of_the_benchmark_compiles_for_arm(monkeypatch):
-    target = compiler.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+    target = compiler.CpuTarget("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     monkeypatch.setattr("aclnn_gpu.backends.cpu.products.host", lambda: target)
     launches = [launch for case in cpu_cases() for launch in launches_of(case, lambda step, **_: lowering.lower(step))]
     for kernel in {launch.kernel for launch in launches}:

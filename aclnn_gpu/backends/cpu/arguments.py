@@ -6,7 +6,7 @@ from ...core.dtypes import DType
 from ...core.layout import Axis
 from ...kernels.cpu.operands import Strides
 from ...steps import Attention, Map, Matmul, Reduce
-from ...steps.words import bits_of
+from ...steps.late_scalars import bits_of
 from ..interface import Argument
 
 

@@ -18,7 +18,7 @@ from .. import compilation
 from ..host import physical_memory
 from ..interface import Command, GraphNode, Launch, Starter
 from . import lowering
-from .compiler import Kernel
+from .compiler import CpuKernel
 from .queues import DEVICE_TAG, CpuQueue, Loaded, Records
 from .routines import NumpyCall
 from .virtual import HostAddressSpace
@@ -28,7 +28,7 @@ _ALIGNMENT = 256  # as CUDA has it. CANN promises 64, but llama.cpp relies on 12
 _SC_LEVEL2_CACHE_SIZE = 191  # glibc's, which `os.sysconf` does not name
 _NANOSECONDS_PER_PIECE = 5_000
 _PIECES_PER_THREAD = 8
-_RUN_BATCH = Kernel(batch.run_batch)
+_RUN_BATCH = CpuKernel(batch.run_batch)
 
 
 class HostAllocator:
@@ -62,7 +62,7 @@ class CpuDevice(HostAllocator):
     def __init__(self, workers: Workers) -> None:
         super().__init__(DEVICE_TAG)
         self._workers = workers
-        self._kernels: dict[Hashable, _Code] = {}
+        self._kernels: dict[Hashable, _LoadedKernel] = {}
         self.name = f"CPU ({platform.machine()})"
         self.pinned = HostAllocator(tag=0)
         self.processors = workers.threads
@@ -104,7 +104,7 @@ class CpuDevice(HostAllocator):
     def _run_batch(self) -> Entry:
         return self._load(_RUN_BATCH).without_gil
 
-    def _load(self, kernel: Hashable) -> "_Code":
+    def _load(self, kernel: Hashable) -> "_LoadedKernel":
         if (code := self._kernels.get(kernel)) is None:
             code = self._kernels[kernel] = compilation.load_kernel(lambda: _code_of(kernel))
         return code
@@ -125,19 +125,19 @@ class CpuDevice(HostAllocator):
         """All CPU devices share one address space."""
 
 
-class _Code(NamedTuple):
+class _LoadedKernel(NamedTuple):
     address: int
     with_gil: Entry
     without_gil: Entry
 
 
-def _code_of(kernel: Any) -> _Code:
+def _code_of(kernel: Any) -> _LoadedKernel:
     if compilation.has_main_returned:
         from .late_loading import address_of
     else:
         from .compiler import address_of
     address = address_of(kernel)
-    return _Code(
+    return _LoadedKernel(
         address, *(kind(None, *[ctypes.c_void_p] * 3)(address) for kind in (ctypes.PYFUNCTYPE, ctypes.CFUNCTYPE))
     )
 

@@ -14,14 +14,14 @@ from .. import kernel_cache
 _OPTIONS_VERSION = 2  # raise it when the same IR is to give other code
 
 
-class Kernel(NamedTuple):
+class CpuKernel(NamedTuple):
     """One variant to compile."""
 
     function: Callable[..., None]  # of kernels/cpu
     parameters: tuple[Hashable, ...] = ()
 
 
-class Target(NamedTuple):
+class CpuTarget(NamedTuple):
     triple: str
     cpu: str
     features: str
@@ -39,11 +39,11 @@ class Target(NamedTuple):
 
 
 @functools.cache
-def host() -> Target:
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+def host() -> CpuTarget:
+    return CpuTarget(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-def source_of(kernel: Kernel, target: Target) -> tuple[str, str]:
+def source_of(kernel: CpuKernel, target: CpuTarget) -> tuple[str, str]:
     """A symbol that changes only with the machine code, and the IR that defines it."""
     code = Code(target.processor)
     kernel.function(code, *kernel.parameters)
@@ -53,7 +53,7 @@ def source_of(kernel: Kernel, target: Target) -> tuple[str, str]:
     return symbol, text.replace(SYMBOL, symbol)
 
 
-def object_file(source: str, target: Target, is_for_library: bool = False) -> bytes:
+def object_file(source: str, target: CpuTarget, is_for_library: bool = False) -> bytes:
     machine, module = _machine(target, is_for_library), llvm.parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
@@ -65,11 +65,11 @@ def object_file(source: str, target: Target, is_for_library: bool = False) -> by
 
 
 @functools.cache
-def _machine(target: Target, is_for_library: bool) -> llvm.TargetMachine:
+def _machine(target: CpuTarget, is_for_library: bool) -> llvm.TargetMachine:
     return _new_machine(target, is_for_library)
 
 
-def _new_machine(target: Target, is_for_library: bool = False) -> llvm.TargetMachine:
+def _new_machine(target: CpuTarget, is_for_library: bool = False) -> llvm.TargetMachine:
     """On x86, loading may put a kernel's constants any distance from its code. On ARM, llvmlite keeps them near."""
     is_far = target.triple.startswith("x86") and not is_for_library
     llvm.initialize_all_targets()
@@ -87,7 +87,7 @@ def _engine() -> llvm.ExecutionEngine:
 _addresses: dict[str, int] = {}
 
 
-def address_of(kernel: Kernel) -> int:
+def address_of(kernel: CpuKernel) -> int:
     """Compiles it or reads it from the cache, unless the same code is loaded already."""
     symbol, source = source_of(kernel, host())
     if symbol not in _addresses:

@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 from ...core.status import AclError, Status
-from .compiler import Kernel, host, object_file, source_of
+from .compiler import CpuKernel, host, object_file, source_of
 
 
-def address_of(kernel: Kernel) -> int:
+def address_of(kernel: CpuKernel) -> int:
     """Another process compiles the kernel, and links it into a library."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     with tempfile.TemporaryDirectory() as folder:

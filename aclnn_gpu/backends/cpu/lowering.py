@@ -11,7 +11,7 @@ from ...steps import Attention, Map, Matmul, RandomBits, Reduce, Routine, Sample
 from ...steps.cutting import cut
 from ..interface import Launch
 from .arguments import flat, known_strides, operands_of
-from .compiler import Kernel
+from .compiler import CpuKernel
 from .products import lower_attention, lower_matmul, with_readable_left
 from .routines import lower_routine
 from .sampling import lower_random_bits, lower_sample
@@ -86,7 +86,7 @@ def _map(step: Map) -> Launch:
     arguments += [width, height, depth, step.status or 0, *_walk((columns, rows, layers), outer)]
     tiles = elements // (columns.size * rows.size * layers.size)
     tiles *= ceil_div(columns.size, width) * ceil_div(rows.size, height) * ceil_div(layers.size, depth)
-    kernel = Kernel(elementwise.apply_formula, (step.formula, dtypes, scalar_dtypes, walk))
+    kernel = CpuKernel(elementwise.apply_formula, (step.formula, dtypes, scalar_dtypes, walk))
     is_ordered = adds or (isinstance(step, Scatter) and step.may_collide)
     return Launch(kernel, tiles, arguments, elements * (0.25 if is_dense and is_vectorised else 1), is_ordered)
 
@@ -107,7 +107,7 @@ def _reduce(step: Reduce) -> list[Launch]:
     unknown = (None,) * len(dtypes)
     if is_across:
         block = reduction.BLOCK
-        kernel = Kernel(
+        kernel = CpuKernel(
             reduction.across_slices, (is_running, step.stages, dtypes, scalar_dtypes, (unknown, known_strides(kept)))
         )
     else:
@@ -115,10 +115,10 @@ def _reduce(step: Reduce) -> list[Launch]:
         description = (step.stages, dtypes, scalar_dtypes, (known := known_strides(folded), unknown))
         if is_running:  # sums of floats stay in order, so that they round as PyTorch's do
             is_vectorised = None not in known and folded.size >= _FEWEST_LANES and not step.stages.folds[0].rounds
-            kernel = Kernel(reduction.scan_along_slices, (is_vectorised, *description))
+            kernel = CpuKernel(reduction.scan_along_slices, (is_vectorised, *description))
         else:
             width = lanes if folded.size >= 2 * lanes else min(lanes, _FEWEST_LANES)
-            kernel = Kernel(reduction.along_slices, (width, *description))
+            kernel = CpuKernel(reduction.along_slices, (width, *description))
     planes = math.prod(axis.size for axis in outer)
     cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
     return [
@@ -131,9 +131,9 @@ def _sort(step: Sort) -> Launch:
     size, length = out.layout.size, out.shape[-1]
     if length > sorting.LONGEST_RANKED and step.wanted * _LEAST_KEYS_PER_WANTED <= length:
         return Launch(
-            Kernel(sorting.least_of_rows, ()), size // length, (out.buffer, keys.buffer, length, step.wanted), size
+            CpuKernel(sorting.least_of_rows, ()), size // length, (out.buffer, keys.buffer, length, step.wanted), size
         )
-    kernel = Kernel(sorting.sort_rows, (step.position_bits, step.key_bits))
+    kernel = CpuKernel(sorting.sort_rows, (step.position_bits, step.key_bits))
     return Launch(kernel, size // length, (out.buffer, keys.buffer, length), 10 * size)
 
 
@@ -143,4 +143,6 @@ def _softmax(step: Softmax) -> Launch:
     function, units = (
         (softmax.along_rows, outer) if inner == 1 else (softmax.across_rows, outer * ceil_div(inner, softmax.BLOCK))
     )
-    return Launch(Kernel(function, (x.dtype, out.dtype)), units, (out.buffer, x.buffer, length, inner), x.layout.size)
+    return Launch(
+        CpuKernel(function, (x.dtype, out.dtype)), units, (out.buffer, x.buffer, length, inner), x.layout.size
+    )

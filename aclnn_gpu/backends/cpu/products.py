@@ -12,7 +12,7 @@ from ...kernels.cpu.tiles import TILE_ROWS
 from ...steps import Attention, Matmul, Step, View, copy
 from ..interface import Launch
 from .arguments import flat, known_strides, operands_of
-from .compiler import Kernel, host
+from .compiler import CpuKernel, host
 
 _NANOSECONDS_PER_PRODUCT = 0.015
 _NANOSECONDS_PER_STREAMED = 0.04  # element of the right matrix
@@ -51,7 +51,7 @@ def lower_matmul(step: Matmul) -> Launch:
     description = (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), step.scale_count)
     if _streams(step):
         scales_sums = (m, step.scale_count, step.group) == (1, 1, Matmul.GROUP_MULTIPLE)
-        kernel = Kernel(
+        kernel = CpuKernel(
             few_rows.multiply_few_rows,
             (*description, known_strides(axes[2]), 1 << (m - 1).bit_length(), scales_sums),
         )
@@ -59,7 +59,7 @@ def lower_matmul(step: Matmul) -> Launch:
         return Launch(kernel, batch * ceil_div(n, few_rows.UNIT_COLUMNS), arguments, cost)
     units = batch * ceil_div(m, height) * ceil_div(n, matmul.UNIT_COLUMNS)
     cost = batch * (m + _PACKING_IN_ROWS) * n * k * _NANOSECONDS_PER_PRODUCT
-    return Launch(Kernel(matmul.multiply, (*description, b[0] == 1 != b[1])), units, arguments, cost)
+    return Launch(CpuKernel(matmul.multiply, (*description, b[0] == 1 != b[1])), units, arguments, cost)
 
 
 def lower_attention(step: Attention) -> Launch:
@@ -72,7 +72,7 @@ def lower_attention(step: Attention) -> Launch:
     known = (None,) * 6 + tuple(
         1 if view.layout.strides[-1] == 1 or keys.size == 1 else None for view in step.inputs[3:]
     )
-    kernel = Kernel(attention.attend, (step.formula, dtypes, scalar_dtypes, known, min(rows, TILE_ROWS), room))
+    kernel = CpuKernel(attention.attend, (step.formula, dtypes, scalar_dtypes, known, min(rows, TILE_ROWS), room))
     arguments += [height, *step.band, *features, *flat(axes), len(outer), *flat(outer)]
     cost = planes * (rows + _PACKING_IN_ROWS) * keys.size * sum(features) * _NANOSECONDS_PER_PRODUCT
     return Launch(kernel, planes * ceil_div(rows, height), arguments, cost)

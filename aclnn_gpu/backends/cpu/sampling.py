@@ -4,9 +4,9 @@ from ...core.division import ceil_div
 from ...core.sampling import TILE
 from ...kernels.cpu import inverse_cdf, philox, race
 from ...steps import Buffer, Random, RandomBits, Sample, View
-from ...steps.words import bits_of
+from ...steps.late_scalars import bits_of
 from ..interface import Argument, Launch
-from .compiler import Kernel
+from .compiler import CpuKernel
 
 _ALWAYS_FEW_SAMPLES = 8
 _TABLE_COST = 2  # per weight, in weights read again
@@ -17,7 +17,7 @@ _HEAP_COST = 16  # of a sample taken through the heap, in keys sorted
 def lower_random_bits(step: RandomBits) -> Launch:
     buffer, layout = step.outs[0]
     arguments = (buffer, step.word_mask, step.threshold, *_stream(step))
-    return Launch(Kernel(philox.random_bits), layout.size // 16, arguments, 3 * layout.size)
+    return Launch(CpuKernel(philox.random_bits), layout.size // 16, arguments, 3 * layout.size)
 
 
 def lower_sample(step: Sample) -> list[Launch]:
@@ -42,18 +42,20 @@ def _inverse_cdf(step: Sample) -> list[Launch]:
     sums, size, draws = 0 if is_few else Buffer(8 * rows * categories), rows * categories, rows * samples
     drawing = (*_matrix(step.outs[0]), masses, *_stream(step))
     launches = [
-        Launch(Kernel(inverse_cdf.weigh_tiles, (*kind, not is_few)), rows * tiles, (masses, sums, *weights), size / 2),
-        Launch(Kernel(inverse_cdf.accumulate_rows), rows, (masses, step.status, tiles), 2 * rows * tiles),
+        Launch(
+            CpuKernel(inverse_cdf.weigh_tiles, (*kind, not is_few)), rows * tiles, (masses, sums, *weights), size / 2
+        ),
+        Launch(CpuKernel(inverse_cdf.accumulate_rows), rows, (masses, step.status, tiles), 2 * rows * tiles),
     ]
     if is_few:
         cost = 20 * draws + rows * reread
-        return [*launches, Launch(Kernel(inverse_cdf.draw_few, kind), draws, (*drawing, *weights), cost)]
-    tile_guides, guides, guiding = Buffer(4 * rows * tiles), Buffer(4 * size), Kernel(inverse_cdf.build_guides)
+        return [*launches, Launch(CpuKernel(inverse_cdf.draw_few, kind), draws, (*drawing, *weights), cost)]
+    tile_guides, guides, guiding = Buffer(4 * rows * tiles), Buffer(4 * size), CpuKernel(inverse_cdf.build_guides)
     return [
         *launches,
         Launch(guiding, rows, (tile_guides, masses, tiles, tiles), 2 * rows * tiles),
         Launch(guiding, rows * tiles, (guides, sums, categories, TILE), 2 * size),
-        Launch(Kernel(inverse_cdf.draw_many), draws, (*drawing, tile_guides, sums, guides, categories), 10 * draws),
+        Launch(CpuKernel(inverse_cdf.draw_many), draws, (*drawing, tile_guides, sums, guides, categories), 10 * draws),
     ]
 
 
@@ -63,5 +65,5 @@ def _race(step: Sample) -> Launch:
     sorts_all = categories >= _LEAST_SORTED and samples * _HEAP_COST >= categories
     scratch = Buffer(16 * rows * categories) if sorts_all else 0
     arguments = (*_matrix(step.outs[0]), step.status, scratch, *_matrix(step.inputs[0]), *_stream(step))
-    kernel = Kernel(race.race, (dtype, stride == 1, sorts_all))
+    kernel = CpuKernel(race.race, (dtype, stride == 1, sorts_all))
     return Launch(kernel, rows, arguments, rows * (3 * categories + 50 * samples))

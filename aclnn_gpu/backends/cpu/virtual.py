@@ -23,7 +23,7 @@ _libc.munmap.argtypes = (c_size_t, c_size_t)
 _libc.mmap.restype = _libc.mremap.restype = c_ssize_t
 
 
-class _Pages:
+class _PhysicalPages:
     def __init__(self, size: int) -> None:
         self.size, self.is_shared = size, False
         self.home = _anonymous(size, _PRIVATE)  # where they are, unless they are private and mapped
@@ -53,9 +53,9 @@ class _Pages:
 
 
 _next_handle = itertools.count(1).__next__
-_pages: dict[int, _Pages] = {}  # by handle
-_pages_at: dict[int, _Pages] = {}  # by address
-_snapshots: dict[_Pages, bytes] = {}  # during a fork
+_pages: dict[int, _PhysicalPages] = {}  # by handle
+_pages_at: dict[int, _PhysicalPages] = {}  # by address
+_snapshots: dict[_PhysicalPages, bytes] = {}  # during a fork
 
 
 class HostAddressSpace:
@@ -73,7 +73,7 @@ class HostAddressSpace:
 
     def create(self, size: int) -> int:
         handle = _next_handle()
-        _pages[handle] = _Pages(size)
+        _pages[handle] = _PhysicalPages(size)
         return handle
 
     def destroy(self, physical: int, size: int) -> None:
@@ -105,7 +105,7 @@ def _take_snapshots() -> None:
 
 def _part_from_parent() -> None:
     while _snapshots:
-        _Pages.share(*_snapshots.popitem())
+        _PhysicalPages.share(*_snapshots.popitem())
 
 
 os.register_at_fork(before=_take_snapshots, after_in_parent=_snapshots.clear, after_in_child=_part_from_parent)

@@ -12,8 +12,8 @@ from ...core.layout import Axis
 from ...core.scalars import Scalar
 from ...formula.tracing import Formula
 from ...kernels.gpu.primitives import source_along_rows, source_of
-from ...steps import Buffer, View, Word
-from ...steps.words import bits_of
+from ...steps import Buffer, LateScalar, View
+from ...steps.late_scalars import bits_of
 from ..interface import VECTOR_BYTES, Argument, Launch
 
 FULL_CARD = 512  # programs: about four for each multiprocessor of the largest cards
@@ -41,12 +41,12 @@ class Printed:
 
 
 @dataclass(frozen=True)
-class Value:
+class KernelArgument:
     slot: Slot
     value: Argument
 
 
-class Kernel(NamedTuple):
+class GpuKernel(NamedTuple):
     """One variant to compile."""
 
     function: str  # "module.function" in kernels/gpu
@@ -56,18 +56,18 @@ class Kernel(NamedTuple):
 
 def launch(function: str, programs: int, *arguments: Hashable, warps: int = 4) -> Launch:
     """`arguments` are Values, constants and tuples of them, in the order of the function's parameters."""
-    kernel = Kernel(function, tuple(map(_without_values, arguments)), warps)
+    kernel = GpuKernel(function, tuple(map(_without_values, arguments)), warps)
     return Launch(kernel, programs, tuple(_values(arguments)))
 
 
 def _without_values(argument: Hashable) -> Hashable:
     if isinstance(argument, tuple):
         return tuple(map(_without_values, argument))
-    return argument.slot if isinstance(argument, Value) else argument
+    return argument.slot if isinstance(argument, KernelArgument) else argument
 
 
 def _values(argument: Hashable) -> Iterator[Argument]:
-    if isinstance(argument, Value):
+    if isinstance(argument, KernelArgument):
         yield argument.value
     elif isinstance(argument, tuple):
         for item in argument:
@@ -80,9 +80,9 @@ def slots_of(signature: Hashable) -> list[Slot]:
     return [signature] if isinstance(signature, Slot) else []
 
 
-def integer(value: int, bits: int = 64, divisor: int = 1) -> Value:
+def integer(value: int, bits: int = 64, divisor: int = 1) -> KernelArgument:
     assert value % divisor == 0
-    return Value(Slot(f"i{bits}", divisor), value)
+    return KernelArgument(Slot(f"i{bits}", divisor), value)
 
 
 @functools.lru_cache(4096)
@@ -95,21 +95,21 @@ def along_rows(combine: Formula, is_running: bool) -> Printed:
     return Printed(*source_along_rows(combine, is_running))
 
 
-def scalar(value: Scalar | Word) -> Hashable:
-    parts = tuple(Value(Slot(_triton_type(part.dtype)), bits_of(part)) for part in value.parts())
+def scalar(value: Scalar | LateScalar) -> Hashable:
+    parts = tuple(KernelArgument(Slot(_triton_type(part.dtype)), bits_of(part)) for part in value.parts())
     return parts if len(parts) > 1 else parts[0]
 
 
-def divisor(value: int, bits: int = 64) -> tuple[Value, ...]:
+def divisor(value: int, bits: int = 64) -> tuple[KernelArgument, ...]:
     """What `integers.divide` takes."""
-    return (integer(value, bits), *(Value(Slot(f"u{bits}"), n) for n in multiplier_and_shift(value, bits)))
+    return (integer(value, bits), *(KernelArgument(Slot(f"u{bits}"), n) for n in multiplier_and_shift(value, bits)))
 
 
-def pointer(buffer: Buffer | int, dtype: DType, is_aligned: bool = False) -> Value:
+def pointer(buffer: Buffer | int, dtype: DType, is_aligned: bool = False) -> KernelArgument:
     if dtype is INDEX:
-        return Value(Slot("i64"), buffer)
+        return KernelArgument(Slot("i64"), buffer)
     is_aligned = is_aligned or dtype.itemsize == VECTOR_BYTES
-    return Value(Slot(f"*{_triton_type(dtype)}", VECTOR_BYTES if is_aligned else 1), buffer)
+    return KernelArgument(Slot(f"*{_triton_type(dtype)}", VECTOR_BYTES if is_aligned else 1), buffer)
 
 
 def is_aligned(view: View, misaligned: Set[Buffer]) -> bool:
@@ -141,7 +141,7 @@ def outer_walk(
     )
 
 
-def pointers_to(views: Sequence[View], hints: Sequence[int]) -> tuple[Value, ...]:
+def pointers_to(views: Sequence[View], hints: Sequence[int]) -> tuple[KernelArgument, ...]:
     return tuple(pointer(view.buffer, view.dtype, hint > 1) for view, hint in zip(views, hints, strict=True))
 
 

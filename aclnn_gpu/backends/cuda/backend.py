@@ -7,10 +7,10 @@ from ...core.status import AclError
 from ...steps import Buffer, Step
 from ..compilation import load_kernel
 from ..interface import Command, GraphNode, Launch, Starter
-from .arguments import Kernel
-from .compiler import Target
+from .arguments import GpuKernel
+from .compiler import GpuTarget
 from .compiler_process import binary_of
-from .driver import CUDA_ERRORS, INITIALIZATION_ERROR, PEER_ACCESS_ALREADY_ENABLED, Function, Selection, runtime
+from .driver import CUDA_ERRORS, INITIALIZATION_ERROR, PEER_ACCESS_ALREADY_ENABLED, Function, PrimaryContext, runtime
 from .errors import unusable
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
@@ -34,11 +34,11 @@ class CudaDevice:
         self.processors: int = properties["multiProcessorCount"]
         self.total_memory: int = properties["totalGlobalMem"]
         self.cache_bytes: int = properties["l2CacheSize"]
-        self.target = Target(10 * properties["major"] + properties["minor"], driver_major)
-        self.selection = Selection(ordinal)
+        self.target = GpuTarget(10 * properties["major"] + properties["minor"], driver_major)
+        self.selection = PrimaryContext(ordinal)
         self.pinned = PinnedAllocator(self.selection)
         self.address_space = CudaAddressSpace(ordinal, self.selection, self._users)
-        self._functions: dict[Kernel, Function] = {}
+        self._functions: dict[GpuKernel, Function] = {}
 
     def _users(self) -> list[int]:
         ours, call = self.ordinal, self.selection.call
@@ -88,7 +88,7 @@ def _ask(devices: Sequence[CudaDevice], query: Callable[..., Any], *arguments: i
 class PinnedAllocator:
     granule = _GRANULE
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: PrimaryContext) -> None:
         self._selection = selection
 
     def allocate(self, size: int) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...kernels.gpu.primitives import PRELUDE
-from .arguments import Kernel, Printed, Slot, slots_of
+from .arguments import GpuKernel, Printed, Slot, slots_of
 
 # Triton appends pointers to its global and profiling scratch, which these kernels never use.
 HIDDEN_PARAMETERS = 2
@@ -26,7 +26,7 @@ _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 _USUAL_SHARED_KIB = 99
 
 
-class Target(NamedTuple):
+class GpuTarget(NamedTuple):
     capability: int  # 90 for 9.0
     driver_major: int
 
@@ -50,7 +50,7 @@ def triton_version() -> str:
     return found[1] if found else "0"
 
 
-def compile_kernel(kernel: Kernel, target: Target) -> Any:
+def compile_kernel(kernel: GpuKernel, target: GpuTarget) -> Any:
     """Triton's compiled kernel, with every stage's output in `asm`."""
     for stages in _STAGES:
         compiled = _compile(kernel, target, stages)
@@ -60,7 +60,7 @@ def compile_kernel(kernel: Kernel, target: Target) -> Any:
     raise ValueError(f"it needs {compiled.metadata.shared} bytes of shared memory; the card has {target.shared_bytes}")
 
 
-def _require_our_parameters(compiled: Any, kernel: Kernel) -> None:
+def _require_our_parameters(compiled: Any, kernel: GpuKernel) -> None:
     """The driver would read past the end of our arguments, or the kernel write through a null pointer."""
     declared = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0].count(".param")
     needs_scratch = compiled.metadata.global_scratch_size or compiled.metadata.profile_scratch_size
@@ -68,7 +68,7 @@ def _require_our_parameters(compiled: Any, kernel: Kernel) -> None:
         raise ValueError("it gives the kernel parameters that aclnn-gpu does not know; install an older Triton")
 
 
-def _compile(kernel: Kernel, target: Target, stages: int) -> Any:
+def _compile(kernel: GpuKernel, target: GpuTarget, stages: int) -> Any:
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -82,7 +82,7 @@ def _compile(kernel: Kernel, target: Target, stages: int) -> Any:
         return triton.compile(_source(kernel), GPUTarget("cuda", target.capability, 32), options)
 
 
-def _source(kernel: Kernel) -> Any:
+def _source(kernel: GpuKernel) -> Any:
     from triton.compiler import ASTSource
 
     constants: dict[tuple[int, ...], Any] = {}

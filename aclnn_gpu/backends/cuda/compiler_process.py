@@ -16,15 +16,15 @@ from multiprocessing.connection import Connection, Pipe
 from ...core.status import AclError, Status
 from ...core.threads import new_lock
 from .. import kernel_cache
-from .arguments import Kernel
-from .compiler import OPTIONS, Binary, Target, compile_kernel, triton_version
+from .arguments import GpuKernel
+from .compiler import OPTIONS, Binary, GpuTarget, compile_kernel, triton_version
 from .sources import sources_of
 
 _TOOL_VARIABLES = r"TRITON_\w+_PATH"  # a GPU may be newer than the assembler that Triton brings
 _INHERITED_VARIABLES = rf"{_TOOL_VARIABLES}|PYTHON\w+|LC_\w+|LANG|PATH|LD_LIBRARY_PATH|HOME|TMPDIR"
 
 
-def binary_of(kernel: Kernel, target: Target) -> Binary:
+def binary_of(kernel: GpuKernel, target: GpuTarget) -> Binary:
     key = repr((kernel, sources_of(kernel.function), target, OPTIONS, triton_version(), _variables(_TOOL_VARIABLES)))
     if cached := kernel_cache.load(key):
         return Binary(*pickle.loads(cached))
@@ -43,7 +43,7 @@ class _Compiler:
         self._lock = new_lock()
         atexit.register(self._stop)
 
-    def compile(self, kernel: Kernel, target: Target) -> Binary:
+    def compile(self, kernel: GpuKernel, target: GpuTarget) -> Binary:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._start()

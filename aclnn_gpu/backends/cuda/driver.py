@@ -70,7 +70,7 @@ def translated(error: Any) -> Exception:
     return AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, f"CUDA refused a call ({error})")
 
 
-class Selection:
+class PrimaryContext:
     """Makes calls with a device's primary context current, and leaves the calling thread as it was."""
 
     def __init__(self, ordinal: int) -> None:
@@ -133,7 +133,7 @@ class Selection:
 class Function:
     """A kernel, loaded on one device for good."""
 
-    def __init__(self, binary: Binary, threads: int, selection: Selection) -> None:
+    def __init__(self, binary: Binary, threads: int, selection: PrimaryContext) -> None:
         self._threads, self._shared_bytes, self._selection = threads, binary.shared_bytes, selection
         module = selection.call(driver.moduleLoadData, binary.cubin)
         self._handle = selection.call(driver.moduleGetFunction, module, binary.name)

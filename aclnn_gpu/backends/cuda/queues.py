@@ -8,12 +8,12 @@ from ...core.finalisers import on_release
 from ...core.status import AclError
 from ...core.threads import new_lock
 from ..interface import Command, GraphNode, Rows
-from .driver import NOT_READY, Selection, runtime, translated
+from .driver import NOT_READY, PrimaryContext, runtime, translated
 
 _LARGEST_PITCH = 2**31 - 1  # of a 2D copy
 
 # By device, and by whether they are timed. Recording one again does not affect the waits already queued for it.
-_spare_events: defaultdict[tuple[Selection, bool], list[int]] = defaultdict(list)
+_spare_events: defaultdict[tuple[PrimaryContext, bool], list[int]] = defaultdict(list)
 
 
 class CudaFence:
@@ -40,7 +40,7 @@ class CudaFence:
 class CudaQueue:
     is_asynchronous = True
 
-    def __init__(self, selection: Selection, handle: int | None = None) -> None:
+    def __init__(self, selection: PrimaryContext, handle: int | None = None) -> None:
         if handle is None:
             selection.sweep()
             handle = selection.call(runtime.streamCreateWithFlags, runtime.streamNonBlocking)
@@ -80,7 +80,7 @@ class CudaQueue:
 class CudaGraph:
     """A command that runs the nodes. They are played to private streams under capture, so that lanes stay parallel."""
 
-    def __init__(self, nodes: Sequence[GraphNode], selection: Selection) -> None:
+    def __init__(self, nodes: Sequence[GraphNode], selection: PrimaryContext) -> None:
         origin, call = CudaQueue(selection), selection.call
         lanes = {lane: CudaQueue(selection) for lane in {node.lane for node in nodes}}
         try:

@@ -8,7 +8,7 @@ from ...core.sampling import TILE
 from ...core.scalars import Scalar
 from ...steps import Buffer, Random, RandomBits, Sample
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import SEARCHES, Value, divisor, integer, is_aligned, launch, pointer, scalar, smallest_of
+from .arguments import SEARCHES, KernelArgument, divisor, integer, is_aligned, launch, pointer, scalar, smallest_of
 from .sorting import sort_into
 
 _BLOCK = 1024  # weights or keys per program
@@ -29,7 +29,7 @@ def lower_random_bits(step: RandomBits, misaligned: Set[Buffer]) -> Launch:
 
 
 def lower_sample(step: Sample, misaligned: Set[Buffer]) -> list[Launch]:
-    problem = _Problem(step, misaligned)
+    problem = _SampleLaunches(step, misaligned)
     return _inverse_cdf(problem) if step.replacement else _race(problem)
 
 
@@ -37,7 +37,7 @@ def _source(step: Random) -> tuple[Hashable, ...]:
     return (*(pointer(address, I64) for address in step.state), scalar(step.seed), scalar(step.offset))
 
 
-class _Problem:
+class _SampleLaunches:
     """The sizes of a Sample step, and the arguments that its kernels share."""
 
     def __init__(self, step: Sample, misaligned: Set[Buffer]) -> None:
@@ -60,11 +60,11 @@ class _Problem:
         self.source, self.status = _source(step), pointer(step.status, I64)
 
 
-def _scratch(words: int) -> Value:
+def _scratch(words: int) -> KernelArgument:
     return pointer(Buffer(8 * words), I64)
 
 
-def _inverse_cdf(p: _Problem) -> list[Launch]:
+def _inverse_cdf(p: _SampleLaunches) -> list[Launch]:
     tiles = ceil_div(p.categories, TILE)
     width, chunk = smallest_of(_TILE_WIDTHS, p.categories), smallest_of(_CHUNKS, tiles)
     items = _BLOCK // width
@@ -94,7 +94,7 @@ def _inverse_cdf(p: _Problem) -> list[Launch]:
     ]
 
 
-def _race(p: _Problem) -> list[Launch]:
+def _race(p: _SampleLaunches) -> list[Launch]:
     is_few = p.samples <= _MOST_PICKS
     if p.categories <= _RACE_WIDTHS[-1 if is_few else -2]:
         return [_pick_first(p, None, p.categories)]
@@ -111,7 +111,7 @@ def _race(p: _Problem) -> list[Launch]:
     return [launch("race.store_keys", p.rows * parts, *arguments), *sorting, last]
 
 
-def _pick_first(p: _Problem, leaders: Value | None, runners: int) -> Launch:
+def _pick_first(p: _SampleLaunches, leaders: KernelArgument | None, runners: int) -> Launch:
     width = smallest_of(_RACE_WIDTHS, runners)
     items = max(_BLOCK // width, 1)
     sizes = (p.row_length, integer(p.samples, 32), integer(p.rows), items, width, _GROUP)

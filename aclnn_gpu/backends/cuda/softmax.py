@@ -6,7 +6,7 @@ from ...core.division import ceil_div
 from ...core.dtypes import widened
 from ...steps import Buffer, Softmax
 from ..interface import VECTOR_BYTES, Launch
-from .arguments import FULL_CARD, Value, are_aligned, divisor, integer, launch, pointer, power_of_two
+from .arguments import FULL_CARD, KernelArgument, are_aligned, divisor, integer, launch, pointer, power_of_two
 
 _PER_THREAD = 16
 _LEAST_BLOCK = 128 * _PER_THREAD
@@ -33,7 +33,9 @@ def lower_softmax(step: Softmax, misaligned: Set[Buffer]) -> list[Launch]:
     return _along_rows(step, out, x, integer(length, divisor=vector), peel=1)
 
 
-def _along_rows(step: Softmax, out: Value, x: Value, row_length: Value, peel: int) -> list[Launch]:
+def _along_rows(
+    step: Softmax, out: KernelArgument, x: KernelArgument, row_length: KernelArgument, peel: int
+) -> list[Launch]:
     outer, length, _ = step.outs[0].layout.shape
     if length <= _LONGEST_WHOLE_ROW:
         width = max(power_of_two(length), 8)
@@ -51,7 +53,7 @@ def _along_rows(step: Softmax, out: Value, x: Value, row_length: Value, peel: in
     return [*launches, launch("softmax.finish_chunks", outer * chunks, *finish, warps=_CHUNK_WARPS)]
 
 
-def _across_rows(step: Softmax, out: Value, x: Value, row_length: Value) -> list[Launch]:
+def _across_rows(step: Softmax, out: KernelArgument, x: KernelArgument, row_length: KernelArgument) -> list[Launch]:
     outer, length, inner = step.outs[0].layout.shape
     planes, rows, columns = tile = _tile(outer, length, inner)
     across = ceil_div(inner, columns)
@@ -61,7 +63,7 @@ def _across_rows(step: Softmax, out: Value, x: Value, row_length: Value) -> list
     parts = ceil_div(length, span)
     walk = (x, integer(outer), integer(length), row_length, divisor(across), divisor(parts), integer(span), tile)
 
-    def sweep(target: Value | None, summaries: Value | None) -> Launch:
+    def sweep(target: KernelArgument | None, summaries: KernelArgument | None) -> Launch:
         return launch("softmax.across_rows", programs * parts, target, summaries, *walk, warps=8)
 
     if parts == 1:
@@ -71,12 +73,12 @@ def _across_rows(step: Softmax, out: Value, x: Value, row_length: Value) -> list
     return [sweep(None, summaries), merging, sweep(out, merged)]
 
 
-def _summaries(step: Softmax, count: int) -> Value:
+def _summaries(step: Softmax, count: int) -> KernelArgument:
     dtype = widened(step.inputs[0].layout.dtype)
     return pointer(Buffer(2 * count * dtype.itemsize), dtype)
 
 
-def _merge(step: Softmax, summaries: Value, slices: int, parts: int) -> tuple[Launch, Value]:
+def _merge(step: Softmax, summaries: KernelArgument, slices: int, parts: int) -> tuple[Launch, KernelArgument]:
     merged = _summaries(step, slices)
     return launch("softmax.merge", slices, merged, summaries, integer(parts, 32), warps=1), merged
 

@@ -4,7 +4,7 @@ from ...core.division import ceil_div
 from ...core.dtypes import I64
 from ...steps import Sort
 from ..interface import Launch
-from .arguments import SEARCHES, Value, divisor, integer, launch, pointer, smallest_of
+from .arguments import SEARCHES, KernelArgument, divisor, integer, launch, pointer, smallest_of
 
 _RUNS = (32, 256, 1024)  # a program sorts the last of these, in all
 
@@ -15,7 +15,7 @@ def lower_sort(step: Sort) -> list[Launch]:
     return sort_into(out, keys, step.outs[0].layout.size // length, length, step.wanted)
 
 
-def sort_into(out: Value, keys: Value, rows: int, length: int, wanted: int) -> list[Launch]:
+def sort_into(out: KernelArgument, keys: KernelArgument, rows: int, length: int, wanted: int) -> list[Launch]:
     """Brings each row's `wanted` least keys to the front of its row in `out`. `keys` is spoilt."""
     run = smallest_of(_RUNS, length)
     row_length, runs, together = integer(length, 32), ceil_div(length, run), _RUNS[-1] // run

@@ -7,7 +7,7 @@ from ctypes import Structure, byref, c_int, c_uint64
 from typing import Any
 
 from ...core.status import AclError, Status
-from .driver import Selection, driver
+from .driver import PrimaryContext, driver
 
 _SUPPORTS_VIRTUAL_MEMORY = 102
 _PINNED = _ON_DEVICE = 1
@@ -36,7 +36,7 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 class CudaAddressSpace:
-    def __init__(self, ordinal: int, selection: Selection, users: Callable[[], list[int]]) -> None:
+    def __init__(self, ordinal: int, selection: PrimaryContext, users: Callable[[], list[int]]) -> None:
         """`users` are the devices that can reach this one's memory. CUDA's peer access does not cover mappings."""
         self._ordinal, self._users = ordinal, users
         self._call = functools.partial(selection.call, _call)

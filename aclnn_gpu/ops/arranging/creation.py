@@ -6,7 +6,7 @@ from ...core.dtypes import BOOL, F16, F32, F64, I32, I64, Category
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value, power, where
-from ...steps import Step, View, Word, mapping
+from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtype, require_dtypes, require_rank_within_limit, require_same_dtype, require_shape
 from ..declaration import operator
@@ -22,18 +22,18 @@ _ENDS = "const aclScalar *start, const aclScalar *end, int64_t steps"
 
 
 @operator("Arange", _RANGE, _OF_ARANGE)
-def arange(start: Word, end: Word, step: Word, out: TensorArgument) -> list[Step]:
+def arange(start: LateScalar, end: LateScalar, step: LateScalar, out: TensorArgument) -> list[Step]:
     """Numbers from start, step apart, up to but without end."""
     return _range(_OF_ARANGE, start, end, step, out)
 
 
 @operator("Range", _RANGE, _OF_RANGE)
-def closed_range(start: Word, end: Word, step: Word, out: TensorArgument) -> list[Step]:
+def closed_range(start: LateScalar, end: LateScalar, step: LateScalar, out: TensorArgument) -> list[Step]:
     """Numbers from start, step apart, up to and with end."""
     return _range(_OF_RANGE, start, end, step, out)
 
 
-def _range(support: Support, start: Word, end: Word, step: Word, out: TensorArgument) -> list[Step]:
+def _range(support: Support, start: LateScalar, end: LateScalar, step: LateScalar, out: TensorArgument) -> list[Step]:
     """As in CANN, `out` gives the count, since callers round it in different ways."""
     require_dtypes(support.here, out)
     _require_real(start=start, end=end, step=step)
@@ -43,7 +43,7 @@ def _range(support: Support, start: Word, end: Word, step: Word, out: TensorArgu
     return [mapping(_progression, out.view, View.ordinals(out.shape), start.to(wide), step.to(wide))]
 
 
-def _require_real(**scalars: Word) -> None:
+def _require_real(**scalars: LateScalar) -> None:
     for name, scalar in scalars.items():
         require_dtype(name, scalar.dtype, [dtype for dtype in ALL.here if dtype.category < Category.COMPLEX])
 
@@ -58,21 +58,26 @@ def _progression(index: Value, start: Value, step: Value) -> Value:
 
 
 @operator("Linspace", f"{_ENDS}, aclTensor *out", _OF_LINSPACE)
-def linspace(start: Word, end: Word, steps: int, out: TensorArgument) -> list[Step]:
+def linspace(start: LateScalar, end: LateScalar, steps: int, out: TensorArgument) -> list[Step]:
     """Evenly spaced numbers from start to end."""
     require_dtypes(_OF_LINSPACE.here, out)
     return _spaced(_evenly, start, end, steps, out)
 
 
 @operator("LogSpace", f"{_ENDS}, double base, const aclTensor *result", _OF_LOG_SPACE, family="logspace")
-def log_space(start: Word, end: Word, steps: int, base: Word, out: TensorArgument) -> list[Step]:
+def log_space(start: LateScalar, end: LateScalar, steps: int, base: LateScalar, out: TensorArgument) -> list[Step]:
     """base to evenly spaced powers from start to end."""
     require_dtypes(_OF_LOG_SPACE.here, out)
     return _spaced(_geometrically, start, end, steps, out, base)
 
 
 def _spaced(
-    formula: Callable[..., Value], start: Word, end: Word, steps: int, out: TensorArgument, *others: Word
+    formula: Callable[..., Value],
+    start: LateScalar,
+    end: LateScalar,
+    steps: int,
+    out: TensorArgument,
+    *others: LateScalar,
 ) -> list[Step]:
     _require_real(start=start, end=end)
     if steps < 0:

@@ -7,7 +7,7 @@ from ...core.dtypes import C128, F64, I64, INDEX, WIDE_UNSIGNED, Category
 from ...core.layout import Layout
 from ...core.status import invalid
 from ...formula import Value, total, where
-from ...steps import Step, View, Word, copy, fill, mapping, reduction
+from ...steps import LateScalar, Step, View, copy, fill, mapping, reduction
 from ...steps.views import ORIGIN
 from ..arguments import TensorArgument
 from ..checks import (
@@ -31,19 +31,23 @@ _OF_FILL = _OF_DIAG.on(*A2_AND_310P)
 
 
 @operator("Tril", _PARAMETERS, _OF_TRIL, inplace="const aclTensor *selfRef, int64_t diagonal", varying="diagonal")
-def tril(self: TensorArgument, diagonal: Word, out: TensorArgument) -> list[Step]:
+def tril(self: TensorArgument, diagonal: LateScalar, out: TensorArgument) -> list[Step]:
     """self, with zeros above a diagonal of each matrix."""
     return _triangle(_OF_TRIL, self, diagonal, out, le)
 
 
 @operator("Triu", _PARAMETERS, _OF_TRIU, inplace="aclTensor *selfRef, int64_t diagonal", varying="diagonal")
-def triu(self: TensorArgument, diagonal: Word, out: TensorArgument) -> list[Step]:
+def triu(self: TensorArgument, diagonal: LateScalar, out: TensorArgument) -> list[Step]:
     """self, with zeros below a diagonal of each matrix."""
     return _triangle(_OF_TRIU, self, diagonal, out, ge)
 
 
 def _triangle(
-    support: Support, self: TensorArgument, diagonal: Word, out: TensorArgument, keeps: Callable[[Value, Value], Value]
+    support: Support,
+    self: TensorArgument,
+    diagonal: LateScalar,
+    out: TensorArgument,
+    keeps: Callable[[Value, Value], Value],
 ) -> list[Step]:
     require_dtypes(support.here, self)
     require_rank(self, 0, *range(2, MOST_DIMENSIONS + 1))
@@ -108,7 +112,7 @@ def trace(self: TensorArgument, out: TensorArgument) -> list[Step]:
 @operator(
     "InplaceFillDiagonal", "aclTensor *selfRef, const aclScalar *fillValue, bool wrap", _OF_FILL, family="fill_diagonal"
 )
-def fill_diagonal(self: TensorArgument, value: Word, wraps: bool) -> list[Step]:
+def fill_diagonal(self: TensorArgument, value: LateScalar, wraps: bool) -> list[Step]:
     """Stores a scalar on the diagonal. With wrap, that starts again down a tall matrix, after a gap of one row."""
     require_dtypes(_OF_FILL.here, self)
     require_numeric("fillValue", value)

@@ -3,7 +3,7 @@
 from ...core import dtypes
 from ...core.scalars import Scalar
 from ...core.status import AclError, Status, invalid
-from ...steps import Step, Word, copy, fill
+from ...steps import LateScalar, Step, copy, fill
 from ..arguments import TensorArgument
 from ..checks import (
     require_broadcasts_into,
@@ -45,7 +45,7 @@ def inplace_copy(self: TensorArgument, source: TensorArgument) -> list[Step]:
     family="fill_scalar",
     overwrites=True,
 )
-def fill_scalar(self: TensorArgument, value: Word) -> list[Step]:
+def fill_scalar(self: TensorArgument, value: LateScalar) -> list[Step]:
     """Stores a scalar in every element."""
     require_dtypes((ALL if product().is_a2_or_later else STANDARD).here, self)
     require_numeric("value", value)

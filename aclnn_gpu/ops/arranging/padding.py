@@ -8,7 +8,7 @@ from ...core.dtypes import BOOL, I8, I32, I64, INDEX, Category
 from ...core.layout import Layout, Shape
 from ...core.status import invalid
 from ...formula import Value, where
-from ...steps import Step, View, Word, copy, fill, mapping
+from ...steps import LateScalar, Step, View, copy, fill, mapping
 from ...steps.views import ORIGIN
 from ..arguments import TensorArgument
 from ..checks import require_dimension, require_dtypes, require_numeric, require_rank, require_result
@@ -40,7 +40,7 @@ def _margins(name: str, padding: Numbers, self: TensorArgument) -> tuple[Margins
     "const aclTensor *self, const aclIntArray *pad, const aclScalar *value, aclTensor *out",
     _OF_CONSTANT,
 )
-def constant_pad_nd(self: TensorArgument, pad: Numbers, value: Word, out: TensorArgument) -> list[Step]:
+def constant_pad_nd(self: TensorArgument, pad: Numbers, value: LateScalar, out: TensorArgument) -> list[Step]:
     """self with margins of one value, from the last dimension back. A negative margin crops."""
     require_dtypes(_OF_CONSTANT.here, self)
     require_numeric("value", value)
@@ -70,7 +70,7 @@ def _part(view: View, region: Region) -> View:
     return view
 
 
-class _Mode(NamedTuple):
+class _PaddingMode(NamedTuple):
     """A margin's sources, from a position that counts from the input's start, and its length. They are linear."""
 
     before: Callable[[Any, Any], Any]
@@ -80,7 +80,7 @@ class _Mode(NamedTuple):
     backward: Support
 
 
-def _require_margins(mode: _Mode, self: TensorArgument, padding: Numbers, rank: int) -> tuple[Margins, Shape]:
+def _require_margins(mode: _PaddingMode, self: TensorArgument, padding: Numbers, rank: int) -> tuple[Margins, Shape]:
     require_rank(self, rank + 1, rank + 2)
     if len(padding) != 2 * rank:
         raise invalid(f"padding is {list(padding)}; it must have {2 * rank} entries")
@@ -94,7 +94,7 @@ def _require_margins(mode: _Mode, self: TensorArgument, padding: Numbers, rank: 
     return margins, shape
 
 
-def _copies(mode: _Mode, target: View, source: View, margins: Margins) -> Iterator[Step]:
+def _copies(mode: _PaddingMode, target: View, source: View, margins: Margins) -> Iterator[Step]:
     """Along each dimension there are three runs: the margins, and the input."""
     for sides in itertools.product(range(3), repeat=len(margins)):
         out, x = target, source
@@ -109,7 +109,7 @@ def _copies(mode: _Mode, target: View, source: View, margins: Margins) -> Iterat
             yield copy(out, x)
 
 
-def _places(mode: _Mode, sizes: Shape, margins: Margins, shape: Shape) -> tuple[Places, list[Step]]:
+def _places(mode: _PaddingMode, sizes: Shape, margins: Margins, shape: Shape) -> tuple[Places, list[Step]]:
     """The element of the input for each of the output."""
     origins: dict[int, View] = {}
     steps: list[Step] = []
@@ -125,7 +125,7 @@ def _origin(position: Value, margin: Value, length: Value, *sides: Callable[[Val
     return where(at < 0, sides[0](at, length), where(at < length, at, sides[1](at, length)))
 
 
-def _declare(kind: str, mode: _Mode, rank: int, words: str) -> None:
+def _declare(kind: str, mode: _PaddingMode, rank: int, words: str) -> None:
     name, family = f"{kind}Pad{rank}d", f"{kind.lower()}_pad{rank}d"
     support = mode.forward.on(*BUT_310) if name == "ReflectionPad3d" else mode.forward
 
@@ -153,9 +153,9 @@ def _declare(kind: str, mode: _Mode, rank: int, words: str) -> None:
     )(backward)
 
 
-_REFLECTION = _Mode(lambda at, _: -at, lambda at, n: 2 * (n - 1) - at, 1, STANDARD.on(*BUT_310B), _INEXACT)
-_REPLICATION = _Mode(lambda at, _: 0, lambda _, n: n - 1, None, STANDARD.without(BOOL).on(*BUT_310B), _INEXACT)
-_CIRCULAR = _Mode(
+_REFLECTION = _PaddingMode(lambda at, _: -at, lambda at, n: 2 * (n - 1) - at, 1, STANDARD.on(*BUT_310B), _INEXACT)
+_REPLICATION = _PaddingMode(lambda at, _: 0, lambda _, n: n - 1, None, STANDARD.without(BOOL).on(*BUT_310B), _INEXACT)
+_CIRCULAR = _PaddingMode(
     lambda at, n: at + n, lambda at, n: at - n, 0, Support((I8, I32, *FLOATS.dtypes), A2_ON), FLOATS.on(*A2_ON)
 )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...core.dtypes import F32, I64
 from ...core.scalars import Scalar
 from ...formula import Value, exp, total, where
-from ...steps import Step, View, Word, attention, copy, fill, mapping, matmul, reduction
+from ...steps import LateScalar, Step, View, attention, copy, fill, mapping, matmul, reduction
 from ..formulas import sum_of_products, sums_of
 
 UNBOUNDED = 2**62
@@ -31,9 +31,9 @@ _EVERYTHING = Band()
 class Scoring(NamedTuple):
     """A score is `scale` times the product, plus `bias_scale` times the bias."""
 
-    scale: Word
-    bias_scale: Word | Scalar
-    gain: Word | Scalar = Scalar.of(1, F32)  # of the weights that dropout keeps
+    scale: LateScalar
+    bias_scale: LateScalar | Scalar
+    gain: LateScalar | Scalar = Scalar.of(1, F32)  # of the weights that dropout keeps
 
 
 class Statistics(NamedTuple):

@@ -67,7 +67,7 @@ def _forms(plain: str, ragged: str, tensors: tuple[str, str], family: str) -> Ca
     return declare
 
 
-class _Call:
+class _TrainingInputs:
     """The inputs, checked."""
 
     def __init__(self, given: Any) -> None:
@@ -170,7 +170,7 @@ def _require_probability(share: float) -> None:
 @_forms("FlashAttentionScore", "FlashAttentionVarLenScore", _FORWARD, "flash_attention_score")
 def forward(given: Any) -> list[Step]:
     """Attention with a bias, a mask and dropout; and the statistics that its gradient takes."""
-    call = _Call(given)
+    call = _TrainingInputs(given)
     require_same_dtype(given.attentionOutOut, given.query)
     out = result_by_heads(given.attentionOutOut, call.layout, call.out_shape)
     peaks, totals = call.statistic(given.softmaxMaxOut), call.statistic(given.softmaxSumOut)
@@ -190,7 +190,10 @@ def _both(peak: Value, total: Value) -> list[Value]:
 @_forms("FlashAttentionScoreGrad", "FlashAttentionUnpaddingScoreGrad", _BACKWARD, "flash_attention_score_grad")
 def backward(given: Any) -> list[Step]:
     """The gradients of FlashAttentionScore."""
-    call, saved = _Call(given), (given.attentionInOptional, given.softmaxMaxOptional, given.softmaxSumOptional)
+    call, saved = (
+        _TrainingInputs(given),
+        (given.attentionInOptional, given.softmaxMaxOptional, given.softmaxSumOptional),
+    )
     require_same_dtype(given.dy, given.query)
     gradient, outs = result_by_heads(given.dy, call.layout, call.out_shape), []
     for tensor, model in ((given.dqOut, call.query), (given.dkOut, call.key), (given.dvOut, call.value)):

@@ -9,7 +9,7 @@ from ...core.dtypes import DType, widened
 from ...core.signature import Parameter, parse_parameters
 from ...core.status import invalid
 from ...formula import Element
-from ...steps import Step, Word, dense_input, mapping
+from ...steps import LateScalar, Step, dense_input, mapping
 from ..checks import require_one_element
 from ..declaration import operator
 from ..lists import Tensors, require_length, require_parallel, require_uniform
@@ -56,7 +56,7 @@ def _members(parameter: Parameter, given: Any, model: Tensors, steps: list[Step]
     for number in numbers:
         if not dtypes.Category.BOOL <= number.dtype.category <= dtype.category:
             raise invalid(f"{name} has dtype {number.dtype}; it must be castable to that of {model[0].name}, {dtype}")
-    if isinstance(given, Word):
+    if isinstance(given, LateScalar):
         return [given.to(widened(dtype))] * len(model)
     if isinstance(given, list):
         require_length(name, given, model)

@@ -3,7 +3,7 @@
 from ...core.dtypes import I16, I32, U8, U16, U32
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...steps import Step, Word, copy, fill
+from ...steps import LateScalar, Step, copy, fill
 from ..arguments import with_unit_dimensions
 from ..checks import require_dtype, require_dtypes, require_one_element, require_same_dtype, require_same_shape
 from ..declaration import operator
@@ -37,7 +37,7 @@ def zeros(tensors: Tensors) -> list[Step]:
 
 
 @operator("ForeachNorm", f"{_X}, const aclScalar *scalar, const aclTensorList *out", _OF_NORM)
-def norms(tensors: Tensors, order: Word, outs: Tensors) -> list[Step]:
+def norms(tensors: Tensors, order: LateScalar, outs: Tensors) -> list[Step]:
     """Each tensor's norm of order 1 or 2."""
     require_uniform("x", tensors, _OF_NORM)
     require_length("out", outs, tensors)

@@ -3,7 +3,7 @@
 from ...core.dtypes import BOOL, F32, I64
 from ...core.status import invalid
 from ...formula import Value, is_nan, maximum, minimum, where
-from ...steps import Step, View, Word, copy, dense_input, fill, mapping
+from ...steps import LateScalar, Step, View, copy, dense_input, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_result, require_shape
 from ..declaration import operator
@@ -35,7 +35,7 @@ def embedding_bag(
     _is_sparse: bool,
     factors: TensorArgument | None,
     has_end: bool,
-    padding: Word,
+    padding: LateScalar,
     out: TensorArgument,
     bag_numbers: TensorArgument,
     bag_sizes: TensorArgument,

@@ -7,7 +7,7 @@ from ...core.dtypes import BF16, BOOL, F32, F64, I8, I16, I32, I64, U8, Category
 from ...core.status import invalid
 from ...formula import Value, fold, is_finite, maximum, minimum, where
 from ...formula.complex import convert_real
-from ...steps import Step, View, Word, mapping, reduction
+from ...steps import LateScalar, Step, View, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import (
     require_dtypes,
@@ -52,7 +52,7 @@ def bincount(self: TensorArgument, weights: TensorArgument | None, least: int, o
     "const aclTensor *self, int64_t bins, const aclScalar *min, const aclScalar *max, aclTensor *out",
     _OF_HISTC,
 )
-def histc(self: TensorArgument, bins: int, low: Word, high: Word, out: TensorArgument) -> list[Step]:
+def histc(self: TensorArgument, bins: int, low: LateScalar, high: LateScalar, out: TensorArgument) -> list[Step]:
     """How many elements are in each of equal bins from min to max, or over all the data if those are equal."""
     require_dtypes(_OF_HISTC.here, self, out)
     require_rank_within_limit(self)

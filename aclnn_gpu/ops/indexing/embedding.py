@@ -5,7 +5,7 @@ import math
 from ...core.dtypes import F32, I64
 from ...core.status import invalid
 from ...formula import Value, where
-from ...steps import Step, View, Word, dense_input, fill, mapping, reduction
+from ...steps import LateScalar, Step, View, dense_input, fill, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_rank_within_limit, require_result
 from ..declaration import operator
@@ -66,7 +66,7 @@ def _share(grad: Value, repeats: Value) -> Value:
 @operator(
     "EmbeddingRenorm", "aclTensor *selfRef, const aclTensor *indices, double maxNorm, double normType", _OF_TRAINING
 )
-def embedding_renorm(self: TensorArgument, indices: TensorArgument, limit: Word, order: Word) -> list[Step]:
+def embedding_renorm(self: TensorArgument, indices: TensorArgument, limit: LateScalar, order: LateScalar) -> list[Step]:
     """Scales the rows at these indices down to a norm, if they exceed it."""
     require_dtypes(_OF_TRAINING.here, self)
     require_rank_within_limit(indices)

@@ -6,7 +6,7 @@ from operator import mul
 from ...core.dtypes import F32, I32, Category
 from ...core.status import invalid
 from ...formula import Store, Value, maximum, minimum
-from ...steps import Step, View, Word, dense_input, mapping
+from ...steps import LateScalar, Step, View, dense_input, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_numeric, require_same_dtype
 from ..declaration import operator
@@ -45,7 +45,7 @@ def scatter(
     inplace="aclTensor *selfRef, int64_t dim, const aclTensor *index, const aclScalar *value, int64_t reduce",
 )
 def scatter_value(
-    self: TensorArgument, dim: int, index: TensorArgument, value: Word, code: int, out: TensorArgument
+    self: TensorArgument, dim: int, index: TensorArgument, value: LateScalar, code: int, out: TensorArgument
 ) -> list[Step]:
     """Scatter with one value for every index."""
     places, reduction = _checked(_OF_SCATTER, self, dim, index, out), _reduction(code, Reduction.multiply)

@@ -5,7 +5,7 @@ import itertools
 from ...core.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, Category
 from ...core.status import invalid
 from ...formula import Value
-from ...steps import Step, View, Word, fill, mapping
+from ...steps import LateScalar, Step, View, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import (
     require_dimension,
@@ -39,7 +39,7 @@ def index_add(
     dim: int,
     index: TensorArgument,
     source: TensorArgument,
-    alpha: Word | None,
+    alpha: LateScalar | None,
     out: TensorArgument,
 ) -> list[Step]:
     """self, with alpha times each slice of source added at its index."""
@@ -58,7 +58,7 @@ def index_add_v2(
     dim: int,
     index: TensorArgument,
     source: TensorArgument,
-    alpha: Word,
+    alpha: LateScalar,
     mode: int,
     out: TensorArgument,
 ) -> list[Step]:
@@ -91,7 +91,9 @@ def index_copy(
     _OF_INDEX_FILL,
     inplace="aclTensor *selfRef, int64_t dim, const aclTensor *index, const aclScalar *value",
 )
-def index_fill(self: TensorArgument, dim: int, index: TensorArgument, value: Word, out: TensorArgument) -> list[Step]:
+def index_fill(
+    self: TensorArgument, dim: int, index: TensorArgument, value: LateScalar, out: TensorArgument
+) -> list[Step]:
     """self, with a value in the slices at these indices. Those out of range are skipped."""
     require_updated_copy(_OF_INDEX_FILL, self, out)
     require_numeric("value", value)
@@ -113,7 +115,7 @@ def _is_inside(index: Value, length: Value) -> Value:
     inplace="aclTensor *selfRef, int64_t dim, const aclIntArray *index, const aclScalar *value",
 )
 def index_fill_tensor(
-    self: TensorArgument, dim: int, index: tuple[int, ...], value: Word, out: TensorArgument
+    self: TensorArgument, dim: int, index: tuple[int, ...], value: LateScalar, out: TensorArgument
 ) -> list[Step]:
     """IndexFill with indices that the host knows."""
     require_updated_copy(_OF_INDEX_FILL, self, out)

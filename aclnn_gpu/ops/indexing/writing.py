@@ -10,7 +10,7 @@ from ...core.status import invalid
 from ...formula import Element, Store, Table, Value, convert, minimum
 from ...formula.complex import convert_real, joined, parts
 from ...formula.folds import fold_runs
-from ...steps import Indexed, Sort, Step, View, Word, copy, dense_input, fill, mapping, scan, scatter
+from ...steps import Indexed, LateScalar, Sort, Step, View, copy, dense_input, fill, mapping, scan, scatter
 from ...steps.views import ORIGIN
 from ..arguments import TensorArgument
 from ..keys import KEY_BITS, MOST_KEYS, bits_of, packed, position_of
@@ -22,7 +22,7 @@ _NOWHERE = 2**KEY_BITS - 1
 _SPARSE = 4  # with so many elements for each place, it pays to widen only those that are added to
 
 
-def held(value: Word | Scalar, dtype: DType) -> tuple[View, list[Step]]:
+def held(value: LateScalar | Scalar, dtype: DType) -> tuple[View, list[Step]]:
     """A scalar as a 0-dim tensor."""
     view = View.scratch(dtype, ())
     return view, [fill(view, value)]
@@ -43,7 +43,7 @@ def store(places: Places, target: View, source: View) -> list[Step]:
     return [_scatter(places, target.as_unsigned(), source.as_unsigned())]
 
 
-def add(places: Places, target: View, source: View, start: View | None, factor: Word | None = None) -> list[Step]:
+def add(places: Places, target: View, source: View, start: View | None, factor: LateScalar | None = None) -> list[Step]:
     """Sets all of `target` to `start`, or to 0, plus what goes to each place."""
     wide = _computed_in(target.dtype)
     sums = target if wide is target.dtype else View.scratch(wide, target.shape)
@@ -68,7 +68,7 @@ def _computed_in(dtype: DType) -> DType:
     return widened(dtype) if dtype.category is Category.FLOATING or dtype.itemsize >= 4 else I32
 
 
-def _scatter(places: Places, target: View, source: View, factor: Word | None = None, adds: bool = False) -> Step:
+def _scatter(places: Places, target: View, source: View, factor: LateScalar | None = None, adds: bool = False) -> Step:
     arguments = (source, factor, places.chosen, *places.arguments(target))
     return scatter(
         _placed, [places.table(target)], View.ordinals(places.shape), *arguments, adds=adds, may_collide=True

@@ -6,7 +6,7 @@ from ...core.dtypes import F32, I32, I64, U8
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Store, Table, Value, where
-from ...steps import Indexed, Step, View, Word, fill, mapping, reduction, scatter
+from ...steps import Indexed, LateScalar, Step, View, fill, mapping, reduction, scatter
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_one_element, require_rank, require_same_dtype, require_same_shape
 from ..declaration import operator
@@ -59,7 +59,7 @@ def _forward(*ranks: int) -> Callable[..., list[Step]]:
         target: TensorArgument,
         weight: TensorArgument,
         code: int,
-        ignored: Word,
+        ignored: LateScalar,
         out: TensorArgument,
         total_weight: TensorArgument,
     ) -> list[Step]:
@@ -101,7 +101,7 @@ def _backward(*ranks: int) -> Callable[..., list[Step]]:
         target: TensorArgument,
         weight: TensorArgument,
         code: int,
-        ignored: Word,
+        ignored: LateScalar,
         total_weight: TensorArgument,
         out: TensorArgument,
     ) -> list[Step]:

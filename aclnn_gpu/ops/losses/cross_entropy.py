@@ -5,7 +5,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Table, Value, exp, log, total, where
 from ...formula.folds import greatest
-from ...steps import Step, View, Word, copy, mapping, reduction
+from ...steps import LateScalar, Step, View, copy, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_rank, require_same_dtype, require_same_shape, require_shape
 from ..declaration import operator
@@ -53,8 +53,8 @@ def _with_soft_labels(x: Value, label: Value) -> list[Value]:
 
 
 def _require_options(
-    x: TensorArgument, target: TensorArgument, weight: TensorArgument | None, name: str | None, smoothing: Word
-) -> tuple[Reduction, Word | None]:
+    x: TensorArgument, target: TensorArgument, weight: TensorArgument | None, name: str | None, smoothing: LateScalar
+) -> tuple[Reduction, LateScalar | None]:
     """The smoothing is None if it is 0."""
     require_dtypes(_OF_CLASSES.here, x)
     require_dtypes(INDICES, target)
@@ -92,9 +92,9 @@ def cross_entropy(
     target: TensorArgument,
     weight: TensorArgument | None,
     reduction_name: str | None,
-    ignored: Word,
-    label_smoothing: Word,
-    _z_scale: Word,
+    ignored: LateScalar,
+    label_smoothing: LateScalar,
+    _z_scale: LateScalar,
     _returns_z: bool,
     out: TensorArgument,
     log_probs: TensorArgument,
@@ -163,9 +163,9 @@ def cross_entropy_gradient(
     _z_gradient: TensorArgument | None,
     _z_log_sum: TensorArgument | None,
     reduction_name: str | None,
-    ignored: Word,
-    label_smoothing: Word,
-    _z_scale: Word,
+    ignored: LateScalar,
+    label_smoothing: LateScalar,
+    _z_scale: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
     """The gradient of CrossEntropyLoss with respect to its input."""

@@ -7,7 +7,7 @@ from ...core.dtypes import F32
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value, maximum
-from ...steps import Step, View, Word, mapping
+from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_channels_second, require_dtypes, require_like, require_rank
 from ..declaration import Planner, operator
@@ -68,8 +68,8 @@ def batch_norm(
     running_mean: MaybeTensor,
     running_variance: MaybeTensor,
     is_training: bool,
-    momentum: Word,
-    epsilon: Word,
+    momentum: LateScalar,
+    epsilon: LateScalar,
     out: TensorArgument,
     saved_mean: MaybeTensor,
     saved_variance: MaybeTensor,
@@ -131,7 +131,7 @@ def batch_norm_backward(
     saved_mean: MaybeTensor,
     saved_variance: MaybeTensor,
     is_training: bool,
-    epsilon: Word,
+    epsilon: LateScalar,
     mask: Sequence[bool],
     *outs: MaybeTensor,
 ) -> list[Step]:

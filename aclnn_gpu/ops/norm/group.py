@@ -6,7 +6,7 @@ from ...core.dtypes import BF16, F32
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value, logistic
-from ...steps import Step, View, Word, mapping
+from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
     require_channels_second,
@@ -46,7 +46,7 @@ def group_norm(
     channels: int,
     area: int,
     groups: int,
-    epsilon: Word,
+    epsilon: LateScalar,
     *outs: TensorArgument,
 ) -> list[Step]:
     """Each group of a sample's channels less its mean, over its standard deviation, scaled and shifted."""
@@ -61,7 +61,7 @@ def group_norm(
 
 @operator("GroupNormSilu", f"{_INPUTS}, int64_t group, double eps, {_OUTPUTS}", OF_FUSED, optional="gamma beta")
 def group_norm_silu(
-    x: TensorArgument, gamma: MaybeTensor, beta: MaybeTensor, groups: int, epsilon: Word, *outs: TensorArgument
+    x: TensorArgument, gamma: MaybeTensor, beta: MaybeTensor, groups: int, epsilon: LateScalar, *outs: TensorArgument
 ) -> list[Step]:
     """GroupNorm, and then SiLU."""
     return group_norm_silu_v2(x, gamma, beta, groups, epsilon, True, *outs)
@@ -79,7 +79,7 @@ def group_norm_silu_v2(
     gamma: MaybeTensor,
     beta: MaybeTensor,
     groups: int,
-    epsilon: Word,
+    epsilon: LateScalar,
     activates: bool,
     *outs: TensorArgument,
 ) -> list[Step]:
@@ -101,9 +101,9 @@ def group_norm_swish(
     beta: TensorArgument,
     groups: int,
     _layout: str | None,
-    epsilon: Word,
+    epsilon: LateScalar,
     activates: bool,
-    slope: Word,
+    slope: LateScalar,
     *outs: TensorArgument,
 ) -> list[Step]:
     """GroupNorm, and then y * sigmoid(swishScale * y) if it is asked for."""
@@ -117,8 +117,8 @@ def _group_norm(
     beta: MaybeTensor,
     name: str,
     groups: int,
-    epsilon: Word,
-    slope: Word | Scalar | None,
+    epsilon: LateScalar,
+    slope: LateScalar | Scalar | None,
     *outs: TensorArgument,
 ) -> list[Step]:
     out, *statistics = outs
@@ -144,7 +144,11 @@ def _group_norm(
 
 
 def _normalise(
-    slices: Slices, out: View, statistics: list[View | None], epsilon: Word, *options: View | Word | Scalar | None
+    slices: Slices,
+    out: View,
+    statistics: list[View | None],
+    epsilon: LateScalar,
+    *options: View | LateScalar | Scalar | None,
 ) -> list[Step]:
     """The statistics are the mean, the reciprocal of the standard deviation, and the variance."""
     mean, rstd = slices.scratch(), slices.scratch()
@@ -175,7 +179,7 @@ def instance_norm(
     gamma: TensorArgument,
     beta: TensorArgument,
     layout: str,
-    epsilon: Word,
+    epsilon: LateScalar,
     y: TensorArgument,
     mean: TensorArgument,
     variance: TensorArgument,

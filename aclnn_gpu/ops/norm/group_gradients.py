@@ -9,7 +9,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value, logistic
 from ...formula.folds import totals
-from ...steps import Step, View, Word, dense_input, dense_output, fill, mapping
+from ...steps import LateScalar, Step, View, dense_input, dense_output, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import require_channels_second, require_dtypes, require_like, require_rank, require_same_dtype
 from ..declaration import operator
@@ -72,7 +72,7 @@ def group_norm_swish_grad(
     beta: TensorArgument,
     groups: int,
     _layout: str | None,
-    slope: Word,
+    slope: LateScalar,
     for_gamma: bool,
     for_beta: bool,
     dx: TensorArgument,
@@ -121,7 +121,7 @@ def _gradients(
     rstd: TensorArgument,
     gamma: MaybeTensor,
     beta: MaybeTensor,
-    slope: Word | None,
+    slope: LateScalar | None,
     *outs: MaybeTensor,
 ) -> list[Step]:
     """`shape` is that of the samples, the groups, the channels of each, and their area."""

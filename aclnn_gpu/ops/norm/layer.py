@@ -6,7 +6,7 @@ from typing import Any
 from ...core.dtypes import F32
 from ...core.status import invalid
 from ...formula import Value
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
     require_dtypes,
@@ -51,7 +51,7 @@ def layer_norm(
     shape: Sequence[int],
     weight: MaybeTensor,
     bias: MaybeTensor,
-    epsilon: Word,
+    epsilon: LateScalar,
     out: TensorArgument,
     *statistics: MaybeTensor,
 ) -> list[Step]:
@@ -71,7 +71,9 @@ def layer_norm_with_mode(*arguments: Any) -> list[Step]:
     return layer_norm(*arguments[:-1])
 
 
-def _options(x: TensorArgument, rows: Slices, weight: MaybeTensor, bias: MaybeTensor, epsilon: Word) -> list[Hashable]:
+def _options(
+    x: TensorArgument, rows: Slices, weight: MaybeTensor, bias: MaybeTensor, epsilon: LateScalar
+) -> list[Hashable]:
     """The last arguments of `_layer_norm`."""
     require_as_wide(x, weight, bias)
     if weight and bias:
@@ -99,7 +101,7 @@ def add_layer_norm(
     gamma: TensorArgument,
     beta: TensorArgument,
     bias: MaybeTensor,
-    epsilon: Word,
+    epsilon: LateScalar,
     gives_sum: bool,
     y: TensorArgument,
     mean: TensorArgument,
@@ -134,8 +136,8 @@ def deep_norm(
     gx: TensorArgument,
     beta: TensorArgument,
     gamma: TensorArgument,
-    alpha: Word,
-    epsilon: Word,
+    alpha: LateScalar,
+    epsilon: LateScalar,
     mean: TensorArgument,
     rstd: TensorArgument,
     y: TensorArgument,
@@ -162,7 +164,7 @@ def adaptive_layer_norm(
     shift: TensorArgument,
     weight: MaybeTensor,
     bias: MaybeTensor,
-    epsilon: Word,
+    epsilon: LateScalar,
     out: TensorArgument,
     *statistics: MaybeTensor,
 ) -> list[Step]:

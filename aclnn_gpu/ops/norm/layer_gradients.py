@@ -7,7 +7,7 @@ from ...core.dtypes import F32
 from ...core.scalars import Scalar
 from ...formula import Value
 from ...formula.folds import totals
-from ...steps import Step, View, Word
+from ...steps import LateScalar, Step, View
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_exact_dtype, require_like
 from ..declaration import operator
@@ -35,7 +35,7 @@ class _Forward(NamedTuple):
     rstd: View | None
     x: View
     other: View | Scalar = ZERO
-    alpha: Word | Scalar = ONE
+    alpha: LateScalar | Scalar = ONE
 
 
 @operator(
@@ -108,7 +108,7 @@ def deep_norm_grad(
     gamma: TensorArgument,
     mean: TensorArgument,
     rstd: TensorArgument,
-    alpha: Word,
+    alpha: LateScalar,
     dx: TensorArgument,
     dgx: TensorArgument,
     dbeta: TensorArgument,

@@ -7,7 +7,7 @@ from typing import Any
 from ...core.dtypes import BF16, F32, I8, I32
 from ...core.status import invalid
 from ...formula import Value, clamp, nearest
-from ...steps import Step, View, Word
+from ...steps import LateScalar, Step, View
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
     require_dtypes,
@@ -52,7 +52,7 @@ def rms_norm_quant(
     beta: TensorArgument,
     scale: TensorArgument,
     offset: TensorArgument,
-    epsilon: Word,
+    epsilon: LateScalar,
     y: TensorArgument,
 ) -> list[Step]:
     """RmsNorm along the last dimension, plus beta, over scale, plus offset, in 8 or 4 bits."""
@@ -109,7 +109,7 @@ def add_rms_norm_quant_v2(
     zeros2: MaybeTensor,
     beta: MaybeTensor,
     _axis: int,
-    epsilon: Word,
+    epsilon: LateScalar,
     divides: bool,
     y1: TensorArgument,
     y2: TensorArgument,
@@ -171,7 +171,7 @@ def add_rms_norm_dynamic_quant_v2(
     factors1: MaybeTensor,
     factors2: MaybeTensor,
     beta: MaybeTensor,
-    epsilon: Word,
+    epsilon: LateScalar,
     mask: Sequence[bool] | None,
     *outs: TensorArgument,
 ) -> list[Step]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ...core.dtypes import F32
 from ...core.status import invalid
 from ...formula import Value, total
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..checks import (
     found_in_tiling,
@@ -27,7 +27,7 @@ ADDENDS = "const aclTensor *x1, const aclTensor *x2, const aclTensor *gamma"
 
 @operator("RmsNorm", _PLAIN, OF_FUSED)
 def rms_norm(
-    x: TensorArgument, gamma: TensorArgument, epsilon: Word, y: TensorArgument, rstd: TensorArgument
+    x: TensorArgument, gamma: TensorArgument, epsilon: LateScalar, y: TensorArgument, rstd: TensorArgument
 ) -> list[Step]:
     """x over its root mean square along the dimensions of gamma, times gamma; and that factor."""
     return _plain(rms_normalised, x, gamma, epsilon, y, rstd)
@@ -35,7 +35,7 @@ def rms_norm(
 
 @operator("GemmaRmsNorm", _PLAIN, OF_FUSED)
 def gemma_rms_norm(
-    x: TensorArgument, gamma: TensorArgument, epsilon: Word, y: TensorArgument, rstd: TensorArgument
+    x: TensorArgument, gamma: TensorArgument, epsilon: LateScalar, y: TensorArgument, rstd: TensorArgument
 ) -> list[Step]:
     """RmsNorm with the weights 1 + gamma."""
     return _plain(_gemma_rms_norm, x, gamma, epsilon, y, rstd)
@@ -45,7 +45,7 @@ def _plain(
     function: Callable[..., list[Value]],
     x: TensorArgument,
     gamma: TensorArgument,
-    epsilon: Word,
+    epsilon: LateScalar,
     y: TensorArgument,
     rstd: TensorArgument,
 ) -> list[Step]:
@@ -81,7 +81,7 @@ def add_rms_norm(
     x1: TensorArgument,
     x2: TensorArgument,
     gamma: TensorArgument,
-    epsilon: Word,
+    epsilon: LateScalar,
     y: TensorArgument,
     rstd: MaybeTensor,
     x: MaybeTensor,
@@ -105,7 +105,7 @@ def add_rms_norm(
     OF_FUSED,
 )
 def add_rms_norm_in_place(
-    x1: TensorArgument, x2: TensorArgument, gamma: TensorArgument, epsilon: Word, rstd: TensorArgument
+    x1: TensorArgument, x2: TensorArgument, gamma: TensorArgument, epsilon: LateScalar, rstd: TensorArgument
 ) -> list[Step]:
     """Replaces x1Ref with RmsNorm of the sum of the two, and x2Ref with that sum."""
     return add_rms_norm(x1, x2, gamma, epsilon, x1, rstd, x2)
@@ -121,7 +121,7 @@ def add_rms_norm_cast(
     x1: TensorArgument,
     x2: TensorArgument,
     gamma: TensorArgument,
-    epsilon: Word,
+    epsilon: LateScalar,
     y_in_f32: TensorArgument,
     y: TensorArgument,
     rstd: TensorArgument,

@@ -4,7 +4,7 @@ from ...core.dtypes import F32, I32
 from ...core.status import invalid
 from ...formula import Value, total, where
 from ...formula.folds import totals
-from ...steps import Step, View, Word, mapping
+from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_exact_dtype, require_like, require_rank, require_same_shape
 from ..declaration import operator
@@ -26,7 +26,7 @@ _BACKWARD = (
     OF_PLAIN,
     writes="mean invstd",
 )
-def statistics(x: TensorArgument, epsilon: Word, *outs: TensorArgument) -> list[Step]:
+def statistics(x: TensorArgument, epsilon: LateScalar, *outs: TensorArgument) -> list[Step]:
     """Each channel's mean, and the reciprocal of its standard deviation."""
     channels = channels_of(x)
     require_exact_dtype(F32, *outs)
@@ -70,8 +70,8 @@ def pool_statistics(
     rstd: TensorArgument,
     running_mean: MaybeTensor,
     running_variance: MaybeTensor,
-    momentum: Word,
-    epsilon: Word,
+    momentum: LateScalar,
+    epsilon: LateScalar,
     counts: TensorArgument,
     *outs: TensorArgument,
 ) -> list[Step]:
@@ -99,8 +99,8 @@ def pool_sums(
     counts: TensorArgument,
     running_mean: TensorArgument,
     running_variance: TensorArgument,
-    momentum: Word,
-    epsilon: Word,
+    momentum: LateScalar,
+    epsilon: LateScalar,
     *outs: TensorArgument,
 ) -> list[Step]:
     """The results of BatchNormStats for all devices together, from the sums of each. Updates the running statistics."""
@@ -155,7 +155,7 @@ def apply_statistics(
     bias: MaybeTensor,
     mean: TensorArgument,
     rstd: TensorArgument,
-    _epsilon: Word,
+    _epsilon: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
     """Each channel less its mean, times invstd, scaled and shifted."""

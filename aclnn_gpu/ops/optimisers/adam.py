@@ -7,7 +7,7 @@ from ...core.dtypes import F32, F64, I64
 from ...core.scalars import Scalar
 from ...core.status import AclError, Status, invalid
 from ...formula import Store, Value, maximum, power, sqrt
-from ...steps import Step, View, Word, mapping
+from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_one_element, require_same_dtype
 from ..declaration import operator
@@ -155,7 +155,7 @@ def _steps(
     state: Sequence[TensorArgument | None],
     gradient: TensorArgument,
     count: TensorArgument,
-    settings: list[Word],
+    settings: list[LateScalar],
     ascends: bool,
     scale: View | None = None,
     overflowed: View | None = None,

@@ -4,7 +4,7 @@ from ...core.dtypes import F32, I32, DType
 from ...core.status import invalid
 from ...formula import Value, is_finite, is_nan, total, where
 from ...formula.complex import convert_real
-from ...steps import Step, View, Word, mapping, reduction
+from ...steps import LateScalar, Step, View, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_one_element, require_same_dtype
 from ..declaration import operator
@@ -69,9 +69,9 @@ def update_scale(
     scale: TensorArgument,
     streak: TensorArgument,
     overflowed: TensorArgument,
-    growth: Word,
-    backoff: Word,
-    interval: Word,
+    growth: LateScalar,
+    backoff: LateScalar,
+    interval: LateScalar,
     new_scale: TensorArgument,
     new_streak: TensorArgument,
 ) -> list[Step]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...core.dtypes import C64, C128, I8, I32
 from ...core.status import invalid
 from ...formula import Complex, Numeric, Value, analytic, erfc, exp, expm1, log1p, logistic, minimum, where
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..checks import require_not_negative
 from ..declaration import operator
@@ -215,7 +215,12 @@ def elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
 
 
 def _require_known_sign(
-    gradient: TensorArgument, alpha: Word, scale: Word, input_scale: Word, is_result: bool, x: TensorArgument
+    gradient: TensorArgument,
+    alpha: LateScalar,
+    scale: LateScalar,
+    input_scale: LateScalar,
+    is_result: bool,
+    x: TensorArgument,
 ) -> None:
     if is_result:
         require_not_negative("alpha", alpha, "if isResult is true, ")
@@ -234,7 +239,7 @@ def elu_backward(gradient: Value, alpha: Value, scale: Value, input_scale: Value
     return gradient * where(x > 0, scale, input_scale * curve)
 
 
-def _require_divisor(_: TensorArgument, alpha: Word) -> None:
+def _require_divisor(_: TensorArgument, alpha: LateScalar) -> None:
     if alpha.decide(lambda value: value == 0):
         raise invalid("alpha is 0; it must not be, as it divides self")
 

@@ -7,7 +7,7 @@ from ...core import dtypes
 from ...core.dtypes import BOOL, I64, DType
 from ...core.status import invalid
 from ...formula import Complex, Element, Numeric, Value, multiply_add, where
-from ...steps import Step, Word, mapping
+from ...steps import LateScalar, Step, mapping
 from ..arguments import TensorArgument
 from ..checks import broadcast_inputs, require_castable, require_dtypes, require_numeric, require_promotion
 from ..declaration import operator
@@ -15,7 +15,7 @@ from ..elementwise import CONST_IN_PLACE, IN_PLACE, with_scalars
 from ..promotion import floating, in_floats, promoting
 from ..support import ALL_FLOATS, REAL, STANDARD, Support
 
-Other = TensorArgument | Word
+Other = TensorArgument | LateScalar
 
 _OF_THREE = "const aclTensor *self, const aclTensor *tensor1, const aclTensor *tensor2, const aclScalar *value, "
 _OF_ADDCDIV = Support((I64, *ALL_FLOATS.dtypes))
@@ -41,13 +41,13 @@ def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[...,
 
 
 @_both_forms("Add", ", const aclScalar *alpha", "const aclTensor *selfRef")
-def add(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
+def add(self: TensorArgument, other: Other, alpha: LateScalar, out: TensorArgument) -> list[Step]:
     """self + alpha * other."""
     return _combine(self, other, out, plus_scaled, alpha)
 
 
 @_both_forms("Sub", ", const aclScalar *alpha", "aclTensor *selfRef")
-def sub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
+def sub(self: TensorArgument, other: Other, alpha: LateScalar, out: TensorArgument) -> list[Step]:
     """self - alpha * other."""
     return _combine(self, other, out, less_scaled, alpha)
 
@@ -60,7 +60,7 @@ def multiply(self: TensorArgument, other: Other, out: TensorArgument) -> list[St
 
 @operator("Rsub", "const aclTensor *self, const aclTensor *other, const aclScalar *alpha, aclTensor *out", STANDARD)
 @operator("Rsubs", with_scalars("other", "alpha"), STANDARD, family="rsub")
-def rsub(self: TensorArgument, other: Other, alpha: Word, out: TensorArgument) -> list[Step]:
+def rsub(self: TensorArgument, other: Other, alpha: LateScalar, out: TensorArgument) -> list[Step]:
     """other - alpha * self."""
     return _combine(self, other, out, _subtract_from, alpha)
 
@@ -98,16 +98,20 @@ def masked_scale(x: Value, mask: Value, scale: Value) -> Value:
 
 
 def _combine(
-    self: TensorArgument, other: Other, out: TensorArgument, formula: Callable[..., Element], alpha: Word | None = None
+    self: TensorArgument,
+    other: Other,
+    out: TensorArgument,
+    formula: Callable[..., Element],
+    alpha: LateScalar | None = None,
 ) -> list[Step]:
-    tensors = [self] if isinstance(other, Word) else [self, other]
+    tensors = [self] if isinstance(other, LateScalar) else [self, other]
     require_dtypes(STANDARD.here, *tensors, out)
     inputs, promoted = broadcast_inputs(out, *tensors), _promoted(self, other)
     out.suggest(promoted)
     # CANN does not make this check for Muls.
-    if alpha is not None or not isinstance(other, Word):
+    if alpha is not None or not isinstance(other, LateScalar):
         require_castable(f"the common type of {self.name} and other", promoted, out)
-    scalars = [other] if isinstance(other, Word) else []
+    scalars = [other] if isinstance(other, LateScalar) else []
     if alpha is not None:
         require_numeric("alpha", alpha)
         if not dtypes.can_cast(alpha.dtype, I64 if promoted is BOOL else promoted):
@@ -132,7 +136,7 @@ def _scaled(x: Numeric, alpha: Numeric) -> Numeric:
 
 
 def _promoted(self: TensorArgument, other: Other) -> DType:
-    if isinstance(other, Word):
+    if isinstance(other, LateScalar):
         require_numeric("other", other)
         if self.dtype is not BOOL or other.dtype not in dtypes.WIDE_UNSIGNED:
             return dtypes.promote_with_scalar(self.dtype, other.dtype)

@@ -2,7 +2,7 @@
 
 from ...core.dtypes import F32, I64
 from ...formula import Store, Value, logistic, maximum, minimum, tanh, total, where
-from ...steps import Step, View, Word, dense_input, dense_output, mapping, reduction
+from ...steps import LateScalar, Step, View, dense_input, dense_output, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import require_dimension, require_dtypes, require_like, require_rank
 from ..declaration import operator
@@ -23,9 +23,9 @@ def clipped_swiglu(
     x: TensorArgument,
     groups: TensorArgument | None,
     dim: int,
-    alpha: Word,
-    limit: Word,
-    bias: Word,
+    alpha: LateScalar,
+    limit: LateScalar,
+    bias: LateScalar,
     is_interleaved: bool,
     out: TensorArgument,
 ) -> list[Step]:
@@ -58,9 +58,9 @@ def clipped_swiglu_backward(
     x: TensorArgument,
     groups: TensorArgument | None,
     dim: int,
-    alpha: Word,
-    limit: Word,
-    bias: Word,
+    alpha: LateScalar,
+    limit: LateScalar,
+    bias: LateScalar,
     is_interleaved: bool,
     out: TensorArgument,
 ) -> list[Step]:
@@ -103,7 +103,7 @@ _SITU = "const aclTensor *x, int64_t dim, double beta, double linearBeta, bool a
 
 @operator("SituGlu", _SITU, _SUPPORT)
 def situ_glu(
-    x: TensorArgument, dim: int, beta: Word, linear_beta: Word, is_left: bool, out: TensorArgument
+    x: TensorArgument, dim: int, beta: LateScalar, linear_beta: LateScalar, is_left: bool, out: TensorArgument
 ) -> list[Step]:
     """SwiGlu in which tanh bounds the gate's own factor by beta, and the other half by linearBeta if that is over 0."""
     halves = gate_first(require_halves(_SUPPORT, x, dim, out), is_left)
@@ -115,8 +115,8 @@ def situ_glu_backward(
     gradient: TensorArgument,
     x: TensorArgument,
     dim: int,
-    beta: Word,
-    linear_beta: Word,
+    beta: LateScalar,
+    linear_beta: LateScalar,
     is_left: bool,
     out: TensorArgument,
 ) -> list[Step]:

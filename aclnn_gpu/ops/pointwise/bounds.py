@@ -4,7 +4,7 @@ import math
 
 from ...core.status import invalid
 from ...formula import Value, is_nan, maximum, minimum, where
-from ...steps import Word
+from ...steps import LateScalar
 from ..arguments import TensorArgument
 from ..elementwise import BINARY, CONST_IN_PLACE, IN_PLACE, with_scalars
 from ..promotion import promoting, unwrapped
@@ -38,7 +38,7 @@ def _require_a_bound(_: TensorArgument, low: object, high: object) -> None:
         raise invalid("clipValueMin and clipValueMax are both NULL; one of them must be given")
 
 
-def _require_order(_: TensorArgument, low: Word, high: Word) -> None:
+def _require_order(_: TensorArgument, low: LateScalar, high: LateScalar) -> None:
     def check(least: complex, greatest: complex) -> None:
         if least.real > greatest.real:
             raise invalid(f"clipValueMin is {least}; it must not exceed clipValueMax, {greatest}")

@@ -9,7 +9,7 @@ from ...core.dtypes import BOOL, PART_OF, U8, U32, U64, Category, DType
 from ...core.scalars import Scalar
 from ...core.soc import Product
 from ...formula import Element, Value, convert, has_sign_bit, is_finite, is_infinite, is_nan, where
-from ...steps import Step, Word, fill, mapping
+from ...steps import LateScalar, Step, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import (
     broadcast_inputs,
@@ -39,14 +39,14 @@ _WITH_CONST_SELF_REF = ("LtScalar", "LtTensor", "GtTensor", "EqScalar", "EqTenso
 
 
 def _declare(relation: str, kind: str, support: Support, out_support: Support) -> None:
-    def compare(self: TensorArgument, other: TensorArgument | Word, out: TensorArgument) -> list[Step]:
+    def compare(self: TensorArgument, other: TensorArgument | LateScalar, out: TensorArgument) -> list[Step]:
         out.suggest(BOOL)
         is_wider = relation == "Eq" and product() is Product.TRAINING_910
         inputs, outputs = (_EQ_ON_910, _EQ_ON_910) if is_wider else (support, out_support)
         require_dtypes(inputs.here, self)
         require_dtype("other", other.dtype, inputs.here)
         require_dtypes(outputs.here, out)
-        if isinstance(other, Word):
+        if isinstance(other, LateScalar):
             return _with_scalar(relation, self, other, out)
         promoted = require_promotion(self, "other", other.dtype)
         views = broadcast_inputs(out, self, other)
@@ -72,7 +72,7 @@ for _kind in ("Scalar", "Tensor"):
     _declare("Ne", _kind, STANDARD, STANDARD)
 
 
-def _with_scalar(relation: str, self: TensorArgument, other: Word, out: TensorArgument) -> list[Step]:
+def _with_scalar(relation: str, self: TensorArgument, other: LateScalar, out: TensorArgument) -> list[Step]:
     _, holds = _RELATIONS[relation]
     if relation != "Lt" or self.dtype.category is not Category.FLOATING:  # which takes even u16, u32 and u64 scalars
         require_promotion(self, "other", other.dtype)

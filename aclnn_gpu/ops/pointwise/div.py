@@ -9,7 +9,7 @@ from ...core.dtypes import F32, F64, I32, I64, PART_OF, UNSIGNED_OF_SIZE, Catego
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Numeric, Value, floor, high_half, trunc, where
-from ...steps import Map, Step, View, Word, fill, mapping
+from ...steps import LateScalar, Map, Step, View, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import (
     broadcast_inputs,
@@ -39,7 +39,7 @@ _ONE = 1 << _FIXED_POINT_BITS
     inplace="aclTensor *selfRef, const aclScalar *other, int mode",
     family="div",
 )
-def div_mods(self: TensorArgument, other: Word, mode: int, out: TensorArgument) -> list[Step]:
+def div_mods(self: TensorArgument, other: LateScalar, mode: int, out: TensorArgument) -> list[Step]:
     """Divides by a scalar, and leaves the quotient as it is (mode 0), truncates it (1) or floors it (2)."""
     return _by_scalar(SUPPORT, self, other, mode, out)
 
@@ -51,7 +51,7 @@ def div_mods(self: TensorArgument, other: Word, mode: int, out: TensorArgument) 
     inplace="aclTensor *selfRef, const aclScalar *other",
     family="div",
 )
-def divs(self: TensorArgument, other: Word, out: TensorArgument) -> list[Step]:
+def divs(self: TensorArgument, other: LateScalar, out: TensorArgument) -> list[Step]:
     """DivMods in mode 0."""
     return _by_scalar(STANDARD, self, other, TRUE, out)
 
@@ -98,12 +98,12 @@ def floor_divide(self: TensorArgument, other: TensorArgument, out: TensorArgumen
 
 
 @operator("FloorDivides", WITH_SCALAR, REAL, inplace=twin_parameters(WITH_SCALAR, IN_PLACE), family="floor_divide")
-def floor_divides(self: TensorArgument, other: Word, out: TensorArgument) -> list[Step]:
+def floor_divides(self: TensorArgument, other: LateScalar, out: TensorArgument) -> list[Step]:
     """DivMods in mode 2."""
     return _by_scalar(REAL, self, other, FLOOR, out)
 
 
-def _by_scalar(support: Support, self: TensorArgument, other: Word, mode: int, out: TensorArgument) -> list[Step]:
+def _by_scalar(support: Support, self: TensorArgument, other: LateScalar, mode: int, out: TensorArgument) -> list[Step]:
     require_dtype("other", other.dtype, support.here)
     require_dtypes(support.here, self, out)
     require_same_shape(out, self)
@@ -162,7 +162,7 @@ def _negate(a: Value) -> Value:
     return 0 - a  # which leaves 0 positive
 
 
-def _by_integer(dividend: View, divisor: Word, mode: int, out: View) -> Map:
+def _by_integer(dividend: View, divisor: LateScalar, mode: int, out: View) -> Map:
     special, is_short = divisor.decide(lambda d: (d if d in (0, -1) else None, abs(d) <= 2**31))
     if special == 0:
         return fill(out, Scalar.of(0, I32))

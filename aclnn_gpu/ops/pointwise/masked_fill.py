@@ -2,7 +2,7 @@
 
 from ...core.dtypes import BF16, BOOL, F16, F32, I8, I32, I64
 from ...core.status import invalid
-from ...steps import Step, Word, copy, fill
+from ...steps import LateScalar, Step, copy, fill
 from ..arguments import TensorArgument
 from ..checks import require_broadcasts_into, require_dtypes, require_numeric
 from ..declaration import operator
@@ -18,7 +18,7 @@ SUPPORT = Support((BOOL, I8, I32, I64, F16, BF16, F32), BUT_310B)
     family="masked_fill_scalar",
     takes_any_format=True,
 )
-def masked_fill_scalar(self: TensorArgument, mask: TensorArgument, value: Word) -> list[Step]:
+def masked_fill_scalar(self: TensorArgument, mask: TensorArgument, value: LateScalar) -> list[Step]:
     """Stores a scalar wherever a broadcast mask is true."""
     require_dtypes(SUPPORT.here, self)
     require_dtypes([BOOL], mask)

@@ -6,7 +6,7 @@ from typing import Any
 from ...core.dtypes import Category
 from ...core.status import invalid
 from ...formula import Complex, Element, Numeric, Value, analytic, power, sqrt, where
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..declaration import operator
 from ..elementwise import UNARY
@@ -76,7 +76,7 @@ def _integer_power(x: Value, exponent: Value) -> Value:
     inplace="const aclTensor *self, const aclScalar *exponent",
     family="pow",
 )
-def raised_to_scalar(self: TensorArgument, exponent: Word, out: TensorArgument) -> list[Step]:
+def raised_to_scalar(self: TensorArgument, exponent: LateScalar, out: TensorArgument) -> list[Step]:
     """self to the power of exponent."""
     operands = {"self": self, "exponent": exponent}
     common = common_type(STANDARD, operands)

@@ -9,14 +9,14 @@ import functools
 import numpy as np
 
 from ...core.dtypes import BF16, F16, F32, DType
-from ...steps import View, Word
+from ...steps import LateScalar, View
 
 _ROUNDINGS = (np.positive, np.trunc, np.floor)  # by mode
 _LEAST_ELEMENTS = 2**16  # a smaller kernel is all latency, and not worth the trial
 _DROPPED_BITS = 11  # of the first part: as many as an f16 has
 
 
-def split_reciprocal(dividend: View, divisor: Word, mode: int, target: DType) -> list[Word] | None:
+def split_reciprocal(dividend: View, divisor: LateScalar, mode: int, target: DType) -> list[LateScalar] | None:
     source = dividend.dtype
     if source not in (F16, BF16) or target not in (F16, BF16, F32) or divisor.dtype is not F32:
         return None

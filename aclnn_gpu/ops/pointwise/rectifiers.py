@@ -3,7 +3,7 @@
 from ...core.dtypes import BOOL, I32
 from ...core.status import invalid
 from ...formula import Value, clamp, total, where
-from ...steps import Step, View, Word, mapping, reduction
+from ...steps import LateScalar, Step, View, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_like, require_not_negative, require_same_dtype
 from ..declaration import operator
@@ -62,7 +62,7 @@ def leaky_relu(x: Value, slope: Value) -> Value:
     return where(x > 0, x, x * slope)
 
 
-def _require_known_sign(_: TensorArgument, __: TensorArgument, slope: Word, is_result: bool) -> None:
+def _require_known_sign(_: TensorArgument, __: TensorArgument, slope: LateScalar, is_result: bool) -> None:
     if is_result:
         require_not_negative("negativeSlope", slope, "if selfIsResult is true, ")
 
@@ -129,7 +129,7 @@ def _by_channel(weight: TensorArgument, x: TensorArgument) -> View:
     return with_unit_dimensions(weight.view, tuple(weight.size if dim == 1 else 1 for dim in range(len(x.shape))))
 
 
-def _require_gap(_: TensorArgument, gap: Word, *__: Word) -> None:
+def _require_gap(_: TensorArgument, gap: LateScalar, *__: LateScalar) -> None:
     require_not_negative("lambd", gap)
 
 

@@ -7,7 +7,7 @@ from ... import formula
 from ...core.dtypes import BOOL, C64, C128, F64, I8, I32, I64, PART_OF, widened
 from ...core.status import invalid
 from ...formula import Complex, Element, Value, is_infinite, sqrt, where
-from ...steps import Step, Word, copy, mapping
+from ...steps import LateScalar, Step, copy, mapping
 from ..arguments import TensorArgument
 from ..checks import (
     require_castable,
@@ -68,7 +68,7 @@ def nearest(x: Value) -> Value:
     family="round",
     varying="decimals",
 )
-def round_decimals(self: TensorArgument, decimals: Word, out: TensorArgument) -> list[Step]:
+def round_decimals(self: TensorArgument, decimals: LateScalar, out: TensorArgument) -> list[Step]:
     """Likewise, to a multiple of 10 ** -decimals."""
     require_dtypes(_OF_ROUND.here, self)
     require_like(self, out)

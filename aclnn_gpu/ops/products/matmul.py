@@ -5,7 +5,7 @@ from ...core.layout import Shape, broadcast_shape, broadcasts_into
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value, where
-from ...steps import Step, View, Word, dense_input, matmul
+from ...steps import LateScalar, Step, View, dense_input, matmul
 from ...steps.building import identity
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
@@ -28,20 +28,20 @@ _SCALES = "const aclScalar *beta, const aclScalar *alpha"
 @operator("Mm", _PRODUCT, _SUPPORT, weight="mat2")
 def mm(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The product of two matrices."""
-    return _Product(self, other, out, math_type, ranks=(2, 2)).plain()
+    return _Factors(self, other, out, math_type, ranks=(2, 2)).plain()
 
 
 @operator("BatchMatMul", _PRODUCT, _SUPPORT, family="batch_matmul", weight="mat2")
 @operator("BatchMatMulWeightNz", _PRODUCT, _SUPPORT, family="batch_matmul", weight="mat2")
 def batch_matmul(self: TensorArgument, other: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """The products of two batches of matrices, of which either may have just one."""
-    return _Product(self, other, out, math_type, ranks=(3, 3)).plain()
+    return _Factors(self, other, out, math_type, ranks=(3, 3)).plain()
 
 
 @operator("Mv", f"const aclTensor *self, const aclTensor *vec, {_END}", _SUPPORT)
 def mv(self: TensorArgument, vector: TensorArgument, out: TensorArgument, math_type: int) -> list[Step]:
     """A matrix times a vector."""
-    return _Product(self, vector, out, math_type, ranks=(2, 1)).plain()
+    return _Factors(self, vector, out, math_type, ranks=(2, 1)).plain()
 
 
 @operator("Matmul", _PRODUCT, _SUPPORT, weight="mat2")
@@ -50,7 +50,7 @@ def any_product(self: TensorArgument, other: TensorArgument, out: TensorArgument
     """The product of vectors, matrices, or batches that broadcast."""
     for factor in (self, other):
         require_rank(factor, *range(1, 7))
-    return _Product(self, other, out, math_type).plain()
+    return _Factors(self, other, out, math_type).plain()
 
 
 def _declare_blend(
@@ -60,12 +60,12 @@ def _declare_blend(
         self: TensorArgument,
         left: TensorArgument,
         right: TensorArgument,
-        beta: Word,
-        alpha: Word,
+        beta: LateScalar,
+        alpha: LateScalar,
         out: TensorArgument,
         math_type: int,
     ) -> list[Step]:
-        product = _Product(left, right, out, math_type, ranks=(rank, rank))
+        product = _Factors(left, right, out, math_type, ranks=(rank, rank))
         if name == "Addbmm":
             product.sum_over_batch()
         return product.blended(self, beta, alpha)
@@ -95,18 +95,18 @@ def gemm(
     a: TensorArgument,
     b: TensorArgument,
     c: TensorArgument,
-    alpha: Word,
-    beta: Word,
+    alpha: LateScalar,
+    beta: LateScalar,
     turns_a: int,
     turns_b: int,
     out: TensorArgument,
     math_type: int,
 ) -> list[Step]:
     """alpha * (A @ B) + beta * C, where A and B may first be transposed."""
-    return _Product(a, b, out, math_type, ranks=(2, 2), turns=(turns_a, turns_b)).blended(c, beta, alpha)
+    return _Factors(a, b, out, math_type, ranks=(2, 2), turns=(turns_a, turns_b)).blended(c, beta, alpha)
 
 
-class _Product:
+class _Factors:
     """Two factors that fit each other, as matrices."""
 
     def __init__(
@@ -151,7 +151,7 @@ class _Product:
     def plain(self) -> list[Step]:
         return [*self._steps, matmul(identity, self._target(), self._left, self._right)]
 
-    def blended(self, bias: TensorArgument, beta: Word, alpha: Word) -> list[Step]:
+    def blended(self, bias: TensorArgument, beta: LateScalar, alpha: LateScalar) -> list[Step]:
         require_dtypes(_SUPPORT.here, bias)
         scales = scales_of(beta, alpha, F32)
         target = self._target()
@@ -177,7 +177,7 @@ def require_fits(bias: TensorArgument, shape: Shape) -> None:
         )
 
 
-def scales_of(beta: Word | None, alpha: Word | None, dtype: DType) -> list[Word | Scalar]:
+def scales_of(beta: LateScalar | None, alpha: LateScalar | None, dtype: DType) -> list[LateScalar | Scalar]:
     for name, scalar in (("beta", beta), ("alpha", alpha)):
         if scalar:
             require_numeric(name, scalar)

@@ -2,7 +2,7 @@
 
 from ...core.dtypes import I8, I32, U8, DType, widened
 from ...formula import Numeric, Value, where
-from ...steps import Step, View, Word, mapping, reduction
+from ...steps import LateScalar, Step, View, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
     require_castable,
@@ -33,8 +33,8 @@ def addmv(
     self: TensorArgument,
     matrix: TensorArgument,
     vector: TensorArgument,
-    alpha: Word,
-    beta: Word,
+    alpha: LateScalar,
+    beta: LateScalar,
     out: TensorArgument,
     math_type: int,
 ) -> list[Step]:
@@ -82,8 +82,8 @@ def addr(
     self: TensorArgument,
     left: TensorArgument,
     right: TensorArgument,
-    beta: Word | None,
-    alpha: Word | None,
+    beta: LateScalar | None,
+    alpha: LateScalar | None,
     out: TensorArgument,
 ) -> list[Step]:
     """beta * self + alpha * the outer product of two vectors."""

@@ -7,7 +7,7 @@ from ...core.dtypes import BF16, BOOL, F32, I32
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value, clamp, nearest, where
-from ...steps import Step, View, Word, mapping
+from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import (
     require_dimension,
@@ -38,7 +38,7 @@ def _declare(kind: str, option: str) -> Callable[[P], P]:
 
 @_declare("Tensor", "float fakeQuantEnabled")
 def per_tensor(
-    self: TensorArgument, scale: TensorArgument, zero: TensorArgument, switch: Word, *rest: Any
+    self: TensorArgument, scale: TensorArgument, zero: TensorArgument, switch: LateScalar, *rest: Any
 ) -> list[Step]:
     """self, rounded to the levels that it would be quantised to; and whether it was within their range."""
     _require_dtypes(self, scale, zero)
@@ -66,9 +66,9 @@ def _steps(
     self: TensorArgument,
     scale: View,
     zero: View,
-    is_on: Word | Scalar,
-    low: Word,
-    high: Word,
+    is_on: LateScalar | Scalar,
+    low: LateScalar,
+    high: LateScalar,
     out: TensorArgument,
     mask: TensorArgument,
 ) -> list[Step]:

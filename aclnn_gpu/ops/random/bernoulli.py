@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.dtypes import F32, F64, U8
 from ...formula import Value
-from ...steps import Step, View, Word, copy
+from ...steps import LateScalar, Step, View, copy
 from ..arguments import TensorArgument
 from ..checks import (
     require_broadcasts_into,
@@ -17,7 +17,7 @@ from ..checks import (
 )
 from ..declaration import operator
 from ..support import ALL_FLOATS, BUT_310, REAL
-from .drawing import Block, P, Source
+from .drawing import P, PhiloxBlock, Source
 from .dropout import draw_mask, mask_bytes, require_probability, require_whole_block
 
 SUPPORT = REAL.on(*BUT_310)
@@ -27,13 +27,15 @@ def _declare(form: str, prob: str) -> Callable[[P], P]:
     """The planner gets only the output, since self gives no more than a shape and a dtype."""
 
     def declare(planner: P) -> P:
-        def in_place(self: TensorArgument, prob: Any, seed: Word, offset: Word) -> list[Step]:
+        def in_place(self: TensorArgument, prob: Any, seed: LateScalar, offset: LateScalar) -> list[Step]:
             require_dtypes(SUPPORT.here, self)
             offset.decide(require_whole_block)
             require_rank_within_limit(self)
             return planner(self, prob, seed, offset)
 
-        def plain(self: TensorArgument, prob: Any, seed: Word, offset: Word, out: TensorArgument) -> list[Step]:
+        def plain(
+            self: TensorArgument, prob: Any, seed: LateScalar, offset: LateScalar, out: TensorArgument
+        ) -> list[Step]:
             require_like(self, out)
             return in_place(out, prob, seed, offset)
 
@@ -48,7 +50,7 @@ def _declare(form: str, prob: str) -> Callable[[P], P]:
 
 
 @_declare("", "aclScalar")
-def bernoulli(out: TensorArgument, prob: Word, seed: Word, offset: Word) -> list[Step]:
+def bernoulli(out: TensorArgument, prob: LateScalar, seed: LateScalar, offset: LateScalar) -> list[Step]:
     """Stores 1 with a given probability, else 0."""
     require_dtype("prob", prob.dtype, ALL_FLOATS.here)
     prob.decide(require_probability)
@@ -58,12 +60,12 @@ def bernoulli(out: TensorArgument, prob: Word, seed: Word, offset: Word) -> list
 
 
 @_declare("Tensor", "aclTensor")
-def bernoulli_tensor(out: TensorArgument, prob: TensorArgument, seed: Word, offset: Word) -> list[Step]:
+def bernoulli_tensor(out: TensorArgument, prob: TensorArgument, seed: LateScalar, offset: LateScalar) -> list[Step]:
     """Stores 1 with each element's own probability, else 0."""
     require_dtypes(ALL_FLOATS.here, prob)
     require_broadcasts_into(prob, out)
     return [Source(seed, offset).mapping(_trial, [out.view], prob.view)]
 
 
-def _trial(block: Block, prob: Value) -> Value:
+def _trial(block: PhiloxBlock, prob: Value) -> Value:
     return block.fraction(prob.dtype) < prob

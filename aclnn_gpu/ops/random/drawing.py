@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from ...core.dtypes import F32, I32, U64, DType
 from ...formula import Value, minimum
 from ...formula.philox import Philox
-from ...steps import Step, View, Word, mapping
+from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_random_state, require_rank_within_limit
 from ..declaration import operator
@@ -15,7 +15,7 @@ from ..support import A2_ON, Support
 P = TypeVar("P", bound=Callable[..., list[Step]])
 
 
-class Block:
+class PhiloxBlock:
     """An element's four words."""
 
     def __init__(self, words: list[Value]) -> None:
@@ -41,8 +41,8 @@ class Block:
 class Source(NamedTuple):
     """A call's seed and offset."""
 
-    seed: Word | View
-    offset: Word
+    seed: LateScalar | View
+    offset: LateScalar
     more_offset: View | None = None
 
     def mapping(
@@ -57,7 +57,7 @@ def _drawn(
 ) -> Any:
     if more_offset is not None:
         offset = offset.view(U64) + more_offset.view(U64)
-    return formula(Block(Philox(seed, offset).block(number)), *arguments)
+    return formula(PhiloxBlock(Philox(seed, offset).block(number)), *arguments)
 
 
 def filler(name: str, parameters: str, support: Support, integer: str = "int64_t") -> Callable[[P], P]:
@@ -68,7 +68,7 @@ def filler(name: str, parameters: str, support: Support, integer: str = "int64_t
     of_twin = support.on(*A2_ON)
 
     def declare(planner: P) -> P:
-        def plan(here: Support, self: TensorArgument, source: Source, arguments: list[Word]) -> list[Step]:
+        def plan(here: Support, self: TensorArgument, source: Source, arguments: list[LateScalar]) -> list[Step]:
             require_dtypes(here.here, self)
             require_rank_within_limit(self)
             return planner(self, source, *arguments)

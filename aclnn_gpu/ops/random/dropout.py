@@ -9,7 +9,7 @@ from ...core.layout import Shape, require_short
 from ...core.scalars import Scalar
 from ...core.status import AclError, Status, invalid
 from ...formula import Value, where
-from ...steps import RandomBits, Step, View, Word, copy, dense_input, dense_output, fill, mapping
+from ...steps import LateScalar, RandomBits, Step, View, copy, dense_input, dense_output, fill, mapping
 from ...steps.kinds import NO_SEED
 from ..arguments import TensorArgument
 from ..checks import (
@@ -46,10 +46,10 @@ def mask_bytes(shape: Shape) -> int:
 )
 def dropout_gen_mask_v2_tensor(
     shape: Shape,
-    prob: Word,
+    prob: LateScalar,
     seed: TensorArgument,
     base_offset: TensorArgument,
-    offset: Word,
+    offset: LateScalar,
     prob_dtype_code: int,
     out: TensorArgument,
 ) -> list[Step]:
@@ -66,7 +66,7 @@ def dropout_gen_mask_v2_tensor(
     varying="seed offset",
 )
 def dropout_gen_mask_v2(
-    shape: Shape, prob: Word, seed: Word, offset: Word, prob_dtype_code: int, out: TensorArgument
+    shape: Shape, prob: LateScalar, seed: LateScalar, offset: LateScalar, prob_dtype_code: int, out: TensorArgument
 ) -> list[Step]:
     """DropoutGenMaskV2Tensor, with the seed and offset as numbers."""
     return _generate(FLOATS.here, shape, prob, (), seed, offset, prob_dtype_code, out)
@@ -79,7 +79,9 @@ def dropout_gen_mask_v2(
     family="dropout_gen_mask",
     varying="seed offset",
 )
-def dropout_gen_mask(shape: Shape, prob: Word, seed: Word, offset: Word, out: TensorArgument) -> list[Step]:
+def dropout_gen_mask(
+    shape: Shape, prob: LateScalar, seed: LateScalar, offset: LateScalar, out: TensorArgument
+) -> list[Step]:
     """DropoutGenMaskV2 with `prob` in f32."""
     return dropout_gen_mask_v2(shape, prob, seed, offset, F32.code, out)
 
@@ -87,10 +89,10 @@ def dropout_gen_mask(shape: Shape, prob: Word, seed: Word, offset: Word, out: Te
 def _generate(
     prob_dtypes: tuple[DType, ...],
     shape: Shape,
-    prob: Word,
+    prob: LateScalar,
     state: tuple[View, ...],
-    seed: Scalar | Word,
-    offset: Word,
+    seed: Scalar | LateScalar,
+    offset: LateScalar,
     prob_dtype_code: int,
     out: TensorArgument,
 ) -> list[Step]:
@@ -133,7 +135,9 @@ def _certainty(prob: float, name: str = "prob") -> bool | None:
     return None if _EPSILON < prob < 1 - _EPSILON else prob > _EPSILON
 
 
-def draw_mask(out: View, prob: Word, dtype: DType, state: tuple[View, ...], seed: Scalar | Word, offset: Word) -> Step:
+def draw_mask(
+    out: View, prob: LateScalar, dtype: DType, state: tuple[View, ...], seed: Scalar | LateScalar, offset: LateScalar
+) -> Step:
     levels = 2 ** (DIGITS[dtype] - 1)
     threshold = prob.to(dtype).derive(lambda rounded: math.ceil(rounded * levels), U32)
     return RandomBits((out,), state, seed, offset, bool(state), levels - 1, threshold)
@@ -148,7 +152,7 @@ def _needed(shape: Shape) -> str:
     "const aclTensor *self, const aclTensor *mask, double prob, aclTensor *out",
     FLOATS,
 )
-def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: Word, out: TensorArgument) -> list[Step]:
+def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: LateScalar, out: TensorArgument) -> list[Step]:
     """Applies a dropout mask: zero where its bit is 0, else scaled by 1 / (1 - prob)."""
     out.suggest(shape=self.shape)
     if not (self.size and mask.size):
@@ -159,7 +163,9 @@ def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: Word, out:
 @operator(
     "DropoutBackward", "const aclTensor *gradOutput, const aclTensor *mask, double scale, aclTensor *out", _OF_WHOLE
 )
-def dropout_backward(gradient: TensorArgument, mask: TensorArgument, scale: Word, out: TensorArgument) -> list[Step]:
+def dropout_backward(
+    gradient: TensorArgument, mask: TensorArgument, scale: LateScalar, out: TensorArgument
+) -> list[Step]:
     """DropoutDoMask, given the scale."""
     require_dtypes(_OF_WHOLE.here, gradient, out)
     return _apply(gradient, mask, out, scale.decide(_certainty_of_scale), scale.to(F32))
@@ -178,7 +184,13 @@ def _certainty_of_scale(scale: float) -> bool | None:
     varying="seed offset",
 )
 def dropout(
-    x: TensorArgument, prob: Word, trains: bool, seed: Word, offset: Word, out: TensorArgument, mask: TensorArgument
+    x: TensorArgument,
+    prob: LateScalar,
+    trains: bool,
+    seed: LateScalar,
+    offset: LateScalar,
+    out: TensorArgument,
+    mask: TensorArgument,
 ) -> list[Step]:
     """DropoutGenMask and DropoutDoMask in one."""
     mask.suggest(U8, (mask_bytes(x.shape),))
@@ -200,7 +212,12 @@ def dropout(
     varying="seed offset",
 )
 def dropout_v3(
-    x: TensorArgument, noise_shape: TensorArgument | None, prob: Word, seed: Word, offset: Word, *outs: TensorArgument
+    x: TensorArgument,
+    noise_shape: TensorArgument | None,
+    prob: LateScalar,
+    seed: LateScalar,
+    offset: LateScalar,
+    *outs: TensorArgument,
 ) -> list[Step]:
     """Dropout, while training."""
     require_dtypes(SUPPORT.here, x)
@@ -210,12 +227,12 @@ def dropout_v3(
     return dropout(x, prob, True, seed, offset, *outs)
 
 
-def _scale(prob: Word, dtype: DType) -> Word:
+def _scale(prob: LateScalar, dtype: DType) -> LateScalar:
     return prob.derive(lambda p: 1 - p, dtype).derive(lambda kept: 1 / kept if kept else math.inf, F32)
 
 
 def _apply(
-    x: TensorArgument, mask: TensorArgument, out: TensorArgument, certainty: bool | None, scale: Word
+    x: TensorArgument, mask: TensorArgument, out: TensorArgument, certainty: bool | None, scale: LateScalar
 ) -> list[Step]:
     require_dtypes(FLOATS.here, x)
     require_dtypes(dtypes.STANDARD, out)

@@ -4,7 +4,7 @@ from ...core import sampling
 from ...core.dtypes import I64
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...steps import Sample, Step, View, Word
+from ...steps import LateScalar, Sample, Step, View
 from ...steps.kinds import NO_SEED
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_exact_dtype, require_random_state
@@ -29,7 +29,7 @@ def multinomial_tensor(
     replacement: bool,
     seed: TensorArgument,
     base_offset: TensorArgument,
-    offset: Word,
+    offset: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
     """Draws indices in proportion to each row's weights, from a seed and offset in device memory."""
@@ -45,7 +45,7 @@ def multinomial_tensor(
     varying="seed offset",
 )
 def multinomial(
-    self: TensorArgument, samples: int, replacement: bool, seed: Word, offset: Word, out: TensorArgument
+    self: TensorArgument, samples: int, replacement: bool, seed: LateScalar, offset: LateScalar, out: TensorArgument
 ) -> list[Step]:
     """MultinomialTensor, with the seed and offset as numbers."""
     require_dtypes(ALL_FLOATS.here, self)
@@ -57,8 +57,8 @@ def _sample(
     samples: int,
     replacement: bool,
     state: tuple[View, ...],
-    seed: Scalar | Word,
-    offset: Word,
+    seed: Scalar | LateScalar,
+    offset: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
     require_exact_dtype(I64, out)

@@ -6,23 +6,25 @@ import math
 from ...core.dtypes import F32, DType, widened
 from ...core.status import invalid
 from ...formula import Value, cos, log, sqrt
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..checks import require_broadcasts_into, require_common_shape, require_dtypes, require_rank_within_limit
 from ..declaration import operator
 from ..support import A2_ON, ALL_FLOATS, BUT_310, FLOATS
-from .drawing import Block, Source, filler
+from .drawing import PhiloxBlock, Source, filler
 
 _OF_NORMAL = ALL_FLOATS.on(*BUT_310)
 _OF_EXPONENTIAL = FLOATS.on(*A2_ON)
 
 
 @filler("Normal", "float mean, float std", _OF_NORMAL)
-def normal(out: TensorArgument, source: Source, mean: TensorArgument | Word, std: TensorArgument | Word) -> list[Step]:
+def normal(
+    out: TensorArgument, source: Source, mean: TensorArgument | LateScalar, std: TensorArgument | LateScalar
+) -> list[Step]:
     """Fills with normal variates."""
-    if isinstance(std, Word):
+    if isinstance(std, LateScalar):
         std.decide(_require_deviation)
-    moments = [x if isinstance(x, Word) else x.view for x in (mean, std)]
+    moments = [x if isinstance(x, LateScalar) else x.view for x in (mean, std)]
     return [source.mapping(_normal, [out.view], *moments, widened(out.dtype))]
 
 
@@ -31,13 +33,17 @@ def _require_deviation(std: float) -> None:
         raise invalid(f"std is {std}; it must be at least 0")
 
 
-def _normal(block: Block, mean: Value, std: Value, dtype: DType) -> Value:
+def _normal(block: PhiloxBlock, mean: Value, std: Value, dtype: DType) -> Value:
     variate = sqrt(-2 * log(block.tail(dtype))) * cos(math.tau * block.fraction(dtype, half=1))
     return mean.cast(dtype) + std.cast(dtype) * variate
 
 
 def _normal_of(
-    mean: TensorArgument | Word, std: TensorArgument | Word, seed: Word, offset: Word, out: TensorArgument
+    mean: TensorArgument | LateScalar,
+    std: TensorArgument | LateScalar,
+    seed: LateScalar,
+    offset: LateScalar,
+    out: TensorArgument,
 ) -> list[Step]:
     """Normal variates with the given means and standard deviations."""
     tensors = [x for x in (mean, std) if isinstance(x, TensorArgument)]
@@ -67,7 +73,7 @@ for _mean, _std in itertools.product(_FORMS, repeat=2):
     varying="seed offset",
     overwrites=True,
 )
-def exponential(self: TensorArgument, count: int, rate: Word, seed: Word, offset: Word) -> list[Step]:
+def exponential(self: TensorArgument, count: int, rate: LateScalar, seed: LateScalar, offset: LateScalar) -> list[Step]:
     """Fills with exponential variates of a given rate."""
     require_dtypes(_OF_EXPONENTIAL.here, self)
     require_rank_within_limit(self)
@@ -82,5 +88,5 @@ def _require_rate(rate: float) -> None:
         raise invalid(f"lambda is {rate}; it must be above 0")
 
 
-def _exponential(block: Block, rate: Value) -> Value:
+def _exponential(block: PhiloxBlock, rate: Value) -> Value:
     return -log(block.tail(F32)) / rate

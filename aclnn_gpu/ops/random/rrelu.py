@@ -3,13 +3,13 @@
 from ...core.dtypes import F32, DType
 from ...formula import Value, where
 from ...formula.complex import convert_real
-from ...steps import Step, Word, mapping
+from ...steps import LateScalar, Step, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtype, require_dtypes, require_same_dtype, require_same_shape
 from ..declaration import operator
 from ..pointwise.rectifiers import leaky_relu
 from ..support import BUT_310, FLOATS, REAL
-from .drawing import Block, Source
+from .drawing import PhiloxBlock, Source
 
 _OF_RRELU = FLOATS.on(*BUT_310)
 _NOISE = (
@@ -29,11 +29,11 @@ _NOISE = (
 def random_relu(
     self: TensorArgument,
     noise: TensorArgument,
-    lower: Word,
-    upper: Word,
+    lower: LateScalar,
+    upper: LateScalar,
     trains: bool,
-    seed: Word,
-    offset: Word,
+    seed: LateScalar,
+    offset: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
     """A leaky ReLU. In training its slopes are uniform, and go to noise; else they are the mean of that."""
@@ -54,12 +54,18 @@ def random_relu(
     "InplaceRReluWithNoise", _NOISE, _OF_RRELU, family="rrelu_with_noise", updates="self noise", varying="seed offset"
 )
 def random_relu_in_place(
-    self: TensorArgument, noise: TensorArgument, lower: Word, upper: Word, trains: bool, seed: Word, offset: Word
+    self: TensorArgument,
+    noise: TensorArgument,
+    lower: LateScalar,
+    upper: LateScalar,
+    trains: bool,
+    seed: LateScalar,
+    offset: LateScalar,
 ) -> list[Step]:
     """RReluWithNoise, in place."""
     return random_relu(self, noise, lower, upper, trains, seed, offset, self)
 
 
-def _randomly_leaky(block: Block, x: Value, lower: Value, upper: Value, dtype: DType) -> list[Value]:
+def _randomly_leaky(block: PhiloxBlock, x: Value, lower: Value, upper: Value, dtype: DType) -> list[Value]:
     slope = where(x <= 0, convert_real(lower + block.fraction(F32) * (upper - lower), dtype).cast(F32), 1)
     return [x * slope, slope]

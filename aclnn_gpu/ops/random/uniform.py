@@ -7,20 +7,20 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Table, Value, ceil, clamp, floor, high_half, maximum, where
 from ...formula.complex import convert_real
-from ...steps import Indexed, Sort, Step, View, Word, mapping
+from ...steps import Indexed, LateScalar, Sort, Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_shape
 from ..declaration import operator
 from ..keys import KEY_BITS, MOST_KEYS, packed, position_of
 from ..support import BUT_310, BUT_310B, REAL, STANDARD
 from .bounds import integer_above, integer_below, most_consecutive, require_integers
-from .drawing import Block, Source, filler
+from .drawing import PhiloxBlock, Source, filler
 
 _OF_RANDPERM = REAL.without(BOOL).on(*BUT_310)
 
 
 @filler("Uniform", "double from, double to", REAL.without(BOOL).on(*BUT_310B), integer="uint64_t")
-def uniform(self: TensorArgument, source: Source, low: Word, high: Word) -> list[Step]:
+def uniform(self: TensorArgument, source: Source, low: LateScalar, high: LateScalar) -> list[Step]:
     """Fills with real numbers that are uniform in [from, to)."""
     dtype = self.dtype
     wide = widened(dtype) if dtype.category is Category.FLOATING else F64
@@ -37,7 +37,7 @@ def uniform(self: TensorArgument, source: Source, low: Word, high: Word) -> list
     return [source.mapping(_uniform, [self.view], low.to(wide), high.to(wide), dtype)]
 
 
-def _uniform(block: Block, low: Value, high: Value, dtype: DType) -> Value:
+def _uniform(block: PhiloxBlock, low: Value, high: Value, dtype: DType) -> Value:
     x = low + block.fraction(low.dtype) * (high - low)
     if dtype.category is not Category.FLOATING:
         return maximum(floor(where(x < high, x, low)), ceil(low))
@@ -46,7 +46,7 @@ def _uniform(block: Block, low: Value, high: Value, dtype: DType) -> Value:
 
 
 @filler("Random", "int64_t from, int64_t to", STANDARD.on(*BUT_310))
-def integers(self: TensorArgument, source: Source, low: Word, high: Word) -> list[Step]:
+def integers(self: TensorArgument, source: Source, low: LateScalar, high: LateScalar) -> list[Step]:
     """Fills with integers that are uniform in [from, to)."""
     dtype = self.dtype
 
@@ -65,16 +65,16 @@ def integers(self: TensorArgument, source: Source, low: Word, high: Word) -> lis
     return [source.mapping(_rounded_inwards, [self.view], low, high, least, greatest)]
 
 
-def _integer(block: Block, low: Value, high: Value) -> Value:
+def _integer(block: PhiloxBlock, low: Value, high: Value) -> Value:
     return low + high_half(block.integer(), (high - low).view(U64)).view(I64)
 
 
-def _rounded_inwards(block: Block, low: Value, high: Value, least: Value, greatest: Value) -> Value:
+def _rounded_inwards(block: PhiloxBlock, low: Value, high: Value, least: Value, greatest: Value) -> Value:
     return clamp(_integer(block, low, high), least, greatest)
 
 
 @operator("Randperm", "int64_t n, int64_t seed, int64_t offset, aclTensor *out", _OF_RANDPERM, varying="seed offset")
-def permutation(count: int, seed: Word, offset: Word, out: TensorArgument) -> list[Step]:
+def permutation(count: int, seed: LateScalar, offset: LateScalar, out: TensorArgument) -> list[Step]:
     """The integers below n, in a random order."""
     out.suggest(I64)
     require_dtypes(_OF_RANDPERM.here, out)
@@ -95,7 +95,7 @@ def permutation(count: int, seed: Word, offset: Word, out: TensorArgument) -> li
     ]
 
 
-def _key(block: Block, position: Value, first_bit: int) -> Value:
+def _key(block: PhiloxBlock, position: Value, first_bit: int) -> Value:
     return packed((block.integer() >> first_bit).cast(U32).cast(I64), position)
 
 

@@ -8,7 +8,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Store, Value, power, total, where
 from ...formula.complex import convert_real
-from ...steps import Indexed, Step, View, Word, dense_input, scatter
+from ...steps import Indexed, LateScalar, Step, View, dense_input, scatter
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_least_rank, require_like, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
@@ -22,7 +22,7 @@ _FEW_ROWS, _MANY_ROWS, _SHORT_ROW = 4, 32, 32
 
 
 @operator("Cdist", "const aclTensor *x1, const aclTensor *x2, float p, int64_t compute_mode, aclTensor *out", _OF_CDIST)
-def cdist(x1: TensorArgument, x2: TensorArgument, p: Word, _mode: int, out: TensorArgument) -> list[Step]:
+def cdist(x1: TensorArgument, x2: TensorArgument, p: LateScalar, _mode: int, out: TensorArgument) -> list[Step]:
     """The p-norm distance from each row of x1 to each row of x2."""
     pairs = _pairs(x1, x2)
     require_same_dtype(out, x1)
@@ -68,7 +68,12 @@ def _distances(a: View, b: View, out: View, order: Order) -> list[Step]:
     _OF_CDIST,
 )
 def cdist_backward(
-    grad: TensorArgument, x1: TensorArgument, x2: TensorArgument, cdist: TensorArgument, p: Word, out: TensorArgument
+    grad: TensorArgument,
+    x1: TensorArgument,
+    x2: TensorArgument,
+    cdist: TensorArgument,
+    p: LateScalar,
+    out: TensorArgument,
 ) -> list[Step]:
     """The gradient of Cdist for x1. A p of -1 stands for infinity."""
     pairs = _pairs(x1, x2)
@@ -97,13 +102,13 @@ def _distance_gradient(
 
 
 @operator("Pdist", "const aclTensor *self, float p, aclTensor *out", _OF_PDIST)
-def pdist(self: TensorArgument, p: Word, out: TensorArgument) -> list[Step]:
+def pdist(self: TensorArgument, p: LateScalar, out: TensorArgument) -> list[Step]:
     """The p-norm distance between each two rows."""
     return _pdist(self, Order.of("p", p, 0), out)
 
 
 @operator("PdistForward", "const aclTensor *self, const aclScalar *pScalar, aclTensor *out", _OF_PDIST)
-def pdist_forward(self: TensorArgument, p: Word, out: TensorArgument) -> list[Step]:
+def pdist_forward(self: TensorArgument, p: LateScalar, out: TensorArgument) -> list[Step]:
     """The p-norm distance between each two rows."""
     return _pdist(self, Order.of("pScalar", p, 0), out)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...core.dtypes import F32
 from ...core.scalars import Scalar
 from ...formula import Value, sqrt
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..checks import require_dtypes
 from ..declaration import operator
@@ -27,7 +27,7 @@ def var(
 
 
 def _spread(
-    self: TensorArgument, slices: Slices, divisor: Scalar | Word, takes_root: bool, *outs: TensorArgument
+    self: TensorArgument, slices: Slices, divisor: Scalar | LateScalar, takes_root: bool, *outs: TensorArgument
 ) -> list[Step]:
     require_dtypes(_OF_MOMENTS.here, self, *outs)
     results = [*map(slices.results, outs), None][:2]
@@ -42,7 +42,7 @@ def _spread_and_mean(x: Value, count: Value, divisor: Value, takes_root: bool) -
 
 def _declare(name: str, outputs: str, summary: str, family: str | None = None, qualifier: str = "") -> None:
     def plan(
-        self: TensorArgument, dims: Sequence[int] | None, correction: Word, keeps: bool, *outs: TensorArgument
+        self: TensorArgument, dims: Sequence[int] | None, correction: LateScalar, keeps: bool, *outs: TensorArgument
     ) -> list[Step]:
         slices = Slices.over(self, "dim", dims, keeps)
         length = slices.length

@@ -8,7 +8,7 @@ from ...core.enums import aclDataType
 from ...core.scalars import Scalar
 from ...formula import Element, Value, convert, total
 from ...formula.folds import best, product
-from ...steps import Step, View, Word, fill, scan
+from ...steps import LateScalar, Step, View, fill, scan
 from ..arguments import TensorArgument
 from ..checks import require_dimension, require_dtype, require_dtypes, require_like, require_same_shape
 from ..declaration import operator
@@ -54,7 +54,7 @@ def cumsum_v2(self: TensorArgument, dim: int, is_exclusive: bool, is_reversed: b
 @operator(
     "Cumprod", "const aclTensor *input, const aclScalar *dim, const aclDataType dtype, aclTensor *out", _OF_CUMPROD
 )
-def cumprod(x: TensorArgument, dim: Word, code: int, out: TensorArgument) -> list[Step]:
+def cumprod(x: TensorArgument, dim: LateScalar, code: int, out: TensorArgument) -> list[Step]:
     """The products up to each element, along a dimension."""
     out.suggest(dtype := x.dtype if code == aclDataType.ACL_DT_UNDEFINED else dtypes.from_code(code))
     require_dtypes((*_OF_CUMPROD.here, BOOL), x)
@@ -66,7 +66,7 @@ def cumprod(x: TensorArgument, dim: Word, code: int, out: TensorArgument) -> lis
 
 
 @operator("InplaceCumprod", "aclTensor *input, const aclScalar *dim", _OF_CUMPROD, family="cumprod", updates="input")
-def cumprod_in_place(x: TensorArgument, dim: Word) -> list[Step]:
+def cumprod_in_place(x: TensorArgument, dim: LateScalar) -> list[Step]:
     """Replaces each element with the product up to it, along a dimension."""
     return cumprod(x, dim, x.dtype.code, x)
 

@@ -7,7 +7,7 @@ from ...core.dtypes import BOOL, F32, widened
 from ...core.status import invalid
 from ...formula import Value, exp, log, total, where
 from ...formula.folds import greatest
-from ...steps import Softmax, Step, View, Word, dense_input, dense_output, mapping
+from ...steps import LateScalar, Softmax, Step, View, dense_input, dense_output, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
     require_broadcasts_into,
@@ -100,7 +100,7 @@ def _log_softmax_gradient(grad: Value, y: Value) -> Value:
     writes="y",
 )
 def masked_softmax(
-    x: TensorArgument, mask: TensorArgument, scale: Word, is_causal: bool, y: TensorArgument
+    x: TensorArgument, mask: TensorArgument, scale: LateScalar, is_causal: bool, y: TensorArgument
 ) -> list[Step]:
     """Softmax along the last dimension of scale * x, with -10000 where the mask is true."""
     rows = _masked_rows(x, mask, "fixedTriuMask", is_causal, y)
@@ -114,7 +114,12 @@ def masked_softmax(
     _OF_MASKED,
 )
 def masked_softmax_backward(
-    grad: TensorArgument, y: TensorArgument, mask: TensorArgument, scale: Word, is_causal: bool, out: TensorArgument
+    grad: TensorArgument,
+    y: TensorArgument,
+    mask: TensorArgument,
+    scale: LateScalar,
+    is_causal: bool,
+    out: TensorArgument,
 ) -> list[Step]:
     """The gradient of ScaledMaskedSoftmax, from its result."""
     rows = _masked_rows(grad, mask, "fixTriuMask", is_causal, y, out)
@@ -152,7 +157,12 @@ def _masked_gradient(grad: Value, y: Value, mask: Value, scale: Value) -> Value:
     _OF_MASKED,
 )
 def window_softmax(
-    x: TensorArgument, mask: TensorArgument | None, bias: TensorArgument, scale: Word, _mode: int, out: TensorArgument
+    x: TensorArgument,
+    mask: TensorArgument | None,
+    bias: TensorArgument,
+    scale: LateScalar,
+    _mode: int,
+    out: TensorArgument,
 ) -> list[Step]:
     """Softmax along the last dimension of scaleValue * x, plus a mask for each window and a bias for each head."""
     require_dtypes(_OF_MASKED.here, x)

@@ -10,7 +10,7 @@ from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value, power, sqrt, total, where
 from ...formula.folds import greatest, least
-from ...steps import Step, View, Word, fill, mapping
+from ...steps import LateScalar, Step, View, fill, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dimension, require_dtype, require_dtypes, require_least_rank, require_like
 from ..declaration import operator
@@ -24,10 +24,10 @@ class Order(NamedTuple):
     """The last arguments of `norm`."""
 
     special: float | None  # p, if it has a formula of its own
-    p: Word
+    p: LateScalar
 
     @classmethod
-    def of(cls, name: str, p: Word, lowest: float = -math.inf) -> "Order":
+    def of(cls, name: str, p: LateScalar, lowest: float = -math.inf) -> "Order":
         p = _at_least(name, p, lowest)
         return cls(p.decide(special_order), p)
 
@@ -36,7 +36,7 @@ def special_order(p: float) -> float | None:
     return p if p in (0, 1, 2, math.inf, -math.inf) else None
 
 
-def _at_least(name: str, number: Word, lowest: float) -> Word:
+def _at_least(name: str, number: LateScalar, lowest: float) -> LateScalar:
     def check(value: float) -> None:
         if not value >= lowest:
             raise invalid(f"{name} is {value}; it must be at least {lowest}")
@@ -72,7 +72,7 @@ def _distance(x: Value, origin: Value, special: float | None, p: Value) -> Value
     "const aclTensor *self, const aclScalar *pScalar, const aclIntArray *dim, bool keepdim, aclTensor *out",
     FLOATS,
 )
-def p_norm(self: TensorArgument, p: Word, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
+def p_norm(self: TensorArgument, p: LateScalar, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
     """The p-norm over some dimensions; over all, if none is named."""
     require_dtypes(FLOATS.here, self, out)
     slices = Slices.over(self, "dim", dims, keeps)
@@ -87,7 +87,7 @@ def p_norm(self: TensorArgument, p: Word, dims: Sequence[int], keeps: bool, out:
     optional="dims",
 )
 def vector_norm(
-    self: TensorArgument, p: Word, dims: Sequence[int] | None, keeps: bool, code: int, out: TensorArgument
+    self: TensorArgument, p: LateScalar, dims: Sequence[int] | None, keeps: bool, code: int, out: TensorArgument
 ) -> list[Step]:
     """The p-norm over some dimensions, in self's dtype or in f32."""
     out.suggest(dtype := dtypes.from_code(code))
@@ -104,7 +104,7 @@ def vector_norm(
     _OF_RENORM,
     inplace="aclTensor *selfRef, const aclScalar *p, int64_t dim, const aclScalar *maxNorm",
 )
-def renorm(self: TensorArgument, p: Word, dim: int, limit: Word, out: TensorArgument) -> list[Step]:
+def renorm(self: TensorArgument, p: LateScalar, dim: int, limit: LateScalar, out: TensorArgument) -> list[Step]:
     """self, with each part at an index of a dimension scaled down until its p-norm is at most maxNorm."""
     require_dtypes(_OF_RENORM.here, self)
     require_least_rank(2, self)

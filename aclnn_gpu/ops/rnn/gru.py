@@ -4,7 +4,7 @@ from typing import Any
 
 from ...core.status import invalid
 from ...formula import Value, logistic, tanh
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..declaration import operator
 from ..lists import Tensors
@@ -48,7 +48,7 @@ def gru(
     batch_sizes: TensorArgument | None,
     has_bias: bool,
     layers: int,
-    dropout: Word,
+    dropout: LateScalar,
     trains: bool,
     is_bidirectional: bool,
     is_batch_first: bool,

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.status import invalid
 from ...formula import Value, logistic, tanh
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..declaration import operator
 from ..lists import Tensors
@@ -67,7 +67,7 @@ def lstm(
     batch_sizes: TensorArgument | None,
     has_bias: bool,
     layers: int,
-    dropout: Word,
+    dropout: LateScalar,
     trains: bool,
     is_bidirectional: bool,
     is_batch_first: bool,

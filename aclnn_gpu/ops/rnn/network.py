@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...core.dtypes import F16, F32, I64
 from ...core.status import invalid
 from ...formula import Value
-from ...steps import View, Word
+from ...steps import LateScalar, View
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_result
 from ..lists import Tensors
@@ -125,7 +125,7 @@ def _require_count(name: str, tensors: Sequence[TensorArgument], count: int) -> 
         raise invalid(f"{name} has {len(tensors)} tensors; for these layers and directions it must have {count}")
 
 
-def require_no_dropout(dropout: Word, layers: int, trains: bool) -> None:
+def require_no_dropout(dropout: LateScalar, layers: int, trains: bool) -> None:
     def check(value: complex) -> None:
         if value and trains and layers > 1:
             raise invalid(f"dropout is {value}; it is not supported, so to train several layers it must be 0")

@@ -2,7 +2,7 @@
 
 from ...core.dtypes import BOOL, I64, U16, promote_with_scalar
 from ...formula import Element, Value, convert, total
-from ...steps import Step, Word, mapping, reduction
+from ...steps import LateScalar, Step, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import (
     require_dtypes,
@@ -25,7 +25,7 @@ _OF_IS_IN = Support((*STANDARD.dtypes, U16), BUT_310)
     family="isin",
 )
 def is_in_scalar_tensor(
-    element: Word, tests: TensorArgument, _: bool, inverts: bool, out: TensorArgument
+    element: LateScalar, tests: TensorArgument, _: bool, inverts: bool, out: TensorArgument
 ) -> list[Step]:
     """Whether any element of a tensor equals a scalar."""
     element = _comparable("element", element, tests, out)
@@ -41,14 +41,16 @@ def is_in_scalar_tensor(
     _OF_IS_IN,
     family="isin_tensor_scalar",
 )
-def is_in_tensor_scalar(element: TensorArgument, test: Word, _: bool, inverts: bool, out: TensorArgument) -> list[Step]:
+def is_in_tensor_scalar(
+    element: TensorArgument, test: LateScalar, _: bool, inverts: bool, out: TensorArgument
+) -> list[Step]:
     """Whether each element equals a scalar."""
     test = _comparable("testElement", test, element, out)
     require_same_shape(out, element)
     return [mapping(_equal, out.view, element.view, test, inverts, compute=test.dtype)]
 
 
-def _comparable(name: str, scalar: Word, tensor: TensorArgument, out: TensorArgument) -> Word:
+def _comparable(name: str, scalar: LateScalar, tensor: TensorArgument, out: TensorArgument) -> LateScalar:
     require_dtypes(_OF_IS_IN.here, tensor)
     require_exact_dtype(BOOL, out)
     require_numeric(name, scalar)

@@ -2,7 +2,7 @@
 
 from ...core.dtypes import BOOL, F64, I32, I64, promote_with_scalar
 from ...core.status import invalid
-from ...steps import Step, Word
+from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
 from ..checks import (
     require_dtype,
@@ -62,7 +62,7 @@ def search_sorted(
 )
 def search_sorteds(
     sequence: TensorArgument,
-    value: Word,
+    value: LateScalar,
     is_narrow: bool,
     right: bool,
     sorter: TensorArgument | None,

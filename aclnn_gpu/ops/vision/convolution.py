@@ -27,7 +27,7 @@ _STEPS = "const aclIntArray *stride, const aclIntArray *padding, const aclIntArr
 _GRADIENTS = "int8_t cubeMathType, aclTensor *gradInput, aclTensor *gradWeight, aclTensor *gradBias"
 
 
-class _Options(NamedTuple):
+class _ConvolutionOptions(NamedTuple):
     stride: Sequence[int]
     padding: Sequence[int]
     dilation: Sequence[int]
@@ -47,7 +47,7 @@ class _Options(NamedTuple):
 def convolution(x: TensorArgument, weight: TensorArgument, bias: TensorArgument | None, *rest: Any) -> list[Step]:
     """The correlation of input with each filter of weight, or its transpose, plus bias."""
     *numbers, out, math_type = rest
-    options = _Options(*numbers)
+    options = _ConvolutionOptions(*numbers)
     _require_floats(_FORWARD, x, weight, bias, out)
     if options.is_transposed:
         require_same_dtype(out, x)
@@ -70,7 +70,7 @@ def convolution_backward(
     gradient: TensorArgument, x: TensorArgument, weight: TensorArgument, _: Sequence[int] | None, *rest: Any
 ) -> list[Step]:
     """Those gradients of a convolution that outputMask asks for."""
-    options, (mask, math_type, *given) = _Options(*rest[:6]), rest[6:]
+    options, (mask, math_type, *given) = _ConvolutionOptions(*rest[:6]), rest[6:]
     outs = asked_for(mask, gradInput=given[0], gradWeight=given[1], gradBias=given[2])
     _require_floats(_BACKWARD, gradient, x, weight, *outs)
     views = channels_first(x), channels_first(weight)
@@ -157,7 +157,9 @@ def _require_bias(bias: TensorArgument, channels: int) -> View:
     return with_unit_dimensions(bias.view, (channels,))
 
 
-def _require_convolution(tensor: TensorArgument, x: View, weight: View, options: _Options) -> tuple[Convolution, Shape]:
+def _require_convolution(
+    tensor: TensorArgument, x: View, weight: View, options: _ConvolutionOptions
+) -> tuple[Convolution, Shape]:
     """And the shape of its result."""
     require_rank(tensor, 3, 4, 5)
     rank, groups, kernel = len(x.shape) - 2, options.groups, weight.shape[2:]
@@ -201,7 +203,7 @@ def _require_tbc(
     for tensor, rank in ((x, 3), (weight, 3), (bias, 1)):
         require_rank(tensor, rank)
     views = [x.view.moved_last(0), weight.view.permuted([2, 1, 0])]
-    options = _Options([1], require_sizes("pad", [pad], 1, least=0), [1])
+    options = _ConvolutionOptions([1], require_sizes("pad", [pad], 1, least=0), [1])
     products, (batch, channels, length) = _require_convolution(x, views[0], views[1], options)
     require_shape(bias, (channels,))
     require_shape(y, (length, batch, channels))

@@ -30,7 +30,7 @@ _INPUTS = (
 )
 
 
-class _Mode(NamedTuple):
+class _SamplingMode(NamedTuple):
     method: str
     padding: str
     aligns_corners: bool
@@ -75,14 +75,14 @@ _declare(3, _ON_910)
 
 def _require_sampling(
     support: Support, self: TensorArgument, grid: TensorArgument, rank: int, method: int, padding: int, aligns: bool
-) -> tuple[View, _Mode]:
+) -> tuple[View, _SamplingMode]:
     x = require_images(support, self, rank, needs_batch=True)
     require_same_dtype(grid, self)
     require_rank(grid, rank + 2)
     if (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
         raise invalid(f"grid has shape {list(grid.shape)}; it must start with {x.shape[0]} and end with {rank}")
     methods = list(_METHODS)[: 3 if rank == 2 else 2]
-    return x, _Mode(
+    return x, _SamplingMode(
         require_choice("interpolationMode", method, methods),
         require_choice("paddingMode", padding, _PADDINGS),
         bool(aligns),
@@ -103,7 +103,7 @@ def _axes(x: View, grid: View) -> list[View | Scalar]:
     return [item for pair in zip(_coordinates(grid), integers(*x.shape[2:]), strict=True) for item in pair]
 
 
-def _input_gradient(out: View, y: View, grid: View, mode: _Mode) -> list[Step]:
+def _input_gradient(out: View, y: View, grid: View, mode: _SamplingMode) -> list[Step]:
     """A Scatter takes one element at a time, so all that the channels share is worked out beforehand."""
     rank, corners = grid.shape[-1], _METHODS[mode.method] ** grid.shape[-1]
     sums, clearing, afterwards = sums_for(out)
@@ -117,7 +117,7 @@ def _input_gradient(out: View, y: View, grid: View, mode: _Mode) -> list[Step]:
     return steps + afterwards
 
 
-def _grid_gradient(out: View, y: View, x: View, grid: View, mode: _Mode) -> list[Step]:
+def _grid_gradient(out: View, y: View, x: View, grid: View, mode: _SamplingMode) -> list[Step]:
     rank, steps = grid.shape[-1], list[Step]()
     for piece in pieces(y.shape[:1], rank * math.prod(y.shape[1:])):
         some_y, table = part(y, piece), _planes_of(part(x, piece), rank)
@@ -134,7 +134,7 @@ class _Tap(NamedTuple):
     slope: Value  # of the weight, as the point moves
 
 
-def _padded(at: Value, size: Value, mode: _Mode) -> tuple[Value, Value]:
+def _padded(at: Value, size: Value, mode: _SamplingMode) -> tuple[Value, Value]:
     """Where the padding finds that position, and the slope of this."""
     slope = at.like(1)
     if mode.padding == "reflection":
@@ -148,7 +148,7 @@ def _padded(at: Value, size: Value, mode: _Mode) -> tuple[Value, Value]:
     return clamp(at, 0, size - 1), where((at > 0) & (at < size - 1), slope, 0)
 
 
-def _taps_along(point: Value, length: Value, mode: _Mode) -> list[_Tap]:
+def _taps_along(point: Value, length: Value, mode: _SamplingMode) -> list[_Tap]:
     size = length.cast(point.dtype)
     scale = (size - 1 if mode.aligns_corners else size) * 0.5
     at = (point + 1) * scale if mode.aligns_corners else (point + 1) * scale - 0.5
@@ -166,7 +166,7 @@ def _taps_along(point: Value, length: Value, mode: _Mode) -> list[_Tap]:
     return [tap(floor(at), floor(at) + 1 - at, -slope), tap(floor(at) + 1, at - floor(at), slope)]
 
 
-def _taps(mode: _Mode, axes: Sequence[Value]) -> list[list[_Tap]]:
+def _taps(mode: _SamplingMode, axes: Sequence[Value]) -> list[list[_Tap]]:
     return [_taps_along(point, length, mode) for point, length in zip(axes[::2], axes[1::2], strict=True)]
 
 
@@ -188,16 +188,16 @@ def _interpolated(x: Table, taps: list[list[_Tap]], sloping: int | None = None) 
     return functools.reduce(Value.__add__, terms)
 
 
-def _sampled(x: Table, mode: _Mode, *axes: Value) -> Value:
+def _sampled(x: Table, mode: _SamplingMode, *axes: Value) -> Value:
     return _interpolated(x, _taps(mode, axes))
 
 
-def _slopes(y: Value, x: Table, mode: _Mode, *axes: Value) -> list[Value]:
+def _slopes(y: Value, x: Table, mode: _SamplingMode, *axes: Value) -> list[Value]:
     taps = _taps(mode, axes)
     return [y * _interpolated(x, taps, dim) for dim in range(len(taps))]
 
 
-def _corner(number: Value, mode: _Mode, *axes: Value) -> list[Value]:
+def _corner(number: Value, mode: _SamplingMode, *axes: Value) -> list[Value]:
     """Its weight, and its place in the plane or -1. The digits of `number` choose a tap along each dimension."""
     corner = []
     for chosen, *others in _taps(mode, axes):

@@ -8,7 +8,7 @@ from ...core.dtypes import F32, I64, DType, widened
 from ...core.scalars import Scalar
 from ...formula import Value, floor, maximum, minimum, where
 from ...formula.complex import convert_real
-from ...steps import Word
+from ...steps import LateScalar
 from .images import LONGEST
 from .taps import Taps, integers
 
@@ -69,14 +69,14 @@ def _smoothed(
     return [index, weight, weight]
 
 
-class Axis(NamedTuple):
+class ResizedAxis(NamedTuple):
     size: int
     length: int
-    scale: Word | None  # if positive, it is used in place of length / size
+    scale: LateScalar | None  # if positive, it is used in place of length / size
     aligns_corners: bool
     dtype: DType
 
-    def ratio(self, dtype: DType) -> Scalar | Word:
+    def ratio(self, dtype: DType) -> Scalar | LateScalar:
         """How far the input advances for each position of the result."""
         if self.aligns_corners:
             return Scalar.of((self.size - 1) / (self.length - 1) if self.length > 1 else 0, dtype)
@@ -90,7 +90,7 @@ class Axis(NamedTuple):
         return Taps(self.size, self.length, width, rule, arguments)
 
 
-def nearest(axis: Axis, is_exact: bool = False) -> Taps | None:
+def nearest(axis: ResizedAxis, is_exact: bool = False) -> Taps | None:
     if axis.size == axis.length and not (axis.scale and axis.scale.decide(_stretches)):
         return None
     return Taps(axis.size, axis.length, 1, _nearest, (axis.ratio(F32), is_exact))
@@ -100,32 +100,32 @@ def _stretches(scale: float) -> bool:
     return scale > 0 and scale != 1
 
 
-def nearest_exact(axis: Axis) -> Taps | None:
+def nearest_exact(axis: ResizedAxis) -> Taps | None:
     return nearest(axis, is_exact=True)
 
 
-def linear(axis: Axis) -> Taps | None:
+def linear(axis: ResizedAxis) -> Taps | None:
     return None if axis.size == axis.length else axis.taps(2, _linear, axis.aligns_corners)
 
 
-def bicubic(axis: Axis) -> Taps:
+def bicubic(axis: ResizedAxis) -> Taps:
     return axis.taps(4, _cubic, axis.aligns_corners)
 
 
-def antialiased_linear(axis: Axis) -> Taps | None:
+def antialiased_linear(axis: ResizedAxis) -> Taps | None:
     return _antialiased(axis, triangle, 1)
 
 
-def antialiased_cubic(axis: Axis) -> Taps | None:
+def antialiased_cubic(axis: ResizedAxis) -> Taps | None:
     return _antialiased(axis, _pillow_cubic, 2)
 
 
-def _antialiased(axis: Axis, curve: Curve, radius: int) -> Taps | None:
+def _antialiased(axis: ResizedAxis, curve: Curve, radius: int) -> Taps | None:
     def width_for(ratio: Any) -> int:
         return min(math.ceil(2 * radius * max(ratio, 1)), axis.size)
 
     if axis.size == axis.length:
         return None
     ratio = axis.ratio(F32)
-    width = ratio.decide(width_for) if isinstance(ratio, Word) else width_for(ratio.value)
+    width = ratio.decide(width_for) if isinstance(ratio, LateScalar) else width_for(ratio.value)
     return axis.taps(width, _smoothed, curve, radius)._replace(divides=True)

@@ -8,7 +8,7 @@ from ...core.dtypes import DType
 from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...formula import Value, where
-from ...steps import Word
+from ...steps import LateScalar
 from .taps import Taps, integers
 from .windows import Slide
 
@@ -25,7 +25,7 @@ def averaging(slide: Slide, counts_padding: bool) -> Taps:
     return taps._replace(rule=_counted, arguments=counted + taps.arguments, divides=True)
 
 
-def dividing(slide: Slide, divisor: Scalar | Word) -> Taps:
+def dividing(slide: Slide, divisor: Scalar | LateScalar) -> Taps:
     taps = sliding(slide)
     return taps._replace(rule=_overridden, arguments=(divisor, *taps.arguments), divides=True)
 

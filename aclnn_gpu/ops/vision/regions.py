@@ -14,7 +14,7 @@ from ...core.status import invalid
 from ...formula import Store, Table, Value, floor, maximum, total, where
 from ...formula.complex import convert_real
 from ...formula.folds import greatest
-from ...steps import Indexed, Step, View, Word, mapping, reduction, scatter
+from ...steps import Indexed, LateScalar, Step, View, mapping, reduction, scatter
 from ..arguments import MOST_ELEMENTS, TensorArgument
 from ..checks import require_dtypes, require_positive, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
@@ -35,7 +35,7 @@ class _Boxes(NamedTuple):
     corners: View  # left, top, right and bottom
     sizes: Shape
     bins: Shape
-    scale: Word
+    scale: LateScalar
     ratio: int  # samples along a bin; if 0, one for each element that it spans
     is_aligned: bool
 

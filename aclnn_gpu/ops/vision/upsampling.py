@@ -13,10 +13,10 @@ from ..arguments import TensorArgument
 from ..declaration import operator
 from ..support import A2_AND_310P, A2_ON, ALL_FLOATS, BUT_310, BUT_310B, FLOATS, Support
 from .images import LONGEST, order_of, require_images, require_shaped, require_sizes
-from .interpolation import Axis, antialiased_cubic, antialiased_linear, bicubic, linear, nearest, nearest_exact
+from .interpolation import ResizedAxis, antialiased_cubic, antialiased_linear, bicubic, linear, nearest, nearest_exact
 from .taps import Taps, resample, resample_backward
 
-Method = Callable[[Axis], Taps | None]
+Method = Callable[[ResizedAxis], Taps | None]
 
 _DESCRIPTIONS: dict[Method, str] = {
     nearest: "taking the element in which each one starts",
@@ -32,7 +32,7 @@ def _axes(method: Method, x: View, sizes: Shape, lengths: Shape, options: Sequen
     """`options` are alignCorners and the scales, where the operator has them."""
     aligns_corners, scales = (bool(options[0]), options[1:]) if len(options) > len(sizes) else (False, options)
     columns = itertools.zip_longest(sizes, lengths, scales)
-    return [method(Axis(size, length, scale, aligns_corners, x.dtype)) for size, length, scale in columns]
+    return [method(ResizedAxis(size, length, scale, aligns_corners, x.dtype)) for size, length, scale in columns]
 
 
 def _forward(name: str, family: str, method: Method, support: Support, options: str, source: str = "self") -> None:

@@ -24,7 +24,7 @@ class Planning(NamedTuple):
     guards: list[Guard]
 
 
-class Word:
+class LateScalar:
     """A planner sees its dtype, and not its value. It has the methods of a Scalar."""
 
     __slots__ = ("_planning", "_value", "dtype", "find_bits")
@@ -39,15 +39,15 @@ class Word:
         self._planning, self.dtype, self.find_bits, self._value = planning, dtype, find_bits, find_value
 
     @classmethod
-    def of_scalar(cls, planning: Planning, position: int) -> "Word":
+    def of_scalar(cls, planning: Planning, position: int) -> "LateScalar":
         return cls(planning, planning.arguments[position].dtype, lambda arguments: arguments[position].bits)
 
     @classmethod
-    def of_member(cls, planning: Planning, position: int, member: int) -> "Word":
+    def of_member(cls, planning: Planning, position: int, member: int) -> "LateScalar":
         return cls(planning, planning.arguments[position][member].dtype, lambda given: given[position][member].bits)
 
     @classmethod
-    def of_number(cls, planning: Planning, position: int, dtype: DType) -> "Word":
+    def of_number(cls, planning: Planning, position: int, dtype: DType) -> "LateScalar":
         write = writer(dtype)
         return cls(planning, dtype, lambda arguments: write(arguments[position]), lambda given: given[position])
 
@@ -55,45 +55,45 @@ class Word:
         read, find_bits = reader(self.dtype), self.find_bits
         return self._value or (lambda arguments: read(find_bits(arguments)))
 
-    def _asker(self, function: Callable[..., H], others: Sequence["Word"]) -> Callable[[Arguments], H]:
+    def _asker(self, function: Callable[..., H], others: Sequence["LateScalar"]) -> Callable[[Arguments], H]:
         find, more = self._finder(), [other._finder() for other in others]
         if more:
             return lambda arguments: function(find(arguments), *[finder(arguments) for finder in more])
         return lambda arguments: function(find(arguments))
 
-    def derive(self, function: Callable[..., Number], dtype: DType, *others: "Word") -> "Word":
+    def derive(self, function: Callable[..., Number], dtype: DType, *others: "LateScalar") -> "LateScalar":
         """`function` of the value and those of `others`, found again for each call. It must not fail."""
         ask, write = self._asker(function, others), writer(dtype)
-        return Word(self._planning, dtype, lambda arguments: write(ask(arguments)))
+        return LateScalar(self._planning, dtype, lambda arguments: write(ask(arguments)))
 
-    def decide(self, function: Callable[..., H], *others: "Word") -> H:
+    def decide(self, function: Callable[..., H], *others: "LateScalar") -> H:
         """Likewise, but now. Each answer gets a plan of its own, so there must be few. It may refuse."""
         ask = self._asker(function, others)
         answer = ask(self._planning.arguments)
         self._planning.guards.append(Guard(ask, answer))
         return answer
 
-    def to(self, dtype: DType) -> "Word":
+    def to(self, dtype: DType) -> "LateScalar":
         if dtype is self.dtype:
             return self
         read, write, find_bits = reader(self.dtype), writer(dtype), self.find_bits
-        return Word(self._planning, dtype, lambda arguments: write(read(find_bits(arguments))))
+        return LateScalar(self._planning, dtype, lambda arguments: write(read(find_bits(arguments))))
 
-    def parts(self) -> tuple["Word", ...]:
+    def parts(self) -> tuple["LateScalar", ...]:
         if not (part := PART_OF.get(self.dtype)):
             return (self,)
         find_bits, width = self.find_bits, part.bits
-        real = Word(self._planning, part, lambda arguments: find_bits(arguments) % 2**width)
-        return real, Word(self._planning, part, lambda arguments: find_bits(arguments) >> width)
+        real = LateScalar(self._planning, part, lambda arguments: find_bits(arguments) % 2**width)
+        return real, LateScalar(self._planning, part, lambda arguments: find_bits(arguments) >> width)
 
-    def as_unsigned(self) -> "Word":
-        return Word(self._planning, UNSIGNED_OF_SIZE[self.dtype.itemsize], self.find_bits)
+    def as_unsigned(self) -> "LateScalar":
+        return LateScalar(self._planning, UNSIGNED_OF_SIZE[self.dtype.itemsize], self.find_bits)
 
 
-def bits_of(scalar: Scalar | Word) -> int | Word:
+def bits_of(scalar: Scalar | LateScalar) -> int | LateScalar:
     """As an argument of a launch."""
     return scalar.bits if isinstance(scalar, Scalar) else scalar
 
 
-def bits_in(scalar: Scalar | Word, arguments: Arguments) -> int:
+def bits_in(scalar: Scalar | LateScalar, arguments: Arguments) -> int:
     return scalar.bits if isinstance(scalar, Scalar) else scalar.find_bits(arguments)

@@ -17,7 +17,7 @@ from .errors import invalid
 from .origins import Origin
 from .pytorch import torch
 from .sockets import Address
-from .stores import Store, serve
+from .stores import KeyValueStore, serve
 
 MOST_RANKS = 4096
 
@@ -28,10 +28,10 @@ _OPEN_UP = "set HCCL_IF_IP or HCCL_SOCKET_IFNAME on every machine"
 _uses: Counter[tuple[str, int]] = Counter()  # by name and rank
 
 
-class Venue(NamedTuple):
+class Rendezvous(NamedTuple):
     address: Address
     name: str  # no other meeting there has it
-    origin: Origin | None = None  # ours, if another job could come there too. Such a venue may open late
+    origin: Origin | None = None  # ours, if another job could come there too. Such a rendezvous may open late
 
 
 def recurring(name: str, rank: int) -> str:
@@ -45,17 +45,17 @@ def _next_name(name: str, rank: int) -> str:
     return f"{hashlib.sha256(name.encode()).hexdigest()[:16]}-{_uses[name, rank] + 1}"
 
 
-def new_venue() -> Venue:
+def new_rendezvous() -> Rendezvous:
     torch()  # whose lack is better told before the other ranks wait
-    return Venue(serve(environment.own_host()), os.urandom(8).hex())
+    return Rendezvous(serve(environment.own_host()), os.urandom(8).hex())
 
 
-def root_info(venue: Venue) -> bytes:
-    body = json.dumps([*venue.address, venue.name, socket.gethostname()]).encode()
+def root_info_of(rendezvous: Rendezvous) -> bytes:
+    body = json.dumps([*rendezvous.address, rendezvous.name, socket.gethostname()]).encode()
     return (_MAGIC + b"%08x" % zlib.crc32(body) + body).ljust(Macro.HCCL_ROOT_INFO_BYTES, b"\0")
 
 
-def of_root_info(data: bytes) -> Venue:
+def of_root_info(data: bytes) -> Rendezvous:
     text = data.removeprefix(_MAGIC).rstrip(b"\0")
     is_intact = data.startswith(_MAGIC) and text[:8] == b"%08x" % zlib.crc32(text[8:])
     match _parsed(text[8:]) if is_intact else None:
@@ -64,14 +64,14 @@ def of_root_info(data: bytes) -> Venue:
                 raise invalid(f"rootInfo is from {machine}, which listens on loopback only; {_OPEN_UP}")
             if not environment.is_loopback(host) and environment.is_loopback(environment.own_host()):
                 raise invalid(f"rootInfo is from {host}, but this process listens on loopback only; {_OPEN_UP}")
-            return Venue(Address(host, port), name)
+            return Rendezvous(Address(host, port), name)
     raise invalid(
         f"rootInfo begins with {data[:8].hex(' ')}, and is damaged or not ours; "
         f"it must be all {len(data)} bytes that HcclGetRootInfo wrote on one rank"
     )
 
 
-def of_rank_table(path: str, rank: int) -> tuple[Venue, int]:
+def of_rank_table(path: str, rank: int) -> tuple[Rendezvous, int]:
     """And the number of ranks. They meet at rank 0, on a port that all know."""
     try:
         with Path(path).open("rb") as file:
@@ -92,11 +92,11 @@ def of_rank_table(path: str, rank: int) -> tuple[Venue, int]:
     origin = Origin.of_this_process(rank, own, path, status)
     address, series = Address(host, port), json.dumps(servers)
     if rank == 0:
-        _open(Store(address, _next_name(series, rank)), origin)
-    return Venue(address, recurring(series, rank), origin), len(servers)
+        _open(KeyValueStore(address, _next_name(series, rank)), origin)
+    return Rendezvous(address, recurring(series, rank), origin), len(servers)
 
 
-def _open(store: Store, origin: Origin) -> None:
+def _open(store: KeyValueStore, origin: Origin) -> None:
     try:
         serve(*store.address)
     except AclError as error:

@@ -8,8 +8,8 @@ from time import monotonic, sleep
 
 from ..core.threads import start_thread
 
-_errands: set[Callable[[], None]] = set()
-os.register_at_fork(after_in_child=_errands.clear)
+_jobs: set[Callable[[], None]] = set()
+os.register_at_fork(after_in_child=_jobs.clear)
 
 
 def shield_thread() -> None:
@@ -17,23 +17,23 @@ def shield_thread() -> None:
     pthread_sigmask(SIG_BLOCK, {SIGPIPE})
 
 
-def start_errand(errand: Callable[[], None]) -> None:
+def start_background_job(job: Callable[[], None]) -> None:
     """Calls it on a thread of its own, if one is to be had. The exit will wait a while for it."""
 
     def run() -> None:
         try:
-            errand()
+            job()
         finally:
-            _errands.discard(errand)
+            _jobs.discard(job)
 
-    _errands.add(errand)
+    _jobs.add(job)
     if not start_thread(run):
         run()
 
 
-def outwait_errands(seconds: float) -> None:
+def wait_for_background_jobs(seconds: float) -> None:
     expiry = monotonic() + seconds
-    while _errands and monotonic() < expiry:
+    while _jobs and monotonic() < expiry:
         sleep(0.01)
 
 
