@@ -19,7 +19,7 @@ import aclnn_gpu as ag
 from aclnn_gpu import acl
 from aclnn_gpu.diagnostics.checker import Checker
 from aclnn_gpu.diagnostics.findings import Findings
-from aclnn_gpu.runtime.observer import observers
+from aclnn_gpu.runtime.observers import observers
 
 from .cases import elementwise, prepare
 from .pool import Pool

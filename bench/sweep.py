@@ -19,7 +19,8 @@ from torch.nn import functional as f
 from torch.testing._internal import common_methods_invocations as database
 
 from aclnn_gpu.ops import OPERATORS
-from aclnn_gpu.runtime.observer import Observer, observers
+from aclnn_gpu.runtime.observer import Observer
+from aclnn_gpu.runtime.observers import observers
 
 from .timing import Result, fastest
 

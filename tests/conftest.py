@@ -16,7 +16,7 @@ from aclnn_gpu.diagnostics.checker import Checker  # noqa: E402
 from aclnn_gpu.diagnostics.findings import Findings  # noqa: E402
 from aclnn_gpu.diagnostics.nans import NanChecker  # noqa: E402
 from aclnn_gpu.runtime.device import system  # noqa: E402
-from aclnn_gpu.runtime.observer import observers  # noqa: E402
+from aclnn_gpu.runtime.observers import observers  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")

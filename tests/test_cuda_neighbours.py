@@ -14,7 +14,7 @@ from harness import Program, assert_same, ok, raises, run_python
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
-from aclnn_gpu.runtime import memory
+from aclnn_gpu.runtime.allocations import block_at
 
 pytestmark = pytest.mark.backend("cuda")
 
@@ -227,7 +227,7 @@ def test_compiling_goes_on_after_an_interruption(victim):
 def test_a_refused_query_lets_go_of_nothing(program, cupy, monkeypatch):
     address = ok(acl.aclrtMalloc(64, 0))
     ok(acl.aclrtMemsetAsync(address, 64, 1, 64, program.stream))
-    held = weakref.ref(memory.block_at(address).allocation)
+    held = weakref.ref(block_at(address).allocation)
     with monkeypatch.context() as patch:
         patch.setattr(cupy.cuda.runtime, "eventQuery", lambda _: 900)  # "not permitted when stream is capturing"
         assert acl.aclrtSynchronizeStream(program.stream) == 507899

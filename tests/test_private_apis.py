@@ -35,15 +35,14 @@ def test_what_cupy_hands_to_the_driver(tmp_path):
     subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
     code = """
         import array
-        from types import SimpleNamespace as Queue
-        from aclnn_gpu.backends.cuda.driver import Binary, Function, Selection, driver, runtime
+        from aclnn_gpu.backends.cuda.driver import Binary, Function, PrimaryContext, driver, launch_kernels, runtime
 
         runtime.setDevice = lambda ordinal: driver.ctxSetCurrent(0x100 + ordinal)  # this needs the real driver
-        launch = Function(Binary("kernel", b"cubin", 512), 128, Selection(1)).starter(2**31 - 1)
-        words = array.array("Q", [2**47, 2**64 - 5, 0x3C00])
-        launch(words, Queue(handle=0x30))
+        header = Function(Binary("kernel", b"cubin", 512), 128, context := PrimaryContext(1)).header(2**31 - 1, 3)
+        records = array.array("Q", [*header, 2**47, 2**64 - 5, 0x3C00])
+        context.enqueue(launch_kernels, [header], records, 0x30)
         with raises(507015, "A_NAME: a reason"):
-            launch(words, Queue(handle=0))
+            context.enqueue(launch_kernels, [header], records, 0)
         assert driver.ctxGetCurrent() == 0
     """
     assert run_python(code, LD_LIBRARY_PATH=str(tmp_path)).stdout.splitlines() == [

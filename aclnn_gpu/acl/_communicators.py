@@ -13,8 +13,8 @@ from ..collectives.rendezvous import MOST_RANKS, Rendezvous, new_rendezvous, of_
 from ..core import handles
 from ..core.hccl import HcclCommConfig, HcclCommConfigCapability, HcclRootInfo, Macro
 from ..core.status import AclError, HcclResult
-from ..runtime import context
 from ..runtime.device import system
+from ..runtime.lifecycle import current
 from ._boundary import OK, Handle, HostAddress, export, report
 from ._lookup import host_bytes, host_numbers, resolve_communicator, write_host_bytes
 
@@ -58,7 +58,7 @@ def _require_count(count: int, name: str, most: int = MOST_RANKS) -> None:
 
 
 def _join(rendezvous: Rendezvous, rank: int, size: int, options: _CommunicatorOptions) -> tuple[int, int]:
-    communicator = Communicator(rendezvous, rank, size, context.current().device, *options)
+    communicator = Communicator(rendezvous, rank, size, current().device, *options)
     communicator.wait_for_peers()
     return handles.publish(communicator), OK
 
@@ -73,7 +73,7 @@ def _join_root(size: int, root_info: HostAddress, rank: int, options: _Communica
 def _join_table(path: str | None, rank: int, options: _CommunicatorOptions) -> tuple[int, int]:
     if path is None:
         raise AclError(HcclResult.HCCL_E_PTR, "clusterInfo is NULL; it must be the path of a rank table")
-    context.current()
+    current()
     rendezvous, size = of_rank_table(path, rank)
     return _join(rendezvous, rank, size, options)
 

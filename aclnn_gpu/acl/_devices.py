@@ -5,10 +5,11 @@ from __future__ import annotations
 from ..core.enums import aclDeviceInfo, aclrtDevAttr, aclrtRunMode
 from ..core.settings import settings
 from ..core.status import AclError, Status
-from ..runtime import context as contexts
-from ..runtime.context import Context, current, this_thread
+from ..runtime import lifecycle
+from ..runtime.context import Context, make_current, this_thread
 from ..runtime.device import Device, count_devices, system
-from ..runtime.reset import reset_device
+from ..runtime.lifecycle import current, default_contexts, reset_device
+from ..runtime.stream import default_streams
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Address, Handle, export
 from ._lookup import invalid_parameter, member, resolve
@@ -17,7 +18,7 @@ from ._lookup import invalid_parameter, member, resolve
 @export("aclError aclrtSetDevice(int32_t deviceId)")
 def aclrtSetDevice(deviceId: int) -> int:
     """Makes the device's default context current, and adds 1 to its count."""
-    this_thread.context = contexts.retain_default(system().device(deviceId))
+    make_current(lifecycle.retain_default(system().device(deviceId)))
     return OK
 
 
@@ -41,8 +42,8 @@ def aclrtResetDeviceForce(deviceId: int) -> int:
 @export("aclError aclrtGetDevice(int32_t *deviceId)")
 def aclrtGetDevice() -> tuple[int, int]:
     """The device of the current context. With none, the default device, which this does not start."""
-    if contexts.default_device and not (this_thread.context and this_thread.context.is_live):
-        return contexts.default_device.index, OK
+    if lifecycle.default_device and not (this_thread.context and this_thread.context.is_live):
+        return lifecycle.default_device.index, OK
     return current().device.index, OK
 
 
@@ -55,14 +56,14 @@ def aclrtGetDeviceCount() -> tuple[int, int]:
 @export("aclError aclrtSynchronizeDevice(void)")
 def aclrtSynchronizeDevice() -> int:
     """Waits for the streams of the current context, and reports their task errors."""
-    current().synchronize()
+    lifecycle.synchronize(current())
     return OK
 
 
 @export("aclError aclrtSynchronizeDeviceWithTimeout(int32_t timeout)")
 def aclrtSynchronizeDeviceWithTimeout(timeout: int) -> int:
     """As aclrtSynchronizeDevice, for at most `timeout` milliseconds."""
-    current().synchronize(Deadline.after(timeout, Status.ACL_ERROR_RT_STREAM_SYNC_TIMEOUT))
+    lifecycle.synchronize(current(), Deadline.after(timeout, Status.ACL_ERROR_RT_STREAM_SYNC_TIMEOUT))
     return OK
 
 
@@ -101,7 +102,7 @@ def aclGetDeviceCapability(deviceId: int, deviceInfo: int) -> tuple[int, int]:
 @export("aclError aclrtGetPrimaryCtxState(int32_t deviceId, uint32_t *flags, int32_t *active)")
 def aclrtGetPrimaryCtxState(deviceId: int, flags: Address) -> tuple[int, int]:
     """1 if the device has its default context, else 0. `flags` is reserved: pass NULL."""
-    return int(system().device(deviceId).default_context is not None), OK
+    return int(system().device(deviceId) in default_contexts), OK
 
 
 def _peer_of(device: Device, peer_id: int) -> Device:
@@ -146,7 +147,7 @@ def aclrtDeviceDisablePeerAccess(peerDeviceId: int) -> int:
 @export("aclError aclrtCreateContext(aclrtContext *context, int32_t deviceId)")
 def aclrtCreateContext(deviceId: int) -> tuple[int, int]:
     """Creates a context with a default stream of its own, and makes it current."""
-    this_thread.context = created = Context(system().device(deviceId))
+    make_current(created := lifecycle.create_context(system().device(deviceId)))
     return created.handle, OK
 
 
@@ -154,19 +155,19 @@ def aclrtCreateContext(deviceId: int) -> tuple[int, int]:
 def aclrtDestroyContext(context: Handle) -> int:
     """Waits for a created context's work, and destroys it with its streams."""
     doomed = resolve(context, Context, "context")
-    if doomed is doomed.device.default_context:
+    if doomed is default_contexts.get(doomed.device):
         raise AclError(
             Status.ACL_ERROR_RT_CONTEXT_NULL,
             f"context is the default context of device {doomed.device.index}; release that with aclrtResetDevice",
         )
-    doomed.destroy()
+    lifecycle.destroy_context(doomed)
     return OK
 
 
 @export("aclError aclrtSetCurrentContext(aclrtContext context)")
 def aclrtSetCurrentContext(context: Handle) -> int:
     """Makes a context, and so its device, current on this thread."""
-    this_thread.context = resolve(context, Context, "context")
+    make_current(resolve(context, Context, "context"))
     return OK
 
 
@@ -179,4 +180,4 @@ def aclrtGetCurrentContext() -> tuple[int, int]:
 @export("aclError aclrtCtxGetCurrentDefaultStream(aclrtStream *stream)")
 def aclrtCtxGetCurrentDefaultStream() -> tuple[int, int]:
     """The stream that NULL stands for."""
-    return current().default_stream.handle, OK
+    return default_streams[current()].handle, OK

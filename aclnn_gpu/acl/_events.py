@@ -5,8 +5,8 @@ from __future__ import annotations
 from ..core import handles
 from ..core.enums import EventFlag, aclrtEventRecordedStatus, aclrtEventStatus, aclrtEventWaitStatus
 from ..core.status import Status
-from ..runtime.context import current
 from ..runtime.event import AclEvent, EventKind
+from ..runtime.lifecycle import current
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Handle, export
 from ._lookup import own_stream, resolve_in_context

@@ -10,7 +10,7 @@ from ..core import handles
 from ..core.enums import aclmdlRICaptureMode as Mode
 from ..core.enums import aclmdlRICaptureStatus as CaptureStatus
 from ..core.status import AclError, Status
-from ..runtime.capture import Capture, this_thread
+from ..runtime.capture import Capture, capture_of, this_thread
 from ..runtime.graph import AclGraph
 from ..runtime.stream import AclStream
 from ._boundary import OK, Handle, export
@@ -36,7 +36,7 @@ def aclmdlRICaptureBegin(stream: Handle, mode: int) -> int:
 def aclmdlRICaptureEnd(stream: Handle) -> tuple[int, int]:
     """Ends the capture, and gives its graph."""
     origin = _named_stream(stream)
-    if (capture := origin.capture) is None:
+    if (capture := capture_of(origin)) is None:
         raise AclError(
             Status.ACL_ERROR_RT_STREAM_NOT_CAPTURED, f"{origin} is not capturing; call aclmdlRICaptureBegin first"
         )
@@ -46,7 +46,7 @@ def aclmdlRICaptureEnd(stream: Handle) -> tuple[int, int]:
 @export("aclError aclmdlRICaptureGetInfo(aclrtStream stream, aclmdlRICaptureStatus *status, aclmdlRI *modelRI)")
 def aclmdlRICaptureGetInfo(stream: Handle) -> tuple[int, int, int]:
     """Whether the stream is capturing, and the graph under construction."""
-    if (capture := any_stream(stream).capture) is None:
+    if (capture := capture_of(any_stream(stream))) is None:
         return CaptureStatus.ACL_MODEL_RI_CAPTURE_STATUS_NONE.value, 0, OK
     if capture.spoilt_by:
         return CaptureStatus.ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED.value, capture.handle, OK

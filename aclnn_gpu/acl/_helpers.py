@@ -13,8 +13,9 @@ from ..core.settings import settings
 from ..core.status import AclError, Status
 from ..core.structures import aclCANNPackageVersion
 from ..core.version import CANN_VERSION, CANN_VERSION_TEXT, PACKAGES
-from ..runtime.context import current
 from ..runtime.device import system
+from ..runtime.lifecycle import current
+from ..runtime.stream import streams_on
 from ._boundary import OK, Handle, HostAddress, export
 from ._lookup import invalid_parameter, member, resolve
 
@@ -146,7 +147,7 @@ def aclrtGetResInCurrentThread(type: int) -> tuple[int, int]:
 @export("aclError aclrtGetErrorVerbose(int32_t deviceId, aclrtErrorInfo *errorInfo)")
 def aclrtGetErrorVerbose(deviceId: int) -> tuple[aclrtErrorInfo, int]:
     """`errorType` is ACL_RT_ERROR_AICORE once the GPU has faulted, else ACL_RT_NO_ERROR."""
-    failures = [stream.context.failure for stream in list(system().device(deviceId).streams.values())]
+    failures = [stream.context.errors.failure for stream in streams_on(system().device(deviceId))]
     if any(failure and failure.status == Status.ACL_ERROR_RT_AICORE_EXCEPTION for failure in failures):
         return aclrtErrorInfo(errorType=aclrtErrorType.ACL_RT_ERROR_AICORE.value), OK
     return aclrtErrorInfo(), OK

@@ -9,9 +9,9 @@ from ..backends.host import is_writable
 from ..collectives.communicator import Communicator
 from ..core import handles
 from ..core.status import AclError, HcclResult, Status
-from ..runtime import context
+from ..runtime.lifecycle import current, require_current
 from ..runtime.places import locate
-from ..runtime.stream import AclStream
+from ..runtime.stream import AclStream, default_streams
 from ._boundary import HostBuffer
 
 T = TypeVar("T")
@@ -27,21 +27,21 @@ def resolve(handle: int | None, kind: type[T], name: str) -> T:
 
 
 def resolve_in_context(handle: int | None, kind: type[T], name: str) -> T:
-    """As `resolve`, for the many calls that need the thread to have a context."""
+    """Does what `resolve` does, for the many calls that need the thread to have a context."""
     if handle:
-        context.current()
+        current()
     return resolve(handle, kind, name)
 
 
 def any_stream(handle: int | None) -> AclStream:
     """A stream of any context; NULL is the current one's default stream."""
-    default = context.current().default_stream
-    return resolve(handle, AclStream, "stream") if handle else default
+    context = current()
+    return resolve(handle, AclStream, "stream") if handle else default_streams[context]
 
 
 def own_stream(handle: int | None) -> AclStream:
     """A stream to queue work on."""
-    return context.require_current(any_stream(handle))
+    return require_current(any_stream(handle))
 
 
 def member(value: int, enumeration: type[E], name: str, status: int = Status.ACL_ERROR_INVALID_PARAM) -> E:

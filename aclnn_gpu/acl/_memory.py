@@ -9,9 +9,10 @@ from ..core.enums import aclrtMemcpyKind as Kind
 from ..core.enums import aclrtMemLocationType as Location
 from ..core.status import AclError, Status
 from ..core.structures import aclrtPtrAttributes
-from ..runtime import memory, transfers
-from ..runtime.context import current
-from ..runtime.observer import note_creation, observers
+from ..runtime import pool, transfers
+from ..runtime.allocations import Allocation, block_at
+from ..runtime.lifecycle import current
+from ..runtime.observers import note_creation, observers
 from ._boundary import OK, Address, Handle, HostAddress, HostBuffer, export
 from ._lookup import invalid_parameter, not_null, own_stream
 
@@ -24,7 +25,7 @@ def positive(size: int) -> int:
     return size
 
 
-def _publish(allocation: memory.Allocation) -> tuple[int, int]:
+def _publish(allocation: Allocation) -> tuple[int, int]:
     allocation.is_the_programs = True
     note_creation(allocation)
     return allocation.base, OK
@@ -45,7 +46,7 @@ def aclrtMallocAlign32(size: int, policy: int) -> tuple[int, int]:
 @export("aclError aclrtFree(void *devPtr)")
 def aclrtFree(devPtr: Address) -> int:
     """Frees device memory without waiting. Work that is already queued can still use it."""
-    memory.free("devPtr", not_null(devPtr, "devPtr"), is_pinned=False)
+    pool.free("devPtr", not_null(devPtr, "devPtr"), is_pinned=False)
     return OK
 
 
@@ -53,14 +54,14 @@ def aclrtFree(devPtr: Address) -> int:
 def aclrtMallocHost(size: int) -> tuple[int, int]:
     """Allocates pinned host memory, which asynchronous copies need."""
     device = current().device
-    pool = next(filter(None, (observer.pinned_pool(device, size) for observer in observers)), device.pinned_memory)
-    return _publish(pool.allocate(positive(size), size))
+    chosen = next(filter(None, (observer.pinned_pool(device, size) for observer in observers)), device.pinned_memory)
+    return _publish(chosen.allocate(positive(size), size))
 
 
 @export("aclError aclrtFreeHost(void *hostPtr)")
 def aclrtFreeHost(hostPtr: Address) -> int:
     """Frees pinned host memory without waiting."""
-    memory.free("hostPtr", not_null(hostPtr, "hostPtr"), is_pinned=True)
+    pool.free("hostPtr", not_null(hostPtr, "hostPtr"), is_pinned=True)
     return OK
 
 
@@ -73,11 +74,11 @@ def aclrtGetMemInfo(attr: int) -> tuple[int, int, int]:
 @export("aclError aclrtPointerGetAttributes(const void *ptr, aclrtPtrAttributes *attributes)")
 def aclrtPointerGetAttributes(ptr: HostAddress) -> tuple[aclrtPtrAttributes, int]:
     """Whether an address is in a device's memory, in pinned host memory, or in neither."""
-    block = memory.block_at(not_null(ptr, "ptr"))
-    if (allocation := block and block.allocation) and allocation.pool.is_pinned:
+    block = block_at(not_null(ptr, "ptr"))
+    if (allocation := block and block.allocation) and allocation.is_pinned:
         location = (0, Location.ACL_MEM_LOCATION_TYPE_HOST)
     elif allocation:
-        location = (allocation.pool.device.index, Location.ACL_MEM_LOCATION_TYPE_DEVICE)
+        location = (allocation.device_index, Location.ACL_MEM_LOCATION_TYPE_DEVICE)
     else:
         location = (0, Location.ACL_MEM_LOCATION_TYPE_UNREGISTERED)
     return aclrtPtrAttributes(location, mmap.PAGESIZE), OK

@@ -6,7 +6,8 @@ from ..core.enums import aclrtFloatOverflowMode as OverflowMode
 from ..core.enums import aclSysParamOpt
 from ..core.status import AclError, Status
 from ..runtime import determinism
-from ..runtime.context import Context, current
+from ..runtime.context import Context
+from ..runtime.lifecycle import current
 from ._boundary import OK, export
 from ._lookup import member
 

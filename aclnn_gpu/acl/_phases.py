@@ -13,7 +13,7 @@ from ..core.status import AclError, Status, invalid
 from ..ops import OPERATORS, Operator
 from ..runtime.context import this_thread
 from ..runtime.executor import Executor
-from ..runtime.observer import note_creation, observers
+from ..runtime.observers import note_creation, observers
 from ..runtime.stream import AclStream
 from ._boundary import EXPORTS, OK, Export, converter, report
 from ._descriptors import descriptor
@@ -58,7 +58,7 @@ def _annotation_of(parameter: Parameter) -> str:
 
 
 @functools.cache
-def _converter(parameter: Parameter) -> Callable[[Any], Any]:
+def converter_of(parameter: Parameter) -> Callable[[Any], Any]:
     return converter(parameter, _annotation_of(parameter), Status.ACLNN_ERR_PARAM_INVALID)
 
 
@@ -69,9 +69,9 @@ def _members(listed: TensorList | ScalarList, name: str) -> list[Any]:
 
 def _first_phase(operator: Operator) -> Callable[..., Any]:
     parameters, count = operator.parameters, len(operator.parameters)
-    kinds, converters = [_DESCRIPTORS.get(p.base_type) for p in parameters], list(map(_converter, parameters))
+    kinds, converters = [_DESCRIPTORS.get(p.base_type) for p in parameters], list(map(converter_of, parameters))
     entries = list(zip(range(count), kinds, converters, strict=True))
-    plan, find, publish = operator.plan, handles.live.get, handles.publish
+    plan, find, publish = operator.plan, handles.find, handles.publish
     prepares_weight = operator.name == PREPARER
 
     def prepare(*arguments: Any, **keywords: Any) -> tuple[int, int, int]:
@@ -124,8 +124,8 @@ def _first_phase(operator: Operator) -> Callable[..., Any]:
 
 
 def _second_phase(operator: Operator) -> Callable[..., Any]:
-    as_address, as_size, as_handle, as_stream = map(_converter, operator.signatures[1].parameters)
-    name, family, find, withdraw = operator.name, operator.family, handles.live.get, handles.live.pop
+    as_address, as_size, as_handle, as_stream = map(converter_of, operator.signatures[1].parameters)
+    name, family, find, withdraw = operator.name, operator.family, handles.find, handles.live.pop
 
     def launch(workspace: Any, workspaceSize: Any, executor: Any, stream: Any) -> int:
         try:

@@ -4,14 +4,13 @@ On Ascend that call cuts a weight into tiles, and programs then tag it FRACTAL_N
 such a weight still hold. Those of one that the program tiled itself do not, and only the address tells the two apart.
 """
 
-import functools
 import weakref
 
 from ..core import handles
 from ..core.descriptors import AclTensor, TensorType
 from ..core.enums import aclFormat
 from ..core.status import invalid
-from ..runtime.memory import Allocation, block_at
+from ..runtime.allocations import Allocation, block_at
 
 PREPARER = "aclnnTransMatmulWeight"
 
@@ -31,10 +30,14 @@ def note_prepared(weight: AclTensor) -> None:
 
 
 def recognised(tensor: AclTensor) -> AclTensor:
-    """Marks its type if it is such a weight, since plans and the C door's shortcuts see no addresses."""
+    """Marks its type if it is such a weight, since plans see no addresses."""
     if tensor.type.format == _NZ and _is_prepared(tensor.type, tensor.data):
-        tensor.type = _marked(tensor.type)
+        tensor.type = tensor.type._replace(is_prepared=True)
     return tensor
+
+
+def holds_prepared_weights(allocation: Allocation) -> bool:
+    return bool(_starts.get(allocation))
 
 
 def rebind(tensor: AclTensor, data: int) -> None:
@@ -43,12 +46,6 @@ def rebind(tensor: AclTensor, data: int) -> None:
         raise invalid(f"addr is {data:#x}; for a FRACTAL_NZ tensor it must be a weight that went through {PREPARER}")
     tensor.data = data
     recognised(tensor)
-
-
-@functools.lru_cache(1024)
-def _marked(type: TensorType) -> TensorType:
-    """Equal types give one object, by whose address a shortcut is found."""
-    return type._replace(is_prepared=True)
 
 
 def _is_prepared(type: TensorType, data: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.enums import aclrtLastErrLevel
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
-from ..runtime import context
+from ..runtime import lifecycle
 from ..runtime.device import Device, system
 from ._boundary import OK, errors, export
 from ._lookup import member
@@ -51,7 +51,7 @@ def aclInit(configPath: str | None = None) -> int:
     with _lock:
         if _is_initialised:
             raise AclError(Status.ACL_ERROR_REPEAT_INITIALIZE, "already initialised; this is harmless")
-        context.default_device = _default_device(_start(configPath))
+        lifecycle.default_device = _default_device(_start(configPath))
         _is_initialised = True
     return OK
 
@@ -63,7 +63,7 @@ def aclFinalize() -> int:
     with _lock:
         if _is_initialised is False:
             raise AclError(Status.ACL_ERROR_REPEAT_FINALIZE, "already finalised; call aclInit first")
-        _is_initialised, context.default_device = False, None
+        _is_initialised, lifecycle.default_device = False, None
     return OK
 
 

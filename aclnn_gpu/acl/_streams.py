@@ -5,8 +5,8 @@ from __future__ import annotations
 from ..core.enums import FailureMode, StreamFlag, aclrtStreamStatus
 from ..core.enums import aclrtStreamAttr as Attribute
 from ..core.status import AclError, Status
-from ..runtime.context import current, require_current
-from ..runtime.observer import note_creation
+from ..runtime.lifecycle import current, require_current
+from ..runtime.observers import note_creation
 from ..runtime.stream import AclStream
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Handle, export
@@ -47,7 +47,7 @@ def aclrtCreateStreamWithConfig(priority: int, flag: int) -> tuple[int, int]:
 
 def _destroyable(handle: Handle) -> AclStream:
     stream = require_current(resolve_in_context(handle, AclStream, "stream"))
-    if stream is stream.context.default_stream:
+    if stream.is_default:
         raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, "stream is a default stream, which ends with its context")
     return stream
 
@@ -98,11 +98,11 @@ def aclrtSetStreamFailureMode(stream: Handle, mode: int) -> int:
 
 def _set_failure_mode(changed: AclStream, mode: int, name: str) -> int:
     stops = member(mode, FailureMode, name, Status.ACL_ERROR_RT_PARAM_INVALID) == FailureMode.ACL_STOP_ON_FAILURE
-    if changed.stops_on_failure and not stops:
+    if changed.errors.stops_on_failure and not stops:
         raise AclError(
             Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, f"{name} is {mode}, but {changed} cannot leave ACL_STOP_ON_FAILURE"
         )
-    changed.stops_on_failure = stops
+    changed.errors.stops_on_failure = stops
     return OK
 
 
@@ -147,7 +147,7 @@ def aclrtGetStreamAttribute(stream: Handle, stmAttrType: int) -> tuple[int, int]
     """Its value; at first, 0."""
     found = any_stream(stream)
     values = found.attributes | {
-        Attribute.ACL_STREAM_ATTR_FAILURE_MODE: int(found.stops_on_failure),
+        Attribute.ACL_STREAM_ATTR_FAILURE_MODE: int(found.errors.stops_on_failure),
         Attribute.ACL_STREAM_ATTR_PRIORITY: found.priority,
     }
     return values.get(_attribute(stmAttrType), 0), OK

@@ -9,9 +9,9 @@ from ..core import enums, handles
 from ..core.status import AclError, Status
 from ..core.structures import aclrtPhysicalMemProp
 from ..runtime import virtual
-from ..runtime.context import current
 from ..runtime.device import Device, system
-from ..runtime.observer import note_creation
+from ..runtime.lifecycle import current
+from ..runtime.observers import note_creation
 from ._boundary import OK, Address, Handle, HostAddress, export
 from ._lookup import invalid_parameter, member, not_null, resolve
 from ._memory import positive, usable
@@ -100,7 +100,7 @@ def aclrtReleaseMemAddress(virPtr: Address) -> int:
     """Gives back a reservation in which nothing is mapped."""
     if _reservation(virPtr).base != virPtr:
         raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, f"virPtr is {virPtr:#x}; it must be a reservation's start")
-    device = _reservation(virPtr).pool.device
+    device = _reservation(virPtr).device
     _reservation(virPtr).release()
     virtual.sweep(device)
     return OK

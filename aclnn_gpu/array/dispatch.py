@@ -13,10 +13,10 @@ from ..core.layout import Layout, Shape, address_of, overlaps_itself
 from ..core.status import AclError, invalid
 from ..ops import MISSING, OPERATORS
 from ..runtime.device import Device
-from ..runtime.executor import wait_for_length
+from ..runtime.launch import launch
 from ..runtime.programs import program_for
 from ..runtime.stream import AclStream
-from ..runtime.tasks import HostWord, Work
+from ..runtime.tasks import Call, Work
 from ..runtime.transfers import copy_unchecked
 from ..steps.plan import Plan
 from .errors import raise_errors, wait_and_raise
@@ -137,15 +137,17 @@ def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[StorageView], 
     if program.workspace_bytes:
         writes.append(scratch := OwnedStorage(program.workspace_bytes, device, stream))
         workspace = scratch.allocation.base
-    length = HostWord(device.status_slots) if plan.finds_length else None
-    work = program.bind(plan, values, data, workspace, device, [storage.keeper for storage in reads + writes], length)
-    if recording := selection.recording:
-        stream.submit(work)
-        recording.reads.update(reads)
-        recording.writes.update(writes)
-    else:
-        submit(stream, work, reads, writes)
-    return None if length is None else wait_for_length(length, stream)
+
+    def submit_in_order(work: Work) -> None:
+        if recording := selection.recording:
+            stream.submit(work)
+            recording.reads.update(reads)
+            recording.writes.update(writes)
+        else:
+            submit(stream, work, reads, writes)
+
+    call = Call(plan, data, workspace, program.workspace_bytes, values)
+    return launch(program, call, stream, [storage.keeper for storage in reads + writes], submit_in_order)
 
 
 def _run_on_copies(plan: Plan, arguments: Sequence[Any], operands: Sequence[StorageView], device: Device) -> _Results:

@@ -1,7 +1,8 @@
 """Whose errors a wait raises: its stream's, those of streams that it followed, and those in other libraries' graphs."""
 
 from ..runtime.context import Context
-from ..runtime.stream import AclStream
+from ..runtime.runners import report
+from ..runtime.stream import AclStream, default_streams
 from ..runtime.tasks import Work
 
 _leaders: dict[AclStream, set[AclStream]] = {}
@@ -20,18 +21,18 @@ def with_leaders(stream: AclStream) -> set[AclStream]:
 def keep_for_good(work: Work, context: Context) -> None:
     """For work in another library's graph, as nothing tells us when that runs or ends."""
     _kept.append(work)
-    if work.slots:
+    if work.reporters:
         _kept_checks.setdefault(context, []).append(work)
 
 
 def collect_kept_errors(stream: AclStream) -> None:
     for work in _kept_checks.get(stream.context, ()):
-        work.finish(stream)
+        report(work, stream.errors)
 
 
 def collect_all_kept_errors() -> None:
     for context in list(_kept_checks):
-        collect_kept_errors(context.default_stream)
+        collect_kept_errors(default_streams[context])
 
 
 def raise_errors(stream: AclStream) -> None:
@@ -39,8 +40,8 @@ def raise_errors(stream: AclStream) -> None:
     collect_kept_errors(stream)
     for source in (*_leaders.get(stream, ()), stream):
         if source is not stream:
-            source.is_idle()
-        source.raise_error()
+            source.scheduler.retire()
+        source.errors.raise_first()
     _leaders.pop(stream, None)
 
 

@@ -61,7 +61,7 @@ def submit(
 
 def _follow(stream: AclStream, leader: AclStream) -> None:
     """Orders the stream's next work after all that is now on `leader`."""
-    leader.is_idle()  # fences the work so far, so that its errors are known once the mark is reached
+    leader.scheduler.retire()  # fences the work so far, so that its errors are known once the mark is reached
     mark = Mark("aclrtRecordEvent")
     leader.submit(mark)
     note_leaders(stream, with_leaders(leader))
@@ -72,7 +72,7 @@ def _hand_back(stream: AclStream, others: Sequence[Queue]) -> None:
     done = stream.queue.record()
     for theirs in others:
         theirs.wait(done)
-    stream.checkpoint()  # so that their arrays are held no longer than they must be
+    stream.scheduler.runner.checkpoint()  # so that their arrays are held no longer than they must be
 
 
 def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage], stream: AclStream) -> None:
@@ -89,7 +89,7 @@ def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage]
         command(theirs)
     for storage in ours:
         storage.share(all_streams)
-    if ours or work.slots:
+    if ours or work.reporters:
         keep_for_good(work, stream.context)
 
 

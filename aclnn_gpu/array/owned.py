@@ -1,10 +1,11 @@
 """Storage from our own pool, and its return there."""
 
 from ..core.finalisers import on_release
-from ..runtime import memory
-from ..runtime.device import Device, started_devices
-from ..runtime.memory import Allocation
-from ..runtime.observer import observers
+from ..runtime import leases
+from ..runtime.allocations import Allocation
+from ..runtime.device import Device, device_of, started_devices
+from ..runtime.observers import observers
+from ..runtime.pool import pool_of
 from ..runtime.stream import AclStream
 from ..runtime.tasks import Work
 from .foreign import ForeignStreams, foreign_queues
@@ -15,7 +16,7 @@ from .streams import stream_on
 _lent: dict[Allocation, ForeignStreams] = {}
 
 
-class _StorageLease(Usage, memory.Lease):
+class _StorageLease(Usage, leases.Lease):
     """It outlives the storage, to decide who may have the memory next."""
 
     writer: AclStream | None
@@ -26,7 +27,7 @@ class _StorageLease(Usage, memory.Lease):
         if self.foreign_streams:
             _lent[allocation] = self.foreign_streams
         is_on_one_stream = not self.foreign_streams and self.readers <= {self.writer}
-        allocation.pool.free(allocation, self.writer if is_on_one_stream else None)
+        pool_of(allocation).free(allocation, self.writer if is_on_one_stream else None)
 
 
 class OwnedStorage(DeviceStorage):
@@ -38,7 +39,7 @@ class OwnedStorage(DeviceStorage):
         if stream and not stream.capture:
             lease.writer = stream
         self.device, self.usage = device, lease
-        self._token = on_release(memory.expired.setdefault, lease)
+        self._token = on_release(leases.expired.setdefault, lease)
         self.allocation = self.keeper = device.allocate(size, lease=lease)
 
     def share(self, foreign_streams: ForeignStreams) -> None:
@@ -49,8 +50,8 @@ class OwnedStorage(DeviceStorage):
 
 def empty_cache() -> None:
     """Gives back all device and pinned memory that is freed. This waits for work that still uses some."""
-    memory.end_expired_leases()
-    for device in {allocation.pool.device for allocation in list(_lent)}:
+    leases.end_expired_leases()
+    for device in {device_of(allocation) for allocation in list(_lent)}:
         _reclaim_lent(device)
     for device in started_devices():
         device.empty_cache()
@@ -60,7 +61,7 @@ def _reclaim_lent(device: Device) -> None:
     if stream_on(device).capture:
         return
     for allocation, foreign_streams in list(_lent.items()):
-        home = allocation.pool.device
+        home = device_of(allocation)
         stream = stream_on(home)
         others = foreign_queues(home, [foreign_streams])
         if any(theirs.is_capturing() for theirs in others):  # a wait would draw our stream into their graph

@@ -10,7 +10,7 @@ from ..core.finalisers import on_release
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
 from ..diagnostics import start_if_asked
-from ..runtime import event, stream
+from ..runtime import event, lifecycle, stream
 from ..runtime.context import Context
 from ..runtime.device import Device, system
 from .errors import collect_kept_errors, note_leaders, wait_and_raise, with_leaders
@@ -37,7 +37,7 @@ _abandoned: list[stream.AclStream] = []  # to reuse: a finaliser can neither wai
 def context_of(device: Device) -> Context:
     if device not in _contexts:
         with _lock:
-            _contexts[device] = _contexts.get(device) or Context(device)
+            _contexts[device] = _contexts.get(device) or lifecycle.create_context(device)
     return _contexts[device]
 
 
@@ -52,7 +52,7 @@ def stream_on(device: Device) -> stream.AclStream:
     if recording := selection.recording:
         return recording.stream_on(device)
     chosen = selection.streams.get(device)
-    return chosen._stream if chosen else context_of(device).default_stream
+    return chosen._stream if chosen else stream.default_streams[context_of(device)]
 
 
 def refuse_while_capturing(action: str) -> None:
@@ -89,8 +89,8 @@ def synchronize(device: int | None = None) -> None:
     """Waits for all work on arrays, or for one device's, and raises its errors."""
     refuse_while_capturing("synchronize() was called")
     for context in list(_contexts.values()) if device is None else [context_of(as_device(device))]:
-        collect_kept_errors(context.default_stream)
-        context.synchronize()
+        collect_kept_errors(stream.default_streams[context])
+        lifecycle.synchronize(context)
 
 
 def current_stream(device: int | None = None) -> "Stream":
@@ -104,7 +104,8 @@ class Stream:
     def __init__(self, device: int | None = None) -> None:
         context = context_of(as_device(device))
         with _lock:
-            spare = next((s for s in _abandoned if s.context is context and s.is_idle() and not s.has_error), None)
+            unused = (s for s in _abandoned if s.context is context and s.scheduler.retire() and not s.errors.first)
+            spare = next(unused, None)
             if spare:
                 _abandoned.remove(spare)
         self._stream = spare or stream.AclStream(context)
@@ -157,7 +158,7 @@ class Stream:
 
 class _DefaultStream(Stream):
     def __init__(self, device: Device) -> None:
-        self._stream = context_of(device).default_stream
+        self._stream = stream.default_streams[context_of(device)]
 
 
 def target_of(chosen: Stream | None) -> stream.AclStream:
@@ -178,7 +179,7 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> Self:
         target = target_of(stream)
-        target.is_idle()  # fences the work so far
+        target.scheduler.retire()  # fences the work so far
         self._event.record(target)
         self._sources = with_leaders(target)
         return self
@@ -197,8 +198,8 @@ class Event:
         self._event.synchronize()
         for source in self._sources:
             collect_kept_errors(source)
-            source.is_idle()
-            source.raise_error()
+            source.scheduler.retire()
+            source.errors.raise_first()
 
     def elapsed_time(self, end_event: "Event") -> float:
         """Waits for both events, and gives the milliseconds from this one to the other."""

@@ -4,6 +4,7 @@ import array
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
+from ..core.launch_header import LaunchHeader
 from ..steps import Buffer, LateScalar, Step
 
 # Operands this well aligned, as all scratch is, may be accessed in whole vectors.
@@ -49,6 +50,17 @@ class Fence(Protocol):
     def milliseconds_since(self, start: Any) -> float: ...
 
 
+class DriverCalls(NamedTuple):
+    """What the C library needs to launch on a CUDA stream. A CPU's kernels are plain functions, and need none of it."""
+
+    launch_kernel: int = 0  # the address of cuLaunchKernel
+    get_context: int = 0  # of cuCtxGetCurrent
+    set_context: int = 0  # of cuCtxSetCurrent
+    context: int = 0
+    may_stay_current: int = 0  # whether a thread that had no context may be left with this one
+    stream: int = 0
+
+
 class Queue(Protocol):
     """Runs commands in order: on the calling thread, or asynchronously on a device."""
 
@@ -56,7 +68,7 @@ class Queue(Protocol):
     def is_asynchronous(self) -> bool: ...
 
     def run(self, commands: Iterable["Command"], spares_a_core: bool = False) -> None:
-        """As calling each with this queue would, but better for many or for long ones."""
+        """Does what calling each command with this queue would, but is better for many or for long ones."""
 
     def copy(self, rows: Rows) -> None: ...
 
@@ -71,26 +83,12 @@ class Queue(Protocol):
     def is_capturing(self) -> bool:
         """Whether another library is recording a CUDA graph on it."""
 
+    def driver_calls(self) -> DriverCalls | None:
+        """None if the C library cannot launch on this queue."""
+
 
 Command = Callable[[Any], None]  # takes a Queue of the device that it was made for
-Starter = Callable[["array.array[int]", Any], None]  # takes a launch's arguments as unsigned words, and such a Queue
-
-
-class Batch(Protocol):
-    """A command that runs whatever launches have been put in it by then, each as its header and its arguments."""
-
-    records: "array.array[int]"
-    nanoseconds: float
-
-    def __call__(self, queue: Any, /) -> None: ...
-
-
-class Batcher(Protocol):
-    def can_batch(self, launch: Launch) -> bool: ...
-
-    def header_of(self, launch: Launch) -> "array.array[int]": ...
-
-    def new_batch(self) -> Batch: ...
+Starter = Callable[["array.array[int]", Any], None]  # takes the records of some launches, and such a Queue
 
 
 class GraphNode(NamedTuple):
@@ -153,16 +151,21 @@ class NativeDevice(Allocator, Protocol):
     def address_space(self) -> AddressSpace: ...
 
     @property
-    def batcher(self) -> Batcher | None:
-        """None if each launch must be a command of its own."""
+    def batcher(self) -> Callable[["array.array[int]", float], Command] | None:
+        """Makes a command of any native records, given their nanoseconds. None if the back end has no use for that."""
 
     def free_memory(self) -> int: ...
 
     def create_queue(self, handle: int | None = None) -> Queue:
         """A new queue, or one over another library's CUDA stream."""
 
-    def prepare(self, launch: Launch) -> Starter:
+    def prepare(self, launch: Launch) -> LaunchHeader:
         """Compiles the kernel or reads it from the cache, unless it is loaded already."""
+
+    def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter: ...
+
+    def error_of(self, status: int) -> Exception:
+        """What a status from one of the DriverCalls means."""
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command: ...
 

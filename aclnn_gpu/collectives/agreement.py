@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ..backends.interface import Queue
 from ..core.status import AclError
-from ..runtime.observer import observers
+from ..runtime.observers import observers
 from ..runtime.sites import Site
 from .errors import invalid
 from .gloo import Parcel

@@ -15,7 +15,7 @@ from ..core.finalisers import on_release
 from ..core.status import AclError, HcclResult
 from ..runtime.backlog import wait_for
 from ..runtime.device import Device
-from ..runtime.observer import observers
+from ..runtime.observers import observers
 from ..runtime.sites import Site
 from ..runtime.waiting import Bell, Deadline, Signal
 from . import environment

@@ -1,19 +1,22 @@
 """An operation as a task: its stream hands it to the communicator, and then stands still until it is over."""
 
 import threading
+from collections.abc import Callable
 
 from ..core.status import AclError, Status
-from ..runtime.observer import observers
+from ..runtime.actions import Action
+from ..runtime.observers import observers
+from ..runtime.runners import Runner
 from ..runtime.sites import users_line
 from ..runtime.stream import AclStream
-from ..runtime.tasks import Task, Work
+from ..runtime.tasks import Task
 from ..runtime.waiting import Signal
 from .communicator import Communicator
 from .errors import invalid
 from .operations import Operation, point_to_point
 
 
-class _Start(Task):
+class _Start(Action):
     """A communicator's operations run in the order of their calls, whatever their streams: ranks share no other."""
 
     def __init__(self, communicator: Communicator, operation: Operation) -> None:
@@ -21,25 +24,25 @@ class _Start(Task):
         self._communicator, self._operation, self._end = communicator, operation, _End(operation.name)
         self._site = users_line() if observers else None  # naming one in C takes a run of addr2line
 
-    def submit_to(self, stream: AclStream) -> None:
+    def submit_by(self, submit: Callable[[Task], None]) -> None:
         communicator = self._communicator
         with communicator.order:
             self.blocker = communicator.latest
             try:
-                stream.submit(self)
+                submit(self)
             finally:
                 if self.is_queued:  # as opposed to refused or captured
                     communicator.latest = self._end.blocker
 
-    def replay(self, stream: AclStream) -> None:
-        _Start(self._communicator, self._operation).submit_to(stream)
+    def replay(self, submit: Callable[[Task], None]) -> None:
+        _Start(self._communicator, self._operation).submit_by(submit)
 
-    def run(self, stream: AclStream) -> Task:
+    def run(self, runner: Runner) -> Action:
         communicator, operations, end, site = self._communicator, [self._operation], self._end, self._site
 
         def job() -> None:
             try:
-                end.error = communicator.perform(operations.pop(), stream.queue, site)
+                end.error = communicator.perform(operations.pop(), runner.queue, site)
             except Exception as error:
                 end.error = AclError(Status.ACL_ERROR_RT_INTERNAL_ERROR, f"{type(error).__name__}: {error}")
             end.blocker.set()
@@ -52,17 +55,18 @@ class _Start(Task):
         self._communicator.start(self._end.blocker.set)
 
 
-class _End(Work):
-    """It is work, and not a wait for the program: it ends by itself, so whoever needs the stream waits for it."""
+class _End(Action):
+    """Holds the stream until the operation is over."""
 
+    ends_by_itself = True
     blocker: Signal
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, (), 0, None)
+        super().__init__(name)
         self.blocker = Signal()
         self.error: AclError | None = None
 
-    def run(self, stream: AclStream) -> None:
+    def run(self, runner: Runner) -> None:
         if self.error:
             raise AclError(Status.ACL_ERROR_RT_AICPU_EXCEPTION, self.error.message)
 
@@ -81,7 +85,7 @@ def submit(communicator: Communicator, operation: Operation, stream: AclStream) 
     if _group.depth and not operation.is_collective:
         _group.operations.setdefault((communicator, stream), []).append(operation)
     else:
-        _Start(communicator, operation).submit_to(stream)
+        _Start(communicator, operation).submit_by(stream.submit)
 
 
 def begin_group() -> None:

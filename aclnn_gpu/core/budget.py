@@ -24,6 +24,10 @@ class Budget:
                 self._evict(oldest := next(iter(self._sizes)))
                 self.refund(oldest)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._sizes, self._bytes = OrderedDict(), 0
+
     def refund(self, entry: Hashable) -> None:
         with self._lock:
             if entry in self._sizes:

@@ -13,12 +13,15 @@ from ..core import handles
 from ..core.enums import EventFlag
 from ..core.layout import overlaps_itself
 from ..core.threads import new_lock
-from ..runtime import memory, sites
+from ..runtime import sites
+from ..runtime.allocations import Allocation
 from ..runtime.callbacks import Callback, HostCall, Report
 from ..runtime.device import Device
 from ..runtime.event import Mark, Wait
 from ..runtime.graph import AclGraph, Node
-from ..runtime.observer import Observer, observers
+from ..runtime.observer import Observer
+from ..runtime.observers import observers
+from ..runtime.pool import Pool
 from ..runtime.sites import Site, users_line
 from ..runtime.stream import AclStream
 from ..runtime.tasks import Call, Fill, Task, Transfer, Work
@@ -275,10 +278,10 @@ class Checker(Observer):
 
     # Lifetimes
 
-    def pinned_pool(self, device: Device, size: int) -> memory.Pool | None:
+    def pinned_pool(self, device: Device, size: int) -> Pool | None:
         return watchable_pool(device, size)
 
-    def allocated(self, allocation: memory.Allocation) -> None:
+    def allocated(self, allocation: Allocation) -> None:
         with self._lock:
             self._forget_dropped()
             self._regions.add(region := Region(allocation, users_line(), sites.is_called_by_framework()))
@@ -294,12 +297,12 @@ class Checker(Observer):
         self._races.forget(region)
         self._regions.remove(region)
 
-    def shared(self, allocation: memory.Allocation) -> None:
+    def shared(self, allocation: Allocation) -> None:
         with self._lock:
             if region := self._regions.at(allocation.base):
                 region.share()
 
-    def freeing(self, allocation: memory.Allocation, is_by_program: bool) -> None:
+    def freeing(self, allocation: Allocation, is_by_program: bool) -> None:
         if not is_by_program:
             self._dropped.append(allocation.base)
             return
@@ -310,7 +313,7 @@ class Checker(Observer):
                     self.findings.report(kind, [party], region, detail=f"Freed at {users_line()}")
                 self._forget(region)
 
-    def reclaiming(self, allocation: memory.Allocation) -> None:
+    def reclaiming(self, allocation: Allocation) -> None:
         with self._lock:
             if (site := self._resources.get(allocation)) and (region := self._regions.at(allocation.base)):
                 self._reclaimed[allocation.base] = region, site
@@ -349,7 +352,7 @@ class Checker(Observer):
                 self._report_leak(*self._reclaimed.popitem()[1])
             published = set(map(id, list(handles.live.values())))
             for resource, site in list(self._resources.items()):
-                if isinstance(resource, memory.Allocation):
+                if isinstance(resource, Allocation):
                     if resource.is_live and (region := self._regions.at(resource.base)):
                         self._report_leak(region, site)
                 elif id(resource) in published:

@@ -12,12 +12,16 @@ from ..core.scalars import Scalar
 from ..core.status import AclError
 from ..core.threads import new_lock
 from ..runtime.callbacks import HostCall
-from ..runtime.device import Device, started_devices
+from ..runtime.device import Device
+from ..runtime.failures import StreamErrors
 from ..runtime.graph import AclGraph
-from ..runtime.observer import Observer, observers
+from ..runtime.observer import Observer
+from ..runtime.observers import observers
+from ..runtime.scheduler import wait_for_runnable_work
 from ..runtime.sites import users_line
+from ..runtime.status_words import HostWord
 from ..runtime.stream import AclStream
-from ..runtime.tasks import Call, HostWord, StatusSlot, Task, Work
+from ..runtime.tasks import Call, Task, Work
 from ..steps import Buffer, Map, Step
 from ..steps.plan import Plan
 from .accesses import Access
@@ -91,23 +95,23 @@ def _numbers(call: Call) -> Iterator[tuple[str, Special]]:
                 yield parameter.name, Special.of(number)
 
 
-class _Verdict(StatusSlot):
+class _Verdict:
     """A byte for each scan of a call. Its stream shows them to us once the work is done."""
 
     def __init__(self, checker: "NanChecker", operation: CheckedOperation, scans: _Scans, device: Device) -> None:
         self._checker, self._operation, self._scans = checker, operation, scans
         count = len(scans.before) + len(scans.after)
-        self._words = [HostWord(device.status_slots) for _ in range(0, count, _BYTES_PER_WORD)]
+        self._words = [HostWord(device.host_words) for _ in range(0, count, _BYTES_PER_WORD)]
 
     def places(self) -> Iterator[int]:
         return (word.address + k for word in self._words for k in range(_BYTES_PER_WORD))
 
-    def report_to(self, stream: AclStream) -> None:
+    def report_to(self, errors: StreamErrors) -> None:
         found = b"".join([bytes(word.word) for word in self._words])
-        if any(found[len(self._scans.before) :]) and not stream.has_error:  # a bad index leaves elements unstored
-            self._judge(found, stream)
+        if any(found[len(self._scans.before) :]) and not errors.first:  # a bad index leaves elements unstored
+            self._judge(found, errors.stream_name)
 
-    def _judge(self, found: bytes, stream: AclStream) -> None:
+    def _judge(self, found: bytes, stream_name: str) -> None:
         (before, after), call = self._scans, self._operation.subject
         assert isinstance(call, Call)
         inputs = [(access.name, Special(byte)) for (_, access), byte in zip(before, found, strict=False)]
@@ -120,7 +124,7 @@ class _Verdict(StatusSlot):
             for (_, access), byte in zip(after, found[len(before) :], strict=False):
                 if faults & byte:
                     detail = _holdings("Before", inputs) + _holdings("After", [(access.name, Special(byte))])
-                    operation = self._operation.placed(self._operation.site, Track(str(stream)))
+                    operation = self._operation.placed(self._operation.site, Track(stream_name))
                     return self._checker.report(kind, operation, access, detail.strip())
 
 
@@ -158,7 +162,9 @@ class NanChecker(Observer):
         ]
         parts.insert(len(scans.before), work)
         commands = [command for part in parts for command in part.commands]
-        return Work(work.name, commands, sum(part.nanoseconds for part in parts), parts, call, [*work.slots, verdict])
+        return Work(
+            work.name, commands, sum(part.nanoseconds for part in parts), parts, call, [*work.reporters, verdict]
+        )
 
     def report(self, kind: Kind, operation: CheckedOperation, access: Access, detail: str) -> None:
         with self._lock:
@@ -166,9 +172,8 @@ class NanChecker(Observer):
 
     def take_findings(self) -> list[Record]:
         """All since the last call, once the work that can run has run."""
-        for device in started_devices()[:1]:  # which waits for the streams of all
-            with contextlib.suppress(AclError):
-                device.wait_for_runnable_work()
+        with contextlib.suppress(AclError):
+            wait_for_runnable_work()
         with self._lock:
             return self.findings.take()
 

@@ -21,7 +21,7 @@ from ..backends.interface import PinningAllocator
 from ..core.division import ceil_div, round_up
 from ..core.layout import array_at
 from ..runtime.device import Device
-from ..runtime.memory import Pool
+from ..runtime.pool import Pool
 
 _MOST_CACHED = 64 << 20
 _MOST_MARKED = 16 << 20  # of an allocation. To mark more would take memory that the program may never use
@@ -170,8 +170,8 @@ def can_watch() -> bool:
 
 @functools.cache
 def _pool(device: Device) -> Pool:
-    limit = device.pinned_memory.limit
-    return Pool(device, _PageAllocator(device.native.pinned), is_pinned=True, limit=limit, most_cached=_MOST_CACHED)
+    usual, allocator = device.pinned_memory, _PageAllocator(device.native.pinned)
+    return Pool(device.index, allocator, usual.is_gpu, is_pinned=True, limit=usual.limit, most_cached=_MOST_CACHED)
 
 
 def watchable_pool(device: Device, size: int) -> Pool | None:

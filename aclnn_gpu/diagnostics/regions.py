@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 
 from ..backends.host import UNBACKED
-from ..runtime.memory import Allocation
+from ..runtime.allocations import Allocation
 from ..runtime.sites import Site
 from .accesses import Access
 from .intervals import Intervals
@@ -19,7 +19,7 @@ _MOST_SETTLED = 256
 class Region:
     def __init__(self, allocation: Allocation, site: Site, is_pooled: bool) -> None:
         self.base, self.size, self.end, self.site = allocation.base, allocation.size, allocation.end, site
-        self.is_pinned = allocation.pool.is_pinned
+        self.is_pinned = allocation.is_pinned
         self.pages = mapped.get(self.base)  # if the host's touches can be seen
         self.is_pooled = is_pooled  # a framework hands out parts of it
         self.is_written_unseen = self.is_pinned  # by the host, or by another library

@@ -10,8 +10,9 @@ from ..core.layout import Layout, loop_axes
 from ..core.scalars import Number, Scalar
 from ..formula import Value, fold, is_nan, where
 from ..runtime.device import Device
+from ..runtime.launch import bind
 from ..runtime.programs import program_for
-from ..runtime.tasks import Work
+from ..runtime.tasks import Call, Work
 from ..steps import Buffer, View, reduction
 from ..steps.plan import Operand, Plan
 
@@ -94,4 +95,5 @@ class Scanner:
         program = program_for(plan, data)
         if program.workspace_bytes > self._scratch.size:
             self._scratch = _Scratch(self._device, program.workspace_bytes)
-        return program.bind(plan, (), data, self._scratch.address, self._device, self._scratch)
+        call = Call(plan, data, self._scratch.address, program.workspace_bytes, ())
+        return bind(program, call, self._device, self._scratch)

@@ -16,7 +16,8 @@ from ..core.status import AclError
 from ..core.threads import new_lock
 from ..runtime.device import Device
 from ..runtime.event import Mark, Wait
-from ..runtime.observer import Observer, observers
+from ..runtime.observer import Observer
+from ..runtime.observers import observers
 from ..runtime.sites import users_line
 from ..runtime.stream import AclStream
 from ..runtime.tasks import Subject, Task, Transfer, Work

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..core.descriptors import TensorType, TensorTypes
 from ..core.dtypes import F32, F64, I64, U64
 from ..core.signature import Parameter, Signature, parse_parameters
-from ..steps import LENGTH, LateScalar, Step, View
+from ..steps import LENGTH, LateIntegers, LateScalar, Step, View
 from ..steps.late_scalars import Arguments, Planning
 from ..steps.plan import Operand, Plan
 from .arguments import MissingOutput, TensorArgument
@@ -65,7 +65,10 @@ class Operator:
         self._tensors = [k for k, kind in enumerate(kinds) if kind in ("aclTensor", "aclTensorList")]
         self._scalars = [k for k, kind in enumerate(kinds) if kind == "aclScalar"]
         self._scalar_lists = [k for k, kind in enumerate(kinds) if kind == "aclScalarList"]
-        self.numbers = self._named(roles.varying) + [k for k, kind in enumerate(kinds) if kind in ("double", "float")]
+        varying = self._named(roles.varying)
+        self.varying_arrays = [k for k in varying if kinds[k] == "aclIntArray"]
+        self.numbers = [k for k in varying if k not in self.varying_arrays]
+        self.numbers += [k for k, kind in enumerate(kinds) if kind in ("double", "float")]
         self._plans = PlanCache(self._make_plan)
 
     def _named(self, names: str, pattern: str = "") -> list[int]:
@@ -87,6 +90,8 @@ class Operator:
             known[position] = known[position] and tuple(scalar.dtype for scalar in known[position])
         for position in self.numbers:
             known[position] = None
+        for position in self.varying_arrays:
+            known[position] = None if known[position] is None else len(known[position])
         return self._plans.find(tuple(known), arguments)
 
     def _tensor(self, position: int, name: str, type: TensorType) -> TensorArgument:
@@ -113,6 +118,9 @@ class Operator:
                 given[position] = [LateScalar.of_member(planning, position, k) for k in range(len(given[position]))]
         for position in self.numbers:
             given[position] = LateScalar.of_number(planning, position, _NUMBERS[self.parameters[position].base_type])
+        for position in self.varying_arrays:
+            if given[position] is not None:
+                given[position] = LateIntegers.of_array(planning, position)
         if self._twin_output is not None:
             given.insert(self._twin_output, given[0].alias())
 
@@ -166,7 +174,7 @@ def operator(
     """Declares aclnn`name` by the C `parameters` of its first phase, less the two that all have.
 
     The decorated function checks those arguments and returns the steps. It gets a LateScalar for each aclScalar, each
-    floating number, and each integer that `varying` names.
+    floating number, and each integer that `varying` names; and a LateIntegers for each aclIntArray that it names.
 
     As in CANN, names tell the rest: `out`, `result` and `...Out` are written, `...Ref` is updated, and `...Optional`
     may be NULL. `reads`, `writes`, `updates` and `optional` name the exceptions. With `overwrites`, CANN does not read

@@ -1,1 +1,1 @@
-"""Ascend's rules for devices, contexts, streams, events, memory and graphs, written once for all back ends."""
+"""Devices, memory, streams, events and graphs. pyproject.toml lists the layers of these modules."""

@@ -9,11 +9,14 @@ from contextlib import AbstractContextManager
 
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
+from .actions import Action
 from .backlog import wait_for
-from .observer import confirm
+from .failures import StreamErrors
+from .observers import confirm
+from .runners import Runner
 from .sites import caller
 from .stream import AclStream
-from .tasks import Subject, Task
+from .tasks import Subject
 from .waiting import Deadline, Signal, thread_role
 
 _OWN_WORKER = "its own worker"
@@ -25,13 +28,13 @@ _lock = new_lock()
 _subscribers: dict[int, "_Subscriber"] = {}  # by thread id
 
 
-class Callback(Task):
+class Callback(Action):
     def __init__(self, name: str, function: Callable[[], object], subject: Subject = None) -> None:
         super().__init__(name, subject)
         self.function = function
 
     def within(self, scope: Callable[[], AbstractContextManager[object]]) -> "Callback":
-        """The same task, with its function called inside a `with`."""
+        """A copy of this task, with its function called inside a `with`."""
 
         def function() -> None:
             with scope():
@@ -45,9 +48,9 @@ class Callback(Task):
 class HostCall(Callback):
     """Runs on the stream's worker, once the device has finished the earlier work."""
 
-    def run(self, stream: AclStream) -> None:
-        stream.wait_for_device()
-        if not stream.context.failure:
+    def run(self, runner: Runner) -> None:
+        runner.wait_for_device()
+        if not runner.errors.context.failure:
             _call(self.function)
 
 
@@ -57,7 +60,7 @@ class _Subscriber:
     def __init__(self, thread_id: int) -> None:
         self.thread_id = thread_id
         self.streams: set[AclStream] = set()
-        self.due: deque[tuple[Report, AclStream, Signal]] = deque()
+        self.due: deque[tuple[Report, StreamErrors, Signal]] = deque()
         self.arrival = Signal()  # its thread puts a new one here before it looks at `due`
 
 
@@ -70,21 +73,21 @@ class Report(Callback):
         self.answers: list[Callable[[], None]] = []  # for observers: its thread learns that the earlier work is done
         self._subscriber, self._blocks = subscriber, blocks
 
-    def run(self, stream: AclStream) -> Task | None:
-        stream.wait_for_device()
+    def run(self, runner: Runner) -> Action | None:
+        runner.wait_for_device()
         has_returned = Signal()
-        self._subscriber.due.append((self, stream, has_returned))
+        self._subscriber.due.append((self, runner.errors, has_returned))
         self._subscriber.arrival.set()
         return _Pause(self.name, has_returned) if self._blocks else None
 
 
-class _Pause(Task):
+class _Pause(Action):
     def __init__(self, name: str, blocker: Signal) -> None:
         super().__init__(name)
         self.blocker = blocker
 
-    def run(self, stream: AclStream) -> None:
-        """Its blocker was all there is to it."""
+    def run(self, runner: Runner) -> None:
+        """A pause does nothing but wait for its blocker."""
 
 
 def _call(function: Callable[[], object]) -> None:
@@ -156,13 +159,13 @@ def process_report(deadline: Deadline) -> None:
         subscriber.arrival = Signal()
         if not subscriber.due:
             wait_for(subscriber.arrival, deadline)
-    report, stream, has_returned = subscriber.due[0]
+    report, errors, has_returned = subscriber.due[0]
     del subscriber.due[0]
     try:
         confirm(report.answers)
         _call(report.function)
     except Exception as error:
-        stream.fail(error, report.name, report.site)
+        errors.fail(error, report.name, report.site)
     finally:
         has_returned.is_set = True  # before any call, where an interrupt could land
         has_returned.set()
@@ -171,7 +174,7 @@ def process_report(deadline: Deadline) -> None:
 def _subscriber(thread_id: int) -> _Subscriber | None:
     """A subscription ends with its last stream, once no callback is left to run."""
     if subscriber := _subscribers.get(thread_id):
-        subscriber.streams = {stream for stream in subscriber.streams if stream in stream.context.streams}
+        subscriber.streams = {stream for stream in subscriber.streams if not stream.scheduler.is_closed}
         if not subscriber.streams and not subscriber.due:
             del _subscribers[thread_id]
     return _subscribers.get(thread_id)

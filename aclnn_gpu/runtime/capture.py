@@ -1,14 +1,14 @@
 """Stream capture: tasks are recorded, with the order between them, and not run."""
 
 import threading
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..core import handles
 from ..core.enums import aclmdlRICaptureMode as Mode
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
 from .graph import AclGraph, Node
-from .observer import observers
+from .observers import observers
 from .stream import AclStream
 from .tasks import Task, Work
 
@@ -25,7 +25,7 @@ this_thread = _ThreadMode()
 
 class Capture:
     def __init__(self, origin: AclStream, mode: Mode) -> None:
-        if origin is origin.context.default_stream:
+        if origin.is_default:
             raise AclError(
                 Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "stream is a default stream; capture needs a created one"
             )
@@ -36,7 +36,7 @@ class Capture:
         with _lock:
             if origin.capture:
                 raise AclError(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{origin} is already capturing")
-            origin.capture = self
+            origin.divert_to(self)
             _captures.add(self)
         self.graph = AclGraph(origin.context)
         self.handle = handles.publish(self.graph)
@@ -64,12 +64,13 @@ class Capture:
             elif stream.capture:
                 stream.capture.spoil(0, f"{stream} waited for an event of another capture")
                 raise self.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{stream}, of another capture, waited for it")
-            elif stream is stream.context.default_stream:
+            elif stream.is_default:
                 raise self.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURE_IMPLICIT, "a default stream tried to join it")
             elif stream.context is not self.origin.context:
                 raise self.spoil(Status.ACL_ERROR_RT_STREAM_CONTEXT, f"{stream}, of another context, tried to join it")
             else:
-                stream.capture, self._frontiers[stream] = self, frontier
+                self._frontiers[stream] = frontier
+                stream.divert_to(self)
                 # So that even a stream with no work must be joined back.
                 self.add(stream, Work("aclrtStreamWaitEvent", (), 0, None))
 
@@ -104,7 +105,7 @@ class Capture:
     def abandon(self, stream: AclStream) -> None:
         """`stream` is being destroyed."""
         self.spoil(0, f"{stream} was destroyed")
-        stream.capture = None
+        stream.divert_to(None)
         if stream is self.origin:
             self._release_streams()
             self._nodes = []
@@ -118,7 +119,7 @@ class Capture:
         with _lock:
             _captures.discard(self)
             for member in self._frontiers:
-                member.capture = None
+                member.divert_to(None)
 
     def _refuse_if_spoilt(self) -> None:
         if self.spoilt_by:
@@ -137,6 +138,10 @@ class Capture:
                     f"{self.origin} must wait for an event recorded after its last task",
                 )
             joined |= self._nodes[position].after
+
+
+def capture_of(stream: AclStream) -> Capture | None:
+    return cast(Capture | None, stream.capture)
 
 
 class CapturePoint(NamedTuple):

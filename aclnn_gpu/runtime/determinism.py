@@ -3,22 +3,15 @@
 One answer for all contexts lets them share what is remembered of a call.
 """
 
-from typing import Any
+from collections.abc import Callable, Hashable
 
-from .context import Context
-
-askers: set[Context | None] = set()  # None is the process
-caches: list[dict[Any, Any]] = []  # that hold for one answer only
+askers: set[Hashable] = set()  # contexts, and None for the process
+on_change: list[Callable[[], None]] = []
 
 
-def is_asked() -> bool:
-    return any(asker is None or asker.is_live for asker in askers.copy())
-
-
-def ask(asker: Context | None, wants: bool) -> None:
-    before = is_asked()
-    askers.difference_update([context for context in askers.copy() if context and not context.is_live])
+def ask(asker: Hashable, wants: bool) -> None:
+    before = bool(askers)
     (askers.add if wants else askers.discard)(asker)
-    if is_asked() != before:  # torch_npu may repeat its wish before every operator
-        for cache in caches:
-            cache.clear()
+    if bool(askers) != before:  # torch_npu may repeat its wish before every operator
+        for listener in on_change:
+            listener()

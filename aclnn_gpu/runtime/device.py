@@ -1,22 +1,18 @@
 """The devices of this process, started on first use."""
 
 import atexit
-import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ..backends import compilation, count_before_starting, interface, start_backend
 from ..core import threads
 from ..core.division import round_up
 from ..core.settings import settings
 from ..core.status import AclError, Status
+from .allocations import Allocation
 from .backlog import dismiss_workers
-from .memory import Allocation, Lease, Pool
-from .tasks import StatusSlots
-
-if TYPE_CHECKING:
-    from .context import Context
-    from .stream import AclStream
+from .leases import Lease
+from .pool import Pool
+from .scheduler import wait_for_runnable_work
+from .status_words import HostWords
 
 MOST_STREAMS = 1984  # as on Atlas A2 and A3
 _MOST_PINNED_BYTES = 2**40
@@ -27,19 +23,16 @@ class Device:
     def __init__(self, index: int, native: interface.NativeDevice) -> None:
         self.index, self.native = index, native
         limit = min(settings().memory_limit or native.total_memory, native.total_memory)
-        self.memory = Pool(self, native, is_pinned=False, limit=limit, most_cached=limit // 4)
+        is_gpu = native.ordinal is not None
+        self.memory = Pool(index, native, is_gpu, is_pinned=False, limit=limit, most_cached=limit // 4)
         self.pinned_memory = Pool(
-            self, native.pinned, is_pinned=True, limit=_MOST_PINNED_BYTES, most_cached=_MOST_PINNED_CACHED
+            index, native.pinned, is_gpu, is_pinned=True, limit=_MOST_PINNED_BYTES, most_cached=_MOST_PINNED_CACHED
         )
-        self.status_slots = StatusSlots(native.pinned)
+        self.host_words = HostWords(native.pinned)
         self.peers: set[Device] = set()
-        self.streams: dict[int, AclStream] = {}  # by id
-        self.busy_streams: set[AclStream] = set()  # those that may hold tasks
         # CUDA may wait for this device's kernels while this is held, and a collective's kernel for another device's
         # thread. So no lock that is held around CUDA's allocators may be shared between devices.
         self.lock = threads.new_lock()  # guards the default context and its count, and virtual memory
-        self.default_context: Context | None = None
-        self.default_context_users = 0
         self._unused_stream_ids = list(reversed(range(index * MOST_STREAMS, (index + 1) * MOST_STREAMS)))
         self._transfer_queue: interface.Queue | None = None
 
@@ -63,40 +56,25 @@ class Device:
         self.pinned_memory.release_cached()
 
     def empty_cache(self) -> None:
-        if self.memory.has_lingering or self.pinned_memory.has_lingering:
-            self.wait_for_runnable_work()
+        if self.memory.has_held_blocks or self.pinned_memory.has_held_blocks:
+            wait_for_runnable_work()
         self.release_cached()
 
     def trim(self) -> None:
         self.memory.trim()
         self.pinned_memory.trim()
 
-    def can_release_at_once(self) -> bool:
-        """CUDA waits for the whole device when it is given memory back."""
-        return self.native.ordinal is None or all(stream.is_idle() for stream in _busy_streams())
-
-    def add_stream(self, stream: "AclStream") -> None:
-        if not self._unused_stream_ids:
+    def take_stream_id(self) -> int:
+        try:
+            return self._unused_stream_ids.pop()
+        except IndexError:
             raise AclError(
                 Status.ACL_ERROR_RT_NO_STREAM_RESOURCE,
                 f"device {self.index} already has {MOST_STREAMS} streams, default ones included; destroy some",
-            )
-        stream.id = self._unused_stream_ids[-1]
-        self.streams[stream.id] = stream
-        del self._unused_stream_ids[-1]
+            ) from None
 
-    def remove_stream(self, stream: "AclStream") -> None:
-        del self.streams[stream.id]
-        self._unused_stream_ids.append(stream.id)
-
-    def retire_finished_work(self) -> None:
-        """Lets go of the memory that finished tasks hold, on any device."""
-        for stream in _busy_streams():
-            stream.is_idle()
-
-    def wait_for_runnable_work(self) -> None:
-        for stream in _busy_streams():
-            stream.drain_unless_held()
+    def return_stream_id(self, stream_id: int) -> None:
+        self._unused_stream_ids.append(stream_id)
 
 
 def _visible(count: int) -> list[int]:
@@ -110,7 +88,6 @@ class System:
         self.backend, self.reason = start_backend()
         real = self.backend.devices
         self.devices = [Device(index, real[k]) for index, k in enumerate(_visible(len(real)))]
-        os.register_at_fork(after_in_child=_restart_streams)
 
     def device(self, index: int, name: str = "deviceId") -> Device:
         if not 0 <= index < len(self.devices):
@@ -141,15 +118,8 @@ def started_devices() -> list[Device]:
     return _system.devices if _system else []
 
 
-def _busy_streams() -> Iterator["AclStream"]:
-    for device in started_devices():
-        yield from list(device.busy_streams)
-
-
-def _restart_streams() -> None:
-    for device in started_devices():
-        for stream in {*device.streams.values(), *device.busy_streams}:
-            stream.backlog.restart_after_fork()
+def device_of(allocation: Allocation) -> Device:
+    return system().devices[allocation.device_index]
 
 
 @atexit.register

@@ -7,26 +7,28 @@ from ..backends.interface import Command, Fence, Queue
 from ..core.enums import EventFlag
 from ..core.status import AclError, Status
 from ..core.threads import new_lock
+from .actions import Action
 from .backlog import run_unattended, wait_for
-from .capture import CapturePoint
-from .context import Context
-from .observer import awaiting, confirm, observers
+from .capture import CapturePoint, capture_of
+from .device import Device
+from .observers import awaiting, confirm, observers
+from .runners import Runner, notice_failures
 from .stream import AclStream
-from .tasks import Task, Work
+from .tasks import Work
 from .waiting import FOREVER, Deadline, Signal, poll, refuse_in_callback
 
 _UNSUPPORTED_FLAGS = (EventFlag.ACL_EVENT_EXTERNAL, EventFlag.ACL_EVENT_IPC, EventFlag.ACL_EVENT_DEVICE_USE_ONLY)
 
 
 class EventKind(Enum):
-    """By the function that creates it. The kinds differ in what an event means before it is recorded."""
+    """The function that created an event. The kinds differ in what an event means before it is recorded."""
 
     PLAIN = "aclrtCreateEvent"
     FLAGGED = "aclrtCreateEventWithFlag"
     CUDA_LIKE = "aclrtCreateEventExWithFlag"
 
 
-class Mark(Task):
+class Mark(Action):
     """A point in a stream. A wait may be bound to it before it is in one."""
 
     def __init__(self, name: str, is_timed: bool = False) -> None:
@@ -34,19 +36,20 @@ class Mark(Task):
         self.is_timed, self.may_be_late = is_timed, not is_timed
         self.is_issued = Signal()
         self.fence: Fence | None = None  # stays None if the mark is cancelled
-        self.context: Context | None = None
+        self.device: Device | None = None  # on which an event recorded it
         self.is_orphan = False  # its event was destroyed before it was recorded
         self.reset: Mark | None = None  # the queued reset that undoes this record
 
-    def is_prompt(self, stream: AclStream) -> bool:
+    @property
+    def is_prompt(self) -> bool:
         return True
 
-    def run(self, stream: AclStream) -> None:
+    def run(self, runner: Runner) -> None:
         def record(queue: Queue) -> None:
-            self.context, self.fence = stream.context, queue.record(self.is_timed)
+            self.fence = queue.record(self.is_timed)
 
         try:
-            _issue(stream, self.name, record)
+            _issue(runner, self.name, record)
         except Exception:
             self.cancel()
             raise
@@ -58,11 +61,6 @@ class Mark(Task):
     def is_reached(self) -> bool:
         return self.is_issued.is_set and (self.fence is None or self.fence.is_reached())
 
-    def tell_host(self) -> None:
-        """The program learns that this is reached. It must not go on as if earlier work had succeeded, if it failed."""
-        if self.context:
-            self.context.notice_failures()
-
     def is_undone(self) -> bool:
         return self.reset is not None and self.reset.is_reached()
 
@@ -73,7 +71,7 @@ class Mark(Task):
         raise AclError(Status.ACL_ERROR_RT_EVENT_TIMESTAMP_INVALID, f"{name} has no timestamp; {fix}")
 
 
-class Wait(Task):
+class Wait(Action):
     def __init__(self, mark: Mark, previous: Mark | None = None, end: Mark | None = None) -> None:
         """`previous` is a record with a reset queued. If that has not run in time, the record still counts.
 
@@ -83,21 +81,22 @@ class Wait(Task):
         self.mark, self.previous, self.end = mark, previous, end
         self.blocker = None if previous else mark.is_issued
 
-    def is_prompt(self, stream: AclStream) -> bool:
+    @property
+    def is_prompt(self) -> bool:
         return self.mark.is_issued.is_set and self.previous is None
 
-    def run(self, stream: AclStream) -> Task | None:
+    def run(self, runner: Runner) -> Action | None:
         if self.previous:
-            stream.wait_for_device()
+            runner.wait_for_device()
             return Wait(self.mark if self.previous.is_undone() else self.previous, end=self.end)
         if self.mark.is_orphan:
             raise AclError(Status.ACL_ERROR_RT_INVALID_HANDLE, "the event was destroyed before it was recorded")
         try:
             if fence := self.mark.fence:
-                _issue(stream, self.name, lambda queue: queue.wait(fence))
+                _issue(runner, self.name, lambda queue: queue.wait(fence))
         finally:
             if self.end:
-                self.end.run(stream)
+                self.end.run(runner)
         return None
 
     def cancel(self) -> None:
@@ -105,9 +104,9 @@ class Wait(Task):
             self.end.cancel()
 
 
-def _issue(stream: AclStream, name: str, command: Command) -> None:
-    """As work, so that the stream's next synchronise covers it."""
-    Work(name, [command], 0, None).run(stream)
+def _issue(runner: Runner, name: str, command: Command) -> None:
+    """Issues a command as work, so that the stream's next synchronise covers it."""
+    runner.run(Work(name, [command], 0, None))
 
 
 class AclEvent:
@@ -130,10 +129,11 @@ class AclEvent:
 
     def record(self, stream: AclStream) -> None:
         with self._lock:
-            if capture := stream.capture:
+            if capture := capture_of(stream):
                 self._captured = capture.point(stream)
                 return
             mark = self._awaited[0] if self._awaited else self._new_mark()
+            mark.device = stream.context.device
             try:
                 stream.submit(mark)
             finally:
@@ -213,7 +213,7 @@ class AclEvent:
         if observers and any(observer.withholds(mark, self._flags) for observer in observers):
             return False
         if is_reached := mark.is_reached():
-            mark.tell_host()
+            notice_failures()  # the program must not go on as if earlier work had succeeded, if it failed
             confirm(awaiting(mark))
         return is_reached
 
@@ -223,7 +223,7 @@ class AclEvent:
             answers = awaiting(mark)
             wait_for(mark.is_issued, deadline)
             poll(mark.is_reached, deadline)
-            mark.tell_host()
+            notice_failures()
             confirm(answers)
         elif self._recorded:  # and since reset, which is later still
             confirm(awaiting(self._recorded))
@@ -231,7 +231,7 @@ class AclEvent:
     def milliseconds_since(self, start: "AclEvent") -> float:
         marks = start._record_to_time("startEvent"), self._record_to_time("endEvent")
         since, until = marks[0].timestamp("startEvent"), marks[1].timestamp("endEvent")
-        if len({mark.context and mark.context.device for mark in marks}) > 1:
+        if len({mark.device for mark in marks}) > 1:
             raise AclError(
                 Status.ACL_ERROR_RT_PARAM_INVALID, "the events were recorded on two devices; they must share one"
             )

@@ -9,37 +9,34 @@ from ..core.layout import Layout, may_share_bytes
 from ..core.status import AclError, Status, invalid
 from ..steps.late_scalars import Arguments
 from ..steps.plan import Plan
+from .allocations import allocations_holding
 from .context import this_thread
 from .device import Device
-from .memory import allocations_holding
+from .launch import launch
 from .places import Place, locate
 from .programs import Program, program_for
 from .stream import AclStream
-from .tasks import HostWord
+from .tasks import Call
 from .transfers import require_access
 
-_data_of = operator.attrgetter("data")
+_data_of, _new_tuple = operator.attrgetter("data"), tuple.__new__
 
 
 class Executor:
-    __slots__ = (
-        "__weakref__",
-        "arguments",
-        "data",
-        "is_repeatable",
-        "plan",
-        "program",
-        "shortcut",
-        "tensors",
-        "workspace_bytes",
-    )
+    __slots__ = ("__weakref__", "arguments", "data", "is_repeatable", "plan", "program", "tensors", "workspace_bytes")
 
-    def __init__(self, plan: Plan, arguments: Arguments, tensors: Sequence[AclTensor], data: list[int]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        arguments: Arguments,
+        tensors: Sequence[AclTensor],
+        data: list[int],
+        is_deterministic: bool | None = None,
+    ) -> None:
         self.plan, self.arguments, self.tensors, self.data = plan, arguments, tensors, data
-        self.program = program = program_for(plan, data)
+        self.program = program = program_for(plan, data, is_deterministic)
         self.workspace_bytes = program.workspace_bytes
         self.is_repeatable = False
-        self.shortcut: object = None  # the C door makes executors that have one
         if not program.prepared and (context := this_thread.context):  # so that phase 2 only submits
             program.prepare(context.device)
 
@@ -50,18 +47,13 @@ class Executor:
             self._require_workspace(workspace, workspace_bytes)
         if (data := [*map(_data_of, self.tensors)]) != self.data:
             program = program_for(plan, data, program.is_deterministic)  # for which the workspace was sized
-        holders: object = None if program.workspace_bytes else allocations_holding(data, plan.spans, device.memory)
+        holders: object = None if program.workspace_bytes else allocations_holding(data, plan.spans, device.index)
         if holders is None:
             holders = self._places(program, data, workspace, device)
-        if plan.finds_length:
-            if stream.capture:
-                raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"{plan.operator} waits for {stream}")
-            length = HostWord(device.status_slots)
-            stream.submit(program.bind(plan, self.arguments, data, workspace, device, holders, length))
-            for position, layout in plan.layouts_for(wait_for_length(length, stream)).items():
+        call = _new_tuple(Call, (plan, data, workspace, program.workspace_bytes, self.arguments))
+        if (length := launch(program, call, stream, holders)) is not None:
+            for position, layout in plan.layouts_for(length).items():
                 self.tensors[position].type = self.tensors[position].type._replace(layout=layout)
-        else:
-            stream.submit(program.bind(plan, self.arguments, data, workspace, device, holders))
 
     def _require_workspace(self, workspace: int, workspace_bytes: int) -> None:
         if workspace_bytes < self.workspace_bytes:
@@ -81,7 +73,7 @@ class Executor:
         if not plan.steps:
             return ()
         if 0 < needed <= self.workspace_bytes:
-            holders = allocations_holding([*data, workspace], [*plan.spans, (0, needed, 0, 1)], device.memory)
+            holders = allocations_holding([*data, workspace], [*plan.spans, (0, needed, 0, 1)], device.index)
             if holders and holders.count(holders[-1]) == 1:
                 return holders
         touched = [
@@ -106,14 +98,6 @@ class Executor:
                         f"workspace, at {workspace:#x}, overlaps {operand.name}; it must be memory of its own"
                     )
         return places
-
-
-def wait_for_length(length: HostWord, stream: AclStream) -> int:
-    """As in CANN, the call waits, so that its output can be given its shape."""
-    stream.drain()
-    if failure := stream.context.failure:
-        raise failure.within("the output's length is not known")
-    return length.word.value
 
 
 def _on_device(name: str, pointer: int, address: int, layout: Layout, device: Device) -> Place:

@@ -2,15 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..backends.interface import GraphNode
 from ..core.status import AclError, Status
+from .actions import Action
+from .context import Context
 from .stream import AclStream
 from .tasks import Task, Work
-
-if TYPE_CHECKING:
-    from .context import Context
 
 
 class Node(NamedTuple):
@@ -20,7 +19,7 @@ class Node(NamedTuple):
 
 
 class AclGraph:
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: Context) -> None:
         self.context, self.name = context, ""
         self._is_complete = self.is_destroyed = False
         self._nodes: Sequence[Node] = ()
@@ -42,8 +41,8 @@ class AclGraph:
             for node, work in zip(nodes, works, strict=True)
         ]
         command = self.context.device.native.build_graph(native)
-        slots = [slot for work in works for slot in work.slots]
-        return Work("aclmdlRIExecuteAsync", [command], sum(work.nanoseconds for work in works), works, works, slots)
+        reporters = [reporter for work in works for reporter in work.reporters]
+        return Work("aclmdlRIExecuteAsync", [command], sum(work.nanoseconds for work in works), works, works, reporters)
 
     def _require_complete(self) -> None:
         if not self._is_complete:
@@ -61,7 +60,10 @@ class AclGraph:
         if stream.capture:
             raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"a graph was replayed on {stream}")
         for task in self._replay:
-            task.replay(stream)
+            if isinstance(task, Action):
+                task.replay(stream.submit)
+            else:
+                stream.submit(task)
 
     def destroy(self) -> None:
         self._require_complete()

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from ..backends.host import is_mapped
 from ..core.status import AclError
-from . import memory, virtual
-from .device import Device, system
+from . import virtual
+from .allocations import block_at
+from .device import Device, device_of, system
 
 _HIGHEST_HOST_ADDRESS = 1 << 52
 
@@ -19,8 +20,8 @@ def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
     """The place of the bytes from `low` up to `high`, which were reached from the pointer `anchor`."""
     if reservation := virtual.reservation_at(anchor) or virtual.reservation_at(low):
         mappings = reservation.holding(name, low, high, status)
-        return Place(mappings[0].pool.device, mappings)
-    if block := memory.block_at(anchor) or memory.block_at(low):
+        return Place(mappings[0].physical.device, mappings)
+    if block := block_at(anchor) or block_at(low):
         allocation = block.allocation
         if allocation is None:
             raise AclError(status, f"{name} is at {anchor:#x}, in memory that was freed; it must be allocated")
@@ -30,7 +31,7 @@ def locate(name: str, anchor: int, low: int, high: int, status: int) -> Place:
                 f"{name} covers bytes {low - allocation.base} to {high - allocation.base} of {allocation}; "
                 "it must lie inside it",
             )
-        return Place(None if allocation.pool.is_pinned else allocation.pool.device, allocation)
+        return Place(None if allocation.is_pinned else device_of(allocation), allocation)
 
     backend = system().backend
     owner = backend.owner_of(low)

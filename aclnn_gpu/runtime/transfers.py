@@ -5,10 +5,11 @@ import ctypes
 from ..backends.host import copy_rows, is_writable
 from ..backends.interface import Command, Rows
 from ..core.status import AclError, Status
-from . import capture, context
+from . import capture
 from .callbacks import HostCall
 from .device import Device
-from .observer import observers
+from .lifecycle import current
+from .observers import observers
 from .places import Place, locate
 from .stream import AclStream
 from .tasks import Fill, Work
@@ -20,7 +21,7 @@ _ORDINARY_HOST = Place(None, None)
 
 
 def copy_now(name: str, rows: Rows) -> None:
-    device = context.current().device
+    device = current().device
     capture.refuse_synchronous_transfer()
     target, source = _ends(rows)
     _require_writable(rows, target)
@@ -63,7 +64,7 @@ def copy_later(name: str, rows: Rows, stream: AclStream) -> None:
 
 
 def fill_now(name: str, address: int, byte: int, count: int) -> None:
-    context.current()
+    current()
     capture.refuse_synchronous_transfer()
     device = _fillable(address, count).device
     for observer in observers:

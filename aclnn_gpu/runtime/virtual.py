@@ -12,9 +12,10 @@ from collections.abc import Callable
 from ..core.division import round_up
 from ..core.finalisers import on_release
 from ..core.status import AclError, Status
+from .allocations import Adopted
 from .device import Device
-from .memory import Adopted
-from .observer import observers
+from .observers import observers
+from .scheduler import wait_for_runnable_work
 
 GRANULE = 2 << 20
 
@@ -53,10 +54,11 @@ class Reservation(Adopted):
     def __init__(self, device: Device, size: int) -> None:
         sweep(device)
         space, size = device.native.address_space, round_up(size, GRANULE)
-        super().__init__(device.memory, space.reserve(size), size)
+        super().__init__(device.index, space.reserve(size), size)
+        self.device = device
         self._token = on_release(_unheld[device].append, functools.partial(space.unreserve, self.base, size))
         self._mappings: dict[int, Mapping] = {}  # by the address of each granule
-        self._backings: dict[int, _Backing] = {}  # likewise, with those that are unmapped but still held
+        self._backings: dict[int, _Backing] = {}  # by granule, with those that are unmapped but still held
         _reservations[self.base] = self
         for observer in observers:
             observer.allocated(self)
@@ -87,9 +89,9 @@ class Reservation(Adopted):
                 f"that must be a multiple of {GRANULE}, with room for {physical.size} bytes"
             )
         if physical.was_mapped and physical.device.native.ordinal is None:
-            physical.device.wait_for_runnable_work()  # as the host may have to copy the pages
-        with self.pool.device.lock:
-            sweep(self.pool.device)
+            wait_for_runnable_work()  # as the host may have to copy the pages
+        with self.device.lock:
+            sweep(self.device)
             if taken := next(filter(None, map(self._mappings.get, granules)), None):
                 raise _invalid(f"virPtr is {address:#x}, and the range meets {taken}; it must be unmapped")
             if any(other.physical.device is not physical.device for other in self._mappings.values()):
@@ -105,24 +107,25 @@ class Reservation(Adopted):
             mapping = Mapping(backing, physical)
             self._backings |= dict.fromkeys(granules, backing)
             self._mappings |= dict.fromkeys(granules, mapping)
-            mapping.enter()
+            mapping.block.slab.enter()
         for observer in observers if physical.was_mapped else ():  # it may have been written at another address
             observer.shared(self)
         physical.was_mapped = True
 
     def unmap(self, address: int) -> None:
-        with self.pool.device.lock:
+        with self.device.lock:
             mapping = self._mappings.get(address)
             if not mapping or mapping.base != address:
                 raise _invalid(f"virPtr is {address:#x}; it must be where a mapping starts")
             mapping.leave()
             for granule in range(address, mapping.end, GRANULE):
                 del self._mappings[granule]
+        mapping.announce_free()
         device, is_held = mapping.physical.device, weakref.ref(mapping)
         del mapping
         if is_held():
-            device.wait_for_runnable_work()
-        sweep(self.pool.device)
+            wait_for_runnable_work()
+        sweep(self.device)
         sweep(device)
 
     def unmap_all(self, device: Device) -> None:
@@ -134,7 +137,7 @@ class Reservation(Adopted):
             self._backings.pop(granule, None)
 
     def release(self) -> None:
-        with self.pool.device.lock:
+        with self.device.lock:
             if mapping := next(iter(self._mappings.values()), None):
                 raise _invalid(f"virPtr is {self.base:#x}, which still has {mapping}; unmap that first")
             _reservations.pop(self.base, None)
@@ -170,10 +173,10 @@ class _Backing:
 
 class Mapping(Adopted):
     def __init__(self, backing: _Backing, physical: PhysicalMemory) -> None:
-        super().__init__(physical.device.memory, backing.granules.start, physical.size)
-        self.physical = physical
+        super().__init__(physical.device.index, backing.granules.start, physical.size)
+        self.physical, self.reservation_base = physical, backing.reservation.base
         backing.users += 1
-        self._token = on_release(_unheld[backing.reservation.pool.device].append, backing.lose_user)
+        self._token = on_release(_unheld[backing.reservation.device].append, backing.lose_user)
 
     def __str__(self) -> str:
         return f"the mapping of {self.size} bytes at {self.base:#x}"

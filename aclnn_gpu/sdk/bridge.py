@@ -10,24 +10,25 @@ from typing import Any
 
 from .. import acl
 from ..acl._boundary import report
-from ..acl._descriptors import describe
-from ..acl._prepared import recognised
+from ..acl._prepared import holds_prepared_weights
 from ..backends import compilation
 from ..core import dtypes, handles, threads
-from ..core.descriptors import AclTensor
 from ..core.scalars import Scalar
 from ..core.status import AclError, HcclResult, Status
 from ..diagnostics import finish
-from ..runtime import callbacks, device, sites, waiting
+from ..runtime import allocations, callbacks, context, determinism, device, observers, sites, waiting
 from ..runtime.context import this_thread
 from . import pyacl, unsupported
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 from .queue_logger import keep_queue_logger
-from .shortcuts import kit as kit
-from .shortcuts import shortcut_for as shortcut_for
+from .replay import adoption, calls, ports
+from .replay import services as replay_services
 
 _OBJECTS_PER_COLLECTION = 20_000
+
+# The library looks these up by name.
+prepare_call, launch_in_python, attend_to_port = calls.prepare, adoption.launch_in_python, ports.attend
 
 
 def attach(
@@ -48,7 +49,19 @@ def attach(
     return_address = services["current_caller"]
     sites.native_caller = lambda: NativeSite(return_address())
     sites.is_called_by_framework = lambda: NativeSite(return_address()).is_in_framework
+    _start_replaying(services)
     return [_ADAPTED.get(name) or _with_c_callback(name, services["call_back"]) for name in names.split()]
+
+
+def _start_replaying(services: dict[str, Callable[..., Any]]) -> None:
+    """Has the runtime tell the library of each change that what it remembers depends on."""
+    for name in replay_services.__annotations__:
+        setattr(replay_services, name, services[name])
+    handles.live.adopt = adoption.adopt
+    context.on_switch.append(replay_services.switch_context)
+    determinism.on_change.append(calls.forget)
+    observers.on_add += [calls.forget, ports.close_all]
+    allocations.on_free += [ports.withdraw, lambda freed: calls.forget() if holds_prepared_weights(freed) else None]
 
 
 def _create_scalar(address: int, code: int) -> int | None:
@@ -59,15 +72,7 @@ def _create_scalar(address: int, code: int) -> int | None:
     return handles.publish(Scalar(dtype, int.from_bytes(ctypes.string_at(address, size), "little")))
 
 
-def _create_tensor(*arguments: Any) -> int | None:
-    """What comes from C needs no converting, and the library remembers the answer."""
-    try:
-        return handles.publish(recognised(AclTensor(*describe.__wrapped__(*arguments[:-1]), arguments[-1])))
-    except AclError:
-        return acl.aclCreateTensor(*arguments)  # which leaves the message
-
-
-_ADAPTED: dict[str, Callable[..., Any]] = {"aclCreateScalar": _create_scalar, "aclCreateTensor": _create_tensor}
+_ADAPTED: dict[str, Callable[..., Any]] = {"aclCreateScalar": _create_scalar}
 
 
 def _with_c_callback(name: str, call_back: Callable[[int, int], None]) -> Callable[..., Any]:

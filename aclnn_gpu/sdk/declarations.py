@@ -6,6 +6,7 @@ from pathlib import Path
 from .. import acl  # noqa: F401  (importing it declares the functions)
 from ..acl._boundary import EXPORTS
 from ..acl._phases import OPERATOR_OF
+from .replay.layout import c_declarations, letters_of
 
 __all__ = ["EXPORTS", "WRITTEN_IN_C", "fingerprint", "header_of"]
 
@@ -32,9 +33,11 @@ def header_of(name: str) -> str:
 
 
 def fingerprint() -> str:
-    """Of all that a library and this package expect of each other: the declarations, and this folder's source."""
+    """A digest of what a library and this package expect of each other: declarations, shared data and source."""
     folder = Path(__file__).parent
     digest = hashlib.sha256(repr([export.signature for export in EXPORTS.values()]).encode())
-    for path in sorted([*folder.glob("*.py"), *folder.glob("c/*.c")]):
+    digest.update(repr([letters_of(operator) for operator in OPERATOR_OF.values()]).encode())
+    digest.update(c_declarations().encode())
+    for path in sorted([*folder.rglob("*.py"), *folder.glob("c/*.c")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -11,28 +11,23 @@ from ..acl._phases import OPERATOR_OF
 from ..core import structures
 from ..core.signature import Parameter, Signature
 from ..core.status import HcclResult, Status
-from ..runtime.programs import SCRATCH_ALIGNMENT
 from . import unsupported
 from .declarations import EXPORTS, fingerprint
 from .headers import headers
+from .replay.layout import DESCRIPTORS, Letter, c_declarations, letters_of
 
 _HERE = Path(__file__).parent
 # Each uses those before it.
 _PARTS = (
     *("python", "leaks", "collection", "signals", "isolation", "rebinding", "waits", "calls"),
-    *("values", "descriptors", "operators", "launches", "extras", "forks", "pytorch"),
+    *("values", "handles", "first_phase", "second_phase", "services", "extras", "forks", "pytorch"),
 )
-_QUICK = [
-    f"acl{verb}{kind}" for verb in ("Create", "Destroy") for kind in ("Tensor", "Scalar", "IntArray", "TensorList")
-]
-_KINDS = {
-    "aclTensor": "T",
-    "aclTensorList": "L",
-    "aclScalar": "S",
-    "aclIntArray": "A",
-    "char": "t",
-    "float": "d",
-    "double": "d",
+# How c/handles.c may deal with a call. Each takes the place for the result, and then the call's arguments.
+_QUICK = {
+    **{f"aclCreate{name[3:]}": f"QUICK_CREATE({letter.name}, " for name, letter in DESCRIPTORS.items()},
+    **{f"aclDestroy{name[3:]}": f"QUICK_DESTROY({letter.name}, " for name, letter in DESCRIPTORS.items()},
+    "aclDestroyAclOpExecutor": "QUICK_DESTROY(EXECUTOR, ",
+    **{name: f"quick_{name}(" for name in ("aclCreateTensor", "aclCreateScalar", "aclSetAclOpExecutorRepeatable")},
 }
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
 _POINTERS = (
@@ -86,7 +81,7 @@ def source() -> str:
             *(f'#include "{path}"' for path in headers()),
             *(f"#define {name} {_literal(text)}" for name, text in texts.items()),
             f"#define LONGEST_SEQUENCE {LONGEST_SEQUENCE}",
-            f"#define SCRATCH_ALIGNMENT {SCRATCH_ALIGNMENT}",
+            c_declarations(),
             f"#define FUNCTIONS {len(EXPORTS)}",
             f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",
             *((_HERE / f"c/{part}.c").read_text() for part in _PARTS),
@@ -104,18 +99,16 @@ def _literal(text: str) -> str:
 
 
 def _phase(number: int, name: str) -> str:
-    """See c/operators.c and c/launches.c."""
+    """The definition of one of an operator's phases, for c/first_phase.c or c/second_phase.c."""
     signature, operator, caller = EXPORTS[name].signature, OPERATOR_OF[name], "__builtin_return_address(0)"
     if name == operator.name:
         return f"{signature} {{ return second_phase({number}, {caller}, workspace, workspaceSize, executor, stream); }}"
-    kinds, words = "", []
-    for position, parameter in enumerate(operator.parameters):
-        base = parameter.base_type
-        plain = "u" if base in _UNSIGNED else "v" if position in operator.numbers else "i"
-        kinds += (kind := _KINDS.get(base) or ("H" if parameter.is_pointer else plain))
-        value = f"(int){parameter.name}" if base == "aclDataType" else parameter.name
-        words.append(f"bits_of({value})" if kind == "d" else f"(uint64_t){value}")
-    arguments = f'{number}, __func__, {caller}, "{kinds}", (uint64_t[]){{{", ".join(words)}}}, workspaceSize, executor'
+    letters, words = letters_of(operator), []
+    for letter, parameter in zip(letters, operator.parameters, strict=True):
+        value = f"(int){parameter.name}" if parameter.base_type == "aclDataType" else parameter.name
+        words.append(f"bits_of({value})" if letter is Letter.REAL else f"(uint64_t){value}")
+    call = f'"{"".join(letters)}", (uint64_t[]){{{", ".join(words)}}}'
+    arguments = f"{number}, __func__, {caller}, {call}, workspaceSize, executor"
     return f"{signature} {{ return first_phase({arguments}); }}"
 
 
@@ -148,7 +141,7 @@ def _definition(number: int, name: str) -> str:
     lines = [
         f"{signature}\n{{",
         f"    {Parameter(returns, 'returned')} = {_FAILURES.get(returns, 0)};",
-        *([f"    if (quick_{name}(&returned, {passed})) return returned;"] if name in _QUICK else []),
+        *([f"    if ({_QUICK[name]}&returned, {passed})) return returned;"] if name in _QUICK else []),
         "    struct call call;",
         f"    if (!enter(&call, __builtin_return_address(0))) return {if_not_started};",
         "    object *reply;",
@@ -159,7 +152,6 @@ def _definition(number: int, name: str) -> str:
         f'    reply = PyObject_CallFunction(functions[{number}], "({formats})"{arguments});',
         "    if (reply) {",
         *(f"        {line}" for line in _results(signature, outputs)),
-        *([f"        after_{name}(reply, {passed});"] if name == "aclCreateTensor" else []),
         "    }",
         "    leave(&call, reply);",
         "    return returned;",

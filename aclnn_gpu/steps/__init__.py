@@ -30,7 +30,8 @@ from .kinds import (
     Sort,
     Step,
 )
-from .late_scalars import LateScalar
+from .late_scalars import LateIntegers, LateScalar
+from .storing import stored
 from .views import LENGTH, Buffer, View
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Attention",
     "Buffer",
     "Indexed",
+    "LateIntegers",
     "LateScalar",
     "Map",
     "Matmul",
@@ -64,4 +66,5 @@ __all__ = [
     "reduction",
     "scan",
     "scatter",
+    "stored",
 ]

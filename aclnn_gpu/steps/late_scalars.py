@@ -1,11 +1,12 @@
-"""Scalars that may change from call to call, so that a plan does not depend on them."""
+"""Scalars and arrays of integers that may change from call to call, so that a plan does not depend on them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..core.dtypes import PART_OF, UNSIGNED_OF_SIZE, DType
+from ..core.dtypes import I64, PART_OF, UNSIGNED_OF_SIZE, DType
 from ..core.scalars import Number, Scalar, reader, writer
 
+T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
 Arguments = Sequence[Any]  # all of a call's
 
@@ -24,10 +25,56 @@ class Planning(NamedTuple):
     guards: list[Guard]
 
 
-class LateScalar:
+class Late:
+    """A value that a planner does not see. It gives functions, which are applied to the value of each call."""
+
+    __slots__ = ("_planning",)
+    _planning: Planning
+
+    def _finder(self) -> Callable[[Arguments], Any]:
+        raise NotImplementedError
+
+    def _asker(self, function: Callable[..., T], others: Sequence["Late"]) -> Callable[[Arguments], T]:
+        find, more = self._finder(), [other._finder() for other in others]
+        if more:
+            return lambda arguments: function(find(arguments), *[finder(arguments) for finder in more])
+        return lambda arguments: function(find(arguments))
+
+    def derive(self, function: Callable[..., Number], dtype: DType, *others: "Late") -> "LateScalar":
+        """`function` of the value and those of `others`, found again for each call. It must not fail."""
+        ask, write = self._asker(function, others), writer(dtype)
+        return LateScalar(self._planning, dtype, lambda arguments: write(ask(arguments)))
+
+    def derive_array(self, function: Callable[..., Sequence[int]], length: int, *others: "Late") -> "LateIntegers":
+        """The `length` integers that `function` gives for the value and those of `others`. It must not fail."""
+        find_sources = self._asker(lambda *values: values, others)
+        latest: tuple[Any, Sequence[int]] = (None, ())
+
+        def find(arguments: Arguments) -> Sequence[int]:
+            nonlocal latest  # each member asks, and the function is to run once for all of them
+            sources, (earlier, members) = find_sources(arguments), latest
+            if sources != earlier:
+                members = function(*sources)
+            latest = sources, members
+            return members
+
+        return LateIntegers(self._planning, length, find)
+
+    def decide(self, function: Callable[..., H], *others: "Late") -> H:
+        """`function` of the value and those of `others`, now. It may refuse the call, by raising.
+
+        Each answer gets a plan of its own, so there must be few.
+        """
+        ask = self._asker(function, others)
+        answer = ask(self._planning.arguments)
+        self._planning.guards.append(Guard(ask, answer))
+        return answer
+
+
+class LateScalar(Late):
     """A planner sees its dtype, and not its value. It has the methods of a Scalar."""
 
-    __slots__ = ("_planning", "_value", "dtype", "find_bits")
+    __slots__ = ("_value", "dtype", "find_bits")
 
     def __init__(
         self,
@@ -55,24 +102,6 @@ class LateScalar:
         read, find_bits = reader(self.dtype), self.find_bits
         return self._value or (lambda arguments: read(find_bits(arguments)))
 
-    def _asker(self, function: Callable[..., H], others: Sequence["LateScalar"]) -> Callable[[Arguments], H]:
-        find, more = self._finder(), [other._finder() for other in others]
-        if more:
-            return lambda arguments: function(find(arguments), *[finder(arguments) for finder in more])
-        return lambda arguments: function(find(arguments))
-
-    def derive(self, function: Callable[..., Number], dtype: DType, *others: "LateScalar") -> "LateScalar":
-        """`function` of the value and those of `others`, found again for each call. It must not fail."""
-        ask, write = self._asker(function, others), writer(dtype)
-        return LateScalar(self._planning, dtype, lambda arguments: write(ask(arguments)))
-
-    def decide(self, function: Callable[..., H], *others: "LateScalar") -> H:
-        """Likewise, but now. Each answer gets a plan of its own, so there must be few. It may refuse."""
-        ask = self._asker(function, others)
-        answer = ask(self._planning.arguments)
-        self._planning.guards.append(Guard(ask, answer))
-        return answer
-
     def to(self, dtype: DType) -> "LateScalar":
         if dtype is self.dtype:
             return self
@@ -88,6 +117,32 @@ class LateScalar:
 
     def as_unsigned(self) -> "LateScalar":
         return LateScalar(self._planning, UNSIGNED_OF_SIZE[self.dtype.itemsize], self.find_bits)
+
+
+class LateIntegers(Late):
+    """An array of int64s. A planner sees its length, and the functions that it gives get a sequence of ints."""
+
+    __slots__ = ("_find", "_length")
+
+    def __init__(self, planning: Planning, length: int, find: Callable[[Arguments], Sequence[int]]) -> None:
+        self._planning, self._length, self._find = planning, length, find
+
+    @classmethod
+    def of_array(cls, planning: Planning, position: int) -> "LateIntegers":
+        return cls(planning, len(planning.arguments[position]), lambda arguments: arguments[position])
+
+    def _finder(self) -> Callable[[Arguments], Sequence[int]]:
+        return self._find
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> LateScalar:
+        find, place = self._find, range(self._length)[index]
+        return LateScalar(self._planning, I64, lambda arguments: find(arguments)[place] % 2**64)
+
+    def __iter__(self) -> Iterator[LateScalar]:
+        return (self[index] for index in range(self._length))
 
 
 def bits_of(scalar: Scalar | LateScalar) -> int | LateScalar:

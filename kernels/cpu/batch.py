@@ -7,14 +7,15 @@ leader never waits for a helper that is busy elsewhere.
 from collections.abc import Callable, Iterator
 
 from aclnn_gpu.core.dtypes import BOOL, I64
+from aclnn_gpu.core.launch_header import HEADER_WORDS, LaunchHeader
 from aclnn_gpu.formula import Value, maximum
 
 from .code import Code
 from .memory import Pointer
 from .primitives import typed
 
-ENTRY, UNITS, PIECES, LENGTH = HEADER = range(4)
-FIRST_RECORD = len(HEADER)  # after one with no pieces, at which the ticket starts
+ENTRY, UNITS, PIECES, LENGTH = map(LaunchHeader._fields.index, ("function", "size", "pieces", "length"))
+FIRST_RECORD = HEADER_WORDS  # after one with no pieces, at which the ticket starts
 
 _PIECE_BITS = 20  # of a ticket, below the place of its record
 _SPINS_PER_YIELD = 256
@@ -67,7 +68,7 @@ def _spin(code: Code, goes_on: Callable[[], Value]) -> Iterator[None]:
 
 def _call(code: Code, record: Pointer, begin: Value, end: Value) -> None:
     function = code.emit(f"inttoptr {typed(record[ENTRY])} to ptr")
-    code.lines.append(f"call void {function}({typed(begin)}, {typed(end)}, {typed((record + len(HEADER)).address)})")
+    code.lines.append(f"call void {function}({typed(begin)}, {typed(end)}, {typed((record + HEADER_WORDS).address)})")
 
 
 def _at(code: Code, word: Pointer) -> str:

@@ -279,6 +279,7 @@ def test_the_program_sees_no_thread_and_its_mocks_are_not_called(monkeypatch):
 
     def scenario(r):
         r.add_up()
+        r.wait()
         if r.rank == 0:
             r.do("Barrier")
             assert r.failure()[0] == acl.HCCL_E_REMOTE

@@ -163,13 +163,13 @@ def test_an_executor_keeps_the_workspace_that_it_reported(program):
 def test_the_process_or_any_live_context_may_ask(program):
     ok(acl.aclrtSetSysParamOpt(OPTION, 2))
     ok(acl.aclrtCtxSetSysParamOpt(OPTION, 0))
-    is_asked = determinism.is_asked()
+    is_asked = bool(determinism.askers)
     ok(acl.aclrtSetSysParamOpt(OPTION, 0))
-    assert is_asked and not determinism.is_asked()
+    assert is_asked and not determinism.askers
     with Program():
         ok(acl.aclrtCtxSetSysParamOpt(OPTION, 1))
-        assert determinism.is_asked()
-    assert not determinism.is_asked()
+        assert determinism.askers
+    assert not determinism.askers
     ok(acl.aclrtSetCurrentContext(program.context))
 
 

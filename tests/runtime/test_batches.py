@@ -9,7 +9,7 @@ from harness import PATIENCE, ok, refused, run_python
 from aclnn_gpu import acl
 from aclnn_gpu.backends.cpu.queues import CpuQueue
 from aclnn_gpu.core import handles
-from aclnn_gpu.runtime import backlog, tasks
+from aclnn_gpu.runtime import backlog, batching, tasks
 
 pytestmark = [pytest.mark.backend("cpu"), pytest.mark.aclnn_unchecked]
 
@@ -31,22 +31,22 @@ def test_a_batch_that_fails_leaves_no_event_waiting(program, monkeypatch):
 def test_a_finaliser_may_submit_while_a_batch_is_chosen(program, monkeypatch):
     tensor, gate, stream = program.tensor(np.float32([1.5])), program.gate(), handles.live[program.stream]
 
-    def interrupted(candidates, stream):
+    def interrupted(candidates):
         for task in candidates:
             monkeypatch.undo()
             stream.submit(tasks.Work("a finaliser's", (), 0, None))
             yield task
 
     program.queue("InplaceFrac", tensor)
-    while not stream.backlog._running:
+    while not stream.scheduler.backlog._running:
         time.sleep(0.001)
-    monkeypatch.setattr(backlog, "joined", lambda found, stream: tasks.joined(interrupted(found, stream), stream))
+    monkeypatch.setattr(backlog, "joined", lambda found, stops: batching.joined(interrupted(found), stops))
     gate.open()
     ok(acl.aclrtSynchronizeStreamWithTimeout(program.stream, 1000 * PATIENCE))
     assert tensor.read() == [0.5]
 
 
-def test_a_task_lingers_only_once(program, monkeypatch):
+def test_a_task_is_delayed_only_once(program, monkeypatch):
     """A program that polls, and so hurries nobody, would otherwise wait a nap for each."""
     naps, doze = [], backlog.doze
     monkeypatch.setattr(backlog, "doze", lambda bell, seconds: naps.append(seconds) or doze(bell, seconds))
@@ -56,7 +56,7 @@ def test_a_task_lingers_only_once(program, monkeypatch):
     gate.open()
     while ok(acl.aclrtStreamQuery(program.stream)) != acl.ACL_STREAM_STATUS_COMPLETE:
         time.sleep(0.001)
-    assert naps.count(backlog._LINGER_SECONDS) <= 2
+    assert naps.count(backlog._DELAY_SECONDS) <= 2
 
 
 def test_our_threads_have_room_for_panels_whatever_size_the_program_gives_its_own():

@@ -189,6 +189,7 @@ def test_read_only_pages_are_no_destination(program, protected):
 
 @pytest.mark.two_devices
 @pytest.mark.parametrize("kind", ["device", "pinned", "physical"])
+@pytest.mark.aclnn_unchecked  # the checker has an allocator of its own for pinned memory
 def test_an_allocator_that_waits_holds_up_no_other_device(monkeypatch, kind):
     """CUDA's may wait for a collective's kernel, which waits for another rank of this process."""
 

@@ -9,7 +9,7 @@ from harness import ok, raises, run_python
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
-from aclnn_gpu.runtime import memory
+from aclnn_gpu.runtime import pool as pooling
 from aclnn_gpu.runtime.device import system
 
 MEBI = 2**20
@@ -64,8 +64,8 @@ def test_freed_pinned_memory_is_not_hoarded(ledger_behind):
 
 @pytest.mark.parametrize("size", [2**k + extra for k in range(19, 31) for extra in (0, 1)])
 def test_round_sizes_and_their_padding_waste_little(size):
-    capacity = memory._capacity(-(-size // 32) * 32 + 32)
-    count = memory._blocks_per_slab(capacity, Ledger.granule)
+    capacity = pooling._capacity(-(-size // 32) * 32 + 32)
+    count = pooling._blocks_per_slab(capacity, Ledger.granule)
     ledger = Ledger()
     ledger.allocate(count * capacity)
     assert sum(ledger.sizes.values()) <= 1.21 * count * size

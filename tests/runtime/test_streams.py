@@ -8,6 +8,7 @@ from harness import PATIENCE, ok, refused, run_python
 
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
+from aclnn_gpu.runtime.stream import streams_on
 
 NOT_READY, COMPLETE = acl.ACL_STREAM_STATUS_NOT_READY, acl.ACL_STREAM_STATUS_COMPLETE
 
@@ -68,7 +69,7 @@ def test_configuration(program):
 
 
 def test_the_stream_limit_counts_default_streams(program):
-    others = 2 + sum(stream.context.handle != program.context for stream in system().devices[0].streams.values())
+    others = 2 + sum(stream.context.handle != program.context for stream in streams_on(system().devices[0]))
     streams = [program.new_stream() for _ in range(1984 - others)]
     refused(acl.aclrtCreateStream(), 207008, "1984")
     refused(acl.aclrtCreateContext(0), 207008)

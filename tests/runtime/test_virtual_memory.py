@@ -8,7 +8,6 @@ from harness import Tensor, ok, refused, run_python
 
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
-from aclnn_gpu.runtime.memory import vouch
 
 GRANULE = 2 << 20
 ONE = np.float32(1)
@@ -57,7 +56,7 @@ def test_a_tensor_may_span_mappings_and_no_hole(findings, program, base):
 
 def test_memory_keeps_its_contents_and_is_counted_while_it_lives(program, base):
     assert ok(acl.aclrtMemGetAllocationGranularity(properties(), 1)) == GRANULE
-    pool = (device := system().devices[0]).memory
+    pool = system().devices[0].memory
     before, physical = pool.live_bytes, ok(acl.aclrtMallocPhysical(100, properties(), 0))
     ok(acl.aclrtMapMem(base, GRANULE, 0, physical, 0))
     ok(acl.aclrtMemset(base, 8, 7, 8))
@@ -66,7 +65,6 @@ def test_memory_keeps_its_contents_and_is_counted_while_it_lives(program, base):
     ok(acl.aclrtFreePhysical(physical))
     assert (program.download(base + GRANULE, 8) == 7).all()
     assert pool.live_bytes == before + GRANULE
-    assert vouch(base + GRANULE, device)  # as the C library does, whose memory of that must not keep the mapping
     ok(acl.aclrtUnmapMem(base + GRANULE))
     assert pool.live_bytes == before
 

@@ -93,7 +93,7 @@ def test_every_point_of_an_array_call(what):
         gc.collect()
         ag.synchronize()
         pool = system().devices[0].memory
-        return pool.live_bytes, pool.has_lingering
+        return pool.live_bytes, pool.has_held_blocks
 
     before = books()
     actions = {

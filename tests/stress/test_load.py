@@ -11,8 +11,9 @@ from harness import SOAK, Program, ok
 
 from aclnn_gpu import acl
 from aclnn_gpu.core import handles
-from aclnn_gpu.runtime import stream as streams
+from aclnn_gpu.runtime import scheduler
 from aclnn_gpu.runtime.device import system
+from aclnn_gpu.runtime.stream import streams_on
 
 pytestmark = pytest.mark.soak
 
@@ -60,7 +61,7 @@ def test_sixteen_threads_with_four_streams_each():
 
 
 def test_a_fast_producer_waits_for_room(program, monkeypatch):
-    monkeypatch.setattr(streams, "MOST_TASKS", 16)
+    monkeypatch.setattr(scheduler, "MOST_TASKS", 16)
     submitted, lags = [], []
     for number in range(500):
         ok(acl.aclrtLaunchHostFunc(program.stream, lambda k: lags.append(len(submitted) - k), number))
@@ -99,7 +100,7 @@ def test_cycles_of_init_and_finalize_leak_nothing():
             ok(acl.aclrtResetDevice(0))
             ok(acl.aclFinalize())
         device = system().devices[0]
-        return python_blocks(), (len(handles.live), len(device.streams), device.memory.reserved_bytes)
+        return python_blocks(), (len(handles.live), len(streams_on(device)), device.memory.reserved_bytes)
 
     acl.aclFinalize()
     threads = threading.active_count()

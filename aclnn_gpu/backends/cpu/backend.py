@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.division import round_up
+from ...core.launch_header import HEADER_WORDS, LaunchHeader
 from ...core.layout import address_of
 from ...core.settings import settings
 from ...kernels.cpu import batch
@@ -19,14 +20,13 @@ from ..host import physical_memory
 from ..interface import Command, GraphNode, Launch, Starter
 from . import lowering
 from .compiler import CpuKernel
-from .queues import DEVICE_TAG, CpuQueue, Loaded, Records
+from .queues import DEVICE_TAG, CpuQueue, NativeLaunches
 from .routines import NumpyCall
 from .virtual import HostAddressSpace
-from .workers import Entry, Workers
+from .workers import NANOSECONDS_PER_PIECE, Entry, Workers
 
 _ALIGNMENT = 256  # as CUDA has it. CANN promises 64, but llama.cpp relies on 128
 _SC_LEVEL2_CACHE_SIZE = 191  # glibc's, which `os.sysconf` does not name
-_NANOSECONDS_PER_PIECE = 5_000
 _PIECES_PER_THREAD = 8
 _RUN_BATCH = CpuKernel(batch.run_batch)
 
@@ -76,29 +76,44 @@ class CpuDevice(HostAllocator):
     def create_queue(self, handle: int | None = None) -> CpuQueue:
         return CpuQueue(self._workers)
 
-    def prepare(self, launch: Launch) -> Starter:
-        if isinstance(launch.kernel, NumpyCall):
-            return launch.kernel.start
-        run_batch = self._run_batch if launch.nanoseconds >= 2 * _NANOSECONDS_PER_PIECE else None
-        entry = self._load(launch.kernel).with_gil
-        return Loaded(entry, launch.size, self.header_of(launch), launch.nanoseconds, run_batch).start
-
-    def can_batch(self, launch: Launch) -> bool:
-        return not isinstance(launch.kernel, NumpyCall)
-
-    def header_of(self, launch: Launch) -> "array.array[int]":
+    def prepare(self, launch: Launch) -> LaunchHeader:
         kernel, size, arguments, nanoseconds, is_ordered = launch
         threads, pieces = self._workers.threads, 1
         if threads > 1 and not is_ordered:
-            pieces = min(size, int(nanoseconds // _NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1
-        return array.array("Q", (self._load(kernel).address, size, pieces, len(batch.HEADER) + len(arguments)))
+            pieces = min(size, int(nanoseconds // NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1
+        function = 0 if isinstance(kernel, NumpyCall) else self._load(kernel).address
+        return LaunchHeader(function, size, HEADER_WORDS + len(arguments), pieces)
 
-    def new_batch(self) -> Records:
-        return Records(self._run_batch)
+    def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
+        calls, start, shared_nanoseconds, is_large = [], 0, 0.0, False
+        for launch, header in zip(launches, headers, strict=True):
+            if not header.function:
+                return self._one_by_one(launches, headers)
+            calls.append((self._load(launch.kernel).with_gil, header.size, 8 * (start + HEADER_WORDS)))
+            start += header.length
+            shared_nanoseconds += launch.nanoseconds * (header.pieces > 1)
+            is_large |= launch.nanoseconds >= 2 * NANOSECONDS_PER_PIECE
+        return NativeLaunches(calls, shared_nanoseconds, self._run_batch if is_large else None).start
 
-    @property
-    def batcher(self) -> "CpuDevice":
-        return self
+    def _one_by_one(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
+        """The starter of launches among which some call NumPy."""
+        starters = [
+            launch.kernel.start if isinstance(launch.kernel, NumpyCall) else self.starter([launch], [header])
+            for launch, header in zip(launches, headers, strict=True)
+        ]
+
+        def start(records: "array.array[int]", queue: CpuQueue) -> None:
+            position = 0
+            for starter, header in zip(starters, headers, strict=True):
+                starter(records[position : (position := position + header.length)], queue)
+
+        return start
+
+    def batcher(self, records: "array.array[int]", nanoseconds: float) -> Command:
+        return lambda queue: queue.add(records, nanoseconds, self._run_batch)
+
+    def error_of(self, status: int) -> Exception:
+        raise NotImplementedError("a CPU has no driver")
 
     @property
     def _run_batch(self) -> Entry:

@@ -2,13 +2,13 @@
 
 import array
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-from ...kernels.cpu.batch import FIRST_RECORD, PIECES
+from ...kernels.cpu.batch import FIRST_RECORD
 from ..host import copy_rows
-from ..interface import Command, Rows
+from ..interface import Command, DriverCalls, Rows
 from .workers import Entry, Workers
 
 # Set in every device address, so that a host that dereferences one faults, as it would with a card.
@@ -17,41 +17,23 @@ DEVICE_TAG = 1 << 54
 _NANOSECONDS_PER_THREAD = 50_000  # less is not worth waking one for
 
 
-class Loaded(NamedTuple):
-    """A launch, but for its arguments."""
+class NativeLaunches(NamedTuple):
+    """Launches of machine code, but for their records."""
 
-    entry: Entry  # which keeps the GIL, since getting it back from a busy thread takes far longer than a small kernel
-    units: int
-    header: "array.array[int]"
-    nanoseconds: float
-    run_batch: Entry | None  # None if it is too small to be worth starting a batch for
+    # For each: an entry that keeps the GIL, since getting it back from a busy thread takes far longer than a small
+    # kernel; its units; and the byte of the records at which its arguments start.
+    calls: Sequence[tuple[Entry, int, int]]
+    shared_nanoseconds: float  # of those that threads may share
+    run_batch: Entry | None  # None if they are too small to be worth starting a batch for
 
-    def start(self, words: "array.array[int]", queue: "CpuQueue") -> None:
-        entry, units, header, nanoseconds, run_batch = self
+    def start(self, records: "array.array[int]", queue: "CpuQueue") -> None:
+        calls, shared_nanoseconds, run_batch = self
         if type(queue) is _Batch and (run_batch := run_batch or queue.run_batch):
-            queue.records += header
-            queue.records += words
-            queue.run_batch = run_batch
-            queue.shared_nanoseconds += nanoseconds * (header[PIECES] > 1)
+            queue.add(records, shared_nanoseconds, run_batch)
         else:
-            entry(0, units, words.buffer_info()[0])
-
-
-class Records:
-    """Launches that the C door has laid out as a batch's."""
-
-    __slots__ = ("_run_batch", "nanoseconds", "records")
-
-    def __init__(self, run_batch: Entry) -> None:
-        self.records, self.nanoseconds, self._run_batch = array.array("Q"), 0.0, run_batch
-
-    def __call__(self, queue: "CpuQueue", /) -> None:
-        if self.records and type(queue) is _Batch:
-            queue.records += self.records
-            queue.run_batch = self._run_batch
-            queue.shared_nanoseconds += self.nanoseconds
-        elif self.records:
-            queue.run([self])
+            base = records.buffer_info()[0]
+            for entry, units, distance in calls:
+                entry(0, units, base + distance)
 
 
 class CpuFence(NamedTuple):
@@ -100,6 +82,13 @@ class CpuQueue:
     def is_capturing(self) -> bool:
         return False
 
+    def driver_calls(self) -> DriverCalls:
+        return DriverCalls()
+
+    def add(self, records: "array.array[int]", shared_nanoseconds: float, run_batch: Entry) -> None:
+        """Runs any native records, by the next `flush` at the latest."""
+        self.run([lambda batch: batch.add(records, shared_nanoseconds, run_batch)])
+
 
 class _Batch(CpuQueue):
     """Collects kernels, so that the GIL changes hands once for them all."""
@@ -112,6 +101,11 @@ class _Batch(CpuQueue):
     def _empty(self) -> None:
         self.records, self.shared_nanoseconds = array.array("Q", [0] * FIRST_RECORD), 0.0
         self.run_batch: Entry | None = None
+
+    def add(self, records: "array.array[int]", shared_nanoseconds: float, run_batch: Entry) -> None:
+        self.records += records
+        self.run_batch = run_batch
+        self.shared_nanoseconds += shared_nanoseconds
 
     def flush(self) -> None:
         if self.run_batch:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core import threads
 from ...core.dtypes import Category
+from ...core.launch_header import HEADER_WORDS
 from ...core.layout import Layout, array_at
 from ...steps import Routine
 from ..interface import Launch
@@ -26,10 +27,10 @@ class NumpyCall(NamedTuple):
     function: Callable[..., None]
     layouts: tuple[Layout, ...]
 
-    def start(self, addresses: "array.array[int]", queue: CpuQueue) -> None:
+    def start(self, record: "array.array[int]", queue: CpuQueue) -> None:
         queue.flush()
         with _running, np.errstate(all="ignore"):
-            self.function(*map(_array, addresses, self.layouts))
+            self.function(*map(_array, record[HEADER_WORDS:], self.layouts))
 
 
 def _array(address: int, layout: Layout) -> np.ndarray:

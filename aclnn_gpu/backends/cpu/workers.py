@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from ...core.threads import is_exiting, start_thread
 
+NANOSECONDS_PER_PIECE = 5_000  # of a launch, that a thread claims at a time
+
 Entry = Callable[[int, int, int], None]
 
 

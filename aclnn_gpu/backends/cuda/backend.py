@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
+from ...core.launch_header import LaunchHeader
 from ...core.status import AclError
 from ...steps import Buffer, Step
 from ..compilation import load_kernel
@@ -10,7 +11,17 @@ from ..interface import Command, GraphNode, Launch, Starter
 from .arguments import GpuKernel
 from .compiler import GpuTarget
 from .compiler_process import binary_of
-from .driver import CUDA_ERRORS, INITIALIZATION_ERROR, PEER_ACCESS_ALREADY_ENABLED, Function, PrimaryContext, runtime
+from .driver import (
+    CUDA_ERRORS,
+    INITIALIZATION_ERROR,
+    PEER_ACCESS_ALREADY_ENABLED,
+    Function,
+    PrimaryContext,
+    driver,
+    launch_kernels,
+    runtime,
+    translated,
+)
 from .errors import unusable
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
@@ -56,13 +67,20 @@ class CudaDevice:
     def create_queue(self, handle: int | None = None) -> CudaQueue:
         return CudaQueue(self.selection, handle)
 
-    def prepare(self, launch: Launch) -> Starter:
+    def prepare(self, launch: Launch) -> LaunchHeader:
         kernel: Any = launch.kernel
         if kernel not in self._functions:
             binary = load_kernel(lambda: binary_of(kernel, self.target))
             # Not in turn with other loads: this may wait for the card, and that for a rank with a kernel to load.
             self._functions.setdefault(kernel, Function(binary, 32 * kernel.warps, self.selection))
-        return self._functions[kernel].starter(launch.size)
+        return self._functions[kernel].header(launch.size, len(launch.arguments))
+
+    def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
+        enqueue = self.selection.enqueue
+        return lambda records, queue: enqueue(launch_kernels, headers, records, queue.handle)
+
+    def error_of(self, status: int) -> Exception:
+        return translated(driver.CUDADriverError(status))
 
     def build_graph(self, nodes: Sequence[GraphNode]) -> Command:
         return CudaGraph(nodes, self.selection)

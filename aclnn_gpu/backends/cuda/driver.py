@@ -8,15 +8,16 @@ import array
 import ctypes
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import cupy
 
 from ...core.finalisers import on_release
+from ...core.launch_header import HEADER_WORDS, LaunchHeader
 from ...core.status import AclError, Status, invalid
 from ...core.threads import run_apart
-from ..interface import Starter
+from ..interface import DriverCalls
 from .compiler import HIDDEN_PARAMETERS, Binary
 
 T = TypeVar("T")
@@ -88,7 +89,7 @@ class PrimaryContext:
         _started.append(None)
 
     def enqueue(self, function: Callable[..., T], *arguments: Any) -> T:
-        """For calls that only add to a stream, which any capture allows."""
+        """Makes a call that only adds to a stream, which any capture allows."""
         if _forks:
             raise AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, _FORKED)
         try:
@@ -109,13 +110,25 @@ class PrimaryContext:
             raise AclError(Status.ACL_ERROR_RT_DRV_INTERNAL_ERROR, f"CuPy cannot make the call ({error})") from error
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """In relaxed mode: otherwise a query or an allocation, on any thread, spoils a capture in global mode."""
+        """Makes any call, in relaxed mode: otherwise a query or an allocation spoils any thread's global capture."""
         mode = ctypes.byref(ctypes.c_int(runtime.streamCaptureModeRelaxed))
         try:
             _exchange_capture_mode(mode)
             return self.enqueue(function, *arguments)
         finally:
             _exchange_capture_mode(mode)
+
+    def driver_calls(self, stream: int) -> DriverCalls | None:
+        """What lets C do as `enqueue` does, for a launch."""
+        if _forks or not self._context:
+            return None
+        try:
+            library = ctypes.cdll.LoadLibrary("libcuda.so.1")
+        except OSError:
+            return None
+        functions = (library.cuLaunchKernel, library.cuCtxGetCurrent, library.cuCtxSetCurrent)
+        launch, get, put = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
+        return DriverCalls(launch, get, put, self._context, not self._ordinal, stream)
 
     def own(self, handle: int, destroy: Callable[[int], None]) -> object:
         """A token. Once it is released, the next `sweep` destroys the handle."""
@@ -134,22 +147,21 @@ class Function:
     """A kernel, loaded on one device for good."""
 
     def __init__(self, binary: Binary, threads: int, selection: PrimaryContext) -> None:
-        self._threads, self._shared_bytes, self._selection = threads, binary.shared_bytes, selection
+        self._threads, self._shared_bytes = threads, binary.shared_bytes
         module = selection.call(driver.moduleLoadData, binary.cubin)
         self._handle = selection.call(driver.moduleGetFunction, module, binary.name)
         if binary.shared_bytes > _PLAIN_SHARED_BYTES:
             selection.call(driver.funcSetAttribute, self._handle, _MOST_SHARED_BYTES_ATTRIBUTE, binary.shared_bytes)
 
-    def starter(self, programs: int) -> Starter:
-        """The driver reads each parameter from the low bytes of its 64-bit word, and copies it before it returns."""
+    def header(self, programs: int, arguments: int) -> LaunchHeader:
         if programs > _MOST_PROGRAMS:
             raise invalid(f"the call needs {programs} blocks, and a GPU launch has at most {_MOST_PROGRAMS}; split it")
-        geometry = (self._handle, programs, 1, 1, self._threads, 1, 1, self._shared_bytes)
-        enqueue, launch_kernel = self._selection.enqueue, driver.launchKernel
+        return LaunchHeader(self._handle, programs, HEADER_WORDS + arguments, 1, self._threads, self._shared_bytes)
 
-        def start(words: "array.array[int]", queue: Any) -> None:
-            first, count = words.buffer_info()
-            table = array.array("Q", range(first, first + 8 * count, 8)) + _HIDDEN
-            enqueue(launch_kernel, *geometry, queue.handle, table.buffer_info()[0], 0)
 
-        return start
+def launch_kernels(headers: Sequence[LaunchHeader], records: "array.array[int]", stream: int) -> None:
+    """The driver reads each parameter from the low bytes of its 64-bit word, and copies it before it returns."""
+    address = records.buffer_info()[0]
+    for function, blocks, length, _, threads, shared_bytes in headers:
+        table = array.array("Q", range(address + 8 * HEADER_WORDS, (address := address + 8 * length), 8)) + _HIDDEN
+        driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table.buffer_info()[0], 0)

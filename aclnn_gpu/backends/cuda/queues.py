@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ...core.finalisers import on_release
 from ...core.status import AclError
 from ...core.threads import new_lock
-from ..interface import Command, GraphNode, Rows
+from ..interface import Command, DriverCalls, GraphNode, Rows
 from .driver import NOT_READY, PrimaryContext, runtime, translated
 
 _LARGEST_PITCH = 2**31 - 1  # of a 2D copy
@@ -75,6 +75,9 @@ class CudaQueue:
         if self.handle <= runtime.streamLegacy:  # which cannot capture, nor be asked while a blocking stream does
             return False
         return bool(self.selection.enqueue(runtime.streamIsCapturing, self.handle))
+
+    def driver_calls(self) -> DriverCalls | None:
+        return self.selection.driver_calls(self.handle)
 
 
 class CudaGraph:

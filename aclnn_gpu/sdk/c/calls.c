@@ -6,7 +6,7 @@ extern void *__dso_handle;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static const char *failure; /* why no call can work */
 static bool is_ready;
-static object *functions[FUNCTIONS];
+static object *functions[FUNCTIONS], *prepare_call, *launch_in_python, *attend_to_port;
 static __thread void *caller;
 static __thread unsigned long long parked_context;
 
@@ -30,6 +30,7 @@ struct call {
 };
 
 static void start(void);
+static object *offered_services(void);
 
 static void look_for_python(void)
 {
@@ -156,20 +157,8 @@ static void start_python(void)
 /* Returns the exported functions, or None if this library is stale. */
 static object *attach(void)
 {
-    static struct method services[] = {
-        {"current_caller", current_caller, TAKES_NOTHING},
-        {"run_own_thread", run_own_thread, TAKES_ONE},
-        {"call_isolated", call_isolated, TAKES_ONE},
-        {"call_outside", call_outside, TAKES_ONE},
-        {"call_back", call_back, TAKES_TUPLE},
-        {"check_interrupts", check_interrupts, TAKES_NOTHING},
-    };
     if (!(bridge = PyImport_ImportModule("aclnn_gpu.sdk.bridge"))) return NULL;
-    object *offered = Py_BuildValue("{}");
-    for (size_t k = 0; offered && k < sizeof services / sizeof *services; k++)
-        PyDict_SetItemString(offered, services[k].name, as_function(services + k));
-    object *table = PyObject_CallMethod(bridge, "attach", "ssNi", NAMES, FINGERPRINT, offered, owns_python);
-    return !table || table == none || (kit = PyObject_CallMethod(bridge, "kit", NULL)) ? table : NULL;
+    return PyObject_CallMethod(bridge, "attach", "ssNi", NAMES, FINGERPRINT, offered_services(), owns_python);
 }
 
 static void start(void)
@@ -191,6 +180,9 @@ static void start(void)
         fail("this SDK is stale: it was written by another version of aclnn-gpu. Run `aclnn-gpu sdk` again");
     } else {
         for (ssize_t k = 0; k < FUNCTIONS; k++) functions[k] = PyList_GetItem(table, k);
+        prepare_call = PyObject_GetAttrString(bridge, "prepare_call");
+        launch_in_python = PyObject_GetAttrString(bridge, "launch_in_python");
+        attend_to_port = PyObject_GetAttrString(bridge, "attend_to_port");
         __atomic_store_n(&is_ready, true, __ATOMIC_RELEASE);
     }
     end_isolation(&isolation);

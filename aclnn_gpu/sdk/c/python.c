@@ -7,9 +7,11 @@
 #include <link.h>
 #include <locale.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +22,6 @@
 
 typedef struct object object;
 
-struct buffer {
-    void *start, *rest[10];
-};
-
 struct method {
     const char *name;
     object *(*function)(object *, object *);
@@ -31,14 +29,11 @@ struct method {
     const char *doc;
 };
 
-enum { EQUAL = 2 };
-
 #define PYTHON_API(X) \
     X(int, Py_IsInitialized, (void)) \
     X(void, Py_SetProgramName, (const wchar_t *)) \
     X(void, Py_InitializeEx, (int)) \
     X(object *, Py_BuildValue, (const char *, ...)) \
-    X(void, Py_IncRef, (object *)) \
     X(void, Py_DecRef, (object *)) \
     X(int, Py_AddPendingCall, (int (*)(void *), void *)) \
     X(int, PyGILState_Check, (void)) \
@@ -70,25 +65,11 @@ enum { EQUAL = 2 };
     X(object *, PyBytes_FromStringAndSize, (const char *, ssize_t)) \
     X(object *, PyLong_FromUnsignedLongLong, (unsigned long long)) \
     X(object *, PyObject_CallNoArgs, (object *)) \
-    X(object *, PyObject_GetAttr, (object *, object *)) \
-    X(int, PyObject_SetAttr, (object *, object *, object *)) \
-    X(object *, PyObject_Type, (object *)) \
-    X(object *, PyType_GenericAlloc, (object *, ssize_t)) \
-    X(object *, PyDict_GetItem, (object *, object *)) \
-    X(int, PyDict_SetItem, (object *, object *, object *)) \
-    X(int, PyDict_DelItem, (object *, object *)) \
-    X(ssize_t, PyDict_Size, (object *)) \
-    X(void, PyDict_Clear, (object *)) \
     X(object *, PyObject_CallObject, (object *, object *)) \
     X(object *, PyObject_CallFunctionObjArgs, (object *, ...)) \
-    X(int, PyObject_RichCompareBool, (object *, object *, int)) \
-    X(int, PyObject_GetBuffer, (object *, struct buffer *, int)) \
-    X(void, PyBuffer_Release, (struct buffer *)) \
     X(object *, PyList_New, (ssize_t)) \
     X(int, PyList_Append, (object *, object *)) \
-    X(int, PyList_SetItem, (object *, ssize_t, object *)) \
     X(int, PyList_SetSlice, (object *, ssize_t, ssize_t, object *)) \
-    X(object *, PySequence_List, (object *)) \
     X(object *, PySequence_GetSlice, (object *, ssize_t, ssize_t)) \
     X(ssize_t, PyBytes_Size, (object *)) \
     X(void, PyErr_Clear, (void)) \
@@ -123,11 +104,11 @@ enum { EQUAL = 2 };
     X(void *, _PyInterpreterState_GetEvalFrameFunc, (void *)) \
     X(object *, _PyEval_EvalFrameDefault, (void *, void *, int))
 
-#define ADDRESS(function) ((unsigned long long)(uintptr_t)function)
+#define ADDRESS(function) ((unsigned long long)(uintptr_t)(function))
 #define DECLARE(result, name, parameters) static result(*name) parameters;
 PYTHON_API(DECLARE)
 
-static object *none, **ordinary_exception, **keyboard_interrupt, *bridge, *kit;
+static object *none, **keyboard_interrupt, *bridge;
 static bool owns_python; /* otherwise a Python program hosts us */
 static __thread bool is_own_code; /* in a host: whether this thread is ours, or is in a call */
 static __thread enum { UNKNOWN_THREAD, MAIN_THREAD, OTHER_THREAD } role;
@@ -154,7 +135,6 @@ static bool find_python(void)
     if (!(*(void **)&name = dlsym(library, #name))) return false;
     PYTHON_API(FIND)
     none = dlsym(library, "_Py_NoneStruct");
-    ordinary_exception = dlsym(library, "PyExc_Exception");
     keyboard_interrupt = dlsym(library, "PyExc_KeyboardInterrupt");
     return true;
 }

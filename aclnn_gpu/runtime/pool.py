@@ -1,131 +1,42 @@
-"""One table of all our memory, and the pools behind it.
+"""Hands out blocks of memory, and keeps freed ones for the next request.
 
 A freed allocation returns to its pool only when the last task that names it has gone, so an early free
-corrupts nothing. Pooled blocks stay in the table, which is how a use after free is told from a foreign pointer.
-The books stay right through an interrupt by Note [Abandoned sections].
+corrupts nothing. The books stay right through an interrupt by Note [Abandoned sections].
 """
 
-import bisect
 import contextlib
 import functools
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable
 
 from ..backends.interface import Allocator
 from ..core.division import round_up
 from ..core.status import AclError, Status
-from ..core.threads import new_lock
-from .observer import observers
-
-if TYPE_CHECKING:
-    from .device import Device
+from .allocations import Adopted, Allocation, Block, Slab, block_at, lock, slabs
+from .leases import Lease, end_expired_leases, expired
+from .observers import observers
+from .scheduler import retire_finished_work, wait_for_runnable_work
 
 _SMALLEST_BLOCK = 512
 _COARSEST_STEP = 2 << 20
 _MOST_BLOCKS_PER_SLAB = 16
 _MOST_LEFT = 64
-_MOST_VOUCHED = 8192
 
-_lock = new_lock()  # never held while the back end allocates or releases: see Device.lock
-_slabs: list["Slab"] = []  # by address
-_bases: list[int] = []  # theirs
 _reclaimed: set[int] = set()  # addresses that a reset has freed, and that a late destructor may free again
-vouched: dict[int, "_Vouched"] = {}  # the answers of `vouch`, until memory is freed or unmapped
-
-
-class Slab:
-    """One allocation of the back end's, cut into equal blocks."""
-
-    def __init__(self, pool: "Pool", base: int, capacity: int, count: int) -> None:
-        self.pool, self.base, self.size, self.capacity = pool, base, count * capacity, capacity
-        self.blocks = [Block(self, base + k * capacity) for k in range(count)]
-        self.idle = dict.fromkeys(self.blocks)
-        self.users = 0
-
-
-class Block:
-    __slots__ = ("allocation", "base", "slab", "user")
-
-    def __init__(self, slab: Slab, base: int) -> None:
-        self.slab, self.base = slab, base
-        self.allocation: Allocation | None = None
-        self.user: weakref.ref[Allocation] | None = None  # outlives `allocation` while tasks hold it
-
-
-class Allocation:
-    """A block while a program or a task is using it."""
-
-    __slots__ = ("__weakref__", "base", "block", "end", "is_the_programs", "pool", "size")
-
-    def __init__(self, pool: "Pool", block: Block) -> None:
-        self.pool, self.block = pool, block
-        self.base = self.end = block.base
-        self.size = 0
-        self.is_the_programs = False  # as opposed to that of an array, or our own
-
-    def __str__(self) -> str:
-        return f"the allocation of {self.size} bytes at {self.base:#x}"
-
-    @property
-    def is_live(self) -> bool:
-        return self.block.allocation is self
-
-
-class Adopted(Allocation):
-    """A range that no pool made, and so none frees."""
-
-    def __init__(self, pool: "Pool", base: int, size: int) -> None:
-        super().__init__(pool, Slab(pool, base, size, 1).blocks[0])
-        self.size, self.end, self.block.allocation = size, base + size, self
-
-    def enter(self) -> None:
-        """Into the table."""
-        with _lock:
-            position = bisect.bisect(_bases, self.base)
-            _slabs[position:position], _bases[position:position] = [self.block.slab], [self.base]
-
-    def leave(self) -> None:
-        with _lock:
-            vouched.clear()
-            position = bisect.bisect_left(_bases, self.base)
-            self.block.allocation = None
-            del _slabs[position], _bases[position]
-
-
-class Lease:
-    """An allocation that belongs to an object, whose finaliser puts the lease in `expired`."""
-
-    allocation: Allocation | None = None
-    writer: Hashable = None  # if set when allocating, the stream that will first use the memory
-
-    def end(self, allocation: Allocation) -> None:
-        """Frees it. This is called again if it is interrupted."""
-        raise NotImplementedError
-
-
-expired: dict[Lease, None] = {}
-
-
-def end_expired_leases() -> None:
-    with _lock:
-        for lease in tuple(expired):
-            if lease.allocation and lease.allocation.is_live:
-                lease.end(lease.allocation)
-            lease.allocation = None
-            expired.pop(lease, None)
 
 
 class Pool:
     """A device's memory, or the pinned host memory that was allocated through it."""
 
-    def __init__(self, device: "Device", allocator: Allocator, is_pinned: bool, limit: int, most_cached: int) -> None:
-        self.device, self.is_pinned, self.limit = device, is_pinned, limit
+    def __init__(
+        self, device_index: int, allocator: Allocator, is_gpu: bool, is_pinned: bool, limit: int, most_cached: int
+    ) -> None:
+        self.device_index, self.is_gpu, self.is_pinned, self.limit = device_index, is_gpu, is_pinned, limit
         self._allocator, self._most_cached = allocator, most_cached
         self.reserved_bytes = 0  # taken from the back end
         self._live_bytes = 0  # allocated and not freed
-        self._lingering_bytes = 0  # freed, but held by tasks
+        self._held_bytes = 0  # freed, but held by tasks
         self._cached_bytes = 0
         self._cached: dict[Slab, None] = {}  # those that nothing uses, oldest first
         self._roomy: defaultdict[int, dict[Slab, None]] = defaultdict(dict)  # those with an idle block, by capacity
@@ -138,15 +49,15 @@ class Pool:
         return self._live_bytes
 
     @property
-    def has_lingering(self) -> bool:
+    def has_held_blocks(self) -> bool:
         self._collect()
-        return bool(self._lingering_bytes)
+        return bool(self._held_bytes)
 
     @property
     def releasable_bytes(self) -> int:
         """What could go back to the back end once queued work is done."""
         self._collect()
-        ours = (slab for slab in _slabs.copy() if slab.pool is self)
+        ours = (slab for slab in slabs.copy() if slab.pool is self)
         return sum(slab.size for slab in ours if not any(block.allocation for block in slab.blocks))
 
     def allocate(self, size: int, padded_size: int, lease: Lease | None = None) -> Allocation:
@@ -158,7 +69,7 @@ class Pool:
         return allocation
 
     def _take_over(self, size: int, padded_size: int, capacity: int, lease: Lease | None) -> Allocation | None:
-        with _lock:
+        with lock:
             self._collect()
             candidates = lease and self._left_on.get((lease.writer, capacity))
             while lease and candidates and self._live_bytes + padded_size <= self.limit:
@@ -166,7 +77,7 @@ class Pool:
                     allocation.size, allocation.end = size, allocation.base + padded_size
                     allocation.block.allocation = lease.allocation = allocation
                     self._live_bytes += padded_size
-                    self._lingering_bytes -= capacity
+                    self._held_bytes -= capacity
                     return allocation
         return None
 
@@ -174,20 +85,22 @@ class Pool:
         for is_last_try in (False, True):
             if self._live_bytes + padded_size > self.limit:
                 break
-            if self._lingering_bytes:
-                (self.device.wait_for_runnable_work if is_last_try else self.device.retire_finished_work)()
+            if self._held_bytes:
+                (wait_for_runnable_work if is_last_try else retire_finished_work)()
             if allocation := self._take(size, padded_size, capacity, lease):
                 return allocation
             # Or a producer far ahead of its stream would take all the memory.
-            is_far_ahead = self._lingering_bytes > self._most_cached and not is_last_try
-            if is_far_ahead or self._live_bytes + self._lingering_bytes + padded_size > self.limit:
+            is_far_ahead = self._held_bytes > self._most_cached and not is_last_try
+            if is_far_ahead or self._live_bytes + self._held_bytes + padded_size > self.limit:
                 continue
             room = self.limit - (self.reserved_bytes - self._cached_bytes) - capacity
             self.release_cached(keep=min(room, self._most_cached))
             for count in (max(min(_blocks_per_slab(capacity, self._allocator.granule), room // capacity), 1), 1):
                 with contextlib.suppress(MemoryError):
-                    slab = Slab(self, self._allocator.allocate(count * capacity), capacity, count)
-                    with _lock:
+                    slab = Slab(
+                        self.device_index, self.is_pinned, self._allocator.allocate(count * capacity), capacity, count
+                    )
+                    with lock:
                         self._add_slab(slab)
                         if new := self._take(size, padded_size, capacity, lease):
                             return new
@@ -197,7 +110,7 @@ class Pool:
     def charge(self, size: int, create: Callable[[int], int]) -> int:
         """Counts memory that `create` takes from the back end as allocated, until `refund`."""
         for _ in range(2):
-            with _lock:
+            with lock:
                 if fits := self.reserved_bytes + size <= self.limit:
                     self._live_bytes += size
                     self.reserved_bytes += size
@@ -208,16 +121,18 @@ class Pool:
                 self.refund(size)
                 if not isinstance(error, MemoryError):
                     raise
-            self.device.empty_cache()
+            if self.has_held_blocks:
+                wait_for_runnable_work()
+            self.release_cached()
         raise self._no_room(size)
 
     def refund(self, size: int) -> None:
-        with _lock:
+        with lock:
             self._live_bytes -= size
             self.reserved_bytes -= size
 
     def _no_room(self, size: int) -> AclError:
-        where = "pinned host memory" if self.is_pinned else f"device {self.device.index}"
+        where = "pinned host memory" if self.is_pinned else f"device {self.device_index}"
         return AclError(
             Status.ACL_ERROR_RT_MEMORY_ALLOCATION,
             f"size is {size} bytes, which do not fit: {self._live_bytes} of the {self.limit} bytes "
@@ -225,12 +140,12 @@ class Pool:
         )
 
     def _take(self, size: int, padded_size: int, capacity: int, lease: Lease | None) -> Allocation | None:
-        with _lock:
+        with lock:
             self._collect()
             roomy = self._roomy[capacity]
             while roomy and self._live_bytes + padded_size <= self.limit:
                 slab = next(reversed(roomy))
-                allocation = Allocation(self, block := next(reversed(slab.idle)))
+                allocation = Allocation(block := next(reversed(slab.idle)))
                 on_return = functools.partial(self._returned.__setitem__, block)
                 if block.user or slab not in roomy:  # the collector ran a finaliser, which took it
                     continue
@@ -251,20 +166,19 @@ class Pool:
         return None
 
     def _add_slab(self, slab: Slab) -> None:
-        position = bisect.bisect(_bases, slab.base)
+        slab.pool = self
+        slab.enter()
         self._roomy[slab.capacity][slab] = self._cached[slab] = None
         self.reserved_bytes += slab.size
         self._cached_bytes += slab.size
-        _slabs[position:position], _bases[position:position] = [slab], [slab.base]
 
     def free(self, allocation: Allocation, stream: Hashable = None) -> None:
         """Name a `stream` if all work that uses the memory comes before that stream's next task."""
         block, capacity = allocation.block, allocation.block.slab.capacity
-        with _lock:
-            vouched.clear()
+        with lock:
             block.allocation = None
             self._live_bytes -= allocation.end - allocation.base
-            self._lingering_bytes += capacity
+            self._held_bytes += capacity
             if stream and block.user:
                 if (stream, capacity) not in self._left_on:
                     self._left_on[stream, capacity] = deque(maxlen=_MOST_LEFT)
@@ -272,13 +186,14 @@ class Pool:
 
     def reclaim(self) -> None:
         """Frees all that the program has allocated."""
-        with _lock:
-            blocks = [block for slab in _slabs if slab.pool is self for block in slab.blocks]
+        with lock:
+            blocks = [block for slab in slabs if slab.pool is self for block in slab.blocks]
             leaked = [block.allocation for block in blocks if block.allocation and block.allocation.is_the_programs]
         for allocation in leaked:
             for observer in observers:
                 observer.reclaiming(allocation)
             self.free(allocation)
+            allocation.announce_free()
             _reclaimed.add(allocation.base)
 
     def _collect(self) -> None:
@@ -286,35 +201,35 @@ class Pool:
             end_expired_leases()
         if not self._returned:
             return
-        with _lock:
+        with lock:
             for block in tuple(self._returned):
                 slab = block.slab
                 if block not in self._returned:
                     continue
                 del self._returned[block]
                 self._roomy[slab.capacity][slab] = slab.idle[block] = block.user = None
-                self._lingering_bytes -= slab.capacity
+                self._held_bytes -= slab.capacity
                 slab.users -= 1
                 if not slab.users:
                     self._cached[slab] = None
                     self._cached_bytes += slab.size
 
     def trim(self) -> None:
-        """Keeps the cache within its bound, unless that would mean waiting."""
+        """Keeps the cache within its bound, unless that would mean waiting, as CUDA does when it gets memory back."""
         self._collect()
-        if self._cached_bytes > self._most_cached and self.device.can_release_at_once():
+        if self._cached_bytes > self._most_cached and (not self.is_gpu or retire_finished_work()):
             self.release_cached(keep=self._most_cached)
 
     def release_cached(self, keep: int = 0) -> None:
         self._collect()
         while self._cached_bytes > max(keep, 0):
-            with _lock:
+            with lock:
                 if (slab := next(iter(self._cached), None)) is None:
                     return
-                position = bisect.bisect_left(_bases, slab.base)
-                del _slabs[position], _bases[position], self._cached[slab], self._roomy[slab.capacity][slab]
+                del self._cached[slab], self._roomy[slab.capacity][slab]
                 self.reserved_bytes -= slab.size
                 self._cached_bytes -= slab.size
+                slab.leave()
             self._allocator.release(slab.base)
 
 
@@ -333,55 +248,17 @@ def _blocks_per_slab(capacity: int, granule: int) -> int:
     return next((n for n in counts if 16 * n * capacity >= 15 * round_up(n * capacity, granule)), _MOST_BLOCKS_PER_SLAB)
 
 
-def block_at(address: int) -> Block | None:
-    with _lock:
-        position = bisect.bisect(_bases, address)
-        slab = _slabs[position - 1] if position else None
-    return slab.blocks[(address - slab.base) // slab.capacity] if slab and address < slab.base + slab.size else None
-
-
-def allocations_holding(
-    pointers: Sequence[int], spans: Sequence[tuple[int, int, int, int]], pool: Pool
-) -> list[Allocation] | None:
-    """The quick check of a launch, which needs no lock. None unless all is plainly well.
-
-    A span is the bytes from and to, relative to its pointer, and an offset from it that must be a multiple of a size.
-    """
-    found = []
-    try:
-        for pointer, (low, high, offset, size) in zip(pointers, spans):  # noqa: B905
-            slab = _slabs[bisect.bisect_right(_bases, pointer) - 1]
-            allocation = slab.blocks[(pointer - slab.base) // slab.capacity].allocation
-            if not allocation or not allocation.base <= pointer + low < pointer + high <= allocation.end:
-                return None
-            if slab.pool is not pool or (pointer + offset) % size:
-                return None
-            found.append(allocation)
-    except IndexError:
-        return None
-    return found
-
-
-_Vouched = tuple[Allocation, "Device", int, int]
-
-
-def vouch(pointer: int, device: "Device") -> _Vouched | None:
-    """The device's allocation that holds an address, and the bytes from there to its end and from its start."""
-    with _lock:
-        if not (found := allocations_holding([pointer], [(0, 1, 0, 1)], device.memory)):
-            return None
-        if len(vouched) >= _MOST_VOUCHED:
-            vouched.clear()
-        answer = vouched[pointer] = found[0], device, found[0].end - pointer, pointer - found[0].base
-        return answer
+def pool_of(allocation: Allocation) -> Pool:
+    pool: Pool = allocation.block.slab.pool
+    return pool
 
 
 def free(name: str, address: int, is_pinned: bool) -> None:
-    with _lock:
+    with lock:
         block = block_at(address)
         allocation = block.allocation if block else None
-        if type(allocation) is Allocation and allocation.base == address and allocation.pool.is_pinned == is_pinned:
-            allocation.pool.free(allocation)
+        if type(allocation) is Allocation and allocation.base == address and allocation.is_pinned == is_pinned:
+            pool_of(allocation).free(allocation)
             _reclaimed.discard(address)
         elif address in _reclaimed and not (allocation or is_pinned):
             for observer in observers:
@@ -391,7 +268,8 @@ def free(name: str, address: int, is_pinned: bool) -> None:
             raise _refusal_to_free(name, address, is_pinned, block)
     for observer in observers:
         observer.freeing(allocation, is_by_program=True)
-    pool = allocation.pool
+    allocation.announce_free()
+    pool = pool_of(allocation)
     del allocation
     pool.trim()
 

@@ -1,0 +1,107 @@
+"""Prepares calls for the library, which asks when it meets a key that it does not know."""
+
+import array
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...acl._prepared import PREPARER
+from ...core.budget import Budget
+from ...runtime.context import this_thread
+from ...runtime.device import Device
+from ...runtime.observers import observers
+from ...runtime.prepared import PreparedCall
+from ...runtime.programs import program_for
+from ...steps.late_scalars import Arguments, Guard
+from ...steps.plan import MOST_CACHED_BYTES, Plan
+from . import services, status_words
+from .keys import CallStructure
+from .layout import MOST_RECORD_WORDS, CallHeader, Extent
+
+_BYTES_PER_TEMPLATE = 2000
+_BYTES_PER_BYTE = 6  # of a key or of a prepared call, once it is Python's objects
+
+
+class _Template(NamedTuple):
+    """A prepared call for any varying values of which the guards hold."""
+
+    guards: Sequence[Guard]
+    start: bytes | None  # all that comes before the records; None if such calls cannot be replayed
+    prepared: PreparedCall | None  # None if only Python can launch it
+
+
+_known: dict[bytes, tuple[CallStructure, list[_Template]]] = {}  # by structure
+_budget = Budget(MOST_CACHED_BYTES, lambda structure: _known.pop(structure, None))
+
+
+def forget() -> None:
+    """Call it when something that calls were prepared under has changed."""
+    global _known
+    _known = {}
+    _budget.clear()
+    services.forget_calls()
+
+
+def structure_of(structure: bytes) -> CallStructure:
+    return known[0] if (known := _known.get(structure)) else CallStructure(structure)
+
+
+def prepare(structure: bytes, values: bytes) -> bytes | None:
+    """The prepared call, as layout.CallHeader describes it. None leaves the call to the general first phase."""
+    if observers or not (context := this_thread.context):
+        return None
+    known = _known  # which another thread may replace meanwhile
+    try:
+        call, templates = known.get(structure) or (CallStructure(structure), [])
+        if call.context != context.handle:  # the thread got its context before the library started
+            services.switch_context(context.handle)
+            return None
+        arguments = call.arguments(values)
+        if not (template := _choose(templates, arguments)):
+            templates.append(template := _template(call, arguments, context.device))
+            known[structure] = call, templates
+            size = len(structure) + len(template.start or b"")
+            _budget.charge(structure, _BYTES_PER_TEMPLATE + _BYTES_PER_BYTE * size)
+        _, start, prepared = template
+        whole = start + prepared.with_scalars(arguments).tobytes() if start and prepared else start
+    except Exception:  # the general first phase meets it again, and reports it
+        return None
+    return whole if known is _known else None
+
+
+def _choose(templates: Sequence[_Template], arguments: Arguments) -> _Template | None:
+    for template in templates:
+        for ask, answer in template.guards:
+            if ask(arguments) != answer:
+                break
+        else:
+            return template
+    return None
+
+
+def _template(call: CallStructure, arguments: Arguments, device: Device) -> _Template:
+    plan = call.operator.plan(list(arguments))
+    if plan.finds_length or plan.operator == PREPARER:  # which change their tensors' descriptors
+        return _Template(plan.guards, None, None)
+    program = program_for(plan, [tensor.data for tensor in call.tensors])
+    prepared = program.prepare(device)
+    first_word = status_words.assign(plan, device) if prepared.is_native else None
+    needs_python = first_word is None or len(prepared.records) > MOST_RECORD_WORDS
+    patches = () if needs_python else prepared.patches
+    header = CallHeader(
+        workspace_bytes=program.workspace_bytes,
+        is_deterministic=program.is_deterministic,
+        needs_python=needs_python,
+        nanoseconds=min(math.floor(program.nanoseconds) + 1, 2**62),
+        first_status_word=first_word or 0,
+        status_words=len(plan.reports),
+        patches=len(patches),
+        record_words=0 if needs_python else len(prepared.records),
+    )
+    start = array.array("q", [*itertools.chain(header, *_extents(plan), *patches)]).tobytes()
+    return _Template(plan.guards, start, None if needs_python else prepared)
+
+
+def _extents(plan: Plan) -> list[Extent]:
+    return [Extent(*span, is_written=position in plan.outputs) for position, span in enumerate(plan.spans)]
