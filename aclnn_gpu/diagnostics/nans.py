@@ -71,7 +71,7 @@ def _choose_scans(plan: Plan, used: Uses) -> _Scans | None:
     if not (after and any(_is_floating(out.dtype) for step in plan.steps for out in step.outs)):
         return None
     before = {k: access for k, access in touched if not access.is_written}
-    stored = _bytes_surely_stored(plan.steps)
+    stored = _bytes_surely_stored(plan.swept_steps)
     # What an output held is like an input, if some of it may be left there.
     kept = {k for k, access in used.accesses if access.is_written and not access.is_sure}
     before |= {k: access for k, access in after if k in kept or stored[plan.operands[k].target] < access.size}

@@ -41,13 +41,13 @@ def scattered_output(plan: Plan) -> int | None:
 
 
 def _scatters(plan: Plan) -> list[Scatter]:
-    return [step for step in plan.steps if isinstance(step, Scatter) and step.may_collide]
+    return [step for step in plan.swept_steps if isinstance(step, Scatter) and step.may_collide]
 
 
 def uses_of(plan: Plan, is_zero: IsZero, scatters_in_place: bool) -> Uses:
     moves = dict(_moves(plan))
     reads, writes = _reads(plan, is_zero, moves), defaultdict[Buffer | None, list[_Use]](list)
-    for step in plan.steps:
+    for step in plan.swept_steps:
         extent = Need.SOME if isinstance(step, Map) and step.formula.is_partial else Need.ALL
         for view in step.outs:
             writes[view.buffer.whole].append(_Use(view, extent, step in moves))
@@ -76,7 +76,7 @@ def uses_of(plan: Plan, is_zero: IsZero, scatters_in_place: bool) -> Uses:
 def _moves(plan: Plan) -> Iterator[tuple[Step, tuple[Placed, Placed]]]:
     sources = {operand.source: k for k, operand in enumerate(plan.operands)}
     targets = {operand.target: k for k, operand in enumerate(plan.operands)}
-    for step in plan.steps:
+    for step in plan.swept_steps:
         if type(step) is Map and step.formula.results == step.formula.parameters and len(step.inputs) == 1:
             (source,), (target,) = step.inputs, step.outs
             i, j = sources.get(source.buffer.whole), targets.get(target.buffer.whole)
@@ -88,13 +88,13 @@ def _moves(plan: Plan) -> Iterator[tuple[Step, tuple[Placed, Placed]]]:
 def _reads(plan: Plan, is_zero: IsZero, moves: dict[Step, tuple[Placed, Placed]]) -> dict[Buffer, list[_Use]]:
     varying = {buffer for operand in plan.operands for buffer in (operand.source, operand.target)}
     needs = []
-    for step in plan.steps:
+    for step in plan.swept_steps:
         needs.append(needs_of(step, varies := [view.buffer.whole in varying for view in step.inputs], is_zero))
         varying.update(view.buffer.whole for view in step.outs if any(varies))
 
     reads: dict[Buffer, list[_Use]] = defaultdict(list)
     demands: dict[Buffer, Need] = {}  # which can only grow, as earlier steps read a slice of scratch too
-    for step, own in zip(reversed(plan.steps), reversed(needs), strict=True):
+    for step, own in zip(reversed(plan.swept_steps), reversed(needs), strict=True):
         # What only goes to scratch is needed no more than that scratch is.
         for out in (view.buffer.whole for view in step.outs):
             if demands.get(out) is not Need.ALL:

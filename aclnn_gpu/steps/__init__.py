@@ -31,6 +31,7 @@ from .kinds import (
     Step,
 )
 from .late_scalars import LateIntegers, LateScalar
+from .loops import Loop, loop, per_iteration
 from .storing import stored
 from .views import LENGTH, Buffer, View
 
@@ -41,6 +42,7 @@ __all__ = [
     "Indexed",
     "LateIntegers",
     "LateScalar",
+    "Loop",
     "Map",
     "Matmul",
     "Random",
@@ -61,8 +63,10 @@ __all__ = [
     "dense_input",
     "dense_output",
     "fill",
+    "loop",
     "mapping",
     "matmul",
+    "per_iteration",
     "reduction",
     "scan",
     "scatter",

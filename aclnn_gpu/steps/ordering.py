@@ -16,6 +16,7 @@ from ..formula.folds import fold_runs
 from ..formula.tracing import Formula
 from .building import Indexed, fill, mapping, scan, scatter
 from .kinds import Map, Scatter, Sort, Step
+from .loops import Loop
 from .views import ORIGIN, View
 
 _PLACE_BITS = 40  # more than any device has elements
@@ -25,6 +26,8 @@ _MOST_ELEMENTS = 2**_POSITION_BITS  # of a piece, which also bounds the workspac
 
 def deterministic(step: Step) -> Step:
     """Asks for order, if the results depend on it. Sums of integers do not."""
+    if isinstance(step, Loop):
+        return replace(step, body=tuple(map(deterministic, step.body)))
     if not isinstance(step, Scatter) or 0 in step.outs[0].shape:
         return step
     varies = step.outs[0].dtype.category is Category.FLOATING if step.adds else step.may_collide

@@ -11,10 +11,12 @@ from ..core.signature import Parameter
 from .building import copy
 from .kinds import Length, Step
 from .late_scalars import Guard
+from .loops import Loop, swept_steps
 from .views import Buffer, View
 
 MOST_CACHED_BYTES = 64 << 20  # of host memory, for each cache of plans
 _BYTES_PER_PLAN, _BYTES_PER_VIEW = 3000, 700  # as tracemalloc measures them, with a program
+_BYTES_PER_UNROLLED_VIEW = 250  # in each iteration of a loop, where a back end unrolls it
 _MOST_PAIRS = 64  # with more, sorting the ranges is quicker than trying each
 NOTHING_STAGED: frozenset[Buffer] = frozenset()
 
@@ -25,8 +27,8 @@ class Operand(NamedTuple):
     name: str
     layout: Layout
     offset_bytes: int  # from the tensor's data pointer to its first element
-    low: int  # likewise to its lowest byte
-    high: int  # and to the end of its highest; `low` if it is empty
+    low: int  # from the data pointer to its lowest byte
+    high: int  # from the data pointer to the end of its highest byte; `low` if it is empty
     source: Buffer | None
     target: Buffer | None
 
@@ -46,14 +48,17 @@ class Plan:
         self.programs: dict[Hashable, Any] = {}  # the runtime's
         self.reports: list[tuple[Buffer, Callable[[int], str]]] = []
         self._decided: dict[Buffer | None, int] = {}  # the dimensions of outputs whose size the data decide
-        views = len(operands)
+        views, unrolled_views = len(operands), 0
         for step in steps:
             views += len(step.outs) + len(step.inputs)
-            if report := step.report:
+            if type(step) is Loop:
+                unrolled_views += step.count * (len(step.outs) + len(step.inputs))
+                self.reports += [report for part in step.body if (report := part.report)]
+            elif report := step.report:
                 self.reports.append(report)
             if type(step) is Length:
                 self._decided.update(step.decided)
-        self.host_bytes = _BYTES_PER_PLAN + _BYTES_PER_VIEW * views  # an estimate
+        self.host_bytes = _BYTES_PER_PLAN + _BYTES_PER_VIEW * views + _BYTES_PER_UNROLLED_VIEW * unrolled_views
         self.finds_length = bool(self._decided)
         self._read = [k for k, o in enumerate(operands) if o.source and o.high > o.low]
         self.outputs = [k for k, o in enumerate(operands) if o.target]
@@ -68,6 +73,11 @@ class Plan:
                 if operands[i].source is not operands[j].target
             ]
         self._verdicts: dict[tuple[int, int], tuple[bool, bool]] = {}
+
+    @functools.cached_property
+    def swept_steps(self) -> list[Step]:
+        """The steps with their loops opened, for those who ask what is read and written."""
+        return list(swept_steps(self.steps))
 
     def layouts_for(self, length: int) -> dict[int, Layout]:
         """Of the operands whose size the data decide."""
@@ -143,7 +153,12 @@ class Plan:
             copies.append(copy(scratch := View.scratch(distinct.dtype, distinct.shape), distinct))
             return scratch.as_bits(view.shape) if view.dtype is BIT else scratch.broadcast_to(view.shape)
 
-        steps = [replace(step, inputs=tuple(map(stand_in, step.inputs))) for step in self.steps]
+        steps = [
+            step.with_inputs(stand_in)
+            if type(step) is Loop
+            else replace(step, inputs=tuple(map(stand_in, step.inputs)))
+            for step in self.steps
+        ]
         return [*copies, *steps]
 
 

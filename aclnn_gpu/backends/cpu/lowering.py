@@ -5,11 +5,27 @@ from collections.abc import Sequence
 
 from ...core.division import ceil_div
 from ...core.layout import Axis, transposed_first
-from ...kernels.cpu import elementwise, reduction, softmax, sorting
+from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
-from ...steps import Attention, Map, Matmul, RandomBits, Reduce, Routine, Sample, Scan, Scatter, Softmax, Sort, Step
+from ...steps import (
+    Attention,
+    Loop,
+    Map,
+    Matmul,
+    RandomBits,
+    Reduce,
+    Routine,
+    Sample,
+    Scan,
+    Scatter,
+    Softmax,
+    Sort,
+    Step,
+)
 from ...steps.cutting import cut
-from ..interface import Launch
+from ...steps.loops import MovingBuffer
+from ..interface import Argument, Launch
+from ..unrolling import unrolled
 from .arguments import flat, known_strides, operands_of
 from .compiler import CpuKernel
 from .products import lower_attention, lower_matmul, with_readable_left
@@ -27,6 +43,7 @@ _MOST_TERMS = 256  # that one total takes in a row, which bounds a sum's roundin
 _TOTALS_BYTES = 256  # of a long slice; not the processor's to choose, so that all add in one order
 _FEWEST_LANES = 16
 _LEAST_KEYS_PER_WANTED = 32  # for a heap to beat a whole sort
+_LEAST_SHARED_NANOSECONDS = 10_000  # a shorter launch is never cut into pieces for several threads
 
 
 def lower(step: Step) -> list[Launch]:
@@ -47,6 +64,8 @@ def lower(step: Step) -> list[Launch]:
             return [_softmax(step)]
         case Routine():
             return [lower_routine(step)]
+        case Loop():
+            return _loop(step)
         case RandomBits():
             return [lower_random_bits(step)]
     assert isinstance(step, Sample)
@@ -124,6 +143,21 @@ def _reduce(step: Reduce) -> list[Launch]:
     return [
         Launch(kernel, planes * ceil_div(kept.size, block), [*arguments, block, *_walk((folded, kept), outer)], cost)
     ]
+
+
+def _loop(step: Loop) -> list[Launch]:
+    """One launch, unless threads could share a launch of the body. Then its work outweighs the unrolling."""
+    body = [launch for part in step.body for launch in lower(part)]
+    if any(x.size > 1 and x.nanoseconds >= _LEAST_SHARED_NANOSECONDS and not x.is_ordered for x in body):
+        return unrolled(body, step.count)
+    kernels, arguments = [], list[Argument]()
+    for kernel, size, own, _, _ in body:
+        assert isinstance(kernel, CpuKernel)
+        kernels.append(loops.BodyKernel(*kernel, len(own)))
+        arguments += [size, *(x.at(0) if isinstance(x, MovingBuffer) else x for x in own)]
+        arguments += [x.advance_bytes if isinstance(x, MovingBuffer) else 0 for x in own]
+    cost = step.count * sum(launch.nanoseconds for launch in body)
+    return [Launch(CpuKernel(loops.repeat, (tuple(kernels),)), step.count, arguments, cost, is_ordered=True)]
 
 
 def _sort(step: Sort) -> Launch:

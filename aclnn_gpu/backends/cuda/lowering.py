@@ -2,9 +2,24 @@
 
 from collections.abc import Set
 
-from ...steps import Attention, Buffer, Map, Matmul, RandomBits, Reduce, Routine, Sample, Scatter, Softmax, Sort, Step
+from ...steps import (
+    Attention,
+    Buffer,
+    Loop,
+    Map,
+    Matmul,
+    RandomBits,
+    Reduce,
+    Routine,
+    Sample,
+    Scatter,
+    Softmax,
+    Sort,
+    Step,
+)
 from ...steps.ordering import in_order
-from ..interface import Launch
+from ..interface import VECTOR_BYTES, Launch
+from ..unrolling import unrolled
 from .elementwise import lower_map
 from .products import lower_attention, lower_matmul, with_narrow_values
 from .reduction import lower_reduce, pieces_of
@@ -33,6 +48,10 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return lower_softmax(step, misaligned)
         case Routine():
             return [launch for piece in step.pieces() for launch in lower(piece, misaligned)]
+        case Loop():
+            # One kernel serves all iterations, so an address is aligned only if it stays so.
+            drifting = {buffer.whole for buffer in step.moving_buffers if buffer.advance_bytes % VECTOR_BYTES}
+            return unrolled([launch for part in step.body for launch in lower(part, drifting | misaligned)], step.count)
         case RandomBits():
             return [lower_random_bits(step, misaligned)]
     assert isinstance(step, Sample)
