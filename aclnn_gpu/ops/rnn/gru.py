@@ -1,7 +1,5 @@
 """Gated recurrent units."""
 
-from typing import Any
-
 from ...core.status import invalid
 from ...formula import Value, logistic, tanh
 from ...steps import LateScalar, Step
@@ -9,7 +7,7 @@ from ..arguments import TensorArgument
 from ..declaration import operator
 from ..lists import Tensors
 from .network import SUPPORT, Cell, Network, require_no_dropout
-from .unrolling import backwards, forwards
+from .passes import backwards, forwards
 
 _INPUTS = "const aclTensor *input, const aclTensorList *params, const aclTensor *hx"
 _KEPT, _READ = "rOut zOut nOut hnOut hOut", "r z n hn h"
@@ -54,12 +52,17 @@ def gru(
     is_batch_first: bool,
     out: TensorArgument,
     last: TensorArgument,
-    *kept: Tensors | None,
+    resets: Tensors | None,
+    updates: Tensors | None,
+    candidates: Tensors | None,
+    recalled: Tensors | None,
+    hiddens: Tensors | None,
 ) -> list[Step]:
     """Layers of GRU cells over a sequence."""
     _require_unpacked(batch_sizes)
     network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     require_no_dropout(dropout, layers, trains)
+    kept = (resets, updates, candidates, recalled, hiddens)
     return forwards(
         network,
         network.weights("params", params),
@@ -86,17 +89,28 @@ def gru_backward(
     first: TensorArgument,
     of_out: TensorArgument,
     of_last: TensorArgument,
-    *rest: Any,
+    resets: Tensors,
+    updates: Tensors,
+    candidates: Tensors,
+    recalled: Tensors,
+    hiddens: Tensors,
+    batch_sizes: TensorArgument | None,
+    has_bias: bool,
+    layers: int,
+    is_bidirectional: bool,
+    is_batch_first: bool,
+    of_input: TensorArgument,
+    of_first: TensorArgument,
+    of_params: Tensors,
 ) -> list[Step]:
     """The gradients of GRU."""
-    *kept, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first, of_input, of_first, of_params = rest
     _require_unpacked(batch_sizes)
     network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     return backwards(
         network,
         network.weights("params", params),
         network.states([first]),
-        network.records(_READ, kept),
+        network.records(_READ, (resets, updates, candidates, recalled, hiddens)),
         network.sequence(of_out, layers),
         network.states([of_last]),
         (network.sequence(of_input, 0), network.states([of_first]), network.weights("dparamsOut", of_params)),

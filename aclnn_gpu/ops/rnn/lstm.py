@@ -1,7 +1,6 @@
 """Long short-term memory."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.status import invalid
 from ...formula import Value, logistic, tanh
@@ -10,7 +9,7 @@ from ..arguments import TensorArgument
 from ..declaration import operator
 from ..lists import Tensors
 from .network import SUPPORT, Cell, Network, require_no_dropout
-from .unrolling import backwards, forwards
+from .passes import backwards, forwards
 
 _OPTIONS = "bool hasBias, int64_t numLayers, double dropout, bool train, bool bidirectional, bool batchFirst"
 _KEPT, _READ = "iOut jOut fOut oOut hOut cOut tanhCOut", "i g f o h c tanhc"
@@ -74,11 +73,18 @@ def lstm(
     out: TensorArgument,
     last_hidden: TensorArgument,
     last_cell: TensorArgument,
-    *kept: Tensors | None,
+    input_gates: Tensors | None,
+    candidates: Tensors | None,
+    forget_gates: Tensors | None,
+    output_gates: Tensors | None,
+    hiddens: Tensors | None,
+    cells: Tensors | None,
+    squashed_cells: Tensors | None,
 ) -> list[Step]:
     """Layers of LSTM cells over a sequence."""
     network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     require_no_dropout(dropout, layers, trains)
+    kept = (input_gates, candidates, forget_gates, output_gates, hiddens, cells, squashed_cells)
     return forwards(
         network,
         network.weights("params", params),
@@ -106,13 +112,31 @@ def lstm_backward(
     of_out: TensorArgument | None,
     of_last_hidden: TensorArgument | None,
     of_last_cell: TensorArgument | None,
-    *rest: Any,
+    input_gates: Tensors,
+    candidates: Tensors,
+    forget_gates: Tensors,
+    output_gates: Tensors,
+    hiddens: Tensors,
+    cells: Tensors,
+    squashed_cells: Tensors,
+    batch_sizes: TensorArgument | None,
+    has_bias: bool,
+    layers: int,
+    dropout: LateScalar,
+    trains: bool,
+    is_bidirectional: bool,
+    is_batch_first: bool,
+    output_mask: Sequence[bool] | None,
+    of_input: TensorArgument,
+    of_first_hidden: TensorArgument,
+    of_first_cell: TensorArgument,
+    of_params: Tensors,
 ) -> list[Step]:
     """The gradients of LSTM."""
-    *kept, batch_sizes, has_bias, layers, dropout, trains, is_bidirectional, is_batch_first, _ = rest[:-4]
-    of_input, *of_first, of_params = rest[-4:]
     network = Network.checked(_CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     require_no_dropout(dropout, layers, trains)
+    kept = (input_gates, candidates, forget_gates, output_gates, hiddens, cells, squashed_cells)
+    of_first = [of_first_hidden, of_first_cell]
     return backwards(
         network,
         network.weights("params", params),

@@ -73,7 +73,7 @@ def _require_states(cell: TensorArgument, *others: TensorArgument) -> None:
 
 
 def _gates(tensor: TensorArgument, cell: TensorArgument, rank: int = 2) -> list[View]:
-    """Input, forget, candidate and output."""
+    """The parts of `tensor` for the input, forget, candidate and output gates."""
     batch, width = cell.shape
     view = require_result(tensor, cell, (batch, 4 * width)[-rank:])
     return gates_of(view, 4)

@@ -13,7 +13,7 @@ from ..lists import Tensors
 from ..support import A2_ON, Support
 
 SUPPORT = Support((F16, F32), A2_ON)
-MOST_CELLS = 2**16  # which bounds a plan
+MOST_CELLS = 2**16  # which bounds the launches of a call
 
 
 class Cell(NamedTuple):
@@ -41,9 +41,16 @@ class Network(NamedTuple):
 
     @classmethod
     def checked(
-        cls, cell: Cell, input: TensorArgument, params: Tensors, batch_sizes: TensorArgument | None, *options: int
+        cls,
+        cell: Cell,
+        input: TensorArgument,
+        params: Tensors,
+        batch_sizes: TensorArgument | None,
+        has_bias: bool,
+        layers: int,
+        is_bidirectional: bool,
+        is_batch_first: bool,
     ) -> "Network":
-        has_bias, layers, is_bidirectional, is_batch_first = options
         require_dtypes(SUPPORT.here, input)
         if batch_sizes and batch_sizes.size:
             (times, batch), sizes, is_batch_first = _require_packed(input, batch_sizes), batch_sizes.view, False
@@ -68,7 +75,7 @@ class Network(NamedTuple):
         return self.layers * self.directions
 
     def features(self, layer: int) -> int:
-        """Of its input."""
+        """The size of the last dimension of that layer's input."""
         return self.directions * self.width if layer else self.input.shape[-1]
 
     def sequence(self, tensor: TensorArgument, layer: int) -> View:
@@ -103,7 +110,7 @@ class Network(NamedTuple):
 
 
 def gates_of(terms: View, count: int) -> list[View]:
-    """They lie side by side along the last dimension."""
+    """The gates' terms, which lie side by side along the last dimension."""
     last, width = len(terms.shape) - 1, terms.shape[-1] // count
     return [terms.narrowed(last, k * width, width) for k in range(count)]
 

@@ -1,12 +1,13 @@
-"""A network's steps, forwards and backwards in time: a product and a map for each cell, in f32."""
+"""A network's steps, forwards and backwards in time: for each pass, a loop of a product and a map, in f32."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 from ...core.dtypes import BOOL, F32
 from ...core.scalars import Scalar
 from ...formula import Value, total, where
-from ...steps import Step, View, copy, dense_input, fill, mapping, matmul, reduction
+from ...steps import Step, View, copy, dense_input, fill, loop, mapping, matmul, per_iteration, reduction
 from .network import Cell, Network, gates_of
 
 States = Sequence[View | None]  # None stands for zeros
@@ -15,26 +16,32 @@ States = Sequence[View | None]  # None stands for zeros
 def forwards(
     network: Network, weights: list[list[View]], first: States, out: View, last: States, kept: Sequence[Sequence[View]]
 ) -> list[Step]:
-    """`kept` is empty unless the records are wanted."""
+    """The steps that give the output and the last states. `kept` is empty unless the records are wanted."""
     cell, width = network.cell, network.width
     x, steps = dense_input(network.sequence(network.input, 0), F32)
     is_live = _liveness(network, steps)
     for layer in range(network.layers):
         y = _scratch(network, network.directions)
         for direction in range(network.directions):
-            k, times = layer * network.directions + direction, _times(network, direction)
+            k = layer * network.directions + direction
             of_input, of_hidden, *biases = (_in_f32(view, steps) for view in weights[k])
             from_input = _scratch(network, cell.gates)
             from_hidden = View.scratch(F32, from_input.shape[1:])
-            records = [_scratch(network) for _ in range(cell.records)]
-            states = [_starting(network, view, k, steps) for view in first]
+            histories = [_history(network, view, k, steps) for view in first]
+            before = [history.narrowed(0, direction, network.times) for history in histories]
+            after = {
+                j: x.narrowed(0, 1 - direction, network.times) for j, x in zip(cell.states, histories, strict=True)
+            }
+            records = [after.get(j) or _scratch(network) for j in range(cell.records)]
             steps.append(matmul(_sum, from_input, x, of_input.transposed(), *biases[:1]))
-            for time in times:
-                now = [record.selected(0, time) for record in records]
-                terms = (*gates_of(from_input.selected(0, time), cell.gates), *gates_of(from_hidden, cell.gates))
-                steps.append(matmul(_sum, from_hidden, states[0], of_hidden.transposed(), *biases[1:]))
-                steps.append(mapping(_step, now, cell, _at(is_live, time), *states, *terms))
-                states = [now[position] for position in cell.states]
+            now = functools.partial(_now, is_reversed=bool(direction))
+            terms = (*gates_of(now(from_input), cell.gates), *gates_of(from_hidden, cell.gates))
+            body = [
+                matmul(_sum, from_hidden, now(before[0]), of_hidden.transposed(), *biases[1:]),
+                mapping(_step, [*map(now, records)], cell, is_live and now(is_live), *map(now, before), *terms),
+            ]
+            steps.append(loop(network.times, body))
+            states = [history.selected(0, 0 if direction else network.times) for history in histories]
             steps.append(mapping(_or_zero, y.narrowed(2, direction * width, width), records[cell.states[0]], is_live))
             steps += [copy(view.selected(0, k), state) for view, state in zip(last, states, strict=True) if view]
             steps += map(copy, kept[k], records) if kept else []
@@ -51,7 +58,7 @@ def backwards(
     of_last: States,
     outs: tuple[View, States, list[list[View]]],
 ) -> list[Step]:
-    """`outs` are for the gradients of the input, the first states and the weights."""
+    """The steps that store in `outs` the gradients of the input, the first states and the weights."""
     cell, width, (of_input, of_first, of_weights) = network.cell, network.width, outs
     of_y = _scratch(network, network.directions)
     steps: list[Step] = [copy(of_y, of_out) if of_out else fill(of_y, Scalar(F32, 0))]
@@ -60,18 +67,20 @@ def backwards(
         x = _input_of(network, layer, kept, is_live, steps)
         of_x: list[View] = []  # from the directions so far
         for direction in range(network.directions):
-            k, times = layer * network.directions + direction, _times(network, direction)
+            k = layer * network.directions + direction
             matrices = [_in_f32(view, steps) for view in weights[k][:2]]
             before = [_before(network, kept[k][j], first[n], k, steps) for n, j in enumerate(cell.states)]
-            of_states, direct = [_starting(network, view, k, steps) for view in of_last], _scratch(network)
+            direct, *of_states = (View.scratch(F32, (network.batch, width)) for _ in range(1 + len(of_last)))
+            steps += [_start(state, view, k) for state, view in zip(of_states, of_last, strict=True)]
             of_terms = [_scratch(network, cell.gates) for _ in range(2)]
-            for time in reversed(times):
-                now = [view.selected(0, time) for view in (direct, *of_terms)]
-                targets = [now[0], *of_states[1:], *gates_of(now[1], cell.gates), *gates_of(now[2], cell.gates)]
-                known = (of_y.narrowed(2, direction * width, width), *before, *kept[k])
-                of_output, *rest = (view.selected(0, time) for view in known)
-                steps.append(mapping(_step_back, targets, cell, _at(is_live, time), of_output, *of_states, *rest))
-                steps.append(matmul(_sum, of_states[0], now[2], matrices[1], now[0]))
+            now = functools.partial(_now, is_reversed=not direction)
+            targets = [direct, *of_states[1:], *(gate for x in of_terms for gate in gates_of(now(x), cell.gates))]
+            of_output, known = now(of_y.narrowed(2, direction * width, width)), map(now, (*before, *kept[k]))
+            body = [
+                mapping(_step_back, targets, cell, is_live and now(is_live), of_output, *of_states, *known),
+                matmul(_sum, of_states[0], now(of_terms[1]), matrices[1], direct),
+            ]
+            steps.append(loop(network.times, body))
             steps += [copy(view.selected(0, k), state) for view, state in zip(of_first, of_states, strict=True) if view]
             for out, terms, source in zip(of_weights[k], of_terms, (x, before[0]), strict=False):
                 steps.append(matmul(_sum, out, _rows(terms).transposed(), _rows(source)))
@@ -98,12 +107,9 @@ def _liveness(network: Network, steps: list[Step]) -> View | None:
     return view
 
 
-def _at(view: View | None, time: int) -> View | None:
-    return view and view.selected(0, time)
-
-
-def _times(network: Network, direction: int) -> range:
-    return range(network.times)[:: -1 if direction else 1]
+def _now(sequence: View, is_reversed: bool) -> View:
+    """The part of a sequence that an iteration works on."""
+    return per_iteration(sequence.sliced(0, slice(None, None, -1)) if is_reversed else sequence)
 
 
 def _rows(sequence: View) -> View:
@@ -116,17 +122,22 @@ def _in_f32(view: View, steps: list[Step]) -> View:
     return view
 
 
-def _starting(network: Network, states: View | None, k: int, steps: list[Step]) -> View:
-    """A copy of those of pass k."""
-    view = View.scratch(F32, (network.batch, network.width))
-    steps.append(copy(view, states.selected(0, k)) if states else fill(view, Scalar(F32, 0)))
+def _start(out: View, states: View | None, k: int) -> Step:
+    """Copies the state of pass k."""
+    return copy(out, states.selected(0, k)) if states else fill(out, Scalar(F32, 0))
+
+
+def _history(network: Network, first: View | None, k: int, steps: list[Step]) -> View:
+    """Room for a state of pass k before, between and after the times. It holds `first` where the pass starts."""
+    view = View.scratch(F32, (network.times + 1, network.batch, network.width))
+    steps.append(_start(view.selected(0, network.times if k % network.directions else 0), first, k))
     return view
 
 
 def _before(network: Network, after: View, first: View | None, k: int, steps: list[Step]) -> View:
     """The state that pass k read at each time."""
     view, direction, rest = _scratch(network), k % network.directions, network.times - 1
-    steps.append(copy(view.selected(0, _times(network, direction)[0]), _starting(network, first, k, steps)))
+    steps.append(_start(view.selected(0, rest if direction else 0), first, k))
     steps.append(copy(view.narrowed(0, 1 - direction, rest), after.narrowed(0, direction, rest)))
     return view
 
@@ -162,9 +173,10 @@ def _step(cell: Cell, is_live: Value | None, *arguments: Value) -> list[Value]:
     return records
 
 
-def _step_back(cell: Cell, is_live: Value | None, of_output: Value, of_hidden: Value, *rest: Value) -> list[Value]:
-    gradients = cell.step_back(of_output + of_hidden, *rest)
+def _step_back(cell: Cell, is_live: Value | None, of_output: Value, *arguments: Value) -> list[Value]:
+    """`arguments` are those of `cell.step_back`."""
+    gradients = cell.step_back(of_output + arguments[0], *arguments[1:])
     if is_live is None:
         return gradients
-    of_states = (of_hidden, *rest[: len(cell.states) - 1])
+    of_states = arguments[: len(cell.states)]
     return [where(is_live, x, passed) for x, passed in itertools.zip_longest(gradients, of_states, fillvalue=0)]
