@@ -1,13 +1,11 @@
 """Connectionist temporal classification: a target's likelihood, summed over its alignments with the input."""
 
 import math
-from collections.abc import Sequence
 
-from ...core.division import round_up
 from ...core.dtypes import U8
 from ...core.scalars import Scalar
 from ...formula import Store, Table, Value, exp, is_infinite, where
-from ...steps import Indexed, Step, View, copy, fill, mapping, scatter
+from ...steps import Indexed, LateIntegers, Step, View, copy, fill, mapping, scatter
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_rank, require_same_dtype, require_shape
 from ..declaration import operator
@@ -22,12 +20,13 @@ _OPTIONS = "int64_t blank, bool zeroInfinity"
     "CtcLoss",
     f"{_INPUTS}, const aclIntArray *targetlengths, {_OPTIONS}, aclTensor *negLogLikelihoodOut, aclTensor *logAlphaOut",
     SUPPORT,
+    varying="inputLengths targetlengths",
 )
 def alignment_loss(
     x: TensorArgument,
     targets: TensorArgument,
-    durations: Sequence[int],
-    lengths: Sequence[int],
+    durations: LateIntegers,
+    lengths: LateIntegers,
     blank: int,
     forgives: bool,
     out: TensorArgument,
@@ -39,7 +38,7 @@ def alignment_loss(
     require_same_dtype(out, x)
     require_same_dtype(alphas, x)
     require_shape(out, (count,))
-    require_shape(alphas, (count, times, round_up(lattice.states, 8)))
+    require_shape(alphas, (count, times, lattice.width))
     _, ways = lattice.walk(backwards=False)
     losses = lattice.losses(ways).selected(1, 0)
     return [
@@ -60,13 +59,14 @@ def _forgiven(loss: Value, forgives: bool) -> Value:
     f"const aclTensor *logAlpha, {_OPTIONS}, aclTensor *out",
     SUPPORT,
     reads="gradOut",
+    varying="inputLengths targetLengths",
 )
 def alignment_gradient(
     gradient: TensorArgument,
     x: TensorArgument,
     targets: TensorArgument,
-    durations: Sequence[int],
-    lengths: Sequence[int],
+    durations: LateIntegers,
+    lengths: LateIntegers,
     rounded_losses: TensorArgument,
     rounded_alphas: TensorArgument,
     blank: int,
@@ -74,7 +74,7 @@ def alignment_gradient(
     out: TensorArgument,
 ) -> list[Step]:
     """The gradient of CtcLoss, as PyTorch defines it: for log probabilities that come from a softmax."""
-    lattice = Lattice(x, targets, durations, lengths, blank)
+    lattice = Lattice(x, targets, durations, lengths, blank, least_width=(rounded_alphas.shape or (0,))[-1])
     shape = lattice.scores.shape
     require_alike(x, out)
     require_rank(rounded_alphas, 3)
@@ -98,9 +98,18 @@ def alignment_gradient(
     ]
 
 
-def _visits(alpha: Value, betas: Table, scores: Table, label: Value, loss: Value, *places: Value) -> Store:
+def _visits(
+    alpha: Value,
+    betas: Table,
+    scores: Table,
+    label: Value,
+    loss: Value,
+    time: Value,
+    state: Value,
+    duration: Value,
+    length: Value,
+) -> Store:
     """The share of the alignments that are in this state at this time."""
-    time, state, duration, length = places
     is_live = (time < duration) & (state <= 2 * length)
     beta = betas[duration - time, 2 * length - state + 2]
     return Store(exp(alpha + beta + loss - scores[label].cast(alpha.dtype)), where=is_live, at=label)

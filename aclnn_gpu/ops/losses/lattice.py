@@ -1,4 +1,4 @@
-"""The alignments of targets with their inputs, with a step for each time.
+"""The alignments of targets with their inputs, in a loop over time.
 
 A target of length L has 2L + 1 states: its labels, with a blank around each.
 """
@@ -6,13 +6,15 @@ A target of length L has 2L + 1 states: its labels, with a blank around each.
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from ...core.division import round_up
 from ...core.dtypes import BOOL, F16, F32, I32, I64, U8, widened
+from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Table, Value, exp, log, maximum, where
-from ...steps import Indexed, Step, View, copy, fill, mapping
+from ...steps import Indexed, LateIntegers, LateScalar, Step, View, copy, fill, loop, mapping, per_iteration, stored
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank
 from ..support import ALL_FLOATS, BUT_310B
@@ -20,13 +22,23 @@ from ..support import ALL_FLOATS, BUT_310B
 SUPPORT = ALL_FLOATS.on(*BUT_310B)
 NEVER = Scalar.of(-math.inf, F32)
 _MOST_STEPS = 2**16
+_WIDTH_MULTIPLE = 8
 
 
 class Lattice:
-    """The checked arguments, and steps that put the lengths and the targets in the workspace."""
+    """The checked arguments, and steps that put the lengths and the targets in the workspace.
+
+    The lengths reach the plan only through `width`, the last size of logAlpha, which is at least `least_width`.
+    """
 
     def __init__(
-        self, x: TensorArgument, targets: TensorArgument, durations: Sequence[int], lengths: Sequence[int], blank: int
+        self,
+        x: TensorArgument,
+        targets: TensorArgument,
+        durations: LateIntegers,
+        lengths: LateIntegers,
+        blank: int,
+        least_width: int = 0,
     ) -> None:
         require_dtypes(SUPPORT.here, x)
         require_dtypes((BOOL, I32, I64, F16, F32), targets)
@@ -38,24 +50,25 @@ class Lattice:
             raise invalid(f"logProbs has shape {list(x.shape)}; it may have 2^16 times, and as many samples")
         if not 0 <= blank < classes:
             raise invalid(f"blank is {blank}; it must be at least 0 and below the {classes} classes of logProbs")
-        for name, numbers, most in (("inputLengths", durations, times), ("targetLengths", lengths, targets.shape[-1])):
-            if len(numbers) != count or not all(0 <= number <= most for number in numbers):
-                raise invalid(f"{name} is {list(numbers)}; it must be {count} numbers from 0 to {most}")
-        is_padded = len(targets.shape) == 2
-        if targets.shape[0] != (rows := count if is_padded else sum(lengths)):
-            raise invalid(f"targets has shape {list(targets.shape)}; its first dimension must be {rows}")
+        check = functools.partial(_require_lengths, times, count, targets.shape)
+        self.width = durations.decide(lambda *both: max(check(*both), least_width), lengths)
+        self.dtype, self.states = widened(x.dtype), min(self.width, 2 * targets.shape[-1] + 1)
 
-        self.dtype, self.states = widened(x.dtype), 2 * max(lengths, default=0) + 1
-        self._blank, self._targets = Scalar.of(blank, I64), View.scratch(I64, (targets.size + 1,))
-        self.durations, self.lengths, self._starts = columns = [View.scratch(I64, (count, 1)) for _ in range(3)]
-        self.steps: list[Step] = [  # the blank goes first
-            fill(self._targets.narrowed(0, 0, 1), self._blank),
+        starts: Iterable[Scalar | LateScalar]
+        if len(targets.shape) == 2:
+            starts = [Scalar.of(1 + k * targets.shape[1], I64) for k in range(count)]
+        else:
+            starts = lengths.derive_array(lambda given: [*itertools.accumulate(given, initial=1)][:-1], count)
+        numbers, storing = stored([*durations, *lengths, *starts])
+        self.durations, self.lengths, self._starts = (
+            numbers.narrowed(0, k * count, count).repeated(1) for k in range(3)
+        )
+        self._targets = View.scratch(I64, (targets.size + 1,))
+        self.steps: list[Step] = [
+            *storing,
+            fill(self._targets.narrowed(0, 0, 1), Scalar.of(blank, I64)),  # the blank goes first
             copy(self._targets.narrowed(0, 1, targets.size).reshaped(*targets.shape), targets.view),
         ]
-        starts = itertools.accumulate(targets.shape[1:] * count if is_padded else lengths, initial=1)
-        for k, numbers in enumerate(zip(durations, lengths, starts, strict=False)):
-            outs = [column.selected(0, k) for column in columns]
-            self.steps.append(mapping(_as_given, outs, *(Scalar.of(number, I64) for number in numbers)))
 
     def walk(self, backwards: bool) -> tuple[View, View]:
         """Each state's label; and by time, sample and state, the log of the probability of all ways there.
@@ -76,10 +89,9 @@ class Lattice:
             fill(ways, NEVER),
             fill(ways.selected(0, 0).selected(1, 2), Scalar(U8, 0)),
         ]
-        for time in range(times):
-            earlier = [ways.selected(0, time).narrowed(1, start, self.states) for start in (2, 1, 0)]
-            now = ways.selected(0, time + 1).narrowed(1, 2, self.states)
-            self.steps.append(mapping(_advanced, now, Scalar.of(time, I64), *sample, *earlier))
+        time, now = per_iteration(View.positions((times,), 0)), per_iteration(within(ways))
+        earlier = [per_iteration(ways).narrowed(1, start, self.states) for start in (2, 1, 0)]
+        self.steps.append(loop(times, [mapping(_advanced, now, time, *sample, *earlier)]))
         return own, ways
 
     def losses(self, ways: View) -> View:
@@ -96,8 +108,14 @@ def by_sample(view: View, name: str | None = None) -> Indexed:
     return Indexed(view.permuted((1, 0, 2)).repeated(1), (None, name))
 
 
-def _as_given(*numbers: Value) -> Sequence[Value]:
-    return numbers
+def _require_lengths(times: int, count: int, targets: Shape, durations: Sequence[int], lengths: Sequence[int]) -> int:
+    """Returns the states of the longest target, rounded up as in the shape of logAlpha."""
+    for name, numbers, most in (("inputLengths", durations, times), ("targetLengths", lengths, targets[-1])):
+        if len(numbers) != count or min(numbers, default=0) < 0 or max(numbers, default=0) > most:
+            raise invalid(f"{name} is {list(numbers)}; it must be {count} numbers from 0 to {most}")
+    if targets[0] != (rows := count if len(targets) == 2 else sum(lengths)):
+        raise invalid(f"targets has shape {list(targets)}; its first dimension must be {rows}")
+    return round_up(2 * max(lengths, default=0) + 1, _WIDTH_MULTIPLE)
 
 
 def _label(place: Value, length: Value, start: Value, targets: Table, backwards: bool) -> Value:
@@ -121,9 +139,10 @@ def _advanced(
     scores: Table,
     label: Value,
     label_before_last: Value,
-    *earlier: Value,
+    staying: Value,
+    stepping: Value,
+    skipping: Value,
 ) -> Value:
-    staying, stepping, skipping = earlier
     is_live = (time < duration) & (state <= 2 * length)
     score = scores[where(is_live, duration - 1 - time if backwards else time, 0), label].cast(staying.dtype)
     arriving = _log_of_sum(staying, stepping, where(label == label_before_last, -math.inf, skipping))
