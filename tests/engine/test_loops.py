@@ -52,9 +52,9 @@ def plan_of(planner, *shape):
     return declare(UNARY, planner).plan([TensorType(Layout.row_major(F32, shape), 2, 0)] * 2)
 
 
-@pytest.mark.parametrize("shape", [(0, 8), (1, 8), (5, 8), (5, 7), (5, 0), (3, SHARED + 1)], ids=str)
+@pytest.mark.parametrize("shape", [(0, 8), (1, 8), (5, 8), (5, 7), (5, 2049), (5, 0), (3, SHARED + 1)], ids=str)
 def test_each_iteration_sees_the_one_before(program, shape):
-    """Rows of odd length start at addresses that allow no whole vectors."""
+    """Of five rows of odd length, the one that is visited first is aligned for whole vectors and the next is not."""
     values, out = rows(*shape), program.output(shape, "f4")
     run(program, declare(UNARY, running_sums), program.tensor(values), out)
     assert_same(out.read(), doubled_sums(values))
