@@ -1,5 +1,6 @@
 """The bytes that a task reads and writes."""
 
+import copy
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,7 @@ class _Variants:
 
     def __init__(self, plan: Plan) -> None:
         self.scattered = scattered_output(plan)
+        self.has_late_views = any(step.has_late_views for step in plan.steps)
         self.switches: dict[LateScalar, None] = {}
         self.found: dict[Hashable, Uses] = {}
 
@@ -38,6 +40,10 @@ def uses(call: Call) -> Uses:
     in_place = False
     if (k := variants.scattered) is not None:
         in_place = data[0] + plan.operands[0].offset_bytes == data[k] + plan.operands[k].offset_bytes
+    if variants.has_late_views:
+        exact = copy.copy(plan)
+        exact.steps = [part for step in plan.steps for part in step.with_exact_views(arguments)]
+        return uses_of(exact, lambda scalar: _is_zero(scalar, arguments), in_place)
 
     def key() -> Hashable:
         return in_place, *[_is_zero(word, arguments) for word in variants.switches]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..core.scalars import Scalar
 from ..formula.tracing import Formula, Instruction
-from ..steps import LateScalar, Step
-from ..steps.kinds import Attention, Map, Matmul, Reduce
+from ..steps import Attention, LateScalar, Step
+from ..steps.kinds import Map, Matmul, Reduce
 
 IsZero = Callable[[Scalar | LateScalar], bool]
 
@@ -111,8 +111,10 @@ def _origin(step: Step, inputs: list[_Dependencies], reader: _Reader) -> _Depend
             inputs = inputs + [reader.read(fold.terms, inputs + scalars)] * len(fold.identity)
         read = functools.partial(reader.read, parameters=inputs + scalars)
         return _joined(map(read, filter(None, (step.stages.spread, step.stages.summary))))
-    query, key, value, *terms = inputs
-    (before, after), queries, keys = step.band, step.inputs[0].shape[3], step.inputs[1].shape[3]
-    cache = _joined([key, value])
-    may_hide_keys = terms or before < 0 or queries + after < keys
-    return _joined([query, cache._replace(all=0) if may_hide_keys else cache, *terms])
+    query, key, value, *others = inputs
+    rope_query, rope_key = others[:2] if step.has_rope else (query, key)
+    cache, (_, queries, _, keys, before, after, _, _) = _joined([key, value, rope_key]), step.extent
+    assert isinstance(queries, int) and isinstance(keys, int) and isinstance(before, int) and isinstance(after, int)
+    may_hide_keys = step.terms or step.is_paged or before < 0 or queries + after < keys
+    rest = inputs[len(step.factors) :]
+    return _joined([query, rope_query, cache._replace(all=0) if may_hide_keys else cache, *rest])

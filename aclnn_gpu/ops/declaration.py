@@ -99,7 +99,8 @@ class Operator:
         return TensorArgument(name, type)
 
     def _make_plan(self, arguments: Arguments) -> Plan:
-        planning, given = Planning(arguments, []), list(arguments)
+        late = [*self._scalars, *self._scalar_lists, *self.numbers, *self.varying_arrays]
+        planning, given = Planning(arguments, [], late), list(arguments)
         tensors: list[tuple[TensorArgument, int]] = []
         for position in self._tensors:
             name, value = self.parameters[position].name, given[position]

@@ -1,8 +1,8 @@
 """The language between operators and back ends: what to compute, with no addresses and no scalars' values in it."""
 
+from .attending import Attention, attention
 from .building import (
     Indexed,
-    attention,
     check,
     copy,
     cut_to_length,
@@ -16,7 +16,6 @@ from .building import (
     scatter,
 )
 from .kinds import (
-    Attention,
     Map,
     Matmul,
     Random,
@@ -30,7 +29,7 @@ from .kinds import (
     Sort,
     Step,
 )
-from .late_scalars import LateIntegers, LateScalar
+from .late_scalars import LateIntegers, LateObject, LateScalar
 from .loops import Loop, loop, per_iteration
 from .storing import stored
 from .views import LENGTH, Buffer, View
@@ -41,6 +40,7 @@ __all__ = [
     "Buffer",
     "Indexed",
     "LateIntegers",
+    "LateObject",
     "LateScalar",
     "Loop",
     "Map",

@@ -16,7 +16,7 @@ from ..core.scalars import Scalar
 from ..formula import Element, Numeric, Store, Table, Value, convert, total, where
 from ..formula.folds import Stages, stages_of
 from ..formula.tracing import Effects, Formula, Recorder, as_results
-from .kinds import Attention, Check, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
+from .kinds import Check, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
 from .late_scalars import LateScalar
 from .views import LENGTH, Buffer, View
 
@@ -213,17 +213,11 @@ def quantised_matmul(
     return Matmul((out,), (a, b, *scales, *inputs), scalars, formula, len(scales), group)
 
 
-def attention(
-    function: Function, outs: list[View], factors: Sequence[View], band: tuple[int, int], *arguments: Hashable
-) -> Attention:
-    """`factors` are the queries, the keys and the values."""
-    query, key, value = factors
-    queries, keys = query.shape[3], key.shape[3]
-    kinds, inputs, scalars = _sort(arguments, (*query.shape[:4], keys))
-    key, value = (x.broadcast_to((*query.shape[:3], *x.shape[3:])) for x in (key, value))
-    formula = _formula(function, (_kind(View, F32), *kinds), (F32, F32), None)
-    before, after = (max(min(end, queries + keys), -queries - keys) for end in band)
-    return Attention(tuple(outs), (query, key, value, *inputs), scalars, formula, (before, after))
+def scores_formula(function: Function, arguments: Sequence[Hashable]) -> tuple[Formula, list[View], Scalars]:
+    """An Attention step's formula, and the views and the scalars among its arguments. The views keep their shapes."""
+    kinds, _, scalars = _sort(arguments, ())
+    views = [argument for argument in arguments if isinstance(argument, View)]
+    return _formula(function, (_kind(View, F32), *kinds), (F32, F32), None), views, scalars
 
 
 def _of_dot(a: Value, b: Value, function: Function, *arguments: Any) -> Any:

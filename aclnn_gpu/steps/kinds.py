@@ -13,7 +13,7 @@ from ..core.layout import Axis, Shape, loop_axes
 from ..core.scalars import Scalar
 from ..formula.folds import Stages
 from ..formula.tracing import Formula, read_fault
-from .late_scalars import LateScalar
+from .late_scalars import Arguments, LateScalar
 from .views import Buffer, View
 
 Scalars = tuple[Scalar | LateScalar, ...]
@@ -38,6 +38,15 @@ class Step:
     def report(self) -> tuple[Buffer, Callable[[int], str]] | None:
         """For a step that can fail on its data: an int64 of the host's that it then sets, and what that means."""
         return None
+
+    @property
+    def has_late_views(self) -> bool:
+        """Whether values that vary from call to call say which parts of its views it touches."""
+        return False
+
+    def with_exact_views(self, arguments: Arguments) -> Sequence["Step"]:
+        """Steps whose views are the parts that it touches in that call. They are for the checker, and never run."""
+        return [self]
 
 
 @dataclass(eq=False)
@@ -169,31 +178,6 @@ class Matmul(Step):
     @property
     def outer_axes(self) -> list[Axis]:
         return loop_axes(self.outs[0].shape[:-2], [v.layout.strides for v in self.outs + self.inputs], if_none=0)
-
-
-@dataclass(eq=False)
-class Attention(Step):
-    """Each query's mean of the values, weighted by the softmax of its scores; 0 if all of those are -inf.
-
-    All views start (batch, key heads, heads of each). The outputs are the means, and each query's greatest score and
-    sum of exponentials. The inputs are the queries, keys and values, dense along their last dimension, and then some
-    that end (queries, keys). The formula takes a product and those, and gives its score and a factor for its weight.
-    """
-
-    scalars: Scalars
-    formula: Formula
-    band: tuple[int, int]  # query i sees the keys from i - band[0] to i + band[1]
-
-    @property
-    def axes(self) -> tuple[list[Axis], list[Axis]]:
-        """The keys, the queries and the heads that share keys; and the outer ones."""
-        strides = [view.layout.strides for view in self.outs + self.inputs]
-        (batch, groups, heads, queries, _), keys = self.outs[0].shape, self.inputs[1].shape[3]
-        own = [(0, s[3]) if k < 4 else (s[3], 0) if k < 6 else (s[4], s[3]) for k, s in enumerate(strides)]
-        along_keys, along_queries = zip(*own, strict=True)
-        batches, of_groups, of_heads, *_ = zip(*strides, strict=True)
-        inner = [Axis(keys, along_keys), Axis(queries, along_queries), Axis(heads, of_heads)]
-        return inner, [Axis(groups, of_groups), Axis(batch, batches)]
 
 
 @dataclass(eq=False)

@@ -1,7 +1,8 @@
 """Scalars and arrays of integers that may change from call to call, so that a plan does not depend on them."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..core.dtypes import I64, PART_OF, UNSIGNED_OF_SIZE, DType
 from ..core.scalars import Number, Scalar, reader, writer
@@ -23,6 +24,7 @@ class Planning(NamedTuple):
 
     arguments: Arguments
     guards: list[Guard]
+    late_positions: Sequence[int]  # of the arguments whose values the planner does not see
 
 
 class Late:
@@ -47,18 +49,28 @@ class Late:
 
     def derive_array(self, function: Callable[..., Sequence[int]], length: int, *others: "Late") -> "LateIntegers":
         """The `length` integers that `function` gives for the value and those of `others`. It must not fail."""
-        find_sources = self._asker(lambda *values: values, others)
-        latest: tuple[Any, Sequence[int]] = (None, ())
+        return LateIntegers(self._planning, length, self._once_per_call(self._asker(function, others)))
 
-        def find(arguments: Arguments) -> Sequence[int]:
-            nonlocal latest  # each member asks, and the function is to run once for all of them
-            sources, (earlier, members) = find_sources(arguments), latest
-            if sources != earlier:
-                members = function(*sources)
-            latest = sources, members
-            return members
+    def derive_object(self, function: Callable[..., T], *others: "Late") -> "LateObject[T]":
+        """Whatever `function` gives for the value and those of `others`. It may refuse the call, by raising."""
+        found = LateObject(self._planning, self._once_per_call(self._asker(function, others)))
+        found.decide(lambda _: None)
+        return found
 
-        return LateIntegers(self._planning, length, find)
+    def _once_per_call(self, ask: Callable[[Arguments], T]) -> Callable[[Arguments], T]:
+        """Keeps the latest answer, as each number that comes from it asks again."""
+        pick = itemgetter(*(positions := self._planning.late_positions), positions[0])  # which so gives a tuple
+        latest: tuple[Any, Any] = (None, None)
+
+        def find(arguments: Arguments) -> Any:
+            nonlocal latest
+            values, (earlier, answer) = pick(arguments), latest
+            if values != earlier:
+                answer = ask(arguments)
+            latest = values, answer
+            return answer
+
+        return find
 
     def decide(self, function: Callable[..., H], *others: "Late") -> H:
         """`function` of the value and those of `others`, now. It may refuse the call, by raising.
@@ -119,30 +131,52 @@ class LateScalar(Late):
         return LateScalar(self._planning, UNSIGNED_OF_SIZE[self.dtype.itemsize], self.find_bits)
 
 
-class LateIntegers(Late):
+class LateObject(Late, Generic[T]):
+    """Any value that comes from a call's arguments, by `find`."""
+
+    __slots__ = ("find",)
+
+    def __init__(self, planning: Planning, find: Callable[[Arguments], T]) -> None:
+        self._planning, self.find = planning, find
+
+    def _finder(self) -> Callable[[Arguments], T]:
+        return self.find
+
+
+class LateIntegers(LateObject[Sequence[int]]):
     """An array of int64s. A planner sees its length, and the functions that it gives get a sequence of ints."""
 
-    __slots__ = ("_find", "_length")
+    __slots__ = ("_length",)
 
     def __init__(self, planning: Planning, length: int, find: Callable[[Arguments], Sequence[int]]) -> None:
-        self._planning, self._length, self._find = planning, length, find
+        super().__init__(planning, find)
+        self._length = length
 
     @classmethod
     def of_array(cls, planning: Planning, position: int) -> "LateIntegers":
         return cls(planning, len(planning.arguments[position]), lambda arguments: arguments[position])
 
-    def _finder(self) -> Callable[[Arguments], Sequence[int]]:
-        return self._find
-
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, index: int) -> LateScalar:
-        find, place = self._find, range(self._length)[index]
+        find, place = self.find, range(self._length)[index]
         return LateScalar(self._planning, I64, lambda arguments: find(arguments)[place] % 2**64)
 
     def __iter__(self) -> Iterator[LateScalar]:
         return (self[index] for index in range(self._length))
+
+
+def derived(function: Callable[..., T], *sources: object) -> T | LateObject[T]:
+    """`function` of the sources' values: now if none is late, and else as `Late.derive_object` gives it."""
+    if not (late := [source for source in sources if isinstance(source, Late)]):
+        return function(*sources)
+
+    def with_the_rest(*values: object) -> T:
+        remaining = iter(values)
+        return function(*[next(remaining) if isinstance(source, Late) else source for source in sources])
+
+    return late[0].derive_object(with_the_rest, *late[1:])
 
 
 def bits_of(scalar: Scalar | LateScalar) -> int | LateScalar:

@@ -12,7 +12,7 @@ from .memory import Lanes, Pointer
 from .primitives import Processor, typed
 
 TILE_ROWS = 6
-_ROWS_AHEAD = 12  # to prefetch while packing, as each row may be on a page of its own
+ROWS_AHEAD = 12  # to prefetch while packing, as each row may be on a page of its own
 
 
 def panel_columns(processor: Processor) -> int:
@@ -40,7 +40,7 @@ def pack(
             sources = [((right + each * right.stride).by(1), each) for each in chosen]
             for at in code.whole_vectors(0, depth, lanes):
                 vectors = [x.viewed(U32)[at] if is_paired else widen(x[at], each, at.start) for x, each in sources]
-                for k, vector in enumerate(_transpose(code, vectors)):
+                for k, vector in enumerate(transpose(code, vectors)):
                     (panel + (at.start + k) * width)[Lanes(column, lanes)] = vector
         done = depth & -lanes
     for row in code.range(done, depth):
@@ -49,11 +49,11 @@ def pack(
                 low, high = ((right + (2 * row + k) * pitch)[at].view(U16).cast(U32) for k in range(2))
                 (panel + row * width)[at.whole] = low | high << 16
             else:
-                (right + (row + _ROWS_AHEAD) * pitch).prefetch(at, 0)
+                (right + (row + ROWS_AHEAD) * pitch).prefetch(at, 0)
                 (panel + row * width)[at.whole] = widen((right + row * pitch)[at], at, row)
 
 
-def _transpose(code: Code, vectors: list[Value]) -> list[Value]:
+def transpose(code: Code, vectors: list[Value]) -> list[Value]:
     """Each round interleaves the first half of the vectors with the second."""
     size, half = len(vectors), len(vectors) // 2
     zips = [[first + k // 2 + k % 2 * size for k in range(size)] for first in (0, half)]

@@ -109,7 +109,7 @@ def test_a_huge_batch_is_planned_at_once():
         settings = (1, 1.0, 0, 0, "BNSD", 0, 0, 0)
         return OPERATORS["aclnnPromptFlashAttentionV3"].plan([x, x, x, None, None, lengths, *[None] * 6, *settings, x])
 
-    assert len(plan((2,)).steps) == 1
+    assert len(plan((2,)).steps) == 2  # zeros for the queries past that length, and attention
     with pytest.raises(AclError, match="at most 2\\^16"):
         plan((2, 1))
     with pytest.raises(AclError, match="prefixOptional"):

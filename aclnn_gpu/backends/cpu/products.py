@@ -64,18 +64,28 @@ def lower_matmul(step: Matmul) -> Launch:
 
 def lower_attention(step: Attention) -> Launch:
     """Nothing that is compiled in depends on the number of keys."""
-    arguments, dtypes, scalar_dtypes = operands_of(step)
-    (query, _, value), (axes, outer) = step.inputs[:3], step.axes
-    keys, queries, heads = axes
-    features, rows, planes = (query.shape[-1], value.shape[-1]), queries.size * heads.size, math.prod(query.shape[:2])
-    height, room = _height(rows, attention.MOST_ROWS), round_up(max(features), _FEWEST_FEATURES)
-    known = (None,) * 6 + tuple(
-        1 if view.layout.strides[-1] == 1 or keys.size == 1 else None for view in step.inputs[3:]
-    )
-    kernel = CpuKernel(attention.attend, (step.formula, dtypes, scalar_dtypes, known, min(rows, TILE_ROWS), room))
-    arguments += [height, *step.band, *features, *flat(axes), len(outer), *flat(outer)]
-    cost = planes * (rows + _PACKING_IN_ROWS) * keys.size * sum(features) * _NANOSECONDS_PER_PRODUCT
-    return Launch(kernel, planes * ceil_div(rows, height), arguments, cost)
+    arguments, dtypes, scalar_dtypes = operands_of(replace(step, inputs=step.factors + step.terms))
+    (query, key, value, *ropes), table = step.factors, step.page_table
+    keys, queries, heads, groups, sequences, _ = axes = step.axes
+    depth, rope_depth, breadth = query.shape[-1], ropes[0].shape[-1] if ropes else 0, value.shape[-1]
+    rows, room = queries.size * heads.size, round_up(max(depth + rope_depth, breadth), _FEWEST_FEATURES)
+    height, packed = _height(rows, attention.MOST_ROWS), sequences.size if step.is_packed else 1
+    planes = groups.size * sequences.size // packed
+    per_plane = rows // height + packed if step.is_packed else ceil_div(rows, height)
+    usual_rows = ceil_div(queries.size, packed) * heads.size  # of a sequence
+
+    of_terms = [1 if view.layout.strides[-1] == 1 or view.shape[-1] == 1 else None for view in step.terms]
+    known = (None,) * (len(dtypes) - len(of_terms)) + tuple(of_terms)
+    form = attention.Form(step.arrays, step.is_packed, step.is_paged, step.has_rope, step.bits_operand)
+    description = (step.formula, dtypes, scalar_dtypes, known, form, min(usual_rows, TILE_ROWS), room)
+    arguments += [height, per_plane, depth, rope_depth, breadth]
+    arguments += [number.buffer if isinstance(number, View) else number for number in step.extent_operands]
+    arguments += [table.buffer, *table.layout.strides, key.shape[3]] if table else [0] * 4
+    # Lengths that vary are not known here, so this is the time for full sequences.
+    usual_keys = keys.size if table else keys.size / packed
+    products = planes * (rows + packed * _PACKING_IN_ROWS) * usual_keys * (depth + rope_depth + breadth)
+    kernel = CpuKernel(attention.attend, description)
+    return Launch(kernel, planes * per_plane, arguments + flat(axes), products * _NANOSECONDS_PER_PRODUCT)
 
 
 def _height(rows: int, most: int) -> int:

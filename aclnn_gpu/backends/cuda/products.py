@@ -1,21 +1,24 @@
 """Chooses the tiles of matrix products and of attention."""
 
 import math
-from collections.abc import Set
+from collections.abc import Hashable, Set
 from dataclasses import replace
 
 from ...core.division import ceil_div
-from ...core.dtypes import F32, INT4
-from ...steps import Attention, Buffer, Matmul, View
+from ...core.dtypes import F32, I32, I64, INT4, DType
+from ...steps import Attention, Buffer, LateScalar, Matmul, View
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import (
     FULL_CARD,
+    KernelArgument,
+    Slot,
     divisor,
     index_bits,
     integer,
     is_aligned,
     launch,
     outer_walk,
+    pointer,
     pointers_to,
     power_of_two,
     printed,
@@ -69,7 +72,7 @@ def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
 
 
 def with_narrow_values(step: Attention) -> list[Attention]:
-    """Each finds the weights again, for some features of the values."""
+    """Steps that each take as many features of the values as fit a tile, and each find the weights again."""
     (means, *statistics), (query, key, value, *others) = step.outs, step.inputs
     features, most = value.shape[4], _WIDEST_BYTES // value.dtype.itemsize
     parts = [[x.narrowed(4, k, min(most, features - k)) for x in (means, value)] for k in range(0, features, most)]
@@ -78,31 +81,54 @@ def with_narrow_values(step: Attention) -> list[Attention]:
 
 def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
     """Nothing that is compiled in depends on the number of keys."""
-    views, (query, _, value) = step.outs + step.inputs, step.inputs[:3]
-    (keys, queries, heads), outer = step.axes
-    features = query.shape[-1], value.shape[-1]
-    bits, vector, rows = index_bits(views), VECTOR_BYTES // query.dtype.itemsize, queries.size * heads.size
-    sides = [max(power_of_two(size), _SMALLEST_SIDE) for size in features]
-    most = 32 if query.dtype is F32 else 64  # since the weights and the bias take shared memory too
-    block = min(max(_BLOCK_BYTES // (max(sides) * query.dtype.itemsize), _SMALLEST_SIDE), most)
-    if has_wide_keys := sides[0] * query.dtype.itemsize > _WIDEST_BYTES:
-        sides[0] = _DEPTH_OF_WIDE_KEYS
-    tile = (_SMALLEST_SIDE if rows <= 2 * _SMALLEST_SIDE else block, block, *sides)
-    hints = [_hint(x, misaligned, vector) if k in (0, 3, 4, 5) and x.shape[4] > 1 else 1 for k, x in enumerate(views)]
-    per_plane = ceil_div(rows, tile[0])
+    views, (query, key, value, *ropes), table = step.walked, step.factors, step.page_table
+    keys, queries, heads, groups, sequences, pages = axes = step.axes
+    features = [view.shape[-1] for view in (query, value, *ropes[:1])]
+    # A band's ends, which are added to positions, are as large as all the queries and keys.
+    bits = index_bits(step.outs + step.inputs) if keys.size + queries.size < 2**29 else 64
+    vector, rows = VECTOR_BYTES // query.dtype.itemsize, queries.size * heads.size
+    packed = sequences.size if step.is_packed else 1
+    tile, has_wide_keys = _attention_tile(query.dtype, ceil_div(queries.size, packed) * heads.size, *features)
+    dense = (0, *range(len(step.outs), len(step.outs) + len(step.factors)))
+    hints = [_hint(x, misaligned, vector) if k in dense and x.shape[4] > 1 else 1 for k, x in enumerate(views)]
+    per_plane = rows // tile[0] + packed if step.is_packed else ceil_div(rows, tile[0])
+    paging: tuple[Hashable, ...] = ()
+    if table:
+        numbers = (integer(number, bits) for number in (*table.layout.strides, pages.size))
+        paging = (pointer(table.buffer, I32), *numbers, divisor(key.shape[3], bits))
     arguments = (
         pointers_to(views, hints),
         tuple(map(scalar, step.scalars)),
-        (
-            *(integer(size, bits) for size in (rows, keys.size)),
-            *(integer(size, bits, 1 if size % vector else vector) for size in features),
-        ),
-        tuple(integer(end, bits) for end in step.band),
-        *outer_walk((heads.size, per_plane), outer, hints, bits),
-        tuple(tuple(integer(x.strides[k], bits, hint) for x in (heads, queries, keys)) for k, hint in enumerate(hints)),
+        tuple(integer(size, bits, 1 if size % vector else vector) for size in features),
+        tuple(_extent_member(number, bits) for number in step.extent_operands),
+        integer(packed, bits) if step.is_packed else None,
+        paging,
+        tuple(divisor(size, bits) for size in (heads.size, per_plane, groups.size)),
+        tuple(tuple(integer(axis.strides[k], bits, hint) for axis in axes) for k, hint in enumerate(hints)),
         printed(step.formula),
         tuple(view.dtype.short for view in views),
         tile,
+        step.arrays,
+        -1 if step.bits_operand is None else step.bits_operand,
         has_wide_keys,
     )
-    return launch("attention.attend", math.prod(query.shape[:2]) * per_plane, *arguments)
+    return launch("attention.attend", groups.size * sequences.size // packed * per_plane, *arguments)
+
+
+def _attention_tile(
+    dtype: DType, rows: int, depth: int, breadth: int, rope_depth: int = 0
+) -> tuple[tuple[int, ...], bool]:
+    """The kernel's TILE for a sequence of so many rows, and whether keys have more features than that."""
+    whole, deep, wide, rope = (
+        max(power_of_two(size), _SMALLEST_SIDE) for size in (depth + rope_depth, depth, breadth, rope_depth)
+    )
+    most = 32 if dtype is F32 else 64  # since the weights and the bias take shared memory too
+    block = min(max(_BLOCK_BYTES // (max(whole, wide) * dtype.itemsize), _SMALLEST_SIDE), most)
+    if has_wide_keys := whole * dtype.itemsize > _WIDEST_BYTES:
+        deep = _DEPTH_OF_WIDE_KEYS
+    height = _SMALLEST_SIDE if rows <= 2 * _SMALLEST_SIDE else block
+    return (height, block, deep, wide, min(rope, _DEPTH_OF_WIDE_KEYS)), has_wide_keys
+
+
+def _extent_member(number: int | LateScalar | View, bits: int) -> KernelArgument:
+    return pointer(number.buffer, I64) if isinstance(number, View) else KernelArgument(Slot(f"i{bits}"), number)

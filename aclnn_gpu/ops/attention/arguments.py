@@ -74,6 +74,22 @@ def spread_over_scores(tensor: TensorArgument, view: View, shape: Shape) -> View
     raise misfit(tensor, f"it must have 2 or 4 dimensions, and broadcast to that of the scores, {list(shape)}")
 
 
+def require_room_for_scores(tensor: TensorArgument, view: View, shape: Shape) -> None:
+    """Refuses what `spread_over_scores` would. It is quick, for lengths that are checked at each call."""
+    own = view.shape
+    fits = len(own) in (2, 4) and (own[-2] == 1 or own[-2] >= shape[2]) and own[-1] >= shape[3]
+    if not (fits and (len(own) == 2 or (own[0] in (1, shape[0]) and own[1] in (1, shape[1])))):
+        spread_over_scores(tensor, view, shape)
+
+
+def as_term(view: View, shape: Shape) -> View:
+    """A mask or a bias that has room for each sequence's scores, which are at most `shape`. It may be smaller."""
+    view = view if len(view.shape) == 4 else view.repeated(0).repeated(0)
+    batch, _, queries, keys = view.shape
+    sizes = (shape[0] if batch == 1 else batch, shape[1], shape[2] if queries == 1 else min(queries, shape[2]))
+    return view.broadcast_to((*sizes, min(keys, shape[3])))
+
+
 def require_mask(mask: TensorArgument | None, mode: int, modes: Sequence[int]) -> bool:
     """Returns whether the mask is to be read. In the other modes it only stands for a band."""
     if mode not in modes:

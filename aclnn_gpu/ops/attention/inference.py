@@ -1,23 +1,24 @@
-"""Attention for inference, over caches that may be padded or paged. The forms' parameters go by name."""
+"""Attention for inference, over caches that may be padded or paged. One plan serves all lengths."""
 
 import math
-from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 
-from ...core.division import ceil_div
-from ...core.dtypes import BF16, F16, F32, I32, U8
+from ...core.dtypes import BF16, F16, F32, I32, I64
 from ...core.scalars import Scalar
 from ...core.signature import parse_parameters
 from ...core.status import invalid
-from ...formula import Value, log, where
-from ...steps import Indexed, Step, View, copy, fill, mapping
+from ...formula import Store, Table, Value, log, where
+from ...steps import Indexed, LateIntegers, LateScalar, Step, View, fill, mapping
+from ...steps.attending import Attention, Extent
+from ...steps.late_scalars import derived
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_exact_dtype, require_rank, require_same_dtype
 from ..declaration import operator
-from ..formulas import look_up
+from ..optional import present
 from ..support import A2_ON, Support
 from .arguments import (
+    as_term,
     band_of,
     by_heads,
     misfit,
@@ -25,12 +26,12 @@ from .arguments import (
     require_layout,
     require_mask,
     require_matching,
+    require_room_for_scores,
     result_by_heads,
     spans,
-    spread_over_scores,
-    tokens_of,
 )
-from .problem import Problem, Scoring
+from .extents import MODES_WITH_TOKENS, Extents, late_extent, members_of_band
+from .problem import Problem, Scoring, extent_of
 
 _SUPPORT = Support((F16, BF16), A2_ON)
 _LAYOUTS = (
@@ -52,93 +53,256 @@ _BAND = (
     "int64_t numHeads, double scaleValue, int64_t preTokens, int64_t nextTokens, char *inputLayout, "
     "int64_t numKeyValueHeads, int64_t sparseMode, int64_t innerPrecise"
 )
-# The tensors that are used. Any other is refused.
-_USED = (
-    "query",
-    "key",
-    "value",
-    "pseShift",
-    "attenMask",
-    "blockTable",
-    "queryRope",
-    "keyRope",
-    "attentionOut",
-    "softmaxLse",
-)
-_MOST_PIECES = 2**16  # which bounds a plan
-_LENGTHS = ("actualSeqLengths", "actualSeqLengthsKv")
-_DEFAULTS = {"preTokens": 2**31, "nextTokens": 2**31, "sparseMode": 0, "softmaxLseFlag": False}
+_MOST_SEQUENCES = 2**16  # which bounds a plan
+_VARYING = ("actualSeqLengths", "actualSeqLengthsKv", "actualSharedPrefixLen", "preTokens", "nextTokens")
+
+Lengths = Sequence[int] | None
+
+
+@dataclass
+class _InferenceArguments:
+    """The parameters that are used, under their C names less `Optional`. A form may lack those with a default."""
+
+    query: TensorArgument
+    key: TensorArgument | list[TensorArgument]
+    value: TensorArgument | list[TensorArgument]
+    pseShift: TensorArgument | None
+    attenMask: TensorArgument | None
+    actualSeqLengthsKv: LateIntegers | None
+    numHeads: int
+    numKeyValueHeads: int
+    scaleValue: LateScalar
+    inputLayout: str | None
+    attentionOut: TensorArgument
+    actualSeqLengths: LateIntegers | None = None
+    blockTable: TensorArgument | None = None
+    blockSize: int = 0
+    queryRope: TensorArgument | None = None
+    keyRope: TensorArgument | None = None
+    preTokens: LateScalar | int = 2**31
+    nextTokens: LateScalar | int = 2**31
+    sparseMode: int = 0
+    softmaxLseFlag: bool = False
+    softmaxLse: TensorArgument | None = None
 
 
 def _declare(name: str, summary: str, *parts: str, family: str, aliases: dict[str, str] | None = None) -> None:
     parameters = parse_parameters(text := ", ".join(parts))
     names = [(aliases or {}).get(p.name, p.name.removesuffix("Optional")) for p in parameters]
-    required = ("query", "key", "value", "attentionOut")
+    required, used = ("query", "key", "value", "attentionOut"), {field.name for field in fields(_InferenceArguments)}
     optional = " ".join(p.name for p in parameters if p.base_type.startswith("acl") and p.name not in required)
+    varying = " ".join(p.name for p, own in zip(parameters, names, strict=True) if own in _VARYING)
 
-    def plan(*arguments: Any) -> list[Step]:
-        for own, argument in zip(names, arguments, strict=True):
-            if isinstance(argument, TensorArgument) and own not in _USED:
+    def plan(*arguments: object) -> list[Step]:
+        named = dict(zip(names, arguments, strict=True))
+        for own, argument in named.items():
+            if isinstance(argument, TensorArgument) and own not in used:
                 raise invalid(f"{argument.name} is given; it must be NULL, as that feature is not supported")
-        return _attend(
-            SimpleNamespace(**dict.fromkeys(_USED + _LENGTHS) | _DEFAULTS | dict(zip(names, arguments, strict=True)))
-        )
+        return _attend(_InferenceArguments(**{own: named[own] for own in used & named.keys()}))  # type: ignore[arg-type]
 
     plan.__doc__ = summary
-    operator(name, text, _SUPPORT, family=family, optional=optional, writes="softmaxLse")(plan)
+    operator(name, text, _SUPPORT, family=family, optional=optional, writes="softmaxLse", varying=varying)(plan)
 
 
-def _attend(given: Any) -> list[Step]:
-    keys, values = (x if isinstance(x, list) else [x] for x in (given.key, given.value))
-    require_dtypes(_SUPPORT.here, given.query)
-    for tensor in filter(None, (*keys, *values, given.pseShift, given.queryRope, given.keyRope, given.attentionOut)):
-        require_same_dtype(tensor, given.query)
-    layout, _, out_layout = require_layout(given.inputLayout, _LAYOUTS).partition("_")
-    query = by_heads(given.query, layout, given.numHeads)
-    batch, heads, queries, _ = query.shape
-    if len(keys) != len(values) or len(keys) not in (1, batch) or not keys:
-        raise invalid(
-            f"key has {len(keys)} tensors and value {len(values)}; both must have 1, or one for each of {batch}"
-        )
-    caches = [[_Cache(given, tensor, layout) for tensor in group] for group in (keys, values)]
-    features = caches[1][0].features
-    for tensor, cache in zip(values, caches[1], strict=True):
-        if cache.features != features:
-            raise misfit(tensor, f"its heads must have {features} features, as those of {values[0].name} have")
-    out = result_by_heads(given.attentionOut, out_layout or layout, (batch, heads, queries, features))
-    lse = _log_sums(given, layout, query)
-    # A lone query takes its mask as it is, whatever the mode.
-    is_decoding = queries == 1 and "T" not in layout
-    mask, mode = given.attenMask, 1 if is_decoding or not given.attenMask else given.sparseMode
-    reads_mask = require_mask(mask, mode, range(5))
-    scoring, steps = Scoring(given.scaleValue.to(F32), Scalar.of(1, F32)), list[Step]()
+class _Cache:
+    """Keys or values: whole sequences, or pages of them."""
 
-    pieces = list(_pieces(given, layout, query, caches[0]))
-    if sum(len(rows) * (batch if number is None else 1) for number, rows, _ in pieces) < batch * queries:
-        steps += [fill(out, Scalar(U8, 0)), *([fill(lse, Scalar.of(math.inf, F32))] if lse else [])]
-    for number, rows, columns in pieces:
-        place = None if "T" in layout else number
-        own = tokens_of(query, rows, place)
-        key, value = (group[(number or 0) % len(group)].read(number, columns, len(group), steps) for group in caches)
-        if given.queryRope or given.keyRope:
-            own, key = _with_rope(given, layout, own, key, (number, place, rows, columns), steps)
-        require_matching(own, key, value)
-        problem = Problem(
-            own, key, value, scoring, band_of(mode, given.preTokens, given.nextTokens, len(rows), len(columns))
-        )
-        shape = (batch, heads, len(rows), len(columns))
-        if reads_mask:
+    def __init__(self, given: _InferenceArguments, tensor: TensorArgument, layout: str) -> None:
+        self.tensor, table = tensor, given.blockTable
+        if table:
+            require_dtypes([I32], table)
+            require_rank(table, 2)
+            layout = "BSH" if len(tensor.shape) == 3 else "BNSD"
+        self.view = by_heads(tensor, layout, given.numKeyValueHeads or given.numHeads)
+        if table and not 0 < given.blockSize == self.view.shape[2]:
+            raise invalid(f"blockSize is {given.blockSize}; it must be the {self.view.shape[2]} tokens of a page")
+        self.tokens = self.view.shape[2] * (table.shape[1] if table else 1)
+
+
+class _InferenceInputs:
+    """The inputs, checked but for the lengths, which `find_extents` checks for each call."""
+
+    def __init__(self, given: _InferenceArguments) -> None:
+        keys, values = (x if isinstance(x, list) else [x] for x in (given.key, given.value))
+        require_dtypes(_SUPPORT.here, given.query)
+        for tensor in present(*keys, *values, given.pseShift, given.queryRope, given.keyRope, given.attentionOut):
+            require_same_dtype(tensor, given.query)
+        self.layout, _, self.out_layout = require_layout(given.inputLayout, _LAYOUTS).partition("_")
+        self.query, self.table = by_heads(given.query, self.layout, given.numHeads), given.blockTable
+        self.is_packed, (batch, _, queries, _) = "T" in self.layout, self.query.shape
+        if len(keys) != len(values) or len(keys) not in (1, batch) or not keys:
+            raise invalid(
+                f"key has {len(keys)} tensors and value {len(values)}; both must have 1, or one for each of {batch}"
+            )
+        self.keys, self.values = ([_Cache(given, tensor, self.layout) for tensor in each] for each in (keys, values))
+        self.features = self.values[0].view.shape[3]
+        for cache in self.values:
+            if cache.view.shape[3] != self.features:
+                rule = f"its heads must have {self.features} features, as those of {values[0].name} have"
+                raise misfit(cache.tensor, rule)
+
+        # A lone query takes its mask as it is, whatever the mode.
+        is_decoding, mask = queries == 1 and not self.is_packed, given.attenMask
+        self.mode = 1 if is_decoding or not mask else given.sparseMode
+        self.terms: dict[str, tuple[TensorArgument, View]] = {}
+        if require_mask(mask, self.mode, range(5)) and mask:
             view = mask.view.repeated(1) if len(mask.shape) == 2 and is_decoding else mask.view
-            view = view.repeated(1) if len(view.shape) == 3 else view
-            problem.hidden = tokens_of(spread_over_scores(mask, view, shape), range(len(rows)), place)
+            self.terms["hidden"] = mask, view.repeated(1) if len(view.shape) == 3 else view
         if bias := given.pseShift:
-            problem.bias = tokens_of(spread_over_scores(bias, bias.view, shape), range(len(rows)), place)
-        attending, statistics = problem.forward(tokens_of(out, rows, place))
-        steps += [*attending, *([mapping(_log_sum, tokens_of(lse, rows, place), *statistics)] if lse else [])]
-    return steps
+            self.terms["bias"] = bias, bias.view
+
+        self.query_lengths = given.actualSeqLengths if queries > 1 or self.is_packed else None
+        self.key_lengths = given.actualSeqLengthsKv
+        longest = max(len(self.query_lengths or ()), len(self.key_lengths or ()))
+        self.are_alike = len(keys) == 1 and longest <= 1  # so that one extent stands for all
+        if batch > _MOST_SEQUENCES and (self.table or not self.are_alike):
+            raise misfit(given.query, "with pages, or with lengths of their own, there may be at most 2^16 sequences")
+        self.count = len(self.query_lengths or ()) if self.is_packed else min(batch, 1) if self.are_alike else batch
+        self.query_rope, self.key_rope = self._ropes(given)
+
+    def _ropes(self, given: _InferenceArguments) -> tuple[View | None, _Cache | None]:
+        """Latent attention has further features of queries and keys in tensors of their own."""
+        if not (given.queryRope or given.keyRope):
+            return None, None
+        if not (given.queryRope and given.keyRope):
+            raise invalid("one of queryRope and keyRope is NULL; both must be given, or neither")
+        view, cache = by_heads(given.queryRope, self.layout, given.numHeads), _Cache(given, given.keyRope, self.layout)
+        if view.shape[:3] != self.query.shape[:3]:
+            raise misfit(given.queryRope, "but for its features, it must be that of query")
+        if not self.table and self.are_alike and cache.view.shape[0] != self.keys[0].view.shape[0]:
+            raise misfit(given.keyRope, "but for its features, it must be that of key")
+        return view, cache
+
+    def find_extents(self, query_lengths: Lengths, key_lengths: Lengths, before: int, after: int) -> list[Extent[int]]:
+        """One for each of `count` sequences."""
+        batch, heads, queries, _ = self.query.shape
+        if self.is_packed:
+            rows = spans("actualSeqLengths", query_lengths, queries)
+        else:
+            rows = _lengths("actualSeqLengths", query_lengths, [queries] * self.count)
+        if self.table and not key_lengths:
+            raise invalid("actualSeqLengthsKv is empty; it must be given with blockTable")
+        if self.is_packed and not self.table:
+            columns = spans("actualSeqLengthsKv", key_lengths, self.keys[0].tokens)
+            if len(columns) != len(rows):
+                raise invalid(f"actualSeqLengthsKv has {len(columns)} sequences; it must have {len(rows)}")
+        else:
+            limits = [self.keys[k % len(self.keys)].tokens for k in range(len(rows))]
+            columns = _lengths("actualSeqLengthsKv", key_lengths, limits)
+        if self.table and self.table.shape[0] < (len(rows) if self.is_packed else batch):
+            raise invalid(f"blockTable has {self.table.shape[0]} sequences; query has more")
+
+        extents = []
+        for number, (own, seen) in enumerate(zip(rows, columns, strict=True)):
+            for cache in (self.values[number % len(self.values)], self.key_rope):
+                if cache and seen.stop > cache.tokens:
+                    raise misfit(cache.tensor, f"it must have the {seen.stop} tokens that are read of key")
+            for tensor, view in self.terms.values():
+                require_room_for_scores(tensor, view, (batch, heads, len(own), len(seen)))
+            extents.append(extent_of(own, seen, band_of(self.mode, before, after, len(own), len(seen))))
+        # Zeros that pad the running totals stand for sequences with no tokens.
+        return extents + [extent_of(range(queries, queries), range(0))] * (self.count - len(extents))
+
+    def varying_members(self) -> list[str]:
+        """Of the extents."""
+        names = members_of_band(self.mode) + ["queries"] * bool(self.query_lengths) + ["keys"] * bool(self.key_lengths)
+        return names + ["first_query"] * self.is_packed + ["first_key"] * (self.is_packed and not self.table)
+
+    def view_of(self, cache: _Cache, sequence: int | None = None) -> View:
+        """All the pages; or else the keys or values of that sequence, or of all that query has."""
+        batch, view = self.query.shape[0], cache.view
+        if self.table or (self.are_alike and sequence is None):
+            return view
+        if view.shape[0] < batch:
+            raise invalid(f"key or value has {view.shape[0]} sequences; query has more")
+        return view.narrowed(0, 0, batch) if sequence is None else view.narrowed(0, sequence, 1)
 
 
-def _log_sums(given: Any, layout: str, query: View) -> View | None:
+def _attend(given: _InferenceArguments) -> list[Step]:
+    inputs = _InferenceInputs(given)
+    shape = (*inputs.query.shape[:3], inputs.features)
+    out = result_by_heads(given.attentionOut, inputs.out_layout or inputs.layout, shape)
+    lse = _log_sums(given, inputs.layout, inputs.query)
+    tokens = (given.preTokens, given.nextTokens) if inputs.mode in MODES_WITH_TOKENS else (0, 0)
+    extents = derived(inputs.find_extents, inputs.query_lengths, inputs.key_lengths, *tokens)
+    if not inputs.count:
+        return []
+    scoring = Scoring(given.scaleValue.to(F32), Scalar.of(1, F32))
+    sequences = range(len(inputs.keys)) if len(inputs.keys) > 1 else [None]
+    return [step for number in sequences for step in _over_one_cache(inputs, number, extents, scoring, out, lse)]
+
+
+def _over_one_cache(
+    inputs: _InferenceInputs, sequence: int | None, extents: Extents, scoring: Scoring, out: View, lse: View | None
+) -> list[Step]:
+    """For all the sequences, or for one whose keys and values are tensors of their own."""
+
+    def own(view: View) -> View:
+        return view if sequence is None else view.narrowed(0, sequence, 1)
+
+    caches = inputs.keys[sequence or 0], inputs.values[sequence or 0]
+    query, (key, value) = own(inputs.query), (inputs.view_of(c) if sequence is None else c.view for c in caches)
+    ropes = []
+    if inputs.query_rope and inputs.key_rope:
+        ropes = [own(inputs.query_rope), inputs.view_of(inputs.key_rope, sequence)]
+    _require_matching(query, key, value, ropes, bool(inputs.table))
+    if not out.layout.size:
+        return []
+
+    (batch, heads, queries, _), capacity = inputs.query.shape, caches[0].tokens
+    terms = {name: own(as_term(view, (batch, heads, queries, capacity))) for name, (_, view) in inputs.terms.items()}
+    usual = extent_of(range(queries), range(capacity), band_of(inputs.mode, 0, 0, queries, capacity))
+    numbers = range(inputs.count) if sequence is None else range(sequence, sequence + 1)
+    extent, table = late_extent(extents, numbers, inputs.varying_members(), usual), inputs.table
+    problem = Problem(query, key, value, scoring, bias=terms.get("bias"), hidden=terms.get("hidden"))
+    pages = None if not table else table.view if inputs.is_packed else own(table.view.narrowed(0, 0, batch))
+    steps, statistics = problem.forward(own(out), extent, ropes, pages, bool(lse))
+    if table:
+        steps = _with_pages_checked(steps, table.name)
+    return steps + ([mapping(_log_sum, own(lse), *statistics)] if lse else [])
+
+
+def _require_matching(query: View, key: View, value: View, ropes: list[View], is_paged: bool) -> None:
+    """But for the tokens, which each call's lengths decide."""
+    tokens = min(key.shape[2], value.shape[2])
+    key, value = (
+        view.broadcast_to((query.shape[0] if is_paged else view.shape[0], view.shape[1], tokens, view.shape[3]))
+        for view in (key, value)
+    )
+    require_matching(query, key, value)
+    if ropes and ropes[0].shape[3] != ropes[1].shape[3]:
+        raise invalid(
+            f"the heads of queryRope have {ropes[0].shape[3]} features, and those of keyRope {ropes[1].shape[3]}; "
+            "they must have as many"
+        )
+
+
+def _with_pages_checked(steps: list[Step], name: str) -> list[Step]:
+    """Adds the step that reports a number in the page table which a length reaches, and which no page has."""
+    place, step = next((k, step) for k, step in enumerate(steps) if isinstance(step, Attention))
+    assert step.page_table
+    sequences, page_count = min(step.sequence_count, step.page_table.shape[0]), step.axes[-1].size
+    table, lengths = step.page_table.narrowed(0, 0, sequences), Extent(*step.extent_operands).keys
+    check = mapping(
+        _if_used,
+        View.scratch(I32, table.shape),
+        Indexed(View.ordinals((page_count,)), (name,)),
+        table,
+        View.positions(table.shape, 1),
+        Scalar.of(step.inputs[1].shape[3], I64),
+        lengths.narrowed(0, 0, sequences).repeated(1) if isinstance(lengths, View) else lengths,
+    )
+    if not page_count:  # then no query sees a key, and not even page 0 can stand in for a bad one
+        return [*steps[:place], check, *(fill(view, Scalar(F32, 0)) for view in step.outs), *steps[place + 1 :]]
+    return [*steps[:place], check, *steps[place:]]
+
+
+def _if_used(pages: Table, number: Value, slot: Value, page_size: Value, length: Value) -> Store:
+    pages.locate(number)
+    return Store(number, where=slot * page_size < length)
+
+
+def _log_sums(given: _InferenceArguments, layout: str, query: View) -> View | None:
     if not given.softmaxLseFlag:
         if given.softmaxLse:
             given.softmaxLse.suggest(F32, (0,))
@@ -153,100 +317,13 @@ def _log_sum(peak: Value, total: Value) -> Value:
     return where(total == 0, math.inf, peak + log(total))
 
 
-class _Cache:
-    """Keys or values: whole sequences, or pages of them."""
-
-    def __init__(self, given: Any, tensor: TensorArgument, layout: str) -> None:
-        self._tensor = tensor
-        self._table: TensorArgument | None = given.blockTable
-        if self._table:
-            require_dtypes([I32], self._table)
-            require_rank(self._table, 2)
-            layout = "BSH" if len(tensor.shape) == 3 else "BNSD"
-        self._view = by_heads(tensor, layout, given.numKeyValueHeads or given.numHeads)
-        self._is_packed, self.features = "T" in layout, self._view.shape[3]
-        if self._table and not 0 < given.blockSize == self._view.shape[2]:
-            raise invalid(f"blockSize is {given.blockSize}; it must be the {self._view.shape[2]} tokens of a page")
-        self.tokens = self._view.shape[2] * (self._table.shape[1] if self._table else 1)
-
-    def read(self, sequence: int | None, span: range, caches: int, steps: list[Step]) -> View:
-        """Pages are first gathered."""
-        if span.stop > self.tokens:
-            raise misfit(self._tensor, f"it must have the {span.stop} tokens that are read of key")
-        sequences = self._table.shape[0] if self._table else self._view.shape[0]
-        is_whole = sequence is None or self._is_packed or (caches > 1 and not self._table)
-        if sequence is not None and not is_whole and sequence >= sequences:
-            raise invalid(
-                f"{'blockTable' if self._table else 'key or value'} has {sequences} sequences; query has more"
-            )
-        if not self._table:
-            return tokens_of(self._view, span, None if is_whole else sequence)
-        (_, heads, page, features), pages = self._view.shape, ceil_div(len(span), self._view.shape[2])
-        gathered = View.scratch(self._view.dtype, (1, heads, pages * page, features))
-        numbers = self._table.view.selected(0, sequence or 0).narrowed(0, 0, pages).repeated(1).repeated(1)
-        table = Indexed(self._view.as_unsigned().moved_last(0).repeated(1), (self._table.name,))
-        steps.append(mapping(look_up, gathered.as_unsigned().reshaped(heads, pages, page, features), table, numbers))
-        return tokens_of(gathered, span)
-
-
-def _pieces(given: Any, layout: str, query: View, keys: list[_Cache]) -> Iterator[tuple[int | None, range, range]]:
-    """The number of each sequence, or None for all at once; its queries; and its keys."""
-    batch, _, queries, _ = query.shape
-    of_queries = given.actualSeqLengths if queries > 1 else None
-    is_one_cache = len(keys) == 1 and not given.blockTable
-    if is_one_cache and max(len(of_queries or ()), len(given.actualSeqLengthsKv or ())) <= 1:
-        batch = min(batch, 1)  # which stands for all
-    if batch > _MOST_PIECES:
-        raise misfit(given.query, "with pages, or with lengths of their own, there may be at most 2^16 sequences")
-    if "T" in layout:
-        rows = spans("actualSeqLengths", given.actualSeqLengths, queries)
-    else:
-        rows = _lengths("actualSeqLengths", of_queries, [queries] * batch)
-    if given.blockTable and not given.actualSeqLengthsKv:
-        raise invalid("actualSeqLengthsKv is empty; it must be given with blockTable")
-    if "T" in layout and not given.blockTable:
-        columns = spans("actualSeqLengthsKv", given.actualSeqLengthsKv, keys[0].tokens)
-        if len(columns) != len(rows):
-            raise invalid(f"actualSeqLengthsKv has {len(columns)} sequences; it must have {len(rows)}")
-    else:
-        limits = [keys[k % len(keys)].tokens for k in range(len(rows))]
-        columns = _lengths("actualSeqLengthsKv", given.actualSeqLengthsKv, limits)
-    pairs = list(zip(rows, columns, strict=True))
-    if is_one_cache and len(set(pairs)) == 1:
-        yield None, *pairs[0]
-    else:
-        yield from ((number, *pair) for number, pair in enumerate(pairs))
-
-
-def _lengths(name: str, given: tuple[int, ...] | None, limits: list[int]) -> list[range]:
-    lengths = list(given * len(limits) if given and len(given) == 1 else given or limits)[: len(limits)]
+def _lengths(name: str, given: Lengths, limits: list[int]) -> list[range]:
+    lengths = list([*given] * len(limits) if given and len(given) == 1 else given or limits)[: len(limits)]
     if len(lengths) < len(limits) or any(not 0 <= n <= limit for n, limit in zip(lengths, limits, strict=True)):
         raise invalid(
             f"{name} is {list(given or ())}; it must have 1 or {len(limits)} lengths, from 0 to {max(limits)}"
         )
     return list(map(range, lengths))
-
-
-def _with_rope(
-    given: Any, layout: str, query: View, key: View, piece: tuple[Any, Any, range, range], steps: list[Step]
-) -> list[View]:
-    """Latent attention has further features of queries and keys in tensors of their own."""
-    if not (given.queryRope and given.keyRope):
-        raise invalid("one of queryRope and keyRope is NULL; both must be given, or neither")
-    number, place, rows, columns = piece
-    ropes, cache = by_heads(given.queryRope, layout, given.numHeads), _Cache(given, given.keyRope, layout)
-    if ropes.shape[:3] != by_heads(given.query, layout, given.numHeads).shape[:3]:
-        raise misfit(given.queryRope, "but for its features, it must be that of query")
-    joined = []
-    for main, rest in ((query, tokens_of(ropes, rows, place)), (key, cache.read(number, columns, 1, steps))):
-        if main.shape[:3] != rest.shape[:3]:
-            raise misfit(given.keyRope, "but for its features, it must be that of key")
-        joined.append(both := View.scratch(main.dtype, (*main.shape[:3], main.shape[3] + rest.shape[3])))
-        steps += [
-            copy(both.narrowed(3, 0, main.shape[3]), main),
-            copy(both.narrowed(3, main.shape[3], rest.shape[3]), rest),
-        ]
-    return joined
 
 
 for _version, _more, _mode in (

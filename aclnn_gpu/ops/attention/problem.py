@@ -1,14 +1,15 @@
-"""Attention over sequences of one length, as steps. The operators cut their arguments into such problems."""
+"""Attention and its gradient, as steps. The gradient is over sequences of one length, which the plan knows."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...core.dtypes import F32, I64
 from ...core.scalars import Scalar
 from ...formula import Value, exp, total, where
 from ...steps import LateScalar, Step, View, attention, copy, fill, mapping, matmul, reduction
+from ...steps.attending import Extent, Number
 from ..formulas import sum_of_products, sums_of
 
 UNBOUNDED = 2**62
@@ -26,6 +27,13 @@ class Band(NamedTuple):
 
 
 _EVERYTHING = Band()
+
+
+def extent_of(rows: range, keys: range, band: Band = _EVERYTHING, first_bit: int = 0) -> Extent[int]:
+    """Of the sequence that has those queries and keys."""
+    most = len(rows) + len(keys)
+    before, after = max(min(band.before, most), -most), max(min(band.after, most), -most)
+    return Extent(rows.start, len(rows), keys.start, len(keys), before, after, min(band.prefix, len(keys)), first_bit)
 
 
 class Scoring(NamedTuple):
@@ -57,29 +65,46 @@ class Problem:
     kept: View | None = None
 
     def _grouped(self, view: View) -> View:
+        if len(view.shape) == 1:  # the bits of sequences that each have their own size
+            return view
         groups = self.key.shape[1]
         return view.split(1, groups, view.shape[1] // groups)
 
-    def _terms(self, needs_positions: bool, rows: range, keys: range) -> list[Hashable]:
-        """What `_score` takes after the product, for those queries and keys."""
+    def _terms(self, rows: range, keys: range) -> list[Hashable]:
+        """What `_weight` takes after the statistics, for those queries and keys."""
         shape = (*self.query.shape[:3], self.key.shape[2])
-        positions = [View.positions(shape, dim) if needs_positions else None for dim in (2, 3)]
+        positions = [View.positions(shape, dim) for dim in (2, 3)]
         views = [x and self._grouped(_part(x, rows, keys)) for x in (self.bias, self.hidden, self.kept, *positions)]
-        return [*views, *(Scalar.of(number, I64) if needs_positions else None for number in self.band), *self.scoring]
+        return [*views, *(Scalar.of(number, I64) for number in self.band), *self.scoring]
 
-    def forward(self, out: View) -> tuple[list[Step], Statistics]:
+    def forward(
+        self,
+        out: View,
+        extent: Extent[Number] | None = None,
+        ropes: Sequence[View] = (),
+        page_table: View | None = None,
+        keeps_statistics: bool = True,
+    ) -> tuple[list[Step], Statistics]:
+        """`extent`, if given, stands for the views' lengths and for the band. Queries outside it get zeros.
+
+        `ropes` are further features of the queries and of the keys. With a page table, keys and values are pages.
+        """
         steps: list[Step] = []
         factors = []
-        for view in (self.query, self.key, self.value):
+        for view in (self.query, self.key, self.value, *ropes):
             if not _is_dense_in_features(view):
                 steps.append(copy(dense := View.scratch(view.dtype, view.shape), view))
                 view = dense
             factors.append(self._grouped(view))
         means = out if _is_dense_in_features(out) else View.scratch(out.dtype, out.shape)
-        statistics = Statistics(*(View.scratch(F32, (*out.shape[:3], 1)) for _ in range(2)))
-        terms = self._terms(bool(self.band.prefix), range(out.shape[2]), range(self.key.shape[2]))
-        band = _EVERYTHING[:2] if self.band.prefix else self.band[:2]
-        steps.append(attention(_score, list(map(self._grouped, (means, *statistics))), factors, band, *terms))
+        both = View.scratch(F32, (2, *out.shape[:3], 1))
+        statistics = Statistics(both.selected(0, 0), both.selected(0, 1))
+        extent = extent or Extent(*extent_of(range(out.shape[2]), range(self.key.shape[2]), self.band))
+        if extent.queries != out.shape[2]:
+            steps += [fill(view, Scalar(F32, 0)) for view in ((means, both) if keeps_statistics else (means,))]
+        outs = list(map(self._grouped, (means, *statistics)))
+        terms = [view and self._grouped(view) for view in (self.bias, self.hidden, self.kept)]
+        steps += attention(_score_and_factor, outs, factors, extent, page_table, *terms, *self.scoring)
         return steps + [copy(out, means)] * (means is not out), statistics
 
     def backward(
@@ -119,7 +144,7 @@ class Problem:
         key, value = (self._grouped(_part(x, keys)) for x in (self.key, self.value))
         whole = View.scratch(dtype, (*views[0].shape[:3], len(keys)))
         weights, of_scores = View.scratch(dtype, self._grouped(whole).shape), self._grouped(whole)
-        terms, (scale, bias_scale, gain) = self._terms(True, rows, keys), self.scoring
+        terms, (scale, bias_scale, gain) = self._terms(rows, keys), self.scoring
         steps = [matmul(_weight, weights, query, key.transposed(), peaks, totals, *terms)]
         factors, dropout = (gradient, value.transposed()), (terms[2], gain)
         if shared:
@@ -153,22 +178,46 @@ def _is_dense_in_features(view: View) -> bool:
     return view.layout.strides[3] == 1 or view.shape[3] == 1
 
 
-def _score(product: Value, *terms: Any) -> list[Value]:
-    bias, hidden, kept, query, key, before, after, prefix, scale, bias_scale, gain = terms
+def _score(product: Value, bias: Value | None, hidden: Value | None, scale: Value, bias_scale: Value) -> Value:
     score = product * scale if bias is None else product * scale + bias * bias_scale
-    if hidden is not None:
-        score = where(hidden != 0, -math.inf, score)
-    if query is not None:
-        score = where((query - before <= key) & (key <= query + after) | (key < prefix), score, -math.inf)
-    return [score, _dropped(product.like(1), kept, gain)]
+    return score if hidden is None else where(hidden != 0, -math.inf, score)
+
+
+def _score_and_factor(
+    product: Value,
+    bias: Value | None,
+    hidden: Value | None,
+    kept: Value | None,
+    scale: Value,
+    bias_scale: Value,
+    gain: Value,
+) -> list[Value]:
+    return [_score(product, bias, hidden, scale, bias_scale), _dropped(product.like(1), kept, gain)]
 
 
 def _dropped(x: Value, kept: Value | None, gain: Value) -> Value:
     return x if kept is None else where(kept, x * gain, 0)
 
 
-def _weight(product: Value, peak: Value, whole: Value, *terms: Any) -> Value:
-    return where(whole == 0, 0, exp(_score(product, *terms)[0] - peak) / whole)
+def _weight(
+    product: Value,
+    peak: Value,
+    whole: Value,
+    bias: Value | None,
+    hidden: Value | None,
+    _kept: Value | None,
+    query: Value,
+    key: Value,
+    before: Value,
+    after: Value,
+    prefix: Value,
+    scale: Value,
+    bias_scale: Value,
+    _gain: Value,
+) -> Value:
+    is_seen = (query - before <= key) & (key <= query + after) | (key < prefix)
+    score = where(is_seen, _score(product, bias, hidden, scale, bias_scale), -math.inf)
+    return where(whole == 0, 0, exp(score - peak) / whole)
 
 
 def _of_score(of_weight: Value, weight: Value, shared: Value, kept: Value | None, gain: Value) -> Value:

@@ -1,0 +1,224 @@
+"""Lengths, positions and shifts change from call to call, and one plan and its kernels serve them all."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from harness import ok, refused
+
+from aclnn_gpu import acl
+from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.ops.plan_cache import PlanCache
+
+HEADS, GROUPS, FEATURES, SCALE = 4, 2, 24, 0.2
+TRIANGLE = np.triu(np.ones((2048, 2048), bool), 1)
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Gives the list of the plans that an operator makes from now on. It starts with none."""
+
+    def watch(name):
+        operator, made = OPERATORS[f"aclnn{name}"], []
+
+        def make(arguments):
+            made.append(operator._make_plan(arguments))
+            return made[-1]
+
+        monkeypatch.setattr(operator, "_plans", PlanCache(make))
+        return made
+
+    return watch
+
+
+def assert_one_program(made):
+    """Kernels are compiled for a program, so none was compiled after the first call."""
+    assert [len(plan.programs) for plan in made] == [1]
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype("f2")
+
+
+def by_name(name, **given):
+    given = {"scaleValue": SCALE, "numHeads": HEADS, "headNum": HEADS, "numKeyValueHeads": GROUPS} | given
+    parameters = OPERATORS[f"aclnn{name}"].parameters
+    return name, *(given.get(p.name.removesuffix("Optional"), None if p.is_pointer else 0) for p in parameters)
+
+
+def expected(query, key, value, is_seen=None, bias=0, kept=1):
+    """Of one sequence. The factors and the result are (tokens, heads, features)."""
+    query, key, value = (torch.from_numpy(x).double().transpose(0, 1) for x in (query, key, value))
+    key, value = (x.repeat_interleave(HEADS // GROUPS, 0) for x in (key, value))
+    scores = query @ key.mT * SCALE + torch.as_tensor(bias)
+    if is_seen is not None:
+        scores = scores.masked_fill(~torch.from_numpy(is_seen), -torch.inf)
+    return (scores.softmax(-1).nan_to_num() * torch.as_tensor(kept) @ value).transpose(0, 1).numpy()
+
+
+def band(queries, keys, before=10**6, after=0):
+    """The last query is level with the last key."""
+    distance = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
+    return (-before <= distance) & (distance <= after)
+
+
+def assert_near(actual, exact):
+    """Within two roundings of f16, of a weight and of the result, at the size of the largest value."""
+    np.testing.assert_allclose(actual.astype("f8"), exact, rtol=0, atol=4e-3)
+
+
+def nan_past(cache, lengths):
+    return np.where((np.arange(cache.shape[1]) < np.array(lengths)[:, None])[..., None, None], cache, np.nan)
+
+
+class Pool:
+    """Pages in a shuffled order. What no length reaches is NaN, and the table's unused entries are wild."""
+
+    def __init__(self, cache, lengths, page):
+        batch, capacity = cache.shape[:2]
+        order = np.random.default_rng(1).permutation(batch * capacity // page)
+        self.pages = np.empty((len(order), page, cache[0, 0].size), cache.dtype)
+        self.pages[order] = nan_past(cache, lengths).reshape(self.pages.shape)
+        is_used = np.arange(0, capacity, page) < np.array(lengths)[:, None]
+        self.table = np.where(is_used, order.reshape(batch, -1), -(2**30)).astype("i4")
+
+
+@pytest.mark.parametrize("storage", ["padded", "one length", "listed", "pages of 16", "pages of 5"])
+@pytest.mark.parametrize("name", ["IncreFlashAttentionV4", "FusedInferAttentionScoreV3"])
+def test_decoding(program, plans, name, storage):
+    made, page = plans(name), int(storage.partition("of")[2] or 0)
+    key, value = (noise(3, 320, GROUPS, FEATURES, seed=k) for k in range(2))
+    for step in (0, 1, 2, 17, 64):
+        lengths = (255 + step,) * 3 if storage == "one length" else (step, 255 + step, 15 + step)
+        query, out = noise(3, 1, HEADS, FEATURES, seed=step), program.output((3, 1, HEADS, FEATURES), "f2")
+        given = {"query": program.tensor(query), "attentionOut": out, "inputLayout": "BSND"}
+        given["actualSeqLengths" if "Incre" in name else "actualSeqLengthsKv"] = lengths[: 1 if "one" in storage else 3]
+        for role, cache in (("key", key), ("value", value)):
+            parts = np.split(nan_past(cache, lengths), 3 if storage == "listed" else 1)
+            if page:
+                parts = [(pool := Pool(cache, lengths, page)).pages]
+                given |= dict.fromkeys(["blocktable", "blockTable"], program.tensor(pool.table)) | {"blockSize": page}
+            given[role] = list(map(program.tensor, parts))
+        program.run(*by_name(name, **given))
+        assert_near(out.read(), [expected(query[k], key[k, :n], value[k, :n]) for k, n in enumerate(lengths)])
+    assert_one_program(made)
+
+
+def test_decoding_with_a_mask_and_a_bias_that_are_shorter_than_the_cache(program, plans):
+    made, name = plans("IncreFlashAttentionV4"), "IncreFlashAttentionV4"
+    query, key, value = noise(2, 1, HEADS, FEATURES), *(noise(2, 90, GROUPS, FEATURES, seed=k) for k in range(2))
+    hidden, bias, out = noise(2, 40) > 0.5, noise(1, HEADS, 1, 45), program.output(query.shape, "f2")
+    given = {"query": program.tensor(query), "key": [program.tensor(key)], "value": [program.tensor(value)]}
+    given |= {"attenMask": program.tensor(hidden), "pseShift": program.tensor(bias), "inputLayout": "BSND"}
+    for lengths in ((3, 40), (39, 7)):
+        program.run(*by_name(name, **given, actualSeqLengths=lengths, attentionOut=out))
+        for k, n in enumerate(lengths):
+            assert_near(out.read()[k], expected(query[k], key[k, :n], value[k, :n], ~hidden[k, :n], bias[0, ..., :n]))
+    for lengths, phrase in (((3, 41), "attenMask has shape [2, 40]"), ((91, 1), "from 0 to 90"), ((1, -1), "[1, -1]")):
+        refused(program.prepare(*by_name(name, **given, actualSeqLengths=lengths, attentionOut=out)), 161002, phrase)
+    assert_one_program(made)
+
+
+def test_padded_prompts_in_a_window(program, plans):
+    made = plans("PromptFlashAttentionV3")
+    query, key, value = noise(2, 70, HEADS, FEATURES), *(noise(2, 90, GROUPS, FEATURES, seed=k) for k in range(2))
+    for queries, keys, window in (((70, 70), (90, 90), 5), ((1, 33), (80, 20), 30), ((0, 69), (4, 69), 2**40)):
+        out = program.output(query.shape, "f2")
+        given = {"query": nan_past(query, queries), "key": nan_past(key, keys), "value": nan_past(value, keys)}
+        given = {role: program.tensor(x) for role, x in (given | {"attenMask": TRIANGLE}).items()}
+        given |= {"actualSeqLengths": queries, "actualSeqLengthsKv": keys, "sparseMode": 4, "preTokens": window}
+        program.run(*by_name("PromptFlashAttentionV3", **given, inputLayout="BSND", attentionOut=out))
+        for k, (m, n) in enumerate(zip(queries, keys, strict=True)):
+            assert_near(out.read()[k, :m], expected(query[k, :m], key[k, :n], value[k, :n], band(m, n, window)))
+            assert not out.read()[k, m:].any()
+    assert_one_program(made)
+
+
+@pytest.mark.parametrize("rope", [0, 20])
+def test_packed_prompts_and_decoding_over_pages(program, plans, rope):
+    name = "FusedInferAttentionScoreV3"
+    made, query = plans(name), noise(60, HEADS, FEATURES + rope)
+    key, value = noise(4, 80, GROUPS, FEATURES + rope), noise(4, 80, GROUPS, FEATURES, seed=1)
+    for ends, keys in (((1, 2, 59, 60), (9, 80, 70, 1)), ((24, 24, 48, 0), (24, 3, 79)), ((50, 0, 0, 0), (17,))):
+        lengths = (*keys, 0, 0, 0)[:4]
+        out, sums = program.output((60, HEADS, FEATURES), "f2"), program.output((60, HEADS, 1), "f4")
+        pools = [Pool(x, lengths, 16) for x in (key[..., :FEATURES], value, key[..., FEATURES:])[: 3 if rope else 2]]
+        given = {"query": program.tensor(query[..., :FEATURES].copy()), "blockTable": program.tensor(pools[0].table)}
+        given |= {"key": [program.tensor(pools[0].pages)], "value": [program.tensor(pools[1].pages)], "blockSize": 16}
+        if rope:
+            given |= {"queryRope": program.tensor(query[..., FEATURES:].copy())}
+            given |= {"keyRope": program.tensor(pools[2].pages)}
+        given |= {"attenMask": program.tensor(TRIANGLE), "sparseMode": 3, "inputLayout": "TND", "softmaxLseFlag": True}
+        given |= {"actualSeqLengths": ends, "actualSeqLengthsKv": lengths, "attentionOut": out, "softmaxLse": sums}
+        program.run(*by_name(name, **given))
+        for k, (start, end, n) in enumerate(zip((0, *ends), ends, keys, strict=False)):
+            exact = expected(query[start:end], key[k, :n], value[k, :n], band(end - start, n))
+            assert_near(out.read()[start:end], exact)
+        assert not out.read()[max(ends) :].any() and np.isposinf(sums.read()[max(ends) :]).all()
+    assert_one_program(made)
+
+
+def test_hundreds_of_sequences_take_one_launch_of_attention(program, plans):
+    made, lengths = plans("IncreFlashAttentionV4"), tuple(1 + k % 7 for k in range(300))
+    query, cache = noise(300, 1, HEADS, FEATURES), noise(300, 7, GROUPS, FEATURES)
+    out, given = program.output(query.shape, "f2"), dict.fromkeys(["key", "value"], [program.tensor(cache)])  # noqa: RUF024
+    given |= {"query": program.tensor(query), "actualSeqLengths": lengths, "inputLayout": "BSND", "attentionOut": out}
+    program.run(*by_name("IncreFlashAttentionV4", **given))
+    assert_near(out.read(), [expected(query[k], cache[k, :n], cache[k, :n]) for k, n in enumerate(lengths)])
+    assert [len(each.launches) for each in made[0].programs.values()] == [3]  # two store the lengths
+
+
+def paged_call(program, table, lengths, pages=3):
+    cache, out = [program.tensor(noise(pages, 16, GROUPS * FEATURES))], program.output((2, 1, HEADS, FEATURES), "f2")
+    given = {"query": program.tensor(noise(2, 1, HEADS, FEATURES)), "key": cache, "value": cache, "inputLayout": "BSND"}
+    given |= {"blocktable": program.tensor(np.int32(table)), "blockSize": 16, "actualSeqLengths": lengths}
+    return by_name("IncreFlashAttentionV4", **given, attentionOut=out)
+
+
+@pytest.mark.parametrize(("pages", "bad"), [(3, 3), (3, -1), (3, 2**31 - 1), (0, 0)])
+def test_a_bad_page_is_reported_once_a_length_reaches_it(program, pages, bad):
+    table = [[0, bad], [1, 2]] if pages else [[bad, bad]] * 2
+    program.run(*paged_call(program, table, (16, 32) if pages else (0, 0), pages))
+    program.queue(*paged_call(program, table, (17, 32), pages))
+    refused(acl.aclrtSynchronizeStream(program.stream), 507018, f"blocktable holds {bad};", f"below {pages}")
+
+
+def test_a_graph_keeps_the_lengths_that_it_captured(program):
+    name, *arguments = paged_call(program, [[0, 1], [2, 0]], (20, 3))
+    out, (size, executor) = arguments[-1], ok(program.prepare(name, *arguments))
+    workspace = program.allocate(size)
+    with program.capture() as graph:
+        ok(acl.aclnnIncreFlashAttentionV4(workspace, size, executor, program.stream))
+    program.run(*paged_call(program, [[0, 1], [2, 0]], (1, 32)))
+    graph.replay()
+    program.wait()
+    query, cache = noise(2, 1, HEADS, FEATURES), noise(3, 16, GROUPS * FEATURES).reshape(48, GROUPS, FEATURES)
+    assert_near(out.read(), [expected(x, own, own) for x, own in zip(query, (cache[:20], cache[32:35]), strict=True)])
+
+
+@pytest.mark.parametrize("mode", [3, 6])
+def test_packed_training_with_dropout_and_a_bias(program, plans, mode):
+    name = "FlashAttentionVarLenScore"
+    made, query, key, value = plans(name), noise(70, HEADS, FEATURES), *noise(2, 90, GROUPS, FEATURES)
+    bias, bits = noise(3, HEADS, 70, 90), np.random.default_rng(0).integers(0, 256, 3200, "u1")
+    given = {"query": query, "key": key, "value": value, "realShift": bias, "dropMask": bits}
+    given["attenMask"] = TRIANGLE if mode == 3 else np.concatenate([TRIANGLE, TRIANGLE[:1024]])
+    given = {role: program.tensor(x) for role, x in given.items()}
+    given |= {role: program.output((70, HEADS, 8), "f4") for role in ("softmaxMaxOut", "softmaxSumOut")}
+    given |= {"keepProb": 0.75, "inputLayout": "TND", "sparseMode": mode}
+    for queries, keys, prefixes in (((3, 20, 70), (9, 30, 90), (8, 0, 33)), ((61, 62, 65), (61, 80, 81), (70, 2, 1))):
+        out, done = program.output(query.shape, "f2"), 0
+        lengths = {"actualSeqQLen": queries, "actualSeqKvLen": keys, "prefix": prefixes}
+        program.run(*by_name(name, **given, **lengths, attentionOutOut=out))
+        pieces = [itertools.starmap(slice, itertools.pairwise((0, *ends))) for ends in (queries, keys)]
+        for k, (rows, columns) in enumerate(zip(*pieces, strict=True)):
+            m, n = len(query[rows]), len(key[columns])
+            kept = np.unpackbits(bits[done // 8 :], count=HEADS * m * n, bitorder="little").reshape(HEADS, m, n) / 0.75
+            is_seen, own = band(m, n) | (np.arange(n) < prefixes[k]) & (mode == 6), bias[k, :, :m, :n].astype("f8")
+            assert_near(
+                out.read()[rows], expected(query[rows], key[columns], value[columns], is_seen, own * SCALE, kept)
+            )
+            done += kept.size
+        assert not out.read()[queries[-1] :].any()
+    assert_one_program(made)
