@@ -8,7 +8,7 @@ from aclnn_gpu.core.dtypes import BOOL, F32, I32, I64, DType
 from aclnn_gpu.formula import Value, exp, maximum, minimum, where
 from aclnn_gpu.formula.tracing import Formula
 
-from .caches import PagedRows, Run, locate_in_pages
+from .caches import CacheBlock, PagedBlock, StridedBlock, locate_in_pages
 from .code import Code, divide, pieces_in
 from .memory import Lanes, Pointer
 from .operands import LoopAxis, Strides, read_operands
@@ -103,18 +103,20 @@ def attend(
             end = seen.value
         for start in code.range(maximum(first.quotient(heads.size) - before, 0), end, _KEYS):
             size = minimum(end - start, _KEYS)
-            blocks: Sequence[Run | PagedRows]
+            blocks: Sequence[CacheBlock]
             if form.is_paged:
-                paged = [(PagedRows(code, corner[k], _KEYS), pages.strides[k], keys.strides[k]) for k in cached]
+                paged = [(PagedBlock(code, size, corner[k], _KEYS), pages.strides[k], keys.strides[k]) for k in cached]
                 numbers = (page_table + sequence * table_pitch).by(table_stride)
                 locate_in_pages(code, paged, numbers, page_size, pages.size, start, size)
                 blocks = [rows for rows, _, _ in paged]
             else:
-                blocks = [Run(code, corner[k] + start * keys.strides[k], keys.strides[k]) for k in cached]
+                blocks = [
+                    StridedBlock(code, size, corner[k] + start * keys.strides[k], keys.strides[k]) for k in cached
+                ]
             for column in code.range(0, size, width):
-                blocks[0].pack_keys(panel, column, minimum(size - column, width), depth)
+                blocks[0].pack_keys(panel, column, depth)
                 if form.has_rope:
-                    blocks[2].pack_keys(panel + depth * width, column, minimum(size - column, width), rope_depth)
+                    blocks[2].pack_keys(panel + depth * width, column, rope_depth)
                 multiply(weights + column, _KEYS, lefts, most_features, depth + rope_depth)
             for row in code.range(0, count):
                 position, pointers = locate(first + row)
@@ -126,7 +128,7 @@ def attend(
                 for at in code.whole_vectors(0, breadth + (lanes - 1), lanes):
                     (sums + row * most_features)[at] *= fading
             for column in code.range(0, breadth, width):
-                blocks[1].pack_values(panel, size, column, minimum(breadth - column, width))
+                blocks[1].pack_values(panel, column, breadth)
                 multiply(sums + column, most_features, weights, _KEYS, size)
 
         for row in code.range(0, count):

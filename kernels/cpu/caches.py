@@ -4,64 +4,88 @@ from aclnn_gpu.core.dtypes import F32, I64, U64
 from aclnn_gpu.formula import Value, minimum, where
 
 from .code import Code, divide
-from .memory import Lanes, Pointer
-from .tiles import ROWS_AHEAD, clear, pack, panel_columns, transpose
+from .memory import LINE_BYTES, Lanes, Pointer
+from .tiles import ROWS_AHEAD, clear, panel_columns, transpose
 
 
-class Run:
-    """Rows that are `pitch` apart."""
+class CacheBlock:
+    """`count` rows, of which `row` finds the one with a number."""
 
-    def __init__(self, code: Code, first: Pointer, pitch: Value | int) -> None:
-        self._code, self._first, self._pitch = code, first, pitch
+    def __init__(self, code: Code, count: Value) -> None:
+        self._code, self._count = code, count
 
-    def pack_keys(self, panel: Pointer, first: Value, count: Value, features: Value) -> None:
-        """Each of `count` rows, from the `first`, becomes a column of the panel."""
-        pack(self._code, panel, (self._first + first * self._pitch).by(self._pitch), 1, count, features)
+    def row(self, number: Value) -> Pointer:
+        raise NotImplementedError
 
-    def pack_values(self, panel: Pointer, count: Value, first_feature: Value, features: Value) -> None:
-        """Some features of each of `count` rows become a row of the panel."""
-        pack(self._code, panel, self._first + first_feature, self._pitch, features, count)
+    def _row_to_prefetch(self, number: Value) -> Pointer:
+        """The number may be past the last."""
+        return self.row(number)
 
-
-class PagedRows:
-    """Rows that each lie at their own offset from `origin`. It has the methods of a Run."""
-
-    def __init__(self, code: Code, origin: Pointer, most_rows: int) -> None:
-        self._code, self._origin, self.offsets = code, origin, code.array(I64, most_rows)
-
-    def _row(self, number: Value) -> Pointer:
-        offset: Value = self.offsets[number]
-        return self._origin + offset
-
-    def pack_keys(self, panel: Pointer, first: Value, count: Value, features: Value) -> None:
+    def pack_keys(self, panel: Pointer, first: Value, features: Value) -> None:
+        """The rows from the `first` on become the columns of the panel."""
         code = self._code
         width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
+        count = minimum(self._count - first, width)
         with code.when(count < width):  # or subnormal garbage could slow the products down
             clear(code, panel, features * width)
-        for column in code.range(0, count, lanes):
-            rows = [self._row(first + minimum(column + k, count - 1)) for k in range(lanes)]
-            for at in code.whole_vectors(0, features, lanes):
+        for column in code.range(0, where(features >= lanes, count, 0), lanes):
+            rows = [self.row(first + minimum(column + k, count - 1)) for k in range(lanes)]
+            for k in code.range(first + column + lanes, first + column + 2 * lanes):
+                ahead = self._row_to_prefetch(k)
+                for feature in code.range(0, features, LINE_BYTES // ahead.dtype.itemsize):
+                    ahead.prefetch(Lanes(feature, 1), 0)
+            for feature in code.range(0, features, lanes):
+                at = Lanes(minimum(feature, features - lanes), lanes)  # the last may overlap the one before
                 for k, vector in enumerate(transpose(code, [row[at].cast(F32) for row in rows])):
                     (panel + (at.start + k) * width)[Lanes(column, lanes)] = vector
-        for feature in code.range(features & -lanes, features):
-            for column in code.range(0, count):
-                panel[feature * width + column] = self._row(first + column)[feature].cast(F32)
+        for column in code.range(0, where(features < lanes, count, 0)):
+            row = self.row(first + column)
+            for feature in code.range(0, features):
+                panel[feature * width + column] = row[feature].cast(F32)
 
-    def pack_values(self, panel: Pointer, count: Value, first_feature: Value, features: Value) -> None:
+    def pack_values(self, panel: Pointer, first: Value, features: Value) -> None:
+        """Of all the `features`, those from the `first` on become the columns of the panel."""
         code = self._code
         width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
-        with code.when(features < width):
-            clear(code, panel, count * width)
-        for number in code.range(0, count):
-            row, ahead = (self._row(k) + first_feature for k in (number, minimum(number + ROWS_AHEAD, count - 1)))
-            for at in code.vectors(features, lanes):
+        columns = minimum(features - first, width)
+        with code.when(columns < width):
+            clear(code, panel, self._count * width)
+        for number in code.range(0, self._count):
+            row, ahead = self.row(number) + first, self._row_to_prefetch(number + ROWS_AHEAD) + first
+            for at in code.vectors(columns, lanes):
                 ahead.prefetch(at, 0)
                 (panel + number * width)[at.whole] = row[at].cast(F32)
 
 
+class StridedBlock(CacheBlock):
+    """Rows that are `pitch` apart."""
+
+    def __init__(self, code: Code, count: Value, first: Pointer, pitch: Value | int) -> None:
+        super().__init__(code, count)
+        self._first, self._pitch = first, pitch
+
+    def row(self, number: Value) -> Pointer:
+        return self._first + number * self._pitch
+
+
+class PagedBlock(CacheBlock):
+    """Rows that each lie at their own offset from `origin`. `locate_in_pages` finds those."""
+
+    def __init__(self, code: Code, count: Value, origin: Pointer, most_rows: int) -> None:
+        super().__init__(code, count)
+        self._origin, self.offsets = origin, code.array(I64, most_rows)
+
+    def row(self, number: Value) -> Pointer:
+        offset: Value = self.offsets[number]
+        return self._origin + offset
+
+    def _row_to_prefetch(self, number: Value) -> Pointer:
+        return self.row(minimum(number, self._count - 1))
+
+
 def locate_in_pages(
     code: Code,
-    caches: list[tuple[PagedRows, Value | int, Value | int]],
+    caches: list[tuple[PagedBlock, Value | int, Value | int]],
     numbers: Pointer,
     page_size: Value,
     page_count: Value,
