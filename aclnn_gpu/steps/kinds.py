@@ -62,12 +62,20 @@ class Map(Step):
     shape: Shape
     index_names: tuple[str | None, ...] = ()  # for each of those dimensions, inputs first
     status: Buffer | None = None
+    find_exact: Callable[[Arguments], Sequence[Step]] | None = field(default=None, kw_only=True)  # for late views
 
     GEOMETRY_DTYPES: ClassVar[tuple[DType, DType]] = (I64, I64)
 
     @property
     def is_empty(self) -> bool:
         return 0 in self.shape
+
+    @property
+    def has_late_views(self) -> bool:
+        return self.find_exact is not None
+
+    def with_exact_views(self, arguments: Arguments) -> Sequence[Step]:
+        return self.find_exact(arguments) if self.find_exact else [self]
 
     @property
     def geometry(self) -> list[tuple[int, int]]:

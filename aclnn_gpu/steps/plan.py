@@ -149,6 +149,11 @@ class Plan:
             if view.dtype is INT4:
                 spanned = View(view.buffer, Layout.row_major(U8, (view.layout.extent()[1] // 2,)))
                 return View(stand_in(spanned).buffer, view.layout)
+            low, high = view.layout.extent()
+            if view.dtype is not BIT and view.layout.without_repeats().size * view.dtype.itemsize > high - low:
+                # It overlaps itself, as windows do, so what it spans is less to copy.
+                spanned = View(view.buffer + low, Layout.row_major(view.dtype, ((high - low) // view.dtype.itemsize,)))
+                return View(stand_in(spanned).buffer + -low, view.layout)
             distinct = view.as_bytes() if view.dtype is BIT else View(view.buffer, view.layout.without_repeats())
             copies.append(copy(scratch := View.scratch(distinct.dtype, distinct.shape), distinct))
             return scratch.as_bits(view.shape) if view.dtype is BIT else scratch.broadcast_to(view.shape)

@@ -30,8 +30,8 @@ class CacheBlock:
             clear(code, panel, features * width)
         for column in code.range(0, where(features >= lanes, count, 0), lanes):
             rows = [self.row(first + minimum(column + k, count - 1)) for k in range(lanes)]
-            for k in code.range(first + column + lanes, first + column + 2 * lanes):
-                ahead = self._row_to_prefetch(k)
+            for number in code.range(first + column + lanes, first + column + 2 * lanes):
+                ahead = self._row_to_prefetch(number)
                 for feature in code.range(0, features, LINE_BYTES // ahead.dtype.itemsize):
                     ahead.prefetch(Lanes(feature, 1), 0)
             for feature in code.range(0, features, lanes):

@@ -6,8 +6,8 @@ from harness import assert_same, refused
 from numerics import blank
 
 import aclnn_gpu as ag
-from aclnn_gpu.core.descriptors import TensorType
-from aclnn_gpu.core.dtypes import BOOL, F16
+from aclnn_gpu.core.descriptors import TensorType, TensorTypes
+from aclnn_gpu.core.dtypes import BOOL, F16, I32
 from aclnn_gpu.core.layout import Layout
 from aclnn_gpu.core.status import AclError
 from aclnn_gpu.ops import MISSING, OPERATORS
@@ -122,3 +122,24 @@ def test_rotating_a_view_in_place(program):
     x, (cos, sin) = storage.alias((1, 2, 4), (12, 6, 1), 0), (np.full((1, 1, 4), n, "f4") for n in (0, 1))
     program.run("RotaryPositionEmbedding", x, program.tensor(cos), program.tensor(sin), 0, x)
     assert storage.read().tolist() == [-3, -4, 1, 2, 9, 9, -7, -8, 5, 6, 9, 9]
+
+
+@pytest.mark.slow
+@pytest.mark.backend("cpu")  # it depends on no back end, so once is enough
+@pytest.mark.parametrize(("features", "rope"), [(128, 64), (512, 64)])
+def test_packed_latent_attention_over_pages_fits_the_smallest_card(features, rope):
+    pytest.importorskip("triton")
+    from aclnn_gpu.backends.cuda.compiler import GpuTarget, compile_kernel
+    from aclnn_gpu.backends.cuda.lowering import lower
+
+    def tensor(*shape, dtype=F16):
+        return TensorType(Layout.row_major(dtype, shape), 2, 0)
+
+    cache, operator = TensorTypes([tensor(9, 128, features)]), OPERATORS["aclnnFusedInferAttentionScoreV3"]
+    given = {"query": tensor(300, 16, features), "queryRope": tensor(300, 16, rope), "keyRope": tensor(9, 128, rope)}
+    given |= {"key": cache, "value": cache, "blockTable": tensor(2, 4, dtype=I32), "blockSize": 128}
+    given |= {"actualSeqLengths": (1, 300), "actualSeqLengthsKv": (500, 300), "inputLayout": "TND"}
+    given |= {"numHeads": 16, "numKeyValueHeads": 1, "attentionOut": given["query"]}
+    arguments = [given.get(p.name.removesuffix("Optional"), None if p.is_pointer else 0) for p in operator.parameters]
+    (launch,) = lower(operator.plan(arguments).steps[-1], frozenset())
+    assert compile_kernel(launch.kernel, GpuTarget(75, 12)).metadata.shared <= 64 << 10

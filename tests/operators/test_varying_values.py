@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from harness import ok, refused
+from harness import assert_same, ok, refused
 
 from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS
@@ -221,4 +221,48 @@ def test_packed_training_with_dropout_and_a_bias(program, plans, mode):
             )
             done += kept.size
         assert not out.read()[queries[-1] :].any()
+    assert_one_program(made)
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+@pytest.mark.parametrize("name", ["Slice", "SliceV2", "StridedSlice"])
+def test_a_slice_that_moves(program, plans, name, dim):
+    made, x = plans(name), noise(2, 40, 40)
+    for start in (0, 1, 19, -21):
+        part = (slice(None),) * dim + (slice(start, start + 20),)
+        exact = torch.from_numpy(x)[part].numpy()
+        arguments = {
+            "Slice": (dim, start, start + 20, 1),
+            "SliceV2": ((start,), (start + 20,), (dim,), (1,)),
+            "StridedSlice": ((*[0] * dim, start), (*[99] * dim, start + 20), (1,) * (dim + 1), 0, 0, 0, 0, 0),
+        }
+        program.run(name, program.tensor(x), *arguments[name], out := program.output(exact.shape, "f2"))
+        assert_same(out.read(), exact)
+    assert_one_program(made)
+
+
+def test_a_long_slice_into_its_own_tensor_copies_that_just_once(program):
+    x = program.tensor(np.arange(100_000, dtype="i4"))
+    assert program.run("Slice", x, 0, 3, 50_003, 1, x.alias((50_000,), (1,), 10)) < 500_000
+    assert_same(x.read()[10:50_010], np.arange(3, 50_003, dtype="i4"))
+
+
+def test_a_cache_is_written_at_each_position(program, plans):
+    made, exact = plans("StridedSliceAssignV2"), torch.from_numpy(noise(2, 9, 16))
+    cache = program.tensor(exact.numpy().copy())
+    for position in (0, 1, 2, 8):
+        exact[:, position : position + 1] = torch.from_numpy(token := noise(2, 1, 16, seed=position))
+        program.run("StridedSliceAssignV2", cache, program.tensor(token), (position,), (position + 1,), (1,), (1,))
+        assert_same(cache.read(), exact.numpy())
+    refused(program.prepare("StridedSliceAssignV2", cache, program.tensor(token), (9,), (10,), (1,), (1,)), 161002)
+    assert_one_program(made)
+
+
+def test_indices_that_the_host_knows(program, plans):
+    made, x = plans("IndexFillTensor"), noise(3, 9)
+    given = program.tensor(x), 1
+    for index in ((0, 1, 2), (8, -9, 4), (5, 5, -4)):
+        program.run("IndexFillTensor", *given, index, np.float32(7), out := program.output(x.shape, "f2"))
+        assert_same(out.read(), torch.from_numpy(x).index_fill(1, torch.tensor(index), 7).numpy())
+    refused(program.prepare("IndexFillTensor", *given, (0, 9, 1), np.float32(7), out), 161002, "index holds 9")
     assert_one_program(made)

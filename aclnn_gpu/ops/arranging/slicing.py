@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ...core.division import ceil_div
 from ...core.dtypes import BOOL, C128, F64, I16, U8, DType
 from ...core.status import invalid
-from ...steps import Step, View, copy
+from ...steps import LateIntegers, LateScalar, Step, View, copy
+from ...steps.late_parts import LatePart
 from ..arguments import TensorArgument
 from ..checks import (
     MOST_DIMENSIONS,
@@ -27,16 +28,22 @@ _OF_SPLIT, _OF_SIZED_SPLIT = ALL.on(*BUT_310B), ALL.on(*BUT_310)
 
 
 @operator(
-    "Slice", "const aclTensor *self, int64_t dim, int64_t start, int64_t end, int64_t step, aclTensor *out", _OF_SLICE
+    "Slice",
+    "const aclTensor *self, int64_t dim, int64_t start, int64_t end, int64_t step, aclTensor *out",
+    _OF_SLICE,
+    varying="start end",
 )
-def slice_(self: TensorArgument, dim: int, start: int, end: int, step: int, out: TensorArgument) -> list[Step]:
+def slice_(
+    self: TensorArgument, dim: int, start: LateScalar, end: LateScalar, step: int, out: TensorArgument
+) -> list[Step]:
     """self[start:end:step] along a dimension."""
     require_dtypes(_OF_SLICE.here, self)
     require_least_rank(1, self)
     if step <= 0:
         raise invalid(f"step is {step}; it must be positive")
-    part = self.view.sliced(require_dimension("dim", dim, self), slice(start, end, step))
-    return [copy(require_result(out, self, part.shape), part)]
+    dim, view = require_dimension("dim", dim, self), self.view
+    part = LatePart(view, start.derive_object(lambda first, last: view.sliced(dim, slice(first, last, step)), end))
+    return part.read_into(require_result(out, self, part.shape))
 
 
 @operator(
@@ -44,14 +51,16 @@ def slice_(self: TensorArgument, dim: int, start: int, end: int, step: int, out:
     "const aclTensor *self, const aclIntArray *starts, const aclIntArray *ends, const aclIntArray *axes, "
     "const aclIntArray *steps, aclTensor *out",
     _OF_SLICE,
+    varying="starts ends",
 )
 def slice_v2(
-    self: TensorArgument, starts: Numbers, ends: Numbers, axes: Numbers, steps: Numbers, out: TensorArgument
+    self: TensorArgument, starts: LateIntegers, ends: LateIntegers, axes: Numbers, steps: Numbers, out: TensorArgument
 ) -> list[Step]:
     """Slice along several dimensions."""
     require_dtypes(_OF_SLICE.here, self)
-    part = _part(self, axes=axes, starts=starts, ends=ends, steps=steps)
-    return [copy(require_result(out, self, part.shape), part)]
+    find = starts.derive_object(lambda first, last: _part(self, axes=axes, starts=first, ends=last, steps=steps), ends)
+    part = LatePart(self.view, find)
+    return part.read_into(require_result(out, self, part.shape))
 
 
 @operator(
@@ -59,14 +68,24 @@ def slice_v2(
     "aclTensor *varRef, const aclTensor *inputValue, const aclIntArray *begin, const aclIntArray *end, "
     "const aclIntArray *strides, const aclIntArray *axesOptional",
     _OF_ASSIGN,
+    varying="begin end",
 )
 def strided_slice_assign_v2(
-    var: TensorArgument, value: TensorArgument, begin: Numbers, end: Numbers, strides: Numbers, axes: Numbers | None
+    var: TensorArgument,
+    value: TensorArgument,
+    begin: LateIntegers,
+    end: LateIntegers,
+    strides: Numbers,
+    axes: Numbers | None,
 ) -> list[Step]:
     """Stores a tensor in a slice, which is of the first dimensions unless axes names others."""
     require_dtypes(_OF_ASSIGN.here, var)
-    part = _part(var, axesOptional=axes or tuple(range(len(begin))), begin=begin, end=end, strides=strides)
-    return [copy(part, require_result(value, var, part.shape))]
+    dims = axes or tuple(range(len(begin)))
+    find = begin.derive_object(
+        lambda first, last: _part(var, axesOptional=dims, begin=first, end=last, strides=strides), end
+    )
+    part = LatePart(var.view, find)
+    return part.write_from(require_result(value, var, part.shape))
 
 
 def _part(self: TensorArgument, **arrays: Numbers) -> View:
@@ -94,11 +113,12 @@ def _require_same_length(**arrays: Numbers) -> None:
     "int64_t beginMask, int64_t endMask, int64_t ellipsisMask, int64_t newAxisMask, int64_t shrinkAxisMask, "
     "aclTensor *out",
     _OF_STRIDED,
+    varying="begin end",
 )
 def strided_slice(
     self: TensorArgument,
-    begin: Numbers,
-    end: Numbers,
+    begin: LateIntegers,
+    end: LateIntegers,
     strides: Numbers,
     no_begin: int,
     no_end: int,
@@ -109,6 +129,23 @@ def strided_slice(
 ) -> list[Step]:
     """A Python subscript of self, in TensorFlow's encoding: bit k of each mask is about entry k."""
     require_dtypes(_OF_STRIDED.here, self)
+    masks = no_begin, no_end, ellipsis, new_axes, shrunk
+    find = begin.derive_object(lambda first, last: _subscript(self, first, last, strides, *masks), end)
+    part = LatePart(self.view, find)
+    return part.read_into(require_result(out, self, part.shape))
+
+
+def _subscript(
+    self: TensorArgument,
+    begin: Numbers,
+    end: Numbers,
+    strides: Numbers,
+    no_begin: int,
+    no_end: int,
+    ellipsis: int,
+    new_axes: int,
+    shrunk: int,
+) -> View:
     _require_same_length(begin=begin, end=end, strides=strides)
     if 0 in strides:
         raise invalid(f"strides is {list(strides)}; none may be 0")
@@ -133,7 +170,7 @@ def strided_slice(
         else:
             part = slice(None if no_begin >> k & 1 else start, None if no_end >> k & 1 else stop, step)
             view, dim = view.sliced(dim, part), dim + 1
-    return [copy(require_result(out, self, view.shape), view)]
+    return view
 
 
 @operator("SplitTensor", "const aclTensor *self, uint64_t splitSections, int64_t dim, aclTensorList *out", _OF_SPLIT)

@@ -1,11 +1,14 @@
 """Writing whole slices at indices."""
 
 import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ...core.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, Category
 from ...core.status import invalid
 from ...formula import Value
-from ...steps import LateScalar, Step, View, fill, mapping
+from ...steps import LateIntegers, LateScalar, Map, Step, View, fill, mapping, stored
+from ...steps.late_scalars import Arguments
 from ..arguments import TensorArgument
 from ..checks import (
     require_dimension,
@@ -113,21 +116,38 @@ def _is_inside(index: Value, length: Value) -> Value:
     "const aclTensor *self, int64_t dim, const aclIntArray *index, const aclScalar *value, aclTensor *out",
     _OF_INDEX_FILL,
     inplace="aclTensor *selfRef, int64_t dim, const aclIntArray *index, const aclScalar *value",
+    varying="index",
 )
 def index_fill_tensor(
-    self: TensorArgument, dim: int, index: tuple[int, ...], value: LateScalar, out: TensorArgument
+    self: TensorArgument, dim: int, index: LateIntegers, value: LateScalar, out: TensorArgument
 ) -> list[Step]:
     """IndexFill with indices that the host knows."""
     require_updated_copy(_OF_INDEX_FILL, self, out)
     require_numeric("value", value)
     dim, target = require_dimension("dim", dim, self), out.view.broadcast_to(self.shape or (1,))
-    length, steps = target.shape[dim], begin(out.view, start_of(out, self))
+    wrapped = index.derive_object(lambda numbers: _wrapped(numbers, dim, target.shape[dim]))
+    if not (len(index) and target.layout.size):
+        return begin(out.view, start_of(out, self))
+    (numbers, steps), source = stored(index), View.scratch(self.dtype, ())
+    (storing,) = store(Places.of_slices(target.shape, {dim: numbers}, wraps=True), target, source)
+
+    def fills(arguments: Arguments) -> list[Step]:
+        return [fill(target.narrowed(dim, run.start, len(run)), value) for run in _runs(wrapped.find(arguments))]
+
+    assert isinstance(storing, Map)
+    return [*steps, fill(source, value), *begin(out.view, start_of(out, self)), replace(storing, find_exact=fills)]
+
+
+def _wrapped(index: Sequence[int], dim: int, length: int) -> set[int]:
     if (wild := next((k for k in index if not -length <= k < length), None)) is not None:
         raise invalid(f"index holds {wild}; for dimension {dim} it must be from {-length} to {length - 1}")
-    for _, group in itertools.groupby(enumerate(sorted({k % length for k in index})), lambda pair: pair[1] - pair[0]):
+    return {k % length for k in index}
+
+
+def _runs(numbers: set[int]) -> Iterator[range]:
+    for _, group in itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
         run = [k for _, k in group]
-        steps.append(fill(target.narrowed(dim, run[0], len(run)), value))
-    return steps
+        yield range(run[0], run[-1] + 1)
 
 
 @operator(
