@@ -190,7 +190,7 @@ def unpermute(
     places: TensorArgument,
     weights: TensorArgument | None,
     is_padded: bool,
-    _: Shape | None,
+    _restore_shape: Shape | None,
     out: TensorArgument,
 ) -> list[Step]:
     """Each token's rows, weighted and summed. A row that MoeTokenPermute dropped counts as 0."""

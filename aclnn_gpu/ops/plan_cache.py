@@ -24,7 +24,7 @@ class PlanCache:
         self._seen: set[int] = set()
 
     def find(self, key: Hashable, arguments: Arguments) -> Plan:
-        """Plans with one key differ in their guards."""
+        """The plan with that key whose guards hold for the arguments, which is made if there is none."""
         if (plans := self._kept.get(key)) is None:
             plans = self._admit(key)
         for plan in plans:

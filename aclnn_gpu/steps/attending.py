@@ -106,7 +106,7 @@ class Attention(Step):
 
     @property
     def most_keys(self) -> int:
-        """That a sequence has room for."""
+        """The keys that a sequence has room for."""
         return self.inputs[1].shape[3] * (self.page_table.shape[1] if self.page_table else 1)
 
     @property
@@ -145,7 +145,7 @@ class Attention(Step):
         return [self._narrowed(k, extent) for k, extent in extents.items() if extent.queries]
 
     def _narrowed(self, sequence: int | None, extent: Extent[int]) -> "Attention":
-        """To the extent of one sequence, or of all."""
+        """The step with its views cut to the extent of one sequence, or of all."""
 
         def own(view: View) -> View:
             return view if sequence is None or view.shape[0] == 1 else view.narrowed(0, sequence, 1)

@@ -180,7 +180,7 @@ def derived(function: Callable[..., T], *sources: object) -> T | LateObject[T]:
 
 
 def bits_of(scalar: Scalar | LateScalar) -> int | LateScalar:
-    """As an argument of a launch."""
+    """The scalar as an argument of a launch."""
     return scalar.bits if isinstance(scalar, Scalar) else scalar
 
 

@@ -158,7 +158,7 @@ def _packed_unit(
 def _end_of_unmasked(
     code: Code, formula: Formula, inputs: list[Pointer], scalars: list[Any], least: Value, most: Value
 ) -> Value:
-    """Of a row's keys, to within a vector. It is no less than `least`, where the search stops."""
+    """Where a row's unmasked keys end, to within a vector. It is no less than `least`, where the search stops."""
     end, lanes = code.variable(most), code.lanes_for(F32.itemsize)
 
     def ends_masked() -> Value:

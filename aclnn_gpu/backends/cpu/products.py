@@ -27,7 +27,7 @@ def _streams(step: Matmul) -> bool:
 
 
 def with_readable_left(step: Matmul) -> list[Step]:
-    """None, if the kernel can read the left matrix as it is."""
+    """Steps that copy the left matrix for the kernel and then multiply; none, if it can be read as it is."""
     left, right, *others = step.inputs
     goes_in_pairs = host().processor.has_bf16_pairs and left.dtype is right.dtype is BF16 and not left.shape[-1] % 2
     dtype = BF16 if goes_in_pairs else F32
@@ -63,7 +63,7 @@ def lower_matmul(step: Matmul) -> Launch:
 
 
 def lower_attention(step: Attention) -> Launch:
-    """Nothing that is compiled in depends on the number of keys."""
+    """One launch for all the sequences. Nothing that is compiled in depends on their lengths."""
     arguments, dtypes, scalar_dtypes = operands_of(replace(step, inputs=step.factors + step.terms))
     (query, key, value, *ropes), table = step.factors, step.page_table
     keys, queries, heads, groups, sequences, _ = axes = step.axes
@@ -89,5 +89,5 @@ def lower_attention(step: Attention) -> Launch:
 
 
 def _height(rows: int, most: int) -> int:
-    """Of units that are nearly equal."""
+    """The rows of each unit, such that units are nearly equal."""
     return round_up(ceil_div(rows, ceil_div(rows, most)), TILE_ROWS)

@@ -34,7 +34,7 @@ _DEPTH_OF_WIDE_KEYS = 64  # that is taken at a time
 
 
 def _hint(view: View, misaligned: Set[Buffer], vector: int) -> int:
-    """What divides its start and its strides, other than one of 1 along either of the last two dimensions."""
+    """What divides a view's start and strides, other than one of 1 along either of the last two dimensions."""
     *outer, down, across = view.layout.strides
     strides = [*outer, across if down == 1 else down, 0 if 1 in (down, across) else across]
     return vector if is_aligned(view, misaligned) and not any(stride % vector for stride in strides) else 1
@@ -80,7 +80,7 @@ def with_narrow_values(step: Attention) -> list[Attention]:
 
 
 def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
-    """Nothing that is compiled in depends on the number of keys."""
+    """One launch for all the sequences. Nothing that is compiled in depends on their lengths."""
     views, (query, key, value, *ropes), table = step.walked, step.factors, step.page_table
     keys, queries, heads, groups, sequences, pages = axes = step.axes
     features = [view.shape[-1] for view in (query, value, *ropes[:1])]

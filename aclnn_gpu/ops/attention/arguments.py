@@ -29,7 +29,7 @@ def require_layout(layout: str | None, choices: Sequence[str]) -> str:
 
 
 def by_heads(tensor: TensorArgument, layout: str, heads: int | None = None, features: int | None = None) -> View:
-    """As (batch, heads, sequence, features). A layout with H needs one of the two numbers."""
+    """The tensor as (batch, heads, sequence, features). A layout with H needs `heads` or `features`."""
     require_rank(tensor, len(layout))
     view = tensor.view
     if layout.endswith("H"):
@@ -65,7 +65,7 @@ def require_matching(query: View, key: View, value: View) -> None:
 
 
 def spread_over_scores(tensor: TensorArgument, view: View, shape: Shape) -> View:
-    """`view` may have more queries and keys than there are."""
+    """A mask or a bias, broadcast to the scores' `shape`. It may have more queries and keys than there are."""
     if len(view.shape) in (2, 4):
         for dim, size in zip((len(view.shape) - 2, len(view.shape) - 1), shape[2:], strict=True):
             view = view.narrowed(dim, 0, min(size, view.shape[dim]))
@@ -91,7 +91,7 @@ def as_term(view: View, shape: Shape) -> View:
 
 
 def require_mask(mask: TensorArgument | None, mode: int, modes: Sequence[int]) -> bool:
-    """Returns whether the mask is to be read. In the other modes it only stands for a band."""
+    """Checks the mask and the mode, and returns whether the mask is read. In other modes it only stands for a band."""
     if mode not in modes:
         raise invalid(f"sparseMode is {mode}; it must be one of {', '.join(map(str, modes))}")
     if not mask:
@@ -116,7 +116,7 @@ def band_of(mode: int, before: int, after: int, queries: int, keys: int) -> Band
 
 
 def spans(name: str, ends: Sequence[int] | None, tokens: int) -> list[range]:
-    """From the running totals of the sequences' lengths. Callers may pad those with zeros."""
+    """Each sequence's tokens, from the running totals of their lengths. Callers may pad those with zeros."""
     totals = [0, *(ends or ())]
     while len(totals) > 1 and not totals[-1] and max(totals):
         totals.pop()

@@ -12,12 +12,12 @@ MODES_WITH_TOKENS = (0, 4, 7, 8)  # the sparse modes that read preTokens and nex
 
 
 def members_of_band(mode: int) -> list[str]:
-    """Those that vary in that sparse mode, with the lengths or with preTokens and nextTokens."""
+    """The members of an Extent's band that vary in a sparse mode, with the lengths or preTokens and nextTokens."""
     return ["before", "after"] if mode in MODES_WITH_TOKENS else {3: ["after"], 6: ["after", "prefix"]}.get(mode, [])
 
 
 def late_extent(extents: Extents, sequences: range, varying: Collection[str], usual: Extent[int]) -> Extent[Number]:
-    """Of those sequences. Members that `varying` does not name are as in `usual`, and so cost a call nothing."""
+    """The extent of some sequences. Members that `varying` does not name are as in `usual`, at no cost to a call."""
     if isinstance(extents, list):
         return Extent(*extents[sequences.start])
 

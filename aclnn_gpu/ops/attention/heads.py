@@ -22,7 +22,14 @@ _SUPPORT = FLOATS.on(*A2_ON)
     "const aclTensor *qOut, const aclTensor *kOut, const aclTensor *vOut",
     _SUPPORT,
 )
-def split_heads(x: TensorArgument, bias: TensorArgument, heads: int, *outs: TensorArgument) -> list[Step]:
+def split_heads(
+    x: TensorArgument,
+    bias: TensorArgument,
+    heads: int,
+    query: TensorArgument,
+    key: TensorArgument,
+    value: TensorArgument,
+) -> list[Step]:
     """qkv + bias, as queries, keys and values for each head. The queries are divided by the root of their length."""
     require_dtypes(_SUPPORT.here, x)
     require_rank(x, 3)
@@ -31,14 +38,16 @@ def split_heads(x: TensorArgument, bias: TensorArgument, heads: int, *outs: Tens
         raise invalid(f"numHeads is {heads}; it must be positive, and divide a third of the width of qkv, {width}")
     parts = (3, heads, depth := width // (3 * heads))
     source, shifts = x.view.unflattened(2, parts), require_result(bias, x, (width,)).unflattened(0, parts)
+    outs = query, key, value
     targets = [require_result(out, x, (batch, heads, tokens, depth)).permuted([0, 2, 1, 3]) for out in outs]
     terms = [view for k in range(3) for view in (source.selected(2, k), shifts.selected(0, k))]
     return [mapping(_biased_heads, targets, Scalar.of(1 / math.sqrt(depth), F32), *terms)]
 
 
-def _biased_heads(scale: Value, *terms: Value) -> list[Value]:
-    query, key, value = (x + bias for x, bias in zip(terms[::2], terms[1::2], strict=True))
-    return [query * scale, key, value]
+def _biased_heads(
+    scale: Value, query: Value, query_bias: Value, key: Value, key_bias: Value, value: Value, value_bias: Value
+) -> list[Value]:
+    return [(query + query_bias) * scale, key + key_bias, value + value_bias]
 
 
 @operator(

@@ -157,7 +157,8 @@ class _InferenceInputs:
         self.are_alike = len(keys) == 1 and longest <= 1  # so that one extent stands for all
         if batch > _MOST_SEQUENCES and (self.table or not self.are_alike):
             raise misfit(given.query, "with pages, or with lengths of their own, there may be at most 2^16 sequences")
-        self.count = len(self.query_lengths or ()) if self.is_packed else min(batch, 1) if self.are_alike else batch
+        checked = min(batch, 1) if self.are_alike and not self.table else batch
+        self.count = len(self.query_lengths or ()) if self.is_packed else checked
         self.query_rope, self.key_rope = self._ropes(given)
 
     def _ropes(self, given: _InferenceArguments) -> tuple[View | None, _Cache | None]:
@@ -174,7 +175,7 @@ class _InferenceInputs:
         return view, cache
 
     def find_extents(self, query_lengths: Lengths, key_lengths: Lengths, before: int, after: int) -> list[Extent[int]]:
-        """One for each of `count` sequences."""
+        """The extent of each of `count` sequences. It refuses lengths that the tensors have no room for."""
         batch, heads, queries, _ = self.query.shape
         if self.is_packed:
             rows = spans("actualSeqLengths", query_lengths, queries)
@@ -204,7 +205,7 @@ class _InferenceInputs:
         return extents + [extent_of(range(queries, queries), range(0))] * (self.count - len(extents))
 
     def varying_members(self) -> list[str]:
-        """Of the extents."""
+        """The names of the members of an Extent that depend on the lengths, or on preTokens and nextTokens."""
         names = members_of_band(self.mode) + ["queries"] * bool(self.query_lengths) + ["keys"] * bool(self.key_lengths)
         return names + ["first_query"] * self.is_packed + ["first_key"] * (self.is_packed and not self.table)
 
@@ -235,7 +236,7 @@ def _attend(given: _InferenceArguments) -> list[Step]:
 def _over_one_cache(
     inputs: _InferenceInputs, sequence: int | None, extents: Extents, scoring: Scoring, out: View, lse: View | None
 ) -> list[Step]:
-    """For all the sequences, or for one whose keys and values are tensors of their own."""
+    """The steps for all the sequences, or for one whose keys and values are tensors of their own."""
 
     def own(view: View) -> View:
         return view if sequence is None else view.narrowed(0, sequence, 1)
@@ -252,7 +253,7 @@ def _over_one_cache(
     (batch, heads, queries, _), capacity = inputs.query.shape, caches[0].tokens
     terms = {name: own(as_term(view, (batch, heads, queries, capacity))) for name, (_, view) in inputs.terms.items()}
     usual = extent_of(range(queries), range(capacity), band_of(inputs.mode, 0, 0, queries, capacity))
-    numbers = range(inputs.count) if sequence is None else range(sequence, sequence + 1)
+    numbers = range(1 if inputs.are_alike else inputs.count) if sequence is None else range(sequence, sequence + 1)
     extent, table = late_extent(extents, numbers, inputs.varying_members(), usual), inputs.table
     problem = Problem(query, key, value, scoring, bias=terms.get("bias"), hidden=terms.get("hidden"))
     pages = None if not table else table.view if inputs.is_packed else own(table.view.narrowed(0, 0, batch))
@@ -263,7 +264,7 @@ def _over_one_cache(
 
 
 def _require_matching(query: View, key: View, value: View, ropes: list[View], is_paged: bool) -> None:
-    """But for the tokens, which each call's lengths decide."""
+    """Checks the factors' shapes against each other, but for the tokens, which each call's lengths decide."""
     tokens = min(key.shape[2], value.shape[2])
     key, value = (
         view.broadcast_to((query.shape[0] if is_paged else view.shape[0], view.shape[1], tokens, view.shape[3]))

@@ -30,7 +30,7 @@ _EVERYTHING = Band()
 
 
 def extent_of(rows: range, keys: range, band: Band = _EVERYTHING, first_bit: int = 0) -> Extent[int]:
-    """Of the sequence that has those queries and keys."""
+    """The extent of the sequence that has those queries and keys."""
     most = len(rows) + len(keys)
     before, after = max(min(band.before, most), -most), max(min(band.after, most), -most)
     return Extent(rows.start, len(rows), keys.start, len(keys), before, after, min(band.prefix, len(keys)), first_bit)
@@ -45,7 +45,7 @@ class Scoring(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """Of each query's scores: the greatest, and the sum of their exponentials from there."""
+    """Each query's greatest score, and the sum of the exponentials of its scores less that one."""
 
     peaks: View
     totals: View
@@ -85,8 +85,9 @@ class Problem:
         page_table: View | None = None,
         keeps_statistics: bool = True,
     ) -> tuple[list[Step], Statistics]:
-        """`extent`, if given, stands for the views' lengths and for the band. Queries outside it get zeros.
+        """The steps that fill `out`, and the statistics that they leave in scratch.
 
+        `extent`, if given, stands for the views' lengths and for the band. Queries outside it get zeros.
         `ropes` are further features of the queries and of the keys. With a page table, keys and values are pages.
         """
         steps: list[Step] = []
@@ -131,7 +132,7 @@ class Problem:
         return [*steps, copy(of_key, sums[0].transposed()), copy(of_value, sums[1].transposed())]
 
     def _visible(self, rows: range) -> range:
-        """From a multiple of 8, where the bits of dropout start at a whole byte."""
+        """The keys that those queries may see, from a multiple of 8 so that dropout's bits start at a byte."""
         before, after, prefix = self.band
         end = min(max(rows.stop + after, prefix, 0), self.key.shape[2])
         return range(min(max(rows.start - before, 0), end) // 8 * 8, end)

@@ -37,7 +37,7 @@ def _pairs(view: View, mode: int, is_input: bool = False) -> Pair:
 
 
 def _angles(x: TensorArgument, cos: TensorArgument, sin: TensorArgument, mode: int, *outs: TensorArgument) -> Pair:
-    """Both pairs, after the checks."""
+    """Checks the arguments, and returns the pair of views of cos and then that of sin."""
     require_dtypes(_SUPPORT.here, x)
     for tensor in (cos, sin, *outs):
         require_same_dtype(tensor, x)
@@ -74,7 +74,7 @@ def rotate_both(
     key: TensorArgument,
     cos: TensorArgument,
     sin: TensorArgument,
-    _: int,
+    _layout: int,
     name: str | None = None,
 ) -> list[Step]:
     """RotaryPositionEmbedding of queries and keys, in place."""

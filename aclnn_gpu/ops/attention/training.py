@@ -181,7 +181,7 @@ class _TrainingInputs:
     def find_extents(
         self, query_ends: Integers, key_ends: Integers, prefixes: Integers, before: int, after: int
     ) -> list[Extent[int]]:
-        """One for each sequence, unless they are alike."""
+        """The extent of each sequence, or one for all if they are alike. It refuses lengths that do not fit."""
         (batch, heads, queries, _), keys, mode = self.query.shape, self.key.shape[2], self.mode
         pieces = [(range(queries), range(keys))]
         if self.is_packed:
