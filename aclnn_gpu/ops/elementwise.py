@@ -1,11 +1,12 @@
 """Declares an operator from a formula alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from ..core.dtypes import widened
 from ..steps import LateScalar, Step, mapping
 from .arguments import TensorArgument
+from .by_name import Inputs, by_name
 from .checks import (
     broadcast_inputs,
     require_dtypes,
@@ -13,7 +14,7 @@ from .checks import (
     require_same_dtype,
     require_same_shape,
 )
-from .declaration import OPERATORS, operator
+from .declaration import operator
 from .support import Support
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,24 +55,23 @@ def elementwise(
     """For tensors of one dtype that broadcast to `out`, which comes last. The formula gets the other arguments."""
 
     def declare(formula: F) -> F:
-        def plan(*given: Any) -> list[Step]:
-            *arguments, out = given
-            first, *others = tensors = [argument for argument in arguments if isinstance(argument, TensorArgument)]
+        def plan(inputs: Inputs, out: TensorArgument) -> list[Step]:
+            first, *others = tensors = [x for x in inputs.values() if isinstance(x, TensorArgument)]
             require_dtypes(support.here, first)
             for tensor in (*others, out):
                 require_same_dtype(tensor, first)
             broadcast_inputs(out, *tensors) if others else require_same_shape(out, first)
-            for position, argument in enumerate(arguments):
+            arguments: list[Hashable] = []
+            for label, argument in inputs.items():
                 if isinstance(argument, LateScalar):
-                    require_numeric(OPERATORS[f"aclnn{name}"].parameters[position].name, argument)
-                    arguments[position] = argument.to(widened(first.dtype))
-                elif isinstance(argument, TensorArgument):
-                    arguments[position] = argument.view
+                    require_numeric(label, argument)
+                    arguments.append(argument.to(widened(first.dtype)))
+                else:
+                    arguments.append(argument.view if isinstance(argument, TensorArgument) else argument)
             return [mapping(formula, out.view, *arguments)]
 
-        plan.__doc__ = formula.__doc__
-        twin = twin_parameters(parameters, inplace)
-        operator(name, parameters, support, family=family, inplace=twin, takes_any_format=takes_any_format)(plan)
+        twin, planner = twin_parameters(parameters, inplace), by_name(parameters, formula.__doc__, plan)
+        operator(name, parameters, support, family=family, inplace=twin, takes_any_format=takes_any_format)(planner)
         return formula
 
     return declare

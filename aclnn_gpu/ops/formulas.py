@@ -1,7 +1,11 @@
 """Small formulas that operators of many kinds use."""
 
+from typing import TypeVarTuple
+
 from ..formula import Numeric, Table, Value, is_finite, maximum, total, where
 from ..formula.folds import totals
+
+Forwarded = TypeVarTuple("Forwarded")  # the arguments that one formula only hands on to another
 
 
 def look_up(table: Table, index: Value) -> Value:

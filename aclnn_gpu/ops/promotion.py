@@ -1,13 +1,14 @@
 """Elementwise operators whose operands meet in a common type, and whose result is cast to the output."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, cast
 
 from ..core import dtypes
 from ..core.dtypes import BOOL, C128, F32, F64, I64, PART_OF, Category, DType, widened
 from ..core.signature import parse_parameters
 from ..steps import LateScalar, Step, mapping
 from .arguments import TensorArgument
+from .by_name import Inputs, by_name
 from .checks import (
     broadcast_inputs,
     require_castable,
@@ -52,7 +53,7 @@ def truth(common: DType) -> Types:
     return Types(widened(common), BOOL)
 
 
-def common_type(support: Support, operands: Mapping[str, Any]) -> DType:
+def common_type(support: Support, operands: Inputs) -> DType:
     """Of the tensors and scalars among `operands`."""
     first, *others = tensors = [x for x in operands.values() if isinstance(x, TensorArgument)]
     require_dtypes(support.here, *tensors)
@@ -71,7 +72,7 @@ def promoted_map(
     formula: Callable[..., Any],
     support: Support,
     out: TensorArgument,
-    operands: Mapping[str, Any],
+    operands: Inputs,
     *settings: Hashable,
     rule: Rule = same,
 ) -> list[Step]:
@@ -106,20 +107,19 @@ def promoting(
     count = len(names) - settings
 
     def declare(formula: F) -> F:
-        def plan(*given: Any) -> list[Step]:
-            *arguments, out = given
-            for label, setting in zip(names[count:], arguments[count:], strict=True):
+        def plan(inputs: Inputs, out: TensorArgument) -> list[Step]:
+            operands = {label: inputs[label] for label in names[:count]}
+            numbers = {label: cast(LateScalar, inputs[label]) for label in names[count:]}
+            for label, setting in numbers.items():
                 require_numeric(label, setting)
-            operands = dict(zip(names[:count], arguments, strict=False))
-            steps = promoted_map(formula, support, out, operands, *arguments[count:], rule=rule)
+            steps = promoted_map(formula, support, out, operands, *numbers.values(), rule=rule)
             if check:
-                check(*arguments)
+                check(*inputs.values())
             return steps
 
-        plan.__doc__ = summary or formula.__doc__
         twin, reads = twin_parameters(parameters, inplace), " ".join(names)
         operator(name, parameters, support, family=family, inplace=twin, reads=reads, writes=output, optional=optional)(
-            plan
+            by_name(parameters, summary or formula.__doc__, plan)
         )
         return formula
 

@@ -13,6 +13,7 @@ from ..formula.tracing import as_results
 from ..steps import Step, View, reduction
 from .arguments import TensorArgument, with_unit_dimensions
 from .checks import require_dimension, require_distinct_dimensions, require_rank_within_limit, require_shape
+from .formulas import Forwarded
 
 
 class Slices(NamedTuple):
@@ -84,5 +85,7 @@ class Slices(NamedTuple):
         return [reduction(_chosen, wanted, self.dims, self.x, function, choice, *arguments, compute=compute)]
 
 
-def _chosen(x: Element, function: Callable[..., Any], choice: tuple[bool, ...], *arguments: Any) -> list[Element]:
+def _chosen(
+    x: Element, function: Callable[[Element, *Forwarded], Any], choice: tuple[bool, ...], *arguments: *Forwarded
+) -> list[Element]:
     return list(itertools.compress(as_results(function(x, *arguments)), choice))

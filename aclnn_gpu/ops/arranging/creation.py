@@ -86,7 +86,7 @@ def _spaced(
     require_rank_within_limit(out)
     if out.size != steps:
         raise invalid(f"{out.name} has shape {list(out.shape)}; it must have steps, {steps}, elements")
-    ends = [(word.to(I64) if out.dtype.category is Category.INTEGER else word).to(F64) for word in (start, end)]
+    ends = [(x.to(I64) if out.dtype.category is Category.INTEGER else x).to(F64) for x in (start, end)]
     gap = ends[0].derive(lambda first, last: (last - first) / max(steps - 1, 1), F64, ends[1])
     return [mapping(formula, out.view, View.ordinals(out.shape), Scalar.of(steps - 1, F64), *ends, gap, *others)]
 

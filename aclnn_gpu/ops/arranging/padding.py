@@ -115,14 +115,22 @@ def _places(mode: _PaddingMode, sizes: Shape, margins: Margins, shape: Shape) ->
     steps: list[Step] = []
     for dim, (before, _) in margins.items():
         row = View.scratch(I64, (shape[dim],))
-        steps.append(mapping(_origin, row, View.ordinals(row.shape), size(before), size(sizes[dim]), *mode[:2]))
+        steps.append(
+            mapping(_origin, row, View.ordinals(row.shape), size(before), size(sizes[dim]), mode.before, mode.after)
+        )
         origins[dim] = followed_by(row, len(shape) - 1 - dim)
     return Places.of_elements(origins, shape), steps
 
 
-def _origin(position: Value, margin: Value, length: Value, *sides: Callable[[Value, Value], Value]) -> Value:
+def _origin(
+    position: Value,
+    margin: Value,
+    length: Value,
+    before: Callable[[Value, Value], Value],
+    after: Callable[[Value, Value], Value],
+) -> Value:
     at = position - margin
-    return where(at < 0, sides[0](at, length), where(at < length, at, sides[1](at, length)))
+    return where(at < 0, before(at, length), where(at < length, at, after(at, length)))
 
 
 def _declare(kind: str, mode: _PaddingMode, rank: int, words: str) -> None:

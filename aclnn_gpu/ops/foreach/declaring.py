@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import cast
 
 from ...core import dtypes
 from ...core.dtypes import DType, widened
-from ...core.signature import Parameter, parse_parameters
+from ...core.signature import parse_parameters
 from ...core.status import invalid
 from ...formula import Element
 from ...steps import LateScalar, Step, dense_input, mapping
+from ..arguments import TensorArgument
+from ..by_name import Inputs, by_name
 from ..checks import require_one_element
 from ..declaration import operator
 from ..lists import Tensors, require_length, require_parallel, require_uniform
 from ..support import A2_ON, FLOATS, Support
 
 Formula = Callable[..., Element]
+_Numbers = LateScalar | list[LateScalar] | TensorArgument
 
 # The headers in which `out` is not const.
 _PLAIN_OUT = r"\w+V2|(Add|Div|Lerp|Mul)List|(Div|Lerp)Scalar|AddcdivScalar(List)?|Sqrt"
@@ -27,46 +30,51 @@ def floats_and(*others: DType) -> Support:
 
 def declare(name: str, inputs: str, support: Support, function: Formula, summary: str) -> None:
     """The formula gets an element or a number for each of the `inputs`."""
-    parameters = parse_parameters(inputs)
-    leader = next(k for k, parameter in enumerate(parameters) if parameter.base_type == "aclTensorList")
+    declared = parse_parameters(inputs)
+    leader = next(parameter.name for parameter in declared if parameter.base_type == "aclTensorList")
 
-    def plan(*given: Any) -> list[Step]:
-        model, outs = given[leader], given[-1]
-        require_uniform(parameters[leader].name, model, support)
+    def plan(arguments: Inputs, outs: Tensors) -> list[Step]:
+        model = cast(Tensors, arguments[leader])
+        require_uniform(leader, model, support)
         require_parallel("out", outs, model)
         steps: list[Step] = []
-        columns = [_members(p, argument, model, steps) for p, argument in zip(parameters, given, strict=False)]
+        columns: list[Sequence[Hashable]] = []
+        for parameter in declared:
+            argument = arguments[parameter.name]
+            if parameter.base_type == "aclTensorList":
+                require_parallel(parameter.name, tensors := cast(Tensors, argument), model)
+                columns.append([tensor.view for tensor in tensors])
+            else:
+                columns.append(_numbers(parameter.name, cast(_Numbers, argument), model, steps))
         wide = widened(model[0].dtype)
         return steps + [
             mapping(function, out.view, *row, compute=wide) for out, *row in zip(outs, *columns, strict=True)
         ]
 
-    plan.__doc__ = f"For each place in the lists: {summary}."
     constness = "" if re.fullmatch(_PLAIN_OUT, name) else "const "
-    operator(f"Foreach{name}", f"{inputs}, {constness}aclTensorList *out", support)(plan)
+    parameters = f"{inputs}, {constness}aclTensorList *out"
+    operator(f"Foreach{name}", parameters, support)(
+        by_name(parameters, f"For each place in the lists: {summary}.", plan)
+    )
 
 
-def _members(parameter: Parameter, given: Any, model: Tensors, steps: list[Step]) -> Sequence[Hashable]:
-    """An argument's part at each place. Any steps that must come first go to `steps`."""
-    name, dtype = parameter.name, model[0].dtype
-    if parameter.base_type == "aclTensorList":
-        require_parallel(name, given, model)
-        return [tensor.view for tensor in given]
-    numbers = given if isinstance(given, list) else [given]
-    for number in numbers:
-        if not dtypes.Category.BOOL <= number.dtype.category <= dtype.category:
-            raise invalid(f"{name} has dtype {number.dtype}; it must be castable to that of {model[0].name}, {dtype}")
-    if isinstance(given, LateScalar):
-        return [given.to(widened(dtype))] * len(model)
-    if isinstance(given, list):
-        require_length(name, given, model)
-        return [number.to(widened(dtype)) for number in given]
+def _numbers(name: str, numbers: _Numbers, model: Tensors, steps: list[Step]) -> Sequence[Hashable]:
+    """The number for each place in the lists. Any steps that must come first go to `steps`."""
+    dtype = model[0].dtype
+    for kind in [number.dtype for number in numbers] if isinstance(numbers, list) else [numbers.dtype]:
+        if not dtypes.Category.BOOL <= kind.category <= dtype.category:
+            raise invalid(f"{name} has dtype {kind}; it must be castable to that of {model[0].name}, {dtype}")
+    if isinstance(numbers, LateScalar):
+        return [numbers.to(widened(dtype))] * len(model)
+    if isinstance(numbers, list):
+        require_length(name, numbers, model)
+        return [number.to(widened(dtype)) for number in numbers]
     if name != "scalars":
-        return [require_one_element(given)] * len(model)
-    require_length(name, range(given.size), model)
-    dense, copying = dense_input(given.view)
+        return [require_one_element(numbers)] * len(model)
+    require_length(name, range(numbers.size), model)
+    dense, copying = dense_input(numbers.view)
     steps += copying
-    return [dense.reshaped(given.size).selected(0, k) for k in range(given.size)]
+    return [dense.reshaped(numbers.size).selected(0, k) for k in range(numbers.size)]
 
 
 def declare_both(name: str, inputs: str, number: str, support: Support, function: Formula, summary: str) -> None:

@@ -26,6 +26,5 @@ def cross(self: TensorArgument, other: TensorArgument, dim: int, out: TensorArgu
     return [mapping(_cross, outs, *a, *b)]
 
 
-def _cross(*components: Numeric) -> list[Numeric]:
-    a, b = components[:3], components[3:]
-    return [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+def _cross(a0: Numeric, a1: Numeric, a2: Numeric, b0: Numeric, b1: Numeric, b2: Numeric) -> list[Numeric]:
+    return [a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0]

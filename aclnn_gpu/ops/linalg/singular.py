@@ -92,13 +92,13 @@ def _with_lapack(is_full: bool, has_vectors: bool, x: np.ndarray) -> list[np.nda
     return [np.zeros(()), sigma, u, adjoint.mT.conj()]
 
 
-def _in_steps(input: View, errors: View, sigma: View, *vectors: View) -> list[Step]:
+def _in_steps(input: View, errors: View, sigma: View, u: View | None = None, v: View | None = None) -> list[Step]:
     *batch, rows, columns = input.shape
     is_wide, (order, height) = rows < columns, sorted((rows, columns))
     tall = input.transposed() if is_wide else input
 
     # Rotating the columns until they are orthogonal turns an identity below them into the right vectors.
-    work = working_room(input, (*batch, order, height + order * bool(vectors))).transposed()
+    work = working_room(input, (*batch, order, height + order * bool(u))).transposed()
     upper, lower = block(work, slice(height), ALL), block(work, slice(height, None), ALL)
     matrices = Slices(tall, [len(batch), len(batch) + 1])
     scale, norms, ordered = matrices.scratch(F64), *(columns_of(tall).scratch(F64) for _ in range(2))
@@ -112,11 +112,11 @@ def _in_steps(input: View, errors: View, sigma: View, *vectors: View) -> list[St
         mapping(Value.__mul__, sigma.repeated(len(batch)), ordered, scale),
         *_find_errors(errors, upper, norms, block(ordered, ALL, 0)),
     ]
-    if not vectors:
+    if not (u and v):
         return steps
 
     # The columns are the left vectors but for their lengths. QR also finds those for which sigma is 0, or missing.
-    arranged, (left, right) = working_room(input, work.shape), vectors[::-1] if is_wide else vectors
+    arranged, (left, right) = working_room(input, work.shape), (v, u) if is_wide else (u, v)
     upper, lower = block(arranged, slice(height), ALL), block(arranged, slice(height, None), ALL)
     choices, last = work.repeated(len(batch) + 1, order), len(batch) + 2
     return [

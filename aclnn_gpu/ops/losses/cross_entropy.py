@@ -98,13 +98,14 @@ def cross_entropy(
     _returns_z: bool,
     out: TensorArgument,
     log_probs: TensorArgument,
-    *z_outs: TensorArgument,
+    z_loss: TensorArgument,
+    z_log_sum: TensorArgument,
 ) -> list[Step]:
     """The cross entropy of each row's softmax with a class; and the log of that softmax."""
     how, smoothing = _require_options(x, target, weight, reduction_name, label_smoothing)
-    for tensor in z_outs:
+    for tensor in (z_loss, z_log_sum):
         tensor.suggest(shape=(0,))
-    for tensor in (out, log_probs, *z_outs):
+    for tensor in (out, log_probs, z_loss, z_log_sum):
         require_same_dtype(tensor, x)
     require_same_shape(log_probs, x)
     result, classes = require_losses(out, target.shape, how), Scalar.of(x.shape[1], F32)

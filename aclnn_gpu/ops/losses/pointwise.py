@@ -1,16 +1,18 @@
 """Losses that compare each element with its target."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 from ...core.dtypes import F32, I64
 from ...core.signature import parse_parameters
 from ...core.status import invalid
 from ...formula import Value, exp, log, log1p, logistic, maximum, where
-from ...steps import Step, mapping
+from ...steps import LateScalar, Step, mapping
 from ..arguments import TensorArgument
+from ..by_name import Inputs, by_name
 from ..checks import require_castable, require_common_shape, require_dtypes, require_rank_within_limit
 from ..declaration import operator
+from ..formulas import Forwarded
 from ..pointwise.activation import log_sigmoid
 from ..support import A2_AND_310P, A2_ON, BUT_310, BUT_310B, FLOATS, Support
 from .reducing import Reduction, reduced, require_losses, require_reduction
@@ -36,27 +38,30 @@ def _loss(
     is_gradient = names[0].startswith("grad")
 
     def declare(formula: Formula) -> Formula:
-        def plan(*given: Any) -> list[Step]:
-            named = dict(zip(names, given, strict=True))
-            out, how = named.pop(names[-1]), require_reduction(named.pop("reduction"), last)
+        def plan(inputs: Inputs, out: TensorArgument) -> list[Step]:
+            named = dict(inputs)
+            how = require_reduction(cast(int, named.pop("reduction")), last)
             tensors = [x for x in named.values() if isinstance(x, TensorArgument)]
             require_dtypes(support.here, *tensors, out)
             require_rank_within_limit(*tensors, out)
             if how is Reduction.MEAN and all(tensor.dtype is I64 for tensor in tensors):
                 raise invalid(f"reduction is 1 (mean), and self and target have dtype {I64}; one must be floating")
-            if "beta" in named:
-                named["beta"].decide(_require_beta)
+            if isinstance(beta := named.get("beta"), LateScalar):
+                beta.decide(_require_beta)
             shape = require_common_shape(*tensors)
             for tensor in tensors:
                 require_castable(tensor.name, tensor.dtype, out)
-            first, *others = [x.view if isinstance(x, TensorArgument) else x for x in named.values()]
+            first, others = (
+                tensors[0].view,
+                [x.view if isinstance(x, TensorArgument) else x for x in named.values()][1:],
+            )
             if not is_gradient:
                 return [reduced(formula, out, how, first.broadcast_to(shape), *others)]
             gradients = require_losses(out, shape, Reduction.NONE)
             return [mapping(_chained, gradients, first, how.divisor(shape), formula, *others)]
 
-        plan.__doc__ = formula.__doc__
-        operator(name, parameters, support, reads="gradOut", writes=names[-1], optional="weight")(plan)
+        planner = by_name(parameters, formula.__doc__, plan)
+        operator(name, parameters, support, reads="gradOut", writes=names[-1], optional="weight")(planner)
         return formula
 
     return declare
@@ -67,7 +72,7 @@ def _require_beta(beta: float) -> None:
         raise invalid(f"beta is {beta}; it must be at least 0")
 
 
-def _chained(gradient: Value, divisor: Value, formula: Formula, *arguments: Any) -> Value:
+def _chained(gradient: Value, divisor: Value, formula: Callable[[*Forwarded], Value], *arguments: *Forwarded) -> Value:
     return gradient / divisor * formula(*arguments)
 
 

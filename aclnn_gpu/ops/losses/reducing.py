@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable
 from enum import IntEnum
-from typing import Any
 
 from ...core.dtypes import F32
 from ...core.layout import Shape
@@ -12,7 +11,7 @@ from ...formula import Value
 from ...steps import Step, View, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_choice, require_shape
-from ..formulas import sum_of
+from ..formulas import Forwarded, sum_of
 
 
 class Reduction(IntEnum):
@@ -44,6 +43,8 @@ def reduced(formula: Callable[..., Value], out: TensorArgument, how: Reduction, 
     return reduction(_total_over, losses, range(len(x.shape)), x, how.divisor(x.shape), formula, *arguments)
 
 
-def _total_over(x: Value, divisor: Value, formula: Callable[..., Value], *arguments: Any) -> Value:
+def _total_over(
+    x: Value, divisor: Value, formula: Callable[[Value, *Forwarded], Value], *arguments: *Forwarded
+) -> Value:
     summed = sum_of(formula(x, *arguments))
     return summed / divisor if summed.is_floating else summed

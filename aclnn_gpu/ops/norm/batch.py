@@ -1,7 +1,6 @@
 """Batch normalisation. What is the same for a whole channel is found first, so that the last pass is light."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ...core.dtypes import F32
 from ...core.scalars import Scalar
@@ -10,7 +9,7 @@ from ...formula import Value, maximum
 from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_channels_second, require_dtypes, require_like, require_rank
-from ..declaration import Planner, operator
+from ..declaration import P, operator
 from ..optional import MaybeTensor, asked_for, present
 from ..slices import Slices
 from .common import (
@@ -94,13 +93,15 @@ def batch_norm(
     return [*steps, mapping(normalised, out.view, x.view, mean, rstd, weights or ONE, biases or ZERO)]
 
 
-def _statistics(x: Value, count: Value, momentum: Value, epsilon: Value, *running: Value) -> list[Value]:
+def _statistics(
+    x: Value, count: Value, momentum: Value, epsilon: Value, old_mean: Value, old_variance: Value
+) -> list[Value]:
     mean, variance = moments(x, count)
-    updated = blended(running, mean, variance, count, momentum)
+    updated = blended((old_mean, old_variance), mean, variance, count, momentum)
     return [mean, reciprocal_root(variance, epsilon), mean, variance, *updated]
 
 
-def _backward(name: str, version: str = "") -> Callable[[Planner], Planner]:
+def _backward(name: str, version: str = "") -> Callable[[P], P]:
     return operator(
         name,
         "const aclTensor *gradOut, const aclTensor *input, const aclTensor *weight, const aclTensor *runningMean, "
@@ -115,10 +116,26 @@ def _backward(name: str, version: str = "") -> Callable[[Planner], Planner]:
 
 
 @_backward("FastBatchNormBackward", "int version, ")
-def fast_batch_norm_backward(*arguments: Any) -> list[Step]:
+def fast_batch_norm_backward(
+    dy: TensorArgument,
+    x: TensorArgument,
+    weight: MaybeTensor,
+    running_mean: MaybeTensor,
+    running_variance: MaybeTensor,
+    saved_mean: MaybeTensor,
+    saved_variance: MaybeTensor,
+    is_training: bool,
+    epsilon: LateScalar,
+    mask: Sequence[bool],
+    _version: int,
+    dx: MaybeTensor,
+    dweight: MaybeTensor,
+    dbias: MaybeTensor,
+) -> list[Step]:
     """BatchNormBackward, whatever the version."""
-    require_dtypes(OF_FUSED.here, arguments[0])
-    return list(batch_norm_backward(*arguments[:-4], *arguments[-3:]))
+    require_dtypes(OF_FUSED.here, dy)
+    statistics = (running_mean, running_variance, saved_mean, saved_variance)
+    return batch_norm_backward(dy, x, weight, *statistics, is_training, epsilon, mask, dx, dweight, dbias)
 
 
 @_backward("BatchNormBackward")
@@ -133,10 +150,12 @@ def batch_norm_backward(
     is_training: bool,
     epsilon: LateScalar,
     mask: Sequence[bool],
-    *outs: MaybeTensor,
+    dx: MaybeTensor,
+    dweight: MaybeTensor,
+    dbias: MaybeTensor,
 ) -> list[Step]:
     """The gradients of BatchNorm for its input, weight and bias."""
-    dx, *affine = asked_for(mask, gradInput=outs[0], gradWeight=outs[1], gradBias=outs[2])
+    dx, *affine = asked_for(mask, gradInput=dx, gradWeight=dweight, gradBias=dbias)
     channels = channels_of(dy)
     require_like(dy, x, *present(dx))
     statistics = (saved_mean, saved_variance) if is_training else (running_mean, running_variance)
@@ -159,8 +178,10 @@ def _sums(dy: Value, x: Value, mean: Value, rstd: Value, share: Value) -> list[V
     return [*sums, *(value * share for value in sums)]
 
 
-def batch_gradient(dy: Value, x: Value, mean: Value, rstd: Value, weight: Value, *means: Value) -> Value:
-    return input_gradient(dy, (x - mean) * rstd, rstd * weight, *means)
+def batch_gradient(
+    dy: Value, x: Value, mean: Value, rstd: Value, weight: Value, mean_product: Value, mean_grad: Value
+) -> Value:
+    return input_gradient(dy, (x - mean) * rstd, rstd * weight, mean_product, mean_grad)
 
 
 def _frozen_gradient(dy: Value, rstd: Value, weight: Value) -> Value:

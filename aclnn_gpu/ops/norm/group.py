@@ -47,7 +47,9 @@ def group_norm(
     area: int,
     groups: int,
     epsilon: LateScalar,
-    *outs: TensorArgument,
+    out: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
 ) -> list[Step]:
     """Each group of a sample's channels less its mean, over its standard deviation, scaled and shifted."""
     require_dtypes(OF_PLAIN.here, x)
@@ -56,15 +58,22 @@ def group_norm(
             f"N, C and HxW are {samples}, {channels} and {area}; for self of shape {list(x.shape)} "
             "they must be its first two sizes and the product of the rest"
         )
-    return _group_norm(x, gamma, beta, "group", groups, epsilon, None, *outs)
+    return _group_norm(x, gamma, beta, "group", groups, epsilon, None, out, mean, rstd)
 
 
 @operator("GroupNormSilu", f"{_INPUTS}, int64_t group, double eps, {_OUTPUTS}", OF_FUSED, optional="gamma beta")
 def group_norm_silu(
-    x: TensorArgument, gamma: MaybeTensor, beta: MaybeTensor, groups: int, epsilon: LateScalar, *outs: TensorArgument
+    x: TensorArgument,
+    gamma: MaybeTensor,
+    beta: MaybeTensor,
+    groups: int,
+    epsilon: LateScalar,
+    out: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
 ) -> list[Step]:
     """GroupNorm, and then SiLU."""
-    return group_norm_silu_v2(x, gamma, beta, groups, epsilon, True, *outs)
+    return group_norm_silu_v2(x, gamma, beta, groups, epsilon, True, out, mean, rstd)
 
 
 @operator(
@@ -81,11 +90,13 @@ def group_norm_silu_v2(
     groups: int,
     epsilon: LateScalar,
     activates: bool,
-    *outs: TensorArgument,
+    out: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
 ) -> list[Step]:
     """GroupNorm, and then SiLU if it is asked for."""
     require_dtypes(OF_FUSED.here, x)
-    return _group_norm(x, gamma, beta, "group", groups, epsilon, ONE if activates else None, *outs)
+    return _group_norm(x, gamma, beta, "group", groups, epsilon, ONE if activates else None, out, mean, rstd)
 
 
 @operator(
@@ -104,11 +115,15 @@ def group_norm_swish(
     epsilon: LateScalar,
     activates: bool,
     slope: LateScalar,
-    *outs: TensorArgument,
+    out: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
 ) -> list[Step]:
     """GroupNorm, and then y * sigmoid(swishScale * y) if it is asked for."""
     require_dtypes(OF_FUSED.here, x)
-    return _group_norm(x, gamma, beta, "numGroups", groups, epsilon, slope.to(F32) if activates else None, *outs)
+    return _group_norm(
+        x, gamma, beta, "numGroups", groups, epsilon, slope.to(F32) if activates else None, out, mean, rstd
+    )
 
 
 def _group_norm(
@@ -119,9 +134,11 @@ def _group_norm(
     groups: int,
     epsilon: LateScalar,
     slope: LateScalar | Scalar | None,
-    *outs: TensorArgument,
+    out: TensorArgument,
+    mean: TensorArgument,
+    rstd: TensorArgument,
 ) -> list[Step]:
-    out, *statistics = outs
+    statistics = (mean, rstd)
     require_rank(x, *range(2, 9))
     require_channels_second(x)
     require_like(x, out)
@@ -148,12 +165,14 @@ def _normalise(
     out: View,
     statistics: list[View | None],
     epsilon: LateScalar,
-    *options: View | LateScalar | Scalar | None,
+    weight: View | Scalar,
+    bias: View | Scalar,
+    slope: LateScalar | Scalar | None = None,
 ) -> list[Step]:
     """The statistics are the mean, the reciprocal of the standard deviation, and the variance."""
     mean, rstd = slices.scratch(), slices.scratch()
     steps = slices.reduce(_statistics, [mean, rstd, *statistics], slices.count, epsilon.to(F32))
-    return [*steps, mapping(_activated, out, slices.x, mean, rstd, *options)]
+    return [*steps, mapping(_activated, out, slices.x, mean, rstd, weight, bias, slope)]
 
 
 def _statistics(x: Value, count: Value, epsilon: Value) -> list[Value]:
@@ -162,7 +181,7 @@ def _statistics(x: Value, count: Value, epsilon: Value) -> list[Value]:
     return [mean, rstd, mean, rstd, variance]
 
 
-def _activated(x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, slope: Value | None = None) -> Value:
+def _activated(x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, slope: Value | None) -> Value:
     y = normalised(x, mean, rstd, weight, bias)
     return y if slope is None else y * logistic(slope * y)
 
@@ -195,5 +214,5 @@ def instance_norm(
     planes = Slices(x.view, [layout.index("H"), layout.index("W")])
     for tensor in (gamma, beta):
         require_shape(tensor, (x.shape[layout.index("C")],))
-    affine = (with_unit_dimensions(tensor.view, (1, *planes.kept[1:])) for tensor in (gamma, beta))
-    return _normalise(planes, y.view, [planes.results(mean), None, planes.results(variance)], epsilon, *affine)
+    weight, bias = (with_unit_dimensions(tensor.view, (1, *planes.kept[1:])) for tensor in (gamma, beta))
+    return _normalise(planes, y.view, [planes.results(mean), None, planes.results(variance)], epsilon, weight, bias)

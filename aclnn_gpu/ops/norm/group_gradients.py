@@ -40,10 +40,12 @@ def group_norm_backward(
     area: int,
     groups: int,
     mask: Sequence[bool],
-    *outs: MaybeTensor,
+    dx: MaybeTensor,
+    dgamma: MaybeTensor,
+    dbeta: MaybeTensor,
 ) -> list[Step]:
     """The gradients of GroupNorm for its input, gamma and beta."""
-    wanted = asked_for(mask, gradInput=outs[0], gradGammaOut=outs[1], gradBetaOut=outs[2])
+    wanted = asked_for(mask, gradInput=dx, gradGammaOut=dgamma, gradBetaOut=dbeta)
     require_dtypes(OF_PLAIN.here, x)
     require_channels_second(x)
     if min(samples, channels, area) < 0 or samples * channels * area != x.size:
@@ -76,10 +78,11 @@ def group_norm_swish_grad(
     for_gamma: bool,
     for_beta: bool,
     dx: TensorArgument,
-    *outs: MaybeTensor,
+    dgamma: MaybeTensor,
+    dbeta: MaybeTensor,
 ) -> list[Step]:
     """The gradients of GroupNormSwish for x, gamma and beta."""
-    affine = asked_for((for_gamma, for_beta), dgammaOut=outs[0], dbetaOut=outs[1])
+    affine = asked_for((for_gamma, for_beta), dgammaOut=dgamma, dbetaOut=dbeta)
     require_dtypes(OF_FUSED.here, x)
     require_rank(x, *range(2, 9))
     require_channels_second(x)
@@ -122,10 +125,12 @@ def _gradients(
     gamma: MaybeTensor,
     beta: MaybeTensor,
     slope: LateScalar | None,
-    *outs: MaybeTensor,
+    dx: MaybeTensor,
+    dgamma: MaybeTensor,
+    dbeta: MaybeTensor,
 ) -> list[Step]:
     """`shape` is that of the samples, the groups, the channels of each, and their area."""
-    dx, *affine = outs
+    affine = (dgamma, dbeta)
     require_same_dtype(dy, x)
     require_like(x, *present(dx))
     require_as_wide(x, mean, rstd, gamma, beta, *affine)
@@ -162,15 +167,26 @@ def _before_activation(
     return dy * logistic(z) * (1 + z * (1 - logistic(z))), normal
 
 
-def _plane_sums(dy: Value, *forward: Value) -> list[Value]:
-    return affine_gradients(*_before_activation(dy, *forward))
+def _plane_sums(
+    dy: Value, x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, slope: Value | None
+) -> list[Value]:
+    return affine_gradients(*_before_activation(dy, x, mean, rstd, weight, bias, slope))
 
 
 def _group_means(products: Value, plain: Value, weight: Value, share: Value) -> list[Value]:
     return [value * share for value in totals(products * weight, plain * weight)]
 
 
-def _input_gradient(dy: Value, mean_product: Value, mean_grad: Value, *forward: Value) -> Value:
-    _, _, rstd, weight, *_ = forward
-    grad, normal = _before_activation(dy, *forward)
+def _input_gradient(
+    dy: Value,
+    mean_product: Value,
+    mean_grad: Value,
+    x: Value,
+    mean: Value,
+    rstd: Value,
+    weight: Value,
+    bias: Value,
+    slope: Value | None,
+) -> Value:
+    grad, normal = _before_activation(dy, x, mean, rstd, weight, bias, slope)
     return input_gradient(grad * weight, normal, rstd, mean_product, mean_grad)

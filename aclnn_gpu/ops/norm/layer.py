@@ -1,7 +1,6 @@
 """Layer normalisation, alone and fused with its neighbours."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from ...core.dtypes import F32
 from ...core.status import invalid
@@ -53,22 +52,33 @@ def layer_norm(
     bias: MaybeTensor,
     epsilon: LateScalar,
     out: TensorArgument,
-    *statistics: MaybeTensor,
+    mean: MaybeTensor,
+    rstd: MaybeTensor,
 ) -> list[Step]:
     """x less its mean, over its standard deviation, scaled and shifted; and the mean and that factor."""
-    require_dtypes(OF_PLAIN.here, x, out, *present(*statistics))
+    require_dtypes(OF_PLAIN.here, x, out, *present(mean, rstd))
     rows = rows_of(x, "normalizedShape", tuple(shape))
     require_same_shape(out, x)
-    outs = [out.view, *(per_row(rows, tensor) for tensor in statistics)]
+    outs = [out.view, per_row(rows, mean), per_row(rows, rstd)]
     return rows.reduce(_layer_norm, outs, *_options(x, rows, weight, bias, epsilon))
 
 
 @operator("LayerNormWithImplMode", f"{_PLAIN}, int32_t implMode", OF_PLAIN, family="layer_norm")
-def layer_norm_with_mode(*arguments: Any) -> list[Step]:
+def layer_norm_with_mode(
+    x: TensorArgument,
+    shape: Sequence[int],
+    weight: MaybeTensor,
+    bias: MaybeTensor,
+    epsilon: LateScalar,
+    out: TensorArgument,
+    mean: MaybeTensor,
+    rstd: MaybeTensor,
+    mode: int,
+) -> list[Step]:
     """LayerNorm. Every mode computes in f32."""
-    if (mode := arguments[-1]) not in range(3):
+    if mode not in range(3):
         raise invalid(f"implMode is {mode}; it must be 0, 1 or 2")
-    return layer_norm(*arguments[:-1])
+    return layer_norm(x, shape, weight, bias, epsilon, out, mean, rstd)
 
 
 def _options(
@@ -151,9 +161,11 @@ def deep_norm(
     return rows.reduce(_of_sum, outs, alpha.to(F32), gx.view, ZERO, *_options(x, rows, gamma, beta, epsilon))
 
 
-def _of_sum(x: Value, alpha: Value, other: Value, bias: Value, *options: Value) -> list[Value]:
-    x = x * alpha + other + bias
-    return [x, *_layer_norm(x, *options)]
+def _of_sum(
+    x: Value, alpha: Value, other: Value, addend: Value, weight: Value, bias: Value, count: Value, epsilon: Value
+) -> list[Value]:
+    x = x * alpha + other + addend
+    return [x, *_layer_norm(x, weight, bias, count, epsilon)]
 
 
 @operator("AdaLayerNorm", _ADAPTIVE, OF_FUSED)
@@ -166,10 +178,11 @@ def adaptive_layer_norm(
     bias: MaybeTensor,
     epsilon: LateScalar,
     out: TensorArgument,
-    *statistics: MaybeTensor,
+    mean: MaybeTensor = None,
+    rstd: MaybeTensor = None,
 ) -> list[Step]:
     """LayerNorm along the last dimension, times 1 + scale, plus shift. Each matrix of x has a row of those."""
-    require_dtypes(OF_FUSED.here, x, *present(*statistics))
+    require_dtypes(OF_FUSED.here, x, *present(mean, rstd))
     require_rank(x, *range(2, 9))
     require_like(x, out)
     rows, shape = rows_of(x, "", x.shape[-1:]), (*x.shape[:-2], 1, x.shape[-1])
@@ -177,11 +190,13 @@ def adaptive_layer_norm(
         require_same_dtype(tensor, x)
         if tensor.shape != (*x.shape[:-2], x.shape[-1]):
             require_shape(tensor, shape)
-    outs = [out.view, *(per_row(rows, tensor) for tensor in statistics)]
+    outs = [out.view, per_row(rows, mean), per_row(rows, rstd)]
     adaptations = (with_unit_dimensions(tensor.view, shape) for tensor in (scale, shift))
     return rows.reduce(_adapted, outs, *adaptations, *_options(x, rows, weight, bias, epsilon))
 
 
-def _adapted(x: Value, scale: Value, shift: Value, *options: Value) -> list[Value]:
-    y, *statistics = _layer_norm(x, *options)
-    return [y * (1 + scale) + shift, *statistics]
+def _adapted(
+    x: Value, scale: Value, shift: Value, weight: Value, bias: Value, count: Value, epsilon: Value
+) -> list[Value]:
+    y, mean, rstd = _layer_norm(x, weight, bias, count, epsilon)
+    return [y * (1 + scale) + shift, mean, rstd]

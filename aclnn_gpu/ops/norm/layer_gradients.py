@@ -56,10 +56,12 @@ def layer_norm_backward(
     weight: MaybeTensor,
     bias: MaybeTensor,
     mask: Sequence[bool],
-    *outs: MaybeTensor,
+    dx: MaybeTensor,
+    dweight: MaybeTensor,
+    dbias: MaybeTensor,
 ) -> list[Step]:
     """The gradients of LayerNorm for its input, weight and bias."""
-    dx, dweight, dbias = asked_for(mask, gradInputOut=outs[0], gradWeightOut=outs[1], gradBiasOut=outs[2])
+    dx, dweight, dbias = asked_for(mask, gradInputOut=dx, gradWeightOut=dweight, gradBiasOut=dbias)
     require_dtypes(OF_PLAIN.here, x)
     require_like(x, dy, *present(dx))
     require_as_wide(x, mean, rstd, weight, bias, dweight, dbias)
@@ -151,12 +153,13 @@ def _normal(mean: Value, rstd: Value, x: Value, other: Value, alpha: Value) -> V
     return (x * alpha + other - mean) * rstd
 
 
-def _affine_gradients(dy: Value, *forward: Value) -> list[Value]:
-    return affine_gradients(dy, _normal(*forward))
+def _affine_gradients(dy: Value, mean: Value, rstd: Value, x: Value, other: Value, alpha: Value) -> list[Value]:
+    return affine_gradients(dy, _normal(mean, rstd, x, other, alpha))
 
 
-def _input_gradients(dy: Value, weight: Value, dsum: Value, share: Value, *forward: Value) -> list[Value]:
-    _, rstd, _, _, alpha = forward
-    grad, normal = dy * weight, _normal(*forward)
+def _input_gradients(
+    dy: Value, weight: Value, dsum: Value, share: Value, mean: Value, rstd: Value, x: Value, other: Value, alpha: Value
+) -> list[Value]:
+    grad, normal = dy * weight, _normal(mean, rstd, x, other, alpha)
     dother = input_gradient(grad, normal, rstd, *(value * share for value in totals(grad * normal, grad)))
     return [dother * alpha + dsum, dother]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.dtypes import BF16, F32, I8, I32
 from ...core.status import invalid
@@ -87,10 +86,25 @@ def _of_one(
 
 
 @operator("AddRmsNormQuant", f"{ADDENDS}, {_SCALES}, {_OPTIONS}, {_RESULTS}", _OF_SUM)
-def add_rms_norm_quant(*arguments: Any) -> list[Step]:
+def add_rms_norm_quant(
+    x1: TensorArgument,
+    x2: TensorArgument,
+    gamma: TensorArgument,
+    scales1: TensorArgument,
+    scales2: MaybeTensor,
+    zeros1: MaybeTensor,
+    zeros2: MaybeTensor,
+    axis: int,
+    epsilon: LateScalar,
+    divides: bool,
+    y1: TensorArgument,
+    y2: TensorArgument,
+    x: TensorArgument,
+) -> list[Step]:
     """AddRmsNorm, quantised by one or two sets of scales and zero points."""
-    with_no_beta: list[Any] = [*arguments[:7], None, *arguments[7:], None]
-    return add_rms_norm_quant_v2(*with_no_beta)
+    return add_rms_norm_quant_v2(
+        x1, x2, gamma, scales1, scales2, zeros1, zeros2, None, axis, epsilon, divides, y1, y2, x, None
+    )
 
 
 @operator(
@@ -143,18 +157,41 @@ def _rows_of_sum(
 
 
 def _by_given_scales(
-    x1: Value, x2: Value, gamma: Value, count: Value, epsilon: Value, beta: Value, divides: bool, *pairs: Value
+    x1: Value,
+    x2: Value,
+    gamma: Value,
+    count: Value,
+    epsilon: Value,
+    beta: Value,
+    divides: bool,
+    scale1: Value,
+    zero1: Value,
+    scale2: Value,
+    zero2: Value,
 ) -> list[Value]:
     y, _ = rms_normalised(x1 + x2, gamma, count, epsilon)
-    scaled = [(y + beta) / scale if divides else (y + beta) * scale for scale in pairs[::2]]
-    return [x1 + x2, y, *(clamp(nearest(z + zero), *I8.limits) for z, zero in zip(scaled, pairs[1::2], strict=True))]
+    scaled = [(y + beta) / scale if divides else (y + beta) * scale for scale in (scale1, scale2)]
+    return [x1 + x2, y, *(clamp(nearest(z + zero), *I8.limits) for z, zero in zip(scaled, (zero1, zero2), strict=True))]
 
 
 @operator("AddRmsNormDynamicQuant", f"{ADDENDS}, {_SMOOTHING}, double epsilon, {_RESULTS}, {_FOUND_SCALES}", _OF_SUM)
-def add_rms_norm_dynamic_quant(*arguments: Any) -> list[Step]:
+def add_rms_norm_dynamic_quant(
+    x1: TensorArgument,
+    x2: TensorArgument,
+    gamma: TensorArgument,
+    factors1: MaybeTensor,
+    factors2: MaybeTensor,
+    epsilon: LateScalar,
+    y1: TensorArgument,
+    y2: TensorArgument,
+    x: TensorArgument,
+    scale1: TensorArgument,
+    scale2: TensorArgument,
+) -> list[Step]:
     """AddRmsNorm, times one or two sets of factors, with each row scaled to fill 8 bits; and those scales."""
-    with_no_beta_or_mask: list[Any] = [*arguments[:5], None, arguments[5], None, *arguments[6:]]
-    return add_rms_norm_dynamic_quant_v2(*with_no_beta_or_mask)
+    return add_rms_norm_dynamic_quant_v2(
+        x1, x2, gamma, factors1, factors2, None, epsilon, None, y1, y2, x, scale1, scale2
+    )
 
 
 @operator(
@@ -173,10 +210,13 @@ def add_rms_norm_dynamic_quant_v2(
     beta: MaybeTensor,
     epsilon: LateScalar,
     mask: Sequence[bool] | None,
-    *outs: TensorArgument,
+    y1: TensorArgument,
+    y2: TensorArgument,
+    x: TensorArgument,
+    scale1: TensorArgument,
+    scale2: TensorArgument,
 ) -> list[Step]:
     """AddRmsNorm plus beta, times one or two sets of factors, with each row scaled to fill 8 or 4 bits."""
-    y1, y2, x, scale1, scale2 = outs
     require_rank(gamma, 1)
     rows = _rows_of_sum(x1, x2, gamma, x, factors1, factors2, beta)
     if not mask and factors2 and not factors1:

@@ -134,8 +134,8 @@ def add_rms_norm_cast(
     return add_rms_norm(x1, x2, gamma, epsilon, y, rstd, x, y_in_f32)
 
 
-def _of_sum(x1: Value, x2: Value, *options: Value) -> list[Value]:
-    y, rstd = rms_normalised(x1 + x2, *options)
+def _of_sum(x1: Value, x2: Value, gamma: Value, count: Value, epsilon: Value) -> list[Value]:
+    y, rstd = rms_normalised(x1 + x2, gamma, count, epsilon)
     return [x1 + x2, y, y, rstd]
 
 

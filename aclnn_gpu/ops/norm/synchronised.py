@@ -26,11 +26,11 @@ _BACKWARD = (
     OF_PLAIN,
     writes="mean invstd",
 )
-def statistics(x: TensorArgument, epsilon: LateScalar, *outs: TensorArgument) -> list[Step]:
+def statistics(x: TensorArgument, epsilon: LateScalar, mean: TensorArgument, rstd: TensorArgument) -> list[Step]:
     """Each channel's mean, and the reciprocal of its standard deviation."""
     channels = channels_of(x)
-    require_exact_dtype(F32, *outs)
-    return channels.reduce(_statistics, per_channel(channels, *outs), channels.count, epsilon.to(F32))
+    require_exact_dtype(F32, mean, rstd)
+    return channels.reduce(_statistics, per_channel(channels, mean, rstd), channels.count, epsilon.to(F32))
 
 
 def _statistics(x: Value, count: Value, epsilon: Value) -> list[Value]:
@@ -41,13 +41,13 @@ def _statistics(x: Value, count: Value, epsilon: Value) -> list[Value]:
 @operator(
     "BatchNormReduce", "const aclTensor *x, aclTensor *sum, aclTensor *squareSum", OF_FUSED, writes="sum squareSum"
 )
-def sums(x: TensorArgument, *outs: TensorArgument) -> list[Step]:
+def sums(x: TensorArgument, plain: TensorArgument, squares: TensorArgument) -> list[Step]:
     """Each channel's sum, and its sum of squares."""
     require_dtypes(OF_FUSED.here, x)
     require_rank(x, 4)
-    require_exact_dtype(F32, *outs)
+    require_exact_dtype(F32, plain, squares)
     channels = channels_of(x)
-    return channels.reduce(_sums, per_channel(channels, *outs))
+    return channels.reduce(_sums, per_channel(channels, plain, squares))
 
 
 def _sums(x: Value) -> list[Value]:
@@ -73,14 +73,15 @@ def pool_statistics(
     momentum: LateScalar,
     epsilon: LateScalar,
     counts: TensorArgument,
-    *outs: TensorArgument,
+    pooled_mean: TensorArgument,
+    pooled_rstd: TensorArgument,
 ) -> list[Step]:
     """The results of BatchNormStats for all devices together, from those of each. Updates the running statistics."""
     channels = channels_of(x).kept[1]
     devices, weights = _devices(mean, rstd, counts)
     if mean.shape[1] != channels:
         raise invalid(f"mean has shape {list(mean.shape)}; it must have a column for each of the {channels} channels")
-    results = per_channel(devices, *outs, running_mean, running_variance)
+    results = per_channel(devices, pooled_mean, pooled_rstd, running_mean, running_variance)
     options = (momentum.to(F32), epsilon.to(F32), results[2] or ZERO, results[3] or ONE)
     return devices.reduce(_of_statistics, results, rstd.view, weights, *options, compute=F32)
 
@@ -101,12 +102,13 @@ def pool_sums(
     running_variance: TensorArgument,
     momentum: LateScalar,
     epsilon: LateScalar,
-    *outs: TensorArgument,
+    pooled_mean: TensorArgument,
+    pooled_rstd: TensorArgument,
 ) -> list[Step]:
     """The results of BatchNormStats for all devices together, from the sums of each. Updates the running statistics."""
     require_dtypes(OF_FUSED.here, sums)
     devices, weights = _devices(sums, squares, counts)
-    results = per_channel(devices, *outs, running_mean, running_variance)
+    results = per_channel(devices, pooled_mean, pooled_rstd, running_mean, running_variance)
     return devices.reduce(_of_sums, results, squares.view, weights, momentum, epsilon, *results[2:], compute=F32)
 
 
@@ -125,20 +127,27 @@ def _devices(first: TensorArgument, second: TensorArgument, counts: TensorArgume
 
 
 def _of_statistics(
-    mean: Value, rstd: Value, count: Value, momentum: Value, epsilon: Value, *running: Value
+    mean: Value, rstd: Value, count: Value, momentum: Value, epsilon: Value, old_mean: Value, old_variance: Value
 ) -> list[Value]:
     population, weighted = totals(count, where(count == 0, 0, count * mean))
     centre = weighted / population
     spread = 1 / (rstd * rstd) - epsilon + (mean - centre) * (mean - centre)
     variance = total(where(count == 0, 0, count * spread)) / population
-    return [centre, reciprocal_root(variance, epsilon), *blended(running, centre, variance, population, momentum)]
+    running = blended((old_mean, old_variance), centre, variance, population, momentum)
+    return [centre, reciprocal_root(variance, epsilon), *running]
 
 
-def _of_sums(x: Value, square: Value, count: Value, momentum: Value, epsilon: Value, *running: Value) -> list[Value]:
+def _of_sums(
+    x: Value, square: Value, count: Value, momentum: Value, epsilon: Value, old_mean: Value, old_variance: Value
+) -> list[Value]:
     x, square, count = totals(x, square, count)
     mean = x / count
     variance = square / count - mean * mean
-    return [mean, reciprocal_root(variance, epsilon), *blended(running, mean, variance, count, momentum)]
+    return [
+        mean,
+        reciprocal_root(variance, epsilon),
+        *blended((old_mean, old_variance), mean, variance, count, momentum),
+    ]
 
 
 @operator(
@@ -183,11 +192,14 @@ def gradient_sums(
     for_input: bool,
     for_weight: bool,
     for_bias: bool,
-    *outs: MaybeTensor,
+    plain: MaybeTensor,
+    products: MaybeTensor,
+    dweight: MaybeTensor,
+    dbias: MaybeTensor,
 ) -> list[Step]:
     """The sums that BatchNormElemtBackward takes, and the gradients of the weight and the bias."""
     mask = (for_input, for_input, for_weight, for_bias)
-    wanted = asked_for(mask, sumDy=outs[0], sumDyXmu=outs[1], gradWeight=outs[2], gradBias=outs[3])
+    wanted = asked_for(mask, sumDy=plain, sumDyXmu=products, gradWeight=dweight, gradBias=dbias)
     channels = channels_of(dy)
     require_like(dy, x)
     means, factors, _, *results = per_channel(channels, mean, rstd, weight, *wanted)

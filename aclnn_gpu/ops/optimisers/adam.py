@@ -1,7 +1,7 @@
 """Adam, with its weight decay taken apart from the gradient or not."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ...core.dtypes import F32, F64, I64
 from ...core.scalars import Scalar
@@ -34,24 +34,37 @@ class _Rates(NamedTuple):
     epsilon: Value
 
 
-def _rates(power1: Value, power2: Value, *settings: Value) -> _Rates:
-    rate, beta1, beta2, decay, epsilon = (setting.cast(F64) for setting in settings)
+class _Settings(NamedTuple):
+    """The caller's numbers, in the order in which `_rates_after_count` takes them."""
+
+    rate: LateScalar
+    beta1: LateScalar
+    beta2: LateScalar
+    decay: LateScalar | Scalar
+    epsilon: LateScalar
+
+
+def _rates(
+    power1: Value, power2: Value, rate: Value, beta1: Value, beta2: Value, decay: Value, epsilon: Value
+) -> _Rates:
+    rate, beta1, beta2, decay, epsilon = (setting.cast(F64) for setting in (rate, beta1, beta2, decay, epsilon))
     return _Rates(1 - rate * decay, 1 - beta1, beta2, 1 - beta2, rate / (1 - power1), 1 / sqrt(1 - power2), epsilon)
 
 
 def _rates_after_count(
-    count: Value, more: int | None, rate: Value, beta1: Value, beta2: Value, *others: Value
+    count: Value, more: int | None, rate: Value, beta1: Value, beta2: Value, decay: Value, epsilon: Value
 ) -> _Rates:
-    """With `more` None, the moments' bias is not corrected."""
+    """The rates of step number `count + more`. With `more` None, the moments' bias is not corrected."""
     betas = (beta.cast(F64) for beta in (beta1, beta2))
     power1, power2 = (beta.like(0) if more is None else power(beta, count.cast(F64) + more) for beta in betas)
-    return _rates(power1, power2, rate, beta1, beta2, *others)
+    return _rates(power1, power2, rate, beta1, beta2, decay, epsilon)
 
 
 def _rates_after_powers(
-    power1: Value, power2: Value, rate: Value, beta1: Value, beta2: Value, *others: Value
+    power1: Value, power2: Value, rate: Value, decay: Value, beta1: Value, beta2: Value, epsilon: Value
 ) -> _Rates:
-    return _rates(power1.cast(F64) * beta1.cast(F64), power2.cast(F64) * beta2.cast(F64), rate, beta1, beta2, *others)
+    power1, power2 = power1.cast(F64) * beta1.cast(F64), power2.cast(F64) * beta2.cast(F64)
+    return _rates(power1, power2, rate, beta1, beta2, decay, epsilon)
 
 
 def _room_for_rates() -> list[View]:
@@ -59,9 +72,8 @@ def _room_for_rates() -> list[View]:
     return [room.selected(0, k) for k in range(len(_Rates._fields))]
 
 
-def _stepped(x: Value, mean: Value, square: Value, peak: Value | None, gradient: Value, *given: Value) -> list[Value]:
+def _stepped(x: Value, mean: Value, square: Value, peak: Value | None, gradient: Value, rates: _Rates) -> list[Value]:
     """The parameter, its two moments, and the greatest of the second so far if that is kept."""
-    rates = _Rates(*given)
     mean += rates.new_in_mean * (gradient - mean)
     squares = [rates.old_in_square * square + rates.new_in_square * gradient * gradient]
     if peak is not None:
@@ -93,10 +105,16 @@ def adam_w(
     peak: TensorArgument | None,
     gradient: TensorArgument,
     count: TensorArgument,
-    *options: Any,
+    rate: LateScalar,
+    beta1: LateScalar,
+    beta2: LateScalar,
+    decay: LateScalar,
+    epsilon: LateScalar,
+    keeps_peak: bool,
+    ascends: bool,
 ) -> list[Step]:
     """A step of AdamW, given how many came before."""
-    *settings, keeps_peak, ascends = options
+    settings = _Settings(rate, beta1, beta2, decay, epsilon)
     require_dtypes(SUPPORT.here, x)
     peak = _require_peak("maxGradNormOptionalRef", peak, keeps_peak)
     require_alike(x, mean, square, peak, gradient)
@@ -122,10 +140,16 @@ def adam_w_of_lists(
     counts: Tensors,
     scale: TensorArgument | None,
     overflowed: TensorArgument | None,
-    *options: Any,
+    rate: LateScalar,
+    beta1: LateScalar,
+    beta2: LateScalar,
+    decay: LateScalar,
+    epsilon: LateScalar,
+    keeps_peak: bool,
+    ascends: bool,
 ) -> list[Step]:
     """ApplyAdamWV2 for each place in the lists, with the gradients over a scale, unless foundInf is 1."""
-    *settings, keeps_peak, ascends = options
+    settings = _Settings(rate, beta1, beta2, decay, epsilon)
     require_uniform("paramsRef", xs, SUPPORT)
     peaks = _require_peak("maxExpAvgSqsRef", peaks, keeps_peak)
     for name, tensors in {
@@ -155,7 +179,7 @@ def _steps(
     state: Sequence[TensorArgument | None],
     gradient: TensorArgument,
     count: TensorArgument,
-    settings: list[LateScalar],
+    settings: _Settings,
     ascends: bool,
     scale: View | None = None,
     overflowed: View | None = None,
@@ -168,10 +192,19 @@ def _steps(
     ]
 
 
-def _adam_w(ascends: bool, scale: Value | None, overflowed: Value | None, gradient: Value, *others: Any) -> Store:
-    x, mean, square, peak, *rates = others
+def _adam_w(
+    ascends: bool,
+    scale: Value | None,
+    overflowed: Value | None,
+    gradient: Value,
+    x: Value,
+    mean: Value,
+    square: Value,
+    peak: Value | None,
+    *rates: Value,
+) -> Store:
     gradient = gradient if scale is None else gradient / scale
-    results = _stepped(x, mean, square, peak, -gradient if ascends else gradient, *rates)
+    results = _stepped(x, mean, square, peak, -gradient if ascends else gradient, _Rates(*rates))
     return Store(results, where=None if overflowed is None else overflowed != 1)
 
 
@@ -182,25 +215,41 @@ def _adam_w(ascends: bool, scale: Value | None, overflowed: Value | None, gradie
     f"const aclTensor *grad, const aclTensor *maxGradNormOptional, {_FLAGS}",
     SUPPORT,
 )
-def adam_w_by_powers(x: TensorArgument, mean: TensorArgument, square: TensorArgument, *others: Any) -> list[Step]:
+def adam_w_by_powers(
+    x: TensorArgument,
+    mean: TensorArgument,
+    square: TensorArgument,
+    power1: TensorArgument,
+    power2: TensorArgument,
+    rate: TensorArgument,
+    decay: TensorArgument,
+    beta1: TensorArgument,
+    beta2: TensorArgument,
+    epsilon: TensorArgument,
+    gradient: TensorArgument,
+    peak: TensorArgument | None,
+    keeps_peak: bool,
+    ascends: bool,
+) -> list[Step]:
     """A step of AdamW, given the betas to the power of how many came before."""
-    *settings, gradient, peak, keeps_peak, ascends = others
     require_dtypes(SUPPORT.here, x)
     peak = _require_peak("maxGradNormOptional", peak, keeps_peak)
     require_alike(x, mean, square, peak, gradient)
+    settings = (power1, power2, rate, decay, beta1, beta2, epsilon)
     for setting in settings:
         require_same_dtype(setting, x)
-    power1, power2, rate, decay, beta1, beta2, epsilon = map(require_one_element, settings)
+    numbers = [require_one_element(setting) for setting in settings]
     rates, state = _room_for_rates(), [x.view, mean.view, square.view]
     return [
-        mapping(_rates_after_powers, rates, power1, power2, rate, beta1, beta2, decay, epsilon),
+        mapping(_rates_after_powers, rates, *numbers),
         mapping(_adam_w_with_peak_as_square, state, ascends, gradient.view, *state, peak and peak.view, *rates),
     ]
 
 
-def _adam_w_with_peak_as_square(ascends: bool, gradient: Value, *others: Any) -> list[Value]:
-    x, mean, square, peak, *rates = others
-    x, mean, *squares = _stepped(x, mean, square, peak, -gradient if ascends else gradient, *rates)
+def _adam_w_with_peak_as_square(
+    ascends: bool, gradient: Value, x: Value, mean: Value, square: Value, peak: Value | None, *rates: Value
+) -> list[Value]:
+    x, mean, *squares = _stepped(x, mean, square, peak, -gradient if ascends else gradient, _Rates(*rates))
     return [x, mean, squares[-1]]
 
 
@@ -210,16 +259,31 @@ def _adam_w_with_peak_as_square(ascends: bool, gradient: Value, *others: Any) ->
     "double beta1, double beta2, double eps, int64_t mode, bool biasCorrection, double weightDecay",
     SUPPORT,
 )
-def averaged_adam(gradient: TensorArgument, *others: Any) -> list[Step]:
+def averaged_adam(
+    gradient: TensorArgument,
+    x: TensorArgument,
+    mean: TensorArgument,
+    square: TensorArgument,
+    average: TensorArgument,
+    count: TensorArgument,
+    rate: LateScalar,
+    inertia: LateScalar,
+    beta1: LateScalar,
+    beta2: LateScalar,
+    epsilon: LateScalar,
+    mode: int,
+    corrects: bool,
+    decay: LateScalar,
+) -> list[Step]:
     """A step of Adam (mode 0) or AdamW (mode 1), and of a moving average of the parameter."""
-    *state, count, rate, inertia, beta1, beta2, epsilon, mode, corrects, decay = others
+    state = (x, mean, square, average)
     require_dtypes(SUPPORT.here, gradient)
     require_alike(gradient, *state)
     require_dtypes([I64], count)
     if mode not in (0, 1):
         raise invalid(f"mode is {mode}; it must be 0 (Adam) or 1 (AdamW)")
     rates, views = _room_for_rates(), [tensor.view for tensor in state]
-    settings = (rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
+    settings = _Settings(rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
     pull, penalty = inertia.derive(lambda kept: 1 - kept, F32), None if mode else decay.to(F32)
     return [
         mapping(_rates_after_count, rates, _first_of(count), 0 if corrects else None, *settings),
@@ -227,7 +291,15 @@ def averaged_adam(gradient: TensorArgument, *others: Any) -> list[Step]:
     ]
 
 
-def _averaged_adam(pull: Value, penalty: Value | None, gradient: Value, *others: Value) -> list[Value]:
-    x, mean, square, average, *rates = others
-    results = _stepped(x, mean, square, None, gradient if penalty is None else gradient + penalty * x, *rates)
+def _averaged_adam(
+    pull: Value,
+    penalty: Value | None,
+    gradient: Value,
+    x: Value,
+    mean: Value,
+    square: Value,
+    average: Value,
+    *rates: Value,
+) -> list[Value]:
+    results = _stepped(x, mean, square, None, gradient if penalty is None else gradient + penalty * x, _Rates(*rates))
     return [*results, average + pull * (results[0] - average)]

@@ -1,9 +1,7 @@
 """Stochastic gradient descent."""
 
-from typing import Any
-
 from ...formula import Value
-from ...steps import Step, mapping
+from ...steps import LateScalar, Step, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_not_negative, require_one_element
 from ..declaration import operator
@@ -22,19 +20,31 @@ SUPPORT = FLOATS.on(*A2_ON)
     optional="momentumBufferListOptionalRef",
 )
 def descend(
-    xs: Tensors, gradients: Tensors, velocities: Tensors | None, scale: TensorArgument | None, *options: Any
+    xs: Tensors,
+    gradients: Tensors,
+    velocities: Tensors | None,
+    scale: TensorArgument | None,
+    decay: LateScalar,
+    momentum: LateScalar,
+    rate: LateScalar,
+    dampening: LateScalar,
+    looks_ahead: bool,
+    ascends: bool,
+    is_first: bool,
 ) -> list[Step]:
     """A step of gradient descent for each place in the lists. With a scale, it also unscales the gradients."""
     require_uniform("paramsRef", xs, SUPPORT)
     require_parallel("gradsRef", gradients, xs)
     if velocities:
         require_parallel("momentumBufferListOptionalRef", velocities, xs)
-    for name, setting in zip(("weightDecay", "momentum", "lr", "dampening"), options, strict=False):
+    settings = {"weightDecay": decay, "momentum": momentum, "lr": rate, "dampening": dampening}
+    for name, setting in settings.items():
         require_not_negative(name, setting)
     divisor = None
     if scale and scale.size:
         require_dtypes(SUPPORT.here, scale)
         divisor = require_one_element(scale)
+    options = (*settings.values(), looks_ahead, ascends, is_first)
     steps: list[Step] = []
     for k, x in enumerate(xs):
         gradient, velocity = gradients[k].view, velocities[k].view if velocities else None
@@ -43,8 +53,19 @@ def descend(
     return steps
 
 
-def _descended(x: Value, gradient: Value, velocity: Value | None, scale: Value | None, *options: Any) -> list[Value]:
-    decay, momentum, rate, dampening, looks_ahead, ascends, is_first = options
+def _descended(
+    x: Value,
+    gradient: Value,
+    velocity: Value | None,
+    scale: Value | None,
+    decay: Value,
+    momentum: Value,
+    rate: Value,
+    dampening: Value,
+    looks_ahead: bool,
+    ascends: bool,
+    is_first: bool,
+) -> list[Value]:
     state = []
     if scale is not None:
         state.append(gradient := gradient / scale)

@@ -152,5 +152,5 @@ def s_where(condition: TensorArgument, self: TensorArgument, other: TensorArgume
     return [mapping(_choose, out.view, flags, *choices, promoted)]
 
 
-def _choose(condition: Value, a: Any, b: Any, dtype: DType) -> Element:
+def _choose(condition: Value, a: Element, b: Element, dtype: DType) -> Element:
     return where(condition != 0, convert(a, dtype), convert(b, dtype))  # type: ignore[arg-type]

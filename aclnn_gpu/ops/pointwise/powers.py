@@ -8,6 +8,7 @@ from ...core.status import invalid
 from ...formula import Complex, Element, Numeric, Value, analytic, power, sqrt, where
 from ...steps import LateScalar, Step
 from ..arguments import TensorArgument
+from ..by_name import Inputs
 from ..declaration import operator
 from ..elementwise import UNARY
 from ..promotion import common_type, promoted_map, promoting, unwrapped
@@ -78,7 +79,7 @@ def _integer_power(x: Value, exponent: Value) -> Value:
 )
 def raised_to_scalar(self: TensorArgument, exponent: LateScalar, out: TensorArgument) -> list[Step]:
     """self to the power of exponent."""
-    operands = {"self": self, "exponent": exponent}
+    operands: Inputs = {"self": self, "exponent": exponent}
     common = common_type(STANDARD, operands)
 
     def shortcut_for(value: Any) -> Callable[[Any], Element] | None:

@@ -129,7 +129,7 @@ def _by_channel(weight: TensorArgument, x: TensorArgument) -> View:
     return with_unit_dimensions(weight.view, tuple(weight.size if dim == 1 else 1 for dim in range(len(x.shape))))
 
 
-def _require_gap(_: TensorArgument, gap: LateScalar, *__: LateScalar) -> None:
+def _require_gap(_self: TensorArgument, gap: LateScalar, _bias: LateScalar | None = None) -> None:
     require_not_negative("lambd", gap)
 
 

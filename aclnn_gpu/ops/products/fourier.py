@@ -71,11 +71,12 @@ def _with_fft(is_normalised: bool, frames: np.ndarray, weights: np.ndarray, real
     real[...], imag[...] = spectra.real, spectra.imag
 
 
-def _with_table(is_normalised: bool, frames: View, weights: View, *outs: View) -> list[Step]:
-    (points,), frequencies, last = weights.shape, outs[0].shape[-2], len(frames.shape) - 1
+def _with_table(is_normalised: bool, frames: View, weights: View, real: View, imag: View) -> list[Step]:
+    outs = (real, imag)
+    (points,), frequencies, last = weights.shape, real.shape[-2], len(frames.shape) - 1
     roots, table = (
         [View.scratch(dtype, sizes) for _ in range(2)]
-        for dtype, sizes in ((F64, (points,)), (outs[0].dtype, (frequencies, points)))
+        for dtype, sizes in ((F64, (points,)), (real.dtype, (frequencies, points)))
     )
     gain = Scalar.of(points**-0.5 if is_normalised else 1, F64)
     places = (*(View.positions(table[0].shape, dim) for dim in (0, 1)), size(points))

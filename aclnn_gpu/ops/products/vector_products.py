@@ -50,8 +50,8 @@ def addmv(
     return [reduction(_blend_dot, target, [1], matrix.view, vector.view, bias, *scales, compute=compute)]
 
 
-def _blend_dot(a: Value, b: Value, *rest: Value) -> Value:
-    return blend(sum_of_products(a, b), *rest)
+def _blend_dot(a: Value, b: Value, bias: Value, beta: Value, alpha: Value) -> Value:
+    return blend(sum_of_products(a, b), bias, beta, alpha)
 
 
 @operator("Dot", "const aclTensor *self, const aclTensor *tensor, aclTensor *out", _OF_DOT)

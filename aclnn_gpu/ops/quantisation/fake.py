@@ -1,7 +1,6 @@
 """Quantisation and its reverse in one, for training a model to bear it."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ...core.dtypes import BF16, BOOL, F32, I32
 from ...core.scalars import Scalar
@@ -38,23 +37,39 @@ def _declare(kind: str, option: str) -> Callable[[P], P]:
 
 @_declare("Tensor", "float fakeQuantEnabled")
 def per_tensor(
-    self: TensorArgument, scale: TensorArgument, zero: TensorArgument, switch: LateScalar, *rest: Any
+    self: TensorArgument,
+    scale: TensorArgument,
+    zero: TensorArgument,
+    switch: LateScalar,
+    low: LateScalar,
+    high: LateScalar,
+    out: TensorArgument,
+    mask: TensorArgument,
 ) -> list[Step]:
     """self, rounded to the levels that it would be quantised to; and whether it was within their range."""
     _require_dtypes(self, scale, zero)
     is_on = switch.derive(lambda value: value >= 1, BOOL)
-    return _steps(self, require_one_element(scale), require_one_element(zero), is_on, *rest)
+    return _steps(self, require_one_element(scale), require_one_element(zero), is_on, low, high, out, mask)
 
 
 @_declare("Channel", "int64_t axis")
-def per_channel(self: TensorArgument, scale: TensorArgument, zero: TensorArgument, axis: int, *rest: Any) -> list[Step]:
+def per_channel(
+    self: TensorArgument,
+    scale: TensorArgument,
+    zero: TensorArgument,
+    axis: int,
+    low: LateScalar,
+    high: LateScalar,
+    out: TensorArgument,
+    mask: TensorArgument,
+) -> list[Step]:
     """FakeQuantPerTensorAffineCachemask, with a scale and a zero point for each index along an axis."""
     _require_dtypes(self, scale, zero)
     dim = require_dimension("axis", axis, self)
     for tensor in (scale, zero):
         require_shape(tensor, self.shape[dim : dim + 1])
     scales, zeros = (require_per_channel(tensor, self.shape, dim) for tensor in (scale, zero))
-    return _steps(self, scales, zeros, Scalar.of(True, BOOL), *rest)
+    return _steps(self, scales, zeros, Scalar.of(True, BOOL), low, high, out, mask)
 
 
 def _require_dtypes(self: TensorArgument, scale: TensorArgument, zero: TensorArgument) -> None:

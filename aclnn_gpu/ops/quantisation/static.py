@@ -1,7 +1,6 @@
 """Quantisation by given scales, and its reverse."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ...core.dtypes import BF16, F16, F32, I8, I32, U8
 from ...core.status import invalid
@@ -94,9 +93,16 @@ def scale_and_round(
 
 
 @operator("AscendQuant", f"{_INPUTS}, {_OPTIONS}, const aclTensor *y", SUPPORT, writes="y", optional="offset")
-def scale_and_round_rows(*arguments: Any) -> list[Step]:
+def scale_and_round_rows(
+    x: TensorArgument,
+    scale: TensorArgument,
+    offset: TensorArgument | None,
+    scales_twice: bool,
+    rounding: str | None,
+    code: int,
+    out: TensorArgument,
+) -> list[Step]:
     """AscendQuantV3 along the last dimension."""
-    x, scale, offset, scales_twice, rounding, code, out = arguments
     return scale_and_round(x, scale, offset, scales_twice, rounding, code, -1, out)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from ...core.dtypes import F32, F64, U8
 from ...formula import Value
@@ -27,14 +26,20 @@ def _declare(form: str, prob: str) -> Callable[[P], P]:
     """The planner gets only the output, since self gives no more than a shape and a dtype."""
 
     def declare(planner: P) -> P:
-        def in_place(self: TensorArgument, prob: Any, seed: LateScalar, offset: LateScalar) -> list[Step]:
+        def in_place(
+            self: TensorArgument, prob: LateScalar | TensorArgument, seed: LateScalar, offset: LateScalar
+        ) -> list[Step]:
             require_dtypes(SUPPORT.here, self)
             offset.decide(require_whole_block)
             require_rank_within_limit(self)
             return planner(self, prob, seed, offset)
 
         def plain(
-            self: TensorArgument, prob: Any, seed: LateScalar, offset: LateScalar, out: TensorArgument
+            self: TensorArgument,
+            prob: LateScalar | TensorArgument,
+            seed: LateScalar,
+            offset: LateScalar,
+            out: TensorArgument,
         ) -> list[Step]:
             require_like(self, out)
             return in_place(out, prob, seed, offset)

@@ -10,6 +10,7 @@ from ...steps import LateScalar, Step, View, mapping
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_random_state, require_rank_within_limit
 from ..declaration import operator
+from ..formulas import Forwarded
 from ..support import A2_ON, Support
 
 P = TypeVar("P", bound=Callable[..., list[Step]])
@@ -53,7 +54,12 @@ class Source(NamedTuple):
 
 
 def _drawn(
-    formula: Callable[..., Any], number: Value, seed: Value, offset: Value, more_offset: Value | None, *arguments: Any
+    formula: Callable[[PhiloxBlock, *Forwarded], Any],
+    number: Value,
+    seed: Value,
+    offset: Value,
+    more_offset: Value | None,
+    *arguments: *Forwarded,
 ) -> Any:
     if more_offset is not None:
         offset = offset.view(U64) + more_offset.view(U64)
@@ -63,24 +69,33 @@ def _drawn(
 def filler(name: str, parameters: str, support: Support, integer: str = "int64_t") -> Callable[[P], P]:
     """Declares aclnnInplace`name`, and its twin whose seed and offset are tensors.
 
-    The planner gets selfRef, a Source, and the `parameters`. Seeds and offsets have the C type `integer`.
+    The planner gets selfRef, a Source, and the two `parameters`. Seeds and offsets have the C type `integer`.
     """
     of_twin = support.on(*A2_ON)
 
     def declare(planner: P) -> P:
-        def plan(here: Support, self: TensorArgument, source: Source, arguments: list[LateScalar]) -> list[Step]:
+        def plan(
+            here: Support, self: TensorArgument, source: Source, first: LateScalar, second: LateScalar
+        ) -> list[Step]:
             require_dtypes(here.here, self)
             require_rank_within_limit(self)
-            return planner(self, source, *arguments)
+            return planner(self, source, first, second)
 
-        def from_numbers(self: TensorArgument, *given: Any) -> list[Step]:
-            *arguments, seed, offset = given
-            return plan(support, self, Source(seed, offset), arguments)
+        def from_numbers(
+            self: TensorArgument, first: LateScalar, second: LateScalar, seed: LateScalar, offset: LateScalar
+        ) -> list[Step]:
+            return plan(support, self, Source(seed, offset), first, second)
 
-        def from_tensors(self: TensorArgument, *given: Any) -> list[Step]:
-            *arguments, seed_tensor, offset_tensor, offset = given
+        def from_tensors(
+            self: TensorArgument,
+            first: LateScalar,
+            second: LateScalar,
+            seed_tensor: TensorArgument,
+            offset_tensor: TensorArgument,
+            offset: LateScalar,
+        ) -> list[Step]:
             seed, more_offset = (view.permuted([]) for view in require_random_state(seed_tensor, offset_tensor))
-            return plan(of_twin, self, Source(seed, offset, more_offset), arguments)
+            return plan(of_twin, self, Source(seed, offset, more_offset), first, second)
 
         from_numbers.__doc__ = planner.__doc__
         from_tensors.__doc__ = f"Inplace{name}, from a seed and offset in device memory."

@@ -217,14 +217,15 @@ def dropout_v3(
     prob: LateScalar,
     seed: LateScalar,
     offset: LateScalar,
-    *outs: TensorArgument,
+    out: TensorArgument,
+    mask: TensorArgument,
 ) -> list[Step]:
     """Dropout, while training."""
     require_dtypes(SUPPORT.here, x)
     if noise_shape:
         raise invalid(f"optionalNoiseShape has shape {list(noise_shape.shape)}; it is reserved, and must be NULL")
     offset.decide(require_whole_block)
-    return dropout(x, prob, True, seed, offset, *outs)
+    return dropout(x, prob, True, seed, offset, out, mask)
 
 
 def _scale(prob: LateScalar, dtype: DType) -> LateScalar:

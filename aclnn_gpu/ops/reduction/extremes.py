@@ -65,21 +65,23 @@ def max_v2(self: TensorArgument, dims: Sequence[int], keeps: bool, is_noop: bool
 
 
 @operator("Aminmax", f"{_OVER}, {_RANGE}", _OF_SLICES)
-def aminmax(self: TensorArgument, dims: Sequence[int], keeps: bool, *outs: TensorArgument) -> list[Step]:
+def aminmax(
+    self: TensorArgument, dims: Sequence[int], keeps: bool, low: TensorArgument, high: TensorArgument
+) -> list[Step]:
     """The least and the greatest element over some dimensions; over all, if none is named."""
-    return _of_slices(_range, self, Slices.over(self, "dim", dims, keeps), *outs)
+    return _of_slices(_range, self, Slices.over(self, "dim", dims, keeps), low, high)
 
 
 @operator("AminmaxDim", f"const aclTensor *self, const int64_t dim, bool keepDim, {_RANGE}", _OF_SLICES)
-def aminmax_dim(self: TensorArgument, dim: int, keeps: bool, *outs: TensorArgument) -> list[Step]:
+def aminmax_dim(self: TensorArgument, dim: int, keeps: bool, low: TensorArgument, high: TensorArgument) -> list[Step]:
     """The least and the greatest element along a dimension."""
-    return _of_slices(_range, self, Slices.along(self, dim, keeps), *outs)
+    return _of_slices(_range, self, Slices.along(self, dim, keeps), low, high)
 
 
 @operator("AminmaxAll", f"const aclTensor *self, {_RANGE}", _OF_SLICES)
-def aminmax_all(self: TensorArgument, *outs: TensorArgument) -> list[Step]:
+def aminmax_all(self: TensorArgument, low: TensorArgument, high: TensorArgument) -> list[Step]:
     """The least and the greatest element."""
-    return _of_slices(_range, self, Slices.whole(self), *outs)
+    return _of_slices(_range, self, Slices.whole(self), low, high)
 
 
 def _range(x: Value) -> list[Value]:

@@ -10,6 +10,7 @@ from ..arguments import TensorArgument
 from ..checks import require_dtypes
 from ..declaration import operator
 from ..formulas import mean_and_squares
+from ..optional import MaybeTensor, present
 from ..slices import Slices
 from ..support import BUT_310B, FLOATS
 
@@ -27,10 +28,15 @@ def var(
 
 
 def _spread(
-    self: TensorArgument, slices: Slices, divisor: Scalar | LateScalar, takes_root: bool, *outs: TensorArgument
+    self: TensorArgument,
+    slices: Slices,
+    divisor: Scalar | LateScalar,
+    takes_root: bool,
+    out: TensorArgument,
+    mean: MaybeTensor = None,
 ) -> list[Step]:
-    require_dtypes(_OF_MOMENTS.here, self, *outs)
-    results = [*map(slices.results, outs), None][:2]
+    require_dtypes(_OF_MOMENTS.here, self, out, *present(mean))
+    results = [slices.results(out), slices.results(mean) if mean else None]
     return slices.reduce(_spread_and_mean, results, slices.count, divisor, takes_root)
 
 
@@ -42,12 +48,17 @@ def _spread_and_mean(x: Value, count: Value, divisor: Value, takes_root: bool) -
 
 def _declare(name: str, outputs: str, summary: str, family: str | None = None, qualifier: str = "") -> None:
     def plan(
-        self: TensorArgument, dims: Sequence[int] | None, correction: LateScalar, keeps: bool, *outs: TensorArgument
+        self: TensorArgument,
+        dims: Sequence[int] | None,
+        correction: LateScalar,
+        keeps: bool,
+        out: TensorArgument,
+        mean: MaybeTensor = None,
     ) -> list[Step]:
         slices = Slices.over(self, "dim", dims, keeps)
         length = slices.length
         divisor = correction.derive(lambda value: max(length - value, 0), F32)
-        return _spread(self, slices, divisor, name.startswith("Std"), *outs)
+        return _spread(self, slices, divisor, name.startswith("Std"), out, mean)
 
     plan.__doc__ = f"{summary} over some dimensions, with the count lessened by the correction."
     parameters = f"{_OVER}, {qualifier}int64_t correction, bool keepdim, {outputs}"

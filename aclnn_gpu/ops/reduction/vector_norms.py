@@ -56,11 +56,11 @@ def norm(x: Value, special: float | None, p: Value) -> Value:
     return total(abs(x) if special else where(x == 0, 0, x.like(1)))
 
 
-def norms_of(slices: Slices, out: View, order: Order, *origin: View) -> list[Step]:
+def norms_of(slices: Slices, out: View, order: Order, origin: View | None = None) -> list[Step]:
     """Of the slices, or of their differences from `origin`."""
     if not slices.length:
         return [fill(out, Scalar(F32, 0))]
-    return slices.reduce(_distance if origin else norm, [out], *origin, *order)
+    return slices.reduce(_distance, [out], origin, *order) if origin else slices.reduce(norm, [out], *order)
 
 
 def _distance(x: Value, origin: Value, special: float | None, p: Value) -> Value:

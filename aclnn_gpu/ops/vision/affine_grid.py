@@ -33,5 +33,6 @@ def affine_grid(theta: TensorArgument, size: Sequence[int], aligns_corners: bool
 
 
 def _transformed(shift: Value, *terms: Value) -> Value:
+    """`terms` has four values for each dimension of the plane."""
     columns = (terms[k : k + 4] for k in range(0, len(terms), 4))
     return sum((factor * ((2 * at.cast(F32) - last) / extent) for factor, at, last, extent in columns), shift)

@@ -1,11 +1,11 @@
 """Means over windows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from ...core.dtypes import widened
 from ...core.scalars import Scalar
-from ...steps import Step, View, reduction
+from ...steps import LateScalar, Step, View, reduction
 from ..arguments import TensorArgument
 from ..checks import require_rank
 from ..declaration import operator
@@ -28,6 +28,15 @@ _WINDOW = (
 )
 
 
+class _MeanWindow(NamedTuple):
+    kernel: Sequence[int]
+    stride: Sequence[int]
+    padding: Sequence[int]
+    rounds_up: bool
+    counts_padding: bool
+    divisor: LateScalar  # 0 for the number of elements
+
+
 @operator(
     "AvgPool2d",
     "const aclTensor *self, const aclIntArray *kernelSize, const aclIntArray *strides, const aclIntArray *paddings, "
@@ -37,9 +46,19 @@ _WINDOW = (
     family="avgpool2d",
     varying="divisorOverride",
 )
-def avg_pool2d(self: TensorArgument, *rest: Any) -> list[Step]:
+def avg_pool2d(
+    self: TensorArgument,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    rounds_up: bool,
+    counts_padding: bool,
+    divisor: LateScalar,
+    math_type: int,
+    out: TensorArgument,
+) -> list[Step]:
     """The mean of each window."""
-    *window, math_type, out = rest
+    window = _MeanWindow(kernel, stride, padding, rounds_up, counts_padding, divisor)
     x = require_images(_WIDELY, self, 2)
     require_math_type(math_type, x.dtype)
     return _forward(out, self, _require_taps(x, 2, window, ("strides", "paddings")))
@@ -52,9 +71,18 @@ def avg_pool2d(self: TensorArgument, *rest: Any) -> list[Step]:
     family="avgpool3d",
     varying="divisorOverride",
 )
-def avg_pool3d(self: TensorArgument, *rest: Any) -> list[Step]:
+def avg_pool3d(
+    self: TensorArgument,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    rounds_up: bool,
+    counts_padding: bool,
+    divisor: LateScalar,
+    out: TensorArgument,
+) -> list[Step]:
     """The mean of each window."""
-    *window, out = rest
+    window = _MeanWindow(kernel, stride, padding, rounds_up, counts_padding, divisor)
     return _forward(out, self, _require_taps(require_images(_IN_3D, self, 3), 3, window))
 
 
@@ -66,9 +94,20 @@ def avg_pool3d(self: TensorArgument, *rest: Any) -> list[Step]:
     writes="gradInput",
     varying="divisorOverride",
 )
-def avg_pool2d_backward(gradient: TensorArgument, self: TensorArgument, *rest: Any) -> list[Step]:
+def avg_pool2d_backward(
+    gradient: TensorArgument,
+    self: TensorArgument,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    rounds_up: bool,
+    counts_padding: bool,
+    divisor: LateScalar,
+    math_type: int,
+    out: TensorArgument,
+) -> list[Step]:
     """The gradient of aclnnAvgPool2d."""
-    *window, math_type, out = rest
+    window = _MeanWindow(kernel, stride, padding, rounds_up, counts_padding, divisor)
     x = require_images(_WIDELY, self, 2)
     require_math_type(math_type, x.dtype)
     return _backward(out, gradient, self, _require_taps(x, 2, window))
@@ -82,9 +121,19 @@ def avg_pool2d_backward(gradient: TensorArgument, self: TensorArgument, *rest: A
     writes="output",
     varying="divisorOverride",
 )
-def avg_pool3d_backward(gradient: TensorArgument, self: TensorArgument, *rest: Any) -> list[Step]:
+def avg_pool3d_backward(
+    gradient: TensorArgument,
+    self: TensorArgument,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    rounds_up: bool,
+    counts_padding: bool,
+    divisor: LateScalar,
+    out: TensorArgument,
+) -> list[Step]:
     """The gradient of aclnnAvgPool3d."""
-    *window, out = rest
+    window = _MeanWindow(kernel, stride, padding, rounds_up, counts_padding, divisor)
     return _backward(out, gradient, self, _require_taps(require_images(_ON_A2, self, 3), 3, window))
 
 
@@ -118,12 +167,13 @@ def global_average_pool(self: TensorArgument, out: TensorArgument) -> list[Step]
     return _forward(out, self, adaptive(sizes, [1] * len(sizes), divides=True))
 
 
-def _require_taps(x: View, rank: int, window: Sequence[Any], *names: tuple[str, str]) -> list[Taps]:
-    kernel, stride, padding, rounds_up, counts_padding, divisor = window
-    first, *others = slides = require_pooling(x.shape, rank, kernel, stride, padding, [1], rounds_up, *names)
-    if divisor.decide(bool):
-        return [dividing(first, divisor), *map(sliding, others)]
-    return [averaging(slide, bool(counts_padding)) for slide in slides]
+def _require_taps(
+    x: View, rank: int, window: _MeanWindow, names: tuple[str, str] = ("stride", "padding")
+) -> list[Taps]:
+    slides = require_pooling(x.shape, rank, window.kernel, window.stride, window.padding, [1], window.rounds_up, names)
+    if window.divisor.decide(bool):
+        return [dividing(slides[0], window.divisor), *map(sliding, slides[1:])]
+    return [averaging(slide, bool(window.counts_padding)) for slide in slides]
 
 
 def _forward(out: TensorArgument, self: TensorArgument, axes: Sequence[Taps]) -> list[Step]:

@@ -37,13 +37,22 @@ class Side(NamedTuple):
 
 
 def adaptive_weights(
-    takes_greatest: bool, position: Value, element: Value, scale: Value, is_aligned: bool, *geometry: Value
+    takes_greatest: bool,
+    position: Value,
+    element: Value,
+    scale: Value,
+    is_aligned: bool,
+    low: Value,
+    high: Value,
+    size: Value,
+    bins: Value,
 ) -> list[Value]:
     """For a bin with a sample for each element that it spans, however many those are.
 
     The element's weight in the mean; or for the greatest, the least and the greatest weight that a sample gives it.
     """
-    side = Side(*(x.cast(F64) for x in Side.of(scale, is_aligned, *geometry)))  # a corner may be far from the image
+    # In f64, since a corner may be far from the image.
+    side = Side(*(x.cast(F64) for x in Side.of(scale, is_aligned, low, high, size, bins)))
     position, count = position.cast(F64), ceil(side.pitch)
     first = floor(((element.cast(F64) - 1 - side.start) / side.pitch - position) * count - 0.5)
     numbers = [clamp(first, 0, maximum(count - 1, 0)) + k for k in range(_MOST_NEARBY)]

@@ -1,7 +1,7 @@
 """Convolutions in one to three dimensions."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...core.dtypes import F32
 from ...core.layout import Shape
@@ -44,10 +44,21 @@ class _ConvolutionOptions(NamedTuple):
     writes="output",
     optional="bias outputPadding",
 )
-def convolution(x: TensorArgument, weight: TensorArgument, bias: TensorArgument | None, *rest: Any) -> list[Step]:
+def convolution(
+    x: TensorArgument,
+    weight: TensorArgument,
+    bias: TensorArgument | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int] | None,
+    groups: int,
+    out: TensorArgument,
+    math_type: int,
+) -> list[Step]:
     """The correlation of input with each filter of weight, or its transpose, plus bias."""
-    *numbers, out, math_type = rest
-    options = _ConvolutionOptions(*numbers)
+    options = _ConvolutionOptions(stride, padding, dilation, is_transposed, output_padding, groups)
     _require_floats(_FORWARD, x, weight, bias, out)
     if options.is_transposed:
         require_same_dtype(out, x)
@@ -67,11 +78,25 @@ def convolution(x: TensorArgument, weight: TensorArgument, bias: TensorArgument 
     optional="biasSizes gradInput gradWeight gradBias",
 )
 def convolution_backward(
-    gradient: TensorArgument, x: TensorArgument, weight: TensorArgument, _: Sequence[int] | None, *rest: Any
+    gradient: TensorArgument,
+    x: TensorArgument,
+    weight: TensorArgument,
+    _bias_sizes: Sequence[int] | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int] | None,
+    groups: int,
+    mask: Sequence[bool],
+    math_type: int,
+    of_x: TensorArgument | None,
+    of_weight: TensorArgument | None,
+    of_bias: TensorArgument | None,
 ) -> list[Step]:
     """Those gradients of a convolution that outputMask asks for."""
-    options, (mask, math_type, *given) = _ConvolutionOptions(*rest[:6]), rest[6:]
-    outs = asked_for(mask, gradInput=given[0], gradWeight=given[1], gradBias=given[2])
+    options = _ConvolutionOptions(stride, padding, dilation, is_transposed, output_padding, groups)
+    outs = asked_for(mask, gradInput=of_x, gradWeight=of_weight, gradBias=of_bias)
     _require_floats(_BACKWARD, gradient, x, weight, *outs)
     views = channels_first(x), channels_first(weight)
     products, shape = _require_convolution(x, *views, options)
@@ -90,10 +115,17 @@ def convolution_backward(
     optional="bias",
 )
 def conv_depthwise2d(
-    x: TensorArgument, weight: TensorArgument, kernel: Sequence[int], bias: TensorArgument | None, *rest: Any
+    x: TensorArgument,
+    weight: TensorArgument,
+    kernel: Sequence[int],
+    bias: TensorArgument | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    out: TensorArgument,
+    math_type: int,
 ) -> list[Step]:
     """A convolution in which each channel is a group."""
-    stride, padding, dilation, out, math_type = rest
     require_dtypes(_ON_A2.here, x)
     require_rank(x, 4)
     if require_sizes("kernelSize", kernel, 2, 1) != channels_first(weight).shape[2:]:
@@ -135,14 +167,17 @@ def conv_tbc_backward(
     bias: TensorArgument,
     pad: int,
     math_type: int,
-    *outs: TensorArgument,
+    of_x: TensorArgument,
+    of_weight: TensorArgument,
+    of_bias: TensorArgument,
 ) -> list[Step]:
     """The gradients of aclnnConvTbc."""
+    outs = (of_x, of_weight, of_bias)
     _require_floats(_OF_TBC_BACKWARD, gradient, x, weight, bias, *outs)
     products, views = _require_tbc(x, weight, bias, pad, gradient)
     for out, model in zip(outs, (x, weight, bias), strict=True):
         require_shape(out, model.shape)
-    targets = (outs[0].view.moved_last(0), outs[1].view.permuted([2, 1, 0]), _require_bias(outs[2], bias.size))
+    targets = (of_x.view.moved_last(0), of_weight.view.permuted([2, 1, 0]), _require_bias(of_bias, bias.size))
     inputs, steps = _in_one_dtype(math_type, *views)
     return steps + _gradients(products, False, inputs, targets)
 

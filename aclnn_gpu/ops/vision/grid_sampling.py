@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...core.dtypes import I32, I64, widened
 from ...core.scalars import Scalar
@@ -40,10 +40,11 @@ def _declare(rank: int, support: Support) -> None:
     name, family = f"GridSampler{rank}D", f"grid_sampler{rank}d"
 
     @operator(name, f"{_INPUTS}, aclTensor *out", support, family=family)
-    def forward(self: TensorArgument, grid: TensorArgument, *rest: Any) -> list[Step]:
+    def forward(
+        self: TensorArgument, grid: TensorArgument, method: int, padding: int, aligns: bool, out: TensorArgument
+    ) -> list[Step]:
         """The planes of input, interpolated at the points of grid."""
-        *codes, out = rest
-        x, mode = _require_sampling(support, self, grid, rank, *codes)
+        x, mode = _require_sampling(support, self, grid, rank, method, padding, aligns)
         y = require_shaped(out, x.shape[:2] + grid.shape[1:-1], self)
         return [mapping(_sampled, y, _planes_of(x, rank), mode, *_axes(x, grid.view))]
 
@@ -55,12 +56,21 @@ def _declare(rank: int, support: Support) -> None:
         family=f"{family}_backward",
         writes="inputGrad gridGrad",
     )
-    def backward(gradient: TensorArgument, self: TensorArgument, grid: TensorArgument, *rest: Any) -> list[Step]:
+    def backward(
+        gradient: TensorArgument,
+        self: TensorArgument,
+        grid: TensorArgument,
+        method: int,
+        padding: int,
+        aligns: bool,
+        mask: Sequence[bool],
+        x_out: TensorArgument,
+        grid_out: TensorArgument,
+    ) -> list[Step]:
         """Those gradients of a grid sampler that outputMask asks for."""
-        *codes, mask, of_x, of_grid = rest
-        x, mode = _require_sampling(_ON_910, self, grid, rank, *codes)
+        x, mode = _require_sampling(_ON_910, self, grid, rank, method, padding, aligns)
         y = require_shaped(gradient, x.shape[:2] + grid.shape[1:-1], self)
-        of_x, of_grid = asked_for(mask, inputGrad=of_x, gridGrad=of_grid)
+        of_x, of_grid = asked_for(mask, inputGrad=x_out, gridGrad=grid_out)
         steps = _input_gradient(require_shaped(of_x, x.shape, self), y, grid.view, mode) if of_x else []
         if of_grid:
             require_same_dtype(of_grid, self)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...core.dtypes import F32, I64, DType, widened
 from ...core.scalars import Scalar
@@ -121,11 +121,11 @@ def antialiased_cubic(axis: ResizedAxis) -> Taps | None:
 
 
 def _antialiased(axis: ResizedAxis, curve: Curve, radius: int) -> Taps | None:
-    def width_for(ratio: Any) -> int:
+    def width_for(ratio: float) -> int:
         return min(math.ceil(2 * radius * max(ratio, 1)), axis.size)
 
     if axis.size == axis.length:
         return None
     ratio = axis.ratio(F32)
-    width = ratio.decide(width_for) if isinstance(ratio, LateScalar) else width_for(ratio.value)
+    width = ratio.decide(width_for) if isinstance(ratio, LateScalar) else width_for(ratio.value.real)
     return axis.taps(width, _smoothed, curve, radius)._replace(divides=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from ...core.division import ceil_div
 from ...core.dtypes import BF16, I8, I32, I64
@@ -33,17 +33,44 @@ _SAVED = "const aclTensor *gradOutput, const aclTensor *self, const aclTensor *i
 _BACKWARD = f"{_SAVED}, {_WINDOW}, aclTensor *gradInput"
 
 
+class _MaxWindow(NamedTuple):
+    kernel: Sequence[int]
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    rounds_up: bool
+
+
 def _declare_sliding(name: str, rank: int) -> None:
     @operator(name, _FORWARD, _ON_A2, writes="indices")
-    def forward(self: TensorArgument, *rest: Any) -> list[Step]:
+    def forward(
+        self: TensorArgument,
+        kernel: Sequence[int],
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+        rounds_up: bool,
+        out: TensorArgument,
+        indices: TensorArgument,
+    ) -> list[Step]:
         """The greatest element of each window, and its place in its plane."""
-        *window, out, indices = rest
+        window = _MaxWindow(kernel, stride, padding, dilation, rounds_up)
         return _with_indices(out, indices, self, _require_taps(_ON_A2, self, rank, window))
 
     @operator(f"{name}Backward", _BACKWARD, _ON_A2, writes="gradInput")
-    def backward(gradient: TensorArgument, self: TensorArgument, indices: TensorArgument, *rest: Any) -> list[Step]:
+    def backward(
+        gradient: TensorArgument,
+        self: TensorArgument,
+        indices: TensorArgument,
+        kernel: Sequence[int],
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+        rounds_up: bool,
+        out: TensorArgument,
+    ) -> list[Step]:
         """The gradient of a max pool."""
-        *window, out = rest
+        window = _MaxWindow(kernel, stride, padding, dilation, rounds_up)
         return _backward(out, gradient, self, indices, _require_taps(_ON_A2, self, rank, window))
 
 
@@ -79,9 +106,18 @@ _declare_adaptive(3, _ON_A2)
 
 
 @operator("MaxPool2dWithMask", _FORWARD, _OF_MASK, family="max_pool2d_with_indices", writes="indices")
-def max_pool2d_with_mask(self: TensorArgument, *rest: Any) -> list[Step]:
+def max_pool2d_with_mask(
+    self: TensorArgument,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    rounds_up: bool,
+    out: TensorArgument,
+    mask: TensorArgument,
+) -> list[Step]:
     """The greatest element of each window, and a mask that only the backward operator can read."""
-    *window, out, mask = rest
+    window = _MaxWindow(kernel, stride, padding, dilation, rounds_up)
     axes, x = _require_taps(_OF_MASK, self, 2, window), channels_first(self)
     y = require_shaped(out, resampled_shape(x, axes), self)
     mask.suggest(I8)
@@ -97,10 +133,18 @@ def max_pool2d_with_mask(self: TensorArgument, *rest: Any) -> list[Step]:
     writes="gradInput",
 )
 def max_pool2d_with_mask_backward(
-    gradient: TensorArgument, self: TensorArgument, mask: TensorArgument, *rest: Any
+    gradient: TensorArgument,
+    self: TensorArgument,
+    mask: TensorArgument,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    rounds_up: bool,
+    out: TensorArgument,
 ) -> list[Step]:
     """The gradient of aclnnMaxPool2dWithMask."""
-    *window, out = rest
+    window = _MaxWindow(kernel, stride, padding, dilation, rounds_up)
     axes, x = _require_taps(_OF_MASK_BACKWARD, self, 2, window), channels_first(self)
     y, target = require_shaped(gradient, resampled_shape(x, axes), self), require_shaped(out, x.shape, self)
     if not (kept := _require_mask(mask, y.shape, axes)):
@@ -115,9 +159,17 @@ def max_pool2d_with_mask_backward(
     "const aclIntArray *pads, const aclIntArray *dilations, const int64_t ceilMode, aclTensor *out",
     _OF_MAX_POOL,
 )
-def max_pool(self: TensorArgument, *rest: Any) -> list[Step]:
+def max_pool(
+    self: TensorArgument,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    auto_pad: int,
+    pads: Sequence[int],
+    dilations: Sequence[int],
+    rounds_up: int,
+    out: TensorArgument,
+) -> list[Step]:
     """The greatest element of each window, by ONNX's conventions."""
-    kernel, stride, auto_pad, pads, dilations, rounds_up, out = rest
     x = require_images(_OF_MAX_POOL, self, 2)
     kernel, stride = require_sizes("kernelShape", kernel, 2, 1), require_sizes("strides", stride, 2, 1, 0) or (1, 1)
     if auto_pad:
@@ -142,7 +194,7 @@ def global_max_pool(self: TensorArgument, out: TensorArgument) -> list[Step]:
     return [reduction(folds.greatest, y, range(2, 2 + rank), x)]
 
 
-def _require_taps(support: Support, self: TensorArgument, rank: int, window: Sequence[Any]) -> list[Taps]:
+def _require_taps(support: Support, self: TensorArgument, rank: int, window: _MaxWindow) -> list[Taps]:
     return list(map(sliding, require_pooling(require_images(support, self, rank).shape, rank, *window)))
 
 

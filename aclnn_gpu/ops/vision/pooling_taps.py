@@ -53,13 +53,25 @@ def _slid(
     return [index, _one_if((index >= 0) & (index < size), dtype)]
 
 
-def _counted(window: Value, tap: Value, dtype: DType, low: Value, high: Value, *slide: Value) -> list[Value]:
-    index, weight = _slid(window, tap, dtype, *slide)
+def _counted(
+    window: Value,
+    tap: Value,
+    dtype: DType,
+    low: Value,
+    high: Value,
+    size: Value,
+    stride: Value,
+    dilation: Value,
+    before: Value,
+) -> list[Value]:
+    index, weight = _slid(window, tap, dtype, size, stride, dilation, before)
     return [index, weight, _one_if((index >= low) & (index < high), dtype)]
 
 
-def _overridden(window: Value, tap: Value, dtype: DType, divisor: Value, *slide: Value) -> list[Value]:
-    return [*_slid(window, tap, dtype, *slide), where(tap == 0, divisor.cast(dtype), 0)]
+def _overridden(
+    window: Value, tap: Value, dtype: DType, divisor: Value, size: Value, stride: Value, dilation: Value, before: Value
+) -> list[Value]:
+    return [*_slid(window, tap, dtype, size, stride, dilation, before), where(tap == 0, divisor.cast(dtype), 0)]
 
 
 def _adapted(window: Value, tap: Value, dtype: DType, size: Value, length: Value, divides: bool) -> list[Value]:

@@ -3,8 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from ...core.division import ceil_div
 from ...core.dtypes import BF16, F32, I32, I64
@@ -46,11 +46,12 @@ class _Boxes(NamedTuple):
     def table(self, x: View) -> Indexed:
         return Indexed(x.permuted([1, 0, 2, 3]).unflattened(0, (x.shape[1], 1, 1)), (self.images_name, "y", "x"))
 
-    def arguments(self, shape: Shape, piece: Piece = ()) -> list[Any]:
+    def arguments(self, shape: Shape, piece: Piece = ()) -> list[Hashable]:
+        """The last arguments of `_sampled` and `_spread`, from `image` on."""
         images, corners = (
             part(view, piece).unflattened(0, (shape[2], 1, 1, 1)) for view in (self.images, self.corners)
         )
-        arguments = [images, Scalar.of(self.ratio, F32)]
+        arguments: list[Hashable] = [images, Scalar.of(self.ratio, F32), self.scale, self.is_aligned]
         for dim in range(2):
             arguments += [View.positions(shape, 4 + dim), View.positions(shape, dim), *self._side(corners, dim)]
         return arguments
@@ -61,12 +62,14 @@ class _Boxes(NamedTuple):
         shape = (corners.shape[0], self.bins[dim], self.sizes[dim])
         weights = [View.scratch(F32, shape) for _ in range(1 + takes_greatest)]
         places = View.positions(shape, 1), View.positions(shape, 2)
-        return weights, mapping(adaptive_weights, weights, takes_greatest, *places, *self._side(corners, dim))
+        return weights, mapping(
+            adaptive_weights, weights, takes_greatest, *places, self.scale, self.is_aligned, *self._side(corners, dim)
+        )
 
-    def _side(self, corners: View, dim: int) -> list[Any]:
-        """The arguments of `Side.of`."""
+    def _side(self, corners: View, dim: int) -> list[View | Scalar]:
+        """The boxes' two ends along a dimension, the size of the image there, and the number of bins."""
         ends = (corners.selected(len(corners.shape) - 1, k - dim) for k in (1, 3))
-        return [self.scale, self.is_aligned, *ends, Scalar.of(self.sizes[dim], F32), Scalar.of(self.bins[dim], F32)]
+        return [*ends, Scalar.of(self.sizes[dim], F32), Scalar.of(self.bins[dim], F32)]
 
     def by_image(self, x: View, piece: Piece) -> tuple[Indexed, View]:
         """A table of whole images, and each box's index into it."""
@@ -80,9 +83,18 @@ class _Boxes(NamedTuple):
     "int outputWidth, int samplingRatio, float spatialScale, aclTensor *out",
     _FORWARD,
 )
-def roi_align(self: TensorArgument, rois: TensorArgument, images: TensorArgument, mode: str, *rest: Any) -> list[Step]:
+def roi_align(
+    self: TensorArgument,
+    rois: TensorArgument,
+    images: TensorArgument,
+    mode: str,
+    height: int,
+    width: int,
+    ratio: int,
+    scale: LateScalar,
+    out: TensorArgument,
+) -> list[Step]:
     """The mean or the greatest of the samples in each bin of each box, as in ONNX."""
-    height, width, ratio, scale, out = rest
     x = require_images(_FORWARD, self, 2, needs_batch=True)
     _require_rows(rois, 4, self)
     require_dtypes([I32], images)
@@ -96,11 +108,19 @@ def roi_align(self: TensorArgument, rois: TensorArgument, images: TensorArgument
 
 
 @operator("RoiAlignV2", f"const aclTensor *self, const aclTensor *boxes, {_BINS}, aclTensor *out", _FORWARD)
-def roi_align_v2(self: TensorArgument, rows: TensorArgument, *rest: Any) -> list[Step]:
+def roi_align_v2(
+    self: TensorArgument,
+    rows: TensorArgument,
+    height: int,
+    width: int,
+    scale: LateScalar,
+    ratio: int,
+    is_aligned: bool,
+    out: TensorArgument,
+) -> list[Step]:
     """The mean of the samples in each bin of each box, as in torchvision."""
-    *options, out = rest
     x = require_images(_FORWARD, self, 2, needs_batch=True)
-    boxes = _require_boxes(rows, self, x.shape[2:], *options)
+    boxes = _require_boxes(rows, self, x.shape[2:], (height, width), scale, ratio, is_aligned)
     return _pooled(_require_bins(out, boxes, x.shape[1], self), x, boxes, False)
 
 
@@ -112,13 +132,20 @@ def roi_align_v2(self: TensorArgument, rows: TensorArgument, *rest: Any) -> list
     writes="gradInput",
 )
 def roi_align_v2_backward(
-    gradient: TensorArgument, rows: TensorArgument, shape: Sequence[int], *rest: Any
+    gradient: TensorArgument,
+    rows: TensorArgument,
+    shape: Sequence[int],
+    height: int,
+    width: int,
+    scale: LateScalar,
+    ratio: int,
+    is_aligned: bool,
+    out: TensorArgument,
 ) -> list[Step]:
     """The gradient of aclnnRoiAlignV2."""
-    *options, out = rest
     require_dtypes(_BACKWARD.here, gradient)
     shape = require_sizes("inputShape", shape, 4)
-    boxes = _require_boxes(rows, gradient, shape[2:], *options)
+    boxes = _require_boxes(rows, gradient, shape[2:], (height, width), scale, ratio, is_aligned)
     y = _require_bins(gradient, boxes, shape[1], gradient)
     sums, clearing, afterwards = sums_for(require_shaped(out, shape, gradient))
     if not boxes.ratio:
@@ -134,10 +161,17 @@ def _require_rows(rows: TensorArgument, length: int, model: TensorArgument) -> N
         raise invalid(f"{rows.name} has shape {list(rows.shape)}; it must have a row of {length} for each box")
 
 
-def _require_boxes(rows: TensorArgument, model: TensorArgument, sizes: Shape, *options: Any) -> _Boxes:
-    height, width, scale, ratio, is_aligned = options
+def _require_boxes(
+    rows: TensorArgument,
+    model: TensorArgument,
+    sizes: Shape,
+    bins: Shape,
+    scale: LateScalar,
+    ratio: int,
+    is_aligned: bool,
+) -> _Boxes:
     _require_rows(rows, 5, model)
-    bins = require_sizes("[pooledHeight, pooledWidth]", (height, width), 2)
+    bins = require_sizes("[pooledHeight, pooledWidth]", bins, 2)
     return _Boxes(
         rows.view.selected(1, 0), rows.name, rows.view.narrowed(1, 1, 4), sizes, bins, scale, ratio, bool(is_aligned)
     )
@@ -165,11 +199,13 @@ def _pooled(out: View, x: View, boxes: _Boxes, takes_greatest: bool) -> list[Ste
     return steps
 
 
-def _corners(image: Value, ratio: Value, *axes: Any) -> list[Any]:
-    """The index and the weight of each element around a sample."""
+def _corners(
+    image: Value, ratio: Value, scale: Value, is_aligned: bool, axes: Sequence[Value]
+) -> list[tuple[tuple[Value, ...], Value]]:
+    """The index and the weight of each element around a sample. `axes` has six values for each dimension."""
     taps = []
-    for position, number, *geometry in (axes[: len(axes) // 2], axes[len(axes) // 2 :]):
-        side = Side.of(*geometry)
+    for position, number, low, high, size, bins in (axes[:6], axes[6:]):
+        side = Side.of(scale, is_aligned, low, high, size, bins)
         taps.append(side.taps(side.place(position.cast(F32), number.cast(F32), ratio)))
     return [((_whole(image), y, x), a * b) for (y, a), (x, b) in itertools.product(*taps)]
 
@@ -183,8 +219,11 @@ def _weighted(x: Value, weight: Value) -> Value:
     return where(weight == 0, 0, x * weight)
 
 
-def _sampled(x: Table, takes_greatest: bool, image: Value, ratio: Value, *axes: Any) -> Value:
-    terms = [_weighted(convert_real(x[index], F32), weight) for index, weight in _corners(image, ratio, *axes)]
+def _sampled(
+    x: Table, takes_greatest: bool, image: Value, ratio: Value, scale: Value, is_aligned: bool, *axes: Value
+) -> Value:
+    corners = _corners(image, ratio, scale, is_aligned, axes)
+    terms = [_weighted(convert_real(x[index], F32), weight) for index, weight in corners]
     if takes_greatest:  # of the weighted corners, as ONNX has it
         return functools.reduce(maximum, terms)
     return functools.reduce(Value.__add__, terms) / (ratio * ratio)
@@ -194,8 +233,8 @@ def _gathered(sample: Value, takes_greatest: bool) -> Value:
     return greatest(sample) if takes_greatest else total(sample)
 
 
-def _spread(y: Value, corner: int, image: Value, ratio: Value, *axes: Any) -> Store:
-    index, weight = _corners(image, ratio, *axes)[corner]
+def _spread(y: Value, corner: int, image: Value, ratio: Value, scale: Value, is_aligned: bool, *axes: Value) -> Store:
+    index, weight = _corners(image, ratio, scale, is_aligned, axes)[corner]
     return Store(y * weight / (ratio * ratio), where=weight != 0, at=index)
 
 

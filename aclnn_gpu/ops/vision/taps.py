@@ -13,7 +13,7 @@ from ...formula import Store, Table, Value, clamp, fold, is_nan, total, where
 from ...formula.complex import convert_real
 from ...steps import Indexed, Step, View, copy, mapping, reduction, scatter
 from ..arguments import MOST_ELEMENTS
-from ..formulas import look_up
+from ..formulas import Forwarded, look_up
 from .images import LONGEST, Piece, part, pieces, sums_for
 from .windows import Slide, windows_in
 
@@ -203,7 +203,11 @@ def greatest(out: View, places: View, x: View, axes: Sequence[Taps]) -> list[Ste
 
 
 def _tabulated(
-    tap: Value, position: Value, last: Value, rule: Callable[..., Sequence[Value]], *arguments: Any
+    tap: Value,
+    position: Value,
+    last: Value,
+    rule: Callable[[Value, Value, *Forwarded], Sequence[Value]],
+    *arguments: *Forwarded,
 ) -> list[Value]:
     index, weight, *_ = rule(position, tap, *arguments)
     return [clamp(index, 0, last), weight]
@@ -214,7 +218,9 @@ def _of_padded_row(position: Value, before: Value, last: Value) -> list[Value]:
     return [clamp(index, 0, last), (index >= 0) & (index <= last)]
 
 
-def _divisor(tap: Value, position: Value, rule: Callable[..., Sequence[Value]], *arguments: Any) -> Value:
+def _divisor(
+    tap: Value, position: Value, rule: Callable[[Value, Value, *Forwarded], Sequence[Value]], *arguments: *Forwarded
+) -> Value:
     return total(rule(position, tap, *arguments)[2])
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from ...core.dtypes import C128, F32
 from ...core.layout import Shape
@@ -22,11 +21,17 @@ _WINDOW = (
 
 
 @operator("Im2col", f"const aclTensor *self, {_WINDOW}, const aclTensor *out", _FORWARD)
-def im2col(self: TensorArgument, *rest: Any) -> list[Step]:
+def im2col(
+    self: TensorArgument,
+    kernel: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+    out: TensorArgument,
+) -> list[Step]:
     """A column for each window."""
-    *window, out = rest
     x = require_images(_FORWARD, self, 2)
-    slides = _require_slides("self", x.shape, *window)
+    slides = _require_slides("self", x.shape, kernel, dilation, padding, stride)
     patches, steps = patches_of(x, slides)
     return [*steps, copy(_require_columns(out, patches.shape, self), patches)]
 
@@ -34,23 +39,36 @@ def im2col(self: TensorArgument, *rest: Any) -> list[Step]:
 @operator(
     "Im2colBackward", f"const aclTensor *gradOutput, const aclIntArray *inputSize, {_WINDOW}, aclTensor *out", _BACKWARD
 )
-def im2col_backward(columns: TensorArgument, sizes: Sequence[int], *rest: Any) -> list[Step]:
+def im2col_backward(
+    columns: TensorArgument,
+    sizes: Sequence[int],
+    kernel: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+    out: TensorArgument,
+) -> list[Step]:
     """Images in which each column is added to its window."""
-    *window, out = rest
     require_dtypes(_BACKWARD.here, columns)
     require_rank(columns, 2, 3)
     sizes = require_sizes("inputSize", sizes, 2)
-    channels = columns.shape[-2] // math.prod(require_sizes("kernelSize", window[0], 2))
+    channels = columns.shape[-2] // math.prod(require_sizes("kernelSize", kernel, 2))
     leading = (*columns.shape[:-2], channels)
-    slides = _require_slides("out", leading + sizes, *window)
+    slides = _require_slides("out", leading + sizes, kernel, dilation, padding, stride)
     sums, inside = padded_scratch(F32, leading, slides)
     windows = windows_in(sums, slides)
     adding = add_patches(windows, _require_columns(columns, windows.shape, columns))
     return [clear(sums), adding, copy(require_shaped(out, inside.shape, columns), inside)]
 
 
-def _require_slides(name: str, shape: Shape, *window: Sequence[int]) -> list[Slide]:
-    kernel, dilation, padding, stride = window
+def _require_slides(
+    name: str,
+    shape: Shape,
+    kernel: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> list[Slide]:
     named = {"kernelSize": kernel, "stride": stride, "dilation": dilation}
     kernel, stride, dilation = (require_sizes(label, values, 2) for label, values in named.items())
     return require_slides(

@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 from ...core.dtypes import F32, U8
 from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...steps import Step, View
+from ...steps import LateScalar, Step, View
 from ..arguments import TensorArgument
+from ..by_name import Inputs, by_name
 from ..declaration import operator
 from ..support import A2_AND_310P, A2_ON, ALL_FLOATS, BUT_310, BUT_310B, FLOATS, Support
 from .images import LONGEST, order_of, require_images, require_shaped, require_sizes
@@ -28,9 +29,10 @@ _DESCRIPTIONS: dict[Method, str] = {
 }
 
 
-def _axes(method: Method, x: View, sizes: Shape, lengths: Shape, options: Sequence[Any]) -> list[Taps | None]:
-    """`options` are alignCorners and the scales, where the operator has them."""
-    aligns_corners, scales = (bool(options[0]), options[1:]) if len(options) > len(sizes) else (False, options)
+def _axes(method: Method, x: View, sizes: Shape, lengths: Shape, inputs: Inputs) -> list[Taps | None]:
+    """The taps of each dimension. It takes alignCorners and the scales from `inputs`, where the operator has them."""
+    aligns_corners = bool(inputs.get("alignCorners"))
+    scales = [scale for scale in inputs.values() if isinstance(scale, LateScalar)]
     columns = itertools.zip_longest(sizes, lengths, scales)
     return [method(ResizedAxis(size, length, scale, aligns_corners, x.dtype)) for size, length, scale in columns]
 
@@ -38,15 +40,16 @@ def _axes(method: Method, x: View, sizes: Shape, lengths: Shape, options: Sequen
 def _forward(name: str, family: str, method: Method, support: Support, options: str, source: str = "self") -> None:
     rank = _rank_in(name)
 
-    def plan(self: TensorArgument, lengths: Sequence[int], *rest: Any) -> list[Step]:
-        *given, out = rest
+    def plan(inputs: Inputs, out: TensorArgument) -> list[Step]:
+        self, lengths = cast(TensorArgument, inputs[source]), cast(Shape, inputs["outputSize"])
         x, lengths = require_images(support, self, rank, needs_batch=True), require_sizes("outputSize", lengths, rank)
         y = require_shaped(out, x.shape[:2] + lengths, self)
-        return resample(y, x, _axes(method, x, x.shape[2:], lengths, given), picks=method in (nearest, nearest_exact))
+        return resample(y, x, _axes(method, x, x.shape[2:], lengths, inputs), picks=method in (nearest, nearest_exact))
 
-    plan.__doc__ = f"Resizes each plane by {_DESCRIPTIONS[method]}."
-    parameters = [f"const aclTensor *{source}", "const aclIntArray *outputSize", options, "aclTensor *out"]
-    operator(f"Upsample{name}", ", ".join(filter(None, parameters)), support, family=f"upsample_{family}")(plan)
+    parts = [f"const aclTensor *{source}", "const aclIntArray *outputSize", options, "aclTensor *out"]
+    parameters = ", ".join(filter(None, parts))
+    planner = by_name(parameters, f"Resizes each plane by {_DESCRIPTIONS[method]}.", plan)
+    operator(f"Upsample{name}", parameters, support, family=f"upsample_{family}")(planner)
 
 
 def _backward(
@@ -54,22 +57,20 @@ def _backward(
 ) -> None:
     rank = _rank_in(name)
 
-    def plan(gradient: TensorArgument, lengths: Sequence[int], shape: Sequence[int], *rest: Any) -> list[Step]:
-        *given, out = rest
+    def plan(inputs: Inputs, out: TensorArgument) -> list[Step]:
+        gradient = cast(TensorArgument, inputs[source])
         require_images(support, gradient, rank, needs_batch=True)
-        lengths, shape = (
-            require_sizes("outputSize", lengths, rank),
-            require_sizes("inputSize", shape, rank + 2, least=0),
-        )
+        lengths = require_sizes("outputSize", cast(Shape, inputs["outputSize"]), rank)
+        shape = require_sizes("inputSize", cast(Shape, inputs["inputSize"]), rank + 2, least=0)
         if 0 in shape[2:]:
             raise invalid(f"inputSize is {list(shape)}; its planes must not be empty")
         y, x = require_shaped(gradient, shape[:2] + lengths), require_shaped(out, shape, gradient)
-        return resample_backward(x, y, _axes(method, x, shape[2:], lengths, given))
+        return resample_backward(x, y, _axes(method, x, shape[2:], lengths, inputs))
 
-    plan.__doc__ = f"The gradient of resizing by {_DESCRIPTIONS[method]}."
     sizes = "const aclIntArray *outputSize, const aclIntArray *inputSize"
     parameters = f"const aclTensor *{source}, {sizes}, {options}, aclTensor *{target}"
-    operator(f"Upsample{name}", parameters, support, family=f"upsample_{family}", writes=target, reads=source)(plan)
+    planner = by_name(parameters, f"The gradient of resizing by {_DESCRIPTIONS[method]}.", plan)
+    operator(f"Upsample{name}", parameters, support, family=f"upsample_{family}", writes=target, reads=source)(planner)
 
 
 def _rank_in(name: str) -> int:
@@ -131,4 +132,4 @@ def resize(self: TensorArgument, scales: Sequence[float], mode: str, out: Tensor
             "and two factors that give sizes from 1 to 2^31 - 1"
         )
     y = require_shaped(out, (*x.shape[:2], *map(int, products)), self)
-    return resample(y, x, _axes(method, x, x.shape[2:], y.shape[2:], ()), picks=method is nearest)
+    return resample(y, x, _axes(method, x, x.shape[2:], y.shape[2:], {}), picks=method is nearest)
