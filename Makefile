@@ -11,7 +11,7 @@ DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests:$$PWD/tests/operators" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: llama opinfo samples gpt2 example demo test test-torch test-versions check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: llama opinfo signatures gpt2 example demo test test-torch test-versions check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -46,9 +46,9 @@ soak: $(DEV)/installed $(TORCH)/installed
 gpt2: $(DEV)/installed
 	$(RUNNER) $(DEV)/bin/python examples/gpt2/sample.py
 
-# The vendor's samples and signatures. This clones their repositories, unless SAMPLES names checkouts.
-samples: $(DEV)/installed
-	$(DEV_PYTHON) -m tools.samples --page docs/coverage.md $(SAMPLES)
+# Our operators' signatures against the vendor's. This clones their repositories, unless CHECKOUTS names them.
+signatures: $(DEV)/installed
+	$(DEV_PYTHON) -m tools.signatures --page docs/coverage.md $(CHECKOUTS)
 
 # llama.cpp's CANN back end, which this downloads and builds. PARTS=quick is CI's share of it.
 llama: $(DEV)/installed

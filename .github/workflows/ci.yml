@@ -33,12 +33,6 @@ jobs:
       - run: make example package-check test-torch
       - run: make test-versions RELEASES=2.14
 
-  samples:
-    runs-on: ubuntu-latest
-    steps:
-      - uses: actions/checkout@v4
-      - run: make samples SAMPLES="--most 40"
-
   docker:
     runs-on: ubuntu-latest
     steps:

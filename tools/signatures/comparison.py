@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aclnn_gpu.ops import OPERATORS
 
 from . import vendor
-from .sdk import Sdk
+from .headers import SdkHeaders
 
 _PHASE_1 = re.compile(r"aclnnStatus\s+(acl\w+)GetWorkspaceSize\s*\(([^()]*)\)")
 
@@ -21,6 +21,7 @@ class Declaration(NamedTuple):
 
 
 Declarations = dict[str, list[Declaration]]  # by operator
+Differences = dict[str, list[str] | None]  # by operator; None if the vendor does not declare it
 
 
 def declarations(checkouts: Sequence[Path], pattern: str) -> Declarations:
@@ -33,21 +34,20 @@ def declarations(checkouts: Sequence[Path], pattern: str) -> Declarations:
 
 
 def _own_parameters(parameters: Sequence[object]) -> list[str]:
-    """Less the two that all have, and with one way of spacing."""
+    """The parameters in one way of spacing, less the last two, which every operator has."""
     return [" ".join(re.findall(r"\w+|\S", str(parameter))).replace("* ", "*") for parameter in parameters[:-2]]
 
 
-def compare(
-    headers: Declarations, pages: Declarations, programs: Sequence[vendor.Program], sdk: Sdk
-) -> dict[str, list[str] | None]:
-    """How each of our operators differs, or None if the vendor does not declare it."""
+def compare(checkouts: Sequence[Path], sdk: SdkHeaders) -> Differences:
+    """How each of our operators differs from the vendor's declaration of it."""
+    headers, pages = (declarations(checkouts, pattern) for pattern in ("acl*.h", "acl*.md"))
     included = defaultdict(set)
-    for program in programs:
-        # Only then is it certain which header is meant to declare which operator.
-        named = [path for path in program.includes if path.startswith("aclnnop/")]
-        for name in program.operators if len(named) == 1 and program.path.suffix == ".md" else ():
+    for listing in (listing for checkout in checkouts for listing in vendor.listings(checkout)):
+        # Only a listing with one operator's header makes it certain which header is meant to declare which operator.
+        named = [path for path in listing.includes if path.startswith("aclnnop/")]
+        for name in listing.operators if len(named) == 1 else ():
             included[name].add(named[0])
-    differences: dict[str, list[str] | None] = dict.fromkeys(OPERATORS)
+    differences: Differences = dict.fromkeys(OPERATORS)
     for name, operator in OPERATORS.items():
         # The vendor's build generates some headers, and then only the page shows what they hold.
         if theirs := headers.get(name) or pages.get(name):

@@ -1,25 +1,21 @@
-"""Our SDK, as a program's build sees it."""
+"""Which functions each header of our SDK declares."""
 
 import functools
 import os
 import re
 from pathlib import Path
 
-from aclnn_gpu.sdk import tree
 
-
-class Sdk:
+class SdkHeaders:
     def __init__(self, root: Path) -> None:
-        self.root = root
         self.include_path = [root / "include", root / "include/aclnnop"]  # as the vendor's build.sh has it
-        self.environment = os.environ | tree.environment(root)
         self.declared_by = functools.cache(self._declared_by)
 
     def find(self, header: str) -> Path | None:
         return next((folder / header for folder in self.include_path if (folder / header).exists()), None)
 
     def _declared_by(self, header: str) -> set[str]:
-        """The functions, with those of the headers that it includes."""
+        """The functions that `header` declares, itself or through the headers that it includes."""
         if not (path := self.find(header)):
             return set()
         text = path.read_text()
