@@ -17,7 +17,7 @@ BLOCK = 1024  # the most slices in a unit of work
 _FEWEST_SCANNED_LANES = 8  # that repay the shuffles
 
 
-class _Slices:
+class _SliceWalk:
     """A unit of work is neighbouring slices. Own argument: how many."""
 
     def __init__(
@@ -68,7 +68,7 @@ class _Slices:
 
 def along_slices(code: Code, width: int, *description: Any) -> None:
     """One slice at a time, with `width` totals that are combined at its end."""
-    p = _Slices(code, *description)
+    p = _SliceWalk(code, *description)
     for unit in code.units():
         first, count = p.locate(unit)
         for index in code.range(0, count):
@@ -93,7 +93,7 @@ def along_slices(code: Code, width: int, *description: Any) -> None:
 
 def scan_along_slices(code: Code, is_vectorised: bool, *description: Any) -> None:
     """One slice at a time. A vector is scanned by itself, and then combined with the total of all before it."""
-    p = _Slices(code, *description)
+    p = _SliceWalk(code, *description)
     (fold,) = p.stages.folds
     width = min(code.lanes_for(max(dtype.itemsize for dtype in fold.dtypes)), 16)
     width = width if is_vectorised and width >= _FEWEST_SCANNED_LANES else 1
@@ -123,7 +123,7 @@ def _scanned(code: Code, fold: Fold, identity: list[Value], terms: list[Value]) 
 
 def across_slices(code: Code, is_running: bool, *description: Any) -> None:
     """A slice to each lane, and all of a unit's slices at each position in turn."""
-    p = _Slices(code, *description)
+    p = _SliceWalk(code, *description)
     width = code.lanes_for(max(dtype.itemsize for fold in p.stages.folds for dtype in fold.dtypes))
     width = min(width, 16)
     for unit in code.units():

@@ -34,7 +34,7 @@ class _Rates(NamedTuple):
     epsilon: Value
 
 
-class _Settings(NamedTuple):
+class _Hyperparameters(NamedTuple):
     """The caller's numbers, in the order in which `_rates_after_count` takes them."""
 
     rate: LateScalar
@@ -114,7 +114,7 @@ def adam_w(
     ascends: bool,
 ) -> list[Step]:
     """A step of AdamW, given how many came before."""
-    settings = _Settings(rate, beta1, beta2, decay, epsilon)
+    settings = _Hyperparameters(rate, beta1, beta2, decay, epsilon)
     require_dtypes(SUPPORT.here, x)
     peak = _require_peak("maxGradNormOptionalRef", peak, keeps_peak)
     require_alike(x, mean, square, peak, gradient)
@@ -149,7 +149,7 @@ def adam_w_of_lists(
     ascends: bool,
 ) -> list[Step]:
     """ApplyAdamWV2 for each place in the lists, with the gradients over a scale, unless foundInf is 1."""
-    settings = _Settings(rate, beta1, beta2, decay, epsilon)
+    settings = _Hyperparameters(rate, beta1, beta2, decay, epsilon)
     require_uniform("paramsRef", xs, SUPPORT)
     peaks = _require_peak("maxExpAvgSqsRef", peaks, keeps_peak)
     for name, tensors in {
@@ -179,7 +179,7 @@ def _steps(
     state: Sequence[TensorArgument | None],
     gradient: TensorArgument,
     count: TensorArgument,
-    settings: _Settings,
+    settings: _Hyperparameters,
     ascends: bool,
     scale: View | None = None,
     overflowed: View | None = None,
@@ -283,7 +283,7 @@ def averaged_adam(
     if mode not in (0, 1):
         raise invalid(f"mode is {mode}; it must be 0 (Adam) or 1 (AdamW)")
     rates, views = _room_for_rates(), [tensor.view for tensor in state]
-    settings = _Settings(rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
+    settings = _Hyperparameters(rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
     pull, penalty = inertia.derive(lambda kept: 1 - kept, F32), None if mode else decay.to(F32)
     return [
         mapping(_rates_after_count, rates, _first_of(count), 0 if corrects else None, *settings),
