@@ -39,7 +39,7 @@ def _arithmetic(code: int, op: int) -> tuple[HcclDataType, HcclReduceOp]:
 
 
 class _CollectiveCall:
-    """Holds arguments to a communicator and a stream."""
+    """Checks the arguments of one collective, and holds its communicator and its stream."""
 
     def __init__(self, comm: Handle, stream: Handle) -> None:
         self._communicator, self._stream = resolve_communicator(comm), own_stream(stream)
@@ -68,13 +68,13 @@ class _CollectiveCall:
         return DeviceBuffer(name, address, count, dtype, place)
 
     def numbers(self, address: HostAddress, name: str) -> list[int]:
-        """One for each rank."""
+        """Reads a uint64 for each rank from a host array."""
         return host_numbers(address, self.size, "Q", name)
 
     def parts(
         self, name: str, base: Address, dtype: HcclDataType, counts: list[int], offsets: list[int] | None = None
     ) -> list[Message]:
-        """One for each rank. By default they lie end to end."""
+        """A message for each rank, out of the buffer at `base`. Without `offsets` they lie end to end."""
         starts = offsets or itertools.accumulate(counts, initial=0)
         return [
             Message(peer, self.buffer(name, base, count, dtype, offset))
@@ -114,7 +114,7 @@ def HcclAllReduce(
 def HcclReduce(
     sendBuf: Address, recvBuf: Address, count: int, dataType: int, op: int, root: int, comm: Handle, stream: Handle
 ) -> int:
-    """Gives it to the root alone."""
+    """Gives the root alone the reduction of all ranks' elements."""
     call, (dtype, reduction) = _CollectiveCall(comm, stream), _arithmetic(dataType, op)
     target = call.buffer("recvBuf", recvBuf, count, dtype) if call.peer(root, "root") == call.rank else None
     return call.submit(operations.reduce(call.buffer("sendBuf", sendBuf, count, dtype), target, reduction, root))
@@ -127,7 +127,7 @@ def HcclReduce(
 def HcclReduceScatter(
     sendBuf: Address, recvBuf: Address, recvCount: int, dataType: int, op: int, comm: Handle, stream: Handle
 ) -> int:
-    """Gives each rank an equal part of it."""
+    """Gives each rank an equal part of the reduction of all ranks' elements."""
     call, (dtype, reduction) = _CollectiveCall(comm, stream), _arithmetic(dataType, op)
     source = call.buffer("sendBuf", sendBuf, call.size * recvCount, dtype)
     return call.submit(operations.reduce_scatter(source, call.buffer("recvBuf", recvBuf, recvCount, dtype), reduction))
@@ -148,7 +148,7 @@ def HcclReduceScatterV(
     comm: Handle,
     stream: Handle,
 ) -> int:
-    """The same with unequal parts. Counts and displacements are arrays of uint64, in elements."""
+    """HcclReduceScatter with unequal parts. Counts and displacements are arrays of uint64, in elements."""
     call, (dtype, reduction) = _CollectiveCall(comm, stream), _arithmetic(dataType, op)
     counts = call.numbers(sendCounts, "sendCounts")
     if recvCount != counts[call.rank]:
@@ -176,7 +176,7 @@ def HcclBroadcast(buf: Address, count: int, dataType: int, root: int, comm: Hand
 def HcclScatter(
     sendBuf: Address, recvBuf: Address, recvCount: int, dataType: int, root: int, comm: Handle, stream: Handle
 ) -> int:
-    """Gives each rank an equal part of them."""
+    """Gives each rank an equal part of the root's elements."""
     call, dtype = _CollectiveCall(comm, stream), _dtype(dataType)
     receives = [Message(call.peer(root, "root"), call.buffer("recvBuf", recvBuf, recvCount, dtype))]
     sends = call.parts("sendBuf", sendBuf, dtype, [recvCount] * call.size) if root == call.rank else []
@@ -211,7 +211,7 @@ def HcclAllGatherV(
     comm: Handle,
     stream: Handle,
 ) -> int:
-    """The same with unequal parts."""
+    """HcclAllGather with unequal parts."""
     call, dtype = _CollectiveCall(comm, stream), _dtype(dataType)
     source, counts = call.buffer("sendBuf", sendBuf, sendCount, dtype), call.numbers(recvCounts, "recvCounts")
     receives = call.parts("recvBuf", recvBuf, dtype, counts, call.numbers(recvDispls, "recvDispls"))
@@ -262,7 +262,7 @@ def HcclAlltoAllV(
     comm: Handle,
     stream: Handle,
 ) -> int:
-    """The same with unequal parts."""
+    """HcclAlltoAll with unequal parts."""
     call, sent, received = _CollectiveCall(comm, stream), _dtype(sendType, "sendType"), _dtype(recvType, "recvType")
     outgoing = call.numbers(sendCounts, "sendCounts"), call.numbers(sdispls, "sdispls")
     incoming = call.numbers(recvCounts, "recvCounts"), call.numbers(rdispls, "rdispls")
@@ -287,7 +287,7 @@ def HcclAlltoAllVC(
     comm: Handle,
     stream: Handle,
 ) -> int:
-    """The same, given what every rank sends to every other, a sender to a row."""
+    """HcclAlltoAllV, given a matrix of what every rank sends to every other, with a row for each sender."""
     call, sent, received = _CollectiveCall(comm, stream), _dtype(sendType, "sendType"), _dtype(recvType, "recvType")
     rank, size, matrix = call.rank, call.size, host_numbers(sendCountMatrix, call.size**2, "Q", "sendCountMatrix")
     sends = call.parts("sendBuf", sendBuf, sent, matrix[rank * size : (rank + 1) * size])
@@ -352,6 +352,6 @@ def HcclGroupStart() -> int:
 
 @export("HcclResult HcclGroupEnd(void)")
 def HcclGroupEnd() -> int:
-    """Queues them as one batch."""
+    """Queues the sends and receives since HcclGroupStart as one batch."""
     tasks.end_group()
     return OK

@@ -41,7 +41,10 @@ class _CommunicatorOptions(NamedTuple):
 
 
 def _options(config: HostAddress) -> _CommunicatorOptions:
-    """Earlier releases' structures are shorter, and the other fields tune what we do not have."""
+    """Reads an HcclCommConfig.
+
+    Earlier releases' structures are shorter, and the other fields tune what we do not have.
+    """
     size, magic = _CONFIG_HEAD.unpack(host_bytes(config, _CONFIG_HEAD.size, "config"))
     if magic != Macro.HCCL_COMM_CONFIG_MAGIC_WORD:
         raise invalid(f"config has the magic word {magic:#x}; it must be prepared by HcclCommConfigInit")
@@ -95,7 +98,7 @@ def HcclCommInitRootInfo(nRanks: int, rootInfo: HostAddress, rank: int) -> tuple
     "const HcclCommConfig *config, HcclComm *comm)"
 )
 def HcclCommInitRootInfoConfig(nRanks: int, rootInfo: HostAddress, rank: int, config: HostAddress) -> tuple[int, int]:
-    """The same. Of the configuration, `hcclCommName` and `hcclExecTimeOut` have an effect."""
+    """HcclCommInitRootInfo with a configuration, of which `hcclCommName` and `hcclExecTimeOut` have an effect."""
     return _join_root(nRanks, rootInfo, rank, _options(config))
 
 
@@ -110,7 +113,7 @@ def HcclCommInitClusterInfo(clusterInfo: str | None, rank: int) -> tuple[int, in
     "HcclComm *comm)"
 )
 def HcclCommInitClusterInfoConfig(clusterInfo: str | None, rank: int, config: HostAddress) -> tuple[int, int]:
-    """The same, with a configuration."""
+    """HcclCommInitClusterInfo with a configuration."""
     return _join_table(clusterInfo, rank, _options(config))
 
 
@@ -167,13 +170,13 @@ def HcclCommDestroy(comm: Handle) -> int:
 
 @export("HcclResult HcclGetRankSize(HcclComm comm, uint32_t *rankSize)")
 def HcclGetRankSize(comm: Handle) -> tuple[int, int]:
-    """The number of ranks."""
+    """The number of ranks in the communicator."""
     return resolve_communicator(comm).size, OK
 
 
 @export("HcclResult HcclGetRankId(HcclComm comm, uint32_t *rank)")
 def HcclGetRankId(comm: Handle) -> tuple[int, int]:
-    """This one's number."""
+    """The caller's rank in the communicator."""
     return resolve_communicator(comm).rank, OK
 
 

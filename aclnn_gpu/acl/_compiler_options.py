@@ -24,7 +24,7 @@ def _size_of(value: str) -> int:
 
 @export("aclError aclSetCompileopt(aclCompileOpt opt, const char *value)")
 def aclSetCompileopt(opt: int, value: str) -> int:
-    """Sets an option."""
+    """Sets a compiler option."""
     not_null(value is not None, "value")
     _values[member(opt, aclCompileOpt, "opt")] = value
     return OK
@@ -32,13 +32,13 @@ def aclSetCompileopt(opt: int, value: str) -> int:
 
 @export("size_t aclGetCompileoptSize(aclCompileOpt opt)")
 def aclGetCompileoptSize(opt: int) -> int:
-    """The bytes of its value, with the final NUL; 0 if it has none."""
+    """The bytes of a compiler option's value, with the final NUL; 0 if it has none."""
     return _size_of(_value_of(opt))
 
 
 @export("aclError aclGetCompileopt(aclCompileOpt opt, char *value, size_t length)")
 def aclGetCompileopt(opt: int, length: int) -> tuple[str, int]:
-    """Its value. ACL_OP_JIT_COMPILE starts as `disable`."""
+    """A compiler option's value. ACL_OP_JIT_COMPILE starts as `disable`."""
     value = _value_of(opt)
     if length < (size := _size_of(value)):
         raise invalid_parameter(f"length is {length}; for the value {value!r} it must be at least {size}")

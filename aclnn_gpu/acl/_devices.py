@@ -24,7 +24,7 @@ def aclrtSetDevice(deviceId: int) -> int:
 
 @export("aclError aclrtResetDevice(int32_t deviceId)")
 def aclrtResetDevice(deviceId: int) -> int:
-    """Subtracts 1 from the count. At 0, waits for the default context's work and destroys it.
+    """Subtracts 1 from the device's count. At 0, waits for the default context's work and destroys it.
 
     If the device has no other context, its memory is freed.
     """

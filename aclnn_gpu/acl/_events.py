@@ -70,7 +70,7 @@ def aclrtStreamWaitEvent(stream: Handle, event: Handle) -> int:
 
 @export("aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus *status)")
 def aclrtQueryEventStatus(event: Handle) -> tuple[int, int]:
-    """Whether the marked work is done. Never blocks."""
+    """Whether the work that the event marks is done. Never blocks."""
     if _event(event).is_complete():
         return aclrtEventRecordedStatus.ACL_EVENT_RECORDED_STATUS_COMPLETE.value, OK
     return aclrtEventRecordedStatus.ACL_EVENT_RECORDED_STATUS_NOT_READY.value, OK
@@ -94,7 +94,7 @@ def aclrtQueryEventWaitStatus(event: Handle) -> tuple[int, int]:
 
 @export("aclError aclrtSynchronizeEvent(aclrtEvent event)")
 def aclrtSynchronizeEvent(event: Handle) -> int:
-    """Waits for the marked work, if there is any."""
+    """Waits for the work that the event marks, if there is any."""
     _event(event).synchronize()
     return OK
 

@@ -68,13 +68,13 @@ def aclCreateDataBuffer(data: HostAddress, size: int) -> int | None:
 
 @export("void *aclGetDataBufferAddr(const aclDataBuffer *dataBuffer)")
 def aclGetDataBufferAddr(dataBuffer: Handle) -> int | None:
-    """The pair's pointer."""
+    """The pointer that a data buffer holds."""
     return int(resolve(dataBuffer, DataBuffer, "dataBuffer").address) or None
 
 
 @export("aclError aclDestroyDataBuffer(const aclDataBuffer *dataBuffer)")
 def aclDestroyDataBuffer(dataBuffer: Handle) -> int:
-    """Frees the pair, and not the memory."""
+    """Frees a data buffer, and not the memory that it points to."""
     resolve(dataBuffer, DataBuffer, "dataBuffer")
     handles.withdraw(dataBuffer)
     return OK
@@ -94,14 +94,14 @@ def aclsysGetVersionStr(pkgName: str) -> tuple[str, int]:
 
 @export("aclError aclsysGetVersionNum(char *pkgName, int32_t *versionNum)")
 def aclsysGetVersionNum(pkgName: str) -> tuple[int, int]:
-    """That version, as major * 10^7 + minor * 10^5 + patch * 10^3."""
+    """The version of CANN that is followed, as major * 10^7 + minor * 10^5 + patch * 10^3."""
     major, minor, patch = _version_of(pkgName)
     return major * 10**7 + minor * 10**5 + patch * 10**3, OK
 
 
 @export("aclError aclsysGetCANNVersion(aclCANNPackageName name, aclCANNPackageVersion *version)")
 def aclsysGetCANNVersion(name: int) -> tuple[aclCANNPackageVersion, int]:
-    """That version again, as a structure. There is no driver to have one."""
+    """The version of CANN that is followed, as a structure. There is no driver to have one."""
     if member(name, aclCANNPackageName, "name") is aclCANNPackageName.ACL_PKG_NAME_DRIVER:
         raise AclError(Status.ACL_ERROR_INVALID_FILE, "name is ACL_PKG_NAME_DRIVER, but there is no Ascend driver")
     return aclCANNPackageVersion(*(str(part).encode() for part in (CANN_VERSION_TEXT, *CANN_VERSION))), OK

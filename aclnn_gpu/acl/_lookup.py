@@ -27,7 +27,7 @@ def resolve(handle: int | None, kind: type[T], name: str) -> T:
 
 
 def resolve_in_context(handle: int | None, kind: type[T], name: str) -> T:
-    """Does what `resolve` does, for the many calls that need the thread to have a context."""
+    """The object behind a handle, for the many calls that need the thread to have a context."""
     if handle:
         current()
     return resolve(handle, kind, name)
@@ -63,7 +63,7 @@ def resolve_communicator(handle: int | None) -> Communicator:
 
 
 def _require_host_memory(address: int, size: int, name: str) -> None:
-    """For HCCL, whose arrays and structures come as bare addresses."""
+    """Checks that `size` bytes at `address` are the host's. HCCL's arrays and structures come as bare addresses."""
     if not address:
         raise AclError(HcclResult.HCCL_E_PTR, f"{name} is NULL; it must point to {size} bytes")
     if isinstance(address, HostBuffer):
@@ -79,7 +79,7 @@ def host_bytes(address: int, size: int, name: str) -> bytes:
 
 
 def host_numbers(address: int, count: int, code: str, name: str) -> list[int]:
-    """`code` is that of their type in `struct`."""
+    """Reads an array of numbers from host memory. `code` is that of their type in `struct`."""
     return list(struct.unpack(f"{count}{code}", host_bytes(address, count * struct.calcsize(code), name)))
 
 

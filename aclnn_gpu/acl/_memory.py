@@ -193,7 +193,7 @@ def aclrtMemset(devPtr: HostAddress, maxCount: int, value: int, count: int) -> i
 
 @export("aclError aclrtMemsetAsync(void *devPtr, size_t maxCount, int32_t value, size_t count, aclrtStream stream)")
 def aclrtMemsetAsync(devPtr: HostAddress, maxCount: int, value: int, count: int, stream: Handle) -> int:
-    """Queues what aclrtMemset does."""
+    """Queues a task that sets device or pinned bytes to the low byte of `value`."""
     if count:
         target = _fill_target(devPtr, maxCount, count)
         transfers.fill_later("aclrtMemsetAsync", target, value & 0xFF, count, own_stream(stream))

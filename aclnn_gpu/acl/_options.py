@@ -38,7 +38,7 @@ def aclrtSetSysParamOpt(opt: int, value: int) -> int:
 
 @export("aclError aclrtGetSysParamOpt(aclSysParamOpt opt, int64_t *value)")
 def aclrtGetSysParamOpt(opt: int) -> tuple[int, int]:
-    """Its value, or 0."""
+    """The value of an option of the process, or 0."""
     return _parameters.get(member(opt, aclSysParamOpt, "opt"), 0), OK
 
 
@@ -50,7 +50,7 @@ def aclrtCtxSetSysParamOpt(opt: int, value: int) -> int:
 
 @export("aclError aclrtCtxGetSysParamOpt(aclSysParamOpt opt, int64_t *value)")
 def aclrtCtxGetSysParamOpt(opt: int) -> tuple[int, int]:
-    """Its value, or 0."""
+    """The value of an option of the current context, or 0."""
     return current().parameters.get(member(opt, aclSysParamOpt, "opt"), 0), OK
 
 
@@ -63,7 +63,7 @@ def aclrtSetDeviceSatMode(mode: int) -> int:
 
 @export("aclError aclrtGetDeviceSatMode(aclrtFloatOverflowMode *mode)")
 def aclrtGetDeviceSatMode() -> tuple[int, int]:
-    """That mode; at first, ACL_RT_OVERFLOW_MODE_INFNAN."""
+    """The current device's overflow mode; at first, ACL_RT_OVERFLOW_MODE_INFNAN."""
     return _overflow_modes.get(current().device.index, OverflowMode.ACL_RT_OVERFLOW_MODE_INFNAN).value, OK
 
 
@@ -83,5 +83,5 @@ def aclrtSetOpWaitTimeout(timeout: int) -> int:
 
 @export("aclError aclrtGetOpExecuteTimeout(uint32_t *timeoutMs)")
 def aclrtGetOpExecuteTimeout() -> tuple[int, int]:
-    """That limit in milliseconds; 0 for none."""
+    """The limit that aclrtSetOpExecuteTimeOut set, in milliseconds; 0 for none."""
     return min(1000 * _execute_timeout_seconds, 2**32 - 1), OK

@@ -19,7 +19,7 @@ _is_initialised: bool | None = None  # None until the first aclInit or aclFinali
 
 
 def _start(config_path: str | None) -> Any:
-    """Returns what the file holds."""
+    """Starts the back end, and returns what the configuration file holds."""
     config = None
     if config_path:
         try:
@@ -35,7 +35,10 @@ def _start(config_path: str | None) -> Any:
 
 
 def _default_device(config: Any) -> Device | None:
-    """The rest of the file is about dumps and profiling, which do not exist here."""
+    """The device that the configuration names, if any.
+
+    The rest of the file is about dumps and profiling, which do not exist here.
+    """
     match config:
         case {"defaultDevice": {"default_device": str(number)}} if number.isdecimal():
             return system().device(int(number), "default_device")

@@ -144,7 +144,7 @@ def aclrtSetStreamAttribute(stream: Handle, stmAttrType: int, value: int) -> int
     "aclError aclrtGetStreamAttribute(aclrtStream stream, aclrtStreamAttr stmAttrType, aclrtStreamAttrValue *value)"
 )
 def aclrtGetStreamAttribute(stream: Handle, stmAttrType: int) -> tuple[int, int]:
-    """Its value; at first, 0."""
+    """The value of a stream's attribute; at first, 0."""
     found = any_stream(stream)
     values = found.attributes | {
         Attribute.ACL_STREAM_ATTR_FAILURE_MODE: int(found.errors.stops_on_failure),

@@ -74,7 +74,7 @@ def aclrtMallocPhysical(size: int, prop: HostAddress, flags: int) -> tuple[int, 
 
 @export("aclError aclrtFreePhysical(aclrtDrvMemHandle handle)")
 def aclrtFreePhysical(handle: Handle) -> int:
-    """Frees it once it is no longer mapped."""
+    """Frees physical memory once it is no longer mapped."""
     device = resolve(handle, virtual.PhysicalMemory, "handle").device
     handles.withdraw(handle)
     virtual.sweep(device)
@@ -119,6 +119,6 @@ def aclrtMapMem(virPtr: Address, size: int, offset: int, handle: Handle, flags: 
 
 @export("aclError aclrtUnmapMem(void *virPtr)")
 def aclrtUnmapMem(virPtr: Address) -> int:
-    """Ends the mapping that starts there, after waiting if queued work uses it."""
+    """Ends the mapping that starts at an address, after waiting if queued work uses it."""
     _reservation(virPtr).unmap(not_null(virPtr, "virPtr"))
     return OK

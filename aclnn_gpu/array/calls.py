@@ -18,7 +18,7 @@ Array: TypeAlias = Any  # a Tensor, or an array of NumPy, CuPy, PyTorch or any l
 
 
 class TensorBase:
-    """All that the modules below Tensor know of it."""
+    """All that the modules below Tensor know of that class."""
 
     __slots__ = ("_operand",)
     _operand: StorageView
@@ -87,7 +87,7 @@ def beside(number: Number, name: str, other: StorageView, others: tuple[Array, .
 
 
 def _result_dtype(x: StorageView, y: StorageView) -> DType:
-    """A 0-dim tensor counts only if its category is the higher."""
+    """The dtype in which two tensors meet. A 0-dim tensor counts only if its category is the higher."""
     (a, a_shape, _), (b, b_shape, _) = x.layout, y.layout
     if bool(a_shape) != bool(b_shape):
         major, minor = (a, b) if a_shape else (b, a)
@@ -97,7 +97,7 @@ def _result_dtype(x: StorageView, y: StorageView) -> DType:
 
 
 def result_shape(x: StorageView, *others: StorageView | Scalar) -> Shape:
-    """If there is none, the operator will say so."""
+    """The shape that the operands broadcast to, or else that of `x`, which the operator will then refuse."""
     shapes = [other.layout.shape for other in others if isinstance(other, StorageView)]
     return (broadcast_shape(x.layout.shape, *shapes) if shapes else None) or x.type.layout.shape
 

@@ -19,7 +19,7 @@ asarray.__module__ = __name__  # the name that pickles know it by
 
 
 def from_dlpack(array: Any) -> Tensor:
-    """Shares the memory. Host memory can be shared only on the CPU back end, and is otherwise copied."""
+    """A tensor on another library's memory. Host memory is shared only on the CPU back end, and is otherwise copied."""
     if not hasattr(array, "__dlpack__"):
         raise refusal("array", array, "an object with a __dlpack__ method")
     source, device = as_operand(array, "array"), as_device(None)
@@ -35,7 +35,7 @@ def empty(shape: Any, dtype: DTypeLike = "float32", device: int | None = None) -
 
 
 def full(shape: Any, fill_value: Number, dtype: DTypeLike = None, device: int | None = None) -> Tensor:
-    """By default the dtype is bool, int64, float32 or complex64, as `fill_value` needs."""
+    """A tensor filled with one value. By default its dtype is bool, int64, float32 or complex64, as the value needs."""
     natural = (
         dtypes.promote_with_scalar(BOOL, as_scalar(fill_value, "fill_value", BOOL).dtype)
         if dtype is None

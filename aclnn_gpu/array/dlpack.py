@@ -67,7 +67,7 @@ def pack(contents: Contents, owner: object, max_version: tuple[int, int] | None)
 
 
 def unpack(capsule: Any, name: str) -> Contents:
-    """The capsule is not consumed: the memory is valid for as long as it is kept."""
+    """Reads a DLPack capsule. The capsule is not consumed: the memory is valid for as long as it is kept."""
     fields, flags = _fields(capsule)
     if (dtype := _DTYPES.get((fields.code, fields.bits, fields.lanes))) is None:
         choices = ", ".join(map(str, NUMPY_DTYPES.values()))

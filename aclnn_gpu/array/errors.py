@@ -19,7 +19,7 @@ def with_leaders(stream: AclStream) -> set[AclStream]:
 
 
 def keep_for_good(work: Work, context: Context) -> None:
-    """For work in another library's graph, as nothing tells us when that runs or ends."""
+    """Keeps work alive for ever. It is in another library's graph, and nothing tells us when that runs or ends."""
     _kept.append(work)
     if work.reporters:
         _kept_checks.setdefault(context, []).append(work)
@@ -36,7 +36,7 @@ def collect_all_kept_errors() -> None:
 
 
 def raise_errors(stream: AclStream) -> None:
-    """After a wait: those of the stream, and of the streams whose results it has used."""
+    """After a wait, raises the errors of the stream, and of the streams whose results it has used."""
     collect_kept_errors(stream)
     for source in (*_leaders.get(stream, ()), stream):
         if source is not stream:

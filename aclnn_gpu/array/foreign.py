@@ -22,7 +22,7 @@ def torch_streams(ordinal: int) -> list[int]:
 
 
 def all_streams(ordinal: int) -> list[int]:
-    """For memory whose other user is not known."""
+    """The streams of both CuPy and PyTorch, for memory whose other user is not known."""
     return cupy_streams(ordinal) + torch_streams(ordinal)
 
 

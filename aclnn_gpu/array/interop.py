@@ -39,7 +39,10 @@ def borrow(array: Any, name: str, is_written: bool = False) -> StorageView:
 
 
 def from_sequences(values: Any, name: str, is_narrowed: bool) -> np.ndarray:
-    """With `is_narrowed`, Python's floats become f32, as in PyTorch."""
+    """An array of Python's numbers or nested sequences.
+
+    With `is_narrowed`, Python's floats become f32, as in PyTorch.
+    """
     require_expandable(values, name)
     try:
         array = np.asarray(values)
@@ -64,7 +67,10 @@ def _layout(dtype: Any, shape: tuple[int, ...], byte_strides: tuple[int, ...] | 
 
 @functools.lru_cache(1024)
 def _host_type(dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...], name: str) -> tuple[TensorType, bool]:
-    """And whether its strides are whole elements, which those of a field of a structured array need not be."""
+    """A host array's type, and whether its strides are whole elements.
+
+    Those of a structured array's field may not be.
+    """
     is_whole = not any(stride % (dtype.itemsize or 1) for stride in strides)
     return type_of(_layout(dtype, shape, strides if is_whole else None, name)), is_whole
 

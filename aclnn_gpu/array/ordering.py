@@ -76,7 +76,10 @@ def _hand_back(stream: AclStream, others: Sequence[Queue]) -> None:
 
 
 def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage], stream: AclStream) -> None:
-    """Our stream stays out of it: once it had joined their capture, all its other work would be recorded too."""
+    """Records the work in another library's capture.
+
+    Our stream stays out of it: once it had joined their capture, all its other work would be recorded too.
+    """
     if not isinstance(work, Work):
         raise AclError(
             Status.ACL_ERROR_RT_STREAM_CAPTURED,
@@ -94,7 +97,7 @@ def _add_to_their_graph(theirs: Queue, work: object, storages: Sequence[Storage]
 
 
 def _finish_work_on(storage: Storage) -> None:
-    """For a capturing stream, which cannot wait for work outside its graph."""
+    """Waits on the host for all work on `storage`, since a capturing stream cannot wait for work outside its graph."""
     for stream in storage.usage.readers | {storage.usage.writer}:
         if stream:
             stream.drain()

@@ -17,7 +17,7 @@ _lent: dict[Allocation, ForeignStreams] = {}
 
 
 class _StorageLease(Usage, leases.Lease):
-    """It outlives the storage, to decide who may have the memory next."""
+    """A storage's hold on its memory. It outlives the storage, to decide who may have the memory next."""
 
     writer: AclStream | None
 
@@ -32,7 +32,7 @@ class _StorageLease(Usage, leases.Lease):
 
 class OwnedStorage(DeviceStorage):
     def __init__(self, size: int, device: Device, stream: AclStream | None) -> None:
-        """With a `stream`, the memory may still be in use by work that is queued there."""
+        """Allocates `size` bytes. With a `stream`, the memory may still be in use by work that is queued there."""
         if _lent:
             _reclaim_lent(device)
         lease = _StorageLease()

@@ -43,7 +43,7 @@ class DeviceStorage(Storage):
     device: Device
 
     def share(self, foreign_streams: ForeignStreams) -> None:
-        """From now on another library can reach this memory."""
+        """Notes that from now on another library can reach this memory."""
         if self.device.native.ordinal is None:
             self.is_host_visible = True
         else:
@@ -67,7 +67,7 @@ class HostStorage(Storage):
         self.usage, self.is_read_only = Usage(), not array.flags.writeable
 
     def adopted_by(self, device: Device) -> ForeignStorage:
-        """The same memory, for a device of the CPU back end."""
+        """This array's memory as a storage of `device`, which is of the CPU back end."""
         storage = ForeignStorage(device, self.array)
         storage.is_host_visible, storage.is_read_only, storage.on_write = True, self.is_read_only, self.on_write
         return storage
@@ -86,7 +86,7 @@ class StorageView(NamedTuple):
 
     @property
     def device_storage(self) -> DeviceStorage:
-        """For the operand of a Tensor, or a new result."""
+        """The storage, which must be a device's, as that of a Tensor or of a new result is."""
         assert isinstance(self.storage, DeviceStorage)
         return self.storage
 

@@ -47,7 +47,7 @@ class Tensor(TensorBase):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
+        """The strides, in elements."""
         return self._operand.layout.strides
 
     @property
@@ -127,7 +127,7 @@ class Tensor(TensorBase):
 
     @property
     def T(self) -> Tensor:
-        """With the dimensions reversed."""
+        """A view with the dimensions reversed."""
         return self._view(np.transpose)
 
     def transpose(self, dim0: int, dim1: int) -> Tensor:
@@ -137,7 +137,7 @@ class Tensor(TensorBase):
         return self._rearranged("dims", dims, "an ordering of the dimensions", lambda a: a.transpose(*dims))
 
     def reshape(self, *shape: Any) -> Tensor:
-        """A view if this is contiguous, else a copy."""
+        """The elements in another shape: a view if this tensor is contiguous, else a copy."""
         return self.contiguous()._rearranged("shape", shape, "one with the elements", lambda a: a.reshape(*shape))
 
     def is_contiguous(self) -> bool:
@@ -152,7 +152,7 @@ class Tensor(TensorBase):
         return self if self.is_contiguous() else self.clone()
 
     def to(self, dtype: DTypeLike) -> Tensor:
-        """Converted to `dtype`; this very tensor if it has it."""
+        """This tensor converted to `dtype`, or itself if it has that dtype."""
         target = as_dtype(dtype)
         if target is self._operand.layout.dtype:
             return self
@@ -180,7 +180,7 @@ class Tensor(TensorBase):
         return float(self.item())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Or `copy` and `pickle` would duplicate an address without its memory."""
+        """Pickles the values. Otherwise `copy` and `pickle` would duplicate an address without its memory."""
         return asarray, (self.numpy(), None, self.device)
 
     # Other libraries
@@ -191,7 +191,10 @@ class Tensor(TensorBase):
         return np.asarray(self.numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
-        """Without this, `array += tensor` would rebind the name and leave the array as it was."""
+        """Serves NumPy's operators.
+
+        Without this, `array += tensor` would rebind the name and leave the array as it was.
+        """
         if ufunc.__name__ in _ARITHMETIC and method == "__call__" and not options:
             target = out[0] if out else None
             return returned(_ARITHMETIC[ufunc.__name__](*inputs, out=target), target)
@@ -202,7 +205,7 @@ class Tensor(TensorBase):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: object, arguments: Any = (), options: Any = None) -> Any:
-        """Likewise for PyTorch's in-place operators."""
+        """Serves PyTorch's in-place operators, so that `theirs += tensor` updates `theirs` in place."""
         name = _UFUNC_OF_TORCH_METHOD.get(getattr(function, "__name__", ""))
         if name is None:
             return NotImplemented
@@ -244,7 +247,10 @@ class Tensor(TensorBase):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        """This waits, because not every consumer heeds the interface's stream. DLPack does not."""
+        """Exports the memory.
+
+        It waits first, because not every consumer heeds the interface's stream. DLPack does not wait.
+        """
         if self._device.native.ordinal is None or self._operand.layout.dtype is BF16:
             raise AttributeError("the CUDA array interface needs the CUDA back end, and has no bfloat16; use DLPack")
         refuse_while_capturing("a tensor was exported")
@@ -328,7 +334,10 @@ class Tensor(TensorBase):
 
 
 def _is_comparable(other: object) -> bool:
-    """Arrays count, so that comparing with one is refused and not silently False."""
+    """Whether `==` should try to compare.
+
+    Arrays count, so that comparing with one is refused and not silently False.
+    """
     return is_number(other) or hasattr(other, "shape") or isinstance(other, list)
 
 

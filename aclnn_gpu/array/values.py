@@ -55,7 +55,10 @@ def is_number(value: object) -> bool:
 
 
 def as_scalar(value: Number, name: str, beside: DType) -> Scalar:
-    """As in PyTorch, only a number's category counts, and not its width."""
+    """A number as the Scalar to use with a tensor of dtype `beside`.
+
+    As in PyTorch, only a number's category counts, and not its width.
+    """
     if type(value) is int:
         if beside in WIDE_UNSIGNED and 0 <= value < 2**beside.bits:
             return Scalar(beside, value)
@@ -74,7 +77,7 @@ def as_scalar(value: Number, name: str, beside: DType) -> Scalar:
 
 
 def as_integer(value: Any, name: str) -> int:
-    """Unsigned values wrap to negative ones, which suits seeds and offsets."""
+    """An argument as an int64. Unsigned values wrap to negative ones, which suits seeds and offsets."""
     if not isinstance(value, numbers.Integral) or not -(2**63) <= operator.index(value) < 2**64:
         raise refusal(name, value, "an integer of at most 64 bits")
     return (operator.index(value) + 2**63) % 2**64 - 2**63

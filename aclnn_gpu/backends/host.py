@@ -36,7 +36,7 @@ def _as_array(address: int, pitch: int, rows: Rows) -> np.ndarray:
 
 
 def is_mapped(low: int, high: int) -> bool:
-    """msync does nothing here but fail on a range with a hole.
+    """Whether a range is host memory. msync does nothing here but fail on a range with a hole.
 
     CUDA reserves its device addresses as unreadable pages, so a stale device pointer gets past that test alone.
     """
@@ -45,7 +45,10 @@ def is_mapped(low: int, high: int) -> bool:
 
 
 def _is_readable(page: int) -> bool:
-    """The kernel reads a path of at most a page, and reports a fault in place of a signal. Which path is no matter."""
+    """Whether a page can be read.
+
+    The kernel reads a path of at most a page, and reports a fault in place of a signal. Which path is no matter.
+    """
     return not _libc.access(page, os.F_OK) or ctypes.get_errno() != errno.EFAULT
 
 

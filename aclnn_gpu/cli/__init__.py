@@ -27,7 +27,11 @@ def _parser() -> argparse.ArgumentParser:
     sdk.add_argument("directory", type=Path, metavar="DIR")
     run = commands.add_parser("run", help="run an Ascend program, perhaps under the checkers or the tracer")
     run.add_argument("--check", action="store_true", help="find races and memory faults; exit with 66 on an error")
-    run.add_argument("--check-nan", action="store_true", help="find operators that make a NaN or an infinity, likewise")
+    run.add_argument(
+        "--check-nan",
+        action="store_true",
+        help="find operators that make a NaN or an infinity; exit with 66 on an error",
+    )
     run.add_argument(
         "--report", type=Path, metavar="FILE", help="write the findings as JSON lines; alone, implies --check"
     )

@@ -26,7 +26,7 @@ except Exception as error:
 
 
 def _installed(package: str) -> str | None:
-    """Its version."""
+    """The version of a package, or None if it is not installed."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
@@ -39,7 +39,7 @@ def versions() -> dict[str, str]:
 
 
 def _torch_npu() -> str:
-    """Whether it is usable, found by trying it."""
+    """Says whether torch_npu is usable, which it finds by trying it."""
     if not (version := _installed("torch-npu")):
         return "not usable: it is not installed; install aclnn-gpu with the extra torch"
     try:

@@ -18,7 +18,7 @@ def _start_bystander() -> subprocess.Popen[bytes]:
 
 
 def run_job(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Returns its exit status, or minus the signal that ended it."""
+    """Runs a command. Returns its exit status, or minus the signal that ended it."""
     prctl = ctypes.CDLL(None).prctl
     job = subprocess.Popen(
         command, env=environment, close_fds=False, preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, SIGKILL)
@@ -26,7 +26,10 @@ def run_job(command: Sequence[str], environment: Mapping[str, str]) -> int:
     bystanders: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int, _frame: object) -> None:
-        """A terminal signals the whole group, and the job must not hear that twice. Then the bystander dies too."""
+        """Passes a signal on to the job.
+
+        A terminal signals the whole group, and the job must not hear that twice. Then the bystander dies too.
+        """
         with contextlib.suppress(subprocess.TimeoutExpired, IndexError, ProcessLookupError):
             status = bystanders[-1].wait(_DELIVERY_SECONDS)
             bystanders.append(_start_bystander())

@@ -13,7 +13,7 @@ _PREFIXES = ("acl", "Acl", "Hccl")
 
 
 def run(pattern: str, needed_by: Path | None) -> int:
-    """Returns 1 if no operator matches, or if the file needs what we lack."""
+    """Lists operators. Returns 1 if none matches, or if the file needs what we lack."""
     if needed_by:
         needed = _matching(_imports(needed_by), pattern)
         lacking = [name for name in needed if name not in EXPORTS and name not in WRITTEN_IN_C]
@@ -38,7 +38,7 @@ def _matching(names: set[str], pattern: str) -> list[str]:
 
 
 def _imports(path: Path) -> set[str]:
-    """An operator's two phases count as one."""
+    """The functions that a program or library needs. An operator's two phases count as one."""
     if not shutil.which("nm"):
         raise AclError(
             Status.ACL_ERROR_FAILURE, "--needed-by uses nm, which was not found; on Debian, install binutils"

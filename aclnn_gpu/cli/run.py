@@ -59,7 +59,10 @@ def _wait_for(command: list[str], variables: dict[str, str]) -> int:
 
 
 def _write_report(lines: list[Record], path: Path | None) -> int:
-    """Returns the number of errors. A process writes a finding again, at its end, with the count of repeats."""
+    """Reports the findings, and returns the number of errors.
+
+    A process writes a finding again, at its end, with the count of repeats.
+    """
     folded: dict[str, Record] = {}
     for line in lines:
         finding = folded.setdefault(json.dumps(line | {"count": 0}), line | {"count": 0})

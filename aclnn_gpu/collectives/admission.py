@@ -37,7 +37,10 @@ def admit(meeting: Meeting, own: Origin) -> None:
 
 
 def _admitted(meeting: Meeting, entries: Entries, own_key: str) -> dict[int, Origin]:
-    """By rank. Raises if we are turned away, or if there is no telling who should be."""
+    """The origins of the job's processes, by rank.
+
+    Raises if we are turned away, or if there is no telling who should be.
+    """
     keys = list(entries)
     in_time = keys[: keys.index(_CLOSED)] if _CLOSED in entries else keys
     if own_key not in in_time:

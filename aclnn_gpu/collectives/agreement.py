@@ -37,7 +37,7 @@ class _Note(NamedTuple):
 class Agreement:
     def __init__(self, team: Team) -> None:
         self._team = team
-        self._expected: defaultdict[int, deque[Parcel]] = defaultdict(deque)  # by peer, as are these
+        self._expected: defaultdict[int, deque[Parcel]] = defaultdict(deque)  # all three are by peer
         self._surplus: defaultdict[int, int] = defaultdict(int)  # how many more notes we asked for than we sent
         self._unmatched: defaultdict[int, list[_Note]] = defaultdict(list)  # of a batch that outlasts our operation
         self._sent: list[Parcel] = []
@@ -65,7 +65,7 @@ class Agreement:
         return _Note(_COLLECTIVE, True, _digest(operation.name, operation.terms), (sent - received) % 2**64, line)
 
     def _message_notes(self, operation: Operation, line: bytes) -> dict[int, list[_Note]]:
-        """An empty message needs no counterpart."""
+        """A note for each send and receive, by peer. An empty message needs no counterpart."""
         notes = defaultdict(list)
         for kind, messages in ((_SEND, operation.sends), (_RECEIVE, operation.receives)):
             for peer, buffer in messages:
@@ -74,7 +74,10 @@ class Agreement:
         return {peer: [*own[:-1], own[-1]._replace(is_last=True)] for peer, own in notes.items()}
 
     def _post(self, peer: int, notes: list[_Note]) -> None:
-        """Asks for as many at once, so that this peer's delivery never waits while we wait for another."""
+        """Sends notes to a peer.
+
+        It asks for as many at once, so that the peer's delivery never waits while we wait for another.
+        """
         gloo = self._team.gloo
         for note in notes:
             if self._surplus[peer]:
@@ -120,7 +123,10 @@ class Agreement:
             self._sent.pop().wait()
 
     def _disagreement(self, notes: dict[int, _Note]) -> AclError:
-        """Of the ranks that have a checker, the first to get here reports it."""
+        """The error for ranks whose calls differ.
+
+        Of the ranks that have a checker, the first to get here reports it.
+        """
         lines = {rank: note.line.rstrip(b"\0").decode(errors="replace") for rank, note in notes.items()}
         calls, rank = [f"rank {rank}: {line}" for rank, line in sorted(lines.items())], str(self._team.rank)
         with contextlib.suppress(OSError):

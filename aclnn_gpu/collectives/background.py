@@ -13,12 +13,12 @@ os.register_at_fork(after_in_child=_jobs.clear)
 
 
 def shield_thread() -> None:
-    """And the threads that it starts. Unless a program ignores SIGPIPE, a write to a dead peer would kill it."""
+    """Blocks SIGPIPE on this thread and those that it starts, or a write to a dead peer could kill the program."""
     pthread_sigmask(SIG_BLOCK, {SIGPIPE})
 
 
 def start_background_job(job: Callable[[], None]) -> None:
-    """Calls it on a thread of its own, if one is to be had. The exit will wait a while for it."""
+    """Calls `job` on a thread of its own, if one is to be had. The exit will wait a while for it."""
 
     def run() -> None:
         try:
@@ -38,5 +38,8 @@ def wait_for_background_jobs(seconds: float) -> None:
 
 
 def abandon(thing: object) -> None:
-    """Keeps it from ever being destroyed, which would wait for threads that are stuck, or that a fork left behind."""
+    """Keeps `thing` from ever being destroyed.
+
+    That would wait for threads that are stuck, or that a fork left behind.
+    """
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))

@@ -22,7 +22,7 @@ from . import environment
 from .agreement import Agreement
 from .background import abandon, shield_thread, wait_for_background_jobs
 from .errors import first_line
-from .faults import Witness
+from .faults import FaultReporter
 from .operations import Operation
 from .pytorch import torch
 from .rendezvous import Rendezvous, recurring
@@ -35,7 +35,7 @@ _open: set["Communicator"] = set()
 
 
 class Communicator:
-    """It connects in the background; `wait_for_peers` gives the outcome."""
+    """One rank's end of a communicator. It connects in the background; `wait_for_peers` gives the outcome."""
 
     def __init__(
         self, rendezvous: Rendezvous, rank: int, size: int, device: Device, name: str, seconds: float | None
@@ -73,7 +73,7 @@ class Communicator:
             observer.ranked(self.device, self.rank)
 
     def rendezvous_for(self, ranks: list[int], identity: int) -> Rendezvous:
-        """Where some of its ranks can meet, whatever has become of the others."""
+        """Where some of this communicator's ranks can meet, whatever has become of the others."""
         self.require_sound()
         assert self._team
         name = recurring(f"{self._team.name} {identity} {ranks}", self.rank)
@@ -92,26 +92,29 @@ class Communicator:
         job()
 
     def perform(self, operation: Operation, device_queue: Queue, site: Site | None) -> AclError | None:
-        """For jobs."""
+        """Runs an operation, and returns the communicator's failure if it has one. Only its queued jobs call this."""
         self._is_busy = True
         try:
             if self.failure or not self._team:
                 return self.failure
             try:
-                self._witness.note(operation)
+                self._faults.note(operation)
                 self._agreement.run(operation, device_queue, site)
                 return None
             except Exception as cause:
-                self._fail(self.failure or self._witness.judge(operation, cause))
+                self._fail(self.failure or self._faults.judge(operation, cause))
                 return self.failure
         finally:
             self._is_busy = False
 
     def drop(self, operation: Operation) -> None:
-        """For jobs. The ranks are out of step from now on."""
+        """Fails the communicator, as skipping an operation puts the ranks out of step.
+
+        Only its queued jobs call this.
+        """
         if not self.failure:
             message = f"rank {self.rank} dropped {operation}, as its stream was destroyed or halted"
-            self._witness.announce(verdict := AclError(HcclResult.HCCL_E_REMOTE, message))
+            self._faults.announce(verdict := AclError(HcclResult.HCCL_E_REMOTE, message))
             self._fail(verdict)
 
     def _fail(self, error: AclError) -> None:
@@ -133,7 +136,7 @@ class Communicator:
     def _connect(self) -> None:
         try:
             team = Team(self._terms, lambda: self._is_closed)
-            self._agreement, self._witness, self._team = Agreement(team), Witness(team), team
+            self._agreement, self._faults, self._team = Agreement(team), FaultReporter(team), team
         except Exception as error:
             is_ours = isinstance(error, AclError)
             status = error.status if isinstance(error, AclError) else HcclResult.HCCL_E_TCP_CONNECT
@@ -142,10 +145,10 @@ class Communicator:
 
     def _disconnect(self) -> None:
         if team := self._team:
-            self._witness.note_leaving()
+            self._faults.note_leaving()
             with contextlib.suppress(AclError):  # CUDA may have ended
                 team.engine.close()
-            del self._witness, self._agreement
+            del self._faults, self._agreement
             self._team = None
 
     # Ending
@@ -169,7 +172,7 @@ class Communicator:
         _open.discard(self)
 
     def disown(self) -> None:
-        """In a forked child, which has none of the threads."""
+        """Makes the communicator unusable in a forked child, which has none of its threads."""
         abandon(vars(self).copy())
         self._team, self._is_closed = None, True
         self.failure = AclError(HcclResult.HCCL_E_UNAVAIL, "it belongs to the process that this one was forked from")

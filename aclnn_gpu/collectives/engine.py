@@ -13,7 +13,7 @@ _SIZES |= {"INT64": 8, "UINT64": 8, "FP64": 8, "INT128": 16}
 
 
 def short(member: HcclDataType | HcclReduceOp) -> str:
-    """As in "FP32" and "SUM"."""
+    """The short name of a data type or a reduction, as in "FP32" and "SUM"."""
     return member.name.rpartition("_")[2]
 
 
@@ -40,7 +40,10 @@ class Message(NamedTuple):
 
 
 class Engine(Protocol):
-    """Each call comes after the work in `queue`, and returns when it is done. No buffer is empty."""
+    """What moves data between ranks.
+
+    Each call comes after the work in `queue`, and returns when it is done. No buffer is empty.
+    """
 
     def all_reduce(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None: ...
 
@@ -57,7 +60,10 @@ class Engine(Protocol):
     def exchange(
         self, queue: Queue, sends: Sequence[Message], receives: Sequence[Message], meanwhile: Callable[[], None]
     ) -> None:
-        """All at once, and with other ranks only. It calls `meanwhile` once they are under way, which may raise."""
+        """Sends and receives all at once, with other ranks only.
+
+        Once under way it calls `meanwhile`, which may raise.
+        """
 
     def barrier(self, queue: Queue) -> None: ...
 

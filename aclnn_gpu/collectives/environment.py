@@ -52,7 +52,7 @@ def interface_of(host: str) -> str | None:
 
 
 def is_host(text: object) -> bool:
-    """Whether it is the numeric address of one machine. Names are never looked up."""
+    """Whether `text` is the numeric address of one machine. Names are never looked up."""
     try:
         address = ipaddress.ip_address(text if isinstance(text, str) else "")
     except ValueError:
@@ -65,14 +65,17 @@ def is_loopback(host: str) -> bool:
 
 
 def _is_chosen(name: str, rule: str) -> bool:
-    """A rule lists prefixes, or after "=" whole names. A "^" in front makes them the ones to avoid."""
+    """Whether a rule chooses a network interface.
+
+    A rule lists prefixes, or after "=" whole names. A "^" in front makes them the ones to avoid.
+    """
     listed = rule.removeprefix("^")
     is_listed = name in listed[1:].split(",") if listed.startswith("=") else name.startswith(tuple(listed.split(",")))
     return is_listed != rule.startswith("^")
 
 
 def _interfaces() -> dict[str, str]:
-    """Their IPv4 addresses, by name."""
+    """The IPv4 address of each network interface, by its name."""
     hosts = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex():

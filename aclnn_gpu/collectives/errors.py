@@ -10,11 +10,11 @@ def invalid(message: str) -> AclError:
 
 
 def first_line(error: BaseException) -> str:
-    """PyTorch's errors go on with a C++ stack."""
+    """The first line of an error's message, since PyTorch's go on with a C++ stack."""
     return error.message if isinstance(error, AclError) else str(error).partition("\n")[0] or type(error).__name__
 
 
 def ranks(numbers: Iterable[int]) -> str:
-    """As in "rank 1" and "ranks 1, 3"."""
+    """Ranks in words, as in "rank 1" and "ranks 1, 3"."""
     listed = list(map(str, numbers))
     return f"rank{'s' * (len(listed) > 1)} {', '.join(listed[:16])}{', ...' * (len(listed) > 16)}"

@@ -32,7 +32,7 @@ class _Latest(NamedTuple):
     words: str
 
 
-class Witness:
+class FaultReporter:
     def __init__(self, team: Team) -> None:
         self._team, self._store = team, team.store_of(team.rank)
         self._collectives, self._began = 0, 0.0
@@ -47,7 +47,7 @@ class Witness:
         self._store.put(_LATEST, f"0 {_LEFT}")
 
     def judge(self, operation: Operation, cause: Exception) -> AclError:
-        """And tells the others."""
+        """Decides why an operation failed, and tells the other ranks."""
         team = self._team
         if isinstance(cause, AclError) and cause.status == HcclResult.HCCL_E_PARA:
             verdict = cause

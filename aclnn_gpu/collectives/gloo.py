@@ -64,7 +64,7 @@ class GlooEngine:
         sockets.withhold_those_at(listeners)
 
     def limit_waits(self) -> None:
-        """From now on by the limit for operations. Sends and receives must each be given it."""
+        """Makes the limit for operations the default for waits. Sends and receives must each still be given it."""
         self._group._set_default_timeout(self._limit)
 
     def all_reduce(self, queue: Queue, source: DeviceBuffer, target: DeviceBuffer, op: HcclReduceOp) -> None:
@@ -132,7 +132,7 @@ class GlooEngine:
         return self._parcel(self._group.recv, peer, bytearray(size))
 
     def gather_bytes(self, own: bytes) -> list[bytes]:
-        """Every rank's, which must all be of one length."""
+        """Every rank's `own` bytes, which must all be of one length."""
         everyones = bytearray(self._size * len(own))
         tensors = (self._torch.frombuffer(data, dtype=self._torch.uint8) for data in (everyones, bytearray(own)))
         self._group._allgather_base(*tensors).wait()
@@ -188,7 +188,10 @@ class GlooEngine:
         return self._torch.frombuffer(_view_at(address, size, _WRITABLE), dtype=self._torch.uint8)
 
     def _stage(self, buffers: list[DeviceBuffer]) -> list[int]:
-        """Not from the pool, which may wait for the very stream that waits for us."""
+        """Pinned room for each buffer.
+
+        It is not from the pool, which may wait for the very stream that waits for us.
+        """
         *offsets, size = itertools.accumulate((round_up(buffer.size, _ALIGNMENT) for buffer in buffers), initial=0)
         if size > self._staging_bytes:
             self._release_staging()

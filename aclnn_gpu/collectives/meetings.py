@@ -24,7 +24,7 @@ class Meeting:
         return 0 if self._is_given_up() else self._start + self.seconds - monotonic()
 
     def look(self, offers: Entries | None = None) -> Entries:
-        """As the store's, but it waits for an answer."""
+        """Calls the store's `look` until it answers."""
         while True:
             try:
                 entries, self._has_answered = self.store.look(offers), True
@@ -43,7 +43,7 @@ class Meeting:
             self.nap()
 
     def nap(self) -> None:
-        """Raises once the time is up."""
+        """Sleeps a little, and raises once the meeting's time is up."""
         if self.seconds_left <= 0:
             raise self.overdue(self._lack())
         sleep(min((monotonic() - self._start) / 8, LONGEST_NAP_SECONDS))

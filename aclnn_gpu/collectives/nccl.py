@@ -33,19 +33,22 @@ _SECONDS_PER_INQUIRY = 0.5
 
 
 def card_of(device: Any) -> str:
-    """The same in every process that uses the card, and no other card's."""
+    """A name for the device's card, which is the same in every process that uses it, and is no other card's."""
     uuid = device.selection.call(runtime.getDeviceProperties, device.ordinal)["uuid"]
     return f"{uuid.hex()} {device.selection.call(runtime.deviceGetPCIBusId, device.ordinal)}"
 
 
 def choose_interface(host: str) -> None:
-    """NCCL would choose for itself, and never loopback if there is another."""
+    """Tells NCCL which network interface to use. Left to itself, it never takes loopback if there is another."""
     if interface := environment.interface_of(host):
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
 
 
 def new_id(device: Any, rank: int) -> bytes:
-    """Zeros but on rank 0, since each id comes with a thread that listens until all ranks have used it."""
+    """An NCCL id on rank 0, and zeros elsewhere.
+
+    Each id comes with a thread that listens until all ranks have used it.
+    """
     return bytes(_ID_BYTES if rank else device.selection.call(nccl.get_unique_id))
 
 

@@ -50,7 +50,10 @@ class Origin(NamedTuple):
         return f"rank {self.rank} (process {self.lineage[0]} at {self.host})"
 
     def difference(self, other: "Origin") -> str | None:
-        """Why they may be of different jobs. Each machine has its own copy of the table, and its own launcher."""
+        """Why the two processes may be of different jobs.
+
+        Each machine has its own copy of the table, and its own launcher.
+        """
         if self.job != other.job:
             return f"{JOB} is {self.job!r} for one and {other.job!r} for the other"
         if self.job or self.host != other.host:

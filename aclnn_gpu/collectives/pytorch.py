@@ -14,7 +14,7 @@ _lock = new_lock()
 
 
 def import_torch() -> Any:
-    """If we are the first to import it, it leaves torch_npu alone."""
+    """Imports PyTorch. If we are the first to do so, it leaves torch_npu alone."""
     with _lock:
         before, os.environ[_AUTOLOAD] = os.environ.get(_AUTOLOAD), "0"
         try:

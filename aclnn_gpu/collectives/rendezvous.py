@@ -72,7 +72,7 @@ def of_root_info(data: bytes) -> Rendezvous:
 
 
 def of_rank_table(path: str, rank: int) -> tuple[Rendezvous, int]:
-    """And the number of ranks. They meet at rank 0, on a port that all know."""
+    """The rendezvous of a rank table, and its number of ranks. They meet at rank 0, on a port that all know."""
     try:
         with Path(path).open("rb") as file:
             servers, status = _servers_by_rank(_table(file.read(_LARGEST_TABLE + 1))), os.fstat(file.fileno())

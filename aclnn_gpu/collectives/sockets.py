@@ -44,7 +44,7 @@ def withhold(descriptor: int) -> None:
 
 
 def withhold_those_at(listeners: Collection[Address]) -> None:
-    """The listeners themselves, and both ends of their connections."""
+    """Withholds the sockets of these listeners, and both ends of their connections."""
     for descriptor, ends in _sockets().items():
         if any(end in listeners for end in ends):
             withhold(descriptor)
@@ -82,7 +82,10 @@ def _descriptors() -> list[int]:
 
 
 def _drop_marked() -> None:
-    """Their numbers stay taken, as the objects that own them may yet close them."""
+    """Points the marked descriptors at /dev/null.
+
+    Their numbers stay taken, as the objects that own them may yet close them.
+    """
     global _has_marked
     if _has_marked:
         _has_marked, nothing = False, os.open(os.devnull, os.O_RDWR)

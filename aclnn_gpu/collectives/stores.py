@@ -29,7 +29,10 @@ _rooms: dict[tuple[Address, str], Entries] = {}
 
 
 class KeyValueStore(NamedTuple):
-    """One room of it. Use raises a ConnectionError if its process has ended, and another OSError if that is silent."""
+    """One room of a process's store.
+
+    Use raises a ConnectionError if that process has ended, and another OSError if it is silent.
+    """
 
     address: Address
     room: str
@@ -56,7 +59,7 @@ class KeyValueStore(NamedTuple):
         return self.look().get(key)
 
     def put(self, key: str, text: str) -> None:
-        """For this process's own store."""
+        """Sets an entry, in a store that this process serves."""
         with _lock:
             _rooms.setdefault(self, {})[key] = text
 

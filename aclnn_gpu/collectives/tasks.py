@@ -17,7 +17,10 @@ from .operations import Operation, point_to_point
 
 
 class _Start(Action):
-    """A communicator's operations run in the order of their calls, whatever their streams: ranks share no other."""
+    """The task that begins a collective on its stream.
+
+    A communicator's operations run in the order of their calls, whatever their streams: ranks share no other.
+    """
 
     def __init__(self, communicator: Communicator, operation: Operation) -> None:
         super().__init__(operation.name, operation.subject() if observers else None)
@@ -56,7 +59,7 @@ class _Start(Action):
 
 
 class _End(Action):
-    """Holds the stream until the operation is over."""
+    """Holds the stream until a collective is over."""
 
     ends_by_itself = True
     blocker: Signal

@@ -38,7 +38,7 @@ class Terms(NamedTuple):
 
 
 class Member(NamedTuple):
-    """What it tells the others."""
+    """What a rank tells the others about itself."""
 
     host: str
     port: int

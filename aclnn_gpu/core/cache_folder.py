@@ -8,7 +8,10 @@ VARIABLE = "ACLNN_GPU_CACHE_DIR"
 
 
 def cache_folder() -> Path:
-    """Not among the settings, since `import torch` needs it, and a script may set the others after that."""
+    """The folder for caches.
+
+    It is not among the settings, since `import torch` needs it, and a script may set the others after that.
+    """
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(os.environ.get(VARIABLE) or Path(user_cache, "aclnn-gpu")).absolute()
 

@@ -51,12 +51,12 @@ class BoolArray(tuple[bool, ...]):
 
 
 class TensorList(tuple[int, ...]):
-    """Holds handles."""
+    """An aclTensorList: the handles of its tensors."""
 
     __slots__ = ()
 
 
 class ScalarList(tuple[int, ...]):
-    """Holds handles."""
+    """An aclScalarList: the handles of its scalars."""
 
     __slots__ = ()

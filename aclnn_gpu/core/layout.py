@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         return Layout(self.dtype, shape, (0,) * (len(shape) - len(self.shape)) + tuple(kept))
 
     def cut_to(self, dim: int, length: int) -> "Layout":
-        """With that size along `dim`. A row-major view stays so, and any other keeps its strides."""
+        """This layout with size `length` along `dim`. A row-major view stays so, and any other keeps its strides."""
         shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
         return Layout.row_major(self.dtype, shape) if dim and self.is_row_major else self._replace(shape=shape)
 
@@ -77,7 +77,10 @@ class Layout(NamedTuple):
 
 
 def require_short(name: str, rank: int) -> None:
-    """Far above any operator's limit. It bounds the time spent on a shape before that is checked."""
+    """Refuses a shape with far more dimensions than any operator takes.
+
+    This bounds the time spent before the real check.
+    """
     if rank > _LONGEST_SHAPE:
         raise invalid(f"{name} has {rank} dimensions; it may have at most {_LONGEST_SHAPE}")
 
@@ -181,5 +184,8 @@ def array_at(
 
 
 def address_of(array: np.ndarray) -> int:
-    """`array.ctypes` imports a module, which fails while Python shuts down."""
+    """The address of an array's first element.
+
+    `array.ctypes` would import a module, which fails while Python shuts down.
+    """
     return int(array.__array_interface__["data"][0])

@@ -15,7 +15,7 @@ _BF16_NAN = 0x7FC0
 
 
 class Scalar(NamedTuple):
-    """Held as a bit pattern, so that -0.0 and NaN make sound cache keys."""
+    """A number of some dtype. It is held as a bit pattern, so that -0.0 and NaN make sound cache keys."""
 
     dtype: DType
     bits: int
@@ -40,7 +40,7 @@ class Scalar(NamedTuple):
         return (self,)
 
     def as_unsigned(self) -> "Scalar":
-        """The same bits, as an integer of the same width."""
+        """This scalar's bits, as an unsigned integer of its width."""
         return Scalar(UNSIGNED_OF_SIZE[self.dtype.itemsize], self.bits)
 
 

@@ -65,7 +65,10 @@ def _usable_cores() -> int:
 
 
 def _visible_devices() -> tuple[int, ...] | None:
-    """As on Ascend, the list ends at the first item that is not a larger id."""
+    """The ids in ASCEND_RT_VISIBLE_DEVICES, if it is set.
+
+    As on Ascend, the list ends at the first item that is not a larger id.
+    """
     if (text := os.environ.get("ASCEND_RT_VISIBLE_DEVICES")) is None:
         return None
     ids: list[int] = []

@@ -122,7 +122,7 @@ class AclError(Exception):
         return f"{self.message} [{(HcclResult if self.is_hccl else Status)(self.status).name}, {self.status}]"
 
     def within(self, origin: str) -> "AclError":
-        """The same error, said to have happened in `origin`."""
+        """A copy of this error, said to have happened in `origin`."""
         return AclError(self.status, f"{origin}: {self.message}")
 
 

@@ -37,7 +37,7 @@ def new_lock() -> threading.RLock:
 
 
 def new_lock_against_forks() -> threading.RLock:
-    """A fork waits for it."""
+    """A new lock, for which a fork waits."""
     lock = new_lock()
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock

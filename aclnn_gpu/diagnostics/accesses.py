@@ -35,7 +35,7 @@ class Access(NamedTuple):
 
     @property
     def size(self) -> int:
-        """In bytes, counting a broadcast element once."""
+        """The bytes accessed, counting a broadcast element once."""
         return self.layout.without_repeats().size * self.layout.dtype.itemsize
 
     def overlaps(self, other: "Access") -> bool:

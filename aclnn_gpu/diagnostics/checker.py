@@ -101,7 +101,10 @@ class Checker(Observer):
             return (*before, task)
 
     def _add_replay(self, task: Task, works: list[Work], track: Track, before: list[Task]) -> None:
-        """After the first, only the order of most parts can be at fault, and they take one place in it."""
+        """Checks a graph's replay.
+
+        After the first, only the order of most parts can be at fault, and they take one place in it.
+        """
         site, replay = users_line(), self._replays.get(task)
         if is_first := replay is None:
             replay = self._replays[task] = Replay(works, self._is_pinned)
@@ -174,10 +177,13 @@ class Checker(Observer):
                     node.task.name, subject, footprint(subject), users_line(), track, track.clock[track]
                 )
                 captured.races.check(operation, track.clock)
-                captured.races.sort_out()
+                captured.races.file_accesses()
 
     def withholds(self, mark: Mark, flags: int) -> bool:
-        """PyTorch's allocators poll events of their own. Told the truth, they would order streams by luck."""
+        """Whether to say that a reached event is still pending.
+
+        PyTorch's allocators poll events of their own. Told the truth, they would order streams by luck.
+        """
         if flags != EventFlag.ACL_EVENT_CAPTURE_STREAM_PROGRESS or not sites.is_called_by_framework():
             return False
         with self._lock:
@@ -341,7 +347,7 @@ class Checker(Observer):
             self._resources[resource] = users_line()
 
     def take_findings(self) -> list[Record]:
-        """All since the last call, with what is so far known of copies that nobody has waited for."""
+        """The findings since the last call, with what is so far known of copies that nobody has waited for."""
         with self._lock:
             self._pinned.verify(lambda _: True)
             return self.findings.take()
@@ -362,7 +368,10 @@ class Checker(Observer):
 
 
 def start_checker(findings: Findings) -> Checker:
-    """There is at most one, and it comes first, as it replaces tasks that a tracer would have wrapped."""
+    """Starts the checker, of which there is at most one.
+
+    It is the first observer, as it replaces tasks that a tracer would have wrapped.
+    """
     for observer in observers:
         if isinstance(observer, Checker):
             return observer

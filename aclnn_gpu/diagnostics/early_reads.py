@@ -17,7 +17,10 @@ _Key = tuple[Track | None, Access]
 
 
 class _Targets:
-    """Those in one allocation. They are counted by the page, and by the byte in pages that they cover in part."""
+    """The targets of pending copies in one allocation.
+
+    They are counted by the page, and by the byte in pages that they cover in part.
+    """
 
     def __init__(self, pages: Pages) -> None:
         self.copies: dict[_Key, CheckedOperation] = {}  # the last to each

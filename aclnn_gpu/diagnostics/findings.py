@@ -112,7 +112,7 @@ class Findings:
             records.append(self._path, [record])
 
     def take(self) -> list[Record]:
-        """All since the last call, with their counts."""
+        """The findings since the last call, with their counts."""
         found, repeats = self._found, self._repeats
         self._found, self._repeats = {}, Counter()
         if self._path and repeats:
@@ -131,7 +131,7 @@ def _described(operation: CheckedOperation, access: Access) -> Record:
 
 
 def _abridged(described: dict[str, str], culprit: str) -> dict[str, str]:
-    """Of long lists of tensors, the first few members, and those in the culprit's position."""
+    """Shortens long lists of tensors to their first few members, and those in the culprit's position."""
     shown = {"", culprit.partition("[")[2], *(f"{position}]" for position in range(_MEMBERS_SHOWN))}
     return {name: text for name, text in described.items() if name.partition("[")[2] in shown}
 

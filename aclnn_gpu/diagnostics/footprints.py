@@ -46,7 +46,7 @@ def uses(call: Call) -> Uses:
         return uses_of(exact, lambda scalar: _is_zero(scalar, arguments), in_place)
 
     def key() -> Hashable:
-        return in_place, *[_is_zero(word, arguments) for word in variants.switches]
+        return in_place, *[_is_zero(scalar, arguments) for scalar in variants.switches]
 
     if found := variants.found.get(key()):
         return found
@@ -57,13 +57,13 @@ def uses(call: Call) -> Uses:
         return _is_zero(scalar, arguments)
 
     found = uses_of(plan, is_zero, in_place)
-    variants.switches = dict.fromkeys(word for word in asked if isinstance(word, LateScalar))  # the same each time
+    variants.switches = dict.fromkeys(x for x in asked if isinstance(x, LateScalar))  # the same each time
     variants.found[key()] = found
     return found
 
 
 def footprint(subject: Call | Transfer | Collective) -> tuple[Access, ...]:
-    """Reads come first."""
+    """The accesses that a task makes, with the reads first."""
     if not isinstance(subject, Call):
         return _of_transfer(subject)
     accesses = [access.shifted(subject.data[k]) for k, access in uses(subject).accesses]
@@ -85,7 +85,7 @@ def _of_transfer(subject: Transfer | Collective) -> tuple[Access, ...]:
 
 
 def arguments(subject: Call | Transfer | Collective) -> dict[str, str]:
-    """In words, by name."""
+    """A task's arguments in words, by name."""
     if not isinstance(subject, Call):
         places = {access.name: f"{access.size} bytes at {access.address:#x}" for access in footprint(subject)}
         return places | subject.terms if isinstance(subject, Collective) else places

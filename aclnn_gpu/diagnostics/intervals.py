@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 
 class Intervals:
-    """All ranges are half-open."""
+    """A set of addresses, held as half-open ranges."""
 
     def __init__(self) -> None:
         self._edges: list[int] = []  # where each run starts, and then where it ends

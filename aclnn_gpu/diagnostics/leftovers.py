@@ -37,7 +37,7 @@ def bring_to_rest() -> list[str]:
 
 
 def take_errors() -> list[AclError]:
-    """Those of all streams. Halted contexts take work again."""
+    """Takes the errors of all streams. Halted contexts then take work again."""
     streams = _streams()
     errors = {error.message: error for stream in streams if (error := stream.errors.take())}
     for context in {stream.context for stream in streams}:

@@ -63,7 +63,10 @@ def _scans_of(call: Call) -> _Scans | None:
 
 
 def _choose_scans(plan: Plan, used: Uses) -> _Scans | None:
-    """None if it can make nothing new: copies and fills move their bits as integers."""
+    """The tensors to scan around a call.
+
+    None if it can make no new NaN: copies and fills move their bits as integers.
+    """
     sides = dict.fromkeys((k, access.is_written) for k, access in used.accesses)
     wholes = [(k, whole_of(plan.operands[k], is_written)) for k, is_written in sides]
     touched = [(k, access) for k, access in wholes if _is_scanned(access)]
@@ -171,7 +174,7 @@ class NanChecker(Observer):
             self.findings.report(kind, [(operation, access)], detail=detail, key=(operation.name, str(operation.site)))
 
     def take_findings(self) -> list[Record]:
-        """All since the last call, once the work that can run has run."""
+        """The findings since the last call, once the work that can run has run."""
         with contextlib.suppress(AclError):
             wait_for_runnable_work()
         with self._lock:

@@ -50,7 +50,7 @@ class _Reader:
         self._varying, self._is_zero = varying, is_zero
 
     def read(self, formula: Formula, parameters: Sequence[_Dependencies]) -> _Dependencies:
-        """Of all its results and effects. Parameters past those given come from nothing."""
+        """What a formula's results and effects depend on. Parameters past those given come from nothing."""
         given = {k: origin for group, origin in zip(formula.parameters, parameters, strict=False) for k in group}
         values: list[_Dependencies] = []
         for position, instruction in enumerate(formula.instructions):
@@ -91,7 +91,7 @@ class _Reader:
 
 
 def needs_of(step: Step, varies: Sequence[bool], is_zero: IsZero) -> list[Need]:
-    """For each input. `varies` says which of them hold the program's data."""
+    """How much of each input a step needs. `varies` says which inputs hold the program's data."""
     inputs = list(map(_input, range(len(step.inputs))))
     found = _origin(step, inputs, _Reader(sum(flag << k for k, flag in enumerate(varies)), is_zero))
     return [Need(sum(bits >> k & 1 for bits in found[:3])) for k in range(len(inputs))]

@@ -126,7 +126,10 @@ class Ordering:
                 track.held.popleft()
 
     def _release(self, track: Track, seen: set[Track]) -> None:
-        """A held track has run all the same: an event was reset too late, or destroyed, or its record cancelled."""
+        """Lets a track go on without the event that it waited for.
+
+        It has run all the same: an event was reset too late, or destroyed, or its record cancelled.
+        """
         wait = track.held[0]
         assert isinstance(wait, WaitFor)
         if wait.point.track and wait.point.track not in seen:

@@ -46,7 +46,7 @@ def _map(address: int, size: int, flags: int, file: int) -> int:
 
 
 class Pages:
-    """Those of one allocation, numbered from 0."""
+    """The pages of one pinned allocation, numbered from 0."""
 
     def __init__(self, size: int) -> None:
         self.size = size = round_up(size, PAGESIZE)
@@ -75,7 +75,10 @@ class Pages:
             _munmap(self._for_child, self.size)
 
     def make_private(self) -> None:
-        """In a forked child, whose writes must not reach its parent. The pages can then no longer be watched."""
+        """Gives a forked child its own pages, so that its writes do not reach its parent.
+
+        They can then no longer be watched.
+        """
         if self.to_alias:
             _mremap(self._for_child, self.size, self.size, _MREMAP_MAYMOVE_AND_FIXED, self.base)
             self.to_alias, self._is_watched[:] = 0, False
@@ -87,7 +90,7 @@ class Pages:
         return array_at(self.base + self.to_alias, "|u1", (self.size // PAGESIZE, PAGESIZE), (PAGESIZE, 1))
 
     def mark_fresh(self, size: int) -> None:
-        """For a new allocation of that size."""
+        """Marks the pages of a new allocation of `size` bytes as not yet written."""
         last = (size - 1) // PAGESIZE
         self._contents()[0 if size <= _MOST_MARKED else last : last + 1] = _FRESH
 
@@ -109,7 +112,7 @@ class Pages:
             is_watched[first:end] = not (_madvise(*run, mmap.MADV_RANDOM) or _madvise(*run, mmap.MADV_DONTNEED))
 
     def touched(self, span: range) -> list[int]:
-        """Of the watched pages in `span`."""
+        """The watched pages in `span` that the host has touched."""
         if (is_watched := self._is_watched[span.start : span.stop]).any():
             with contextlib.suppress(OSError):
                 file = open_descriptor("/proc/self/pagemap", os.O_RDONLY)
@@ -156,7 +159,7 @@ class _PageAllocator:
 
 @functools.cache
 def can_watch() -> bool:
-    """Some sandboxes have no page table to show."""
+    """Whether the host's touches can be seen here. Some sandboxes have no page table to show."""
     try:
         pages, both = Pages(2 * PAGESIZE), range(2)
     except MemoryError:

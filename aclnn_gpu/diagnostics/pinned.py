@@ -91,7 +91,10 @@ class PinnedMemory:
             self._early_reads.expect_copy(operation, access, pages)
 
     def expect_visit(self, operation: CheckedOperation, access: Access, pages: Pages) -> None:
-        """A queued copy goes by the alias and a queued fill is a callback, but all else touches the pages."""
+        """Notes a task that will touch pinned pages.
+
+        A queued copy goes by the alias and a queued fill is a callback, so those do not count.
+        """
         if not (operation.track and isinstance(operation.subject, Rows | Fill)):
             self._early_reads.expect_visit(operation, access, pages)
 
@@ -178,7 +181,10 @@ class PinnedMemory:
         self._early_reads.retire(lambda operation, _: operation.precedes(clock))
 
     def _land(self, due: list[_Landing]) -> None:
-        """What lands is no change by the host, to the later copies that have the same target."""
+        """Stores the data of copies that are due.
+
+        To later copies with the same target, that is no change by the host.
+        """
         later = [other for other, *_ in self._landings if any(other.access.overlaps(one.target.access) for one in due)]
         for target in (*(landing.target for landing in due), *later):
             self._compare(target)

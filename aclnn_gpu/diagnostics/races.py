@@ -44,7 +44,7 @@ class _AccessLog:
             self._thin_out()
 
     def meeting(self, access: Access, clock: Clock) -> Iterator[Party]:
-        """Those that do not come before `clock`."""
+        """The logged accesses that meet `access`, and do not come before `clock`."""
         if self.last and not self.last[0].precedes(clock):
             first = bisect.bisect_right(self._by_address, access.low - self._longest, key=_LOW)
             for theirs in self._by_address[first : bisect.bisect_left(self._by_address, access.high, key=_LOW)]:
@@ -82,11 +82,14 @@ class Races:
         if operation.track:
             self._last[operation.track] = self._unsorted[id(operation.parts or operation.subject)] = operation
             if len(self._unsorted) > _MOST_UNSORTED:
-                self.sort_out()
+                self.file_accesses()
 
     def _compare(self, operation: CheckedOperation, clock: Clock) -> None:
-        """Of each track, only the last that conflicts is named: reused memory has had many earlier users."""
-        self.sort_out()
+        """Reports an operation's races.
+
+        Of each track, only the last that conflicts is named: reused memory has had many earlier users.
+        """
+        self.file_accesses()
         for part, access, region in self._accesses(operation):
             for track, (reads, writes) in self._histories.get(region, {}).items():
                 if track is not operation.track:
@@ -97,8 +100,8 @@ class Races:
                     if found:
                         self._on_race(max(found, key=_tick), (part, access), region)
 
-    def sort_out(self) -> None:
-        """This must come before a region is removed."""
+    def file_accesses(self) -> None:
+        """Files the pending operations' accesses under their regions. This must come before a region is removed."""
         for operation in self._unsorted.values():
             if operation.track and not operation.is_known_done:
                 for part, access, region in self._accesses(operation):
@@ -112,13 +115,13 @@ class Races:
                     yield part, access, region
 
     def users(self, region: Region, clock: Clock) -> list[Party]:
-        """Some of those that do not come before `clock`, if there are any."""
-        self.sort_out()
+        """Some of the region's users that do not come before `clock`, if there are any."""
+        self.file_accesses()
         lasts = (records.last for pair in self._histories.get(region, {}).values() for records in pair)
         return sorted((last for last in lasts if last and not last[0].precedes(clock)), key=_tick, reverse=True)
 
     def forget(self, region: Region) -> None:
-        self.sort_out()
+        self.file_accesses()
         self._histories.pop(region, None)
 
     def forget_finished(self) -> None:

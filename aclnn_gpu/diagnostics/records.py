@@ -11,11 +11,14 @@ Record = dict[str, Any]
 
 
 def append(path: str, records: Iterable[Record]) -> None:
-    """In one write, so that lines do not mix. A process that outlives the launcher finds the folder gone."""
+    """Appends records in one write, so that lines do not mix.
+
+    A process that outlives the launcher finds the folder gone.
+    """
     with contextlib.suppress(FileNotFoundError), FileIO(path, "a") as file:
         file.write("".join(dumps(record) + "\n" for record in records).encode())
 
 
 def read(path: Path) -> list[Record]:
-    """A last line with no end is that of a process that was killed."""
+    """The records in a file. A last line with no end is that of a process that was killed."""
     return [loads(line) for line in path.read_text().split("\n")[:-1]]

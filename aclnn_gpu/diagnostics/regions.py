@@ -30,7 +30,7 @@ class Region:
         self._settled: set[Access] = set()  # whose bytes are all written, or were reported
 
     def note_write(self, access: Access) -> None:
-        """Where the data decide the places, any of them may be written."""
+        """Notes the bytes that an access writes. Where the data decide the places, any of them may be written."""
         if access.is_dense:
             self.written.add(access.low, access.high)
         elif access not in self._settled:
@@ -60,7 +60,7 @@ class Region:
         return None
 
     def note_gaps(self, access: Access, flags: np.ndarray) -> None:
-        """It was copied from bytes with those flags."""
+        """Notes which bytes of a copy's target count as written, given the `flags` of its source."""
         if not self.is_written_unseen and access.high <= self.base + self.size:
             self._known_flags(access)[...] = flags
             self.written.remove(access.low, access.high)
@@ -93,10 +93,10 @@ class Region:
 class Regions:
     def __init__(self) -> None:
         self._regions: list[Region] = []  # by address
-        self._bases: list[int] = []  # theirs
+        self._bases: list[int] = []  # the regions' addresses
 
     def at(self, address: int) -> Region | None:
-        """None for memory that is not ours, whose other users and lifetime we cannot see."""
+        """The region at an address. None for memory that is not ours, whose other users and lifetime we cannot see."""
         position = bisect.bisect(self._bases, address)
         return region if position and address < (region := self._regions[position - 1]).end else None
 

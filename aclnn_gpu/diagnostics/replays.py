@@ -23,7 +23,7 @@ class Captured:
 
 
 class Replay:
-    """Its operations have no site or track."""
+    """The operations of a graph, which have no site or track until a replay places them."""
 
     def __init__(self, works: list[Work], is_pinned: Callable[[Access], bool]) -> None:
         self.parts = [
@@ -40,7 +40,10 @@ class Replay:
         self.others = [part for part in self.parts if part not in self.watched]
 
     def _has_known_draw(self, position: int) -> bool:
-        """A replay cannot be entered, so a draw whose state it changes first goes unchecked."""
+        """Whether a part is a random draw whose state is known.
+
+        A replay cannot be entered, so a draw whose state it changes first goes unchecked.
+        """
         call = self.parts[position].subject
         if not (isinstance(call, Call) and (step := random_step(call.plan))):
             return False

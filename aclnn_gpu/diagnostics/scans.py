@@ -71,7 +71,10 @@ _spare_scratch: dict[tuple[Device, int], list[int]] = {}  # by size
 
 
 class _Scratch:
-    """It is not from the pool, which may wait for streams, and which the program and the checker can see."""
+    """Device memory for scans.
+
+    It is not from the pool, which may wait for streams, and which the program and the checker can see.
+    """
 
     def __init__(self, device: Device, least: int) -> None:
         self.size = max(1 << least.bit_length(), _LEAST_SCRATCH_BYTES)
@@ -84,7 +87,10 @@ class _Scratch:
 
 
 class Scanner:
-    """Its scans share a workspace, so they must run one after another."""
+    """Makes the work that scans tensors for special values.
+
+    Its scans share a workspace, so they must run one after another.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device, self._scratch = device, _Scratch(device, 0)

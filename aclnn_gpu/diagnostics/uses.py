@@ -108,7 +108,7 @@ def _reads(plan: Plan, is_zero: IsZero, moves: dict[Step, tuple[Placed, Placed]]
 
 
 def _demand(uses: Sequence[_Use], size: int) -> Need:
-    """Of a buffer of `size` bytes."""
+    """How much of a buffer of `size` bytes its uses need."""
     most = max((use.extent for use in uses), default=Need.NOTHING)
     return most if most < Need.ALL or _sure_bytes(uses) >= size else Need.SOME
 
@@ -132,7 +132,7 @@ def _of(operand: Operand, view: View, is_written: bool) -> Access:
 
 
 def _parts(operand: Operand, uses: Sequence[_Use], is_written: bool) -> list[Access]:
-    """The whole operand stands for views that make it up."""
+    """The accesses that an operand's uses make. The whole operand stands for views that make it up."""
     whole, parts = whole_of(operand, is_written), dict[Access, None]()
     for is_move in (False, True):
         if not (alike := [use for use in uses if use.is_move is is_move and use.view.layout.size]):

@@ -64,7 +64,7 @@ def tanh(z: Complex) -> Complex:
 
 
 def _roots_about(z: Complex) -> tuple[Complex, Complex]:
-    """Of 1 - z and 1 + z."""
+    """The square roots of 1 - z and of 1 + z."""
     return sqrt(Complex(1 - z.real, -z.imag)), sqrt(Complex(1 + z.real, z.imag))
 
 
@@ -90,7 +90,7 @@ def atanh(z: Complex) -> Complex:
 
 
 def _mirrored(z: Complex) -> Complex:
-    """About the diagonal, which turns an odd circular function into its hyperbolic one, and back."""
+    """z mirrored about the diagonal, which turns an odd circular function into its hyperbolic one, and back."""
     return Complex(z.imag, z.real)
 
 

@@ -23,7 +23,7 @@ def log10(x: Value) -> Value:
 
 
 def _half_of_exp(x: Value) -> Value:
-    """Which may be finite where exp is not."""
+    """exp(x) / 2, which may be finite where exp(x) is not."""
     root = exp(x * 0.5)
     return root * 0.5 * root
 

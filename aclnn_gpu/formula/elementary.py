@@ -15,7 +15,7 @@ _LN2 = math.log(2)
 _LN2_HIGH = 0.693359375  # which has few bits, so that its multiples are exact
 _ROUNDER, _WIDE_ROUNDER = 1.5 * 2**23, 1.5 * 2**52  # adding one leaves the nearest integer in the low bits
 _LEAST_POWER, _GREATEST_POWER = -104, 89  # beyond which exp is 0 or infinite in f32
-_LEAST_OCTAVE, _GREATEST_OCTAVE = -150, 128  # and exp2
+_LEAST_OCTAVE, _GREATEST_OCTAVE = -150, 128  # beyond which exp2 is 0 or infinite in f32
 _ROOT_OF_HALF = 0x3F3504F3  # as the bits of an f32
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10  # times 2**176
 
@@ -66,7 +66,7 @@ def exp2(x: Value) -> Value:
 
 
 def _exponential(x: Value, split: Callable[[Value], tuple[Value, Value]], least: int, greatest: int | None) -> Value:
-    """With no `greatest`, x is at most 0."""
+    """An f32 exponential, in the base that `split` reduces by. With no `greatest`, x is at most 0."""
     # Computing a result that underflows is slow on many processors, and masked logits are common.
     vanishes = x < least
     x = select(vanishes, 0, x if greatest is None else select(x > greatest, greatest, x))
@@ -103,7 +103,7 @@ def logistic(x: Value) -> Value:
 
 
 def _significand_and_exponent(x: Value) -> tuple[Value, Value]:
-    """Of a positive f32. The first is within half an octave of 1."""
+    """The significand and the exponent of a positive f32. The significand is within half an octave of 1."""
     is_subnormal = x < 2.0**-126
     bits = select(is_subnormal, x * 2.0**23, x).view(I32)
     exponent = bits - _ROOT_OF_HALF >> 23
@@ -130,19 +130,19 @@ def log1p(x: Value) -> Value:
 
 
 def _wide_log(x: Value) -> Value:
-    """Of a positive f32, in f64."""
+    """The natural logarithm of a positive f32, in f64."""
     significand, exponent = (part.cast(F64) for part in _significand_and_exponent(x))
     ratio = (significand - 1) / (significand + 1)
     return multiply_add(exponent, _LN2, 2 * ratio * polynomial(ratio * ratio, _ATANH))
 
 
 def log_to_base(x: Value, base: float) -> Value:
-    """For f32. Powers of the base come out whole."""
+    """The logarithm of an f32 to `base`. Powers of the base come out whole."""
     return _log_at_extremes(x, (_wide_log(x) * (1 / math.log(base))).cast(F32))
 
 
 def power(x: Value, y: Operand) -> Value:
-    """As C's pow. An f32 is computed in f64, so a result that can be exact is."""
+    """x to the power of y, as C's pow. An f32 is computed in f64, so a result that can be exact is."""
     y = x.like(y)
     if x.dtype is not F32:
         return library("pow", x, y)

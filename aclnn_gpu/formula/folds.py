@@ -24,13 +24,13 @@ class Fold(NamedTuple):
 
     @property
     def rounds(self) -> bool:
-        """If not, every grouping of the terms gives the same total."""
+        """Whether combining terms may round. If not, every grouping of the terms gives the same total."""
         computed = (step for step in self.combine.instructions if step.primitive not in ("parameter", "select"))
         return any(step.dtype.category is Category.FLOATING for step in computed)
 
 
 class Stages(NamedTuple):
-    """The last two take the inputs, the totals of all folds, and the scalars."""
+    """A formula, cut at its folds. `spread` and `summary` take the inputs, the totals of all folds, and the scalars."""
 
     folds: tuple[Fold, ...]
     spread: Formula | None  # gives the first outputs, which have an element for each of the input's
@@ -92,12 +92,12 @@ def fold_runs(combine: Callable[..., Sequence[Value]], run: Value, *terms: Value
 
 
 def least(x: Value) -> Value:
-    """NaN wins."""
+    """The fold that finds the least `x`. NaN wins."""
     return fold(minimum, [_limits(x)[1]], x)[0]
 
 
 def greatest(x: Value) -> Value:
-    """NaN wins."""
+    """The fold that finds the greatest `x`. NaN wins."""
     return fold(maximum, [_limits(x)[0]], x)[0]
 
 
@@ -119,7 +119,7 @@ def _better(*terms: Value) -> list[Value]:
 
 
 def stages_of(recorder: Recorder, inputs: list[Any], scalars: list[Any], results: Sequence[Any], spread: int) -> Stages:
-    """The first `spread` results are per element."""
+    """Cuts a recorded formula at its folds. The first `spread` results are per element."""
     folds, known = [], list(inputs)
     for terms, combine, identity, results_of_fold in recorder.folds:
         folds.append(Fold(recorder.formula(known + scalars, terms), combine, identity))

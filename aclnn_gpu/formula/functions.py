@@ -20,22 +20,22 @@ def is_infinite(x: Value) -> Value:
 
 
 def minimum(a: Value, b: Operand) -> Value:
-    """NaN wins."""
+    """The lesser of `a` and `b`. NaN wins."""
     return select((a < b) | is_nan(a) if a.is_floating else a < b, a, b)
 
 
 def maximum(a: Value, b: Operand) -> Value:
-    """NaN wins."""
+    """The greater of `a` and `b`. NaN wins."""
     return select((a > b) | is_nan(a) if a.is_floating else a > b, a, b)
 
 
 def clamp(x: Value, low: Operand, high: Operand) -> Value:
-    """For bounds that are in order and not NaN. A NaN stays."""
+    """`x` kept between two bounds, which are in order and not NaN. A NaN stays."""
     return select(x < low, low, select(x > high, high, x))
 
 
 def bits_of(x: Value) -> Value:
-    """A float's, as a signed integer."""
+    """A float's bits, as a signed integer."""
     return x.view(I32 if x.dtype is F32 else I64)
 
 
@@ -57,7 +57,7 @@ def nearest(x: Value) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
+    """A polynomial's value at `x`. The constant term comes first."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = multiply_add(result, x, coefficient)

@@ -38,13 +38,17 @@ def x_log_y(x: Value, y: Value) -> Value:
 
 
 def inverse_erf(y: Value) -> Value:
-    """For f32."""
+    """The inverse of erf, for an f32."""
     w = -log((1 - y) * (1 + y))
     return y * select(w < 4, polynomial(w - 2, _ERFINV_NEAR), polynomial(sqrt(w) - 3, _ERFINV_FAR))
 
 
 def digamma(given: Value) -> Value:
-    """Reflected to the right of 0, and shifted to where the asymptotic series serves. Its terms cancel, hence f64."""
+    """The digamma function.
+
+    The argument is reflected to the right of 0, and shifted to where the asymptotic series serves. The terms cancel,
+    hence f64.
+    """
     x = given.cast(F64)
     right = select(x < 0, 1 - x, x)
     far = right + _DIGAMMA_SHIFT

@@ -40,13 +40,13 @@ class Formula:
     results: tuple[Positions, ...]
     effects: tuple[int | None, ...]
     is_partial: bool = False  # whether it may leave some of its outputs unstored, even if no index is bad
-    is_masked: bool = False  # whether it may leave some of its results unused, likewise
+    is_masked: bool = False  # whether it may leave some of its results unused, even if no index is bad
 
     def __call__(self, *arguments: Any) -> list[Any]:
         return self.run(arguments)[0]
 
     def run(self, arguments: Sequence[Any]) -> tuple[list[Any], Effects]:
-        """Repeats it on another tracer's values. A table's argument is a function of an offset and a mask."""
+        """Repeats the formula on another tracer's values. A table's argument is a function of an offset and a mask."""
         values: dict[int, Value] = {}
         for positions, argument in zip(self.parameters, arguments, strict=True):
             values.update(zip(positions, parts(argument), strict=False))
@@ -60,7 +60,7 @@ class Formula:
         return results, Effects(*(None if k is None else values[k] for k in self.effects))
 
     def pruned(self) -> "Formula":
-        """Without the instructions on which nothing depends."""
+        """This formula without the instructions on which nothing depends."""
         roots = [k for positions in (*self.parameters, *self.results, self.effects) for k in positions if k is not None]
         moved = {old: new for new, old in enumerate(sorted(_reachable(self.instructions, roots)))}
 
@@ -123,7 +123,7 @@ class Recorder:
     def formula(
         self, parameters: Sequence[Element | None], results: Sequence[Element], effects: Effects | None = None
     ) -> Formula:
-        """With only the instructions that it needs."""
+        """The formula from `parameters` to `results`, with only the instructions that it needs."""
         groups = (() if x is None else parts(x) for x in (*parameters, *results))
         positions = tuple(tuple(value.handle for value in group) for group in groups)
         places = tuple(None if value is None else value.handle for value in effects or Effects())
@@ -175,7 +175,7 @@ class Table:
         return self._recorder.apply("load", self._dtype, *self.locate(index), detail=self._operand)
 
     def locate(self, index: Index) -> tuple[Value, Value]:
-        """The offset, and whether it is inside."""
+        """The offset of an index in the table, and whether the index is inside."""
         indices = [i.cast(I64) for i in (index if isinstance(index, tuple) else (index,))]
         offsets, fits = [], []
         for dim, (i, size, stride) in enumerate(zip(indices, self.geometry[::2], self.geometry[1::2], strict=True)):

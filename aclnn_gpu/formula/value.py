@@ -36,7 +36,7 @@ def _swapped(method: Callable[[Value, Operand], Value]) -> Callable[[Value, Oper
 
 
 class Value:
-    """`handle` is whatever its tracer knows it by."""
+    """A number in a formula that is being traced. `handle` is whatever its tracer knows it by."""
 
     __slots__ = ("dtype", "handle", "tracer")
 
@@ -57,11 +57,14 @@ class Value:
         return number
 
     def cast(self, dtype: DType) -> Value:
-        """As C casts. A float must fit its integer, and 16-bit floats go only to and from f32. See `convert`."""
+        """Converts as C casts.
+
+        A float must fit its integer, and 16-bit floats go only to and from f32. See `convert`.
+        """
         return self if dtype is self.dtype else self.tracer.apply("cast", dtype, self)
 
     def view(self, dtype: DType) -> Value:
-        """The same bits."""
+        """This value's bits, read as `dtype`."""
         return self if dtype is self.dtype else self.tracer.apply("view", dtype, self)
 
     __add__ = _binary("add", on_bools="or")
@@ -77,7 +80,7 @@ class Value:
     __eq__, __ne__ = _comparison("equal"), _comparison("unequal")  # type: ignore[assignment]
 
     def quotient(self, divisor: Operand) -> Value:
-        """Of signed integers, truncated. `divisor` is neither 0 nor -1."""
+        """The truncated quotient of signed integers. `divisor` is neither 0 nor -1."""
         return _apply("quotient", self, divisor)
 
     def __neg__(self) -> Value:
@@ -106,7 +109,10 @@ def select(condition: Value, a: Operand, b: Operand) -> Value:
 
 
 def rarely(condition: Value, a: Value, b: Value) -> Value:
-    """As `select`. A CPU skips what only `a` needs, unless the condition holds for some element of its vector."""
+    """Selects `a` or `b`.
+
+    A CPU skips what only `a` needs, unless the condition holds for some element of its vector.
+    """
     return a.tracer.apply("select", a.dtype, condition, a, a.like(b), detail="rarely")
 
 
@@ -132,7 +138,7 @@ def multiply_add(a: Value, b: Operand, c: Operand) -> Value:
 
 
 def high_half(a: Value, b: Operand) -> Value:
-    """Of the double-width product of two u32 or u64."""
+    """The high half of the double-width product of two u32 or u64."""
     return _apply("high_half", a, b)
 
 

@@ -23,13 +23,16 @@ class TensorArgument:
         self.size, self.low, self.high = require_within_limits(name, layout, self.offset, may_run_backwards)
 
     def alias(self) -> Self:
-        """The same tensor, which a plan tells apart so as to see when it is read after being written."""
+        """A second name for this tensor, which a plan tells apart so as to see when it is read after being written."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, view=View(Buffer(), self.view.layout))
         return twin
 
     def count_in_bytes(self, layout: Layout, offset: int) -> None:
-        """For elements smaller than a byte, whose layout would seem to span too much."""
+        """Describes the tensor anew in bytes.
+
+        The layout of elements smaller than a byte would seem to span too much.
+        """
         TensorArgument.__init__(self, self.name, TensorType(layout, self.format, offset))
 
     def suggest(self, dtype: DType | None = None, shape: Shape | None = None) -> None:
@@ -37,7 +40,7 @@ class TensorArgument:
 
 
 class MissingOutput(TensorArgument):
-    """It starts with the dtype of the first tensor."""
+    """An output whose dtype and shape the planner is to suggest. It starts with the dtype of the first tensor."""
 
     def __init__(self, name: str, dtype: DType, shape: Shape = ()) -> None:
         super().__init__(name, TensorType(Layout.row_major(dtype, shape), aclFormat.ACL_FORMAT_ND.value, 0))
@@ -51,7 +54,7 @@ class MissingOutput(TensorArgument):
 def require_within_limits(
     name: str, layout: Layout, offset: int = 0, may_run_backwards: bool = False
 ) -> tuple[int, int, int]:
-    """Returns its elements, and the bytes that it spans from its data pointer."""
+    """Checks a layout's limits. Returns its number of elements, and the bytes that it spans from its data pointer."""
     dtype, shape, strides = layout
     size, reach, is_plain = 1, offset, offset >= 0
     for length, stride in zip(shape, strides):  # noqa: B905

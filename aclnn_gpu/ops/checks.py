@@ -21,7 +21,7 @@ _CHANNELS_NOT_SECOND = (aclFormat.ACL_FORMAT_NHWC, aclFormat.ACL_FORMAT_NDHWC, a
 
 @contextlib.contextmanager
 def found_in_tiling() -> Iterator[None]:
-    """For faults that CANN finds only as it tiles, and so reports with another status."""
+    """Gives the refusals inside it the status of faults that CANN finds only as it tiles."""
     try:
         yield
     except AclError as error:
@@ -29,13 +29,16 @@ def found_in_tiling() -> Iterator[None]:
 
 
 def require_bounded_work(out: TensorArgument) -> None:
-    """Memory bounds the time that a kernel takes, unless its output folds onto itself."""
+    """Refuses a large output that overlaps itself. For any other, memory bounds the time that a kernel takes."""
     if out.size > MOST_OVERLAPPING_ELEMENTS and out.size * out.dtype.itemsize > out.high - out.low:
         raise invalid(f"{out.name} is {out.view.layout}, which overlaps itself; such an output may have 2^24 elements")
 
 
 def require_within_storage(tensor: TensorArgument) -> None:
-    """CANN first copies an input that is not contiguous, and only that copy looks at the storage shape."""
+    """Refuses a view that reaches past its storage shape.
+
+    CANN first copies an input that is not contiguous, and only that copy looks at the storage shape.
+    """
     layout = tensor.view.layout
     if tensor.outgrown_storage and tensor.size and not layout.is_row_major:
         reach = tensor.offset + layout.extent()[1] // tensor.dtype.itemsize
@@ -60,7 +63,7 @@ def require_dtypes(allowed: Collection[DType], *tensors: TensorArgument) -> None
 
 
 def require_exact_dtype(dtype: DType, *tensors: TensorArgument | None) -> None:
-    """Of those that are given. An output that was left to us takes it."""
+    """Each tensor that is given must have `dtype`. An output that was left to us takes it."""
     for tensor in filter(None, tensors):
         tensor.suggest(dtype)
         require_dtypes([dtype], tensor)
@@ -86,7 +89,10 @@ def require_castable(source: str, dtype: DType, out: TensorArgument) -> None:
 
 
 def require_readable_format(name: str, type: TensorType, is_weight: bool, takes_any_format: bool) -> None:
-    """Steps address elements by their strides, which say nothing of where a private format puts them."""
+    """Refuses private formats.
+
+    Steps address elements by their strides, which say nothing of where a private format puts them.
+    """
     if type.format in PUBLIC_FORMATS or (is_weight and type.is_prepared) or (takes_any_format and not type.has_tiles):
         return
     known = _FORMAT_NAMES.get(type.format)
@@ -139,7 +145,7 @@ def require_same_shape(tensor: TensorArgument, model: TensorArgument, *, any_ran
 
 
 def require_like(model: TensorArgument, *tensors: TensorArgument) -> None:
-    """In dtype and in shape."""
+    """Each tensor must have the dtype and the shape of `model`."""
     for tensor in tensors:
         tensor.suggest(model.dtype)
         require_same_dtype(tensor, model)
@@ -147,7 +153,7 @@ def require_like(model: TensorArgument, *tensors: TensorArgument) -> None:
 
 
 def require_shape(tensor: TensorArgument, shape: Shape) -> None:
-    """As in CANN, shapes [] and [1] stand for each other."""
+    """The tensor must have `shape`. As in CANN, shapes [] and [1] stand for each other."""
     tensor.suggest(shape=shape)
     if (tensor.shape or (1,)) != (shape or (1,)):
         raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must be that of the result, {list(shape)}")
@@ -238,14 +244,14 @@ def require_positive(name: str, scalar: LateScalar) -> None:
 
 
 def require_choice(name: str, code: int, choices: Sequence[str]) -> str:
-    """Their codes count from 0."""
+    """The choice that `code` stands for, counting from 0."""
     if not 0 <= code < len(choices):
         raise invalid(f"{name} is {code}; it must be one of {', '.join(f'{k} ({x})' for k, x in enumerate(choices))}")
     return choices[code]
 
 
 def require_one_element(tensor: TensorArgument) -> View:
-    """That element, with no dimensions."""
+    """The tensor must have one element. Returns a view of it with no dimensions."""
     if tensor.size != 1:
         raise invalid(f"{tensor.name} has shape {list(tensor.shape)}; it must have exactly one element")
     return tensor.view.permuted([])

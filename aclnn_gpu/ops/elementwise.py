@@ -33,13 +33,13 @@ def with_scalars(*names: str) -> str:
 
 
 def backward(*scalars: str, of: str = "self", out: str = "gradInput", out_kind: str = "aclTensor") -> str:
-    """Those of its gradient."""
+    """The parameters of the gradient of an operator on one tensor."""
     middle = [f"const aclScalar *{name}" for name in scalars]
     return ", ".join(["const aclTensor *gradOutput", f"const aclTensor *{of}", *middle, f"{out_kind} *{out}"])
 
 
 def twin_parameters(parameters: str, first: str | None) -> str | None:
-    """An in-place twin's, which begin with `first` and have no output."""
+    """The parameters of an in-place twin, which begin with `first` and have no output."""
     return first and ", ".join([first, *parameters.split(", ")[first.count(",") + 1 : -1]])
 
 
@@ -52,7 +52,10 @@ def elementwise(
     family: str | None = None,
     takes_any_format: bool = False,
 ) -> Callable[[F], F]:
-    """For tensors of one dtype that broadcast to `out`, which comes last. The formula gets the other arguments."""
+    """Declares an operator on tensors of one dtype that broadcast to `out`, which comes last.
+
+    The formula gets the other arguments.
+    """
 
     def declare(formula: F) -> F:
         def plan(inputs: Inputs, out: TensorArgument) -> list[Step]:

@@ -13,7 +13,7 @@ def look_up(table: Table, index: Value) -> Value:
 
 
 def sums_of(*terms: Value) -> list[Value]:
-    """As `totals`, but no terms give +0.0."""
+    """Several sums in one pass. Unlike with `totals`, a sum of no terms is +0.0."""
     return [value + 0 for value in totals(*terms)]
 
 
@@ -30,7 +30,7 @@ def mean_of(x: Numeric, count: Value) -> Numeric:
 
 
 def mean_and_squares(x: Value, count: Value) -> tuple[Value, Value]:
-    """The second is the sum of the squares of the deviations.
+    """The mean, and the sum of the squares of the deviations from it.
 
     These add up to the first mean's rounding error. That is taken off, so a constant has itself and no variance.
     But where they are larger than the mean, their own roundings are larger than its error.

@@ -11,7 +11,7 @@ Tensors = list[TensorArgument]
 
 
 def require_uniform(name: str, tensors: Tensors, support: Support) -> None:
-    """The list is not empty, and has one dtype."""
+    """The list must not be empty, and must have one dtype."""
     if not tensors:
         raise invalid(f"{name} has no tensors; it must have at least one")
     require_dtypes(support.here, tensors[0])

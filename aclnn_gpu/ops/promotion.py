@@ -54,7 +54,7 @@ def truth(common: DType) -> Types:
 
 
 def common_type(support: Support, operands: Inputs) -> DType:
-    """Of the tensors and scalars among `operands`."""
+    """The dtype in which the tensors and scalars among `operands` meet."""
     first, *others = tensors = [x for x in operands.values() if isinstance(x, TensorArgument)]
     require_dtypes(support.here, *tensors)
     common = first.dtype
@@ -76,7 +76,10 @@ def promoted_map(
     *settings: Hashable,
     rule: Rule = same,
 ) -> list[Step]:
-    """The formula gets the operands and then the settings. Scalars among those are converted, but promote nothing."""
+    """Plans a formula in the operands' common type.
+
+    The formula gets the operands and then the settings. Scalars among those are converted, but promote nothing.
+    """
     compute, result = rule(common_type(support, operands))
     out.suggest(result)
     require_dtypes(ALL.here, out)
@@ -102,7 +105,10 @@ def promoting(
     family: str | None = None,
     optional: str = "",
 ) -> Callable[[F], F]:
-    """The output comes last, after that many `settings`. The formula gets the other arguments, and so does `check`."""
+    """Declares an operator whose operands meet in a common type.
+
+    The output comes last, after that many `settings`. The formula gets the other arguments, and so does `check`.
+    """
     *names, output = (parameter.name for parameter in parse_parameters(parameters))
     count = len(names) - settings
 

@@ -25,7 +25,7 @@ class Slices(NamedTuple):
     def over(
         cls, x: TensorArgument, name: str, dims: Sequence[int] | None, keeps: bool, none_means_none: bool = False
     ) -> "Slices":
-        """Naming no dimension usually means all."""
+        """The slices along `dims`. Naming no dimension usually means all."""
         require_rank_within_limit(x)
         named = require_distinct_dimensions(name, dims or (), x)
         return cls(x.view, sorted(named) if named or none_means_none else range(len(x.shape)), keeps)
@@ -45,12 +45,12 @@ class Slices(NamedTuple):
 
     @property
     def count(self) -> Scalar:  # type: ignore[override]
-        """The length, for a formula."""
+        """The length of a slice, for a formula."""
         return Scalar.of(self.length, F32)
 
     @property
     def share(self) -> Scalar:
-        """Its reciprocal."""
+        """The reciprocal of a slice's length, for a formula."""
         return Scalar.of(1 / max(self.length, 1), F32)
 
     @property
@@ -78,7 +78,7 @@ class Slices(NamedTuple):
         *arguments: Hashable,
         compute: DType | None = None,
     ) -> list[Step]:
-        """As `reduction`, but a result whose output is None is dropped."""
+        """Plans a reduction over the slices. A result whose output is None is dropped."""
         if not (wanted := list(filter(None, outs))):
             return []
         choice = tuple(map(bool, outs))

@@ -21,7 +21,7 @@ def product() -> Product:
 
 @dataclass(frozen=True)
 class Support:
-    """Written for A2. Older products lack bf16."""
+    """The dtypes that an operator takes on an A2, and the products that have it. Older products lack bf16."""
 
     dtypes: tuple[DType, ...]
     products: tuple[Product, ...] = tuple(Product)

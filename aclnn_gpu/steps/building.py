@@ -89,7 +89,7 @@ def _formula(
     compute: DType | None,
     reported: tuple[bool, ...] = (),
 ) -> Formula:
-    """`reported` is that of the outputs, if they are tables."""
+    """Traces a function. `reported` tells which bad indices of the outputs are reported, if those are tables."""
     traced = _Traced(function, kinds, outs, compute)
     at, shift = traced.store.at, None
     if at is not None:
@@ -112,7 +112,7 @@ _kind: Callable[..., _ArgumentKind] = functools.lru_cache(4096, typed=True)(_Arg
 
 
 def _sort(arguments: Sequence[Any], shape: Shape) -> tuple[tuple[_ArgumentKind, ...], tuple[View, ...], Scalars]:
-    """Their kinds, the views among them, broadcast, and the scalars."""
+    """Sorts a formula's arguments into their kinds, the views among them, broadcast, and the scalars."""
     kinds, views, scalars = [], [], []
     for argument in arguments:
         role = type(argument)
@@ -173,7 +173,10 @@ def scatter(
 def reduction(
     function: Function, outs: Outs, dims: Sequence[int], x: View, *arguments: Hashable, compute: DType | None = None
 ) -> Reduce:
-    """Over `dims` of `x`, its first argument. Outputs of that shape come first; the others have size 1 along `dims`."""
+    """A Reduce over `dims` of `x`, the formula's first argument.
+
+    Outputs of that shape come first; the others have size 1 along `dims`.
+    """
     views, dtypes = _several(outs)
     kinds, inputs, scalars = _sort((x, *arguments), x.shape)
     stages = _stages(function, kinds, dtypes, compute, sum(out.shape == x.shape for out in views))
@@ -207,7 +210,10 @@ def matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable
 def quantised_matmul(
     function: Function, out: View, a: View, b: View, scales: Sequence[View], group: int, *arguments: Hashable
 ) -> Matmul:
-    """Likewise for two matrices, of which `b` holds i8 or INT4. That must start each row or column at a whole byte."""
+    """`function` of the product of two matrices, of which `b` holds i8 or INT4.
+
+    That must start each row or column at a whole byte.
+    """
     kinds, inputs, scalars = _sort(arguments, out.shape)
     formula = _formula(function, (_kind(View, F32), *kinds), (out.dtype,), None)
     return Matmul((out,), (a, b, *scales, *inputs), scalars, formula, len(scales), group)
@@ -259,7 +265,7 @@ def copy(out: View, source: View, mask: View | None = None) -> Map:
 
 
 def fill(out: View, value: Scalar | LateScalar, mask: View | None = None) -> Map:
-    """Likewise for a scalar."""
+    """Stores a scalar, converted, everywhere or where `mask` is true."""
     value = value.to(out.layout.dtype)
     if value.dtype.itemsize in UNSIGNED_OF_SIZE:
         out, value = out.as_unsigned(), value.as_unsigned()

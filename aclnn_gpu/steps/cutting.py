@@ -15,7 +15,7 @@ from .views import View
 
 
 def cut(step: Reduce, span: int) -> list[Step]:
-    """Each fold first takes `span` elements at a time of the longest axis."""
+    """Cuts a step into smaller ones, in which each fold first takes `span` elements at a time of the longest axis."""
     step = _on_fewest_axes(step)
     dim = max(step.dims, key=step.shape.__getitem__)
     if isinstance(step, Scan):
@@ -74,7 +74,7 @@ def _start(view: View, shape: Shape) -> View:
 
 
 def _pieces(size: int, span: int) -> Iterator[tuple[int, int, int]]:
-    """The number of the first, their count and their length: for the whole ones, and for the rest."""
+    """The first piece's number, the count and the length: for the whole pieces of an axis, and for the rest."""
     whole, rest = divmod(size, span)
     return (group for group in ((0, whole, span), (whole, 1, rest)) if all(group[1:]))
 
@@ -105,7 +105,7 @@ def _parameters_of(formula: Formula, recorder: Recorder) -> list[Element]:
 
 @functools.lru_cache(1024)
 def _alone(fold: Fold, inputs: int) -> Stages:
-    """Stores the fold's totals as they are."""
+    """Stages that store the fold's totals as they are."""
     recorder = Recorder()
     given, totals = _parameters_of(fold.terms, recorder), list(map(recorder.parameter, fold.dtypes))
     return Stages((fold,), None, recorder.formula(given[:inputs] + totals + given[inputs:], totals))
@@ -113,7 +113,7 @@ def _alone(fold: Fold, inputs: int) -> Stages:
 
 @functools.lru_cache(1024)
 def _merging(fold: Fold, is_running: bool) -> Stages:
-    """Folds those."""
+    """Stages that fold the totals of the pieces."""
     recorder = Recorder()
     partials = list(map(recorder.parameter, fold.dtypes))
     folds, _, totals = _alone(fold._replace(terms=recorder.formula(partials, partials)), len(partials))
@@ -122,7 +122,7 @@ def _merging(fold: Fold, is_running: bool) -> Stages:
 
 @functools.lru_cache(1024)
 def _carrying(stages: Stages, inputs: int) -> Stages:
-    """With further inputs, the totals to start from."""
+    """A scan's stages with further inputs: the totals to start from."""
     (fold,), spread, _ = stages
     assert spread
     recorder = Recorder()

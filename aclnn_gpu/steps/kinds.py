@@ -1,6 +1,7 @@
 """The kinds of step. building.py makes those that have a formula.
 
-A formula takes an element of each input as it is stored, then the scalars, and gives the outputs' elements likewise.
+A formula takes an element of each input as it is stored, then the scalars.
+It gives the outputs' elements as they are to be stored.
 """
 
 from collections.abc import Callable, Sequence
@@ -85,7 +86,7 @@ class Map(Step):
 
     @property
     def axes(self) -> list[Axis]:
-        """With the strides of the outputs and then the inputs."""
+        """The axes of the loop, with the strides of the outputs and then the inputs."""
         return loop_axes(self.shape, [view.layout.strides for view in (*self.outs, *self.inputs)])
 
     @property
@@ -148,7 +149,7 @@ class Reduce(Step):
         return any(not size and not (dim in self.dims and self.stages.summary) for dim, size in enumerate(self.shape))
 
     def axes(self) -> tuple[list[Axis], list[Axis]]:
-        """Those that are folded and those that are kept, each in the first input's order."""
+        """The axes that are folded and those that are kept, each in the first input's order."""
         strides = [view.layout.strides for view in (*self.outs, *self.inputs)]
         folded = tuple(size if dim in self.dims else 1 for dim, size in enumerate(self.shape))
         kept = tuple(1 if dim in self.dims else size for dim, size in enumerate(self.shape))
@@ -159,7 +160,7 @@ class Reduce(Step):
 
 @dataclass(eq=False)
 class Scan(Reduce):
-    """Has one dimension, one fold and no summary. Each element sees the total up to itself."""
+    """A Reduce with one dimension, one fold and no summary. Each element sees the total up to itself."""
 
 
 @dataclass(eq=False)
@@ -201,7 +202,7 @@ class Sort(Step):
 
 @dataclass(eq=False)
 class Softmax(Step):
-    """Along the middle axis. Both views are dense, of shape (outer, length, inner)."""
+    """A softmax along the middle axis. Both views are dense, of shape (outer, length, inner)."""
 
 
 @dataclass(eq=False)

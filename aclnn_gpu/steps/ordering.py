@@ -25,7 +25,7 @@ _MOST_ELEMENTS = 2**_POSITION_BITS  # of a piece, which also bounds the workspac
 
 
 def deterministic(step: Step) -> Step:
-    """Asks for order, if the results depend on it. Sums of integers do not."""
+    """The step, marked as ordered if it is a Scatter whose results depend on the order. Sums of integers do not."""
     if isinstance(step, Loop):
         return replace(step, body=tuple(map(deterministic, step.body)))
     if not isinstance(step, Scatter) or 0 in step.outs[0].shape:
@@ -35,7 +35,7 @@ def deterministic(step: Step) -> Step:
 
 
 def in_order(step: Scatter) -> list[Step]:
-    """Of elements stored at one place, the last along `step.axes` stays."""
+    """Steps that do a Scatter in a fixed order. Of elements stored at one place, the last along `step.axes` stays."""
     axes = step.axes[::-1]
     carried = [axis for axis in axes if _only_carries(step, axis)]
     keyed = [axis for axis in axes if axis not in carried]
@@ -76,7 +76,7 @@ def _narrowed(step: Scatter, start: int, length: int) -> Scatter:
 
 
 def _by_sorting(step: Scatter, rank: int) -> list[Step]:
-    """Places vary along the first `rank` dimensions."""
+    """Orders a Scatter by sorting its elements by their places. Places vary along the first `rank` dimensions."""
     shape, row, indexed = step.shape[:rank], step.shape[rank:], range(len(step.shape), len(step.outs[0].shape))
     count, out = math.prod(shape), step.outs[0]
     first, end = (distance // out.dtype.itemsize for distance in out.permuted([*range(rank), *indexed]).layout.extent())
@@ -106,7 +106,7 @@ def _by_sorting(step: Scatter, rank: int) -> list[Step]:
 
 @functools.lru_cache(1024)
 def _halves(formula: Formula, inputs: int) -> tuple[Formula, Formula]:
-    """One gives a Scatter's mask and shift as results, and the other its values and any report.
+    """Splits a Scatter's formula: one half gives its mask and shift, and the other its values and any report.
 
     They are for Maps that take the Scatter's output as a last input, only for its sizes and strides.
     """
@@ -122,7 +122,7 @@ def _along_rows(column: View, row: Shape) -> View:
 
 
 def _key(is_stored: Value, shift: Value, corner: Value, position: Value, room: Value) -> Value:
-    """An element that is not stored goes to a place past the end."""
+    """The key that sorts an element by its place. An element that is not stored goes to a place past the end."""
     return where(is_stored, corner + shift, room) << _POSITION_BITS | position
 
 

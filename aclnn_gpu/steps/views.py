@@ -43,7 +43,7 @@ class View(NamedTuple):
 
     @classmethod
     def ordinals(cls, shape: Shape) -> "View":
-        """Likewise, each element's place in row-major order."""
+        """Each element's place in row-major order. It takes no memory."""
         return cls(ORIGIN, Layout.row_major(INDEX, shape))
 
     @property
@@ -55,7 +55,7 @@ class View(NamedTuple):
         return self.layout.shape
 
     def _with(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> "View":
-        """Bits must start at a whole byte."""
+        """Another view of this buffer, from element `start` on. Bits must start at a whole byte."""
         distance = start // 8 if self.dtype is BIT else start * self.dtype.itemsize
         return View(self.buffer + distance, Layout(self.dtype, tuple(shape), tuple(strides)))
 
@@ -63,11 +63,11 @@ class View(NamedTuple):
         return self if shape == self.layout.shape else View(self.buffer, self.layout.broadcast_to(shape))
 
     def reshaped(self, *shape: int) -> "View":
-        """For a row-major view."""
+        """This view, which must be row-major, in another shape."""
         return View(self.buffer, Layout.row_major(self.dtype, shape))
 
     def permuted(self, order: Sequence[int]) -> "View":
-        """Dimensions that are not named stay at their index 0."""
+        """The view with its dimensions in another order. Those that are not named stay at their index 0."""
         _, shape, strides = self.layout
         return self._with([shape[dim] for dim in order], [strides[dim] for dim in order])
 
@@ -82,7 +82,7 @@ class View(NamedTuple):
         return self.narrowed(dim, index, 1).permuted([other for other in range(len(self.shape)) if other != dim])
 
     def repeated(self, dim: int, count: int = 1) -> "View":
-        """With a new dimension at `dim`, along which nothing changes."""
+        """The view with a new dimension at `dim`, along which nothing changes."""
         _, shape, strides = self.layout
         return self._with((*shape[:dim], count, *shape[dim:]), (*strides[:dim], 0, *strides[dim:]))
 
@@ -93,24 +93,24 @@ class View(NamedTuple):
         return self._with((*shape[:dim], count, length, *shape[dim + 1 :]), (*strides[:dim], pitch, *strides[dim:]))
 
     def unflattened(self, dim: int, sizes: Shape) -> "View":
-        """With `dim` as several, in row-major order."""
+        """The view with `dim` as several dimensions, in row-major order."""
         dtype, shape, strides = self.layout
         pitches = [pitch * strides[dim] for pitch in Layout.row_major(dtype, sizes).strides]
         return self._with((*shape[:dim], *sizes, *shape[dim + 1 :]), (*strides[:dim], *pitches, *strides[dim + 1 :]))
 
     def sliced(self, dim: int, part: slice) -> "View":
-        """As Python slices."""
+        """The part of `dim` that a Python slice chooses."""
         kept = range(self.shape[dim])[part]
         return self.stepped(dim, kept.start, kept.step, len(kept))
 
     def stepped(self, dim: int, start: int, step: int, length: int) -> "View":
-        """`step` may be 0 or negative."""
+        """Evenly spaced elements along `dim`. `step` may be 0 or negative."""
         shape, strides = list(self.shape), list(self.layout.strides)
         shape[dim], strides[dim] = length, strides[dim] * (step if length > 1 else 1)
         return self._with(shape, strides, start * self.layout.strides[dim] if length else 0)
 
     def merged(self, dim: int) -> "View | None":
-        """With `dim` and the next as one, if their strides allow."""
+        """The view with `dim` and the next as one, if their strides allow."""
         (_, shape, strides), dim = self.layout, dim % len(self.shape)
         (outer, inner), (pitch, stride) = shape[dim : dim + 2], strides[dim : dim + 2]
         if 1 not in (outer, inner) and pitch != inner * stride:
@@ -119,20 +119,20 @@ class View(NamedTuple):
         return self._with((*shape[:dim], outer * inner, *shape[dim + 2 :]), (*strides[:dim], step, *strides[dim + 2 :]))
 
     def transposed(self) -> "View":
-        """In its last two dimensions."""
+        """The view with its last two dimensions swapped."""
         return self.moved_last(len(self.shape) - 2)
 
     def as_unsigned(self) -> "View":
-        """The same bytes as integers, so that one kernel moves every dtype of a width."""
+        """The view's bytes as unsigned integers, so that one kernel moves every dtype of a width."""
         dtype, shape, strides = self.layout
         return View(self.buffer, Layout(UNSIGNED_OF_SIZE.get(dtype.itemsize, dtype), shape, strides))
 
     def as_bits(self, shape: Shape) -> "View":
-        """For dense bytes."""
+        """This view of dense bytes, as bits of that shape."""
         return View(self.buffer, Layout.row_major(BIT, shape))
 
     def as_bytes(self) -> "View":
-        """The reverse."""
+        """This view of dense bits, as the bytes that hold them."""
         return View(self.buffer, Layout.row_major(U8, (ceil_div(self.layout.size, 8),)))
 
 

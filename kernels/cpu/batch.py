@@ -46,7 +46,7 @@ def run_batch(code: Code) -> None:
 
 
 def _claim_piece(code: Code, batch: Pointer, ticket: Pointer, done: Pointer) -> None:
-    """If any is left."""
+    """Claims and runs one piece of the batch, if any is left."""
     seen = maximum(_read(code, ticket), 0)
     record, piece = batch + (seen >> _PIECE_BITS), seen & 2**_PIECE_BITS - 1
     with code.when(piece < record[PIECES]):
@@ -57,7 +57,7 @@ def _claim_piece(code: Code, batch: Pointer, ticket: Pointer, done: Pointer) -> 
 
 
 def _spin(code: Code, goes_on: Callable[[], Value]) -> Iterator[None]:
-    """Now and then it lets a thread that shares the core run."""
+    """Repeats its body while `goes_on`. Now and then it lets a thread that shares the core run."""
     count = code.variable(0)
     with code.repeat_while(goes_on):
         yield

@@ -40,7 +40,10 @@ class WidenedRow:
             self._row[at.whole] = self._in_order(row[at])
 
     def _in_order(self, group: Value) -> Value:
-        """Low nibbles come before high ones, since it is cheaper to move the row once than each column."""
+        """A group of the row, in the order of the weights.
+
+        Low nibbles come before high ones, since it is cheaper to move the row once than each column.
+        """
         return self._code.shuffle(group, group, self._order).cast(F32)
 
     def _weights(self, right: Pointer, at: Lanes) -> Value:

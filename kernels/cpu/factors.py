@@ -20,19 +20,19 @@ def plainly(stored: Value, column: Position, depth: Value) -> Value:
 
 
 class Scales(NamedTuple):
-    """Or offsets."""
+    """The scales, or the offsets, of a quantised factor."""
 
     first: Pointer  # which steps along the columns
     pitch: Value | int  # between groups
 
 
 def scales_among(operands: Sequence[Pointer], count: int, columns: LoopAxis, depth: LoopAxis) -> list[Scales]:
-    """They follow the output and the two factors."""
+    """The scales and offsets among the operands, in which they follow the output and the two factors."""
     return [Scales(operands[k].by(columns.strides[k]), depth.strides[k]) for k in range(3, 3 + count)]
 
 
 def widener(scales: Sequence[Scales], reciprocal: Value, start: Value | int = 0) -> Widen:
-    """For no scales, scales alone, or those and offsets.
+    """The function that turns a factor's stored elements into numbers: with no scales, scales alone, or offsets too.
 
     `reciprocal` is that of a group's size, in fixed point. Depths count from `start`.
     """

@@ -23,7 +23,7 @@ class Lanes(NamedTuple):
     live: Value | None = None
 
     def numbers(self, dtype: DType = I64) -> Value:
-        """0, 1, 2..."""
+        """The lanes' own numbers: 0, 1, 2 and so on."""
         items = ",".join(f"{type_of(dtype)}\t{k}" for k in range(self.width))
         return Value(self.start.tracer, dtype, Register(f"<{items}>" if self.width > 1 else "0", self.width))
 
@@ -33,7 +33,7 @@ class Lanes(NamedTuple):
 
     @property
     def whole(self) -> "Lanes":
-        """For memory with room to spare."""
+        """These lanes with all of them live, for memory with room to spare."""
         return Lanes(self.start, self.width)
 
     @property
@@ -49,7 +49,7 @@ Position = Lanes | Value | int
 
 @dataclass(frozen=True, eq=False)
 class Pointer:
-    """To elements that are `stride` apart. A stride of 0 or 1 that is known now makes for quick vectors."""
+    """A pointer to elements that are `stride` apart. A stride of 0 or 1 that is known now makes for quick vectors."""
 
     printer: Printer
     address: Value
@@ -59,12 +59,12 @@ class Pointer:
 
     @classmethod
     def to_stack(cls, printer: Printer, dtype: DType, count: int) -> "Pointer":
-        """To new, uninitialised elements."""
+        """A pointer to new, uninitialised elements on the stack."""
         slot = printer.allocate(f"[{count * dtype.itemsize} x i8]")
         return cls(printer, printer.result(I64, 1, f"ptrtoint ptr {slot} to i64"), dtype)
 
     def __add__(self, distance: Value | int) -> "Pointer":
-        """Further by that many elements, whatever the stride."""
+        """The pointer `distance` elements further on, whatever the stride."""
         if self.dtype in (BIT, INT4):
             return replace(self, offset=self.offset + distance)
         return replace(self, address=self.address + distance * self.dtype.itemsize)
@@ -107,7 +107,7 @@ class Pointer:
         return p.shuffle(dense, dense, order)
 
     def _load_alternate(self, lanes: Lanes) -> Value:
-        """The two loads overlap, so that nothing past the last element is read."""
+        """Loads every second element. The two loads overlap, so that nothing past the last element is read."""
         first, width, live = 2 * lanes.start + self.offset, lanes.width, lanes.live
         halves = [
             self.load(first + k, width, None if live is None else Lanes(first, width, 2 * live - 1 - k).mask)
@@ -119,7 +119,7 @@ class Pointer:
         self.store(position, value)
 
     def load(self, offset: Value, width: int, mask: Value | None) -> Any:
-        """From a vector of offsets, or from one offset on. Where `mask` is false, it reads nothing."""
+        """Loads from a vector of offsets, or from one offset on. Where `mask` is false, it reads nothing."""
         dtype, p = self.dtype, self.printer
         if dtype is INDEX:
             return self.address + (offset if lanes_of(offset) == width else Lanes(offset, width).positions)
@@ -148,7 +148,10 @@ class Pointer:
         return p.result(dtype, width, p.call(returns, function, target, "i32 1", flags, f"{returns} zeroinitializer"))
 
     def store(self, position: Position, value: Any, streams: bool = False) -> None:
-        """With `streams`, a whole aligned vector goes past the cache. `finish_streaming` makes it visible."""
+        """Stores a value.
+
+        With `streams`, a whole aligned vector goes past the cache. `finish_streaming` makes it visible.
+        """
         offset, lanes = self._locate(position)
         value = self.printer.constant(value, self.dtype) if isinstance(value, int | float) else value
         if not lanes:  # an output that overlaps itself, which may get any of its values
@@ -206,13 +209,13 @@ class Pointer:
         return f"{vector_of('ptr', lanes_of(offset))} {place}"
 
     def _or_zero(self, targets: str, mask: Value) -> str:
-        """Where `mask` is false they point to a zero, so that all can be read."""
+        """The `targets`, but pointing to a zero where `mask` is false, so that all can be read."""
         p, pointers = self.printer, vector_of("ptr", lanes_of(mask))
         p.declarations["@zero = private constant i64 0"] = None
         return f"{pointers} {p.emit(f'select {typed(mask)}, {targets}, {pointers} splat(ptr @zero)')}"
 
     def _masked(self, names: tuple[str, str], offset: Value, width: int, mask: Value | None) -> tuple[str, str]:
-        """The intrinsic, and its mask."""
+        """The name of a masked intrinsic, dense or scattered, and its mask argument."""
         is_scattered = lanes_of(offset) > 1
         function = f"llvm.masked.{names[is_scattered]}.{suffix_of(self.dtype, width)}.{f'v{width}' * is_scattered}p0"
         return function, typed(self.printer.spread(offset.like(True, BOOL) if mask is None else mask, width))
@@ -232,7 +235,7 @@ class Pointer:
         return p.result(BOOL, width, f"bitcast {typed(bits)} to {type_of(BOOL, width)}")
 
     def _load_nibbles(self, offset: Value, width: int, mask: Value | None) -> Value:
-        """As i16. A dense vector of them must start at a whole byte."""
+        """Loads numbers of 4 bits as i16. A dense vector of them must start at a whole byte."""
         data = self.viewed(U8)
         if mask is not None or lanes_of(offset) == width:
             each = offset if lanes_of(offset) == width else Lanes(offset, width).positions
@@ -244,7 +247,7 @@ class Pointer:
 
 
 def _copy_live(target: Pointer, source: Pointer, lanes: Lanes) -> None:
-    """In a piece for each bit of their count."""
+    """Copies the live lanes, in a piece for each bit of their count."""
     assert lanes.live is not None
     count, itemsize = lanes.width, target.dtype.itemsize
     while count := count // 2:

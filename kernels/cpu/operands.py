@@ -33,7 +33,7 @@ class LoopAxis:
 
 
 def at_outer_index(code: Code, pointers: Sequence[Pointer], index: Value) -> list[Pointer]:
-    """The outer axes must be the unread arguments."""
+    """The pointers, moved to a flat `index` of the outer axes. Those axes must be the unread arguments."""
     rest, offsets = code.variable(index), [code.variable(0) for _ in pointers]
     for number in code.range(0, code.unread[0]):
         axis = code.unread + (1 + number * (1 + len(pointers)))

@@ -46,7 +46,7 @@ class Register(NamedTuple):
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
-    """16-bit floats are held as their bits."""
+    """LLVM's name for a type. 16-bit floats are held as their bits."""
     return vector_of({F32: "float", F64: "double", BOOL: "i1"}.get(dtype) or f"i{dtype.bits}", lanes)
 
 
@@ -81,7 +81,7 @@ class Printer:
         return Value(self, dtype, Register(self.emit(instruction), lanes))
 
     def call(self, returns: str, function: str, *arguments: str) -> str:
-        """The instruction. Each argument is a type and one word."""
+        """The text of a call, whose function it also declares. Each argument is a type and one word."""
         types = ", ".join(argument.rpartition(" ")[0] for argument in arguments)
         self.declarations[f"declare {returns} @{function}({types})"] = None
         return f"call {returns} @{function}({', '.join(arguments)})"
@@ -112,7 +112,7 @@ class Printer:
         return self.shuffle(first, first, [0] * lanes)
 
     def shuffle(self, a: Value, b: Value, choices: Sequence[int]) -> Value:
-        """Lanes are numbered through `a` and then `b`."""
+        """A vector of the chosen lanes, which are numbered through `a` and then `b`."""
         if len(choices) == 1:
             return self.result(a.dtype, 1, f"extractelement {typed(a)}, i64 {choices[0]}")
         mask = f"<{', '.join(f'i32 {k}' for k in choices)}>" if any(choices) else "zeroinitializer"

@@ -76,7 +76,7 @@ def _power(x: Pointer, lanes: Lanes, top: Value) -> Value:
 
 
 def _sum(code: Code, terms: Pointer, count: Value) -> Value:
-    """By four lines at a time, then by half lines, then one by one: the same order on every processor."""
+    """Sums by four lines at a time, then by half lines, then one by one: the same order on every processor."""
     line, zero = LINE_BYTES // terms.dtype.itemsize, code.constant(0, terms.dtype)
     lines = [code.variable(zero, line) for _ in range(4)]
     for lanes in code.whole_vectors(0, count, 4 * line):

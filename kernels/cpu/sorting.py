@@ -40,7 +40,7 @@ def least_of_rows(code: Code) -> None:
 
 
 def radix_sort(code: Code, keys: Pointer, spare: Pointer, count: Value, shifts: range) -> Pointer:
-    """By the digits that begin at `shifts`. Returns the one of the two in which the keys end."""
+    """Sorts by the digits that begin at `shifts`. Returns whichever of `keys` and `spare` the result ends in."""
     digits = 2**shifts.step
     starts, source, target = code.array(I64, digits), code.variable(keys.address), code.variable(spare.address)
     for shift in code.range(shifts.start, shifts.stop, shifts.step):

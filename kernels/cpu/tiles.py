@@ -16,12 +16,12 @@ ROWS_AHEAD = 12  # to prefetch while packing, as each row may be on a page of it
 
 
 def panel_columns(processor: Processor) -> int:
-    """The tile takes three quarters of the registers."""
+    """The width of a panel, at which a tile takes three quarters of the registers."""
     return processor.registers // 8 * processor.register_bytes // F32.itemsize
 
 
 def clear(code: Code, target: Pointer, count: Value) -> None:
-    """Whole vectors of it."""
+    """Stores zeros in as many whole vectors as `count` elements hold."""
     for lanes in code.whole_vectors(0, count, code.lanes_for(F32.itemsize)):
         target[lanes] = 0
 
@@ -29,7 +29,10 @@ def clear(code: Code, target: Pointer, count: Value) -> None:
 def pack(
     code: Code, panel: Pointer, right: Pointer, pitch: Value | int, columns: Value, depth: Value, widen: Widen = plainly
 ) -> None:
-    """`right` steps along the columns, and `pitch` along the depth, which counts the panel's rows."""
+    """Copies part of the right factor into a panel.
+
+    `right` steps along the columns, and `pitch` along the depth, which counts the panel's rows.
+    """
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     is_paired, done = panel.dtype is U32, depth.like(0)
     with code.when(columns < width):  # or subnormal garbage could slow the products down
@@ -54,7 +57,7 @@ def pack(
 
 
 def transpose(code: Code, vectors: list[Value]) -> list[Value]:
-    """Each round interleaves the first half of the vectors with the second."""
+    """Transposes a square of vectors. Each round interleaves the first half of the vectors with the second."""
     size, half = len(vectors), len(vectors) // 2
     zips = [[first + k // 2 + k % 2 * size for k in range(size)] for first in (0, half)]
     for _ in range(half.bit_length()):
@@ -83,7 +86,7 @@ def multiply_tile(
 
 
 def _add_pairs(a: Value, b: Value, total: Value) -> Value:
-    """Like tensor cores, this rounds in its own way, and it takes subnormals for 0."""
+    """Adds products of bf16 pairs. Like tensor cores, this rounds in its own way, and it takes subnormals for 0."""
     code, halves = total.tracer, "<32 x bfloat>"
     assert isinstance(code, Code)
     factors = [f"{halves} {code.emit(f'bitcast {typed(x)} to {halves}')}" for x in (a, b)]

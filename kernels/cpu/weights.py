@@ -20,7 +20,7 @@ class Matrix:
 
 
 def read(weights: Pointer, lanes: Lanes) -> Value:
-    """As f32 or f64, and with +0.0 for -0.0."""
+    """Loads weights as f32 or f64, with +0.0 for -0.0."""
     return weights[lanes].cast(widened(weights.dtype)) + 0  # type: ignore[no-any-return]
 
 
@@ -29,7 +29,7 @@ def is_valid(weight: Value) -> Value:
 
 
 def _format_of(weight: Value) -> tuple[DType, int, int]:
-    """The integer of its width, the number of fraction bits and the exponent's bias."""
+    """A float's format: the integer of its width, the number of fraction bits and the exponent's bias."""
     return (I32, 23, 127) if weight.dtype is F32 else (I64, 52, 1023)
 
 

@@ -67,7 +67,7 @@ def store(pointer: tl.tensor, offsets: tl.tensor, value: tl.tensor, mask: tl.ten
 
 @triton.jit
 def report(status: tl.tensor, faults: tl.tensor) -> None:
-    """Stores any that is not 0. Triton's own store would first move them between threads."""
+    """Stores any fault that is not 0. Triton's own store would first move them between threads."""
     tl.inline_asm_elementwise(
         "{ .reg .pred bad; setp.ne.s64 bad, $2, 0; @bad st.global.b64 [$1], $2; mov.b32 $0, 0; }",
         "=r,l,l",

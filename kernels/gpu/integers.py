@@ -20,7 +20,7 @@ def divide(dividend: tl.tensor, divisor: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def round_down(index: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    """To a power of two, in the form from which Triton can tell that it is a multiple."""
+    """Rounds down to a multiple of a power of two, in the form from which Triton can tell that it is one."""
     return (index >> _log2(VECTOR)) * VECTOR
 
 

@@ -56,7 +56,10 @@ def weigh_peeled_tiles(
     ITEMS: tl.constexpr,
     VECTOR: tl.constexpr,
 ) -> None:
-    """The masses alone, of dense rows that start anywhere. A tile's whole vectors and its ends are read apart."""
+    """Stores the tiles' masses alone, for dense rows that start anywhere.
+
+    A tile's whole vectors and its ends are read apart.
+    """
     item = program_items(ITEMS)[:, None]
     row, tile = divide(item, tiles)
     first, lane = tile.to(tl.int32) * TILE, tl.arange(0, TILE)[None, :]

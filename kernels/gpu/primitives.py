@@ -45,7 +45,10 @@ _ON_F32 = {"divide": "tl.div_rn({}, {})", "sqrt": "tl.sqrt_rn({})"}  # where the
 
 
 def source_of(formula: Formula) -> tuple[str, str]:
-    """Its name and text. It returns a tuple: the results, then the effects that it has."""
+    """The name and the Triton text of a formula.
+
+    That function returns a tuple: the results, then the effects that it has.
+    """
     lines = []
     for number, positions in enumerate(formula.parameters):
         for part, position in enumerate(positions):
@@ -60,7 +63,10 @@ def source_of(formula: Formula) -> tuple[str, str]:
 
 
 def source_along_rows(combine: Formula, is_running: bool) -> tuple[str, str]:
-    """Likewise for a function that folds a tuple of tiles: `tl.reduce` cannot take one that came as an argument."""
+    """The name and the text of a function that folds a tuple of tiles.
+
+    `tl.reduce` cannot take a `combine` that came as an argument.
+    """
     inner, source = source_of(combine)
     name = f"{'running' if is_running else 'total'}_{inner}"
     body = f"tl.associative_scan(tiles, 1, {inner})" if is_running else f"tl.reduce(tiles, 1, {inner}, keep_dims=True)"

@@ -116,7 +116,7 @@ def _in_leading_groups(
 
 @triton.jit
 def _first_block(categories: tl.tensor, row: tl.tensor) -> tl.tensor:
-    """A row's blocks of W: one for its salt, then one per pair of categories."""
+    """The first of a row's blocks of W. It has one for its salt, then one per pair of categories."""
     return row * (tl.cdiv(categories, 2) + 1)
 
 
@@ -135,7 +135,7 @@ def _keys(
     column: tl.tensor,
     inside: tl.tensor,
 ) -> tl.tensor:
-    """`pair` is every second `column`, halved."""
+    """The categories' keys in the race. `pair` is every second `column`, halved."""
     w0, w1, w2, w3 = block_words(_first_block(categories, row) + 1 + pair, stream)
     arrival = tl.interleave(_exponential(w0, w1), _exponential(w2, w3))
     weight = load_weights(weights, row, column, inside)

@@ -83,7 +83,7 @@ def across_rows(
     span: tl.tensor,
     TILE: tl.tuple,
 ) -> None:
-    """Along a middle axis: a program walks down `span` rows of a TILE (planes, rows, columns) of slices.
+    """Softmax along a middle axis: a program walks down `span` rows of a TILE (planes, rows, columns) of slices.
 
     With no `summaries` the span is the whole slice, and is walked twice. Otherwise a launch with no `out` writes
     those of the parts, and one with `out` reads them merged.

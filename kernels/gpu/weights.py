@@ -6,7 +6,10 @@ import triton.language as tl
 
 @triton.jit
 def load_weights(weights: tl.tuple, row: tl.tensor, column: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    """As f32 or f64, with +0.0 for -0.0 and outside. `weights` is (pointer, row stride, column stride)."""
+    """Loads weights as f32 or f64, with +0.0 for -0.0 and outside.
+
+    `weights` is (pointer, row stride, column stride).
+    """
     value = tl.load(weights[0] + row * weights[1] + column.to(tl.int64) * weights[2], inside, other=0.0)
     return (value if value.dtype == tl.float64 else value.to(tl.float32)) + 0.0
 
@@ -25,7 +28,7 @@ def heaviest(weight: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def heavier(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """As `heaviest`, of two."""
+    """The larger of two weights, or an invalid one if either is."""
     return tl.where(is_valid(a) & ~(is_valid(b) & (b <= a)), b, a)
 
 

@@ -49,14 +49,14 @@ def test_running_out_of_memory_at_each_allocation():
 
 
 def test_a_launch_that_fails(program, monkeypatch):
-    x = program.tensor(np.float32([1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5]), offset=123)  # so that its plans are new
+    x = program.tensor(np.arange(123, dtype=np.float32) + 0.5)  # so that its plans are new
 
     def broken(words, queue):
         raise OSError("no launch")
 
     program.queue("InplaceFrac", x)
     with monkeypatch.context() as patch:
-        patch.setattr(system().devices[0].native, "prepare", lambda *_: broken)
+        patch.setattr(system().devices[0].native, "starter", lambda *_: broken)
         program.queue("InplaceMuls", x, np.float32(12345))
     program.queue("InplaceNeg", x)
     refused(acl.aclrtSynchronizeStream(program.stream), 507000, "aclnnInplaceMuls", "no launch")

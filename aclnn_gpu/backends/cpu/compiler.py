@@ -70,7 +70,10 @@ def _machine(target: CpuTarget, is_for_library: bool) -> llvm.TargetMachine:
 
 
 def _new_machine(target: CpuTarget, is_for_library: bool = False) -> llvm.TargetMachine:
-    """On x86, loading may put a kernel's constants any distance from its code. On ARM, llvmlite keeps them near."""
+    """LLVM's machine for a target.
+
+    On x86, loading may put a kernel's constants any distance from its code. On ARM, llvmlite keeps them near.
+    """
     is_far = target.triple.startswith("x86") and not is_for_library
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -88,7 +91,7 @@ _addresses: dict[str, int] = {}
 
 
 def address_of(kernel: CpuKernel) -> int:
-    """Compiles it or reads it from the cache, unless the same code is loaded already."""
+    """The address of a kernel's code. Unless that is loaded already, it is read from the cache or compiled."""
     symbol, source = source_of(kernel, host())
     if symbol not in _addresses:
         if not (code := kernel_cache.load(symbol)):

@@ -13,7 +13,7 @@ from .compiler import CpuKernel, host, object_file, source_of
 
 
 def address_of(kernel: CpuKernel) -> int:
-    """Another process compiles the kernel, and links it into a library."""
+    """The address of a kernel's code, which another process compiles and links into a library."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")

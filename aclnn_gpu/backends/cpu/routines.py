@@ -22,7 +22,7 @@ _running = threads.new_lock_against_forks()
 
 
 class NumpyCall(NamedTuple):
-    """Takes the place of a kernel. Its arguments are the arrays' addresses."""
+    """A NumPy function that takes the place of a kernel. Its arguments are the arrays' addresses."""
 
     function: Callable[..., None]
     layouts: tuple[Layout, ...]

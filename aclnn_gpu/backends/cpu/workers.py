@@ -13,7 +13,7 @@ Entry = Callable[[int, int, int], None]
 
 
 class Workers:
-    """Safe for concurrent callers and across a fork."""
+    """The threads that share the work of kernels. They are safe for concurrent callers and across a fork."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -25,7 +25,7 @@ class Workers:
         self._unstarted = iter(range(self.threads - 1))
 
     def run(self, run_batch: Entry, records: "array.array[int]", threads: int) -> None:
-        """Returns when all is done, with the GIL released meanwhile. See kernels/cpu/batch.py."""
+        """Runs a batch on `threads` threads, with the GIL released until all is done. See kernels/cpu/batch.py."""
         state = array.array("q", (0, 0))
 
         def join(length: int) -> None:

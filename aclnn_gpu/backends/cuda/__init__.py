@@ -29,7 +29,7 @@ def count_usable_gpus() -> int | None:
 
 
 def start_cuda() -> Backend:
-    """Raises an AclError that says what is missing."""
+    """Starts the CUDA back end, or raises an AclError that says what is missing."""
     _require_packages()
     try:
         from .backend import CudaBackend

@@ -55,7 +55,7 @@ class GpuKernel(NamedTuple):
 
 
 def launch(function: str, programs: int, *arguments: Hashable, warps: int = 4) -> Launch:
-    """`arguments` are Values, constants and tuples of them, in the order of the function's parameters."""
+    """Makes a launch. `arguments` are KernelArguments, constants and tuples of them, in the function's order."""
     kernel = GpuKernel(function, tuple(map(_without_values, arguments)), warps)
     return Launch(kernel, programs, tuple(_values(arguments)))
 
@@ -101,7 +101,7 @@ def scalar(value: Scalar | LateScalar) -> Hashable:
 
 
 def divisor(value: int, bits: int = 64) -> tuple[KernelArgument, ...]:
-    """What `integers.divide` takes."""
+    """The kernel arguments that `integers.divide` takes as a divisor."""
     return (integer(value, bits), *(KernelArgument(Slot(f"u{bits}"), n) for n in multiplier_and_shift(value, bits)))
 
 
@@ -121,12 +121,12 @@ def are_aligned(views: Sequence[View], misaligned: Set[Buffer]) -> bool:
 
 
 def stride_of(value: int, bits: int, divisor: int) -> Hashable:
-    """0 and 1 are compiled in."""
+    """A stride as a kernel argument. Strides of 0 and 1 are compiled in."""
     return value if value in (0, 1) else integer(value, bits, divisor)
 
 
 def strides_along(axis: Axis, hints: Sequence[int], bits: int) -> tuple[Hashable, ...]:
-    """`hints` divide each operand's strides."""
+    """Each operand's stride along `axis`, as kernel arguments. Each of the `hints` divides that operand's strides."""
     return tuple(stride_of(value, bits, hint) for value, hint in zip(axis.strides, hints, strict=True))
 
 
@@ -155,12 +155,12 @@ def power_of_two(least: int) -> int:
 
 
 def smallest_of(choices: Sequence[int], wanted: int) -> int:
-    """That is large enough, or else the last."""
+    """The first of the `choices` that is at least `wanted`, or else the last."""
     return next((choice for choice in choices if choice >= wanted), choices[-1])
 
 
 def index_bits(views: Sequence[View]) -> int:
-    """32 only if every index and offset fits, counting a c128 as two elements."""
+    """The width of a kernel's indices: 32 only if every index and offset fits, counting a c128 as two elements."""
     reach = 0
     for _, layout in views:
         unit = min(layout.dtype.itemsize, 8)

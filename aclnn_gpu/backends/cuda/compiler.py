@@ -44,7 +44,7 @@ class Binary(NamedTuple):
 
 @functools.cache
 def triton_version() -> str:
-    """Of the module that would be imported: several distributions provide one, each under its own name."""
+    """The version of the `triton` that would be imported. Several distributions provide it, each under its own name."""
     spec = importlib.util.find_spec("triton")
     found = spec and spec.origin and re.search(r"__version__ = ['\"](.+)['\"]", Path(spec.origin).read_text())
     return found[1] if found else "0"
@@ -61,7 +61,10 @@ def compile_kernel(kernel: GpuKernel, target: GpuTarget) -> Any:
 
 
 def _require_our_parameters(compiled: Any, kernel: GpuKernel) -> None:
-    """The driver would read past the end of our arguments, or the kernel write through a null pointer."""
+    """Refuses a kernel with parameters that we do not pass.
+
+    The driver would read past the end of our arguments, or the kernel write through a null pointer.
+    """
     declared = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0].count(".param")
     needs_scratch = compiled.metadata.global_scratch_size or compiled.metadata.profile_scratch_size
     if needs_scratch or declared != len(slots_of(kernel.signature)) + HIDDEN_PARAMETERS:
@@ -107,7 +110,7 @@ def _source(kernel: GpuKernel) -> Any:
 
 @functools.cache
 def _define(formula: Printed) -> Any:
-    """Triton reads a function's source by its file's name."""
+    """Makes a Triton function of a printed formula. Triton reads a function's source by its file's name."""
     source, file, names = PRELUDE + formula.source, f"<{formula.name}>", {"__name__": "printed"}
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), names)

@@ -4,7 +4,7 @@ import os
 
 
 def count_gpus() -> int | None:
-    """As many as CUDA will see; None if only CUDA can tell."""
+    """How many GPUs CUDA will see; None if only CUDA can tell."""
     try:
         import pynvml
     except ImportError:
@@ -23,7 +23,10 @@ def count_gpus() -> int | None:
 
 
 def _count_visible(listed: str, uuids: list[str]) -> int | None:
-    """An item is a number or the start of a UUID. The list ends at one that names no GPU, and a repeat voids it."""
+    """How many GPUs a CUDA_VISIBLE_DEVICES list leaves.
+
+    An item is a number or the start of a UUID. The list ends at one that names no GPU, and a repeat voids it.
+    """
     if "MIG-" in listed:
         return None
     chosen = []

@@ -137,7 +137,7 @@ def _data(step: Map, vector: int) -> tuple[Hashable, ...]:
 
 
 def _scalars(step: Map, vector: int) -> tuple[Hashable, ...]:
-    """And the status."""
+    """The kernel arguments for a step's scalars and its tables' geometry, and the pointer to its status."""
     geometry = [
         (integer(size), integer(stride, 64, 1 if stride % vector else vector)) for size, stride in step.geometry
     ]
@@ -149,12 +149,15 @@ def _views(step: Map) -> tuple[View, ...]:
 
 
 def _walked(step: Map) -> list[View]:
-    """Less the dimensions that a formula indexes, which it does in 64 bits."""
+    """The step's views, less the dimensions that its formula indexes, which it does in 64 bits."""
     return [view.permuted(range(len(step.shape))) for view in _views(step)]
 
 
 def _blends(step: Map, lane_strides: tuple[int, ...]) -> bool:
-    """A mask that is constant within each vector needs no blend to keep its stores whole. Nor does one for indices."""
+    """Whether a masked step must blend to keep its stores whole.
+
+    It need not if the mask is constant within each vector, or is for indices.
+    """
     return not step.index_names and any(
         lane_strides[len(step.outs) + k] for k in step.formula.addressing if k < len(step.inputs)
     )
@@ -169,5 +172,5 @@ def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:
 
 
 def _vectors_per_program(vector: int) -> int:
-    """Enough for 32 bytes a thread, which keeps memory busy, but at most 16 elements."""
+    """How many vectors a program takes: 32 bytes a thread, which keeps memory busy, but at most 16 elements."""
     return _THREADS * (4 if vector == 1 else min(2, 16 // vector))

@@ -39,7 +39,7 @@ def _tile(step: Reduce, folded: Axis, kept: Axis) -> tuple[bool, int, int]:
 
 
 def pieces_of(step: Reduce) -> list[Step]:
-    """None, if one launch does well."""
+    """The smaller steps into which to cut a reduction; none, if one launch does well."""
     (folded, *more), (kept, *outer) = step.axes()
     longest = max([folded, *more], key=lambda axis: axis.size)
     _, slices, chunk = _tile(step, longest, kept)

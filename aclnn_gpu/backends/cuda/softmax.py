@@ -84,7 +84,7 @@ def _merge(step: Softmax, summaries: KernelArgument, slices: int, parts: int) ->
 
 
 def _tile(outer: int, length: int, inner: int) -> tuple[int, int, int]:
-    """Its planes, rows and columns, chosen so that few of its elements lie outside the tensor."""
+    """A tile's planes, rows and columns, chosen so that few of its elements lie outside the tensor."""
     if length <= 64 and inner >= 256:
         rows, columns = 8, 512
     else:

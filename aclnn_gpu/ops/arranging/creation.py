@@ -34,7 +34,7 @@ def closed_range(start: LateScalar, end: LateScalar, step: LateScalar, out: Tens
 
 
 def _range(support: Support, start: LateScalar, end: LateScalar, step: LateScalar, out: TensorArgument) -> list[Step]:
-    """As in CANN, `out` gives the count, since callers round it in different ways."""
+    """Plans Arange or Range. As in CANN, `out` gives the count, since callers round it in different ways."""
     require_dtypes(support.here, out)
     _require_real(start=start, end=end, step=step)
     start.decide(_require_progress, end, step)
@@ -92,7 +92,7 @@ def _spaced(
 
 
 def _evenly(index: Value, last: Value, start: Value, end: Value, gap: Value) -> Value:
-    """Counted from the nearer end, so that both are exact."""
+    """One of the evenly spaced numbers, counted from the nearer end so that both ends are exact."""
     before = index.cast(F64)
     after = last - before
     return where((before < after) | (before == 0), start + before * gap, end - after * gap)

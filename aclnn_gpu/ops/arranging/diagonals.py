@@ -61,7 +61,7 @@ def _kept(x: Value, diagonal: Value, edge: Value, keeps: Callable[[Value, Value]
 
 
 def _diagonal(view: View, offset: int = 0) -> View:
-    """Of all the dimensions. Only a matrix has an offset."""
+    """The view of the diagonal through all the dimensions. Only a matrix has an offset."""
     if offset:
         view = view.sliced(int(offset > 0), slice(abs(offset), None))
     return View(view.buffer, Layout(view.dtype, (min(view.shape),), (sum(view.layout.strides),)))

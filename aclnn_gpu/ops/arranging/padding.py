@@ -26,7 +26,7 @@ _INEXACT = Support(tuple(dtype for dtype in STANDARD.dtypes if dtype.category >=
 
 
 def _margins(name: str, padding: Numbers, self: TensorArgument) -> tuple[Margins, Shape]:
-    """And the shape that results."""
+    """The margins of each padded dimension, and the shape that results."""
     rank = len(self.shape)
     margins = {rank - 1 - k // 2: (padding[k], padding[k + 1]) for k in reversed(range(0, len(padding), 2))}
     shape = tuple(length + sum(margins.get(dim, ())) for dim, length in enumerate(self.shape))
@@ -95,7 +95,7 @@ def _require_margins(mode: _PaddingMode, self: TensorArgument, padding: Numbers,
 
 
 def _copies(mode: _PaddingMode, target: View, source: View, margins: Margins) -> Iterator[Step]:
-    """Along each dimension there are three runs: the margins, and the input."""
+    """The copies that fill a padded tensor. Along each dimension there are three runs: the margins, and the input."""
     for sides in itertools.product(range(3), repeat=len(margins)):
         out, x = target, source
         for side, (dim, (before, _)) in zip(sides, margins.items(), strict=True):

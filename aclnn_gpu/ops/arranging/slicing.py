@@ -89,7 +89,7 @@ def strided_slice_assign_v2(
 
 
 def _part(self: TensorArgument, **arrays: Numbers) -> View:
-    """Takes the axes, starts, ends and steps, under their names."""
+    """The view of a slice of self. It takes the axes, starts, ends and steps, under the caller's names for them."""
     require_least_rank(1, self)
     _require_same_length(**arrays)
     (axes_name, axes), (_, starts), (_, ends), (steps_name, steps) = arrays.items()

@@ -29,7 +29,7 @@ def floats_and(*others: DType) -> Support:
 
 
 def declare(name: str, inputs: str, support: Support, function: Formula, summary: str) -> None:
-    """The formula gets an element or a number for each of the `inputs`."""
+    """Declares aclnnForeach`name`. The formula gets an element or a number for each of the `inputs`."""
     declared = parse_parameters(inputs)
     leader = next(parameter.name for parameter in declared if parameter.base_type == "aclTensorList")
 
@@ -78,6 +78,6 @@ def _numbers(name: str, numbers: _Numbers, model: Tensors, steps: list[Step]) ->
 
 
 def declare_both(name: str, inputs: str, number: str, support: Support, function: Formula, summary: str) -> None:
-    """The older form takes its number in a tensor."""
+    """Declares an operator that takes its number in a tensor, and its V2, which takes a scalar."""
     declare(name, f"{inputs}, const aclTensor *{number}", support, function, summary)
     declare(f"{name}V2", f"{inputs}, const aclScalar *{number}", support, function, summary)

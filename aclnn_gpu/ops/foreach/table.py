@@ -17,7 +17,7 @@ _TWO, _THREE = f"{_X}1, {_X}2", f"{_X}1, {_X}2, {_X}3"
 
 
 def _rounded(x: Value, mode: Value) -> Value:
-    """By a number that CANN gives each way. The last gives the fraction that is cut off."""
+    """`x` rounded in the way that CANN numbers `mode`. Mode 7 gives the fraction that is cut off."""
     if not x.is_floating:
         return where(mode == 7, 0, x)
     whole, nearest = formula.trunc(x), formula.nearest(x)

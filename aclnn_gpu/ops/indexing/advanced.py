@@ -81,7 +81,10 @@ def _picks_nothing(self: TensorArgument, indices: Sequence[TensorArgument]) -> b
 def _places(
     self: TensorArgument, indices: list[TensorArgument], other: TensorArgument, may_be_fewer: bool = False
 ) -> tuple[Places, list[Step]]:
-    """A mask becomes coordinates. Only the shape of `other`, which has an element for each place, tells how many."""
+    """The places that `indices` choose.
+
+    A mask becomes coordinates. Only the shape of `other`, which has an element for each place, tells how many.
+    """
     numbers, masks = _by_dimension(self, indices)
     coordinates = {dim + k: View.scratch(I64, (1,)) for dim, mask in masks.items() for k in range(len(mask.shape))}
     if broadcast_shape(*(view.shape for view in numbers.values()), ()) is None:

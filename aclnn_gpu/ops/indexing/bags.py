@@ -94,7 +94,7 @@ def _mean(total: Value, count: Value) -> Value:
 
 
 def _maxima(members: Places, target: View, winners: View, rows: View, numbers: View) -> list[Step]:
-    """With the index that first gave each. An empty bag gets zeros."""
+    """Plans each bag's maxima, with the index that first gave each. An empty bag gets zeros."""
     kinds = (rows.dtype, BOOL, I64, BOOL)
     greatest, is_greatest, earliest, is_first = (View.scratch(dtype, rows.shape) for dtype in kinds)
     firsts, positions = View.scratch(I64, target.shape), View.positions(rows.shape, 0)

@@ -24,7 +24,10 @@ class Places(NamedTuple):
     def of_slices(
         cls, shape: Shape, indices: Mapping[int, View], name: str | None = None, wraps: bool = False
     ) -> "Places":
-        """As in NumPy, the indices' common shape replaces their dimensions, or goes first if those are apart."""
+        """The places of the slices that `indices` choose.
+
+        As in NumPy, the indices' common shape replaces their dimensions, or goes first if those are apart.
+        """
         common, first = broadcast_shape(*(index.shape for index in indices.values())), min(indices)
         assert common is not None
         kept = [dim for dim in range(len(shape) or 1) if dim not in indices]
@@ -42,7 +45,10 @@ class Places(NamedTuple):
     def of_elements(
         cls, indices: Mapping[int, View], shape: Shape, name: str | None = None, wraps: bool = False
     ) -> "Places":
-        """Along the dimensions that are not indexed, each element of `shape` keeps its position."""
+        """The places of single elements.
+
+        Along the dimensions that are not indexed, each element of `shape` keeps its position.
+        """
         return cls(shape, tuple(None if dim in indices else dim for dim in range(len(shape))), indices, name, wraps)
 
     def table(self, view: View) -> Indexed:
@@ -52,7 +58,7 @@ class Places(NamedTuple):
         return Indexed(View(view.buffer, Layout(dtype, shape, pitches)), (self.name,) * len(self.indices))
 
     def arguments(self, view: View) -> list[Hashable]:
-        """Those that a formula hands to `located`."""
+        """The arguments that a formula hands to `located`."""
         sizes = view.shape or (1,)
         return [x for dim, index in self.indices.items() for x in (index, size(sizes[dim]) if self.wraps else None)]
 
@@ -64,7 +70,10 @@ class Places(NamedTuple):
 
 
 def located(arguments: Sequence[Value]) -> tuple[Value, ...]:
-    """An index that is too negative stays as it is, for the error to show."""
+    """The indices of a place, from the values of `Places.arguments`.
+
+    An index that is too negative stays as it is, for the error to show.
+    """
     pairs = zip((index.cast(I64) for index in arguments[::2]), arguments[1::2], strict=True)
     return tuple(i if end is None else where((i < 0) & (i + end >= 0), i + end, i) for i, end in pairs)
 
@@ -78,7 +87,7 @@ def size(number: int) -> Scalar:
 
 
 def followed_by(view: View, count: int) -> View:
-    """With that many more dimensions, of size 1."""
+    """The view with `count` more dimensions at its end, of size 1."""
     dtype, shape, strides = view.layout
     return View(view.buffer, Layout(dtype, shape + (1,) * count, strides + (0,) * count))
 
@@ -92,5 +101,5 @@ def parts_of(view: View) -> list[View]:
 
 
 def words_of(view: View) -> list[View]:
-    """The same bytes as integers, of which a c128 needs two."""
+    """The view's bytes as unsigned integers, of which a c128 needs two."""
     return [part.as_unsigned() for part in (parts_of(view) if view.dtype is C128 else [view])]

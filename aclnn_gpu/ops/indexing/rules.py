@@ -16,7 +16,7 @@ from .places import Places
 
 
 def require_updated_copy(support: Support, self: TensorArgument, out: TensorArgument) -> None:
-    """For an operator whose result is self with some elements changed."""
+    """Checks self and out, for an operator whose result is self with some elements changed."""
     require_dtypes(support.here, self)
     require_like(self, out)
 

@@ -13,7 +13,7 @@ from ..declaration import operator
 from ..support import A2_ON, BUT_310B, INDICES, STANDARD, Support
 from .places import Places, size
 from .rules import elements_along, require_updated_copy, require_within
-from .writing import add, begin, combine, held, start_of, store, tally
+from .writing import add, begin, combine, scalar_view, start_of, store, tally
 
 Reduction = IntEnum("Reduction", "replace add multiply maximum minimum mean", start=0)
 
@@ -52,7 +52,7 @@ def scatter_value(
     require_numeric("value", value)
     if value.dtype.category is Category.COMPLEX is not self.dtype.category:
         raise invalid(f"value has dtype {value.dtype}; it must be real, as {self.name} has dtype {self.dtype}")
-    source, steps = held(value, self.dtype)
+    source, steps = scalar_view(value, self.dtype)
     return steps + _reduce(places, out.view, start_of(out, self), source, reduction)
 
 
@@ -144,7 +144,7 @@ def _reduce(
         return begin(target, start) + combine(places, target, source, operation, keeps)
     steps: list[Step] = []
     if not keeps:
-        zero, steps = held(size(0), target.dtype)
+        zero, steps = scalar_view(size(0), target.dtype)
         steps, start = steps + begin(target, start) + store(places, target, zero), target
     steps += add(places, target, source, start)
     if reduction is Reduction.mean:

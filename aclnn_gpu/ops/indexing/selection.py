@@ -60,7 +60,7 @@ def nonzero_v2(self: TensorArgument, out: TensorArgument) -> list[Step]:
         raise no_room(out, room)
     if not self.size:
         return []
-    loose = loosely(out.view, 1)
+    loose = room_before_packing(out.view, 1)
     steps, count = _find_nonzero(self, loose, 0)
     return [*steps, *packing(out.view, loose, 1, count), cut_to_length(count, (out.view, 1))]
 
@@ -133,7 +133,7 @@ def _if_chosen(count: Value, flag: Value, *values: Value) -> Store:
     return Store(values, where=flag != 0, at=count - 1)
 
 
-def loosely(out: View, dim: int) -> View:
+def room_before_packing(out: View, dim: int) -> View:
     """Where to write an output whose size along `dim` the data decide, before `packing`."""
     moves = math.prod(out.shape[:dim]) > 1 and out.layout.is_row_major
     return View.scratch(out.dtype, out.shape) if moves else out

@@ -22,7 +22,7 @@ from ..declaration import operator
 from ..support import A2_ON, BUT_310, FLOATS, INDICES, REAL, STANDARD, Support
 from .places import Places, followed_by, size
 from .rules import require_source, require_updated_copy, slices_along, slices_at
-from .writing import add, begin, held, start_of, store
+from .writing import add, begin, scalar_view, start_of, store
 
 _OF_INDEX_ADD, _OF_INDEX_COPY = REAL.on(*A2_ON), STANDARD.on(*A2_ON)
 _OF_INDEX_FILL = Support((BOOL, I32, I64, *FLOATS.dtypes), A2_ON)
@@ -102,7 +102,7 @@ def index_fill(
     require_numeric("value", value)
     places = slices_along(self, dim, index, wraps=True)._replace(name=None)
     ((dim, numbers),) = places.indices.items()
-    (source, steps), is_inside = held(value, self.dtype), View.scratch(BOOL, numbers.shape)
+    (source, steps), is_inside = scalar_view(value, self.dtype), View.scratch(BOOL, numbers.shape)
     steps.append(mapping(_is_inside, is_inside, numbers, size((self.shape or (1,))[dim])))
     return steps + begin(out.view, start_of(out, self)) + store(places._replace(chosen=is_inside), out.view, source)
 

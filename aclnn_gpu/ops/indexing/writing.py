@@ -22,7 +22,7 @@ _NOWHERE = 2**KEY_BITS - 1
 _SPARSE = 4  # with so many elements for each place, it pays to widen only those that are added to
 
 
-def held(value: LateScalar | Scalar, dtype: DType) -> tuple[View, list[Step]]:
+def scalar_view(value: LateScalar | Scalar, dtype: DType) -> tuple[View, list[Step]]:
     """A scalar as a 0-dim tensor."""
     view = View.scratch(dtype, ())
     return view, [fill(view, value)]
@@ -59,12 +59,15 @@ def add(places: Places, target: View, source: View, start: View | None, factor: 
 def tally(places: Places, target: View) -> list[Step]:
     """Sets all of `target` to how many places are there. They are counted in integers, as an f32 would stall."""
     counts = target if target.dtype in (I32, I64) else View.scratch(I64, target.shape)
-    one, steps = held(size(1), counts.dtype)
+    one, steps = scalar_view(size(1), counts.dtype)
     return steps + add(places, counts, one, None) + begin(target, counts)
 
 
 def _computed_in(dtype: DType) -> DType:
-    """Narrow floats would round at each addition, and a GPU cannot add narrow integers in memory."""
+    """The dtype in which to add.
+
+    Narrow floats would round at each addition, and a GPU cannot add narrow integers in memory.
+    """
     return widened(dtype) if dtype.category is Category.FLOATING or dtype.itemsize >= 4 else I32
 
 

@@ -95,7 +95,7 @@ def _eliminate(source: View, target: View, row: int, pivots: View | None = None)
 
 
 def _eliminated(x: Numeric, lead: Numeric, top: Numeric, corner: Numeric, row: Value, place: Value) -> list[Numeric]:
-    """Also the pivot, negated if there was a swap."""
+    """An element after a round of elimination; and the pivot, negated if there was a swap."""
     chosen, *found = best(where(row >= place, modulus(lead), -1), row, *parts(x), *parts(lead))
     above, pivot = (cast(Numeric, joined(*half)) for half in (found[: len(found) // 2], found[len(found) // 2 :]))
     x, lead = where(row == chosen, top, x), where(row == chosen, corner, lead)

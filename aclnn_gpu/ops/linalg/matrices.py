@@ -25,7 +25,7 @@ _Solver = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 def require_matrices(tensor: TensorArgument, support: Support, is_square: bool = True) -> int:
-    """Returns the length of the diagonal."""
+    """Checks a batch of matrices, and returns the length of their diagonal."""
     require_dtypes(support.here, tensor)
     require_least_rank(2, tensor)
     order, longer = sorted(tensor.shape[-2:])
@@ -43,7 +43,10 @@ def working_room(model: TensorArgument | View, shape: Shape) -> View:
 
 
 def factorise(matrices: View, outs: Sequence[View], solve: _Solver, in_steps: Callable[..., list[Step]]) -> list[Step]:
-    """`solve` returns the outputs' arrays. `in_steps` takes working copies of the matrices and the outputs."""
+    """Plans a factorisation.
+
+    `solve` returns the outputs' arrays. `in_steps` takes working copies of the matrices and the outputs.
+    """
     work, *results = (working_room(matrices, view.shape) for view in (matrices, *outs))
     routine = Routine(tuple(results), (work,), functools.partial(_solve_each, solve), in_steps)
     return [copy(work, matrices), routine, *map(copy, outs, results)]
@@ -65,7 +68,7 @@ def _solve_each(solve: _Solver, matrices: np.ndarray, *outs: np.ndarray) -> None
 
 
 def block(matrices: View, rows: slice | int, columns: slice | int) -> View:
-    """A single row or column keeps its dimension."""
+    """Some rows and columns of each matrix. A single row or column keeps its dimension."""
     for dim, part in enumerate((rows, columns), len(matrices.shape) - 2):
         matrices = matrices.sliced(dim, part if isinstance(part, slice) else slice(part, part + 1))
     return matrices

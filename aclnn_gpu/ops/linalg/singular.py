@@ -83,7 +83,7 @@ def _explain(batch: Shape, number: int) -> str:
 
 
 def _with_lapack(is_full: bool, has_vectors: bool, x: np.ndarray) -> list[np.ndarray]:
-    """The error comes first. It is 0, or NaN like all else if this raises."""
+    """The decomposition by LAPACK, after its error. That is 0, or NaN like all else if this raises."""
     if not np.isfinite(x).all():
         raise np.linalg.LinAlgError  # LAPACK may print, or never return
     if not has_vectors:
@@ -130,7 +130,10 @@ def _in_steps(input: View, errors: View, sigma: View, u: View | None = None, v: 
 
 
 def _sweeps(order: int) -> int:
-    """A plan cannot loop until it has converged, so it takes enough for hard matrices, and checks afterwards."""
+    """How many sweeps of rotations to make.
+
+    A plan cannot loop until it has converged, so it takes enough for hard matrices, and checks afterwards.
+    """
     return 6 + 3 * order.bit_length()
 
 
@@ -158,13 +161,16 @@ def _greatest_error(overlap: Value, row: Value, column: Value, a: Value, b: Valu
 
 
 def _rotate_neighbours(work: View, height: int, first: int) -> Step:
-    """They also change places, so that in as many rounds as there are columns, each meets every other."""
+    """Rotates pairs of neighbouring columns.
+
+    They also change places, so that in as many rounds as there are columns, each meets every other.
+    """
     pair = [block(work, ALL, slice(first, -1, 2)), block(work, ALL, slice(first + 1, None, 2))]
     return columns_of(pair[0]).reduce(_rotated, pair, pair[1], row_numbers(pair[0]), Scalar.of(height, I64))[0]
 
 
 def _diagonal(matrices: View) -> View:
-    """As a row."""
+    """Each matrix's diagonal, as a row."""
     dtype, (*batch, _, order), (*pitches, down, across) = matrices.layout
     return View(matrices.buffer, Layout(dtype, (*batch, 1, order), (*pitches, 0, down + across)))
 
@@ -198,5 +204,5 @@ def _chosen(x: Numeric, column: Value, wanted: Value) -> Numeric:
 
 
 def _signed(x: Numeric, length: Numeric) -> Numeric:
-    """QR may have turned the left vector round."""
+    """A right vector with the sign of its left one, which QR may have turned round."""
     return where(parts(length)[0] < 0, -x, x)

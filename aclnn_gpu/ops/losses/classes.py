@@ -22,7 +22,7 @@ _ZERO = Scalar(U8, 0)
 
 
 def by_class(view: View) -> Indexed:
-    """For a view whose classes are its second dimension, or its only one."""
+    """A table indexed by class, of a view whose classes are its second dimension, or its only one."""
     return Indexed(view.moved_last(min(1, len(view.shape) - 1)), ("target",))
 
 
@@ -39,7 +39,7 @@ def _require_samples(
     weight: TensorArgument,
     *others: TensorArgument,
 ) -> View:
-    """The targets."""
+    """Checks the scores, the targets and the weights. Returns the view of the targets."""
     require_dtypes((U8, I32, I64), target)
     for tensor in (weight, *others):
         require_same_dtype(tensor, self)

@@ -20,7 +20,10 @@ _REDUCTIONS = {None: Reduction.MEAN, "none": Reduction.NONE, "mean": Reduction.M
 
 
 def _peak_and_log_sum(x: Value) -> tuple[Value, Value]:
-    """Their sum is the log of the sum of exp(x). They are subtracted in turn, as the first may be huge."""
+    """The greatest x, and the log of the sum of exp(x) less that.
+
+    They are subtracted in turn, as the first may be huge.
+    """
     peak = greatest(x)
     return peak, log(total(exp(x - peak, is_at_most_zero=True)))
 
@@ -55,7 +58,7 @@ def _with_soft_labels(x: Value, label: Value) -> list[Value]:
 def _require_options(
     x: TensorArgument, target: TensorArgument, weight: TensorArgument | None, name: str | None, smoothing: LateScalar
 ) -> tuple[Reduction, LateScalar | None]:
-    """The smoothing is None if it is 0."""
+    """Checks the options, and returns the reduction and the smoothing, which is None if it is 0."""
     require_dtypes(_OF_CLASSES.here, x)
     require_dtypes(INDICES, target)
     require_rank(x, 2)

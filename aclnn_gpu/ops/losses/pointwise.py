@@ -30,7 +30,7 @@ _LEAST_LOG, _LEAST_VARIANCE = -100, 1e-12  # as in PyTorch
 def _loss(
     name: str, parameters: str, support: Support = _WIDELY, last: Reduction = Reduction.SUM
 ) -> Callable[[Formula], Formula]:
-    """The last parameter is the output. The formula gets all others but the reduction.
+    """Declares a loss from its formula, which gets all parameters but the reduction and the last, the output.
 
     That of a gradient, whose first parameter is the loss's gradient, gives what to multiply that by.
     """

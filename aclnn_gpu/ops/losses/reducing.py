@@ -36,7 +36,7 @@ def require_losses(tensor: TensorArgument, shape: Shape, how: Reduction) -> View
 
 
 def reduced(formula: Callable[..., Value], out: TensorArgument, how: Reduction, x: View, *arguments: Hashable) -> Step:
-    """The formula gives the loss at each element of `x`."""
+    """The step that computes and reduces losses. The formula gives the loss at each element of `x`."""
     losses = require_losses(out, x.shape, how)
     if how is Reduction.NONE:
         return mapping(formula, losses, x, *arguments)

@@ -20,12 +20,12 @@ ONE, ZERO = Scalar.of(1, F32), Scalar.of(-0.0, F32)
 
 
 def require_as_wide(x: TensorArgument, *tensors: MaybeTensor) -> None:
-    """Each must have the dtype of `x`, or f32."""
+    """Each tensor must have the dtype of `x`, or f32."""
     require_dtypes({x.dtype: None, F32: None}, *present(*tensors))
 
 
 def rows_of(x: TensorArgument, name: str, shape: Shape) -> Slices:
-    """Along the last dimensions of `x`, which must be `shape`."""
+    """The slices along the last dimensions of `x`, which must be `shape`."""
     require_rank_within_limit(x)
     if not shape or x.shape[-len(shape) :] != shape:
         raise invalid(f"{name} is {list(shape)}; it must be the end of the shape of {x.name}, {list(x.shape)}")
@@ -45,7 +45,10 @@ def columns_of(rows: Slices) -> Slices:
 
 
 def per_row(rows: Slices, statistic: MaybeTensor) -> View | None:
-    """Callers leave out some of the ones at the end of its shape, and give any empty tensor for no rows."""
+    """The view of a statistic with an element for each row.
+
+    Callers leave out some of the ones at the end of its shape, and give any empty tensor for no rows.
+    """
     if not statistic:
         return None
     statistic.suggest(shape=(kept := rows.kept))
@@ -71,10 +74,13 @@ def normalised(x: Value, mean: Value, rstd: Value, weight: Value, bias: Value) -
 
 
 def affine_gradients(dy: Value, normal: Value) -> list[Value]:
-    """Those of the weight and the bias, where `normal` is what the weight multiplied."""
+    """The gradients of the weight and the bias, where `normal` is what the weight multiplied."""
     return sums_of(dy * normal, dy)
 
 
 def input_gradient(grad: Value, normal: Value, rstd: Value, mean_product: Value, mean_grad: Value) -> Value:
-    """`grad` is that of `normal`. The means, over a slice, are of their product and of `grad`."""
+    """The gradient of a norm's input, where `grad` is that of `normal`.
+
+    The means, over a slice, are of their product and of `grad`.
+    """
     return (grad - mean_grad - normal * mean_product) * rstd

@@ -169,7 +169,10 @@ def _normalise(
     bias: View | Scalar,
     slope: LateScalar | Scalar | None = None,
 ) -> list[Step]:
-    """The statistics are the mean, the reciprocal of the standard deviation, and the variance."""
+    """Plans the normalisation of slices.
+
+    The statistics are the mean, the reciprocal of the standard deviation, and the variance.
+    """
     mean, rstd = slices.scratch(), slices.scratch()
     steps = slices.reduce(_statistics, [mean, rstd, *statistics], slices.count, epsilon.to(F32))
     return [*steps, mapping(_activated, out, slices.x, mean, rstd, weight, bias, slope)]

@@ -129,7 +129,10 @@ def _gradients(
     dgamma: MaybeTensor,
     dbeta: MaybeTensor,
 ) -> list[Step]:
-    """`shape` is that of the samples, the groups, the channels of each, and their area."""
+    """Plans a group norm's gradients.
+
+    `shape` is that of the samples, the groups, the channels of each, and their area.
+    """
     affine = (dgamma, dbeta)
     require_same_dtype(dy, x)
     require_like(x, *present(dx))
@@ -159,7 +162,7 @@ def _gradients(
 def _before_activation(
     dy: Value, x: Value, mean: Value, rstd: Value, weight: Value, bias: Value, slope: Value | None
 ) -> tuple[Value, Value]:
-    """The gradient there, and what the weight multiplied."""
+    """The gradient before the activation, and the normalised value that the weight multiplied."""
     normal = (x - mean) * rstd
     if slope is None:
         return dy, normal

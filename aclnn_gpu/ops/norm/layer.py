@@ -84,7 +84,7 @@ def layer_norm_with_mode(
 def _options(
     x: TensorArgument, rows: Slices, weight: MaybeTensor, bias: MaybeTensor, epsilon: LateScalar
 ) -> list[Hashable]:
-    """The last arguments of `_layer_norm`."""
+    """Checks the weight and the bias, and returns the last four arguments of `_layer_norm`."""
     require_as_wide(x, weight, bias)
     if weight and bias:
         require_same_dtype(bias, weight)

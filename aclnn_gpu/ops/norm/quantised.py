@@ -237,7 +237,7 @@ def add_rms_norm_dynamic_quant_v2(
 
 
 def _scales(rows: Slices, tensor: TensorArgument) -> View:
-    """Which the caller may have flattened."""
+    """The view of an output with a scale for each row, which the caller may have flattened."""
     require_exact_dtype(F32, tensor)
     if tensor.shape == (math.prod(rows.kept),):
         return tensor.view.unflattened(0, rows.kept)

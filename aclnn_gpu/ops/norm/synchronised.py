@@ -113,7 +113,10 @@ def pool_sums(
 
 
 def _devices(first: TensorArgument, second: TensorArgument, counts: TensorArgument) -> tuple[Slices, View]:
-    """The two have a row for each device. Gives the columns, and the counts as one."""
+    """Checks two statistics that have a row for each device.
+
+    Gives the first one's columns, and the counts as a column.
+    """
     require_dtypes(OF_PLAIN.here, first, second)
     require_dtypes((*OF_PLAIN.here, I32), counts)
     require_rank(first, 2)

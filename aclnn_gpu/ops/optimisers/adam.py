@@ -171,7 +171,7 @@ def adam_w_of_lists(
 
 
 def _first_of(count: TensorArgument) -> View:
-    """CANN ignores any other elements."""
+    """The view of a step count's first element. CANN ignores any others."""
     return count.view.permuted([]) if count.size else require_one_element(count)
 
 

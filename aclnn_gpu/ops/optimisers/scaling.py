@@ -39,7 +39,7 @@ def unscale(gradients: Tensors, overflowed: TensorArgument, factor: TensorArgume
 
 
 def _in_rows(view: View) -> list[View]:
-    """Its elements, if possible in rows that are still cached when they are read again to be scaled."""
+    """The view's elements, if possible in rows that are still cached when they are read again to be scaled."""
     if not view.layout.is_row_major:
         return [view.repeated(0)]
     flat, (rows, rest) = view.reshaped(view.layout.size), divmod(view.layout.size, _ROW)
@@ -48,7 +48,7 @@ def _in_rows(view: View) -> list[View]:
 
 
 def _unscaled(x: Value, factor: Value) -> list[Value]:
-    """The second is NaN unless all are finite."""
+    """`x` times the factor, and a total that is NaN unless all of the slice is finite."""
     return [x * factor, total(x - x)]
 
 

@@ -29,14 +29,14 @@ def _gated(x: Value, u: Value) -> Value:
 
 
 def _gated_slope(u: Value, growth: Value) -> Value:
-    """The derivative of that. `growth` is x times the derivative of u."""
+    """The derivative of x * logistic(u). `growth` is x times the derivative of u."""
     decay = exp(-abs(u), is_at_most_zero=True)
     share = 1 / (1 + decay)
     return (where(u < 0, decay, 1) + where(decay == 0, 0, growth * decay * share)) * share
 
 
 def _gelu_argument(x: Value) -> Value:
-    """(1 + tanh(u / 2)) / 2 is the logistic function of u."""
+    """The u for which GELU's tanh form is x * logistic(u), since (1 + tanh(u / 2)) / 2 is logistic(u)."""
     return _GELU_SCALE * x * (1 + _GELU_CUBIC * x * x)
 
 

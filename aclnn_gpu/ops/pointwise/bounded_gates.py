@@ -30,7 +30,7 @@ def clipped_swiglu(
     out: TensorArgument,
 ) -> list[Step]:
     """SwiGlu with a limit on both factors and a bias on the second, which may be alternate elements."""
-    halves, scalars = require_halves(_SUPPORT, x, dim, out), [word.to(F32) for word in (alpha, limit, bias)]
+    halves, scalars = require_halves(_SUPPORT, x, dim, out), [each.to(F32) for each in (alpha, limit, bias)]
     if groups:  # which only lets CANN leave the later rows undefined
         require_dtypes([I64], groups)
     if not is_interleaved:
@@ -65,7 +65,7 @@ def clipped_swiglu_backward(
     out: TensorArgument,
 ) -> list[Step]:
     """The gradient of ClippedSwiglu, and 0 in the rows beyond the sum of the groups."""
-    halves, scalars = require_halves(_SUPPORT, x, dim, gradient), [word.to(F32) for word in (alpha, limit, bias)]
+    halves, scalars = require_halves(_SUPPORT, x, dim, gradient), [each.to(F32) for each in (alpha, limit, bias)]
     require_like(x, out)
     if is_interleaved:
         (source, first), (slopes, second) = dense_input(x.view), dense_input(gradient.view)
@@ -128,7 +128,7 @@ def situ_glu_backward(
 
 
 def _bounded(x: Value, bound: Value) -> tuple[Value, Value]:
-    """And its slope."""
+    """bound * tanh(x / bound), and its slope."""
     squashed = tanh(x / bound)
     return bound * squashed, 1 - squashed * squashed
 

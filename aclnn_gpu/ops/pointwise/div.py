@@ -138,7 +138,7 @@ def _compute_type(promoted: DType) -> DType:
 
 
 def _holder_of_quotients(out: DType) -> DType:
-    """The minimum over -1 fits no i64, but it does fit a floating output."""
+    """The dtype that holds the quotients. The minimum over -1 fits no i64, but it does fit a floating output."""
     return _compute_type(PART_OF.get(out, out)) if out.category >= Category.FLOATING else I64
 
 
@@ -180,7 +180,7 @@ def _by_integer(dividend: View, divisor: LateScalar, mode: int, out: View) -> Ma
 
 
 def _divide_by_constant(a: Value, multiplier: Value, shift: Value, sign: Value, mode: int) -> Value:
-    """`sign` is -1 for a negative divisor, else 0."""
+    """Divides integers by a multiplication and a shift. `sign` is -1 for a negative divisor, else 0."""
 
     def quotient(n: Value) -> Value:
         unsigned = n.view(multiplier.dtype)
@@ -200,6 +200,6 @@ def _fixed_point_term(which: int, divisor: int) -> int:
 
 
 def _scale_in_fixed_point(a: Value, reciprocal: Value, nudge: Value, mode: int) -> Value:
-    """For bytes, at which the general method cannot keep up with a GPU's memory."""
+    """Divides bytes in fixed point, since for them the general method cannot keep up with a GPU's memory."""
     product = a * reciprocal
     return product + where(product < 0, _ONE - nudge if mode == TRUNC else nudge, nudge) >> _FIXED_POINT_BITS

@@ -25,7 +25,7 @@ _SILU = Activation(swish, swish_backward)
 
 
 def require_halves(support: Support, whole: TensorArgument, dim: int, *halved: TensorArgument) -> list[View]:
-    """Left and right. The `halved` tensors must be like them."""
+    """The left and the right half of `whole` along `dim`. The `halved` tensors must be like them."""
     require_dtypes(support.here, whole)
     require_rank_within_limit(whole)
     dim = require_dimension("dim", dim, whole)

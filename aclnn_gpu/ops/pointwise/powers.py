@@ -62,7 +62,7 @@ def raised(x: Numeric, exponent: Numeric) -> Numeric:
 
 
 def _integer_power(x: Value, exponent: Value) -> Value:
-    """It wraps, and a fraction is truncated."""
+    """An integer to an integer power. It wraps, and a fraction is truncated."""
     result, factor = x.like(1), x
     for bit in range(x.dtype.bits - 1):
         result = where(exponent & 1 << bit != 0, result * factor, result)

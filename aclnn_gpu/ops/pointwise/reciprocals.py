@@ -44,7 +44,10 @@ def _exact_parts(mode: int, source: DType, target: DType, divisor: float) -> tup
 
 
 def _stored(values: np.ndarray, dtype: DType) -> np.ndarray:
-    """Without ml_dtypes, whose import would be most of a C program's start."""
+    """f32 values rounded to `dtype`, as it stores them.
+
+    It does without ml_dtypes, whose import would be most of a C program's start.
+    """
     if dtype is not BF16:
         return values.astype(f"f{dtype.itemsize}")
     bits = values.view(np.uint32)
@@ -53,7 +56,7 @@ def _stored(values: np.ndarray, dtype: DType) -> np.ndarray:
 
 @functools.cache
 def _all_values(dtype: DType) -> np.ndarray:
-    """As f32, without the NaNs."""
+    """Every value of a 16-bit float but the NaNs, as f32."""
     bits = np.arange(2**16, dtype=np.uint32)
     values = (bits << 16).view(np.float32) if dtype is BF16 else bits.astype(np.uint16).view("f2").astype(np.float32)
     return np.extract(~np.isnan(values), values)

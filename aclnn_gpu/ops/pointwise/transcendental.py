@@ -22,7 +22,7 @@ def _function(
     parameters: str = UNARY,
     inplace: str | None = IN_PLACE,
 ) -> None:
-    """With no `of_real`, the C library's function of that name serves."""
+    """Declares a function of one tensor. With no `of_real`, the C library's function of that name serves."""
 
     def either(x: Element) -> Element:
         if isinstance(x, Value):

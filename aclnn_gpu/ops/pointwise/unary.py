@@ -69,7 +69,7 @@ def nearest(x: Value) -> Value:
     varying="decimals",
 )
 def round_decimals(self: TensorArgument, decimals: LateScalar, out: TensorArgument) -> list[Step]:
-    """Likewise, to a multiple of 10 ** -decimals."""
+    """Rounds to the nearest multiple of 10 ** -decimals, and at a tie to the even one."""
     require_dtypes(_OF_ROUND.here, self)
     require_like(self, out)
     is_coarse, is_integer = decimals.decide(lambda count: count < 0), self.dtype in (I32, I64)
@@ -97,7 +97,7 @@ def absolute(self: TensorArgument, out: TensorArgument) -> list[Step]:
 
 
 def _magnitude(x: Element) -> Value:
-    """A c64 comes as a c128, where no square can overflow."""
+    """The absolute value. A c64 comes as a c128, where no square can overflow."""
     if isinstance(x, Value):
         return abs(x)
     return where(is_infinite(x.real) | is_infinite(x.imag), math.inf, _length(x))

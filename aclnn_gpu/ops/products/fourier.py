@@ -92,7 +92,7 @@ def _with_table(is_normalised: bool, frames: View, weights: View, real: View, im
 
 
 def _require_spectra(out: TensorArgument, self: TensorArgument, shape: Shape, gives_complex: bool) -> list[View]:
-    """Their real and imaginary parts."""
+    """Checks the output, and returns the views of its real and imaginary parts."""
     part = PART_OF.get(self.dtype, self.dtype)
     require_exact_dtype(part if not gives_complex else C64 if part is F32 else C128, out)
     require_shape(out, shape if gives_complex else (*shape, 2))
@@ -107,7 +107,10 @@ def _root(position: Value, turn: Value, gain: Value) -> list[Value]:
 def _twiddle(
     frequency: Value, tap: Value, points: Value, weight: Element, real: Table, imag: Table
 ) -> tuple[Value, ...]:
-    """Whole turns are taken off in integers, so that large angles lose nothing."""
+    """An element of the transform's matrix.
+
+    Whole turns are taken off in integers, so that large angles lose nothing.
+    """
     turns = frequency * tap
     index = turns - turns.quotient(points) * points
     return parts(Complex(real[index], imag[index]) * convert(weight, C128))

@@ -124,7 +124,10 @@ class _Factors:
         rounded = require_math_type(math_type, common)
         for factor, rank in zip((left, right), ranks, strict=False):
             require_rank(factor, rank)
-        a, b = (x.view.transposed() if is_turned else x.view for x, is_turned in zip((left, right), turns, strict=True))
+        a, b = (
+            x.view.transposed() if is_transposed else x.view
+            for x, is_transposed in zip((left, right), turns, strict=True)
+        )
         self._out, self._shape = out, shape_of_product(left, right, a.shape, b.shape)
         self._steps: list[Step] = []
         if rounded is not common:
@@ -188,5 +191,8 @@ def scales_of(beta: LateScalar | None, alpha: LateScalar | None, dtype: DType) -
 
 
 def blend(product: Value, bias: Value, beta: Value, alpha: Value) -> Value:
-    """A term whose factor is 0 is ignored, since callers then pass uninitialised memory."""
+    """alpha * product + beta * bias.
+
+    A term whose factor is 0 is ignored, since callers then pass uninitialised memory.
+    """
     return where(alpha == 0, 0, alpha * product) + where(beta == 0, 0, beta * bias)

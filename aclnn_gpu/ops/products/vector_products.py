@@ -104,7 +104,7 @@ def _outer_factors(left: TensorArgument, right: TensorArgument, out: TensorArgum
 
 
 def _common_dtype(support: Support, out: TensorArgument, *tensors: TensorArgument) -> DType:
-    """In which to compute."""
+    """The dtype in which the tensors meet, and in which to compute."""
     require_dtypes(support.here, *tensors)
     common = tensors[0].dtype
     for tensor in tensors:

@@ -85,7 +85,10 @@ def _biased(product: Value, bias: Value) -> Value:
 
 
 def _levels(weight: TensorArgument) -> View:
-    """Numbers of 4 bits are packed along the dense dimension, two to a byte or eight to an i32."""
+    """The view of a weight's quantised numbers.
+
+    Numbers of 4 bits are packed along the dense dimension, two to a byte or eight to an i32.
+    """
     require_dtypes((I8, INT4, I32), weight)
     require_rank(weight, 2)
     if weight.dtype is I8:

@@ -25,7 +25,7 @@ class Levels(NamedTuple):
 
 
 def require_levels(out: TensorArgument, x: TensorArgument) -> Levels:
-    """For an `x` that has dimensions."""
+    """Checks the output that is to hold `x` quantised, in i8 or packed in i32. `x` must have dimensions."""
     require_dtypes((I8, I32), out)
     if out.dtype is I8:
         require_same_shape(out, x)

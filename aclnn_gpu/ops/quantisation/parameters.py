@@ -55,6 +55,9 @@ def scale_in(word: Value) -> Value:
 
 
 def requantised(x: Value, word: Value, offset: Value | None = None) -> Value:
-    """torch_npu passes the offset both packed and apart, and it counts once."""
+    """`x` quantised by a packed scale and offset.
+
+    torch_npu passes the offset both packed and apart, and it counts once.
+    """
     packed = (word.view(I64) << 64 - _OFFSET_AT - _OFFSET_BITS >> 64 - _OFFSET_BITS).cast(F32)
     return clamp(nearest(x * scale_in(word)) + (packed if offset is None else _whole(offset)), *I8.limits)

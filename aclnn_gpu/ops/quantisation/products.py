@@ -144,18 +144,18 @@ def dequant_bias(
     return [mapping(_restored, out.view, sums.view, *_scales_and_bias(sums.shape, scale, row_scale, bias))]
 
 
-def _factor(tensor: TensorArgument, is_turned: bool, steps: list[Step]) -> View:
-    """As i8. Any steps that must come first go to `steps`."""
+def _factor(tensor: TensorArgument, is_transposed: bool, steps: list[Step]) -> View:
+    """A factor's view as i8. Any steps that must come first go to `steps`."""
     require_rank(tensor, *range(2, 7))
     view, rank = tensor.view, len(tensor.shape)
     if tensor.dtype is I32:
         # torch_npu passes the transpose of a packed weight as a view, and then its columns are the dense ones.
         is_view = view.layout.strides[-2] == 1 and view.layout.strides[-1] != 1
-        words, is_turned = view.transposed() if is_view else view, is_turned != is_view
+        words, is_transposed = view.transposed() if is_view else view, is_transposed != is_view
         loose = View.scratch(I8, (*words.shape, PER_WORD))
         steps.append(mapping(unpacked, loose, words.repeated(rank), View.positions(loose.shape, rank)))
         view = loose.reshaped(*words.shape[:-1], words.shape[-1] * PER_WORD)
-    return view.transposed() if is_turned else view
+    return view.transposed() if is_transposed else view
 
 
 def _require_output_dtype(
@@ -201,7 +201,7 @@ def _require_one_of(tensor: TensorArgument, *shapes: Shape) -> View:
 
 
 def _multiply(sums: View, a: View, b: View) -> list[Step]:
-    """f16 holds any i8. The sums are made of pieces that f32 holds exactly."""
+    """Plans an exact product of i8 matrices. f16 holds any i8. The sums are made of pieces that f32 holds exactly."""
     *_, k, n = b.shape
     steps: list[Step] = [copy(left := View.scratch(F16, a.shape), a)]
     if is_one_weight := len(b.shape) == 2:  # which the kernels widen as they read it
@@ -225,7 +225,7 @@ def _plus(sums: Value, integer: Value | None) -> Value:
 
 
 def _restored(sums: Value, scale: Value, row_scale: Value | None, bias: Value | None) -> Value:
-    """An integer bias comes before the scales, and a floating one after."""
+    """The sums, scaled and with their bias. An integer bias comes before the scales, and a floating one after."""
     if bias is not None and not bias.is_floating:
         sums, bias = sums + bias, None
     x = sums.cast(F32) * (scale if scale.is_floating else scale_in(scale))

@@ -23,7 +23,10 @@ SUPPORT = REAL.on(*BUT_310)
 
 
 def _declare(form: str, prob: str) -> Callable[[P], P]:
-    """The planner gets only the output, since self gives no more than a shape and a dtype."""
+    """Declares a Bernoulli operator and its in-place twin.
+
+    The planner gets only the output, since self gives no more than a shape and a dtype.
+    """
 
     def declare(planner: P) -> P:
         def in_place(

@@ -11,7 +11,7 @@ _LARGEST_F16 = 65504  # the other floats reach beyond any i64
 
 
 def integer_below(number: int, dtype: DType) -> int:
-    """The greatest that is at most `number`, and that the dtype has digits enough for."""
+    """The greatest integer that is at most `number`, and that the dtype has digits enough for."""
     excess = number.bit_length() - DIGITS.get(PART_OF.get(dtype, dtype), 64)
     return number >> excess << excess if excess > 0 else number
 
@@ -34,5 +34,5 @@ def require_integers(low: float, high: float, dtype: DType) -> None:
 
 
 def most_consecutive(dtype: DType) -> int:
-    """How many integers it holds from 0 on, with no gap."""
+    """How many integers the dtype holds from 0 on, with no gap."""
     return (1 << DIGITS[dtype] if dtype in DIGITS else dtype.limits[1]) + 1

@@ -17,23 +17,23 @@ P = TypeVar("P", bound=Callable[..., list[Step]])
 
 
 class PhiloxBlock:
-    """An element's four words."""
+    """The four random words of one element."""
 
     def __init__(self, words: list[Value]) -> None:
         self._words = words
 
     def integer(self, half: int = 0) -> Value:
-        """A u64."""
+        """A random u64, from one half of the block."""
         return self._words[2 * half] << 32 | self._words[2 * half + 1]
 
     def fraction(self, dtype: DType, half: int = 0) -> Value:
-        """In [0, 1), with as many bits as f32 or f64 has."""
+        """A uniform number in [0, 1), with as many bits as f32 or f64 has."""
         if dtype is F32:
             return (self._words[2 * half] >> 8).cast(I32).cast(F32) * 2.0**-24
         return (self.integer(half) >> 11).cast(dtype) * 2.0**-53
 
     def tail(self, dtype: DType) -> Value:
-        """In (0, 1), and fine near 0, where a logarithm needs it."""
+        """A uniform number in (0, 1) that is fine near 0, where a logarithm needs it."""
         high, low = ((word >> 1).cast(I32) for word in self._words[:2])
         below_one = 1 - 2.0 ** (-24 if dtype is F32 else -53)
         return minimum(high.cast(dtype) * 2.0**-31 + (low | 1).cast(dtype) * 2.0**-62, below_one)
@@ -49,7 +49,7 @@ class Source(NamedTuple):
     def mapping(
         self, formula: Callable[..., Any], outs: list[View], *arguments: Hashable, at: View | None = None
     ) -> Step:
-        """The formula gets a Block first: the one that `at` numbers, or else the element's own."""
+        """A Map whose formula first gets a PhiloxBlock: the one that `at` numbers, or else the element's own."""
         return mapping(_drawn, outs, formula, at or View.ordinals(outs[0].shape), *self, *arguments)
 
 

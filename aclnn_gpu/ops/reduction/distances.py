@@ -45,7 +45,7 @@ def _pairs(x1: TensorArgument, x2: TensorArgument) -> Shape:
 
 
 def _crossed(a: View, b: View, batch: Shape) -> tuple[View, View]:
-    """With an element for each row of `a`, each row of `b` and each column."""
+    """Both views, broadcast to an element for each row of `a`, each row of `b` and each column."""
     shape = (*batch, a.shape[-2], *b.shape[-2:])
     return a.repeated(len(a.shape) - 1).broadcast_to(shape), b.repeated(len(b.shape) - 2).broadcast_to(shape)
 

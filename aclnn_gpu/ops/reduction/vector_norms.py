@@ -21,7 +21,7 @@ _OF_RENORM = FLOATS.on(*BUT_310B)
 
 
 class Order(NamedTuple):
-    """The last arguments of `norm`."""
+    """The order of a norm, as the last arguments of `norm`."""
 
     special: float | None  # p, if it has a formula of its own
     p: LateScalar
@@ -57,7 +57,7 @@ def norm(x: Value, special: float | None, p: Value) -> Value:
 
 
 def norms_of(slices: Slices, out: View, order: Order, origin: View | None = None) -> list[Step]:
-    """Of the slices, or of their differences from `origin`."""
+    """Plans the norms of the slices, or of their differences from `origin`."""
     if not slices.length:
         return [fill(out, Scalar(F32, 0))]
     return slices.reduce(_distance, [out], origin, *order) if origin else slices.reduce(norm, [out], *order)

@@ -63,7 +63,7 @@ _declare("NanMedian", _OF_MEDIAN.on(*BUT_310), "out", skips_nan=True)
 def _rows_and_results(
     support: Support, self: TensorArgument, dim: int, keeps: bool, values: TensorArgument, indices: TensorArgument
 ) -> tuple[View, list[View]]:
-    """Each with `dim` last."""
+    """The views of self and of the two outputs, each with `dim` last."""
     require_dtypes(support.here, self)
     x = as_rows(self.view, dim := require_dimension("dim", dim, self))
     if not x.shape[-1]:
@@ -85,7 +85,7 @@ def _median(x: View, outs: list[View], skips_nan: bool) -> list[Step]:
 
 
 def _middle(x: Value, length: Value, skips_nan: bool) -> Value:
-    """NaN sorts last."""
+    """The position of the median in a sorted row, where NaN sorts last."""
     numbers = total((~is_nan(x)).cast(I64))
     middle = maximum(numbers - 1, 0) >> 1
     return middle if skips_nan else where(numbers < length, numbers, middle)

@@ -16,7 +16,7 @@ from ..checks import (
 )
 from ..declaration import operator
 from ..indexing.bisection import search
-from ..indexing.writing import held
+from ..indexing.writing import scalar_view
 from ..support import A2_ON, BUT_310, REAL
 
 _OF_SEARCH = REAL.without(BOOL).on(*BUT_310)
@@ -73,7 +73,7 @@ def search_sorteds(
     require_dtype("self", value.dtype, REAL.dtypes)
     require_rank(sequence, 1)
     require_shape(out, ())
-    x, steps = held(value, promote_with_scalar(sequence.dtype, value.dtype))
+    x, steps = scalar_view(value, promote_with_scalar(sequence.dtype, value.dtype))
     return steps + search(out.view, x, sequence.view, right, x.dtype, sorter.view if sorter else None)
 
 

@@ -23,7 +23,7 @@ from ..arguments import TensorArgument
 from ..checks import require_dimension, require_dtypes, require_rank_within_limit, require_same_dtype
 from ..declaration import operator
 from ..indexing.places import Places, size
-from ..indexing.selection import count_chosen, loosely, no_room, packing
+from ..indexing.selection import count_chosen, no_room, packing, room_before_packing
 from ..support import A2_ON, ALL, INDICES, REAL, Support
 from .order import sort_rows
 
@@ -145,7 +145,7 @@ def _unique(
     # Past the last run, these make empty ones of the first thing.
     starts, picks = (View.scratch(I64, (length + 1,)) for _ in range(2))
     tables = [Indexed(view) for view in (starts, picks)]
-    found, loose = runs.numbers.selected(0, length - 1), loosely(values.view, dim)
+    found, loose = runs.numbers.selected(0, length - 1), room_before_packing(values.view, dim)
     steps += [
         *runs.steps,
         fill(starts, size(length)),
@@ -167,7 +167,7 @@ def _if_first(number: Value, is_first: Value, *values: Value) -> Store:
 
 
 def _runs(things: View, origins: View, steps: list[Step]) -> _Runs:
-    """Here and below, things lie along the last dimension."""
+    """Finds the runs of equal neighbours among `things`, which lie along the last dimension."""
     *others, last = range(len(things.shape))
     is_first = View.scratch(BOOL, things.shape[-1:])
     changes = is_first.sliced(0, slice(1, None))

@@ -192,7 +192,7 @@ def _backward(
     axes: Sequence[Taps],
     transposed: Sequence[Taps] | None = None,
 ) -> list[Step]:
-    """With the `transposed` taps it gathers, which is faster than a scattered sum."""
+    """Plans a mean pool's gradient. With the `transposed` taps it gathers, which is faster than a scattered sum."""
     x = channels_first(self)
     y = require_shaped(gradient, resampled_shape(x, axes), self)
     target = require_shaped(out, x.shape, self)

@@ -22,7 +22,7 @@ class Side(NamedTuple):
         return cls(low * scale - 0.5 * is_aligned, (extent if is_aligned else maximum(extent, 1)) / bins, size)
 
     def place(self, position: Value, number: Value, count: Value) -> Value:
-        """Of a sample, among the `count` of the bin at `position`."""
+        """The coordinate of a sample, among the `count` of the bin at `position`."""
         return self.start + (position + (number + 0.5) / count) * self.pitch
 
     def is_near(self, at: Value) -> Value:
@@ -47,7 +47,7 @@ def adaptive_weights(
     size: Value,
     bins: Value,
 ) -> list[Value]:
-    """For a bin with a sample for each element that it spans, however many those are.
+    """An element's weights in a bin that has a sample for each element that it spans, however many those are.
 
     The element's weight in the mean; or for the greatest, the least and the greatest weight that a sample gives it.
     """

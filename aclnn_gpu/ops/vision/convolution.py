@@ -195,7 +195,7 @@ def _require_bias(bias: TensorArgument, channels: int) -> View:
 def _require_convolution(
     tensor: TensorArgument, x: View, weight: View, options: _ConvolutionOptions
 ) -> tuple[Convolution, Shape]:
-    """And the shape of its result."""
+    """Checks a convolution. Returns it, and the shape of its result."""
     require_rank(tensor, 3, 4, 5)
     rank, groups, kernel = len(x.shape) - 2, options.groups, weight.shape[2:]
     if len(kernel) != rank or 0 in kernel:
@@ -234,7 +234,7 @@ def _require_convolution(
 def _require_tbc(
     x: TensorArgument, weight: TensorArgument, bias: TensorArgument, pad: int, y: TensorArgument
 ) -> tuple[Convolution, list[View]]:
-    """And y, x and weight in the usual order of dimensions."""
+    """Checks a ConvTbc. Returns the convolution, and the views of y, x and weight in the usual order of dimensions."""
     for tensor, rank in ((x, 3), (weight, 3), (bias, 1)):
         require_rank(tensor, rank)
     views = [x.view.moved_last(0), weight.view.permuted([2, 1, 0])]

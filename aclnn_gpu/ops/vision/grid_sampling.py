@@ -100,12 +100,12 @@ def _require_sampling(
 
 
 def _planes_of(x: View, rank: int) -> Indexed:
-    """With room for the grid's dimensions after the channels."""
+    """A table of the planes of `x`, with room for the grid's dimensions after the channels."""
     return Indexed(x.unflattened(1, (x.shape[1], *[1] * rank)), (None,) * rank)
 
 
 def _coordinates(grid: View) -> list[View]:
-    """In the order of the dimensions, which is not that of a point; and alike for all channels."""
+    """The grid's coordinates in the order of the dimensions, which is not that of a point; alike for all channels."""
     return [grid.selected(len(grid.shape) - 1, k).repeated(1) for k in reversed(range(grid.shape[-1]))]
 
 
@@ -114,7 +114,10 @@ def _axes(x: View, grid: View) -> list[View | Scalar]:
 
 
 def _input_gradient(out: View, y: View, grid: View, mode: _SamplingMode) -> list[Step]:
-    """A Scatter takes one element at a time, so all that the channels share is worked out beforehand."""
+    """Plans the input's gradient.
+
+    A Scatter takes one element at a time, so all that the channels share is worked out beforehand.
+    """
     rank, corners = grid.shape[-1], _METHODS[mode.method] ** grid.shape[-1]
     sums, clearing, afterwards = sums_for(out)
     steps = [clearing]
@@ -145,7 +148,7 @@ class _Tap(NamedTuple):
 
 
 def _padded(at: Value, size: Value, mode: _SamplingMode) -> tuple[Value, Value]:
-    """Where the padding finds that position, and the slope of this."""
+    """The position at which the padding finds `at`, and the slope of that position."""
     slope = at.like(1)
     if mode.padding == "reflection":
         low, span = (0.0, size - 1) if mode.aligns_corners else (-0.5, size)
@@ -190,7 +193,7 @@ def _weight(corner: Sequence[_Tap], sloping: int | None = None) -> Value:
 
 
 def _interpolated(x: Table, taps: list[list[_Tap]], sloping: int | None = None) -> Value:
-    """Or its derivative along the dimension `sloping`."""
+    """The interpolated value, or its derivative along the dimension `sloping`."""
     terms = []
     for corner in itertools.product(*taps):
         weight, element = _weight(corner, sloping), x[tuple(tap.place for tap in corner)]
@@ -208,7 +211,7 @@ def _slopes(y: Value, x: Table, mode: _SamplingMode, *axes: Value) -> list[Value
 
 
 def _corner(number: Value, mode: _SamplingMode, *axes: Value) -> list[Value]:
-    """Its weight, and its place in the plane or -1. The digits of `number` choose a tap along each dimension."""
+    """A corner's weight, and its place in the plane or -1. The digits of `number` choose a tap along each dimension."""
     corner = []
     for chosen, *others in _taps(mode, axes):
         rest = number.quotient(1 + len(others))

@@ -29,7 +29,7 @@ def _has_channels_last(tensor: TensorArgument) -> bool:
 
 
 def order_of(tensor: TensorArgument) -> Sequence[int]:
-    """Its dimensions, with the channels before the spatial ones."""
+    """The tensor's dimensions, with the channels before the spatial ones."""
     rank = len(tensor.shape)
     if _has_channels_last(tensor):
         return [0, rank - 1, *range(1, rank - 1)]
@@ -42,7 +42,7 @@ def channels_first(tensor: TensorArgument) -> View:
 
 
 def require_images(support: Support, tensor: TensorArgument, rank: int, needs_batch: bool = False) -> View:
-    """Its view, which ends with the channels and `rank` spatial dimensions."""
+    """Checks a tensor of images. Returns its view, which ends with the channels and `rank` spatial dimensions."""
     require_dtypes(support.here, tensor)
     require_rank(tensor, *range(rank + 1 + needs_batch, rank + 3))
     view = channels_first(tensor)
@@ -52,7 +52,7 @@ def require_images(support: Support, tensor: TensorArgument, rank: int, needs_ba
 
 
 def require_shaped(tensor: TensorArgument, shape: Shape, model: TensorArgument | None = None) -> View:
-    """Its view with the channels first, which must have `shape`, and the dtype of `model`."""
+    """The tensor's view with the channels first, which must have `shape`, and the dtype of `model`."""
     if model:
         require_same_dtype(tensor, model)
     require_shape(tensor, (shape[0], *shape[2:], shape[1]) if _has_channels_last(tensor) else shape)
@@ -60,7 +60,10 @@ def require_shaped(tensor: TensorArgument, shape: Shape, model: TensorArgument |
 
 
 def require_sizes(name: str, values: Sequence[int], *lengths: int, least: int = 1) -> Shape:
-    """They may have any of the `lengths`. One value stands for as many as the first."""
+    """Checks an array of sizes, which may have any of the `lengths`.
+
+    One value stands for as many as the first length.
+    """
     if len(values) not in lengths:
         choice = " or ".join(map(str, sorted(set(lengths))))
         raise invalid(f"{name} is {list(values)}; its length must be {choice}")
@@ -93,12 +96,12 @@ def by_place(dense: View, rank: int, name: str | None = None) -> Indexed:
 
 
 def joined_shape(shape: Shape, counts: Sequence[int]) -> Shape:
-    """With the first counts[0] dimensions as one, and so on."""
+    """The shape with its first counts[0] dimensions as one, the next counts[1] as another, and so on."""
     return tuple(math.prod(shape[a:b]) for a, b in itertools.pairwise([0, *itertools.accumulate(counts)]))
 
 
 def joined(view: View, counts: Sequence[int]) -> View | None:
-    """The view in that shape, if its strides allow."""
+    """The view with its dimensions joined as in `joined_shape`, if its strides allow."""
     strides = []
     for a, b in itertools.pairwise([0, *itertools.accumulate(counts)]):
         moving = [
@@ -111,7 +114,7 @@ def joined(view: View, counts: Sequence[int]) -> View | None:
 
 
 def joined_input(view: View, counts: Sequence[int]) -> tuple[View, list[Step]]:
-    """The same, or else a copy, and the steps to run before it is read."""
+    """The view with its dimensions joined, or else such a copy; and the steps to run before it is read."""
     if found := joined(view, counts):
         return found, []
     scratch = View.scratch(view.dtype, view.shape)

@@ -20,7 +20,7 @@ def triangle(distance: Value) -> Value:
 
 
 def cubic(distance: Value, a: float = -0.75) -> Value:
-    """Keys's."""
+    """The weight at `distance` in Keys's cubic convolution."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = ((distance - 5) * distance + 8) * distance * a - 4 * a
     return where(distance < 1, near, where(distance < 2, far, 0))
@@ -62,7 +62,7 @@ def _cubic(position: Value, tap: Value, dtype: DType, ratio: Value, last: Value,
 def _smoothed(
     position: Value, tap: Value, dtype: DType, ratio: Value, last: Value, curve: Curve, radius: int
 ) -> list[Value]:
-    """When shrinking, the curve is stretched over all the input."""
+    """An antialiased tap. When shrinking, the curve is stretched over all the input."""
     centre, stretch = (position.cast(dtype) + 0.5) * ratio, maximum(ratio, 1)
     index = convert_real(maximum(centre - stretch * radius + 0.5, 0), I64) + tap
     weight = where(index <= last, curve(abs(index.cast(dtype) - centre + 0.5) / stretch), 0)

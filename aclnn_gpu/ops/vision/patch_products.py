@@ -90,7 +90,7 @@ class Convolution(NamedTuple):
         return view.split(0, self.groups, view.shape[0] // self.groups)
 
     def _pieces(self, patches: View, y: View) -> Iterator[tuple[View, View]]:
-        """Both as (group, channel, ..., image, windows...)."""
+        """Pieces of the patches and of `y`, both as (group, channel, ..., image, windows...)."""
         rank = len(self.slides)
         cost, places = max(math.prod(patches.shape[1:-rank]), y.shape[1]), (y.shape[0], *y.shape[2:])
         patches = self._grouped(patches.permuted([*range(1, 2 + rank), 0, *range(2 + rank, 2 + 2 * rank)]))

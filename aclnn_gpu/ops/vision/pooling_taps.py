@@ -31,7 +31,10 @@ def dividing(slide: Slide, divisor: Scalar | LateScalar) -> Taps:
 
 
 def adaptive(sizes: Sequence[int], lengths: Sequence[int], divides: bool) -> list[Taps]:
-    """Window w goes from w * size / length to (w + 1) * size / length, rounded outwards."""
+    """The taps of an adaptive pool.
+
+    Window w goes from w * size / length to (w + 1) * size / length, rounded outwards.
+    """
     axes = []
     for size, length in zip(sizes, lengths, strict=True):
         parts = max(length, 1)
@@ -42,7 +45,10 @@ def adaptive(sizes: Sequence[int], lengths: Sequence[int], divides: bool) -> lis
 
 
 def shares_of_adaptive(sizes: Shape, lengths: Sequence[int]) -> list[Taps]:
-    """From the windows back to the positions. The windows that hold a position are its own window, seen from there."""
+    """An adaptive mean's taps from the windows back to the positions.
+
+    The windows that hold a position are its own window, seen from there.
+    """
     return [taps._replace(rule=_shared, arguments=taps.arguments[:2]) for taps in adaptive(lengths, sizes, False)]
 
 

@@ -28,7 +28,10 @@ _BINS = "int64_t pooledHeight, int64_t pooledWidth, float spatialScale, int64_t 
 
 
 class _Boxes(NamedTuple):
-    """Steps on samples have the dimensions (samples down, samples across, box, channel, bins down, bins across)."""
+    """The boxes to pool.
+
+    Steps on samples have the dimensions (samples down, samples across, box, channel, bins down, bins across).
+    """
 
     images: View
     images_name: str
@@ -57,7 +60,7 @@ class _Boxes(NamedTuple):
         return arguments
 
     def weights(self, dim: int, piece: Piece, takes_greatest: bool = False) -> tuple[list[View], Step]:
-        """With no ratio: as (box, bin, element), and the step that finds them."""
+        """For a ratio of 0: the weights along `dim` as (box, bin, element), and the step that finds them."""
         corners = part(self.corners, piece).repeated(1).repeated(1)
         shape = (corners.shape[0], self.bins[dim], self.sizes[dim])
         weights = [View.scratch(F32, shape) for _ in range(1 + takes_greatest)]
@@ -215,7 +218,7 @@ def _whole(image: Value) -> Value:
 
 
 def _weighted(x: Value, weight: Value) -> Value:
-    """An element that weighs nothing spreads no NaN."""
+    """x * weight, where an element that weighs nothing spreads no NaN."""
     return where(weight == 0, 0, x * weight)
 
 
@@ -267,7 +270,7 @@ def _spread_by_weights(sums: View, y: View, boxes: _Boxes) -> list[Step]:
 
 
 def _mixed(out: View, x: View, dim: int, weights: list[View]) -> Step:
-    """Along one dimension of the planes. The weights are (box, element of `out`, element of `x`)."""
+    """Weighs `x` along one dimension of the planes. The weights are (box, element of `out`, element of `x`)."""
     source = x.repeated(2 + dim, out.shape[2 + dim])
     spread = [each.repeated(1).repeated(2 if dim else 4) for each in weights]
     formula = _mean if len(weights) == 1 else _greatest

@@ -22,7 +22,7 @@ _MOST_STEPS = 4  # beyond which all the taps are gathered, and then reduced
 
 
 class Taps(NamedTuple):
-    """From `size` positions to `length`, each with `width` taps.
+    """How one dimension is resampled: from `size` positions to `length`, each with `width` taps.
 
     The formula `rule` takes a position, the number of a tap, the weights' dtype and the `arguments`. It gives the tap's
     index, which is then clamped, and its weight, which is 0 for a tap to ignore. If `divides`, it also gives the tap's
@@ -126,7 +126,10 @@ class _Pass:
         return [clearing, scatter(_share_at, [self.indexed(sums)], *terms, adds=True), *afterwards]
 
     def choose(self, outs: list[View], x: View, places: View | None, pitch: Scalar) -> list[Step]:
-        """`places` have the shares of earlier passes in each element's place. A step here is worth `pitch`."""
+        """Plans the choice of the greatest tap along this dimension.
+
+        `places` have the shares of earlier passes in each element's place. A step here is worth `pitch`.
+        """
         if self._is_unrolled:
             tables = (self.indexed(x), places and self.indexed(places))
             return [
@@ -190,7 +193,8 @@ def greatest(out: View, places: View, x: View, axes: Sequence[Taps]) -> list[Ste
     if not out.layout.size:
         return []
     passes, steps, batch = _plan(x.shape, x.dtype, axes)
-    passes = passes[::-1] if x.shape[-2] > 2 * out.shape[-2] else passes  # as above, but places are gathered too
+    # The last dimension is slow to gather along, so it is done while there is least. Places are gathered too, though.
+    passes = passes[::-1] if x.shape[-2] > 2 * out.shape[-2] else passes
     for piece in batch:
         source, inner = part(x, piece), None
         for one in passes:
@@ -229,7 +233,7 @@ def _weighted(x: Value, weight: Value) -> Value:
 
 
 def _over(x: Value, divisor: Value | None) -> Value:
-    """With no taps, the result is 0."""
+    """`x` over the divisor, if there is one. With no taps, the result is 0."""
     return x if divisor is None else x / where(divisor == 0, 1, divisor)
 
 

@@ -77,7 +77,7 @@ def _require_slides(
 
 
 def _require_columns(tensor: TensorArgument, patches: Shape, model: TensorArgument) -> View:
-    """Its view in the shape of the patches."""
+    """Checks a tensor of columns, and returns its view in the shape of the patches."""
     *batch, channels, height, width, down, across = patches
     columns, dim = require_shaped(tensor, (*batch, channels * height * width, down * across), model), len(batch)
     return columns.unflattened(dim + 1, (down, across)).unflattened(dim, (channels, height, width))

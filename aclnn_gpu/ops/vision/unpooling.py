@@ -93,7 +93,7 @@ def _backward(
 
 
 def _require_window(stride: Sequence[int], padding: Sequence[int]) -> None:
-    """Only checks them, since outputSize alone decides the result."""
+    """Only checks the stride and the padding, since outputSize alone decides the result."""
     require_sizes("stride", stride, 3)
     require_sizes("padding", padding, 3, least=0)
 
@@ -101,7 +101,7 @@ def _require_window(stride: Sequence[int], padding: Sequence[int]) -> None:
 def _require_unpooling(
     support: Support, self: TensorArgument, indices: TensorArgument, rank: int, sizes: Sequence[int]
 ) -> Shape:
-    """Returns the shape before pooling."""
+    """Checks the inputs, and returns the shape before pooling."""
     x = require_images(support, self, rank)
     require_dtypes(INDICES, indices)
     require_shaped(indices, x.shape)

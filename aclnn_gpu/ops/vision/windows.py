@@ -38,7 +38,7 @@ class Slide(NamedTuple):
 
     @property
     def windows(self) -> int:
-        """Rounding up adds one that overhangs the padding, unless it would start there."""
+        """The number of windows. Rounding up adds one that overhangs the padding, unless it would start there."""
         steps, rest = divmod(self.padded - self.span, self.stride)
         overhangs = self.rounds_up and rest > 0 and (steps + 1) * self.stride < self.before + self.size
         return min(steps + 1 + overhangs, self.most)
@@ -51,7 +51,7 @@ def counts(slides: Sequence[Slide]) -> Shape:
 def require_slides(
     name: str, shape: Shape, kernel: Shape, stride: Shape, dilation: Shape, padding: Padding, rounds_up: bool = False
 ) -> list[Slide]:
-    """Over the end of the `shape` of the tensor called `name`."""
+    """Checks and returns the windows over the last dimensions of `shape`, which is that of the tensor called `name`."""
     rank = len(kernel)
     columns = zip(shape[-rank:], kernel, stride, dilation, padding, strict=True)
     slides = [Slide(size, k, step, gap, *ends, rounds_up) for size, k, step, gap, ends in columns]
@@ -76,7 +76,7 @@ def require_pooling(
     rounds_up: bool,
     names: tuple[str, str] = ("stride", "padding"),
 ) -> list[Slide]:
-    """By PyTorch's conventions."""
+    """Checks and returns a pool's windows, by PyTorch's conventions."""
     kernel = require_sizes("kernelSize", kernel, rank, 1)
     stride = require_sizes(names[0], stride, rank, 1, 0) or kernel
     ends = require_sizes(names[1], padding, rank, 1, least=0)
@@ -91,13 +91,13 @@ def at_both_ends(padding: Sequence[int]) -> Padding:
 
 
 def padded_scratch(dtype: DType, leading: Shape, slides: Sequence[Slide]) -> tuple[View, View]:
-    """The whole, and the part within the padding."""
+    """Scratch for padded images: the whole, and the part within the padding."""
     whole = View.scratch(dtype, (*leading, *(slide.padded for slide in slides)))
     return whole, part(whole, tuple(range(s.before, s.before + s.size) for s in slides), len(leading))
 
 
 def windows_in(padded: View, slides: Sequence[Slide]) -> View:
-    """With the kernel's dimensions and then the windows' in place of the spatial ones. It overlaps itself."""
+    """A view with the kernel's dimensions and then the windows' in place of the spatial ones. It overlaps itself."""
     (dtype, shape, strides), rank = padded.layout, len(slides)
     axes = [(s.kernel, s.dilation * pitch) for s, pitch in zip(slides, strides[-rank:], strict=True)]
     axes += [(s.windows, s.stride * pitch) for s, pitch in zip(slides, strides[-rank:], strict=True)]
@@ -114,7 +114,7 @@ def patches_of(x: View, slides: Sequence[Slide]) -> tuple[View, list[Step]]:
 
 
 def add_patches(windows: View, patches: View) -> Step:
-    """A Scatter, since windows overlap; their view does all the indexing."""
+    """Adds patches to their windows. It is a Scatter, since windows overlap; their view does all the indexing."""
     target = Indexed(windows.repeated(len(windows.shape)))
     return scatter(_added, [target], patches, Scalar(I64, 0), adds=True)
 
