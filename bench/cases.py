@@ -119,6 +119,9 @@ def elementwise(formula: str, code: str, count: int, layout: str = "", in_place:
         target = source if in_place else target
         if formula == "frac":
             return lambda: torch.frac(source, out=target)
+        if formula == "floor" and source.is_floating_point():
+            # CANN floors the rounded quotient. PyTorch's "floor" mode is exact, which is another and a dearer function.
+            return lambda: torch.div(source, divisor, out=target).floor_()
         return lambda: torch.div(source, divisor, rounding_mode=MODES[formula], out=target)
 
     def expected(values: np.ndarray, *_: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 The peer is the PyTorch code that gives the example's expected values. For one of Ascend's fused operators that is a
 plain composition, so a high ratio says little. A low one, or a time that outgrows its job, finds a slow operator.
+Each example's result is checked at its own size, which its tolerance is for. The grown results are not checked.
 """
 
 import contextlib
@@ -34,10 +35,23 @@ def counts(call: Call) -> np.ndarray:
     return np.array([1, *(x.size for value in values for x in members(value) if isinstance(x, np.ndarray))])
 
 
+def timed_dtype(example: Example) -> np.dtype:
+    return next((dtype for dtype in example.dtypes if dtype == np.float32), example.dtypes[0])
+
+
+def failure_of(example: Example) -> str | None:
+    """Why the example fails at its own size, if it does."""
+    try:
+        with Program() as program:
+            Call(program, example, timed_dtype(example)).check()
+    except AssertionError as error:
+        return str(error).strip().partition("\n")[0] or "the call failed"
+    return None
+
+
 def grown(program: Program, example: Example, *change: Any) -> Call | None:
-    dtype = next((dtype for dtype in example.dtypes if dtype == np.float32), example.dtypes[0])
     with contextlib.suppress(*MISFITS):
-        call = Call(program, example.varied(0, *change), dtype)
+        call = Call(program, example.varied(0, *change), timed_dtype(example))
         call.run()
         return call
     return None
@@ -129,11 +143,14 @@ def _outgrows(small: Result, large: Result) -> bool:
 
 
 def results(timed_elsewhere: Set[str]) -> Iterator[Result]:
-    """The median, each family that is slow, and the counts of those that outgrow their jobs or that nothing times."""
+    """Each example that fails; then the median, with the families that are slow, outgrow their jobs or go untimed."""
     warnings.simplefilter("ignore")
     examples: dict[str, list[Example]] = {operator.family: [] for operator in OPERATORS.values()}
     for example in EXAMPLES:
-        examples[OPERATORS[full_name(example.operator)].family].append(example)
+        if failure := failure_of(example):
+            yield {"case": f"families: {example.id}", "failed": failure}
+        else:
+            examples[OPERATORS[full_name(example.operator)].family].append(example)
     pairs = {family: pair for family, own in examples.items() if (pair := next(filter(None, map(measure, own)), None))}
     large = sorted(({"family": family} | pair[1] for family, pair in pairs.items()), key=ratio)
     yield (

@@ -56,11 +56,22 @@ def rms_norm(shape: tuple[int, int], code: str, target: float) -> Case:
         rows = x[:16].astype(np.float64)
         return rows / np.sqrt((rows * rows).mean(1, keepdims=True) + 1e-6) * gamma.astype(np.float64)
 
+    def peer(torch: Any, x: Any, gamma: Any, out: Any, _: Any) -> Callable[[], object]:
+        """torch.rms_norm has no `out`. A card reuses cached memory, but on a CPU we would time page faults."""
+        if x.is_cuda:
+            return lambda: torch.rms_norm(x, shape[1:], gamma, 1e-6)
+        factors = x.new_empty(shape[0], 1)
+
+        def in_place() -> object:
+            torch.linalg.vector_norm(x, dim=1, keepdim=True, out=factors).square_().div_(shape[1]).add_(1e-6).rsqrt_()
+            return torch.mul(x, factors, out=out).mul_(gamma)
+
+        return in_place
+
     outs = (Data(shape, _dtype(code)), Data((shape[0], 1), np.float32))
     arguments = (_normal(shape, code), _normal(shape[1:], code), 1e-6, *outs)
-    call = lambda torch, x, gamma, *_: torch.rms_norm(x, shape[1:], gamma, 1e-6)  # noqa: E731
     name = f"RmsNorm {NAMES.get(code, code)}"
-    return _case(name, "RmsNorm", arguments, call, target, expected=expected, result=-2, **_sums(code, 0))
+    return Case(name, "RmsNorm", arguments, peer, target, expected=expected, result=-2, **_sums(code, 0))
 
 
 def gelu(count: int, code: str, target: float) -> Case:

@@ -1,6 +1,7 @@
 """PyTorch's operators at one large size, through torch_npu and on its CPU device, forward and backward.
 
 The elementwise ones and the reductions come from PyTorch's own list. Calls that the wheel keeps from us are left out.
+Each result is compared with the CPU device's before it is timed, and a call that fails or differs is reported.
 """
 
 import json
@@ -9,7 +10,7 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 os.environ["TORCH_NPU_FALLBACK_CPU_DISABLE"] = "1"
@@ -25,7 +26,12 @@ from aclnn_gpu.runtime.observers import observers
 from .timing import Result, fastest
 
 SIDE, ROUNDS, TARGET, LEAST = 1448, 3, 1.2, 0.5
+MOST_ERROR = 1e-4  # relative, in the 2-norm
+RANDOM = {"normal, of tensors", "exponential", "dropout", "uniform", "normal", "randperm"}  # only shapes can agree
+REFUSED_BY_CANN = {"chalf"}  # see docs/coverage.md
+KEPT_BY_THE_WHEEL = "would execute its main computation on CPU"
 Call = Callable[..., Any]  # of two square matrices, a batch of images, and a row of indices
+Tensors = Sequence[torch.Tensor | None]
 
 
 def _listed() -> Iterator[tuple[str, Call]]:
@@ -138,15 +144,23 @@ CALLS: dict[str, Call] = {
 }
 
 
-def passes(call: Call, operands: list[torch.Tensor]) -> Iterator[Callable[[], object]]:
-    """The call, and its gradient if it has one. One that only returns its input has neither."""
-    result = call(*operands)
-    result = result[0] if isinstance(result, tuple) else result
+def first_of(result: Any) -> torch.Tensor:
+    """A call's main result. The others are chiefly indices, which may differ among equal elements."""
+    return result[0] if isinstance(result, tuple) else result
+
+
+def passes(name: str, operands: list[torch.Tensor]) -> Iterator[Callable[[], Tensors]]:
+    """The call, and its gradient if it has one. A call that only returns its input has neither."""
+    call = CALLS[name]
+    result = first_of(call(*operands))
     if result.data_ptr() != operands[0].data_ptr():
-        yield torch.no_grad()(lambda: call(*operands))
+        yield torch.no_grad()(lambda: [first_of(call(*operands))])
         if result.requires_grad and result.is_floating_point():
-            ones = torch.ones_like(result)
-            yield lambda: torch.autograd.grad(result, operands[:3], ones, retain_graph=True, allow_unused=True)
+            # With equal weights, the gradient of a softmax or a norm would be nothing but rounding errors.
+            weights = torch.rand(result.shape, generator=torch.Generator().manual_seed(0)).to(result)
+            if name == "sort":  # equal elements may come in either order, so they must weigh the same
+                weights = result.detach()
+            yield lambda: torch.autograd.grad(result, operands[:3], weights, retain_graph=True, allow_unused=True)
 
 
 class Families(Observer):
@@ -178,14 +192,40 @@ def timer(run: Callable[[], object]) -> Callable[[], float]:
     return seconds
 
 
+def require_agreement(ours: Tensors, peers: Tensors, is_random: bool) -> None:
+    for actual, expected in zip(ours, peers, strict=True):
+        if actual is None or expected is None:
+            assert actual is expected, "only one side has a gradient"
+            continue
+        assert actual.shape == expected.shape, f"the shape is {list(actual.shape)}, and not {list(expected.shape)}"
+        if not is_random:
+            x, y = (tensor.cpu().to(torch.complex128) for tensor in (actual, expected))
+            is_finite = y.isfinite()
+            assert torch.isclose(x, y, equal_nan=True)[~is_finite].all(), "the NaNs or the infinities differ"
+            error, size = (values[is_finite].norm().item() for values in (x - y, y))
+            assert error <= MOST_ERROR * size, f"the error is {error:.2g}, in a result whose norm is {size:.2g}"
+
+
 def measure(name: str, sides: list[list[torch.Tensor]]) -> Iterator[Result]:
-    try:
-        pairs = zip(*(passes(CALLS[name], operands) for operands in sides), strict=False)
-        for suffix, (ours, peer) in zip(("", ", backward"), pairs, strict=False):
-            times = fastest({"ours": timer(ours), "peer": timer(peer)}, ROUNDS)
-            yield {"case": f"sweep: {name}{suffix}", "target": LEAST} | times
-    except (RuntimeError, TypeError) as error:
-        print(f"{name} is left out: {str(error).splitlines()[0][:90]}", file=sys.stderr)
+    """The times of a call and of its gradient. Only PyTorch, the wheel or CANN can excuse a failure."""
+    our_passes, peer_passes = (passes(name, operands) for operands in sides)
+    for case in (f"sweep: {name}", f"sweep: {name}, backward"):
+        expected = None
+        try:
+            if not (peer := next(peer_passes, None)):
+                return
+            expected = peer()
+            if not (ours := next(our_passes, None)):
+                return
+            require_agreement(ours(), expected, name in RANDOM)
+            yield {"case": case, "target": LEAST} | fastest({"ours": timer(ours), "peer": timer(peer)}, ROUNDS)
+        except (RuntimeError, TypeError, AssertionError) as error:
+            reason = str(error).partition("\n")[0]
+            if expected is None or KEPT_BY_THE_WHEEL in reason or name in REFUSED_BY_CANN:
+                print(f"{case} is left out: {reason[:90]}", file=sys.stderr)
+            else:
+                yield {"case": case, "failed": reason}
+            return
 
 
 if __name__ == "__main__":
@@ -195,7 +235,8 @@ if __name__ == "__main__":
     values = [0.05 + 0.9 * torch.rand(shape) for shape in ((SIDE, SIDE), (SIDE, SIDE), (8, 64, 64, 64))]
     indices = torch.randint(SIDE, (SIDE,))
     sides = [[*(x.to(side, copy=True).requires_grad_() for x in values), indices.to(side)] for side in ("npu", "cpu")]
-    results = [result for name in CALLS for result in measure(name, sides)]
+    outcomes = [outcome for name in CALLS for outcome in measure(name, sides)]
+    results = [outcome for outcome in outcomes if "failed" not in outcome]
     means = {side: statistics.geometric_mean(result[side] for result in results) for side in ("ours", "peer")}
     print(
         json.dumps(
@@ -204,6 +245,6 @@ if __name__ == "__main__":
             | {"families": sorted(FAMILIES.seen)}
         )
     )
-    for result in results:
-        if result["peer"] < LEAST * result["ours"]:
-            print(json.dumps(result))
+    for outcome in outcomes:
+        if "failed" in outcome or outcome["peer"] < LEAST * outcome["ours"]:
+            print(json.dumps(outcome))
