@@ -44,6 +44,8 @@ class Export(NamedTuple):
 
 
 EXPORTS: dict[str, Export] = {}
+FROM_C: dict[str, Callable[..., Any]] = {}  # quicker forms of some, which do not convert their arguments
+_TYPED_BY_C = ("int", "Handle", "Address", "HostAddress")
 
 
 class _Errors(threading.local):
@@ -187,6 +189,13 @@ def export(declaration: str) -> Callable[[F], F]:
         python = inspect.signature(function)
         converters = [converter(by_name[name], p.annotation, status) for name, p in python.parameters.items()]
 
+        def failure(error: Exception) -> Any:
+            code = report(signature.name, error)
+            if not signature.has_status:
+                return None if signature.returns.endswith("*") else 0
+            outputs = typing.get_args(typing.get_type_hints(function)["return"])[:-1]
+            return (*(output() for output in outputs), code) if outputs else code
+
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
             if keywords or len(arguments) != len(converters):
@@ -196,12 +205,16 @@ def export(declaration: str) -> Callable[[F], F]:
             try:
                 return function(*map(operator.call, converters, arguments))
             except Exception as error:
-                code = report(signature.name, error)
-            if not signature.has_status:
-                return None if signature.returns.endswith("*") else 0
-            outputs = typing.get_args(typing.get_type_hints(function)["return"])[:-1]
-            return (*(output() for output in outputs), code) if outputs else code
+                return failure(error)
 
+        def call_from_c(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except Exception as error:
+                return failure(error)
+
+        if all(p.annotation in _TYPED_BY_C for p in python.parameters.values()):
+            FROM_C[signature.name] = call_from_c
         assert function.__name__ == signature.name
         EXPORTS[signature.name] = Export(signature, call)
         return cast(F, call)

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import mmap
 import os
+import struct
 
 import numpy as np
 
@@ -15,8 +16,8 @@ _MS_ASYNC = 1
 _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.msync.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _libc.access.argtypes = (ctypes.c_void_p, ctypes.c_int)
-_IoVector = ctypes.c_size_t * 2
-_libc.process_vm_readv.argtypes = (ctypes.c_int, _IoVector, ctypes.c_ulong, _IoVector, ctypes.c_ulong, ctypes.c_ulong)
+_libc.process_vm_readv.argtypes = (ctypes.c_int, *(ctypes.c_char_p, ctypes.c_ulong) * 2, ctypes.c_ulong)
+_io_vector = struct.Struct("2N").pack
 
 
 def physical_memory() -> int:
@@ -58,6 +59,10 @@ def is_writable(low: int, high: int) -> bool:
 
 
 def _can_rewrite(address: int) -> bool:
-    saved = ctypes.c_char(ctypes.c_char.from_address(address).value)
-    copied = _libc.process_vm_readv(os.getpid(), _IoVector(address, 1), 1, _IoVector(ctypes.addressof(saved), 1), 1, 0)
-    return copied == 1 or ctypes.get_errno() != errno.EFAULT
+    return copy_unless_faulty(address, address, 1) or ctypes.get_errno() != errno.EFAULT
+
+
+def copy_unless_faulty(target: int, source: int, size: int) -> bool:
+    """Has the kernel copy, which reports a fault in place of a signal. Within one page, it copies all or nothing."""
+    copied: int = _libc.process_vm_readv(os.getpid(), _io_vector(target, size), 1, _io_vector(source, size), 1, 0)
+    return copied == size

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..core.descriptors import TensorType, TensorTypes
-from ..core.dtypes import F32, F64, I64, U64
+from ..core.dtypes import F32, F64, I64, INT4, U64
 from ..core.signature import Parameter, Signature, parse_parameters
 from ..steps import LENGTH, LateIntegers, LateScalar, Step, View
 from ..steps.late_scalars import Arguments, Planning
 from ..steps.plan import Operand, Plan
-from .arguments import MissingOutput, TensorArgument
+from .arguments import MOST_ELEMENTS, MissingOutput, TensorArgument
 from .checks import require_bounded_work, require_readable_format, require_within_storage
 from .plan_cache import PlanCache
 from .support import Support
@@ -69,7 +69,7 @@ class Operator:
         self.varying_arrays = [k for k in varying if kinds[k] == "aclIntArray"]
         self.numbers = [k for k in varying if k not in self.varying_arrays]
         self.numbers += [k for k, kind in enumerate(kinds) if kind in ("double", "float")]
-        self._plans = PlanCache(self._make_plan)
+        self._plans = PlanCache(self._plan_at_offsets)
 
     def _named(self, names: str, pattern: str = "") -> list[int]:
         return [k for k, p in enumerate(self.parameters) if p.name in names.split() or re.fullmatch(pattern, p.name)]
@@ -97,6 +97,20 @@ class Operator:
     def _tensor(self, position: int, name: str, type: TensorType) -> TensorArgument:
         require_readable_format(name, type, position in self._weights, self._takes_any_format)
         return TensorArgument(name, type)
+
+    def _plan_at_offsets(self, arguments: Arguments) -> Plan:
+        """A view that moves along its storage, as into a cache while decoding, shares the plan of one at the start."""
+        at_start, offsets = list(arguments), []
+        for position in self._tensors:
+            if (value := arguments[position]) is MISSING:
+                offsets.append(0)
+            elif value is not None:
+                members = value if type(value) is TensorTypes else [value]
+                offsets += (shifts := [_free_offset(member) for member in members])
+                if any(shifts):
+                    moved = [x._replace(offset=x.offset - shift) for x, shift in zip(members, shifts, strict=True)]
+                    at_start[position] = TensorTypes(moved) if members is value else moved[0]
+        return self.plan(at_start).shifted(offsets) if any(offsets) else self._make_plan(arguments)
 
     def _make_plan(self, arguments: Arguments) -> Plan:
         late = [*self._scalars, *self._scalar_lists, *self.numbers, *self.varying_arrays]
@@ -142,6 +156,12 @@ class Operator:
             offset_bytes = tensor.offset * tensor.dtype.itemsize
             operands.append(Operand(tensor.name, layout, offset_bytes, tensor.low, tensor.high, *sides))
         return Plan(self.name, self.family, self.parameters, operands, steps, planning.guards)
+
+
+def _free_offset(type: TensorType) -> int:
+    """The tensor's offset if no planner or check needs it, and otherwise 0."""
+    is_free = 0 < type.offset < MOST_ELEMENTS and not type.outgrown_storage and type.layout.dtype is not INT4
+    return type.offset if is_free else 0
 
 
 def _require_final_views(steps: Sequence[Step], views: Sequence[View]) -> None:

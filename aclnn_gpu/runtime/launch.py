@@ -1,6 +1,7 @@
 """The one way from a program to a stream, for the two phases, for arrays and for the checkers' own kernels."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 
 from ..core.status import Status
@@ -15,7 +16,7 @@ def bind(program: Program, call: Call, device: Device, keeps_alive: object, leng
     """The work of a call whose addresses are known to be sound."""
     plan, data, workspace, _, arguments = call
     prepared = program.prepared.get(device) or program.prepare(device)
-    addresses = [*data, workspace + -workspace % SCRATCH_ALIGNMENT]
+    addresses = [*map(operator.add, data, plan.offsets), workspace + -workspace % SCRATCH_ALIGNMENT]
     reporters: Sequence[StatusWord] = ()
     if plan.reports:
         reporters = [StatusWord(device.host_words, plan.operator, explain) for _, explain in plan.reports]

@@ -12,7 +12,7 @@ class Patch(NamedTuple):
     """An argument that is an address."""
 
     position: int  # in the records
-    source: int  # which of the call's addresses: the tensors' data pointers, the workspace, then the host's words
+    source: int  # which of the call's addresses: the tensors' first elements, the workspace, then the host's words
     distance: int  # to add to that address
 
 

@@ -27,9 +27,9 @@ class Program:
         self.nanoseconds = sum([launch.nanoseconds for launch in launches])
         self.prepared: dict[Device, PreparedCall] = {}
         self._places: _Places = {}
-        for position, (_, _, offset_bytes, low, high, source, target) in enumerate(plan.operands):
+        for position, (_, _, _, low, high, source, target) in enumerate(plan.operands):
             if high > low:
-                self._places[source] = self._places[target] = position, offset_bytes
+                self._places[source] = self._places[target] = position, 0
         workspace = len(plan.operands)
         host_words = [buffer for buffer, _ in plan.reports] + [LENGTH.buffer] * plan.finds_length
         for position, buffer in enumerate(host_words, workspace + 1):

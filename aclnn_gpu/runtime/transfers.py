@@ -1,11 +1,13 @@
 """Copies and fills. The direction of a copy comes from its pointers."""
 
 import ctypes
+from mmap import PAGESIZE
 
-from ..backends.host import copy_rows, is_writable
+from ..backends.host import copy_rows, copy_unless_faulty, is_writable
 from ..backends.interface import Command, Rows
 from ..core.status import AclError, Status
 from . import capture
+from .allocations import allocations_holding, block_at
 from .callbacks import HostCall
 from .device import Device
 from .lifecycle import current
@@ -23,9 +25,25 @@ _ORDINARY_HOST = Place(None, None)
 def copy_now(name: str, rows: Rows) -> None:
     device = current().device
     capture.refuse_synchronous_transfer()
+    if _copy_few_bytes(rows, device):
+        return
     target, source = _ends(rows)
     _require_writable(rows, target)
     copy_unchecked(name, rows, device if target.device or source.device else None)
+
+
+def _copy_few_bytes(rows: Rows, device: Device) -> bool:
+    """Tries to check and copy in one system call, between a CPU device and one page of ordinary memory.
+
+    Reading one number, as `item()` does, would otherwise take three such calls.
+    """
+    target, _, source, _, size, height = rows
+    host, other = (target, source) if target < source else (source, target)
+    if not (tag := device.native.address_tag) or height != 1 or observers or host % PAGESIZE + size > PAGESIZE:
+        return False
+    if host >= tag or block_at(host) or not allocations_holding([other], [(0, size, 0, 1)], device.index):
+        return False
+    return copy_unless_faulty(target & ~tag, source & ~tag, size)
 
 
 def copy_unchecked(name: str, rows: Rows, device: Device | None) -> None:

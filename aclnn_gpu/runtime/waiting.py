@@ -28,7 +28,7 @@ class Deadline:
         """From CANN's form of a timeout. `status` is what its expiry raises."""
         if timeout == 0 or timeout < -1:
             raise AclError(if_invalid, f"timeout is {timeout}; it must be positive milliseconds, or -1 for none")
-        return cls(math.inf if timeout == -1 else timeout, status)
+        return FOREVER if timeout == -1 else cls(timeout, status)
 
     def nap(self) -> float:
         """The seconds to sleep before looking again. Raises once there are none."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import acl
-from ..acl._boundary import report
+from ..acl._boundary import FROM_C, report
 from ..acl._prepared import holds_prepared_weights
 from ..backends import compilation
 from ..core import dtypes, handles, threads
@@ -50,7 +50,10 @@ def attach(
     sites.native_caller = lambda: NativeSite(return_address())
     sites.is_called_by_framework = lambda: NativeSite(return_address()).is_in_framework
     _start_replaying(services)
-    return [_ADAPTED.get(name) or _with_c_callback(name, services["call_back"]) for name in names.split()]
+    return [
+        _ADAPTED.get(name) or FROM_C.get(name) or _with_c_callback(name, services["call_back"])
+        for name in names.split()
+    ]
 
 
 def _start_replaying(services: dict[str, Callable[..., Any]]) -> None:

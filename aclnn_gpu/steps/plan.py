@@ -44,7 +44,7 @@ class Plan:
         guards: Sequence[Guard],
     ) -> None:
         self.operator, self.family, self.parameters = operator, family, parameters
-        self.operands, self.steps, self.guards = operands, steps, guards
+        self.steps, self.guards = steps, guards
         self.programs: dict[Hashable, Any] = {}  # the runtime's
         self.reports: list[tuple[Buffer, Callable[[int], str]]] = []
         self._decided: dict[Buffer | None, int] = {}  # the dimensions of outputs whose size the data decide
@@ -63,6 +63,12 @@ class Plan:
         self._read = [k for k, o in enumerate(operands) if o.source and o.high > o.low]
         self.outputs = [k for k, o in enumerate(operands) if o.target]
         self._written = [k for k in self.outputs if operands[k].high > operands[k].low]
+        self._verdicts: dict[tuple[int, int], tuple[bool, bool]] = {}
+        self._place(operands)
+
+    def _place(self, operands: Sequence[Operand]) -> None:
+        """Sets all that depends on the operands' offsets."""
+        self.operands, self.offsets = operands, [o.offset_bytes for o in operands]
         self.spans = [(o.low, o.high, o.offset_bytes, o.layout.dtype.itemsize) for o in operands]
         self._pairs = None
         if len(self._read) * len(self._written) <= _MOST_PAIRS:
@@ -72,7 +78,19 @@ class Plan:
                 for i in self._read
                 if operands[i].source is not operands[j].target
             ]
-        self._verdicts: dict[tuple[int, int], tuple[bool, bool]] = {}
+
+    def shifted(self, offsets: Sequence[int]) -> "Plan":
+        """The same steps and programs, for operands that start so many elements further into their storage."""
+        operands = []
+        for operand, offset in zip(self.operands, offsets, strict=True):
+            name, layout, offset_bytes, low, high, source, target = operand
+            distance = offset * layout.dtype.itemsize
+            reach = distance if high > low else 0
+            operands.append(Operand(name, layout, offset_bytes + distance, low + reach, high + reach, source, target))
+        plan = object.__new__(Plan)
+        plan.__dict__.update(self.__dict__)
+        plan._place(operands)
+        return plan
 
     @functools.cached_property
     def swept_steps(self) -> list[Step]:
@@ -80,7 +98,7 @@ class Plan:
         return list(swept_steps(self.steps))
 
     def layouts_for(self, length: int) -> dict[int, Layout]:
-        """Of the operands whose size the data decide."""
+        """The layouts of the operands whose size the data decide."""
         dims = self._decided
         return {k: o.layout.cut_to(dims[o.target], length) for k, o in enumerate(self.operands) if o.target in dims}
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 from harness import assert_same, ok, refused
+from plans import record_plans
 
 from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS
-from aclnn_gpu.ops.plan_cache import PlanCache
 
 HEADS, GROUPS, FEATURES, SCALE = 4, 2, 24, 0.2
 TRIANGLE = np.triu(np.ones((2048, 2048), bool), 1)
@@ -18,18 +18,7 @@ TRIANGLE = np.triu(np.ones((2048, 2048), bool), 1)
 @pytest.fixture
 def plans(monkeypatch):
     """Gives the list of the plans that an operator makes from now on. It starts with none."""
-
-    def watch(name):
-        operator, made = OPERATORS[f"aclnn{name}"], []
-
-        def make(arguments):
-            made.append(operator._make_plan(arguments))
-            return made[-1]
-
-        monkeypatch.setattr(operator, "_plans", PlanCache(make))
-        return made
-
-    return watch
+    return lambda name: record_plans(monkeypatch, name)
 
 
 def assert_one_program(made):
@@ -266,3 +255,27 @@ def test_indices_that_the_host_knows(program, plans):
         assert_same(out.read(), torch.from_numpy(x).index_fill(1, torch.tensor(index), 7).numpy())
     refused(program.prepare("IndexFillTensor", *given, (0, 9, 1), np.float32(7), out), 161002, "index holds 9")
     assert_one_program(made)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "i8"])
+def test_a_view_that_moves_along_a_cache(program, plans, dtype):
+    made, rows = plans("InplaceCopy"), np.arange(9 * 2 * 5).reshape(9, 2, 5).astype(dtype)
+    cache, source = program.tensor(np.zeros((2, 9, 5), dtype)), program.tensor(rows)
+    for position in range(9):
+        target = cache.alias((2, 5), (45, 1), 5 * position)
+        program.run("InplaceCopy", target, source.alias((2, 5), (5, 1), 10 * position))
+    assert_same(cache.read(), rows.transpose(1, 0, 2))
+    assert len(made) == 1
+
+
+def test_a_moving_view_is_still_held_to_its_overlaps_and_its_allocation(program, plans):
+    made, expected = plans("InplaceCopy"), np.arange(64, dtype="f4")
+    x = program.tensor(expected)
+    for target, source in [(0, 32), (3, 1), (1, 3), (40, 35), (7, 7)]:
+        program.run("InplaceCopy", x.alias((16,), (1,), target), x.alias((16,), (1,), source))
+        expected[target : target + 16] = expected[source : source + 16].copy()
+    assert_same(x.read(), expected)
+    size, executor = ok(program.prepare("InplaceCopy", x.alias((16,), (1,), 4096), x.alias((16,), (1,), 0)))
+    refused(acl.aclnnInplaceCopy(None, size, executor, program.stream), 161002, "selfRef covers")
+    ok(acl.aclDestroyAclOpExecutor(executor))
+    assert len(made) == 1

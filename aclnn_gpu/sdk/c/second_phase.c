@@ -43,8 +43,9 @@ static bool fill_in(struct port *port, struct item *executor, const struct call_
     const struct extent *extents = (void *)(call + 1), scratch = {.high = call->workspace_bytes, .itemsize = 1};
     const struct patch *patches = (void *)(extents + count);
     for (int64_t k = 0; k < count; k++) {
-        addresses[k] = pointers_of(executor)[k];
-        if (!is_in_reach(port, addresses[k], extents + k, lasts) || meet(addresses[k], extents + k, workspace, &scratch)) return false;
+        uint64_t data = pointers_of(executor)[k];
+        if (!is_in_reach(port, data, extents + k, lasts) || meet(data, extents + k, workspace, &scratch)) return false;
+        addresses[k] = data + extents[k].offset;
     }
     if (!is_in_reach(port, workspace, &scratch, lasts)) return false;
     addresses[count] = workspace + -workspace % SCRATCH_ALIGNMENT;
