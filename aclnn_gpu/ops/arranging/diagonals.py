@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from operator import ge, le
 
-from ...core.dtypes import C128, F64, I64, INDEX, WIDE_UNSIGNED, Category
+from ...core.dtypes import C128, F64, I32, I64, INDEX, WIDE_UNSIGNED, Category
 from ...core.layout import Layout
 from ...core.status import invalid
 from ...formula import Value, total, where
@@ -53,11 +53,13 @@ def _triangle(
     require_rank(self, 0, *range(2, MOST_DIMENSIONS + 1))
     target, shape = require_result(out, self, self.shape).as_unsigned(), self.shape[-2:]
     diagonals = View(ORIGIN, Layout(INDEX, shape, (-1, 1)[: len(shape)]))
+    if (reach := sum(shape)) < I32.limits[1]:  # narrower lanes make the mask of attention quicker to build
+        diagonal = diagonal.derive(lambda given: max(-reach, min(given, reach)), I32)
     return [mapping(_kept, target, self.view.as_unsigned(), diagonals, diagonal, keeps)]
 
 
 def _kept(x: Value, diagonal: Value, edge: Value, keeps: Callable[[Value, Value], Value]) -> Value:
-    return where(keeps(diagonal, edge), x, 0)
+    return where(keeps(diagonal.cast(edge.dtype), edge), x, 0)
 
 
 def _diagonal(view: View, offset: int = 0) -> View:
