@@ -6,8 +6,10 @@ starts that device's context and binds it to the thread. The driver's calls need
 
 import ctypes
 import threading
+from types import SimpleNamespace
 
 import cupy
+import simulated_launches
 import simulated_mappings
 from simgpu.device.machine import machine
 
@@ -59,4 +61,5 @@ driver.ctxGetCurrent, driver.ctxSetCurrent = lambda: machine.thread.context, _se
 for name in ("moduleLoadData", "moduleGetFunction", "launchKernel"):
     setattr(driver, name, _needing_a_context(getattr(driver, name)))
 
-ctypes.cdll.LoadLibrary = lambda name: simulated_mappings if name == "libcuda.so.1" else ctypes.CDLL(name)
+_library = SimpleNamespace(**vars(simulated_launches) | vars(simulated_mappings))
+ctypes.cdll.LoadLibrary = lambda name: _library if name == "libcuda.so.1" else ctypes.CDLL(name)

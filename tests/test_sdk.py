@@ -70,7 +70,7 @@ def test_every_unsupported_symbol_refuses_by_name(sdk):
     }
 
 
-@pytest.mark.parametrize("name", ["marshalling.cpp", "repeats.cpp", "threads.cpp", "fast_math.c"])
+@pytest.mark.parametrize("name", ["marshalling.cpp", "repeats.cpp", "ports.cpp", "threads.cpp", "fast_math.c"])
 def test_program(sdk, tmp_path, name):
     done = sdk.run(sdk.build(SOURCES / name, tmp_path, "-lascendcl", "-Ofast" if "fast" in name else "-O0"))
     assert (done.stdout, done.stderr) == ("ok\n", "")

@@ -1,4 +1,4 @@
-// From its third time a call takes a shortcut, which must see all that the general way would.
+// A call that comes again is replayed, and the replay must see all that Python would.
 #include <cstring>
 #include <initializer_list>
 
@@ -150,7 +150,7 @@ static void unmapping(void)
     CHECK(aclrtReleaseMemAddress(base));
 }
 
-// Behind a long kernel, calls join one task. They must keep their order among copies, and stay out of captures.
+// Behind a long kernel, calls wait in the stream's port. They must keep their order among copies, and stay out of captures.
 static void busy_stream(void)
 {
     const int64_t length = 1 << 21;

@@ -275,7 +275,8 @@ def test_a_moving_view_is_still_held_to_its_overlaps_and_its_allocation(program,
         program.run("InplaceCopy", x.alias((16,), (1,), target), x.alias((16,), (1,), source))
         expected[target : target + 16] = expected[source : source + 16].copy()
     assert_same(x.read(), expected)
-    size, executor = ok(program.prepare("InplaceCopy", x.alias((16,), (1,), 4096), x.alias((16,), (1,), 0)))
+    beyond = acl.aclCreateTensor([16], acl.ACL_FLOAT, [1], 4096, acl.ACL_FORMAT_ND, [8192], x.address)
+    size, executor = ok(acl.aclnnInplaceCopyGetWorkspaceSize(beyond, x.alias((16,), (1,), 0).handle))
     refused(acl.aclnnInplaceCopy(None, size, executor, program.stream), 161002, "selfRef covers")
-    ok(acl.aclDestroyAclOpExecutor(executor))
+    ok(acl.aclDestroyAclOpExecutor(executor) or acl.aclDestroyTensor(beyond))
     assert len(made) == 1
