@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from harness import assert_same, dtypes, from_torch, to_torch
-from operator_table import sample
+from inputs import sample
 
 torch = pytest.importorskip("torch")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 from harness import assert_same, dtypes
-from operator_table import STANDARD, sample
+from inputs import STANDARD, sample
 from reference import category
 
 

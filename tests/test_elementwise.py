@@ -1,14 +1,18 @@
-"""Every elementwise operator, crossed with dtypes and layouts, against the reference."""
+"""The examples in cases/elementwise.py, on longer tensors and in more layouts, bit for bit."""
 
 import numpy as np
 import pytest
 import reference
+from cases.elementwise import EXAMPLES
+from example import Draw
 from harness import Program, assert_same, row_major
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from operator_table import TABLE, sample
+from inputs import sample
 
-ROWS = {row.id: row for row in TABLE}
+from aclnn_gpu.ops import OPERATORS, full_name
+
+ROWS = {example.id: example for example in EXAMPLES}
 
 # The shape, then strides and offset for the first input, for the other inputs and for the output.
 DENSE = (None, 0)
@@ -31,8 +35,8 @@ LAYOUTS = {
     "one value": ((1100,), DENSE, ([0], 0), DENSE),
 }
 # One dtype of each width and each kind of storage meets every layout.
-LAYOUT_CASES = [("Frac", "f2"), ("DivMods2", "i4"), ("DivMods0", "c16"), ("MaskedFillScalar", "f4")]
-LAYOUT_CASES += [("MaskedFillScalar", "i1"), ("SWhere", "f4")]
+LAYOUT_CASES = [("Frac", "f2"), ("DivMods, mode 2", "i4"), ("DivMods", "c16"), ("InplaceMaskedFillScalar", "f4")]
+LAYOUT_CASES += [("InplaceMaskedFillScalar", "i1"), ("SWhere", "f4")]
 
 
 def with_repeats(values, strides):
@@ -41,30 +45,32 @@ def with_repeats(values, strides):
     return np.broadcast_to(values[index], values.shape) if values.size else values
 
 
-def check(program, row, dtype, shape, first=DENSE, others=DENSE, output=DENSE, seed=0):
-    placements = [first, others, others]
-    arrays = [
-        with_repeats(sample(shape, input_dtype, seed + k), placements[k][0])
-        for k, input_dtype in enumerate(row.input_dtypes(dtype))
-    ]
+def check(program, example, dtype, shape, first=DENSE, others=DENSE, output=DENSE, seed=0):
+    """With other tensors in place of the example's own, in the plain form and in place."""
+    given, placements = example.arguments(Draw(dtype)), [first, others, others]
+    count = sum(isinstance(argument, np.ndarray) for argument in given)
+    arrays = [with_repeats(sample(shape, given[k].dtype, seed + k), placements[k][0]) for k in range(count)]
     inputs = [program.tensor(array, *placement) for array, placement in zip(arrays, placements, strict=False)]
-    extra = row.extra(dtype)
-    expected = np.asarray(row.expected(*arrays, *extra))
+    extra = given[count:]
+    expected = np.asarray(example.expected(*arrays, *extra))
 
-    if "" in row.forms:
-        out = program.output(shape, row.out_dtype(dtype), *output)
-        assert program.run(row.operator, *inputs, *extra, out) == 0, "no workspace is needed"
-        assert_same(out.read(), reference.convert(expected, row.out_dtype(dtype)))
+    if not example.operator.startswith("Inplace"):
+        is_lower = reference.category(expected.dtype) < reference.category(dtype)  # a comparison, or a modulus
+        out_dtype = expected.dtype if is_lower else dtype
+        out = program.output(shape, out_dtype, *output)
+        assert program.run(example.operator, *inputs, *extra, out) == 0, "no workspace is needed"
+        assert_same(out.read(), reference.convert(expected, out_dtype))
         for tensor, array in zip(inputs, arrays, strict=True):
             assert_same(tensor.read(), array)
-    if "Inplace" in row.forms and (0 not in (first[0] or ())):
-        assert program.run(f"Inplace{row.operator}", *inputs, *extra) == 0
+    in_place = "Inplace" + example.operator.removeprefix("Inplace")
+    if full_name(in_place) in OPERATORS and 0 not in (first[0] or ()):
+        assert program.run(in_place, *inputs, *extra) == 0
         assert_same(inputs[0].read(), reference.convert(expected, dtype))
 
 
 @pytest.mark.parametrize(
     ("row", "dtype"),
-    [pytest.param(row, dtype, id=f"{row.id}-{dtype}") for row in TABLE for dtype in row.dtypes],
+    [pytest.param(row, dtype, id=f"{row.id}-{dtype}") for row in EXAMPLES for dtype in row.dtypes],
 )
 def test_every_dtype(program, row, dtype):
     check(program, row, dtype, (3, 1409))
@@ -78,7 +84,7 @@ def test_every_layout(program, name, dtype, layout):
 
 @pytest.mark.parametrize("strides", [[0, 1], [1, 0], [0, 0]])
 def test_broadcast_input(program, strides):
-    check(program, ROWS["DivMods1"], np.dtype("f4"), (40, 64), first=(strides, 0))
+    check(program, ROWS["DivMods, mode 1"], np.dtype("f4"), (40, 64), first=(strides, 0))
 
 
 @pytest.mark.parametrize("shape", [(1_000_003,), (700, 1024)])
@@ -90,7 +96,7 @@ def test_large_enough_to_be_split_between_threads(program, shape):
 @pytest.mark.backend("cpu")
 @pytest.mark.parametrize("output", [DENSE, (None, 1)])
 def test_large_enough_to_bypass_the_cache(program, output):
-    check(program, ROWS["DivMods2"], np.dtype("f4"), (2**22 + 77,), output=output)
+    check(program, ROWS["DivMods, mode 2"], np.dtype("f4"), (2**22 + 77,), output=output)
 
 
 @st.composite
@@ -103,7 +109,7 @@ def placements(draw, shape):
     return strides, draw(st.sampled_from([0, 0, 1, 4]))
 
 
-@given(data=st.data(), name=st.sampled_from(["DivMods2", "MaskedFillScalar"]))
+@given(data=st.data(), name=st.sampled_from(["DivMods, mode 2", "InplaceMaskedFillScalar"]))
 @settings(max_examples=30)
 def test_arbitrary_views(data, name):
     shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 4, 16, 20]), max_size=6).filter(lambda s: np.prod(s) < 9000))

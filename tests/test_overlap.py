@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 from harness import Tensor, assert_same, view_of
-from operator_table import sample
+from inputs import sample
 
 from aclnn_gpu import acl
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 from harness import DTYPE_CODES, assert_same, dtypes, ok, refused
-from operator_table import sample
+from inputs import sample
 
 from aclnn_gpu import acl
 

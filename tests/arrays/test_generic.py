@@ -5,7 +5,6 @@ import pytest
 from harness import assert_same, raises
 
 import aclnn_gpu as ag
-from aclnn_gpu.ops import OPERATORS, full_name
 
 X = np.float32([[3, -1, 0], [0.5, 8, -4]])
 FLAGS, ROWS = X > 0, np.int64([1, 0, 1])
@@ -31,28 +30,6 @@ FLAGS, ROWS = X > 0, np.int64([1, 0, 1])
 )
 def test_an_output_is_allocated(operator, arguments, expected):
     assert_same(ag.call(operator, *arguments).numpy(), expected)
-
-
-def test_every_operator_can_say_what_its_outputs_are():
-    """test_examples.py tries those that have an example."""
-    from cases import EXAMPLES
-
-    covered = {full_name(form + example.operator) for example in EXAMPLES for form in ("", "Inplace")}
-    pair, state = ag.asarray(np.float32([[1, 2], [3, 4]])), ag.asarray(np.int64([1]))
-    special = {"dtype": "f4", "probDataType": "f4", "prob": 0.5, "offset": 4, "normalizedShape": [2], "dim": 0}
-    special |= dict.fromkeys(["seedTensor", "offsetTensor", "indices"], state) | {"index": ag.asarray(ROWS[:2])}
-    special |= dict.fromkeys(["mask", "condition"], pair > 1) | dict.fromkeys(["weightOptional", "biasOptional"])
-    own = {"aclnnDropoutDoMask": {"mask": ag.zeros(16, "u1")}, "aclnnMean": {"dim": [0]}}
-    own |= {name: {"value": pair[0, 0]} for name in ("aclnnInplaceFillTensor", "aclnnInplaceMaskedFillTensor")}
-    for name in OPERATORS.keys() - covered:
-        operator = OPERATORS[name]
-        x = pair.to("i4") if "Bitwise" in name else pair[None] if "Batch" in name else pair
-        by_type = {"aclTensor": x.clone(), "aclTensorList": [x], "aclIntArray": [0], "aclScalar": 1}
-        named = special | own.get(name, {})
-        inputs = [p for k, p in enumerate(operator.parameters) if k not in operator.outputs or k in operator.updated]
-        results = ag.call(name, *(named.get(p.name, by_type.get(p.base_type, 1)) for p in inputs))
-        assert all(isinstance(result, ag.Tensor) for result in (results if type(results) is tuple else [results])), name
-    ag.synchronize()
 
 
 def test_several_outputs_of_which_some_are_given():

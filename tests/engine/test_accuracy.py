@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from custom import declare, run
 from harness import assert_same, dtypes
-from operator_table import sample
+from inputs import sample
 from scipy import special
 
 from aclnn_gpu import formula

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from custom import declare, queue, run
 from harness import DTYPE_CODES, assert_same, dtypes, refused
-from operator_table import STANDARD, WIDE_UNSIGNED, sample
+from inputs import STANDARD, WIDE_UNSIGNED, sample
 
 from aclnn_gpu import acl
 from aclnn_gpu.core.dtypes import F16, F32, I32, from_code

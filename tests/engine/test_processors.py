@@ -18,26 +18,31 @@ OLDER = {"haswell": "+avx,+avx2,+f16c,+fma", "x86-64": "+sse2"}
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
 @pytest.mark.parametrize("processor", OLDER)
 def test_an_older_x86_gives_the_same_results(processor):
-    """The second has no instructions for f16, nor a fused multiply-add, on which Softmax's last bits depend."""
+    """The second has no instructions for f16, nor a fused multiply-add."""
+    pytest.importorskip("torch")
     code = f"""
         from aclnn_gpu.backends.cpu import compiler
         target = compiler.host()._replace(cpu={processor!r}, features={OLDER[processor]!r})
         compiler.host = lambda: target
-        import reference, test_digests as digests
-        lines = [*list(digests.LINES)[::19], "Cast f2", "Cast f4", "DropoutDoMask f2", "Multinomial f4", "Softmax f4"]
-        for line in lines:
+        sys.path.append({str(Path(__file__).parents[1] / "operators")!r})
+        import reference, test_elementwise, test_quantised_weights
+        from cases import EXAMPLES, elementwise
+        from example import Call
+        for example, dtype in [(e, dtype) for e in elementwise.EXAMPLES for dtype in e.dtypes][::7]:
             with Program() as program:
-                if "fma" in target.features or "Softmax" not in line:
-                    assert digests.digest_of_line(program, line) == digests.recorded()[line], line
+                test_elementwise.check(program, example, dtype, (3, 131))
+        for example in EXAMPLES:
+            if example.operator in ("Cat", "DropoutDoMask", "DropoutGenMask", "Multinomial", "ReduceSum", "Softmax"):
+                for dtype in example.dtypes:
+                    with Program() as program:
+                        Call(program, example, dtype).check()
         program = Program()
-        a, b = digests.whole((70, 603), -9, 9).astype("f4"), digests.whole((603, 45), -9, 9, 1).astype("f4")
+        a, b = (np.random.default_rng(0).integers(-9, 10, shape).astype("f4") for shape in ((70, 603), (603, 45)))
         for strides in (None, [1, 603]):
             program.run("Mm", program.tensor(a), program.tensor(b, strides), out := program.output((70, 45), "f4"), 0)
             assert_same(out.read(), a @ b)
-        sys.path.append({str(Path(__file__).parents[1] / "operators")!r})
-        import test_weights
         for storage, rows in (("int8", 1), ("int4", 1), ("int4", 7)):
-            test_weights.test_weights_are_read_as_they_are_stored(program, storage, True, rows)
+            test_quantised_weights.test_weights_are_read_as_they_are_stored(program, storage, True, rows)
         halves = np.arange(2**16, dtype="u2").view("f2")
         for x, dtype in ((halves, "f4"), (np.arange(0, 2**32, 2**12, dtype="u4").view("f4"), "f2")):
             program.run("Cast", program.tensor(x), DTYPE_CODES[np.dtype(dtype)], out := program.output(x.shape, dtype))

@@ -1,5 +1,6 @@
 """One call of an operator, and what PyTorch makes of it. test_examples.py derives many tests from each."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,13 +8,16 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 from harness import DTYPE_CODES, assert_same, dtypes, to_torch
-from numerics import FLOATS, assert_close, blank, epsilon, noise, place, whole_numbers, wide
-from operator_table import sample
+from inputs import sample
+from numerics import EPS, FLOATS, assert_close, blank, epsilon, noise, place, whole_numbers, wide
 from reference import category, convert
 
 from aclnn_gpu.ops import OPERATORS, full_name
 
 MISFITS = (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError)  # from sizes that make no sense
+ROUNDINGS = 8
+# Options of an example whose result has its dtype, for integers that PyTorch widens or refuses.
+VIA_I64, VIA_F64 = ({"integers_as": name, "out_dtypes": "="} for name in ("i8", "f8"))
 
 
 class Example(NamedTuple):
@@ -25,15 +29,17 @@ class Example(NamedTuple):
     operator: str
     arguments: Callable  # of a Draw
     expected: Callable  # of those, with PyTorch's tensors, floats in f64; gives each output, or None to pass NULL
-    dtypes: list = FLOATS
+    dtypes: list = FLOATS  # in which it is tried most thoroughly. dtype_coverage.py adds the operator's others
     ulps: float = 4  # in f32, or f64 for f64, and of the largest result. With 0, the bits must be the same
     is_pointwise: bool = False  # if so, ulps are of each result itself
     rounds_midway: bool = False  # if so, they are in the output's own dtype
-    out_dtypes: str = ""  # for each output; by default, or for "-", floats have the example's and the rest PyTorch's
+    out_dtypes: str = ""  # of each. "=" is the example's. By default, or for "-", only floats have that
     needs_outputs: bool = False  # whether only they tell their shapes
     is_rigid: bool = False  # whether `expected` holds only for these sizes, and does not refuse others
     is_packed: bool = False  # whether to transpose an input would be to pack it along another dimension
     label: str = ""
+    integers_as: str = ""  # the dtype in which PyTorch gets the example's integers and bools, if it cannot take theirs
+    in_numpy: bool = False  # whether `expected` takes the arguments as they are, and gives arrays
 
     @property
     def id(self):
@@ -86,6 +92,15 @@ class Draw:
     def indices(self, limit, *shape):
         return self.between(0, self._sizes.get(limit, limit), *shape, dtype="i8")
 
+    def number(self, value):
+        """A scalar that does not promote the example's dtype, if that is bool."""
+        return bool(value) if category(self.dtype) == 0 else value
+
+    def whole(self, *shape):
+        """Many are equal, and many are 0."""
+        values = self(*shape)
+        return values.round() if category(self.dtype) >= 2 else values
+
     def extremes(self, *shape, dtype=None):
         """With zeros, infinities, NaN, subnormals and arbitrary bits."""
         return sample(self._shape(shape), self._dtype(dtype), next(self._seeds))
@@ -117,15 +132,22 @@ class Call:
         for k, result, named in zip(outputs, results, example.out_dtypes.split() or "-" * len(outputs), strict=True):
             if result is not None:
                 name = parameters[k].name
-                self.expected[name] = each(lambda tensor: tensor.detach().resolve_conj().numpy(), result)
+                self.expected[name] = each(as_array, result)
                 if k not in inputs:
                     make = lambda x, named=named: blank(program, x.shape, self._out_dtype(x, named), layouts[1])  # noqa: E731
                     self.arguments[name] = each(make, self.expected[name])
 
     def reference(self, convert=None):
-        """PyTorch's results, for the inputs as `convert` gives them."""
-        results = self.example.expected(*(each(convert or for_pytorch, value) for value in self.inputs.values()))
+        """The expected results. PyTorch gets the inputs as `convert` gives them."""
+        inputs = self.inputs.values()
+        if not self.example.in_numpy:
+            inputs = [each(lambda x: (convert or for_pytorch)(self._widened(x)), value) for value in inputs]
+        results = self.example.expected(*inputs)
         return results if isinstance(results, tuple) else (results,)
+
+    def _widened(self, value):
+        is_own = isinstance(value, np.ndarray) and value.dtype == self.dtype and category(self.dtype) < 2
+        return value.astype(self.example.integers_as) if is_own and self.example.integers_as else value
 
     def _given(self, kind, value, layout):
         if value is None or not kind.startswith("acl"):
@@ -141,7 +163,7 @@ class Call:
 
     def _out_dtype(self, result, named):
         if named != "-":
-            return dtypes(named)[0]
+            return self.dtype if named == "=" else dtypes(named)[0]
         if category(result.dtype) < 2:
             return result.dtype
         return (
@@ -169,6 +191,16 @@ class Call:
                 except AssertionError as error:
                     raise AssertionError(f"{name}, for {self.dtype}: {error}") from None
 
+    def compare_allowing_for_cancellation(self, results):
+        """For other values than the example's own, which may be off by a further twice the error of PyTorch in f32."""
+        try:
+            self.compare(results)
+        except AssertionError:
+            if self.dtype in ("f8", "c16") or self.example.in_numpy:
+                raise
+            self.slack = {name: 2 * error for name, error in rounding_errors(self).items()}
+            self.compare(results)
+
     @np.errstate(all="ignore")
     def _compare(self, actual, exact, slack):
         if actual.dtype == np.int8 and slack:  # a level, of a number that is nearly halfway between two
@@ -183,7 +215,31 @@ class Call:
         assert_close(actual, exact, self.example.ulps * unit * scale + slack)
 
 
+def as_array(result):
+    return np.asarray(result) if isinstance(result, np.ndarray | np.generic) else result.detach().resolve_conj().numpy()
+
+
 def for_pytorch(value):
     if isinstance(value, np.ndarray):
         return to_torch(wide(value) if category(value.dtype) >= 2 else value)
     return value.item() if isinstance(value, np.generic) else value
+
+
+def rounded(rng, value):
+    """In f32, as another rounding might have left it."""
+    import torch
+
+    if not isinstance(value := for_pytorch(value), torch.Tensor) or not value.is_floating_point():
+        return value
+    return (value * (1 + EPS * torch.from_numpy(np.asarray(rng.integers(-1, 2, value.shape))))).float()
+
+
+def rounding_errors(call):
+    """An example's ulps suit its own values and sizes. Others may cancel, which shows in PyTorch's errors too."""
+    rng, errors = np.random.default_rng(0), dict.fromkeys(call.expected, 0)
+    for _ in range(ROUNDINGS):
+        results = [result for result in call.reference(functools.partial(rounded, rng)) if result is not None]
+        for (name, exact), result in zip(call.expected.items(), results, strict=True):
+            for right, rough in zip(members(exact), members(result), strict=True):
+                errors[name] = max(errors[name], np.nan_to_num(abs(right - as_array(rough)), posinf=0).max(initial=0))
+    return errors

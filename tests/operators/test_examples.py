@@ -3,7 +3,6 @@
 The CUDA back end takes far longer to compile, so it gets a seeded slice unless SOAK is set.
 """
 
-import zlib
 from functools import partial
 
 import numpy as np
@@ -13,11 +12,10 @@ from example import Call, each, members
 from harness import PATIENCE, SOAK, Tensor, ok, refused
 from numerics import NULL, OUR_OWN_FAULT, TASK_FAILED, blank
 from reference import category, convert
+from slices import chosen, is_in_slice, is_sliced
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
-from aclnn_gpu.ops import OPERATORS
-from aclnn_gpu.runtime.device import system
 
 pytestmark = pytest.mark.soak
 
@@ -29,17 +27,8 @@ def rows(examples=EXAMPLES):
     return pytest.mark.parametrize("example", examples, ids=lambda example: example.id)
 
 
-def chosen(example, choices):
-    """All of them in a soak, and else one, by the example's name."""
-    return choices if SOAK else [choices[zlib.crc32(example.id.encode()) % len(choices)]]
-
-
-def is_sliced():
-    return system().backend.name == "cuda" and not SOAK
-
-
 def one_in(count):
-    return [e for e in EXAMPLES if not is_sliced() or zlib.crc32(e.id.encode()) // 7 % count == 0]
+    return [example for example in EXAMPLES if is_in_slice(example, count)]
 
 
 @rows(one_in(5))
@@ -52,18 +41,6 @@ def test_values(program, example):
 def test_layouts(program, example):
     for layouts in chosen(example, LAYOUTS):
         Call(program, example, example.dtypes[-1], layouts).check()
-
-
-def has_twin(example):
-    twin = OPERATORS.get(f"aclnnInplace{example.operator}")
-    return twin and twin.is_inplace_twin and not example.label
-
-
-@pytest.mark.backend("cpu")
-@rows(list(filter(has_twin, EXAMPLES)))
-def test_in_place(program, example):
-    """This holds for the example with no label, so its result must fit its first argument."""
-    Call(program, example, example.dtypes[0], operator=f"Inplace{example.operator}").check()
 
 
 @pytest.mark.backend("cpu")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from harness import assert_same, ok, refused
+from inputs import REAL, STANDARD, sample
 from numerics import (
     EPS,
     INVALID,
@@ -17,7 +18,6 @@ from numerics import (
     whole_numbers,
     wide,
 )
-from operator_table import REAL, STANDARD, sample
 from reference import category, convert
 
 from aclnn_gpu import acl

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from harness import DTYPE_CODES, assert_same, dtypes, raises, refused
+from inputs import sample
 from numerics import INVALID, blank, place
-from operator_table import sample
 from scipy import special
 
 import aclnn_gpu as ag

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from harness import DTYPE_CODES, assert_same, dtypes, refused
+from inputs import sample
 from numerics import (
     FLOATS,
     INTEGERS,
@@ -18,7 +19,6 @@ from numerics import (
     whole_numbers,
     wide,
 )
-from operator_table import sample
 from reference import category, convert
 
 from aclnn_gpu import acl

@@ -18,9 +18,9 @@ BLAMED = {
     "blockTableOptional": "FusedInferAttentionScoreV3",
     "blocktable": "IncreFlashAttentionV4",
     "expandedRowIdx": "MoeFinalizeRouting",
-    "index": "Gather GatherV2 GatherV3 IndexAddV2 IndexCopy IndexSelect InplacePut Scatter ScatterAdd "
+    "index": "Gather GatherV2 GatherV3 IndexAdd IndexAddV2 IndexCopy IndexSelect InplacePut Scatter ScatterAdd "
     "ScatterReduce ScatterValue Take",
-    "indices": "AdaptiveMaxPool2dBackward AdaptiveMaxPool3dBackward EmbeddingBag EmbeddingDenseBackward "
+    "indices": "AdaptiveMaxPool2dBackward AdaptiveMaxPool3dBackward Embedding EmbeddingBag EmbeddingDenseBackward "
     "EmbeddingRenorm GatherNd Index IndexPutImpl InplaceScatterUpdate MaxPool2dWithIndicesBackward "
     "MaxPool2dWithMaskBackward MaxPool3dWithArgmaxBackward MaxUnpool2d MaxUnpool2dBackward MaxUnpool3d "
     "MaxUnpool3dBackward ScatterNd ScatterNdUpdate TfScatterAdd",
@@ -34,6 +34,8 @@ BLAMED = {
 FAULTS = {operator: (name, 9999) for name, operators in BLAMED.items() for operator in operators.split()} | {
     "InplaceMaskedScatter": ("mask", 1),
     "MoeTokenUnpermute": ("sortedIndices", -1),
+    "Multinomial": ("self", -1),
+    "MultinomialTensor": ("self", -1),
     "RepeatInterleave": ("repeats", 0),
     "RepeatInterleaveGrad": ("repeats", 0),
     "RepeatInterleaveWithDim": ("repeats", 0),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from harness import assert_same, dtypes
+from inputs import sample
 from numerics import (
     FLOATS,
     INTEGERS,
@@ -16,7 +17,6 @@ from numerics import (
     whole_numbers,
     wide,
 )
-from operator_table import sample
 from reference import convert
 
 

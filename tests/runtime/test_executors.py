@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 from harness import assert_same, ok, refused
-from operator_table import sample
+from inputs import sample
 
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system

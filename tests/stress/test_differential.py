@@ -6,10 +6,10 @@ import random
 import numpy as np
 import pytest
 import reference
+from cases.elementwise import EXAMPLES
 from harness import SOAK, Program, assert_same, dtypes
-from operator_table import TABLE
-from test_companions import assert_softmax, logits
 from test_elementwise import DENSE, check
+from test_softmax import assert_softmax, logits
 
 from aclnn_gpu import acl
 from aclnn_gpu.runtime.device import system
@@ -39,7 +39,7 @@ def random_shape(rng, least_rank=0):
 
 
 def elementwise(rng, program):
-    row, shape = rng.choice(TABLE), random_shape(rng)
+    row, shape = rng.choice(EXAMPLES), random_shape(rng)
     placements = placement(rng, shape), placement(rng, shape, may_repeat=True), placement(rng, shape)
     check(program, row, rng.choice(row.dtypes), shape, *placements, seed=rng.getrandbits(32))
 

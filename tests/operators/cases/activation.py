@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 import torch
-from example import Example
+from example import VIA_F64, Example
 from harness import dtypes
+from reference import convert
 from torch.nn import functional
 
 F32, FLOATS = dtypes("f4"), dtypes("bf16 f4")
@@ -20,7 +21,7 @@ def gradient_of(function):
 
 
 def with_corners(d):
-    return np.append(d(104), np.array([0, 0.5, -0.5, 3, -3, 25, -25], d.dtype)).reshape(3, 37)
+    return np.append(d(104), convert([0, 0.5, -0.5, 3, -3, 25, -25], d.dtype)).reshape(3, 37)
 
 
 def forward(name, function, *scalars, **options):
@@ -105,13 +106,12 @@ EXAMPLES = [
     forward("Threshold", functional.threshold, 0.5, -2, ulps=0),
     backward("ThresholdBackward", aten.threshold_backward, 0.5, ulps=0),
     backward("HardtanhBackward", aten.hardtanh_backward, -0.5, 3, ulps=0),
-    Example("LeakyRelu", lambda d: [d.extremes(3, 37), 0.25], functional.leaky_relu, ulps=0),
     backward("LeakyReluBackward", aten.leaky_relu_backward, 0.25, True, ulps=0),
     Example("Prelu", lambda d: [d(2, 3, 19), d(3)], functional.prelu),
     Example("PreluBackward", lambda d: [d(2, 3, 19), d(2, 3, 19), d(3)], prelu_backward, FLOATS),
     Example("PreluBackward", lambda d: [d(), d(), d(1)], prelu_backward, F32, label="no dimensions"),
     forward("Shrink", lambda x, gap, bias: (x - bias * x.sign()) * (x.abs() > gap), 0.5, 0.25),
-    forward("Hardsigmoid", functional.hardsigmoid),
+    forward("Hardsigmoid", functional.hardsigmoid, **VIA_F64),
     backward("HardsigmoidBackward", aten.hardsigmoid_backward),
     forward("Hardswish", functional.hardswish),
     backward("HardswishBackward", lambda g, x: g * torch.where(x.abs() <= 3, x / 3 + 0.5, x > 0)),
@@ -127,8 +127,8 @@ EXAMPLES = [
         for r, label in ((False, ""), (True, "of the result"))
     ),
     forward("Celu", functional.celu, 1.5),
-    forward("Selu", functional.selu),
-    backward("SeluBackward", lambda gradient, y: aten.elu_backward(gradient, *SELU, True, y)),
+    forward("Selu", functional.selu, **VIA_F64),
+    backward("SeluBackward", lambda gradient, y: aten.elu_backward(gradient, *SELU, True, y), **VIA_F64),
     Example("Glu", lambda d: [d(3, 6, 7), 1], functional.glu, dtypes("f8 f4")),
     Example("GluBackward", lambda d: [d(3, 3, 7), d(3, 6, 7), -2], gradient_of(functional.glu), F32),
     Example("SwiGlu", lambda d: [d(3, 38), -1], gated(functional.silu, True)),

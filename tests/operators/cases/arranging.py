@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from example import Example
+from example import VIA_I64, Example
 from harness import dtypes
 from torch.nn import functional
 
@@ -29,7 +29,7 @@ def paddings(kind, mode, rank):
     def pad(x, padding=padding):
         return functional.pad(x, padding, mode)
 
-    yield moving(f"{kind}Pad{rank}d", shape, [padding], pad)
+    yield moving(f"{kind}Pad{rank}d", shape, [padding], pad, **VIA_I64)
     yield Example(
         f"{kind}Pad{rank}dBackward",
         lambda d: [d(*padded), d(*shape), padding],
@@ -39,6 +39,9 @@ def paddings(kind, mode, rank):
 
 
 EXAMPLES = [
+    Example("Cat", lambda d: [[d(3, 5), d(3, 37), d(3, 1)], -1], torch.cat, MOVED, ulps=0),
+    Example("Stack", lambda d: [[d(3, 37), d(3, 37)], 1], torch.stack, MOVED, ulps=0),
+    Example("InplaceFillTensor", lambda d: [d(3, 37), d()], torch.fill, MOVED, ulps=0),
     moving("Permute", (3, 5, 7), [(2, 0, -2)], torch.permute),
     moving("Expand", (5, 1), [(3, -1, 7)], torch.Tensor.expand),
     moving("Flatten", (2, 3, 5, 7), [2], lambda x, _: x.flatten(2).flatten(0, 1)),
@@ -66,7 +69,12 @@ EXAMPLES = [
     moving("RepeatInterleaveWithDim", (3, 5, 7), [COUNTS, 1, 10], lambda x, n, dim, _: x.repeat_interleave(n, dim)),
     moving("RepeatInterleaveInt", (3, 7), [2, 42], lambda x, n, _: x.repeat_interleave(n)),
     moving("RepeatInterleaveIntWithDim", (3, 7), [3, 0, 9], lambda x, n, dim, _: x.repeat_interleave(n, dim)),
-    Example("RepeatInterleaveTensor", lambda d: [COUNTS, 10], lambda n, _: torch.repeat_interleave(n), dtypes("i8")),
+    Example(
+        "RepeatInterleaveTensor",
+        lambda d: [COUNTS.astype(d.dtype), 10],
+        lambda n, _: torch.repeat_interleave(n),
+        dtypes("i8"),
+    ),
     Example(
         "RepeatInterleaveGrad",
         lambda d: [d(10, 7), COUNTS, 0],
@@ -79,11 +87,11 @@ EXAMPLES = [
     *(example for rank in (1, 2, 3) for example in paddings("Replication", "replicate", rank)),
     *(example for rank in (2, 3) for example in paddings("Circular", "circular", rank)),
     Example("UnfoldGrad", lambda d: [d(2, 3, 7, 4), (2, 9, 7), 1, 4, 2], torch.ops.aten.unfold_backward, SUMMED),
-    moving("Tril", (2, 5, 37), [3], torch.tril),
-    moving("Triu", (2, 9, 7), [-2], torch.triu),
+    moving("Tril", (2, 5, 37), [3], torch.tril, **VIA_I64),
+    moving("Triu", (2, 9, 7), [-2], torch.triu, **VIA_I64),
     moving("Diag", (5, 7), [-1], torch.diag),
     moving("DiagFlat", (2, 3), [2], torch.diagflat),
-    Example("Trace", lambda d: [d(5, 7)], torch.trace, dtypes("i1 f2 c8")),
+    Example("Trace", lambda d: [d(5, 7)], torch.trace, dtypes("i1 f2 c8"), integers_as="i8"),
     moving("InplaceFillDiagonal", (3, 3, 3), [5, False], lambda x, *rest: x.clone().fill_diagonal_(*rest)),
     moving(
         "InplaceFillDiagonal", (10, 3), [5, True], lambda x, *rest: x.clone().fill_diagonal_(*rest), label="wrapping"

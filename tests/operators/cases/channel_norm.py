@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from harness import dtypes
+from reference import convert
 from torch.nn import functional
 
 from .norm import (
@@ -18,7 +19,9 @@ from .norm import (
 
 IMAGES, CHANNELS, GROUPS, MOMENTUM = (3, 6, 5, 7), 6, 2, 0.25
 OTHERS = (0, 2, 3)  # the dimensions that are not the channels
-POOLED = torch.arange(630.0, dtype=torch.float64).reshape(IMAGES) % 11 - 5
+POOLED = (
+    torch.arange(630.0, dtype=torch.float64).reshape(IMAGES) % 11 % 5 - 2
+)  # whose sums of squares are exact in bf16
 
 
 def channels(d, count, dtype="f4"):
@@ -122,13 +125,25 @@ BATCHES = [
     example("BatchNormBackward", *for_batch_norm_backward(True), out_dtypes="- f4 f4"),
     example("BatchNormBackward", *for_batch_norm_backward(False), SINGLE, label="inference"),
     example("FastBatchNormBackward", *for_batch_norm_backward(True, 0), SINGLE),
-    example("BatchNormStats", lambda d: [d(*IMAGES), EPSILON], lambda x, _: statistics(x, OTHERS, False), SINGLE),
-    example("BatchNormReduce", lambda d: [d(*IMAGES)], lambda x: (x.sum(OTHERS), x.square().sum(OTHERS)), SINGLE),
+    example(
+        "BatchNormStats",
+        lambda d: [d(*IMAGES), EPSILON],
+        lambda x, _: statistics(x, OTHERS, False),
+        SINGLE,
+        out_dtypes="f4 f4",
+    ),
+    example(
+        "BatchNormReduce",
+        lambda d: [d(*IMAGES)],
+        lambda x: (x.sum(OTHERS), x.square().sum(OTHERS)),
+        SINGLE,
+        out_dtypes="f4 f4",
+    ),
     example("BatchNormGatherStatsWithCounts", for_pooling, lambda *given: pooled(given[0], *given[3:5]), SINGLE),
     example(
         "SyncBatchNormGatherStats",
         lambda d: [
-            *in_f32(POOLED.sum((2, 3)), POOLED.square().sum((2, 3))),
+            *(convert(powers.sum((2, 3)).numpy(), d.dtype) for powers in (POOLED, POOLED.square())),
             np.full(3, 35, "i4"),
             *channels(d, 2),
             MOMENTUM,

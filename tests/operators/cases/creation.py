@@ -18,13 +18,29 @@ def closed_range(start, end, step):
 
 
 EXAMPLES = [
-    Example("Arange", lambda d: [-1.5, 40, 0.3], in_f64(torch.arange), dtypes("bf16 f4 f8"), needs_outputs=True),
     Example(
-        "Arange", lambda d: [2**60, 2**60 - 200, -3], torch.arange, dtypes("i8"), needs_outputs=True, label="exact"
+        "Arange",
+        lambda d: [-1.5, 40, 0.3],
+        in_f64(torch.arange),
+        dtypes("bf16 f4 f8"),
+        needs_outputs=True,
+        out_dtypes="=",
     ),
-    Example("Range", lambda d: [1, 10, 0.25], closed_range, dtypes("f4"), ulps=0, needs_outputs=True),
-    Example("Linspace", lambda d: [3, -7.3, 37], in_f64(torch.linspace), dtypes("f4 f2 f8")),
-    Example("Linspace", lambda d: [3, 9, 1], in_f64(torch.linspace), dtypes("f4"), ulps=0, label="one"),
+    Example(
+        "Arange",
+        lambda d: [2**60, 2**60 - 200, -3],
+        torch.arange,
+        dtypes("i8"),
+        needs_outputs=True,
+        label="exact",
+        out_dtypes="=",
+    ),
+    Example("Range", lambda d: [1, 10, 0.25], closed_range, dtypes("f4"), ulps=0, needs_outputs=True, out_dtypes="="),
+    Example(
+        "Range", lambda d: [1, 40, 3], closed_range, dtypes("i4"), needs_outputs=True, out_dtypes="=", label="whole"
+    ),
+    Example("Linspace", lambda d: [3, -7.3, 37], in_f64(torch.linspace), dtypes("f4 f2 f8"), out_dtypes="="),
+    Example("Linspace", lambda d: [3, 9, 1], in_f64(torch.linspace), dtypes("f4"), ulps=0, label="one", out_dtypes="="),
     Example(
         "Linspace",
         lambda d: [-3.5, 20.5, 8],
@@ -32,10 +48,11 @@ EXAMPLES = [
         dtypes("i4"),
         needs_outputs=True,
         label="integers",
+        out_dtypes="=",
     ),
     Example("LogSpace", lambda d: [-2, 3.5, 37, 7.0], in_f64(torch.logspace), dtypes("f4 f2"), is_pointwise=True),
-    Example("Eye", lambda d: [5, 37], in_f64(torch.eye), dtypes("f4 bf16"), ulps=0),
-    Example("Eye", lambda d: [9, 2], in_f64(torch.eye), dtypes("? i8"), ulps=0, label="tall"),
+    Example("Eye", lambda d: [5, 37], in_f64(torch.eye), dtypes("f4 bf16"), ulps=0, out_dtypes="="),
+    Example("Eye", lambda d: [9, 2], in_f64(torch.eye), dtypes("? i8"), ulps=0, label="tall", out_dtypes="="),
     *(
         Example(
             "OneHot",

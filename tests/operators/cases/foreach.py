@@ -1,8 +1,9 @@
 import re
 
 import torch
-from example import Example
+from example import VIA_F64, Example
 from harness import dtypes
+from reference import convert
 
 from aclnn_gpu.ops import OPERATORS
 
@@ -74,14 +75,15 @@ EXAMPLES = [
     *(
         Example(
             "ForeachRoundOffNumberV2",
-            lambda d, mode=mode: [[d(37, dtype="i1").astype("f4") / 4], mode],
+            lambda d, mode=mode: [[convert(d(37, dtype="i1") / 4, d.dtype)], mode],
             rounded,
             F32,
             label=f"mode {mode}",
+            **VIA_F64,
         )
         for mode in ROUNDINGS
     ),
-    Example("ForeachRoundOffNumber", lambda d: [tensors(d), d.between(1, 8, 1, dtype="i1")], rounded, F32),
+    Example("ForeachRoundOffNumber", lambda d: [tensors(d), d.between(1, 8, 1, dtype="i1")], rounded, F32, **VIA_F64),
     Example("ForeachCopy", lambda d: [tensors(d)], list, dtypes("i8 f4"), ulps=0),
     Example("ForeachCopy", lambda d: [tensors(d)], list, F32, ulps=0, out_dtypes="bf16", label="narrowing"),
     Example("ForeachZeroInplace", lambda d: [tensors(d)], lambda xs: list(map(torch.zeros_like, xs)), F32, ulps=0),

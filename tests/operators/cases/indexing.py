@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from example import Example
+from example import VIA_F64, VIA_I64, Example
 from harness import dtypes
 
 MOVED, SUMMED, EXACT = dtypes("i1 bf16 f4"), dtypes("f2 f4"), {"ulps": 0}
@@ -12,6 +12,10 @@ def index_put(x, indices, values, adds, _):
     x, key = x.clone(), subscript(indices)
     places = torch.arange(x.numel()).view(x.shape)[key]
     return x.put_(places, values.expand(places.shape).contiguous(), adds)
+
+
+def index_add(x, dim, index, source, alpha):
+    return x.index_add(dim, index, source, alpha=alpha)
 
 
 def subscript(indices):
@@ -67,6 +71,12 @@ INDICES = {
 ROWS = np.array([[[3, 1], [0, 2]], [[1, 1], [3, 0]]])
 
 EXAMPLES = [
+    Example("Embedding", lambda d: [d(9, 37), d.indices(9, 2, 3)], torch.embedding, MOVED, **EXACT),
+    Example("IndexAdd", lambda d: [d(5, 7), 0, d.indices(5, 9), d(9, 7), 3], index_add, SUMMED),
+    Example("InplaceMaskedFillTensor", lambda d: [d(5, 2, 3), MASK, d()], torch.masked_fill, MOVED, **EXACT),
+    # These two select everything, so that their outputs are full. test_indexing.py has results of other sizes.
+    Example("MaskedSelect", lambda d: [d(3, 37), np.ones(37, bool)], torch.masked_select, MOVED, **EXACT),
+    Example("Nonzero", lambda d: [d.between(1, 9, 3, 5)], torch.nonzero, dtypes("i1 f4")),
     *(
         Example("EmbeddingBag", lambda d, mode=mode: bags(d, mode), embedding_bag, SUMMED, label=label)
         for mode, label in enumerate(["", "mean", "max"])
@@ -110,7 +120,7 @@ EXAMPLES = [
     Example(
         "GatherNd", lambda d: [d(4, 3, 7), ROWS - 2, True], lambda x, i, _: x[i[..., 0], i[..., 1]], MOVED, **EXACT
     ),
-    Example("Take", lambda d: [d(5, 7), d.indices(35, 2, 19)], torch.take, MOVED, **EXACT),
+    Example("Take", lambda d: [d(5, 7), d.indices(35, 2, 19)], torch.take, MOVED, **EXACT, **VIA_I64),
     Example(
         "Scatter", lambda d: [d(4, 9), 1, shuffled(3, 9)[:, :5], d(5, 7), 0], scatter, dtypes("i1 bf16 c16"), **EXACT
     ),
@@ -191,7 +201,7 @@ EXAMPLES = [
         )
         for i in ([6, 1], [[2, 6], [0, 1]])
     ),
-    Example("NonzeroV2", lambda d: [d.between(1, 9, 3, 5)], lambda x: x.nonzero().T, dtypes("i1 f4")),
+    Example("NonzeroV2", lambda d: [d.between(1, 9, 3, 5)], lambda x: x.nonzero().T, dtypes("i1 f4"), integers_as="i8"),
     Example("InplaceMaskedScatter", lambda d: [d(5, 2, 3), MASK, d(3, 7)], torch.masked_scatter, MOVED, **EXACT),
     Example("Bincount", lambda d: [d.between(0, 7, 37), None, 9], torch.bincount, dtypes("u1 i8"), needs_outputs=True),
     Example(
@@ -204,10 +214,17 @@ EXAMPLES = [
     ),
     *(
         Example(
-            "Histc", lambda d, bounds=bounds: [d(5, 37), 7, *bounds], torch.histc, SUMMED, label=str(bounds), **EXACT
+            "Histc",
+            lambda d, bounds=bounds: [d(5, 37), 7, *bounds],
+            torch.histc,
+            SUMMED,
+            label=str(bounds),
+            **EXACT,
+            **VIA_F64,
         )
         for bounds in [(-2, 3), (0, 0)]
     ),
+    Example("Histc", lambda d: [d(5, 37), 4, 1, 8], torch.histc, dtypes("i4"), label="integers", **VIA_F64),
     *(
         Example(
             "EmbeddingDenseBackward",

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from example import Example
 from harness import dtypes
+from numerics import wide
+from reference import convert
 
 F32, CELLS = dtypes("f4"), dtypes("f2 f4")
 PLACES = np.random.default_rng(0).permutation(10).astype("i4")
@@ -46,16 +48,22 @@ def lstm_cell(from_input, from_hidden, cell, *biases):
 
 
 def after_lstm_cell(d):
-    gates, cell = torch.from_numpy(d(3, 76)), d(3, 19)
-    _, new, opened = lstm_cell(gates, 0, torch.from_numpy(cell))
-    return [d(3, 19), d(3, 19), cell, new.numpy(), opened.numpy(), True]
+    gates, cell = torch.from_numpy(wide(d(3, 76))), d(3, 19)
+    _, new, opened = lstm_cell(gates, 0, torch.from_numpy(wide(cell)))
+    return [d(3, 19), d(3, 19), cell, convert(new.numpy(), d.dtype), convert(opened.numpy(), d.dtype), True]
 
 
-def lstm_cell_backward(of_hidden, of_cell, cell, _, opened, __):
-    i, f, g, o = opened.chunk(4, 1)
-    inputs = (torch.cat([i.logit(), f.logit(), g.atanh(), o.logit()], 1).requires_grad_(), cell.requires_grad_())
-    gradients = torch.autograd.grad(lstm_cell(inputs[0], 0, cell)[:2], inputs, (of_hidden, of_cell))
-    return *gradients, gradients[0].sum(0)
+def lstm_cell_backward(of_hidden, of_cell, cell, new_cell, opened, _):
+    """By the chain rule, at the saved values as they were rounded."""
+    (i, f, g, o), aten = opened.chunk(4, 1), torch.ops.aten
+    of_cell = of_cell + aten.tanh_backward(of_hidden * o, new_cell.tanh())
+    of_gates = [
+        aten.sigmoid_backward(of_cell * g, i),
+        aten.sigmoid_backward(of_cell * cell, f),
+        aten.tanh_backward(of_cell * i, g),
+        aten.sigmoid_backward(of_hidden * new_cell.tanh(), o),
+    ]
+    return torch.cat(of_gates, 1), of_cell * f, torch.cat(of_gates, 1).sum(0)
 
 
 def decays(x):
@@ -64,8 +72,9 @@ def decays(x):
 
 
 def decays_backward(gradient, result):
-    x = torch.nn.functional.pad(result.diagonal(-1, -2, -1).log(), (1, 0)).requires_grad_()
-    return torch.autograd.grad(decays(x), x, gradient)
+    """The exponential is differentiated at `result` as it was rounded."""
+    sums = (x := torch.zeros_like(result[..., 0]).requires_grad_()).cumsum(-1)
+    return torch.autograd.grad((sums[..., :, None] - sums[..., None, :]).tril(), x, gradient * result)
 
 
 def rates(d):
@@ -107,13 +116,23 @@ EXAMPLES = [
     ),
     Example("ThnnFusedLstmCell", lambda d: [d(3, 76), d(3, 76), d(3, 19), d(76), d(76)], lstm_cell, CELLS, ulps=8),
     Example("ThnnFusedLstmCellBackward", after_lstm_cell, lstm_cell_backward, F32, ulps=8),
+    # As in PyTorch, the bias gets the sum of the gates' gradients after they were rounded.
+    Example(
+        "ThnnFusedLstmCellBackward",
+        after_lstm_cell,
+        lstm_cell_backward,
+        dtypes("f2"),
+        1,
+        rounds_midway=True,
+        label="f16",
+    ),
     Example("ExpSegsum", lambda d: [rates(d)], decays),
     Example(
         "ExpSegsumBackward",
-        lambda d: [d(2, 3, 19, 19), decays(torch.from_numpy(rates(d)).double()).float().numpy()],
+        lambda d: [d(2, 3, 19, 19), convert(decays(torch.from_numpy(wide(rates(d)))).numpy(), d.dtype)],
         decays_backward,
         F32,
-        ulps=16,  # the reference rebuilds the result from its rounded second diagonal
+        ulps=16,
     ),
     Example(
         "TransformBiasRescaleQkv",

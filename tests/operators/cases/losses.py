@@ -2,6 +2,8 @@ import numpy as np
 import torch
 from example import Example
 from harness import dtypes
+from numerics import wide
+from reference import convert
 from torch.nn import functional
 
 REDUCTIONS = ("none", "mean", "sum", "batchmean")
@@ -87,6 +89,14 @@ def entropy(x, target, weight, reduction, ignored, smoothing):
     return functional.cross_entropy(x, target, weight, **options)
 
 
+def entropy_of_logs(log_probs, target, weight, reduction, ignored, smoothing):
+    weight = torch.ones_like(log_probs[0]) if weight is None else weight
+    is_counted = target != ignored
+    losses = (1 - smoothing) * functional.nll_loss(log_probs, target, weight, ignore_index=ignored, reduction="none")
+    losses = losses - smoothing * (log_probs * weight).mean(1) * is_counted
+    return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / weight[target[is_counted]].sum()}[reduction]
+
+
 def of_entropy(reduction, is_weighted, smoothing):
     def labels(d):
         return [classes(d, 37, 7), d.between(0.5, 2, 37, dtype="f4") if is_weighted else None]
@@ -95,11 +105,13 @@ def of_entropy(reduction, is_weighted, smoothing):
         return entropy(x, *given[:5]), x.log_softmax(1), torch.empty(0), torch.empty(0)
 
     def backward_inputs(d):
-        log_probs = torch.from_numpy(d(7, 37)).double().log_softmax(1).float().numpy()
+        log_probs = convert(torch.from_numpy(wide(d(7, 37))).log_softmax(1).numpy(), d.dtype)
         return [d(*((7,) if reduction == "none" else ())), log_probs, *labels(d), None, None, *options]
 
     def backward(gradient, log_probs, target, weight, _, __, *given):
-        return slope(lambda x: entropy(x, target, weight, *given[:3]), log_probs, gradient)
+        """Rounded probabilities do not add up to 1, so the softmax is differentiated at them as they are."""
+        of_logs = slope(lambda x: entropy_of_logs(x, target, weight, *given[:3]), log_probs, gradient)
+        return torch._log_softmax_backward_data(of_logs, log_probs, 1, log_probs.dtype)
 
     options = (reduction, IGNORED, smoothing, 0.0)
     yield Example("CrossEntropyLoss", lambda d: [d(7, 37), *labels(d), *options, False], forward, SOME, label=reduction)

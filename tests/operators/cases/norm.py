@@ -111,8 +111,9 @@ LAYERS = [
         lambda d: [*rows(d, 2), d(37), d(37), 0.75, EPSILON],
         lambda x, gx, beta, gamma, *_: (*statistics(x := 0.75 * x + gx), layer_norm(x, gamma, beta)),
         SINGLE,
+        out_dtypes="f4 f4 -",
     ),
-    example("DeepNormGrad", for_deep_norm_grad, deep_norm_grad, SINGLE),
+    example("DeepNormGrad", for_deep_norm_grad, deep_norm_grad, SINGLE, out_dtypes="- - f4 f4"),
     example("AdaLayerNorm", lambda d: [d(*ROWS), d(3, 37), d(3, 1, 37), None, None, EPSILON], adaptive, SINGLE),
     example(
         "AdaLayerNormV2",
@@ -123,8 +124,20 @@ LAYERS = [
 ]
 
 RMS = [
-    example("RmsNorm", lambda d: [d(*ROWS), d(37), EPSILON], lambda x, gamma, _: rms_norm(x, gamma), SINGLE),
-    example("GemmaRmsNorm", lambda d: [d(*ROWS), d(37), EPSILON], lambda x, gamma, _: rms_norm(x, 1 + gamma), SINGLE),
+    example(
+        "RmsNorm",
+        lambda d: [d(*ROWS), d(37), EPSILON],
+        lambda x, gamma, _: rms_norm(x, gamma),
+        SINGLE,
+        out_dtypes="- f4",
+    ),
+    example(
+        "GemmaRmsNorm",
+        lambda d: [d(*ROWS), d(37), EPSILON],
+        lambda x, gamma, _: rms_norm(x, 1 + gamma),
+        SINGLE,
+        out_dtypes="- f4",
+    ),
     example(
         "RmsNormGrad",
         for_rms_norm_grad,

@@ -138,7 +138,7 @@ EXAMPLES = [
     *(
         Example(
             "AmpUpdateScale",
-            lambda d, case=case: [one(case[0]), one(case[1], "i4"), one(case[2]), 2.0, 0.5, 5],
+            lambda d, case=case: [one(case[0], d.dtype), one(case[1], "i4"), one(case[2], d.dtype), 2.0, 0.5, 5],
             updated_scale,
             dtypes("f4"),
             ulps=0,

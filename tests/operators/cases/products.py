@@ -1,5 +1,5 @@
 import torch
-from example import Example
+from example import VIA_I64, Example
 from harness import dtypes
 
 EXACT = dtypes("i4 f2 f4")
@@ -34,6 +34,9 @@ def _quantised(rows, group, label, has_extras=False, dtypes=HALVES):
 
 
 EXAMPLES = [
+    Example("Mm", lambda d: [d(9, 70), d(70, 37), 0], lambda a, b, _: a @ b),
+    Example("BatchMatMul", lambda d: [d(3, 9, 34), d(3, 34, 5), 0], lambda a, b, _: a @ b),
+    _blended("Addmm", (5, 7), (5, 18), (18, 7)),
     _quantised(9, 32, "groups"),
     _quantised(3, 64, "offsets and a bias", has_extras=True, dtypes=dtypes("f2")),
     _quantised(1, 32, "one row"),
@@ -67,6 +70,7 @@ EXAMPLES = [
         lambda d: [d(5), d(5, 37), d(37), 3, -2, 0],
         lambda x, a, v, alpha, beta, _: torch.addmv(x, a, v, beta=beta, alpha=alpha),
         EXACT,
+        **VIA_I64,
     ),
     Example("Dot", lambda d: [d(301), d(301)], torch.dot, EXACT, ulps=32),  # the one result is no measure of its terms
     Example(

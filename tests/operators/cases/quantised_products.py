@@ -3,7 +3,7 @@ import torch
 from example import Example
 from harness import dtypes
 
-F16, BF16, F32, I8, I32 = (dtypes(name) for name in ("f2", "bf16", "f4", "i1", "i4"))
+F16, F32, I8, I32 = (dtypes(name) for name in ("f2", "f4", "i1", "i4"))
 
 
 def levels(d, *shape):
@@ -64,10 +64,10 @@ def _exact(label, *batch):
 
     def arguments(d):
         a, b = (d.between(120, 128, *shape, dtype="i1") for shape in ((3, 2100), (*batch, 2100, 5)))
-        return [a, b, sizes(d, 1), None, d(5), False, False]
+        return [a, b, sizes(d, 1), None, d(5, dtype="i4"), False, False]
 
     expected = lambda a, b, _, __, bias, *turns: (sums(a, b) + bias).int()  # noqa: E731
-    return Example("QuantMatmulV3", arguments, expected, I32, needs_outputs=True, label=label)
+    return Example("QuantMatmulV3", arguments, expected, I8, needs_outputs=True, label=label)
 
 
 def _general(name):
@@ -75,7 +75,21 @@ def _general(name):
         name,
         lambda d: [levels(d, 1, 40), levels(d, 7, 40), sizes(d, 1), sizes(d, 7), *[None] * 5, False, True, 0],
         lambda a, b, rows, scale, *_: product(a, b, scale, None, rows, None, False, True),
-        BF16,
+        I8,
+        out_dtypes="bf16",
+    )
+
+
+def _in_4_bits(name, *others):
+    """Each i32 holds eight numbers. `others` are the arguments after the factors."""
+    return Example(
+        name,
+        lambda d: [d.extremes(5, 4), d.extremes(32, 2), *others],
+        lambda a, b, *_: sums(a, b).double() / 2,
+        I32,
+        out_dtypes="f2",
+        is_packed=True,
+        label="4 bits",
     )
 
 
@@ -84,9 +98,19 @@ EXAMPLES = [
     Example("TransQuantParamV3", lambda d: [d(3, 37), None, 1], lambda *x: torch.tensor(packed(*x)), F32),
     Example(
         "QuantMatmulV4",
-        lambda d: [levels(d, 2, 9, 70), levels(d, 70, 37), sizes(d, 37), None, sizes(d, 9), d(37), False, False],
+        lambda d: [
+            levels(d, 2, 9, 70),
+            levels(d, 70, 37),
+            sizes(d, 37),
+            None,
+            sizes(d, 9),
+            d(37, dtype="bf16"),
+            False,
+            False,
+        ],
         product,
-        BF16,
+        I8,
+        out_dtypes="bf16",
     ),
     Example(
         "QuantMatmulV4",
@@ -101,35 +125,28 @@ EXAMPLES = [
             True,
         ],
         product,
-        F16,
+        I8,
+        out_dtypes="f2",
         label="batches",
     ),
-    Example(
-        "QuantMatmulV4",
-        lambda d: [
-            d.extremes(5, 4, dtype="i4"),
-            d.extremes(32, 2, dtype="i4"),
-            packed([0.5]),
-            *[None] * 3,
-            False,
-            False,
-        ],
-        product,
-        F16,
-        is_packed=True,
-        label="4 bits",
-    ),
+    _in_4_bits("QuantMatmulV4", packed([0.5]), *[None] * 3, False, False),
     _requantising("a packed offset", None),
     _requantising("an offset given twice", np.array([-3], "f4")),
     _exact("exact"),
     _exact("exact batches", 2),
     _general("QuantMatmulV5"),
     _general("QuantMatmulWeightNz"),
+    _in_4_bits("QuantMatmulV3", packed([0.5]), None, None, False, False),
+    *(
+        _in_4_bits(name, None, packed([0.5]), *[None] * 5, False, False, 0)
+        for name in ("QuantMatmulV5", "QuantMatmulWeightNz")
+    ),
     Example(
         "DequantBias",
         lambda d: [d(3, 37, dtype="i4"), d(37, dtype="f4"), d(3, dtype="f4"), d(37, dtype="i4"), 1],
         lambda *inputs: restored(*inputs[:-1]),
-        F16,
+        I32,
+        out_dtypes="f2",
     ),
     Example(
         "TransposeBatchMatMul",

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 import torch
-from example import Example
+from example import VIA_F64, VIA_I64, Example
 from harness import dtypes
+from numerics import wide
+from reference import category, convert
 from torch.nn import functional
 
 SHAPE, DIMS = (3, 5, 37), (0, -1)
@@ -27,12 +29,12 @@ def factors(d, *shape):
     signs = np.where(d(*shape, dtype="?"), -1, 1) * (1j if np.dtype(d.dtype).kind == "c" else 1)
     powers = d.indices(2, *shape)
     powers.flat[60:] = 0
-    return (signs * 2.0**powers).astype(d.dtype)
+    return (signs * (3 if category(d.dtype) == 1 else 2.0) ** powers).astype(d.dtype)  # 2 would soon wrap to 0
 
 
 def with_nans(d):
     x = d(*SHAPE)
-    return np.where(d(*SHAPE, dtype="?"), np.array(np.nan, x.dtype), x)
+    return np.where(d(*SHAPE, dtype="?"), np.array(np.nan, x.dtype), x) if category(x.dtype) >= 2 else x
 
 
 def exclusive_sum(x, dim, is_exclusive, is_reversed):
@@ -43,8 +45,8 @@ def exclusive_sum(x, dim, is_exclusive, is_reversed):
 def distance_gradient(p):
     def arguments(d):
         x1, x2 = d(2, 5, 7), d(1, 9, 7)
-        distances = torch.cdist(*(torch.tensor(x).double() for x in (x1, x2)), math.inf if p < 0 else p)
-        return [d(2, 5, 9), x1, x2, distances.float().numpy(), p]
+        distances = torch.cdist(*(torch.tensor(wide(x)) for x in (x1, x2)), math.inf if p < 0 else p)
+        return [d(2, 5, 9), x1, x2, convert(distances.numpy(), d.dtype), p]
 
     def expected(grad, x1, x2, _, p):
         return torch.autograd.grad(torch.cdist(x1.requires_grad_(), x2, math.inf if p < 0 else p), x1, grad)
@@ -62,16 +64,30 @@ def with_correction(function):
 
 
 SUMS = [
-    Example("ReduceSum", lambda d: [d(*SHAPE), DIMS, False, d.dtype], lambda x, dims, *_: x.sum(dims), ulps=8),
-    Example("ReduceNansum", lambda d: [with_nans(d), DIMS, True, d.dtype], lambda *a: torch.nansum(*a[:3]), ulps=8),
-    Example("Mean", lambda d: [d(*SHAPE), (1,), True, d.dtype], lambda *a: torch.mean(*a[:3]), SINGLE),
-    Example("MeanV2", lambda d: [d(*SHAPE), (1,), True, True], lambda *a: torch.mean(*a[:3])),
-    Example("MeanV2", over(False, True, dims=()), lambda x, *_: x, SINGLE, ulps=0, label="no dimensions"),
-    Example("Prod", lambda d: [factors(d, 3, 9), d.dtype], lambda x, _: x.prod(), dtypes("f4 i8 c8")),
     Example(
-        "ProdDim", lambda d: [factors(d, 3, 19), -1, True, d.dtype], lambda *a: torch.prod(*a[:3]), dtypes("bf16 c8")
+        "ReduceSum", lambda d: [d(*SHAPE), DIMS, False, d.dtype], lambda x, dims, *_: x.sum(dims), ulps=8, **VIA_I64
     ),
-    Example("ProdDim", lambda d: [d(3, 0), 1, False, d.dtype], lambda x, *_: x.prod(1), SINGLE, label="empty"),
+    Example(
+        "ReduceNansum",
+        lambda d: [with_nans(d), DIMS, True, d.dtype],
+        lambda *a: torch.nansum(*a[:3]),
+        ulps=8,
+        **VIA_I64,
+    ),
+    Example("Mean", lambda d: [d(*SHAPE), (1,), True, d.dtype], lambda *a: torch.mean(*a[:3]), SINGLE, **VIA_F64),
+    Example("MeanV2", lambda d: [d(*SHAPE), (1,), True, True], lambda *a: torch.mean(*a[:3]), **VIA_F64),
+    Example("MeanV2", over(False, True, dims=()), lambda x, *_: x, SINGLE, ulps=0, label="no dimensions", **VIA_F64),
+    Example("Prod", lambda d: [factors(d, 3, 9), d.dtype], lambda x, _: x.prod(), dtypes("f4 i8 c8"), **VIA_I64),
+    Example(
+        "ProdDim",
+        lambda d: [factors(d, 3, 19), -1, True, d.dtype],
+        lambda *a: torch.prod(*a[:3]),
+        dtypes("bf16 c8"),
+        **VIA_I64,
+    ),
+    Example(
+        "ProdDim", lambda d: [d(3, 0), 1, False, d.dtype], lambda x, *_: x.prod(1), SINGLE, label="empty", **VIA_I64
+    ),
     Example("ReduceLogSum", lambda d: [d.between(1, 9, *SHAPE), DIMS, False, False], lambda x, *_: x.sum(DIMS).log()),
     Example("LogSumExp", over(True), torch.logsumexp),
     Example("LogSumExp", lambda d: [d.extremes(99, 2), (1,), False], torch.logsumexp, SINGLE, label="extremes"),
@@ -124,12 +140,14 @@ NORMS = [
 ]
 
 SCANS = [
-    Example("Cumsum", lambda d: [d(*SHAPE), 1, d.dtype], lambda x, dim, _: x.cumsum(dim), SINGLE),
+    Example("Cumsum", lambda d: [d(*SHAPE), 1, d.dtype], lambda x, dim, _: x.cumsum(dim), SINGLE, **VIA_I64),
     *(
-        Example("CumsumV2", over(*flags, dims=dim), exclusive_sum, dtypes("f4 i8"), label=f"{flags}")
+        Example("CumsumV2", over(*flags, dims=dim), exclusive_sum, dtypes("f4 i8"), label=f"{flags}", **VIA_I64)
         for dim, flags in ((0, (False, True)), (1, (True, False)), (-1, (True, True)))
     ),
-    Example("Cumprod", lambda d: [factors(d, 3, 19), -1, d.dtype], lambda x, dim, _: x.cumprod(dim), REAL, ulps=0),
+    Example(
+        "Cumprod", lambda d: [factors(d, 3, 19), -1, d.dtype], lambda x, dim, _: x.cumprod(dim), REAL, ulps=0, **VIA_I64
+    ),
     Example("InplaceCumprod", lambda d: [factors(d, 3, 19), 0], torch.cumprod, SINGLE, ulps=0),
     Example("Cummax", ties(-1), torch.cummax, REAL),
     Example("Cummin", ties(1), torch.cummin, SINGLE),

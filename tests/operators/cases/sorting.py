@@ -2,6 +2,7 @@ import numpy as np
 import torch
 from example import Example
 from harness import dtypes
+from reference import convert
 
 ORDERED, EXACT = dtypes("i8 bf16 f4"), {"ulps": 0}
 GAPS = np.float32([[3, np.nan, 1, 7, 1], [4, 2, 2, 9, 0], [np.nan, 5, np.nan, 6, 8]])
@@ -12,8 +13,14 @@ def first(x, k, dim, largest=False, _=True):
     return tuple(y.narrow(dim, 0, k) for y in x.sort(dim=dim, descending=largest, stable=True))
 
 
+def with_gaps(d):
+    return convert(GAPS, d.dtype)  # in integers, NaN becomes 0
+
+
 def distinct(d, *shape):
-    """So that the outputs are full. test_unique.py has repeats."""
+    """So that the outputs are full, which allows only two bools. test_indexing.py has repeats."""
+    if d.dtype.kind == "b":
+        return np.array([[True, False]])
     return np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape).astype(d.dtype)
 
 
@@ -37,6 +44,13 @@ def likeliest(logits, p, k):
 
 EXAMPLES = [
     Example(
+        "Sort",
+        lambda d: [d(3, 37), True, -1, True],
+        lambda x, _, dim, down: x.sort(dim=dim, descending=down, stable=True)[:],
+        ORDERED,
+        **EXACT,
+    ),
+    Example(
         "ApplyTopKTopP",
         lambda d: [d(4, 37), np.array([1, 0.875, 0.75, 0], d.dtype), np.int32([5, 0, 20, 9])],
         likeliest,
@@ -53,10 +67,20 @@ EXAMPLES = [
         **EXACT,
     ),
     Example("Median", lambda d: [d(4, 7)], torch.median, ORDERED, **EXACT),
-    Example("NanMedian", lambda d: [GAPS], torch.nanmedian, dtypes("f4"), **EXACT),
-    Example("MedianDim", lambda d: [GAPS, 1, True], lambda *given: tuple(torch.median(*given)), dtypes("f4"), **EXACT),
+    Example("NanMedian", lambda d: [with_gaps(d)], torch.nanmedian, dtypes("f4"), **EXACT),
     Example(
-        "NanMedianDim", lambda d: [GAPS, 0, False], lambda *given: tuple(torch.nanmedian(*given)), dtypes("f4"), **EXACT
+        "MedianDim",
+        lambda d: [with_gaps(d), 1, True],
+        lambda *given: tuple(torch.median(*given)),
+        dtypes("f4"),
+        **EXACT,
+    ),
+    Example(
+        "NanMedianDim",
+        lambda d: [with_gaps(d), 0, False],
+        lambda *given: tuple(torch.nanmedian(*given)),
+        dtypes("f4"),
+        **EXACT,
     ),
     Example("SearchSorted", lambda d: [np.sort(d(101)), d(3, 37), False, False, None], search, dtypes("i1 f2 f8")),
     Example("SearchSorted", with_sorter, search, dtypes("i4 f4"), label="with a sorter"),
@@ -68,7 +92,11 @@ EXAMPLES = [
         dtypes("i1 f4"),
     ),
     Example(
-        "IsInScalarTensor", lambda d: [5, distinct(d, 3, 7), False, False], lambda x, y, *_: torch.isin(x, y), ORDERED
+        "IsInScalarTensor",
+        lambda d: [1, distinct(d, 3, 7), False, False],
+        lambda x, y, *_: np.isin(x, y),
+        ORDERED,
+        in_numpy=True,
     ),
     Example("IsInTensorScalar", lambda d: [distinct(d, 3, 7), 5, False, True], lambda x, y, *_: x != y, ORDERED),
     Example("Unique", lambda d: [distinct(d, 3, 7), True, True], torch.unique, ORDERED, **EXACT),
@@ -82,5 +110,13 @@ EXAMPLES = [
     ),
     Example(
         "UniqueConsecutive", lambda d: [distinct(d, 3, 7), True, True, 0], torch.unique_consecutive, ORDERED, **EXACT
+    ),
+    Example(
+        "UniqueConsecutive",
+        lambda d: [d(3, 7), True, True, 0],
+        lambda x, *_: (x, torch.arange(len(x)), torch.ones(len(x), dtype=torch.int64)),
+        dtypes("c8"),
+        label="complex",
+        **EXACT,
     ),
 ]

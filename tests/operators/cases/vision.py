@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
-from example import Example
+from example import VIA_F64, Example
 from harness import dtypes
 
 aten = torch.ops.aten
@@ -65,6 +65,14 @@ CONVOLUTIONS = [
     example("ConvTbc", lambda d: [d(7, 2, 3), d(3, 3, 5), d(5), 2, 0], lambda *given: torch.conv_tbc(*given[:4])),
     example("ConvTbcBackward", lambda d: [d(9, 2, 5), d(7, 2, 3), d(3, 3, 5), d(5), 2, 0], conv_tbc_gradients),
     example("Im2col", lambda d: [d(2, 3, 5, 7), (2, 3), (2, 1), (1, 0), (1, 2)], F.unfold, TWO, ulps=0),
+    example(
+        "Im2col",
+        lambda d: [d.between(0, 100, 3, 5, 7), (2, 3), (2, 1), (1, 0), (1, 2)],
+        F.unfold,
+        dtypes("i4"),
+        label="integers",
+        **VIA_F64,
+    ),
     example("Im2colBackward", lambda d: [d(18, 15), (5, 7), (2, 3), (2, 1), (1, 0), (1, 2)], F.fold, TWO),
 ]
 

@@ -1,0 +1,77 @@
+"""Every operator has an example, and is tried in each dtype that its declaration advertises.
+
+The CUDA back end and the checker get seeded slices unless SOAK is set.
+"""
+
+import zlib
+
+import numpy as np
+import pytest
+from dtype_coverage import advertised, example_for, examples_of
+from example import Call, members
+from harness import SOAK, Program, Tensor, refused
+from numerics import INVALID
+from reference import category
+from slices import is_sliced
+
+from aclnn_gpu.ops import OPERATORS
+
+pytestmark = pytest.mark.soak
+
+ADVERTISED_FOR = {"OneHot": "out", "SWhere": "self"}  # where that is not the first tensor
+
+
+def test_every_operator_has_an_example():
+    assert [name for name, operator in OPERATORS.items() if not examples_of(operator)] == []
+
+
+def test_only_one_operator_takes_a_dtype_that_numpy_lacks():
+    """test_pointwise.py tries Real on complex32."""
+    assert [name for name, op in OPERATORS.items() if len(advertised(op)) != len(op.support.dtypes)] == ["aclnnReal"]
+
+
+def dtype_tried(call):
+    """That of the first tensor, as the manual has it. An example that ignored its dtype would try nothing."""
+    name = call.operator.name.removeprefix("aclnn")
+    if name.startswith("DropoutGenMask"):
+        return call.inputs.get("probDataType", np.dtype("f4"))
+    values = [call.arguments[ADVERTISED_FOR[name]]] if name in ADVERTISED_FOR else call.arguments.values()
+    return next(x for value in values for x in members(value) if isinstance(x, Tensor)).storage.dtype
+
+
+def result_fits(program, example, dtype):
+    """Whether the plain operator's result can be stored in `dtype`, which the sine of an integer cannot."""
+    plain = Call(program, example, dtype)
+    return category(plain.arguments[next(iter(plain.expected))].storage.dtype) <= category(dtype)
+
+
+def check(operator, dtype):
+    example = example_for(operator, dtype)
+    with Program() as program:
+        call = Call(program, example, dtype, operator=operator.name)
+        assert dtype_tried(call) == dtype, "the example does not use the dtype"
+        if operator.is_inplace_twin and category(dtype) < 2 and not result_fits(program, example, dtype):
+            refused(call.prepare(), INVALID, "cannot be cast")
+        else:
+            call.check()
+
+
+def dtypes_to_try(operator, is_checked):
+    one_in = 200 if is_sliced() else 20 if is_checked and not SOAK else 1
+    return [x for x in advertised(operator) if zlib.crc32(f"{operator.name} {x}".encode()) // 7 % one_in == 0]
+
+
+def pytest_generate_tests(metafunc):
+    if "operator" in metafunc.fixturenames:
+        is_checked = metafunc.config.getoption("aclnn_check", False)
+        trials = {name: (op, dtypes) for name, op in OPERATORS.items() if (dtypes := dtypes_to_try(op, is_checked))}
+        metafunc.parametrize(("operator", "dtypes"), trials.values(), ids=trials)
+
+
+def test_advertised_dtypes(operator, dtypes):
+    for dtype in dtypes:
+        try:
+            check(operator, dtype)
+        except Exception as error:
+            error.add_note(f"{operator.name} in {dtype}")
+            raise
