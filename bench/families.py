@@ -107,7 +107,7 @@ def times(call: Call) -> Result:
     inputs = {x.untyped_storage().data_ptr() for value in given for x in members(value) if torch.is_tensor(x)}
 
     def peer() -> object:
-        return stored(call.example.expected(*given), inputs)
+        return call.reference() if call.example.in_numpy else stored(call.example.expected(*given), inputs)
 
     def ours() -> None:
         ok(launch(workspace, size, executor, call.program.stream))
@@ -147,10 +147,13 @@ def results(timed_elsewhere: Set[str]) -> Iterator[Result]:
     warnings.simplefilter("ignore")
     examples: dict[str, list[Example]] = {operator.family: [] for operator in OPERATORS.values()}
     for example in EXAMPLES:
+        family = OPERATORS[full_name(example.operator)].family
+        if example.in_numpy and family in timed_elsewhere:  # an exact reference in NumPy is no fair peer
+            continue
         if failure := failure_of(example):
             yield {"case": f"families: {example.id}", "failed": failure}
         else:
-            examples[OPERATORS[full_name(example.operator)].family].append(example)
+            examples[family].append(example)
     pairs = {family: pair for family, own in examples.items() if (pair := next(filter(None, map(measure, own)), None))}
     large = sorted(({"family": family} | pair[1] for family, pair in pairs.items()), key=ratio)
     yield (

@@ -30,3 +30,8 @@ def sample(shape, dtype, seed=0):
         edges = reference.convert([0, -0.0, np.inf, -np.inf, np.nan, -2.5, 3, -1e-40, 6e-8, 3e9, 5e-324], dtype)
     values[: len(edges)] = rng.permutation(edges)[:size]
     return values.reshape(shape)
+
+
+def every_value(dtype):
+    """Or a sample, for more than 16 bits."""
+    return np.arange(2**16, dtype=np.uint16).view(dtype) if dtype.itemsize == 2 else sample(5000, dtype)

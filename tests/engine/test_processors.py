@@ -91,6 +91,6 @@ def test_code_reaches_its_constants_however_far_apart_mappings_land():
             far += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in (3 << 30, *[4096] * 1000)]
             for page in near[2900 + 8 * number :][: 1 + number % 3]:  # room for the code, and not for its constants
                 page.close()
-            assert compiler.address_of(compiler.Kernel(softmax.along_rows, types))
+            assert compiler.address_of(compiler.CpuKernel(softmax.along_rows, types))
     """
     run_python(code)

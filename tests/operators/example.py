@@ -1,4 +1,4 @@
-"""One call of an operator, and what PyTorch makes of it. test_examples.py derives many tests from each."""
+"""One call of an operator, and what PyTorch or NumPy makes of it. Many tests are derived from each."""
 
 import functools
 import itertools

@@ -7,6 +7,8 @@ import numpy as np
 from harness import assert_same, dtypes, refused, row_major
 from reference import category, convert
 
+import aclnn_gpu as ag
+
 NULL, INVALID, TASK_FAILED, OUR_OWN_FAULT = 161001, 161002, 507018, 561000
 EPS = 2.0**-23
 FLOATS, INTEGERS = dtypes("f2 bf16 f4"), dtypes("u1 i1 i2 i4 i8")
@@ -109,3 +111,20 @@ def assert_refusals(program, operator, valid, table):
 
 def nulls(*names):
     return [({name: None}, NULL, name, "NULL") for name in names]
+
+
+def output_of(program, operator, shape, dtype, *arguments):
+    out = program.output(shape, dtype)
+    program.run(operator, *(program.tensor(a) if isinstance(a, np.ndarray) else a for a in arguments), out)
+    return out.read()
+
+
+def updated(program, operator, values, *arguments):
+    tensor = program.tensor(values)
+    program.run(f"Inplace{operator}", tensor, *arguments)
+    return tensor.read()
+
+
+def call_on_arrays(operator, *arguments):
+    results = ag.call(operator, *(ag.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments))
+    return [np.asarray(x) for x in results if x is not None] if isinstance(results, tuple) else np.asarray(results)

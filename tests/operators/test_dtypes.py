@@ -4,9 +4,11 @@ The CUDA back end and the checker get seeded slices unless SOAK is set.
 """
 
 import zlib
+from collections import Counter
 
 import numpy as np
 import pytest
+from cases import EXAMPLES
 from dtype_coverage import advertised, example_for, examples_of
 from example import Call, members
 from harness import SOAK, Program, Tensor, refused
@@ -23,6 +25,10 @@ ADVERTISED_FOR = {"OneHot": "out", "SWhere": "self"}  # where that is not the fi
 
 def test_every_operator_has_an_example():
     assert [name for name, operator in OPERATORS.items() if not examples_of(operator)] == []
+
+
+def test_examples_have_names_of_their_own():
+    assert [name for name, count in Counter(example.id for example in EXAMPLES).items() if count > 1] == []
 
 
 def test_only_one_operator_takes_a_dtype_that_numpy_lacks():

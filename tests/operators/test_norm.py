@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
-from harness import assert_same, dtypes
+from harness import assert_same, dtypes, refused
 from numerics import (
     EPS,
     INVALID,
     LAYOUTS,
+    NULL,
     assert_close,
     assert_refusals,
     blank,
+    call_on_arrays,
     maker,
     noise,
     nulls,
@@ -213,3 +215,15 @@ def test_a_mean_near_zero_is_not_spoilt_by_its_deviations(program):
     out, mean = program.output(x.size, "f4"), program.output(1, "f4")
     program.run("LayerNorm", program.tensor(x), x.shape, None, None, 1e-5, out, mean, None)
     assert_same(mean.read(), np.float32([2**-6 / x.size]))
+
+
+def test_an_empty_batch_gives_zero_gradients(program):
+    x, statistic = np.zeros((0, 3), "f4"), np.zeros((0, 1), "f4")
+    _, *affine = call_on_arrays("LayerNormBackward", x, x, (3,), statistic, statistic, None, None, (True,) * 3)
+    assert np.array_equal(affine, np.zeros((2, 3)))
+
+
+def test_an_output_that_the_mask_asks_for_is_not_null(program):
+    new = maker(program)
+    given = (new(2, 3), new(2, 3), (3,), new(2, 1), new(2, 1), None, None, (True, True, False), new(2, 3), None, None)
+    refused(program.prepare("LayerNormBackward", *given), NULL, "gradWeightOut")

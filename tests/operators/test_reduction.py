@@ -10,6 +10,7 @@ from numerics import (
     assert_close,
     assert_refusals,
     blank,
+    call_on_arrays,
     epsilon,
     maker,
     noise,
@@ -223,3 +224,40 @@ def test_search_refusals(program, name):
     assert_refusals(
         program, name, {"self": tensor(2, 3), "dim": 1, "keepdim": False, "out": tensor(2, dtype="i8")}, table
     )
+
+
+@pytest.mark.parametrize("dtype", dtypes("? u1 i8 bf16 f4"))
+@pytest.mark.parametrize(("name", "function"), [("Min", np.min), ("Max", np.max)])
+def test_extremes(program, name, function, dtype):
+    x, out = sample((41, 29), dtype), program.output((), dtype)
+    with np.errstate(invalid="ignore"):
+        for values in (x, np.where(np.isfinite(x), x, dtype.type(1)), x[:1, :1]):
+            program.run(name, program.tensor(values, [1, 50]), out)
+            assert_same(out.read(), function(values))
+
+
+def test_max_refusals(program):
+    tensor = maker(program)
+    x = tensor(2, 3)
+    for arguments, status, *phrases in [
+        (("Max", x, tensor(2)), INVALID, "out has shape [2]"),
+    ]:
+        refused(program.prepare(*arguments), status, *phrases)
+
+
+def test_halves_are_folded_in_f32(program):
+    assert call_on_arrays("Norm", np.array([300, -400], "f2"), 2, (), False) == 500
+    assert call_on_arrays("LogSumExp", np.array([60000, 0], "f2"), (), False) == 60000
+    assert call_on_arrays("Prod", np.array([1024, 1024, 2**-10], "f2"), "f2") == 1024
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((5, 3), (33, 3)), ((33, 3), (5, 3)), ((2, 1, 40, 32), (3, 7, 32)), ((4, 3), (40, 3)), ((6, 33), (2, 35, 33))],
+    ids=str,
+)
+def test_distances_whichever_matrix_has_more_rows(program, first, second):
+    a, b = (
+        np.random.default_rng(seed).integers(-9, 9, shape).astype("f4") for seed, shape in enumerate((first, second))
+    )
+    assert_same(call_on_arrays("Cdist", a, b, 1.0, 2), abs(a[..., None, :] - b[..., None, :, :]).sum(-1))

@@ -9,6 +9,7 @@ from numerics import (
     assert_close,
     assert_refusals,
     blank,
+    call_on_arrays,
     epsilon,
     maker,
     noise,
@@ -117,3 +118,27 @@ def test_refusals(program):
     ]
     valid = {"self": tensor(2, 3), "dim": 1, "dtype": acl.ACL_FLOAT, "out": tensor(2, 3)}
     assert_refusals(program, "Cumsum", valid, table)
+
+
+def test_long_slices_keep_their_positions(program):
+    torch = pytest.importorskip("torch")
+    x = np.zeros(40_000, "f4")
+    x[[17_000, 39_000]] = 1
+    assert [int(result) for result in call_on_arrays("MaxDim", x, 0, False)] == [1, 17_000]
+    assert (call_on_arrays("Cummax", x, 0)[1] == torch.tensor(x).cummax(0).indices.numpy()).all()
+    assert (call_on_arrays("CumsumV2", x, 0, True, True) == x[::-1].cumsum()[::-1] - x).all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i8"])
+def test_running_extremes_keep_the_last_of_ties_across_vectors(program, dtype):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    for length in (15, 16, 17, 48, 131):
+        x = rng.integers(-1, 2, (6, length)).cumsum(1).astype(dtype)
+        if x.dtype.kind == "f":
+            x[0], x[1, [8, -2]], x[2, :9] = rng.choice([0.0, -0.0], length), np.nan, -np.inf
+        else:
+            x[0], x[1] = np.iinfo(dtype).min, np.iinfo(dtype).max
+        for name, reference in (("Cummax", torch.cummax), ("Cummin", torch.cummin)):
+            for ours, theirs in zip(call_on_arrays(name, x, 1), reference(torch.tensor(x), 1), strict=True):
+                assert_same(ours, theirs.numpy())

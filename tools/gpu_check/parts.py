@@ -7,7 +7,7 @@ from bench import CORE, LAYERS, OTHERS
 # A query that answers "not ready" is no error, and the tests provoke real ones on purpose.
 _SANITIZER = ("compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no")
 
-_CORE = ["tests/test_elementwise.py", "tests/test_dropout.py", "tests/test_multinomial.py"]
+_CORE = [f"tests/operators/test_{name}.py" for name in ("elementwise", "dropout", "multinomial")]
 _STEPS = [
     f"tests/operators/test_{name}.py"
     for name in ("matmul", "attention", "norm", "scanning", "sorting", "reduction", "indexing")
@@ -59,7 +59,7 @@ ROUNDS = {
         "bench": _cases("bench.measure", OTHERS, 90, 10),
         "tests": Part("tests", ["tests", *_without("tests/operators", "tests/stress", *_RUNTIME)], 110),
         "stress": Part("tests", ["tests/stress"], 50),
-        "large": Part("tests", ["tests/test_large.py", "-m", "large"], 60, 3, cards=1),
+        "large": Part("tests", ["tests/operators/test_large_tensors.py", "-m", "large"], 60, 3, cards=1),
     },
     "extra": {
         "nccl": Part("tests", ["tests/collectives/test_nccl.py", "-k", "real"], 60, 1, cards=2),

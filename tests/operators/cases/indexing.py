@@ -74,7 +74,7 @@ EXAMPLES = [
     Example("Embedding", lambda d: [d(9, 37), d.indices(9, 2, 3)], torch.embedding, MOVED, **EXACT),
     Example("IndexAdd", lambda d: [d(5, 7), 0, d.indices(5, 9), d(9, 7), 3], index_add, SUMMED),
     Example("InplaceMaskedFillTensor", lambda d: [d(5, 2, 3), MASK, d()], torch.masked_fill, MOVED, **EXACT),
-    # These two select everything, so that their outputs are full. test_indexing.py has results of other sizes.
+    # These two select everything, so that their outputs are full. Their own tests have results of other sizes.
     Example("MaskedSelect", lambda d: [d(3, 37), np.ones(37, bool)], torch.masked_select, MOVED, **EXACT),
     Example("Nonzero", lambda d: [d.between(1, 9, 3, 5)], torch.nonzero, dtypes("i1 f4")),
     *(

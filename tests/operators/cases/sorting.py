@@ -18,7 +18,7 @@ def with_gaps(d):
 
 
 def distinct(d, *shape):
-    """So that the outputs are full, which allows only two bools. test_indexing.py has repeats."""
+    """So that the outputs are full, which allows only two bools. test_counting.py has repeats."""
     if d.dtype.kind == "b":
         return np.array([[True, False]])
     return np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape).astype(d.dtype)

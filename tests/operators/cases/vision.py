@@ -203,7 +203,10 @@ UPSAMPLINGS = [
     *upsampling("Trilinear3d Trilinear3dBackward", aten.upsample_trilinear3d, VOLUME, (7, 3, 9), True, 0.0, 0.0, 0.0),
     *upsampling("Bicubic2d Bicubic2dBackward", aten.upsample_bicubic2d, PLANE, (12, 7), False, 2.5, 0.0),
     *upsampling("Bilinear2dAA Bilinear2dAABackward", aten._upsample_bilinear2d_aa, PLANE, (8, 3), False, 0.0, 0.3),
-    *upsampling("Bilinear2dAA", aten._upsample_bilinear2d_aa, (2, 3, 5, 2), (8, 3), False, 0.0, 0.3),  # past the edge
+    *(
+        each._replace(label="past the edge")
+        for each in upsampling("Bilinear2dAA", aten._upsample_bilinear2d_aa, (2, 3, 5, 2), (8, 3), False, 0.0, 0.3)
+    ),
     *upsampling("Bicubic2dAA Bicubic2dAAGrad", aten._upsample_bicubic2d_aa, PLANE, (8, 5), True, 0.0, 0.0),
 ]
 

@@ -1,13 +1,15 @@
-"""DivMods: mixed dtypes, every kind of divisor, and PyTorch where the contract agrees with it."""
+"""Division: mixed dtypes, every kind of divisor, and PyTorch where the contract agrees with it."""
 
 import itertools
 
 import numpy as np
 import pytest
 import reference
-from harness import assert_same, dtypes
-from inputs import STANDARD, sample
-from reference import category
+from harness import assert_same, dtypes, from_torch, to_torch
+from inputs import STANDARD, every_value, sample
+from numerics import output_of, updated
+from numpy import inf, nan
+from reference import BF16, category
 
 
 def divided(program, x, scalar, mode, out_dtype=None):
@@ -120,3 +122,55 @@ def test_every_16_bit_dividend(program, names, mode):
     for divisor in np.float32([3, -0.7, 0.25, 1e-41, 3e38, 0, np.inf, np.nan]):
         program.run("DivMods", x, divisor, mode, out)
         assert_same(out.read(), reference.div_mods(values, divisor, mode, out_dtype))
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+@pytest.mark.parametrize("names", ["i4 i4", "i4 i8", "i8 i8", "i8 f4"])
+def test_integer_division_at_the_edges(program, names, mode):
+    dtype, out = dtypes(names)
+    limits = np.iinfo(dtype)
+    edges = np.array([limits.min, limits.min + 1, -7, -2, -1, 0, 1, 2, 7, limits.max], dtype)
+    expected = reference.div_mod(edges[:, None], edges, mode, out)
+    assert_same(output_of(program, "DivMod", (10, 10), out, edges[:, None], edges, mode), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "divisor", "mode", "expected"),
+    [
+        # Not a product with the reciprocal.
+        ("f4", [169], 13.0, 0, [13]),
+        ("f4", [41], 41.0, 1, [1]),
+        ("f4", [41], 41.0, 2, [1]),
+        # The floor of the rounded quotient, as in CANN and unlike PyTorch.
+        ("f4", [1.0, -4.4], 0.1, 2, [10, -44]),
+        ("f4", [-12], inf, 2, [-0.0]),
+        ("f4", [inf, -1e-40], 3.0, 2, [inf, -1]),
+        ("f4", [12, -12, 0], 0.0, 2, [inf, -inf, nan]),
+        # No intermediate is rounded to 16 bits, whatever the length.
+        *[(BF16, [560] * n, 3, 2, [186] * n) for n in (1, 2, 1000)],
+        *[("f2", [2158] * n, 3, 2, [719] * n) for n in (1, 2, 1000)],
+        # Signed integers.
+        ("i4", [-7, 7, -6], 2, 1, [-3, 3, -3]),
+        ("i4", [-7, 7, -6], 2, 2, [-4, 3, -3]),
+        ("i4", [-7, 7, -6], -2, 2, [3, -4, 3]),
+        ("i4", [-(2**31)], -1, 1, [-(2**31)]),
+        ("i4", [-(2**31)], -1, 2, [-(2**31)]),
+    ],
+)
+def test_quotients_that_other_frameworks_got_wrong(program, dtype, values, divisor, mode, expected):
+    actual = updated(program, "DivMods", np.array(values, dtype), np.array(divisor)[()], mode)
+    assert_same(actual, np.array(expected, dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode"),
+    [(dtype, mode) for dtype in dtypes("f2 bf16 f4 f8") for mode in (0, 1)]
+    + [(dtype, mode) for dtype in dtypes("u1 i1 i2 i4 i8") for mode in (1, 2)],
+    ids=str,
+)
+def test_against_pytorch(program, dtype, mode):
+    torch = pytest.importorskip("torch")
+    x = every_value(dtype)
+    tensor = program.tensor(x)
+    program.run("InplaceDivMods", tensor, np.int64(3), mode)
+    assert_same(tensor.read(), from_torch(torch.div(to_torch(x), 3, rounding_mode=[None, "trunc", "floor"][mode])))

@@ -173,3 +173,29 @@ def test_the_ends_of_odd_rows_count(program, dtype, categories):
     weights = np.full((9 * len(columns), categories), 1e-3, dtype)
     weights[np.arange(len(weights)), np.repeat(columns, 9)] = 1
     assert_same(program.multinomial(weights, 4, True), reference.multinomial(weights, 4, True, 1, 0))
+
+
+def test_a_zero_weight_is_never_drawn(program):
+    weights = program.tensor(np.eye(1, 151_936, dtype=np.float16)[0])
+    out = program.output(4096, np.int64)
+    program.run("MultinomialTensor", weights, 4096, True, *program.random_state(1), 0, out)
+    assert not out.read().any()
+    rows = program.output((16, 1), np.int64)
+    program.run(
+        "MultinomialTensor",
+        weights.alias([16, 151_936], [0, 1], 0),
+        1,
+        False,
+        *program.random_state(1),
+        0,
+        rows,
+    )
+    assert not rows.read().any()
+    assert (np.sort(program.multinomial(np.tile(np.float16([1, 10, 3, 0]), (4096, 1)), 3, False)) == [0, 1, 2]).all()
+
+
+@pytest.mark.parametrize("dtype", dtypes("f2 bf16"), ids=str)
+def test_sums_are_not_kept_in_16_bits(program, dtype):
+    drawn = program.multinomial(np.ones(4096, dtype), 100_000, True)
+    assert np.unique(drawn).size == 4096
+    assert abs((drawn >= 2048).mean() - 0.5) < 0.008

@@ -86,3 +86,12 @@ def test_outputs_of_sums_and_products_may_overlap_themselves(program):
     program.run("ReduceSum", x, (0,), False, 0, sums.alias([20], [0], 0))
     program.run("Mm", x, x, products.alias([20, 20], [1, 0], 0), 0)
     assert sums.read().tolist() == [20] + [77] * 19 and products.read().tolist() == [20] * 20
+
+
+@pytest.mark.aclnn_unchecked
+def test_a_view_that_overlaps_itself_stays_within_its_storage(program):
+    tensor = program.tensor(np.float32([0, 1])).alias([2, 4], [1, 0], 0)
+    program.run("InplaceMaskedFillScalar", tensor, program.tensor(np.arange(8).reshape(2, 4) == 1), np.float32(3))
+    first, second = tensor.read()[:, 0]
+    assert first in (0, 3)
+    assert second == 1

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import run_python
+from harness import refused, run_python
+from numerics import EPS, INVALID, assert_close, call_on_arrays, maker, noise
 
 import aclnn_gpu as ag
 
@@ -52,13 +53,13 @@ def test_the_steps_for_a_gpu_are_right_on_the_cpu_too():
         sys.path.append({str(Path(__file__).parent)!r})
         from cases import fourier, linalg
         from example import Call
-        import pytest, test_singular
+        import pytest, test_svd
         for example in fourier.EXAMPLES + linalg.EXAMPLES:
             with Program() as program:
                 Call(program, example, example.dtypes[0]).check()
-        test_singular.test_the_factors_are_orthonormal_and_give_the_matrix(4, 7, True, True)
+        test_svd.test_the_factors_are_orthonormal_and_give_the_matrix(4, 7, True, True)
         with Program() as program, pytest.MonkeyPatch.context() as patch:
-            test_singular.test_too_few_sweeps_are_reported(program, patch)
+            test_svd.test_too_few_sweeps_are_reported(program, patch)
         assert len(routines) > 10
     """
     run_python(code)
@@ -80,3 +81,26 @@ def test_a_fork_while_lapack_is_at_work():
             assert abs(inverses[-1].numpy() @ x - np.eye(400)).max() < 1e-5
     """
     run_python(code)
+
+
+@pytest.mark.backend("cpu")
+def test_matrices_whose_columns_are_cut_into_pieces(program):
+    x = noise((300, 300))
+    exact = torch.tensor(x).double()
+    for actual, expected in zip(
+        (call_on_arrays("Inverse", x), *call_on_arrays("Slogdet", x), *call_on_arrays("LinalgQr", x, 0)),
+        (exact.inverse(), *exact.slogdet(), *torch.linalg.qr(exact)),
+        strict=True,
+    ):
+        assert_close(actual, expected.numpy(), EPS * expected.abs().max().item())
+
+
+def test_qr_of_numbers_whose_squares_are_out_of_range(program):
+    x = noise((2, 4, 3), "f8") * np.array([1e200, 1e-200])[:, None, None]
+    for actual, expected in zip(call_on_arrays("LinalgQr", x, 0), np.linalg.qr(x), strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-12)
+
+
+def test_the_order_of_a_matrix_is_limited(program):
+    x = maker(program)(0, 1025, 1025)
+    refused(program.prepare("Inverse", x, x), INVALID, "self", "at most 1024")

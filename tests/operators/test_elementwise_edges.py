@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import reference
 from harness import DTYPE_CODES, assert_same, dtypes, raises, refused
 from inputs import sample
 from numerics import INVALID, blank, place
@@ -102,3 +103,10 @@ def test_refusals_after_a_call_that_was_planned(program, name, good, bad, phrase
     result(name, x, *good)
     with raises(INVALID, phrase):
         result(name, x, *bad)
+
+
+def test_sign_has_no_rank_limit(program):
+    x = sample((2,) * 10, np.float32)
+    out = program.output(x.shape, np.float32)
+    program.run("Sign", program.tensor(x, [2**k for k in range(10)]), out)
+    assert_same(out.read(), reference.sign(x))

@@ -1,4 +1,4 @@
-"""Edge cases of losses, and of the operators on lists."""
+"""Edge cases of losses."""
 
 import numpy as np
 import pytest
@@ -35,18 +35,3 @@ def test_a_mean_whose_sum_does_not_fit(program):
 def test_integers_have_no_mean_error(program):
     x = program.tensor(np.int64([1, 2]))
     refused(program.prepare("L1Loss", x, x, MEAN, maker(program)()), 161002, "reduction is 1", "floating")
-
-
-def test_squares_that_overflow_f16(program):
-    out = maker(program)(dtype="f2")
-    program.run("ForeachNorm", [program.tensor(np.array([300, -400], "f2"))], np.float32(2), [out])
-    assert out.read() == 500
-
-
-def test_long_lists_are_updated_with_no_copies(program):
-    xs, ys = ([program.tensor(np.full(k % 7 + 1, k, "f4")) for k in range(200)] for _ in range(2))
-    size, executor, status = program.prepare("ForeachAddListV2", xs, ys, np.float32(2), xs)
-    assert (size, status) == (0, 0)
-    assert acl.aclnnForeachAddListV2(0, 0, executor, program.stream) == 0
-    assert acl.aclrtSynchronizeStream(program.stream) == 0
-    assert all((x.read() == 3 * k).all() for k, x in enumerate(xs))

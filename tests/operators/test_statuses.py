@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import assert_same, ok, on_thread, refused, run_python
+from harness import DTYPE_CODES, assert_same, ok, on_thread, refused, run_python
 
 from aclnn_gpu import acl
 
-CASES = [json.loads(line) for line in (Path(__file__).parent / "data/status_cases.jsonl").read_text().splitlines()]
+CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "data/status_cases.jsonl").read_text().splitlines()]
 NULL, INVALID = acl.ACLNN_ERR_PARAM_NULLPTR, acl.ACLNN_ERR_PARAM_INVALID
 
 
@@ -192,3 +192,84 @@ def test_each_product_has_its_own_operators_and_dtypes(soc, accepted):
 )
 def test_a_bad_setting_is_refused(name, value, rule):
     run_python(f"refused(acl.aclInit(None), 100000, {name!r}, {value!r}, {rule!r})", **{name: value})
+
+
+ONE = np.int64(1)
+
+
+def t(dtype="f4", shape=(2, 3), format=acl.ACL_FORMAT_ND):
+    return acl.aclCreateTensor(shape, DTYPE_CODES[np.dtype(dtype)], None, 0, format, shape, None)
+
+
+@pytest.mark.parametrize(
+    ("operator", "arguments", "status", "phrase"),
+    [
+        ("Add", (t(), t(shape=[2]), ONE, t()), 161002, "must broadcast together"),
+        ("Add", (t(), t(), ONE, t(shape=[1, 2, 3])), 161002, "out must have shape [2, 3]"),
+        ("InplaceAdd", (t(shape=[3]), t(), ONE), 161002, "selfRef must have shape [2, 3]"),
+        ("Add", (t("i4"), t("i4"), np.float32(1), t("i4")), 161002, "alpha has dtype ACL_FLOAT"),
+        ("Add", (t("?"), t("?"), ONE, t("?")), 0, ""),
+        ("Add", (t(), t(), None, t("u2")), 161001, "alpha is NULL"),
+        ("Adds", (t("i4"), np.float32(1), ONE, t("i4")), 161002, "cannot be cast"),
+        ("Adds", (t("?"), np.uint16(1), ONE, t("i4")), 161002, "mix with no other"),
+        ("Mul", (t("u4"), t("u4"), t("u4")), 161002, "ACL_UINT32"),
+        ("Div", (t("i4"), t(), t("i4")), 161002, "common type"),
+        ("Div", (t(), t(format=acl.ACL_FORMAT_FRACTAL_NZ), t()), 161002, "other has the private format"),
+        ("DivMod", (t(), t("c8"), 1, t("c8")), 161002, "complex division needs mode 0"),
+        ("DivMod", (t(shape=[0]), t("c8", [1]), 1, t("c8", [0])), 0, ""),
+        ("Trunc", (t("f8"), t("f8")), 161002, "ACL_DOUBLE"),
+        ("Floor", (t(format=acl.ACL_FORMAT_NC1HWC0), t()), 161002, "private"),
+        ("Abs", (t(format=acl.ACL_FORMAT_NCHW), t()), 161002, "format"),
+        ("Abs", (t("c8"), t("c8")), 161002, "must be ACL_FLOAT"),
+        ("Neg", (t(), t("i4")), 161002, "cannot be cast"),
+        ("GtScalar", (t(), np.uint32(1), t("?")), 161002, "mix with no other"),
+        ("LtScalar", (t(), ONE, t("c8")), 0, ""),
+        ("EqScalar", (t(), ONE, t("u2")), 161002, "out has dtype"),
+        ("LeTensor", (t("u4"), t("u4"), t("?")), 161002, "self has dtype"),
+        ("NeTensor", (t(), t(shape=[2]), t("?")), 161002, "must broadcast together"),
+        ("BitwiseAndTensor", (t("i4"), t("i4"), t("?")), 161002, "cannot be cast"),
+        ("IsFinite", (t(), t()), 161002, "must be ACL_BOOL"),
+        ("SWhere", (t("i1"), t(), t(), t()), 161002, "condition has dtype"),
+        ("SWhere", (t("?"), t("u2"), t("i4"), t()), 161002, "mix with no other"),
+        ("Cast", (t(), acl.ACL_INT32, t("i8")), 561103, "ACL_INT32"),
+        ("Cast", (t(shape=[0]), acl.ACL_INT32, t("i8", [0])), 0, ""),
+        ("InplaceCopy", (t(shape=[3]), t()), 161002, "src has shape"),
+        ("InplaceFillScalar", (t("u2"), ONE), 161002, "value has ACL_INT64"),
+        ("InplaceMaskedFillTensor", (t(), t("?"), t(shape=[1])), 161002, "value has shape [1]"),
+        ("Softmax", (t(), 2, t()), 161002, "from -2 to 1"),
+        ("Softmax", (t("i4", [0]), 99, t()), 0, ""),
+        ("DropoutDoMask", (t(), t("u1", [15]), 0.5, t()), 161002, "needs 16"),
+        ("DropoutDoMask", (t(), t("u1", [16]), 1.5, t()), 161002, "prob is 1.5"),
+        ("DropoutDoMask", (t(), t("f4", [0]), 1.5, t()), 0, ""),
+        ("DropoutGenMaskV2", ((4,), 0.5, 1, 2, acl.ACL_INT8, t("u1", [16])), 561103, "probDataType"),
+        ("Multinomial", (t(), 0, False, 1, 2, t("i8", [2, 0])), 0, ""),
+    ],
+)
+def test_statuses_of_elementwise_and_random_operators(program, operator, arguments, status, phrase):
+    outcome = program.prepare(operator, *arguments)
+    if status:
+        refused(outcome, status, f"aclnn{operator}", phrase)
+    else:
+        ok(acl.aclDestroyAclOpExecutor(ok(outcome)[1]))
+
+
+def test_a_view_that_reaches_past_its_declared_storage(program):
+    source, out = program.tensor(np.arange(6, dtype=np.float32)), program.output(3, np.float32)
+
+    def view(stride, storage, offset=0):
+        handle = acl.aclCreateTensor([3], acl.ACL_FLOAT, [stride], offset, 2, storage, source.address)
+        program.callback(acl.aclDestroyTensor, handle)
+        return handle
+
+    for stride, storage, expected in [
+        (2, [6], [0, 2, 4]),
+        (2, [5], [0, 2, 4]),
+        (2, None, [0, 2, 4]),
+        (1, [1], [0, 1, 2]),
+    ]:
+        program.run("InplaceCopy", out, view(stride, storage))
+        assert out.read().tolist() == expected
+    refused(program.prepare("InplaceCopy", out, view(2, [3])), 561103, "src", "storage shape [3]", "5 elements")
+    refused(program.prepare("Frac", view(2, [5], offset=1), out), 561103, "input")
+    refused(program.prepare("InplaceFrac", view(2, [2, 2])), 561103, "inputRef")
+    program.run("InplaceCopy", view(2, [3]), out)

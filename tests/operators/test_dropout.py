@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 import reference
 from harness import DTYPE_CODES, assert_same, dtypes, refused
+from inputs import sample
+from numerics import output_of
+from reference import convert
 
 from aclnn_gpu import acl
 
-VECTORS = json.loads((Path(__file__).parent / "data/mask_vectors.json").read_text())
+VECTORS = json.loads((Path(__file__).parents[1] / "data/mask_vectors.json").read_text())
 
 
 def mask(program, count, prob, seed=7, base=0, offset=0, dtype=acl.ACL_FLOAT, out=None):
@@ -83,3 +86,17 @@ def test_bernoulli_is_the_mask_of_the_opposite_probability(program, dtype, prob)
     bits = np.unpackbits(reference.dropout_mask(37 * 41, 1 - prob, 7, 12), count=37 * 41, bitorder="little")
     assert_same(out.read(), bits.reshape(37, 41).astype(dtype))
     refused(program.prepare("InplaceBernoulli", out, np.float64(prob), 7, 2), 161002, "offset is 2")
+
+
+@pytest.mark.parametrize(
+    ("names", "strides", "mask_strides"),
+    [("f4 f4", None, None), ("f2 f2", [1, 37], [2]), ("bf16 f4", [50, 1], None), ("f4 f2", None, None)],
+)
+def test_applying_a_mask(program, names, strides, mask_strides):
+    dtype, out_dtype = dtypes(names)
+    x, mask = sample((37, 45), dtype), reference.dropout_mask(2000, 0.3, 1, 0)
+    tensors = (program.tensor(x, strides), program.tensor(mask, mask_strides))
+    for prob, expected in [(0.3, reference.dropout_do_mask(x, mask, 0.3)), (0, x), (1, np.zeros_like(x))]:
+        assert_same(
+            output_of(program, "DropoutDoMask", x.shape, out_dtype, *tensors, prob), convert(expected, out_dtype)
+        )
