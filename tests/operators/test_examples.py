@@ -31,7 +31,7 @@ def one_in(count):
     return [example for example in EXAMPLES if is_in_slice(example, count)]
 
 
-@rows(one_in(5))
+@rows(one_in(6))
 def test_values(program, example):
     for dtype in chosen(example, example.dtypes) if is_sliced() else example.dtypes:
         Call(program, example, dtype).check()

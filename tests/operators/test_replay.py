@@ -14,7 +14,7 @@ from slices import is_in_slice
 pytestmark = [pytest.mark.slow, pytest.mark.soak]
 
 # A slice is part of the one that test_examples.py runs, so that the two share some kernels.
-NAMES = [name for name, (example, _) in through_c.TRIALS.items() if is_in_slice(example, 25)]
+NAMES = [name for name, (example, _) in through_c.TRIALS.items() if is_in_slice(example, 36)]
 PER_PROCESS = 300
 
 

@@ -53,7 +53,7 @@ EXAMPLES = [
     Example("Addcdiv", lambda d: [*three(d), 0.5], lambda x, a, b, value: x + value * a / b, FLOATS),
     Example(
         "Addcdiv",
-        lambda d: [d(3, 37), 4 * d(37), 2 ** d.indices(3, 3, 1), 3],
+        lambda d: [d(3, 37), 4 * d(37), 2 ** d.between(0, 3, 3, 1), 3],
         lambda x, a, b, value: x + value * a // b,
         dtypes("i8"),
         label="exact quotients",

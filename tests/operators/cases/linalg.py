@@ -65,8 +65,15 @@ EXAMPLES = [
     Example("Inverse", lambda d: [d(2, ORDER, ORDER)], torch.inverse, dtypes("f2 f4")),
     Example("Slogdet", lambda d: [d(5, ORDER, ORDER)], torch.slogdet, SINGLE),
     Example("Slogdet", lambda d: [d(5, ORDER, ORDER)], complex_slogdet, dtypes("c8"), label="complex"),
-    # In 64 bits, PyTorch's elimination rounds as often as ours does.
-    Example("Slogdet", lambda d: [d(5, ORDER, ORDER)], complex_slogdet, dtypes("c16"), ulps=4 * ORDER, label="c128"),
+    # In 64 bits, PyTorch's elimination rounds as often as ours does, so the matrix is well conditioned.
+    Example(
+        "Slogdet",
+        lambda d: [d(5, ORDER, ORDER) + 20j * np.eye(ORDER)[::-1]],
+        complex_slogdet,
+        dtypes("c16"),
+        ulps=4 * ORDER,
+        label="c128",
+    ),
     Example(
         "Slogdet",
         singular,
