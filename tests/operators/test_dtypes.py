@@ -1,6 +1,6 @@
 """Every operator has an example, and is tried in each dtype that its declaration advertises.
 
-The CUDA back end and the checker get seeded slices unless SOAK is set.
+The CUDA back end takes far longer to compile, so it gets a seeded slice unless SOAK is set.
 """
 
 import zlib
@@ -11,7 +11,7 @@ import pytest
 from cases import EXAMPLES
 from dtype_coverage import advertised, example_for, examples_of
 from example import Call, members
-from harness import SOAK, Program, Tensor, refused
+from harness import Program, Tensor, refused
 from numerics import INVALID
 from reference import category
 from slices import is_sliced
@@ -32,7 +32,7 @@ def test_examples_have_names_of_their_own():
 
 
 def test_only_one_operator_takes_a_dtype_that_numpy_lacks():
-    """test_pointwise.py tries Real on complex32."""
+    """test_elementwise_edges.py tries Real on complex32."""
     assert [name for name, op in OPERATORS.items() if len(advertised(op)) != len(op.support.dtypes)] == ["aclnnReal"]
 
 
@@ -62,20 +62,14 @@ def check(operator, dtype):
             call.check()
 
 
-def dtypes_to_try(operator, is_checked):
-    one_in = 200 if is_sliced() else 20 if is_checked and not SOAK else 1
+def dtypes_to_try(operator):
+    one_in = 200 if is_sliced() else 1
     return [x for x in advertised(operator) if zlib.crc32(f"{operator.name} {x}".encode()) // 7 % one_in == 0]
 
 
-def pytest_generate_tests(metafunc):
-    if "operator" in metafunc.fixturenames:
-        is_checked = metafunc.config.getoption("aclnn_check", False)
-        trials = {name: (op, dtypes) for name, op in OPERATORS.items() if (dtypes := dtypes_to_try(op, is_checked))}
-        metafunc.parametrize(("operator", "dtypes"), trials.values(), ids=trials)
-
-
-def test_advertised_dtypes(operator, dtypes):
-    for dtype in dtypes:
+@pytest.mark.parametrize("operator", list(filter(dtypes_to_try, OPERATORS.values())), ids=lambda op: op.name)
+def test_advertised_dtypes(operator):
+    for dtype in dtypes_to_try(operator):
         try:
             check(operator, dtype)
         except Exception as error:
