@@ -12,8 +12,9 @@ from simgpu.device.memory import Kind, host_bytes, scribble
 GRANULE = 2 << 20
 
 _handles = itertools.count(1)
-_physical = {}  # the host's address and the size, by handle
-_mapped = {}  # likewise, by address
+_physical = {}  # the host's handle and the size, by handle
+_mapped = {}  # the same pairs, by address
+_fresh = set()  # the host's handles of memory that has never been mapped
 
 
 def _host():
@@ -49,8 +50,8 @@ def cuMemCreate(handle, size, properties, flags):
         n.to_bytes(4, "little") for n in (1, 0, 1, machine.thread.device)
     ) + bytes(16)
     handle._obj.value = next(_handles)
-    _physical[handle._obj.value] = (pages := _host().create(size.value)), size.value
-    scribble(host_bytes(pages, size.value))
+    _physical[handle._obj.value] = _host().create(size.value), size.value
+    _fresh.add(_physical[handle._obj.value][0])
 
 
 def cuMemRelease(handle):
@@ -66,7 +67,10 @@ def cuMemMap(address, size, offset, handle, flags):
 def cuMemSetAccess(address, size, grants, count):
     """Until this, a mapping cannot be touched."""
     assert (1, machine.thread.device, 3) in map(tuple, grants[: count.value])
-    _host().map(_behind(address, size), size.value, _mapped[address.value][0])
+    _host().map(_behind(address, size), size.value, pages := _mapped[address.value][0])
+    if pages in _fresh:
+        _fresh.remove(pages)
+        scribble(host_bytes(_behind(address, size), size.value))
 
 
 def cuMemUnmap(address, size):

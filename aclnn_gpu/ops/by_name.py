@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar, cast
 
 from ..core.signature import parse_parameters
-from ..steps import LateScalar, Step
+from ..steps import LateIntegers, LateScalar, Step
 from .arguments import TensorArgument
 from .declaration import Planner
 
-Argument = TensorArgument | LateScalar | Sequence[TensorArgument | LateScalar | int] | int | None
+Argument = TensorArgument | LateScalar | LateIntegers | Sequence[TensorArgument | LateScalar | int] | int | None
 Inputs = Mapping[str, Argument]  # by the names of the C parameters, in their order
 Out = TypeVar("Out", TensorArgument, list[TensorArgument])
 

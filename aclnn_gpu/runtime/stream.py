@@ -18,7 +18,7 @@ live_streams: dict[int, "AclStream"] = {}  # by id
 default_streams: dict[Context, "AclStream"] = {}
 
 
-class Recorder(Protocol):
+class OngoingCapture(Protocol):
     """What a stream knows of the capture that it is in."""
 
     def add(self, stream: "AclStream", task: Task) -> None: ...
@@ -32,7 +32,7 @@ class AclStream:
     def __init__(self, context: Context, priority: int = 0, flags: int = 0) -> None:
         self.context, self.priority, self.flags = context, priority, flags
         self.attributes: dict[int, int] = {}  # which are only kept
-        self.capture: Recorder | None = None
+        self.capture: OngoingCapture | None = None
         self.callback_runner: object = None  # see callbacks.py
         self.is_private = False  # if so, a wait for its whole context leaves it out
         self.queue = context.device.native.create_queue()
@@ -49,7 +49,7 @@ class AclStream:
     def is_default(self) -> bool:
         return default_streams.get(self.context) is self
 
-    def divert_to(self, capture: Recorder | None) -> None:
+    def divert_to(self, capture: OngoingCapture | None) -> None:
         self.capture = capture
         self.scheduler.divert(capture is not None)
 

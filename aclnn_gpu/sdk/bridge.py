@@ -61,6 +61,7 @@ def _start_replaying(services: dict[str, Callable[..., Any]]) -> None:
     for name in replay_services.__annotations__:
         setattr(replay_services, name, services[name])
     handles.live.adopt = adoption.adopt
+    replay_services.switch_context(current_context())
     context.on_switch.append(replay_services.switch_context)
     determinism.on_change.append(calls.forget)
     observers.on_add += [calls.forget, ports.close_all]

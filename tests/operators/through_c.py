@@ -1,6 +1,6 @@
 """Runs examples through the SDK's shared library, often enough for it to replay them.
 
-Loading the library changes how a process handles signals and garbage, so test_replay.py runs this file as a script.
+Loading the library changes how a process handles signals and garbage, so test_repeats.py runs this file as a script.
 Its arguments are the names of trials. It prints a line of JSON as each begins, and another as it ends.
 """
 
@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import functools
 import json
+import os
 import sys
 import traceback
 
@@ -19,6 +20,8 @@ from harness import DTYPE_CODES, H2D, Program, Tensor, ok
 
 from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS, full_name
+from aclnn_gpu.runtime.device import system
+from aclnn_gpu.sdk import bridge
 from aclnn_gpu.sdk.declarations import EXPORTS
 
 _PLAIN_TYPES = {
@@ -28,6 +31,13 @@ _PLAIN_TYPES = {
     "aclrtStream": ctypes.c_void_p,
 }
 _ARRAY_TYPES = {"aclIntArray": ctypes.c_int64, "aclFloatArray": ctypes.c_float, "aclBoolArray": ctypes.c_bool}
+
+# The operators that the manual says are not replayed.
+_CHANGE_DESCRIPTORS = ["MaskedSelect", "Nonzero", "NonzeroV2", "TransMatmulWeight"]
+_CHANGE_DESCRIPTORS += ["Unique", "Unique2", "UniqueDim", "UniqueConsecutive"]
+_CALL_NUMPY = ["aclStft", "Inverse", "LinalgCholesky", "LinalgQr", "Qr", "Svd"]
+
+entered = []
 
 TRIALS = {  # by name: an example, and the operator that runs it
     **{example.id: (example, OPERATORS[full_name(example.operator)]) for example in EXAMPLES},
@@ -83,22 +93,37 @@ def _in_c(parameter, value, cleanup):
     return handle
 
 
-def call_both_phases(call, arguments, repeat):
-    """The only place where an operator is called. `repeat` counts the earlier calls of this trial."""
-    name, size, executor = call.operator.name, ctypes.c_uint64(), ctypes.c_void_p()
-    status = c_function(f"{name}GetWorkspaceSize")(*arguments, ctypes.byref(size), ctypes.byref(executor))
-    assert status == 0, f"the first phase of repeat {repeat}: {acl.aclGetRecentErrMsg()}"
-    workspace = call.program.allocate(size.value) if size.value else None
-    status = c_function(name)(workspace, size, executor, call.program.stream)
-    assert status == 0, f"the second phase of repeat {repeat}: {acl.aclGetRecentErrMsg()}"
+def _watch_python():
+    """Notes in `entered` each phase that the library hands to Python. It must come before the library starts."""
+
+    def noting(name, function):
+        return lambda *arguments: entered.append(name) or function(*arguments)
+
+    for name in ("prepare_call", "launch_in_python"):
+        setattr(bridge, name, noting(name, getattr(bridge, name)))
+    for operator in OPERATORS:
+        export = EXPORTS[name := f"{operator}GetWorkspaceSize"]
+        EXPORTS[name] = export._replace(function=noting("the general first phase", export.function))
 
 
-def _run(call, repeat):
+def _run(call, workspaces, is_repeat):
     """With fresh descriptors, which are destroyed while the work may still be queued, as frameworks do."""
+    name, size, executor = call.operator.name, ctypes.c_uint64(), ctypes.c_void_p()
+    entered.clear()
     with contextlib.ExitStack() as cleanup:
         pairs = zip(call.operator.parameters, call.arguments.values(), strict=True)
-        call_both_phases(call, [_in_c(parameter, value, cleanup) for parameter, value in pairs], repeat)
+        arguments = [_in_c(parameter, value, cleanup) for parameter, value in pairs]
+        ok(c_function(f"{name}GetWorkspaceSize")(*arguments, ctypes.byref(size), ctypes.byref(executor)))
+        ok(c_function(name)(workspaces(size.value) if size.value else None, size, executor, call.program.stream))
     call.program.wait()
+    assert not (is_repeat and entered) or _needs_python(name), f"a repeat was not replayed: it entered {entered}"
+
+
+def _needs_python(name):
+    is_cpu = system().backend.name == "cpu"
+    # The simulator has a driver for C to call only if simulated_contexts.py adds it.
+    has_driver = is_cpu or "SIMGPU" not in os.environ or "simulated_launches" in sys.modules
+    return name.removeprefix("aclnn") in _CHANGE_DESCRIPTORS + _CALL_NUMPY * is_cpu or not has_driver
 
 
 @contextlib.contextmanager
@@ -113,19 +138,20 @@ def _restoring_memory(call):
 
 
 def check(example, operator):
-    """Twice on the same memory, and then on other values at other addresses."""
+    """Twice on the same memory, and then twice on other values at other addresses."""
     with Program() as program:
-        call = Call(program, example, example.dtypes[0], operator=operator.name)
-        for repeat in (0, 1):
-            with _restoring_memory(call):
-                _run(call, repeat)
-                call.compare(call.results())
-        call = Call(program, example.varied(seed=1), example.dtypes[0], operator=operator.name)
-        _run(call, 2)
-        call.compare_allowing_for_cancellation(call.results())
+        workspaces = functools.cache(program.allocate)
+        for given in (example, example.varied(seed=1)):
+            call = Call(program, given, example.dtypes[0], operator=operator.name)
+            compare = call.compare if given is example else call.compare_allowing_for_cancellation
+            for is_repeat in (False, True):
+                with _restoring_memory(call):
+                    _run(call, workspaces, is_repeat)
+                    compare(call.results())
 
 
 def main(names):
+    _watch_python()
     for name in names:
         print(json.dumps([name, "the process ended during this trial"]), flush=True)
         try:

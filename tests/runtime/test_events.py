@@ -145,3 +145,13 @@ def test_a_stream_is_complete_once_its_last_event_is(program):
     ok(acl.aclrtRecordEvent(event, program.stream))
     ok(acl.aclrtSynchronizeEvent(event))
     assert ok(acl.aclrtStreamQuery(program.stream)) == acl.ACL_STREAM_STATUS_COMPLETE
+
+
+def test_the_old_event_query_is_the_reverse_of_the_new(program):
+    event, gate = program.event(), program.gate()
+    assert ok(acl.aclrtQueryEvent(event)) == 0
+    ok(acl.aclrtRecordEvent(event, program.stream))
+    assert (ok(acl.aclrtQueryEvent(event)), ok(acl.aclrtQueryEventStatus(event))) == (1, 0)
+    gate.open()
+    program.wait()
+    assert (ok(acl.aclrtQueryEvent(event)), ok(acl.aclrtQueryEventStatus(event))) == (0, 1)

@@ -13,6 +13,7 @@ from ...steps import Indexed, LateIntegers, LateScalar, Step, View, fill, mappin
 from ...steps.attending import Attention, Extent
 from ...steps.late_scalars import derived
 from ..arguments import TensorArgument
+from ..by_name import Argument
 from ..checks import require_dtypes, require_exact_dtype, require_rank, require_same_dtype
 from ..declaration import operator
 from ..optional import present
@@ -93,7 +94,7 @@ def _declare(name: str, summary: str, *parts: str, family: str, aliases: dict[st
     optional = " ".join(p.name for p in parameters if p.base_type.startswith("acl") and p.name not in required)
     varying = " ".join(p.name for p, own in zip(parameters, names, strict=True) if own in _VARYING)
 
-    def plan(*arguments: object) -> list[Step]:
+    def plan(*arguments: Argument) -> list[Step]:
         named = dict(zip(names, arguments, strict=True))
         for own, argument in named.items():
             if isinstance(argument, TensorArgument) and own not in used:

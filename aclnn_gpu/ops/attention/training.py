@@ -15,6 +15,7 @@ from ...steps import LateIntegers, LateScalar, Step, View, copy, dense_input, fi
 from ...steps.attending import Extent
 from ...steps.late_scalars import derived
 from ..arguments import TensorArgument
+from ..by_name import Argument
 from ..checks import require_dtypes, require_exact_dtype, require_same_dtype, require_same_shape
 from ..declaration import operator
 from ..optional import present
@@ -121,7 +122,7 @@ def _forms(
         bare = [parameter.name.removesuffix("Optional") for parameter in parse_parameters(parameters)]
         names = [_ALIASES.get(own, own) for own in bare]
 
-        def plan(*arguments: object) -> list[Step]:
+        def plan(*arguments: Argument) -> list[Step]:
             named = {own: argument for own, argument in zip(names, arguments, strict=True) if own in used}
             return planner(record(is_packed=is_packed, **named))  # type: ignore[arg-type]
 

@@ -131,7 +131,7 @@ static struct item *ask_python(struct item *executor)
     return item;
 }
 
-static bool meet(uint64_t here, const struct extent *a, uint64_t there, const struct extent *b)
+static bool meet(uint64_t here, const struct tensor_span *a, uint64_t there, const struct tensor_span *b)
 {
     return a->low < a->high && b->low < b->high && here + a->low < there + b->high && there + b->low < here + a->high;
 }
@@ -141,12 +141,12 @@ static bool finish_executor(struct item *executor, struct item *prepared, uint64
 {
     struct executor_header *header = (void *)executor->words;
     const struct call_header *call = prepared ? call_of(prepared) : NULL;
-    const struct extent *extents = call ? (void *)(call + 1) : NULL;
+    const struct tensor_span *spans = call ? (void *)(call + 1) : NULL;
     const int64_t *data = pointers_of(executor);
     bool is_sound = (header->prepared = ADDRESS(prepared));
     for (int64_t j = 0; is_sound && j < header->tensors; j++)
-        for (int64_t i = 0; extents[j].is_written && i < header->tensors; i++)
-            is_sound &= data[i] == data[j] || !meet(data[i], extents + i, data[j], extents + j);
+        for (int64_t i = 0; spans[j].is_written && i < header->tensors; i++)
+            is_sound &= data[i] == data[j] || !meet(data[i], spans + i, data[j], spans + j);
     if (!is_sound) return release(executor), false;
     uint64_t workspace_bytes = call->workspace_bytes;
     header->is_deterministic = call->is_deterministic;

@@ -20,14 +20,14 @@ static struct port *open_port(int64_t stream)
 }
 
 /* Whether a tensor is aligned, and lies in memory that the port knows. If its launch will last, that is marked as used. */
-static bool is_in_reach(struct port *port, uint64_t data, const struct extent *extent, bool lasts)
+static bool is_in_reach(struct port *port, uint64_t data, const struct tensor_span *span, bool lasts)
 {
     const struct memory_range *ranges = (void *)port->ranges;
-    int64_t k = 0, low = data + extent->low, high = data + extent->high;
+    int64_t k = 0, low = data + span->low, high = data + span->high;
     if (low == high) return true;
     for (int64_t count = port->range_count; count > 1; count -= count / 2)
         if (ranges[k + count / 2].base <= low) k += count / 2;
-    if (!port->range_count || low >= high || low >= ranges[k].end || (data + extent->offset) % extent->itemsize) return false;
+    if (!port->range_count || low >= high || low >= ranges[k].end || (data + span->offset) % span->itemsize) return false;
     if ((int64_t)data < (ranges[k].reservation ? ranges[k].reservation : ranges[k].base) || low < ranges[k].base) return false;
     for (port->is_used[k] |= lasts; ranges[k].end < high; port->is_used[++k] |= lasts)
         if (k + 1 == port->range_count || !ranges[k].reservation || ranges[k + 1].reservation != ranges[k].reservation ||
@@ -40,12 +40,12 @@ static bool is_in_reach(struct port *port, uint64_t data, const struct extent *e
 static bool fill_in(struct port *port, struct item *executor, const struct call_header *call, uint64_t workspace, bool lasts)
 {
     int64_t count = ((struct executor_header *)executor->words)->tensors, addresses[count + 1 + call->status_words];
-    const struct extent *extents = (void *)(call + 1), scratch = {.high = call->workspace_bytes, .itemsize = 1};
-    const struct patch *patches = (void *)(extents + count);
+    const struct tensor_span *spans = (void *)(call + 1), scratch = {.high = call->workspace_bytes, .itemsize = 1};
+    const struct patch *patches = (void *)(spans + count);
     for (int64_t k = 0; k < count; k++) {
         uint64_t data = pointers_of(executor)[k];
-        if (!is_in_reach(port, data, extents + k, lasts) || meet(data, extents + k, workspace, &scratch)) return false;
-        addresses[k] = data + extents[k].offset;
+        if (!is_in_reach(port, data, spans + k, lasts) || meet(data, spans + k, workspace, &scratch)) return false;
+        addresses[k] = data + spans[k].offset;
     }
     if (!is_in_reach(port, workspace, &scratch, lasts)) return false;
     addresses[count] = workspace + -workspace % SCRATCH_ALIGNMENT;

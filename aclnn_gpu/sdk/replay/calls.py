@@ -17,7 +17,7 @@ from ...steps.late_scalars import Arguments, Guard
 from ...steps.plan import MOST_CACHED_BYTES, Plan
 from . import services, status_words
 from .keys import CallStructure
-from .layout import MOST_RECORD_WORDS, CallHeader, Extent
+from .layout import MOST_RECORD_WORDS, CallHeader, TensorSpan
 
 _BYTES_PER_TEMPLATE = 2000
 _BYTES_PER_BYTE = 6  # of a key or of a prepared call, once it is Python's objects
@@ -99,9 +99,9 @@ def _template(call: CallStructure, arguments: Arguments, device: Device) -> _Tem
         patches=len(patches),
         record_words=0 if needs_python else len(prepared.records),
     )
-    start = array.array("q", [*itertools.chain(header, *_extents(plan), *patches)]).tobytes()
+    start = array.array("q", [*itertools.chain(header, *_spans(plan), *patches)]).tobytes()
     return _Template(plan.guards, start, None if needs_python else prepared)
 
 
-def _extents(plan: Plan) -> list[Extent]:
-    return [Extent(*span, is_written=position in plan.outputs) for position, span in enumerate(plan.spans)]
+def _spans(plan: Plan) -> list[TensorSpan]:
+    return [TensorSpan(*span, is_written=position in plan.outputs) for position, span in enumerate(plan.spans)]

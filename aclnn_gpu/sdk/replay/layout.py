@@ -115,7 +115,7 @@ class ExecutorHeader(NamedTuple):
 
 
 class CallHeader(NamedTuple):
-    """A prepared call starts with this. An Extent for each tensor follows, then the patches, then the records."""
+    """A prepared call starts with this. A TensorSpan for each tensor follows, then the patches, then the records."""
 
     workspace_bytes: int
     is_deterministic: int
@@ -127,7 +127,7 @@ class CallHeader(NamedTuple):
     record_words: int
 
 
-class Extent(NamedTuple):
+class TensorSpan(NamedTuple):
     """The bytes that a tensor spans, from its data pointer."""
 
     low: int
@@ -163,7 +163,7 @@ class PortMemory(ctypes.Structure):
 
 
 _STRUCTURES: tuple[Any, ...] = (
-    *(TensorHeader, ScalarWords, Placement, ExecutorHeader, CallHeader, Extent, MemoryRange),
+    *(TensorHeader, ScalarWords, Placement, ExecutorHeader, CallHeader, TensorSpan, MemoryRange),
     *(Patch, LaunchHeader, DriverCalls),
 )
 
