@@ -11,6 +11,7 @@ from harness import Sdk
 
 from aclnn_gpu.cli import main
 from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.runtime.device import system
 from aclnn_gpu.sdk import declarations, shim, tree, unsupported
 
 pytestmark = pytest.mark.slow
@@ -72,7 +73,8 @@ def test_every_unsupported_symbol_refuses_by_name(sdk):
 
 @pytest.mark.parametrize("name", ["marshalling.cpp", "repeats.cpp", "ports.cpp", "threads.cpp", "fast_math.c"])
 def test_program(sdk, tmp_path, name):
-    done = sdk.run(sdk.build(SOURCES / name, tmp_path, "-lascendcl", "-Ofast" if "fast" in name else "-O0"))
+    program = sdk.build(SOURCES / name, tmp_path, "-lascendcl", "-Ofast" if "fast" in name else "-O0")
+    done = sdk.run(program, BACKEND=system().backend.name)
     assert (done.stdout, done.stderr) == ("ok\n", "")
 
 

@@ -97,8 +97,8 @@ class Scheduler(Feed):
                     self._update_port()
 
     def attend_to_replays(self) -> None:
-        """Launches have begun to wait in the port."""
-        if not self.backlog.wake_worker():
+        """Has the worker run the launches that wait in the port. If they have closed it, they become a task now."""
+        if not ((port := self.port) and port.is_open and self.backlog.wake_worker()):
             self.collect()
             run_unattended()
 

@@ -9,6 +9,8 @@
 
 static bool is_simulated;
 
+static bool is_on_gpu(void) { return std::strcmp(getenv("BACKEND"), "cpu"); }
+
 static aclTensor *vector(void *data, int64_t length = 4, aclDataType dtype = ACL_FLOAT)
 {
     return aclCreateTensor(&length, 1, dtype, nullptr, 0, ACL_FORMAT_ND, &length, 1, data);
@@ -173,8 +175,12 @@ static void bad_data_is_told_to_its_own_stream(aclrtStream stream)
     aclrtStream stopping = new_stream(), bystander = new_stream();
     CHECK(aclrtSetStreamFailureMode(stopping, ACL_STOP_ON_FAILURE));
     for (int k = 0; k < 3; k++) CHECK(increment(data[1], bystander) | select(data[0], indices, stopping));
+    float *large = zeros(1 << 17);
+    for (int k = 0; k < 2; k++) CHECK(increment(large, stopping, is_simulated ? 4 : 1 << 17)); // so that the rest wait
     CHECK(select(data[0], indices + 4, stopping));
-    EXPECT(aclrtSynchronizeStream(stopping) == 507018);
+    increment(large, stopping); // which is refused or dropped on a CPU
+    EXPECT(aclrtSynchronizeStream(stopping) == 507018 && std::strstr(aclGetRecentErrMsg(), "holds 77"));
+    EXPECT(is_on_gpu() || first_of(large, stream) == 2);
     EXPECT(increment(data[1], bystander) == 507018 && select(data[0], indices, stopping) == 507018);
     CHECK(aclrtDestroyContext(halting));
     CHECK(aclrtSetCurrentContext(own));

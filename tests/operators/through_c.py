@@ -152,6 +152,7 @@ def check(example, operator):
 
 def main(names):
     _watch_python()
+    ok(c_function("aclDestroyTensor")(None))  # Python serves the call that starts the library
     for name in names:
         print(json.dumps([name, "the process ended during this trial"]), flush=True)
         try:

@@ -89,28 +89,37 @@ static int run_on_gpu(const struct driver_calls *driver, int64_t *records, int64
 }
 
 struct outcome {
-    bool is_launched, needs_attention;
+    bool is_launched, needs_attention, waits;
     int driver_status;
 };
 
+static bool has_room(const struct port *port, const struct call_header *call)
+{
+    return port->length + call->record_words <= MOST_WAITING_WORDS &&
+           port->nanoseconds + call->nanoseconds <= MOST_JOINED_NANOSECONDS;
+}
+
 /* A GPU's launches start at once. A CPU's do if they are small and the stream is idle, and else wait for its worker. */
-static struct outcome launch_through(struct port *port, struct item *executor, const struct call_header *call, uint64_t workspace)
+static struct outcome launch_through(struct port *port, struct item *executor, const struct call_header *call,
+                                     uint64_t workspace)
 {
     const struct driver_calls *driver = (void *)port->driver;
-    bool is_gpu = driver->launch_kernel, waits = !port->is_idle || port->calls * !is_gpu || (!is_gpu && call->nanoseconds >= HANDOVER_NANOSECONDS);
-    bool is_full = port->length + call->record_words > MOST_WAITING_WORDS || port->nanoseconds + call->nanoseconds > MOST_JOINED_NANOSECONDS;
-    struct outcome outcome = {0};
-    if ((waits && (is_gpu || call->status_words || (port->calls && is_full))) || (call->status_words && !port->status_words)) return outcome;
-    if (!(outcome.is_launched = fill_in(port, executor, call, workspace, waits || is_gpu))) return outcome;
-    if (waits) {
-        outcome.needs_attention = !port->calls++;
+    const int64_t *status_words = (int64_t *)port->status_words;
+    bool is_gpu = driver->launch_kernel;
+    struct outcome outcome = {.waits = !port->is_idle || (!is_gpu && (port->calls || call->nanoseconds >= HANDOVER_NANOSECONDS))};
+    if (outcome.waits && (is_gpu || (port->calls && !has_room(port, call)))) return outcome;
+    if (call->status_words && !status_words) return outcome;
+    if (!(outcome.is_launched = fill_in(port, executor, call, workspace, outcome.waits || is_gpu))) return outcome;
+    if (outcome.waits) {
+        if (call->status_words) port->is_open = false; /* it ends its task, since its failure may stop all that follow */
+        outcome.needs_attention = !port->calls++ || call->status_words;
         port->length += call->record_words, port->nanoseconds += call->nanoseconds;
     } else if (is_gpu) {
         outcome.needs_attention = (outcome.driver_status = run_on_gpu(driver, port->records, call->record_words));
         port->calls++;
     } else {
         run_on_cpu(port->records, call->record_words);
-        for (int64_t k = 0; k < call->status_words; k++) outcome.needs_attention |= ((int64_t *)port->status_words)[call->first_status_word + k] != 0;
+        for (int64_t k = 0; k < call->status_words; k++) outcome.needs_attention |= status_words[call->first_status_word + k] != 0;
     }
     return outcome;
 }
@@ -136,7 +145,7 @@ __attribute__((noinline)) static aclnnStatus second_phase(int number, void *from
     struct call call;
     if (!enter(&call, from)) return ACLNN_ERR_INNER;
     object *reply = outcome.is_launched
-                        ? PyObject_CallFunction(attend_to_port, "iii", (int)(port - ports), number, outcome.driver_status)
+                        ? PyObject_CallFunction(attend_to_port, "iiii", (int)(port - ports), number, outcome.waits, outcome.driver_status)
                         : PyObject_CallFunction(launch_in_python, "OKKKK", functions[number], ADDRESS(workspace),
                                                 (unsigned long long)size, ADDRESS(handle), ADDRESS(stream));
     aclnnStatus status = reply ? (aclnnStatus)integer(reply) : ACLNN_ERR_INNER;

@@ -36,7 +36,7 @@ class ReplayPort(PortMemory):
         records, nanoseconds, is_used = taken
         batcher = self.owner.context.device.native.batcher
         commands = [batcher(array.array("Q", records), nanoseconds)] if batcher else []
-        reporters = [status_words.PortReporter(self.status_words)] if self.status_words and not batcher else []
+        reporters = [status_words.PortReporter(self.status_words)] if self.status_words else []
         name = f"{FUNCTION_NAMES[self.last_function]} and the calls before it"
         return Work(name, commands, nanoseconds, [*itertools.compress(self.allocations, is_used)], None, reporters)
 
@@ -125,13 +125,14 @@ def close_all() -> None:
         port.is_open = False
 
 
-def attend(number: int, function: int, driver_status: int) -> None:
-    """The library calls this after a launch that failed, that reported bad data, or that was the first to wait."""
-    if port := _ports.get(number):
-        stream = port.owner
-        if driver_status:
-            stream.errors.fail(stream.context.device.native.error_of(driver_status), FUNCTION_NAMES[function], caller())
-        elif port.status_words:
-            status_words.PortReporter(port.status_words, caller()).report_to(stream.errors)
-        if port.nanoseconds:
-            stream.scheduler.attend_to_replays()
+def attend(number: int, function: int, waits: bool, driver_status: int) -> None:
+    """The library calls this for a launch that waits for the stream's worker, that failed, or that met bad data."""
+    if not (port := _ports.get(number)):
+        return
+    stream = port.owner
+    if waits:
+        stream.scheduler.attend_to_replays()
+    elif driver_status:
+        stream.errors.fail(stream.context.device.native.error_of(driver_status), FUNCTION_NAMES[function], caller())
+    else:
+        status_words.PortReporter(port.status_words, caller()).report_to(stream.errors)
