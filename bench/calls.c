@@ -2,8 +2,13 @@
 #include "aclnnop/aclnn_add.h"
 #include "aclnnop/aclnn_div.h"
 
-int both_phases(int calls, aclTensor *x, aclScalar *divisor, aclTensor *out, aclrtStream stream)
+int both_phases(int calls, void *input, void *output, aclrtStream stream)
 {
+    const int64_t length = 1024;
+    float three = 3;
+    aclTensor *x = aclCreateTensor(&length, 1, ACL_FLOAT, NULL, 0, ACL_FORMAT_ND, &length, 1, input);
+    aclTensor *out = aclCreateTensor(&length, 1, ACL_FLOAT, NULL, 0, ACL_FORMAT_ND, &length, 1, output);
+    aclScalar *divisor = aclCreateScalar(&three, ACL_FLOAT);
     int status = 0;
     while (calls--) {
         uint64_t size;
@@ -11,7 +16,7 @@ int both_phases(int calls, aclTensor *x, aclScalar *divisor, aclTensor *out, acl
         status |= aclnnDivModsGetWorkspaceSize(x, divisor, 2, out, &size, &executor);
         status |= aclnnDivMods(NULL, size, executor, stream);
     }
-    return status;
+    return status | aclDestroyTensor(x) | aclDestroyTensor(out) | aclDestroyScalar(divisor);
 }
 
 int descriptors(int calls)

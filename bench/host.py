@@ -31,6 +31,7 @@ CALLS = 500  # too few to fill a driver's queue
 class Division:
     def __init__(self, program: Program) -> None:
         (self.values, _), (x, out), self.launch, _ = prepare(program, elementwise("floor", "f4", 1024))
+        self.addresses = x.address, out.address
         self.handles = x.handle, program.handle(np.float32(3)), out.handle, program.stream
 
     def both_phases(self) -> None:
@@ -79,6 +80,11 @@ def sweep() -> Iterator[Result]:
         yield from map(json.loads, subprocess.check_output(command).splitlines())
 
 
+def small_calls() -> Iterator[Result]:
+    if python := os.environ.get("NPU_PYTHON"):
+        yield from map(json.loads, subprocess.check_output([python, "-m", "bench.small_calls"]).splitlines())
+
+
 def two_ranks() -> Iterator[Result]:
     """Each rank has one thread for kernels."""
     if python := os.environ.get("NPU_PYTHON"):
@@ -119,7 +125,7 @@ def against_ourselves() -> Iterator[Result]:
             acl.aclDestroyTensor(acl.aclCreateTensor(shape, 0, (12, 4, 1), 0, 2, shape, None))
 
         for name, in_python, arguments in [
-            ("both_phases", division.both_phases, [*map(ctypes.c_void_p, division.handles)]),
+            ("both_phases", division.both_phases, [*map(ctypes.c_void_p, (*division.addresses, program.stream))]),
             ("descriptors", descriptors, []),
         ]:
             in_c = wall_timer(lambda f=library[name], a=arguments: f(CALLS, *a), 1, program.wait)  # type: ignore[misc]

@@ -154,7 +154,8 @@ class Bench:
                 jobs[name] = functools.partial(self.workload, name, workload, target)
         if has_peer and pattern in "host time":
             jobs["host time, against PyTorch"] = alone(lambda: host.against_pytorch(self.device))
-            jobs["host time, through torch_npu"] = alone(lambda: host.models("host time"))
+            through_torch_npu = (lambda: host.models("host time")) if self.is_gpu else host.small_calls
+            jobs["host time, through torch_npu"] = alone(through_torch_npu)
             if not self.is_gpu:  # these do not depend on the back end
                 jobs["host time, as a framework"] = alone(host.as_a_framework)
                 jobs["host time, against ourselves"] = alone(host.against_ourselves)

@@ -128,7 +128,8 @@ def jobs() -> dict[str, Job]:
     if machine.is_gpu():
         case = f"model: a backward pass on {machine.peer_device()}, beside npu"
         found[case] = functools.partial(backward_beside_npu, case)
-    return found | {npu.case_name(): npu.host_time}
+        found[npu.case_name()] = npu.host_time
+    return found
 
 
 def settle() -> None:

@@ -1,4 +1,4 @@
-"""What a small `x + y` costs the calling thread through torch_npu."""
+"""What a small `x + y` costs the calling thread through torch_npu, on a GPU. small_calls.py has the CPU's cases."""
 
 from collections.abc import Iterator
 
