@@ -146,7 +146,7 @@ def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[StorageView], 
         else:
             submit(stream, work, reads, writes)
 
-    call = Call(plan, data, workspace, program.workspace_bytes, values)
+    call = tuple.__new__(Call, (plan, data, workspace, program.workspace_bytes, values))
     return launch(program, call, stream, [storage.keeper for storage in reads + writes], submit_in_order)
 
 

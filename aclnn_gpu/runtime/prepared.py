@@ -31,7 +31,7 @@ class PreparedCall(NamedTuple):
         return records
 
     def filled_in(self, arguments: Arguments, addresses: Sequence[int]) -> "array.array[int]":
-        records = self.with_scalars(arguments)
+        records = self.with_scalars(arguments) if self.scalars else self.records[:]
         for position, source, distance in self.patches:
             records[position] = addresses[source] + distance
         return records

@@ -28,7 +28,8 @@ from .replay import services as replay_services
 _OBJECTS_PER_COLLECTION = 20_000
 
 # The library looks these up by name.
-prepare_call, launch_in_python, attend_to_port = calls.prepare, adoption.launch_in_python, ports.attend
+prepare_call, attend_to_port = calls.prepare, ports.attend
+plan_in_python, launch_in_python = adoption.plan_in_python, adoption.launch_in_python
 
 
 def attach(

@@ -186,6 +186,22 @@ static void bad_data_is_told_to_its_own_stream(aclrtStream stream)
     CHECK(aclrtSetCurrentContext(own));
 }
 
+// Python plans a call whose tensors overlap, and its executor must follow them too.
+static void an_overlapping_tensor_moves(aclrtStream stream)
+{
+    float *here = zeros(), *there = zeros(), one = 1;
+    for (int turn = 1; turn <= 3; turn++) {
+        uint64_t size;
+        aclOpExecutor *executor;
+        aclScalar *unit = aclCreateScalar(&one, ACL_FLOAT);
+        aclTensor *x = vector(here + 1), *out = vector(here);
+        CHECK(aclnnAddsGetWorkspaceSize(x, unit, unit, out, &size, &executor));
+        CHECK(aclSetOutputTensorAddr(executor, 0, out, there + turn));
+        CHECK(aclnnAdds(zeros(1024), size, executor, stream));
+        EXPECT(first_of(here, stream) == 0 && first_of(there + turn + 3, stream) == 1);
+    }
+}
+
 // More of each than the library has room for.
 static void crowds(aclrtStream stream)
 {
@@ -222,6 +238,7 @@ int main()
     replays_wait_behind_an_event(stream);
     the_null_stream_is_each_contexts_own(stream);
     a_tensor_moves_between_the_phases(stream);
+    an_overlapping_tensor_moves(stream);
     bad_data_is_told_to_its_own_stream(stream);
     crowds(stream);
     return finish(stream);

@@ -99,7 +99,7 @@ def _watch_python():
     def noting(name, function):
         return lambda *arguments: entered.append(name) or function(*arguments)
 
-    for name in ("prepare_call", "launch_in_python"):
+    for name in ("prepare_call", "plan_in_python", "launch_in_python"):
         setattr(bridge, name, noting(name, getattr(bridge, name)))
     for operator in OPERATORS:
         export = EXPORTS[name := f"{operator}GetWorkspaceSize"]

@@ -6,7 +6,7 @@ extern void *__dso_handle;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static const char *failure; /* why no call can work */
 static bool is_ready;
-static object *functions[FUNCTIONS], *prepare_call, *launch_in_python, *attend_to_port;
+static object *functions[FUNCTIONS], *prepare_call, *plan_in_python, *launch_in_python, *attend_to_port;
 static __thread void *caller;
 static __thread unsigned long long parked_context;
 
@@ -181,6 +181,7 @@ static void start(void)
     } else {
         for (ssize_t k = 0; k < FUNCTIONS; k++) functions[k] = PyList_GetItem(table, k);
         prepare_call = PyObject_GetAttrString(bridge, "prepare_call");
+        plan_in_python = PyObject_GetAttrString(bridge, "plan_in_python");
         launch_in_python = PyObject_GetAttrString(bridge, "launch_in_python");
         attend_to_port = PyObject_GetAttrString(bridge, "attend_to_port");
         __atomic_store_n(&is_ready, true, __ATOMIC_RELEASE);

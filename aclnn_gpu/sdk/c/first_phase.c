@@ -136,22 +136,21 @@ static bool meet(uint64_t here, const struct tensor_span *a, uint64_t there, con
     return a->low < a->high && b->low < b->high && here + a->low < there + b->high && there + b->low < here + a->high;
 }
 
-/* Takes both references. The key says which data pointers are equal, and no other tensor may come near an output. */
+/* The executor takes the reference to its prepared call. Returns whether it was published, which takes another.
+ * The key says which data pointers are equal, and no other tensor may come near an output. */
 static bool finish_executor(struct item *executor, struct item *prepared, uint64_t *size, aclOpExecutor **handle)
 {
     struct executor_header *header = (void *)executor->words;
-    const struct call_header *call = prepared ? call_of(prepared) : NULL;
-    const struct tensor_span *spans = call ? (void *)(call + 1) : NULL;
+    if (!(header->prepared = ADDRESS(prepared))) return false;
+    const struct call_header *call = call_of(prepared);
+    const struct tensor_span *spans = (void *)(call + 1);
     const int64_t *data = pointers_of(executor);
-    bool is_sound = (header->prepared = ADDRESS(prepared));
-    for (int64_t j = 0; is_sound && j < header->tensors; j++)
+    for (int64_t j = 0; j < header->tensors; j++)
         for (int64_t i = 0; spans[j].is_written && i < header->tensors; i++)
-            is_sound &= data[i] == data[j] || !meet(data[i], spans + i, data[j], spans + j);
-    if (!is_sound) return release(executor), false;
-    uint64_t workspace_bytes = call->workspace_bytes;
-    header->is_deterministic = call->is_deterministic;
+            if (data[i] != data[j] && meet(data[i], spans + i, data[j], spans + j)) return false;
+    header->is_deterministic = call->is_deterministic, executor->users++;
     aclOpExecutor *made = publish(executor);
-    if (made) *size = workspace_bytes, *handle = made;
+    if (made) *size = call->workspace_bytes, *handle = made;
     return made;
 }
 
@@ -162,7 +161,7 @@ static uint64_t bits_of(double real)
     return word;
 }
 
-static object *plan_in_python(int number, const char *letters, const uint64_t *words)
+static object *plan_generally(int number, const char *letters, const uint64_t *words)
 {
     object *arguments = PyTuple_New((ssize_t)strlen(letters));
     for (ssize_t k = 0; arguments && letters[k]; k++) {
@@ -189,18 +188,21 @@ __attribute__((noinline)) static aclnnStatus first_phase(int number, const char 
         if ((executor = write_down(number, letters, arguments))) prepared = find_prepared(executor);
         unlock_table();
     }
-    if (prepared && finish_executor(executor, prepared, size, handle)) return 0;
-    if (prepared) executor = NULL;
+    if (prepared && finish_executor(executor, prepared, size, handle)) return release(executor), 0;
 
     struct call call;
     if (!enter(&call, from)) return release(executor), ACLNN_ERR_INNER;
-    aclnnStatus status = executor && finish_executor(executor, ask_python(executor), size, handle) ? 0 : ACLNN_ERR_INNER;
+    aclnnStatus status = executor && !prepared && finish_executor(executor, ask_python(executor), size, handle) ? 0 : ACLNN_ERR_INNER;
     object *reply = NULL;
-    if (status && !PyErr_Occurred()) {
-        reply = size && handle ? plan_in_python(number, letters, arguments) : refuse_null(name, size ? "executor" : "workspaceSize");
-        if (reply && !(status = status_of(reply)))
-            *size = integer(PyTuple_GetItem(reply, 0)), *handle = (void *)integer(PyTuple_GetItem(reply, 1));
+    if (status && executor && !PyErr_Occurred())
+        reply = PyObject_CallFunction(plan_in_python, "N", as_bytes(executor->words, executor->length));
+    if (status && (!reply || reply == none) && !PyErr_Occurred()) {
+        Py_DecRef(reply);
+        reply = size && handle ? plan_generally(number, letters, arguments) : refuse_null(name, size ? "executor" : "workspaceSize");
     }
+    if (reply && !(status = status_of(reply)))
+        *size = integer(PyTuple_GetItem(reply, 0)), *handle = (void *)integer(PyTuple_GetItem(reply, 1));
+    release(executor);
     leave(&call, reply);
     return status;
 }

@@ -139,15 +139,20 @@ __attribute__((noinline)) static aclnnStatus second_phase(int number, void *from
         }
         if (outcome.is_launched && !header->is_repeatable) withdraw(handle, EXECUTOR);
     }
+    bool is_ours = executor;
     release(executor);
     if (outcome.is_launched && !outcome.needs_attention) return 0;
 
     struct call call;
     if (!enter(&call, from)) return ACLNN_ERR_INNER;
-    object *reply = outcome.is_launched
-                        ? PyObject_CallFunction(attend_to_port, "iiii", (int)(port - ports), number, outcome.waits, outcome.driver_status)
-                        : PyObject_CallFunction(launch_in_python, "OKKKK", functions[number], ADDRESS(workspace),
-                                                (unsigned long long)size, ADDRESS(handle), ADDRESS(stream));
+    unsigned long long arguments[] = {ADDRESS(workspace), size, ADDRESS(handle), ADDRESS(stream)};
+    object *reply;
+    if (outcome.is_launched)
+        reply = PyObject_CallFunction(attend_to_port, "iiii", (int)(port - ports), number, outcome.waits, outcome.driver_status);
+    else if (is_ours)
+        reply = PyObject_CallFunction(launch_in_python, "OKKKK", functions[number], arguments[0], arguments[1], arguments[2], arguments[3]);
+    else
+        reply = PyObject_CallFunction(functions[number], "KKKK", arguments[0], arguments[1], arguments[2], arguments[3]);
     aclnnStatus status = reply ? (aclnnStatus)integer(reply) : ACLNN_ERR_INNER;
     leave(&call, reply);
     return status;

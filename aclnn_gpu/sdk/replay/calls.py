@@ -43,12 +43,24 @@ def forget() -> None:
     services.forget_calls()
 
 
-def structure_of(structure: bytes) -> CallStructure:
-    return known[0] if (known := _known.get(structure)) else CallStructure(structure)
+def planned(structure: bytes, values: bytes) -> tuple[CallStructure, Arguments, Plan]:
+    """A call as Python launches it. The last one of each structure is remembered."""
+    call, templates = _known.get(structure) or (CallStructure(structure), [])
+    if not (last := call.last_planned) or last[0] != values:
+        is_first, arguments = not last, call.arguments(values)
+        call.last_planned = last = values, arguments, call.operator.plan(arguments)
+        if is_first:
+            _known[structure] = call, templates
+            _budget.charge(structure, last[2].host_bytes + _BYTES_PER_BYTE * len(structure))
+    return call, last[1], last[2]
+
+
+def changes_descriptors(plan: Plan) -> bool:
+    return plan.finds_length or plan.operator == PREPARER
 
 
 def prepare(structure: bytes, values: bytes) -> bytes | None:
-    """The prepared call, as layout.CallHeader describes it. None leaves the call to the general first phase."""
+    """The prepared call, as layout.CallHeader describes it. None if the call is not to be replayed."""
     if observers or not (context := this_thread.context):
         return None
     known = _known  # which another thread may replace meanwhile
@@ -82,7 +94,7 @@ def _choose(templates: Sequence[_Template], arguments: Arguments) -> _Template |
 
 def _template(call: CallStructure, arguments: Arguments, device: Device) -> _Template:
     plan = call.operator.plan(list(arguments))
-    if plan.finds_length or plan.operator == PREPARER:  # which change their tensors' descriptors
+    if changes_descriptors(plan):
         return _Template(plan.guards, None, None)
     program = program_for(plan, [tensor.data for tensor in call.tensors])
     prepared = program.prepare(device)

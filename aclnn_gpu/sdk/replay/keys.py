@@ -14,6 +14,7 @@ from ...acl._prepared import recognised
 from ...core import dtypes
 from ...core.descriptors import AclTensor, BoolArray, FloatArray, IntArray, ScalarList, TensorList, TensorTypes
 from ...core.scalars import Scalar, reader
+from ...steps.plan import Plan
 from .layout import Letter, Placement, TensorHeader, letters_of
 
 FUNCTION_NAMES = list(EXPORTS)  # by number
@@ -55,6 +56,7 @@ class CallStructure:
 
     def __init__(self, structure: bytes) -> None:
         words = iter(words_of(structure))
+        self.last_planned: tuple[bytes, list[Any], Plan] | None = None  # varying values, with their arguments and plan
         self.operator, self.context = OPERATOR_OF[FUNCTION_NAMES[next(words)]], next(words)
         self.tensors: list[AclTensor] = []  # at made-up addresses, which are aligned and equal as the call's are
         self._arguments: list[Any] = []
