@@ -33,7 +33,8 @@ static bool note_member(int64_t handle, char letter)
     if (!item || pointers.length == MOST_TENSORS) return false;
     if (letter == SCALAR) return note(&structure, item->words[0]) && append(&values, item->words + 1, item->length - 1);
     const struct tensor_header *tensor = (void *)item->words;
-    struct placement placement = {tensor->data ? 0 : -1, tensor->data & 15, tensor->format == ACL_FORMAT_FRACTAL_NZ ? tensor->data : 0};
+    struct placement placement = {tensor->data ? 0 : -1, tensor->data & 15,
+                                  tensor->format == ACL_FORMAT_FRACTAL_NZ ? tensor->data : 0};
     note(&pointers, tensor->data), note(&tensor_handles, handle);
     while (tensor->data && pointers.words[placement.first_alike] != tensor->data) placement.first_alike++;
     return append(&structure, item->words + 1, item->length - 1) && append(&structure, &placement, WORDS_IN(placement));
@@ -75,8 +76,8 @@ static struct item *write_down(int number, const char *letters, const uint64_t *
     size_t key_length = structure.length + values.length;
     struct item *executor = new_item(EXECUTOR, WORDS_IN(struct executor_header) + key_length + 2 * pointers.length);
     if (!executor) return NULL;
-    *(struct executor_header *)executor->words =
-        (struct executor_header){.structure_words = structure.length, .value_words = values.length, .tensors = pointers.length};
+    *(struct executor_header *)executor->words = (struct executor_header){
+        .structure_words = structure.length, .value_words = values.length, .tensors = pointers.length};
     int64_t *end = key_of(executor);
     for (int k = 0; k < 4; k++) end = mempcpy(end, parts[k]->words, parts[k]->length * sizeof *end);
     uint64_t hash = 0;
@@ -118,7 +119,8 @@ static struct item *ask_python(struct item *executor)
     struct item *item = size ? new_item(0, executor->key_length + size / sizeof(int64_t)) : NULL;
     if (item) {
         item->name = executor->name, item->key_length = executor->key_length, item->users = 2;
-        memcpy(mempcpy(item->words, key_of(executor), item->key_length * sizeof(int64_t)), PyBytes_AsString(reply), size);
+        memcpy(mempcpy(item->words, key_of(executor), item->key_length * sizeof(int64_t)), PyBytes_AsString(reply),
+               size);
         struct item **bucket = prepared_calls[item->name % BUCKETS];
         lock_table();
         if (cached_words > MOST_CACHED_WORDS) evict_all();
@@ -180,7 +182,8 @@ static object *plan_generally(int number, const char *letters, const uint64_t *w
 }
 
 __attribute__((noinline)) static aclnnStatus first_phase(int number, const char *name, void *from, const char *letters,
-                                                         const uint64_t *arguments, uint64_t *size, aclOpExecutor **handle)
+                                                         const uint64_t *arguments, uint64_t *size,
+                                                         aclOpExecutor **handle)
 {
     struct item *executor = NULL, *prepared = NULL;
     if (size && handle && is_running()) {
@@ -192,13 +195,15 @@ __attribute__((noinline)) static aclnnStatus first_phase(int number, const char 
 
     struct call call;
     if (!enter(&call, from)) return release(executor), ACLNN_ERR_INNER;
-    aclnnStatus status = executor && !prepared && finish_executor(executor, ask_python(executor), size, handle) ? 0 : ACLNN_ERR_INNER;
+    aclnnStatus status =
+        executor && !prepared && finish_executor(executor, ask_python(executor), size, handle) ? 0 : ACLNN_ERR_INNER;
     object *reply = NULL;
     if (status && executor && !PyErr_Occurred())
         reply = PyObject_CallFunction(plan_in_python, "N", as_bytes(executor->words, executor->length));
     if (status && (!reply || reply == none) && !PyErr_Occurred()) {
         Py_DecRef(reply);
-        reply = size && handle ? plan_generally(number, letters, arguments) : refuse_null(name, size ? "executor" : "workspaceSize");
+        reply = size && handle ? plan_generally(number, letters, arguments)
+                               : refuse_null(name, size ? "executor" : "workspaceSize");
     }
     if (reply && !(status = status_of(reply)))
         *size = integer(PyTuple_GetItem(reply, 0)), *handle = (void *)integer(PyTuple_GetItem(reply, 1));

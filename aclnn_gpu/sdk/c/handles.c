@@ -142,8 +142,13 @@ static bool quick_aclCreateTensor(aclTensor **tensor, const int64_t *dims, uint6
     struct item *item = new_item(TENSOR, WORDS_IN(struct tensor_header) + rank + (strides ? rank : 0) + storage_rank);
     if (!item) return false;
     struct tensor_header *header = (void *)item->words;
-    *header = (struct tensor_header){.data = ADDRESS(data), .dtype = (int)dtype, .format = (int)format, .offset = offset,
-                                     .rank = rank, .has_strides = strides != NULL, .storage_rank = storage_rank};
+    *header = (struct tensor_header){.data = ADDRESS(data),
+                                     .dtype = (int)dtype,
+                                     .format = (int)format,
+                                     .offset = offset,
+                                     .rank = rank,
+                                     .has_strides = strides != NULL,
+                                     .storage_rank = storage_rank};
     int64_t *end = (int64_t *)(header + 1);
     for (uint64_t k = 0; k < rank; k++) *end++ = dims[k];
     for (uint64_t k = 0; strides && k < rank; k++) *end++ = strides[k];
@@ -160,7 +165,10 @@ static bool quick_aclSetAclOpExecutorRepeatable(aclnnStatus *status, aclOpExecut
 
 /* For Python: see replay/services.py. */
 
-static object *as_bytes(const void *words, size_t count) { return PyBytes_FromStringAndSize(words, count * sizeof(int64_t)); }
+static object *as_bytes(const void *words, size_t count)
+{
+    return PyBytes_FromStringAndSize(words, count * sizeof(int64_t));
+}
 
 static object *read_handle(object *unused, object *handle)
 {
