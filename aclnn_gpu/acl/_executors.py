@@ -56,7 +56,7 @@ def aclSetOutputTensorAddr(executor: Handle, index: int, tensor: Handle, addr: A
 
 @export("aclnnStatus aclSetTensorAddr(aclOpExecutor *executor, const size_t index, aclTensor *tensor, void *addr)")
 def aclSetTensorAddr(executor: Handle, index: int, tensor: Handle, addr: Address) -> int:
-    """The same, with `index` counting the inputs and then the outputs."""
+    """Gives any tensor a new data pointer for later launches. `index` counts the inputs and then the outputs."""
     return _rebind(executor, index, tensor, addr, inputs=True, outputs=True)
 
 

@@ -44,7 +44,7 @@ _Results = tuple[list[StorageView], dict[int, Layout]]
 
 
 def run(name: str, *arguments: Any, device: Device | None = None) -> StorageView:
-    """For an operator with one output, which it returns."""
+    """Runs an operator that has one output, and returns that."""
     return run_all(name, arguments, device)[0][0]
 
 
@@ -151,7 +151,7 @@ def _launch(plan: Plan, values: Sequence[Any], operands: Sequence[StorageView], 
 
 
 def _run_on_copies(plan: Plan, arguments: Sequence[Any], operands: Sequence[StorageView], device: Device) -> _Results:
-    """For host arrays that the kernels cannot reach."""
+    """Runs a call on copies of the host arrays that the kernels cannot reach."""
     targets = [operands[position] for position in plan.outputs]
     # A step that checks its indices, or finds a length, may leave some of its output as it was.
     is_partial = plan.finds_length or bool(plan.reports)

@@ -50,7 +50,7 @@ class Feed:
         return 0
 
     def collect(self) -> None:
-        """Makes them a task."""
+        """Turns the waiting launches into a task."""
 
 
 class Backlog:
@@ -81,7 +81,7 @@ class Backlog:
             self.entries.append(entry)
 
     def wake_worker(self) -> bool:
-        """Returns whether there is one."""
+        """Wakes or starts the worker. Returns whether there is one."""
         with self._lock:
             if not self._has_worker:
                 self._has_worker = threads.start_thread(self._work)
@@ -107,7 +107,7 @@ class Backlog:
         return bool((first := self.first) and first.task.ends_by_itself)
 
     def wait_unless_held(self, tasks: int | None = None, seconds: float = PATIENCE_SECONDS) -> bool:
-        """Returns whether the milestone was reached."""
+        """Waits for that many tasks, unless the program is holding the stream. Returns whether they have left."""
         milestone = self.milestone(tasks)
         while not milestone.is_set:
             before = self._finished

@@ -38,12 +38,12 @@ class Device:
 
     @property
     def transfer_queue(self) -> interface.Queue:
-        """For synchronous copies and fills, which wait for no stream."""
+        """The queue for synchronous copies and fills, which wait for no stream."""
         self._transfer_queue = self._transfer_queue or self.native.create_queue()
         return self._transfer_queue
 
     def allocate(self, size: int, slack: int = 32, lease: Lease | None = None) -> Allocation:
-        """Padded as on Atlas A2 and A3, because real programs stray into the padding."""
+        """Allocates with the padding of Atlas A2 and A3, because real programs stray into the padding."""
         return self.memory.allocate(size, round_up(size, 32) + slack, lease)
 
     def memory_info(self) -> tuple[int, int]:

@@ -20,7 +20,7 @@ observers = _Observers()
 
 
 def awaiting(point: object) -> list[Callable[[], None]]:
-    """Tells them that the host asks after a stream or a mark. Give the result to `confirm` if that is done."""
+    """Tells the observers that the host asks after a stream or a mark. Give the result to `confirm` if that is done."""
     return [observer.awaiting(point) for observer in observers]
 
 

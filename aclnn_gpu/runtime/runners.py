@@ -37,7 +37,7 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, work: Work, is_awaited: bool = False) -> None:
-        """`is_awaited` says that the program is waiting for the stream."""
+        """Gives work to the device. `is_awaited` says that the program is waiting for the stream."""
 
     @abstractmethod
     def wait_for_device(self, deadline: Deadline = FOREVER) -> None:
@@ -45,7 +45,7 @@ class Runner(ABC):
 
     @abstractmethod
     def is_idle(self) -> bool:
-        """Whether all that work is done. Call it with the lock held."""
+        """Whether all the work that `run` has been given is done. Call it with the lock held."""
 
     @abstractmethod
     def checkpoint(self) -> None:

@@ -52,7 +52,7 @@ class Scheduler(Feed):
         _all.add(weakref.ref(self, _all.discard))
 
     def accept(self, task: Task) -> None:
-        """Call it with the lock held."""
+        """Runs a task, or queues it. Call it with the lock held."""
         if self.port is None:
             return self._accept(task)
         self._take_replays(self.port)
@@ -103,7 +103,7 @@ class Scheduler(Feed):
             run_unattended()
 
     def pause_port(self, port: Port) -> None:
-        """With the lock held. Nothing in C reads the port's settings from now until the next `collect`."""
+        """Makes `port` the stream's, and keeps C out of it until the next `collect`. Call it with the lock held."""
         _busy.add(self)
         self.port, port.is_open = port, False
         self._take_replays(port)
@@ -140,7 +140,7 @@ class Scheduler(Feed):
             return is_idle
 
     def retire(self) -> bool:
-        """`is_idle` for our own housekeeping, which can do without an answer that CUDA refuses."""
+        """Does as `is_idle`, for our own housekeeping, which can do without an answer that CUDA refuses."""
         try:
             return self.is_idle()
         except AclError:
@@ -155,7 +155,7 @@ class Scheduler(Feed):
         self.backlog.cancel()
 
     def close(self) -> None:
-        """With the lock held. Work that has started keeps its memory until it ends."""
+        """Ends the stream, whose running work keeps its memory until it is done. Call it with the lock held."""
         self.is_closed = True
         self._errors.context.on_halt.discard(self.cancel)
         if port := self.port:

@@ -24,16 +24,16 @@ class PythonSite(NamedTuple):
 
 _NOT_THE_USERS = ("aclnn_gpu.", "threading", "torch.", "torch_npu.")
 
-# The C door replaces this. It gives the caller of the C function that this thread is in.
+# The C library replaces this. It gives the caller of the C function that this thread is in.
 native_caller: Callable[[], Site] = lambda: "an unknown place"  # noqa: E731
 
 
-# And this, which tells whether that caller is a framework that keeps its streams and memory until the process ends.
+# It replaces this too, which tells whether that caller is a framework that keeps its streams and memory until the process ends.
 is_called_by_framework: Callable[[], bool] = lambda: False  # noqa: E731
 
 
 def caller() -> Site:
-    """Cheap enough for every task, but it may be a line of a library."""
+    """The place that called us. Finding it is cheap enough for every task, but it may be a line of a library."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         frame = frame.f_back
@@ -68,7 +68,7 @@ def users_line() -> Site:
 
 
 def _innermost(frame: FrameType | None) -> tuple[FrameType | None, FrameType | None]:
-    """The user's, and a library's that it called."""
+    """The innermost frame of the user's, and that of a library which it called."""
     library = None
     while frame and (owner := _owners.get(frame.f_code.co_filename) or _find_owner(frame)) is not _USERS:
         if owner is _LIBRARY and not library:
@@ -91,6 +91,6 @@ def _find_owner(frame: FrameType) -> str:
 
 
 def _autograd_node() -> str | None:
-    """The name of the one that this thread is running."""
+    """The name of the autograd node that this thread is running."""
     find = getattr(sys.modules.get("torch._C"), "_current_autograd_node", None)
     return node.name() if find and (node := find()) else None

@@ -14,7 +14,7 @@ _WORDS_PER_SLAB = 8192
 
 
 class HostWords:
-    """A device's supply of them."""
+    """A device's supply of such words."""
 
     def __init__(self, pinned: Allocator) -> None:
         self._pinned = pinned

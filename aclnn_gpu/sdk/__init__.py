@@ -1,1 +1,1 @@
-"""The C door: headers and a shared library, generated from the declarations of `aclnn_gpu.acl`."""
+"""The C interface: headers and a shared library, generated from the declarations of `aclnn_gpu.acl`."""

@@ -56,7 +56,7 @@ def _require_pair(torch_version: str, wheel_version: str) -> None:
 
 
 def _load_sdk(root: Path) -> ctypes.CDLL:
-    """As set_env.sh would have done. The loader has read its path already, so that is only for child processes."""
+    """Sets what set_env.sh would. The loader has read its path already, so that one is only for child processes."""
     if Path(os.environ.get("ASCEND_HOME_PATH", "")) != root:
         os.environ.update(tree.environment(root))
     if (packages := str(root / "python/site-packages")) not in sys.path:
@@ -93,7 +93,7 @@ def _load_beside_cuda(torch_libraries: Path, wheel_libraries: Path, library: cty
 
 
 class _SetNode(ctypes.Structure):
-    """Of libstdc++'s std::unordered_set<std::string>. The set's third word points to the first."""
+    """A node of libstdc++'s std::unordered_set<std::string>. The set's third word points to the first."""
 
     _fields_ = (("next", c_void_p), ("text", ctypes.POINTER(c_char)))
 

@@ -29,7 +29,7 @@ _FOLDERS = {
     **dict.fromkeys(["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_CUSTOM_PATH", "ASCEND_INSTALL_PATH"], ""),
     "ASCEND_OPP_PATH": "/opp",
 }
-_DEFAULTS = {"TASK_QUEUE_ENABLE": "0"}  # torch_npu's queue thread would only take turns with the GIL
+_DEFAULTS = {"TASK_QUEUE_ENABLE": "0"}  # handing a call to torch_npu's queue thread costs more than making it
 _SEARCH_PATHS = {
     "LD_LIBRARY_PATH": "/lib64",
     "LIBRARY_PATH": "/lib64",

@@ -41,7 +41,7 @@ _FAILURES = {
 
 @functools.cache
 def operators() -> list[str]:
-    """Those that we lack, and without which torch_npu would turn to the graph compiler and fail obscurely."""
+    """Operators that we lack, and without which torch_npu would turn to the graph compiler and fail obscurely."""
     names = Path(__file__).with_name("expected_operators.txt").read_text().split()
     return [f"aclnn{name}" for name in names if f"aclnn{name}" not in OPERATORS]
 
@@ -67,7 +67,7 @@ def functions_source() -> str:
 
 
 def operators_source() -> str:
-    """For a library of their own, so that a program which looks in CANN's for an operator learns the truth."""
+    """The source of a library of the missing operators, so that a program which looks in CANN's learns the truth."""
     phases = (name + phase for name in operators() for phase in ("GetWorkspaceSize", ""))
     return "\n".join(["int _aclnn_gpu_refuse(const char *, const char *);", *map(_definition, phases)])
 

@@ -19,7 +19,7 @@ int main()
     for (auto set : {aclrtSetSysParamOpt, aclrtCtxSetSysParamOpt})
         for (int value : {0, 1, 0}) {
             CHECK(set(ACL_OPT_DETERMINISTIC, value));
-            for (int turn = 0; turn < 4; turn++) { // from its third time a call takes a shortcut
+            for (int turn = 0; turn < 4; turn++) { // a call that comes again is replayed
                 uint64_t size;
                 aclOpExecutor *executor;
                 CHECK(aclnnScatterAddGetWorkspaceSize(x, 0, index, x, out, &size, &executor));

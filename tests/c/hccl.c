@@ -1,4 +1,4 @@
-/* HCCL's arguments and results, through the C door. */
+/* HCCL's arguments and results, through the C library. */
 #define _POSIX_C_SOURCE 200809L
 #include <stddef.h>
 #include <sys/stat.h>

@@ -175,6 +175,6 @@ def test_the_process_or_any_live_context_may_ask(program):
 
 @pytest.mark.slow
 @pytest.mark.backend("cuda")
-def test_the_c_library_forgets_its_shortcuts(sdk, tmp_path):
+def test_the_c_library_forgets_its_prepared_calls(sdk, tmp_path):
     done = sdk.run(sdk.build(Path(__file__).parent.parent / "c/determinism.cpp", tmp_path))
     assert done.stdout == "0000 1111 0000 " * 2 + "ok\n"

@@ -86,7 +86,7 @@ static struct item *write_down(int number, const char *letters, const uint64_t *
     return executor;
 }
 
-/* With the lock. The caller releases it. */
+/* With the lock. The prepared call with the executor's key, which the caller releases. */
 static struct item *find_prepared(struct item *executor)
 {
     for (int way = 0; way < WAYS; way++) {
@@ -109,7 +109,7 @@ static void evict_all(void)
     for (int k = 0; cached_words && k < BUCKETS * WAYS; k++) evict(&prepared_calls[k / WAYS][k % WAYS]);
 }
 
-/* With the GIL. Keeps the answer, which the caller releases. */
+/* With the GIL. Has Python prepare the executor's call, and keeps the result, which the caller releases. */
 static struct item *ask_python(struct item *executor)
 {
     const struct executor_header *header = (void *)executor->words;

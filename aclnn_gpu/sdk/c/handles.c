@@ -57,7 +57,7 @@ static struct item *find(uint64_t handle, char letter)
     return item && item->name == handle && (!letter || item->letter == letter) ? item : NULL;
 }
 
-/* The caller releases it. */
+/* Finds an item, and takes a reference that the caller releases. */
 static struct item *hold(uint64_t handle, char letter)
 {
     lock_table();
@@ -67,7 +67,7 @@ static struct item *hold(uint64_t handle, char letter)
     return item;
 }
 
-/* With the lock. */
+/* With the lock. Takes an item out of the table. */
 static void drop(struct item *item)
 {
     if (!item) return;

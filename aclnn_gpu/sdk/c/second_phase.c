@@ -11,7 +11,7 @@ static bool is_port_of(const struct port *port, int64_t stream)
     return port->is_open && port->context == current_context && (stream ? port->stream == stream : port->is_default);
 }
 
-/* It comes locked. */
+/* The stream's port, locked; NULL if it has none that is open and free. */
 static struct port *open_port(int64_t stream)
 {
     for (struct port *port = ports; port < ports + MOST_PORTS; port++)
@@ -20,7 +20,7 @@ static struct port *open_port(int64_t stream)
     return NULL;
 }
 
-/* Whether a tensor is aligned, and lies in memory that the port knows. If its launch will last, that is marked as used. */
+/* Whether a tensor is aligned, and lies in memory that the port knows. A launch that lasts marks that as used. */
 static bool is_in_reach(struct port *port, uint64_t data, const struct tensor_span *span, bool lasts)
 {
     const struct memory_range *ranges = (void *)port->ranges;

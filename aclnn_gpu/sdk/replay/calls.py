@@ -36,7 +36,7 @@ _budget = Budget(MOST_CACHED_BYTES, lambda structure: _known.pop(structure, None
 
 
 def forget() -> None:
-    """Call it when something that calls were prepared under has changed."""
+    """Drops all prepared calls, here and in the library, as something that they depend on has changed."""
     global _known
     _known = {}
     _budget.clear()

@@ -50,7 +50,7 @@ class ReplayPort(PortMemory):
         return position if self.allocations[position : position + 1] == [allocation] else None
 
     def replace_ranges(self, start: int, stop: int, allocations: list[Allocation]) -> None:
-        """Call it only while the port is paused."""
+        """Puts `allocations` in place of some ranges. Call it only while the port is paused."""
         first, size = ctypes.addressof(self.ranges), 8 * _RANGE_WORDS
         end = start + len(allocations)
         ctypes.memmove(first + size * end, first + size * stop, size * (len(self.bases) - stop))
