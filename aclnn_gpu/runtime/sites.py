@@ -28,7 +28,7 @@ _NOT_THE_USERS = ("aclnn_gpu.", "threading", "torch.", "torch_npu.")
 native_caller: Callable[[], Site] = lambda: "an unknown place"  # noqa: E731
 
 
-# It replaces this too, which tells whether that caller is a framework that keeps its streams and memory until the process ends.
+# It replaces this too, which tells whether that caller is a framework, whose streams and memory last until the exit.
 is_called_by_framework: Callable[[], bool] = lambda: False  # noqa: E731
 
 
