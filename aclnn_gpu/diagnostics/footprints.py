@@ -1,6 +1,5 @@
 """The bytes that a task reads and writes."""
 
-import copy
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
@@ -41,8 +40,8 @@ def uses(call: Call) -> Uses:
     if (k := variants.scattered) is not None:
         in_place = data[0] + plan.operands[0].offset_bytes == data[k] + plan.operands[k].offset_bytes
     if variants.has_late_views:
-        exact = copy.copy(plan)
-        exact.steps = [part for step in plan.steps for part in step.with_exact_views(arguments)]
+        steps = [part for step in plan.steps for part in step.with_exact_views(arguments)]
+        exact = Plan(plan.operator, plan.family, plan.parameters, plan.operands, steps, plan.guards)
         return uses_of(exact, lambda scalar: _is_zero(scalar, arguments), in_place)
 
     def key() -> Hashable:

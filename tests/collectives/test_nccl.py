@@ -85,7 +85,7 @@ def test_what_cupy_hands_to_nccl(tmp_path):
         from types import SimpleNamespace as Fake
         ctypes.CDLL({str(library)!r})
         from aclnn_gpu.collectives import nccl
-        from aclnn_gpu.collectives.engine import Buffer, HcclDataType, HcclReduceOp as Op, Message
+        from aclnn_gpu.collectives.engine import DeviceBuffer, HcclDataType, HcclReduceOp as Op, Message
 
         device = Fake(selection=Fake(call=lambda function, *arguments: function(*arguments)))
         queue = Fake(handle=9, record=lambda: Fake(is_reached=lambda: True))
@@ -96,7 +96,7 @@ def test_what_cupy_hands_to_nccl(tmp_path):
             print("gave up", flush=True)
         meeting.seconds_left = 60
         engine = nccl.NcclEngine(nccl.connect(nccl.new_id(device, 0), 1, device, meeting), device, 60, spare, bool)
-        whole, part = (Buffer("", at, n, HcclDataType.HCCL_DATA_TYPE_BFP16) for at, n in ((100, 6), (200, 3)))
+        whole, part = (DeviceBuffer("", at, n, HcclDataType.HCCL_DATA_TYPE_BFP16) for at, n in ((100, 6), (200, 3)))
         engine.all_reduce(queue, whole, part, Op.HCCL_REDUCE_MIN)
         engine.reduce(queue, whole, part, Op.HCCL_REDUCE_MAX, 1)
         engine.reduce_scatter(queue, whole, part, Op.HCCL_REDUCE_SUM)

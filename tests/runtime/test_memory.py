@@ -189,7 +189,6 @@ def test_read_only_pages_are_no_destination(program, protected):
 
 @pytest.mark.two_devices
 @pytest.mark.parametrize("kind", ["device", "pinned", "physical"])
-@pytest.mark.aclnn_unchecked  # the checker has an allocator of its own for pinned memory
 def test_an_allocator_that_waits_holds_up_no_other_device(monkeypatch, kind):
     """CUDA's may wait for a collective's kernel, which waits for another rank of this process."""
 
@@ -216,6 +215,7 @@ def test_an_allocator_that_waits_holds_up_no_other_device(monkeypatch, kind):
         return allocate(size)
 
     ok(acl.aclrtSetDevice(0))
+    monkeypatch.setattr("aclnn_gpu.acl._memory.observers", [])  # the checker would bring its own pinned memory
     monkeypatch.setattr(owner, name, wait_for_the_other)
     assert allocate_on(0) and finished == [True]
     ok(acl.aclrtResetDevice(0))
