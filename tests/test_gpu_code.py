@@ -14,7 +14,7 @@ from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, GpuTarget, compi
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
 from aclnn_gpu.core.scalars import Scalar
-from aclnn_gpu.ops.attention.problem import Problem, Scoring
+from aclnn_gpu.ops.attention.problem import Problem, Scoring, extent_of
 from aclnn_gpu.steps import View, copy
 from aclnn_gpu.steps.building import identity, quantised_matmul
 from bench import compiled
@@ -26,6 +26,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no
 MOST_SHARED_KIB = {75: 64, 80: 163, 86: 99, 90: 227, 100: 227, 120: 99}
 IN_TURN = [(75, 90), (80, 120), (75, 100), (86, 90)]
 CASES = {case.name: case for case in gpu_cases()}
+
+
+def gradient_step(dtype, features):
+    """With a bias, its gradient, and no saved statistics."""
+    one, (x, *outs) = Scalar.of(1, F32), (View.scratch(dtype, (1, 2, 128, features)) for _ in range(4))
+    bias, of_bias = (View.scratch(F32, (1, 2, 128, 128)) for _ in range(2))
+    problem = Problem(x, x, x, Scoring(one, one), bias=bias)
+    return problem.backward(x, None, extent_of(range(128), range(128)), outs, of_bias)[-1]
 
 
 def kinds():
@@ -42,7 +50,7 @@ def kinds():
     one, halves = Scalar.of(1, F32), [View.scratch(F16, (1, 2, 70, 64)) for _ in range(4)]
     out, x, scales = (View.scratch(F16, shape) for shape in ((3, 256), (3, 512), (16, 256)))
     few_rows = quantised_matmul(identity, out, x, View.scratch(I8, (256, 512)).transposed(), [scales], 32)
-    for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], few_rows):
+    for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], gradient_step(F16, 64), few_rows):
         found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
     return found
 
@@ -152,5 +160,6 @@ def test_attention_fits_the_smallest_cards_with_any_size_of_head(dtype, features
     x, one = View.scratch(dtype, (1, 2, features, 128)).transposed(), Scalar.of(1, F32)
     bias = View.scratch(F32, (1, 2, 128, 128))
     steps, _ = Problem(x, x, x, Scoring(one, one), bias=bias).forward(View.scratch(dtype, x.shape))
-    kernel = lower(steps[-1], frozenset())[0].kernel
-    assert compile_kernel(kernel, GpuTarget(capability, 12)).metadata.shared <= MOST_SHARED_KIB[capability] << 10
+    for launch in (lower(steps[-1], frozenset())[0], *lower(gradient_step(dtype, features), frozenset())):
+        shared = compile_kernel(launch.kernel, GpuTarget(capability, 12)).metadata.shared
+        assert shared <= MOST_SHARED_KIB[capability] << 10, launch.kernel.function

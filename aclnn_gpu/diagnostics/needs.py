@@ -116,5 +116,5 @@ def _origin(step: Step, inputs: list[_Dependencies], reader: _Reader) -> _Depend
     cache, (_, queries, _, keys, before, after, _, _) = _joined([key, value, rope_key]), step.extent
     assert isinstance(queries, int) and isinstance(keys, int) and isinstance(before, int) and isinstance(after, int)
     may_hide_keys = step.terms or step.is_paged or before < 0 or queries + after < keys
-    rest = inputs[len(step.factors) :]
+    rest = others[2:] if step.has_rope else others
     return _joined([query, rope_query, cache._replace(all=0) if may_hide_keys else cache, *rest])

@@ -1,6 +1,6 @@
 """The language between operators and back ends: what to compute, with no addresses and no scalars' values in it."""
 
-from .attending import Attention, attention
+from .attending import Attention, AttentionGradient, attention, attention_gradient
 from .building import (
     Indexed,
     check,
@@ -37,6 +37,7 @@ from .views import LENGTH, Buffer, View
 __all__ = [
     "LENGTH",
     "Attention",
+    "AttentionGradient",
     "Buffer",
     "Indexed",
     "LateIntegers",
@@ -57,6 +58,7 @@ __all__ = [
     "Step",
     "View",
     "attention",
+    "attention_gradient",
     "check",
     "copy",
     "cut_to_length",

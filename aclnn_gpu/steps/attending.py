@@ -1,8 +1,9 @@
-"""The Attention step, whose sequences have lengths that a plan need not know."""
+"""Attention and its gradient, whose sequences have lengths that a plan need not know."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from enum import Enum, auto
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from ..core.division import ceil_div
 from ..core.dtypes import I64
@@ -36,6 +37,14 @@ class Extent(NamedTuple, Generic[N]):
     first_bit: N  # in a term that is a vector of bits
 
 
+class _RowKind(Enum):
+    """What an operand has a row for."""
+
+    QUERIES = auto()
+    KEYS = auto()
+    SCORES = auto()  # a row for each query, and a column for each key
+
+
 @dataclass(eq=False)
 class Attention(Step):
     """Each query's mean of the values, weighted by the softmax of its scores; 0 if all of those are -inf.
@@ -61,8 +70,20 @@ class Attention(Step):
     is_paged: bool
 
     @property
+    def _rows_of_outs(self) -> list[_RowKind]:
+        return [_RowKind.QUERIES] * 3
+
+    @property
+    def _rows_of_factors(self) -> list[_RowKind]:
+        return [_RowKind.QUERIES, _RowKind.KEYS, _RowKind.KEYS] + [_RowKind.QUERIES, _RowKind.KEYS] * self.has_rope
+
+    @property
+    def _rows(self) -> list[_RowKind]:
+        return self._rows_of_outs + self._rows_of_factors + [_RowKind.SCORES] * len(self.terms)
+
+    @property
     def factors(self) -> tuple[View, ...]:
-        return self.inputs[: 5 if self.has_rope else 3]
+        return self.inputs[: len(self._rows_of_factors)]
 
     @property
     def terms(self) -> tuple[View, ...]:
@@ -113,22 +134,17 @@ class Attention(Step):
     def axes(self) -> list[Axis]:
         """The keys, the queries, the heads that share keys, the key heads, the sequences and the pages."""
         strides = []
-        for position, (_, (_, shape, own)) in enumerate(self.walked):
+        for (_, (_, shape, own)), rows in zip(self.walked, self._rows, strict=True):
             if len(shape) == 1:
                 strides.append((1, 0, 0, 0, 0, 0))
                 continue
-            outer, is_cache = own[0] * (shape[0] > 1), self._is_cache(position - len(self.outs))
-            is_term = position >= len(self.outs) + len(self.factors)
-            tokens = (own[4], own[3]) if is_term else (own[3], 0) if is_cache else (0, own[3])
+            outer, is_cache = own[0] * (shape[0] > 1), rows is _RowKind.KEYS
+            tokens = (own[4], own[3]) if rows is _RowKind.SCORES else (own[3], 0) if is_cache else (0, own[3])
             strides.append((*tokens, own[2], own[1], *((0, outer) if is_cache and self.is_paged else (outer, 0))))
         _, groups, heads, queries, _ = self.outs[0].shape
-        pages = min(view.shape[0] for k, view in enumerate(self.factors) if self._is_cache(k))
+        pages = min(view.shape[0] for view, rows in zip(self.walked, self._rows, strict=True) if rows is _RowKind.KEYS)
         sizes = (self.most_keys, queries, heads, groups, self.sequence_count, pages)
         return list(map(Axis, sizes, zip(*strides, strict=True)))
-
-    def _is_cache(self, position: int) -> bool:
-        """Whether that input has a row for each key."""
-        return position in (1, 2) or (position == 4 and self.has_rope)
 
     @property
     def has_late_views(self) -> bool:
@@ -144,7 +160,7 @@ class Attention(Step):
         extents = {k: Extent(*(value(number, k or 0) for number in self.extent)) for k in sequences}
         return [self._narrowed(k, extent) for k, extent in extents.items() if extent.queries]
 
-    def _narrowed(self, sequence: int | None, extent: Extent[int]) -> "Attention":
+    def _narrowed(self, sequence: int | None, extent: Extent[int]) -> Self:
         """The step with its views cut to the extent of one sequence, or of all."""
 
         def own(view: View) -> View:
@@ -162,11 +178,52 @@ class Attention(Step):
             _, groups, heads, *_ = self.outs[0].shape
             return view.narrowed(0, extent.first_bit, groups * heads * extent.queries * extent.keys)
 
-        inputs = [of_keys(view) if self._is_cache(k) else of_queries(view) for k, view in enumerate(self.factors)]
-        inputs += map(of_scores, self.terms)
+        cut = {_RowKind.QUERIES: of_queries, _RowKind.KEYS: of_keys, _RowKind.SCORES: of_scores}
+        views = [cut[rows](view) for view, rows in zip(self.walked, self._rows, strict=True)]
+        outs, inputs = views[: len(self.outs)], views[len(self.outs) :]
         if table := self.page_table:
             inputs.append(own(table).narrowed(1, 0, ceil_div(extent.keys, self.inputs[1].shape[3])))
-        return replace(self, outs=tuple(map(of_queries, self.outs)), inputs=tuple(inputs), extent=Extent(*extent))
+        return replace(self, outs=tuple(outs), inputs=tuple(inputs), extent=Extent(*extent))
+
+
+@dataclass(eq=False)
+class AttentionGradient(Attention):
+    """The gradients of an Attention step that has no rope and no pages, from weights that are found again.
+
+    The outputs are those of the queries, keys and values, which are dense along their last dimension, and perhaps that
+    of a bias. Those of keys outside every extent may be set to 0. The bias's is a term of f32 that is dense along the
+    keys, and must hold zeros. It gets the sum of the scores' gradients along each dimension in which it repeats.
+
+    The factors are the queries, keys and values, the gradients of the means, the two statistics, and with `has_means`
+    the means. The softmax takes a shared term from the gradient of each of a query's weights. That comes from the
+    means, which may be over more keys than these; or else from the weights, whose roundings then cancel.
+
+    The formula takes a product, the product of a mean's gradient with a value, the two statistics, the shared term and
+    the terms. It gives the weight, that times its factor, and the score's gradient. The last scalar is the derivative
+    of a score by its product.
+    """
+
+    has_means: bool
+
+    @property
+    def has_bias_gradient(self) -> bool:
+        return len(self.outs) > 3
+
+    @property
+    def _rows_of_outs(self) -> list[_RowKind]:
+        return [_RowKind.QUERIES, _RowKind.KEYS, _RowKind.KEYS] + [_RowKind.SCORES] * self.has_bias_gradient
+
+    @property
+    def _rows_of_factors(self) -> list[_RowKind]:
+        return [_RowKind.QUERIES, _RowKind.KEYS, _RowKind.KEYS] + [_RowKind.QUERIES] * (3 + self.has_means)
+
+    @property
+    def sharing_bias(self) -> tuple[int, int, int]:
+        """How many sequences, heads and queries add to one element of the bias's gradient. Each is all, or 1."""
+        if not self.has_bias_gradient:
+            return 1, 1, 1
+        _, queries, heads, groups, sequences = (1 if axis.strides[3] else axis.size for axis in self.axes[:5])
+        return sequences, groups * heads, queries
 
 
 def attention(
@@ -178,11 +235,28 @@ def attention(
     *arguments: Hashable,
 ) -> list[Step]:
     """An Attention step, after those that store its extent's arrays. The views among `arguments` are its terms."""
-    heads = factors[0].shape[1:3]
-    factors = [view.broadcast_to((view.shape[0], *heads, *view.shape[3:])) for view in factors]
-    formula, terms, scalars = scores_formula(function, arguments)
+    formula, terms, scalars = scores_formula(function, 1, 2, arguments)
+    vectors, steps = _stored_arrays(extent)
+    inputs = (*_for_each_head(factors), *terms, *vectors, *([page_table] if page_table else []))
+    return [*steps, Attention(tuple(outs), inputs, scalars, formula, extent, len(factors) > 3, bool(page_table))]
+
+
+def attention_gradient(
+    function: Function, outs: Sequence[View], factors: Sequence[View], extent: Extent[Number], *arguments: Hashable
+) -> list[Step]:
+    """An AttentionGradient step, after those that store its extent's arrays. Views among `arguments` are its terms."""
+    formula, terms, scalars = scores_formula(function, 5, 3, arguments)
+    vectors, steps = _stored_arrays(extent)
+    inputs, targets = (*_for_each_head(factors), *terms, *vectors), tuple(_for_each_head(outs))
+    return [*steps, AttentionGradient(targets, inputs, scalars, formula, extent, False, False, len(factors) > 6)]
+
+
+def _for_each_head(views: Sequence[View]) -> list[View]:
+    """The views, repeated for as many heads as the first has."""
+    return [view.broadcast_to((view.shape[0], *views[0].shape[1:3], *view.shape[3:])) for view in views]
+
+
+def _stored_arrays(extent: Extent[Number]) -> tuple[list[View], list[Step]]:
     arrays = [number for number in extent if isinstance(number, LateIntegers)]
     members, steps = stored(member for array in arrays for member in array)
-    vectors = [members.narrowed(0, k * len(array), len(array)) for k, array in enumerate(arrays)]
-    inputs = (*factors, *terms, *vectors, *([page_table] if page_table else []))
-    return [*steps, Attention(tuple(outs), inputs, scalars, formula, extent, len(factors) > 3, bool(page_table))]
+    return [members.narrowed(0, k * len(array), len(array)) for k, array in enumerate(arrays)], steps

@@ -66,9 +66,9 @@ def transpose(code: Code, vectors: list[Value]) -> list[Value]:
 
 
 def multiply_tile(
-    code: Code, sums: Pointer, pitch: int, lefts: list[Pointer], panel: Pointer, depth: Value, adds: bool = True
+    code: Code, sums: Pointer, pitch: Value | int, lefts: list[Pointer], panel: Pointer, depth: Value, adds: bool = True
 ) -> None:
-    """Each of `lefts`, which are dense rows of the panel's dtype, gives a row of `sums`."""
+    """Each of `lefts`, which are rows of the panel's dtype, gives a row of `sums`."""
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     places = [Lanes(depth.like(first), lanes) for first in range(0, width, lanes)]
     tile = [[code.variable(code.constant(0, F32), lanes) for _ in places] for _ in lefts]

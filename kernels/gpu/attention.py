@@ -40,13 +40,8 @@ def attend(
     sequence, group = divide(plane, divisors[2])
     heads = divisors[0][0]
     if packed_count is not None:
-        sequence, down = _packed_program(extent[0], packed_count, heads, down, TILE[0])
-    own = ()  # type: tl.tuple
-    for k in tl.static_range(len(extent)):
-        if ARRAYS[k]:
-            own += (tl.load(extent[k] + sequence).to(down.dtype),)
-        else:
-            own += (extent[k],)
+        sequence, down = packed_program(extent[0], packed_count, heads, down, TILE[0])
+    own = extent_of_sequence(extent, sequence, ARRAYS)
     first_query, query_count, first_key, key_count, before, after, prefix, first_bit = own
 
     row = (down * TILE[0] + tl.arange(0, TILE[0]))[:, None]
@@ -82,12 +77,12 @@ def attend(
         products = tl.dot(queries, keys, input_precision="ieee")
         if HAS_WIDE_KEYS:
             lefts = pointers[3] + starts[3] + deep[None, :]
-            products = _with_more(products, lefts, exists, places, is_key, TILE[2], features[0], TILE[2])
+            products = with_more_products(products, lefts, exists, places, is_key, TILE[2], features[0], TILE[2])
         if len(features) > 2:
             some = tl.arange(0, TILE[4])
             lefts = pointers[6] + starts[6] + some[None, :]
             rights = pointers[7] + corner[7] + page * strides[7][5] + token * strides[7][0] + some[:, None]
-            products = _with_more(products, lefts, exists, rights, is_key, 0, features[2], TILE[4])
+            products = with_more_products(products, lefts, exists, rights, is_key, 0, features[2], TILE[4])
         terms = load_all(pointers, offsets, inside, DTYPES, FIRST_TERM)
         scores, kept = FORMULA(*((products,) + terms + scalars))  # noqa: RUF005
         scores = tl.where(inside, scores, float("-inf"))
@@ -108,14 +103,25 @@ def attend(
 
 
 @triton.jit
-def _packed_program(
-    first_queries: tl.tensor, sequences: tl.tensor, heads: tl.tensor, program: tl.tensor, ROWS: tl.constexpr
+def extent_of_sequence(extent: tl.tuple, sequence: tl.tensor, ARRAYS: tl.tuple) -> tl.tuple:
+    own = ()  # type: tl.tuple
+    for k in tl.static_range(len(extent)):
+        if ARRAYS[k]:
+            own += (tl.load(extent[k] + sequence).to(sequence.dtype),)
+        else:
+            own += (extent[k],)
+    return own
+
+
+@triton.jit
+def packed_program(
+    first_tokens: tl.tensor, sequences: tl.tensor, heads: tl.tensor, program: tl.tensor, ROWS: tl.constexpr
 ) -> tl.tuple:
     """The sequence that a program serves, and which of its programs that is. Each has a spare, for its ragged end."""
     low, high, origin = program * 0, sequences, program * 0
     while low + 1 < high:
         middle = (low + high) >> 1
-        first = tl.load(first_queries + middle).to(program.dtype) * heads // ROWS + middle
+        first = tl.load(first_tokens + middle).to(program.dtype) * heads // ROWS + middle
         is_reached = first <= program
         low, high = tl.where(is_reached, middle, low), tl.where(is_reached, high, middle)
         origin = tl.where(is_reached, first, origin)
@@ -135,7 +141,7 @@ def _page_of(paging: tl.tuple, sequence: tl.tensor, key: tl.tensor, exists: tl.t
 
 
 @triton.jit
-def _with_more(
+def with_more_products(
     products: tl.tensor,
     queries: tl.tensor,
     is_query: tl.tensor,

@@ -128,6 +128,19 @@ def test_attention_over_three_tokens_of_a_cache(findings, program, limit, writte
     assert kinds(findings) == ["uninitialised"] * is_surely_wrong
 
 
+@pytest.mark.parametrize("written", [2, 3])
+@pytest.mark.parametrize("role", ["query", "keyIn", "value", "dy", "attentionIn"])
+def test_the_gradient_of_attention_over_three_packed_tokens(findings, program, role, written):
+    given = dict.fromkeys(["query", "keyIn", "value", "dy", "attentionIn"], ones(program, 8, 1, 16))
+    given |= dict.fromkeys(["softmaxMax", "softmaxSum"], ones(program, 8, 1, 8))
+    given |= {out: empty(program, 8, 1, 16) for out in ("dqOut", "dkOut", "dvOut")}
+    given |= {role: empty(program, 8, 1, 16, written=16 * written), "actualSeqQLen": (1, 3), "actualSeqKvLen": (2, 3)}
+    given |= {"scaleValue": 1.0, "keepProb": 1.0, "headNum": 1, "inputLayout": "TND"}
+    parameters = OPERATORS[f"aclnn{(name := 'FlashAttentionUnpaddingScoreGrad')}"].parameters
+    program.run(name, *(given.get(p.name.removesuffix("Optional"), None if p.is_pointer else 0) for p in parameters))
+    assert kinds(findings) == ["uninitialised"] * (written < 3)
+
+
 WRITERS = {
     "InplaceIndexCopy": lambda p, table, k: (table, 0, index(p, k), ones(p, 1, 4, dtype="f2")),
     "IndexAdd": lambda p, table, k: (table, 0, index(p, k), ones(p, 1, 4, dtype="f2"), ONE, table),

@@ -26,15 +26,16 @@ LONG = {
     "causal": sparse(3, "BSND", 1, 3, 1, 140, 530, 8),
     "more queries than keys": sparse(3, "BNSD", 1, 1, 1, 300, 20, 8),
     "band": with_dropout,
+    "shares of the queries": lambda d: sparse(2, "BNSD", 1, 2, 1, 400, 210, 8)(d) | biased(d, 1, 1, 400, 210),
     "prefix": sparse(6, "BNSD", 2, 1, 1, 135, 140, 8, prefix=(70, 9), attenMask=PREFIXED),
+    "a bias for each key": lambda d: factors(d, "BNSD", 2, 2, 1, 70, 64, 8) | biased(d, 1, 2, 1, 64),
     "many features": lambda d: factors(d, "BNSD", 1, 1, 1, 7, 9, 192, 136),
     "wide heads": lambda d: factors(d, "BNSD", 1, 1, 1, 3, 18, 290, 264) | {"scaleValue": 0.02},  # for scores as small
 }
 
 
 @pytest.mark.parametrize("name", LONG)
-def test_several_blocks(program, name, monkeypatch):
-    monkeypatch.setattr("aclnn_gpu.ops.attention.problem._WEIGHTS_PER_BLOCK", 1)
+def test_several_blocks(program, name):
     forward = Call(program, example("FlashAttentionScore", LONG[name], training, **STATISTICS), F4)
     forward.check()
     saved = dict(zip(["softmaxMax", "softmaxSum", "attentionIn"], forward.results().values(), strict=True))

@@ -13,6 +13,7 @@ from aclnn_gpu.ops import OPERATORS
 
 HEADS, GROUPS, FEATURES, SCALE = 4, 2, 24, 0.2
 TRIANGLE = np.triu(np.ones((2048, 2048), bool), 1)
+PREFIXED = np.concatenate([TRIANGLE, TRIANGLE[:1024]])
 
 
 @pytest.fixture
@@ -38,12 +39,16 @@ def by_name(name, **given):
 
 def expected(query, key, value, is_seen=None, bias=0, kept=1):
     """Of one sequence. The factors and the result are (tokens, heads, features)."""
-    query, key, value = (torch.from_numpy(x).double().transpose(0, 1) for x in (query, key, value))
+    return attended(*(torch.from_numpy(x).double() for x in (query, key, value)), is_seen, bias, kept).numpy()
+
+
+def attended(query, key, value, is_seen, bias, kept):
+    query, key, value = (x.transpose(0, 1) for x in (query, key, value))
     key, value = (x.repeat_interleave(HEADS // GROUPS, 0) for x in (key, value))
     scores = query @ key.mT * SCALE + torch.as_tensor(bias)
     if is_seen is not None:
         scores = scores.masked_fill(~torch.from_numpy(is_seen), -torch.inf)
-    return (scores.softmax(-1).nan_to_num() * torch.as_tensor(kept) @ value).transpose(0, 1).numpy()
+    return (scores.softmax(-1).nan_to_num() * torch.as_tensor(kept) @ value).transpose(0, 1)
 
 
 def band(queries, keys, before=10**6, after=0):
@@ -192,7 +197,7 @@ def test_packed_training_with_dropout_and_a_bias(program, plans, mode):
     made, query, key, value = plans(name), noise(70, HEADS, FEATURES), *noise(2, 90, GROUPS, FEATURES)
     bias, bits = noise(3, HEADS, 70, 90), np.random.default_rng(0).integers(0, 256, 3200, "u1")
     given = {"query": query, "key": key, "value": value, "realShift": bias, "dropMask": bits}
-    given["attenMask"] = TRIANGLE if mode == 3 else np.concatenate([TRIANGLE, TRIANGLE[:1024]])
+    given["attenMask"] = TRIANGLE if mode == 3 else PREFIXED
     given = {role: program.tensor(x) for role, x in given.items()}
     given |= {role: program.output((70, HEADS, 8), "f4") for role in ("softmaxMaxOut", "softmaxSumOut")}
     given |= {"keepProb": 0.75, "inputLayout": "TND", "sparseMode": mode}
@@ -210,6 +215,87 @@ def test_packed_training_with_dropout_and_a_bias(program, plans, mode):
             )
             done += kept.size
         assert not out.read()[queries[-1] :].any()
+    assert_one_program(made)
+
+
+def check_gradients(program, name, factors, settings, is_saved, sequences):
+    """`factors` are in f32, with NaN wherever no sequence has a token.
+
+    Each sequence is its place among the queries and among the keys, and what `attended` takes after the factors, with
+    the place of its bias in place of that bias.
+    """
+    given = {role: program.tensor(x) for role, x in factors.items()} | settings
+    given |= {"keyIn": given["key"], "realShift": given["pseShift"]}
+    if is_saved:
+        *outer, tokens, _, _ = factors["query"].shape
+        shape = (*outer, HEADS, tokens, 8) if outer else (tokens, HEADS, 8)
+        outs = [program.output(each, "f4") for each in (shape, shape, factors["dy"].shape)]
+        forward = dict(zip(["softmaxMaxOut", "softmaxSumOut", "attentionOutOut"], outs, strict=True))
+        program.run(*by_name("FlashAttentionScore" if outer else "FlashAttentionVarLenScore", **given, **forward))
+        given |= dict(zip(["softmaxMax", "softmaxSum", "attentionIn"], outs, strict=True))
+    roles = {"dqOut": "query", "dkOut": "key", "dvOut": "value", "dpseOut": "pseShift"}
+    outs = {out: program.output(factors[role].shape, "f4") for out, role in roles.items()}
+    program.run(*by_name(name, **given, **outs))
+
+    query, key, value, bias = leaves = [torch.from_numpy(factors[x]).double().requires_grad_() for x in roles.values()]
+    for rows, columns, is_seen, place, kept in sequences:
+        out = attended(query[rows], key[columns], value[columns], is_seen, bias[place] * SCALE, kept)
+        out.backward(torch.from_numpy(factors["dy"][rows]).double())
+    for out, leaf in zip(outs.values(), leaves, strict=True):
+        np.testing.assert_allclose(out.read(), leaf.grad.numpy(), rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("mode", "bias_shape", "is_saved"),
+    [
+        (3, (4, HEADS, 70, 90), True),
+        (6, (1, HEADS, 70, 90), False),
+        (4, (4, 1, 1, 90), True),
+        (6, (70, 90), True),
+    ],
+    ids=str,
+)
+def test_packed_gradients_with_dropout_and_a_bias(program, plans, mode, bias_shape, is_saved):
+    made = plans(name := "FlashAttentionUnpaddingScoreGrad")
+    bits = np.random.default_rng(0).integers(0, 256, 3200, "u1")
+    settings = {"dropMask": program.tensor(bits), "attenMask": program.tensor(PREFIXED if mode == 6 else TRIANGLE)}
+    settings |= {"keepProb": 0.75, "inputLayout": "TND", "sparseMode": mode}
+    for queries, keys, prefixes, window in (
+        ((3, 20, 21, 70), (9, 30, 40, 90), (8, 0, 5, 33), 4),
+        ((61, 61, 62, 65), (61, 70, 80, 84), (70, 3, 2, 1), 40),
+        ((2, 40, 0, 0), (5, 75, 0, 0), (0, 60), 2**40),
+    ):
+        factors = {role: noise(70, HEADS, FEATURES, seed=k) for k, role in enumerate(["query", "dy"])}
+        factors |= {role: noise(90, GROUPS, FEATURES, seed=k) for k, role in enumerate(["key", "value"])}
+        for role, x in factors.items():
+            x[max(queries if role in ("query", "dy") else keys) :] = np.nan
+        factors = {role: x.astype("f4") for role, x in (factors | {"pseShift": noise(*bias_shape)}).items()}
+        sequences, done = [], 0
+        for k, prefix in enumerate(prefixes):
+            rows, columns = (slice((0, *ends)[k], ends[k]) for ends in (queries, keys))
+            m, n = rows.stop - rows.start, columns.stop - columns.start
+            kept = np.unpackbits(bits[done // 8 :], count=HEADS * m * n, bitorder="little").reshape(HEADS, m, n) / 0.75
+            is_seen = band(m, n, window if mode == 4 else 10**6) | (np.arange(n) < prefix) & (mode == 6)
+            own = (k % bias_shape[0],) if len(bias_shape) == 4 else ()
+            sequences.append((rows, columns, is_seen, (*own, ..., slice(m), slice(n)), kept))
+            done += kept.size
+        lengths = {"actualSeqQLen": queries, "actualSeqKvLen": keys, "preTokens": window}
+        lengths["prefix"] = prefixes if mode == 6 else None
+        check_gradients(program, name, factors, settings | lengths, is_saved, sequences)
+    # An array's length is part of a plan, and the last call has fewer prefixes.
+    assert [len(plan.programs) for plan in made] == [1] * (2 if mode == 6 else 1)
+
+
+@pytest.mark.parametrize(("bias_shape", "is_saved"), [((2, HEADS, 1, 75), True), ((1, 1, 40, 75), False)], ids=str)
+def test_gradients_of_a_batch_with_prefixes(program, plans, bias_shape, is_saved):
+    made = plans(name := "FlashAttentionScoreGrad")
+    factors = {role: noise(2, 40, HEADS, FEATURES, seed=k) for k, role in enumerate(["query", "dy"])}
+    factors |= {role: noise(2, 75, GROUPS, FEATURES, seed=k) for k, role in enumerate(["key", "value"])}
+    factors = {role: x.astype("f4") for role, x in (factors | {"pseShift": noise(*bias_shape)}).items()}
+    settings = {"attenMask": program.tensor(PREFIXED), "keepProb": 1.0, "inputLayout": "BSND", "sparseMode": 6}
+    for prefixes in ((0, 70), (50, 37), (900, 1)):
+        sequences = [(k, k, band(40, 75) | (np.arange(75) < n), k % bias_shape[0], 1) for k, n in enumerate(prefixes)]
+        check_gradients(program, name, factors, settings | {"prefix": prefixes}, is_saved, sequences)
     assert_one_program(made)
 
 

@@ -9,6 +9,7 @@ from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import (
     Attention,
+    AttentionGradient,
     Loop,
     Map,
     Matmul,
@@ -28,7 +29,7 @@ from ..interface import Argument, Launch
 from ..unrolling import unrolled
 from .arguments import flat, known_strides, operands_of
 from .compiler import CpuKernel
-from .products import lower_attention, lower_matmul, with_readable_left
+from .products import lower_attention, lower_attention_gradient, lower_matmul, with_readable_left
 from .routines import lower_routine
 from .sampling import lower_random_bits, lower_sample
 
@@ -56,6 +57,9 @@ def lower(step: Step) -> list[Launch]:
             return [launch for piece in pieces for launch in lower(piece)]
         case Matmul():
             return [lower_matmul(step)]
+        case AttentionGradient():
+            clearing, gradient, summing = lower_attention_gradient(step)
+            return [*lower(clearing), gradient, *(launch for piece in summing for launch in lower(piece))]
         case Attention():
             return [lower_attention(step)]
         case Sort():

@@ -4,6 +4,7 @@ from collections.abc import Set
 
 from ...steps import (
     Attention,
+    AttentionGradient,
     Buffer,
     Loop,
     Map,
@@ -21,7 +22,7 @@ from ...steps.ordering import in_order
 from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
 from .elementwise import lower_map
-from .products import lower_attention, lower_matmul, with_narrow_values
+from .products import lower_attention, lower_attention_gradient, lower_matmul, with_narrow_values
 from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
@@ -40,6 +41,8 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return [lower_reduce(step, misaligned)]
         case Matmul():
             return [lower_matmul(step, misaligned)]
+        case AttentionGradient():
+            return lower_attention_gradient(step, misaligned)
         case Attention():
             return [lower_attention(piece, misaligned) for piece in with_narrow_values(step)]
         case Sort():

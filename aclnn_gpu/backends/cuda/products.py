@@ -1,12 +1,12 @@
 """Chooses the tiles of matrix products and of attention."""
 
 import math
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import replace
 
 from ...core.division import ceil_div
 from ...core.dtypes import F32, I32, I64, INT4, DType
-from ...steps import Attention, Buffer, LateScalar, Matmul, View
+from ...steps import Attention, AttentionGradient, Buffer, LateScalar, Matmul, View
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import (
     FULL_CARD,
@@ -31,6 +31,7 @@ _FEW_ROWS = 4
 _BLOCK_BYTES = 16384  # of keys, and of values: with the queries, the oldest cards have room
 _WIDEST_BYTES = _BLOCK_BYTES // _SMALLEST_SIDE  # of a head that fits such a block
 _DEPTH_OF_WIDE_KEYS = 64  # that is taken at a time
+_GRADIENT_BLOCK_BYTES = _BLOCK_BYTES // 2  # since a gradient holds twice as many blocks
 
 
 def _hint(view: View, misaligned: Set[Buffer], vector: int) -> int:
@@ -82,10 +83,9 @@ def with_narrow_values(step: Attention) -> list[Attention]:
 def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
     """One launch for all the sequences. Nothing that is compiled in depends on their lengths."""
     views, (query, key, value, *ropes), table = step.walked, step.factors, step.page_table
-    keys, queries, heads, groups, sequences, pages = axes = step.axes
+    _, queries, heads, groups, sequences, pages = axes = step.axes
     features = [view.shape[-1] for view in (query, value, *ropes[:1])]
-    # A band's ends, which are added to positions, are as large as all the queries and keys.
-    bits = index_bits(step.outs + step.inputs) if keys.size + queries.size < 2**29 else 64
+    bits = _attention_index_bits(step)
     vector, rows = VECTOR_BYTES // query.dtype.itemsize, queries.size * heads.size
     packed = sequences.size if step.is_packed else 1
     tile, has_wide_keys = _attention_tile(query.dtype, ceil_div(queries.size, packed) * heads.size, *features)
@@ -113,6 +113,74 @@ def lower_attention(step: Attention, misaligned: Set[Buffer]) -> Launch:
         has_wide_keys,
     )
     return launch("attention.attend", groups.size * sequences.size // packed * per_plane, *arguments)
+
+
+def lower_attention_gradient(step: AttentionGradient, misaligned: Set[Buffer]) -> list[Launch]:
+    """A launch for the queries, one for the keys and values, and one for the bias. Each serves all the sequences."""
+    (of_query, of_key, of_value, *of_bias), bits = step.outs, _attention_index_bits(step)
+    keys, queries, heads, groups, sequences, _ = axes = step.axes
+    features, itemsize = (of_key.shape[4], of_value.shape[4]), of_query.dtype.itemsize
+    widest, vector = _GRADIENT_BLOCK_BYTES // _SMALLEST_SIDE // itemsize, VECTOR_BYTES // itemsize
+    deep, wide = (min(max(power_of_two(size), _SMALLEST_SIDE), widest) for size in features)
+    side = min(_GRADIENT_BLOCK_BYTES // (max(deep, wide) * itemsize), 32 if of_query.dtype is F32 else 64)
+    packed, all_heads = sequences.size if step.is_packed else 1, groups.size * heads.size
+
+    shared = View.scratch(F32, (*of_query.shape[:4], 1))
+    outer, *inner, _ = shared.layout.strides
+    walked = [(view, [axis.strides[k] for axis in axes[:5]]) for k, view in enumerate(step.walked)]
+    outs, factors = walked[: len(step.outs)], walked[len(step.outs) :][: len(step.factors)]
+    common = [*factors[:6], (shared, [0, *reversed(inner), 0 if step.is_packed else outer])]
+
+    def launch_of(
+        function: str, own: Sequence[tuple[View, list[int]]], counts: Hashable, grid: Sequence[int], planes: int
+    ) -> Launch:
+        views, strides = zip(*common, *own, *walked[len(outs) + len(factors) :], strict=True)
+        first_term = len(views) - len(step.terms)
+        hints = [
+            vector if k < first_term and is_aligned(view, misaligned) and math.gcd(vector, *each) == vector else 1
+            for k, (view, each) in enumerate(zip(views, strides, strict=True))
+        ]
+        return launch(
+            f"attention_gradient.{function}",
+            math.prod(grid) * planes,
+            pointers_to(views, hints),
+            tuple(map(scalar, step.scalars)),
+            tuple(integer(size, bits, 1 if size % vector else vector) for size in features),
+            tuple(_extent_member(number, bits) for number in step.extent_operands),
+            counts,
+            divisor(heads.size, bits),
+            tuple(divisor(size, bits) for size in grid),
+            tuple(tuple(integer(n, bits, hint) for n in each) for each, hint in zip(strides, hints, strict=True)),
+            printed(step.formula),
+            tuple(view.dtype.short for view in views),
+            (side, side, deep, wide),
+            step.arrays,
+            first_term,
+            next((k for k, view in enumerate(views) if len(view.shape) == 1), -1),
+            max(features) > widest,
+        )
+
+    def blocks(tokens: int) -> int:
+        return tokens // side + packed if step.is_packed else ceil_div(tokens, side)
+
+    count, planes = integer(packed, bits) if step.is_packed else None, sequences.size // packed
+    slices = ceil_div(features[0], deep), max(ceil_div(features[0], deep), ceil_div(features[1], wide))
+    launches = [
+        launch_of("of_queries", outs[:1] + factors[6:], count, (slices[0], blocks(queries.size), all_heads), planes),
+        launch_of("of_keys_and_values", outs[1:3], count, (slices[1], blocks(keys.size), groups.size), planes),
+    ]
+    if of_bias:
+        (batch, _, _, rows, columns), (own_sequences, own_heads, own_queries) = of_bias[0].shape, step.sharing_bias
+        rows, planes = rows // own_queries, min(batch, sequences.size // own_sequences)
+        sharing = tuple(integer(n, bits) for n in (own_sequences, own_heads, max(own_queries, side), rows, columns))
+        grid = (ceil_div(columns, side), ceil_div(rows, side), all_heads // own_heads)
+        launches.append(launch_of("of_bias", outs[3:], sharing, grid, planes))
+    return launches
+
+
+def _attention_index_bits(step: Attention) -> int:
+    # A band's ends, which are added to positions, are as large as all the queries and keys.
+    return index_bits(step.outs + step.inputs) if step.most_keys + step.outs[0].shape[3] < 2**29 else 64
 
 
 def _attention_tile(

@@ -126,10 +126,5 @@ def spans(name: str, ends: Sequence[int] | None, tokens: int) -> list[range]:
     return list(itertools.starmap(range, itertools.pairwise(totals)))
 
 
-def tokens_of(view: View, span: range, batch: int | None = None) -> View:
-    view = view.narrowed(2, span.start, len(span))
-    return view if batch is None else view.narrowed(0, batch, 1)
-
-
 def misfit(tensor: TensorArgument, rule: str) -> AclError:
     return invalid(f"{tensor.name} has shape {list(tensor.shape)}; {rule}")

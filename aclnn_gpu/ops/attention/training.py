@@ -1,7 +1,7 @@
-"""FlashAttentionScore and its gradient. One plan of the first serves all lengths; the gradient has one for each."""
+"""FlashAttentionScore and its gradient. One plan of each serves all lengths and prefixes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
@@ -11,8 +11,8 @@ from ...core.scalars import Scalar
 from ...core.signature import parse_parameters
 from ...core.status import invalid
 from ...formula import Value
-from ...steps import LateIntegers, LateScalar, Step, View, copy, dense_input, fill, mapping
-from ...steps.attending import Extent
+from ...steps import LateIntegers, LateScalar, Step, View, dense_input, fill, mapping
+from ...steps.attending import Extent, Number
 from ...steps.late_scalars import derived
 from ..arguments import TensorArgument
 from ..by_name import Argument
@@ -31,11 +31,9 @@ from .arguments import (
     require_room_for_scores,
     result_by_heads,
     spans,
-    spread_over_scores,
-    tokens_of,
 )
-from .extents import MODES_WITH_TOKENS, late_extent, members_of_band
-from .problem import Band, Problem, Scoring, Statistics, extent_of
+from .extents import MODES_WITH_TOKENS, Extents, late_extent, members_of_band
+from .problem import Problem, Scoring, Statistics, extent_of
 
 _SUPPORT = FLOATS.on(*A2_ON)
 _COPIES = 8  # of each statistic
@@ -76,15 +74,15 @@ class _TrainingArguments:
     inputLayout: str | None
     sparseMode: int
     pseType: int = 1
-
-
-@dataclass(kw_only=True)
-class _ForwardArguments(_TrainingArguments):
     prefix: LateIntegers | None
     actualSeqQLen: LateIntegers | None = None
     actualSeqKvLen: LateIntegers | None = None
     preTokens: LateScalar
     nextTokens: LateScalar
+
+
+@dataclass(kw_only=True)
+class _ForwardArguments(_TrainingArguments):
     softmaxMaxOut: TensorArgument
     softmaxSumOut: TensorArgument
     softmaxOutOut: TensorArgument | None
@@ -97,11 +95,6 @@ class _BackwardArguments(_TrainingArguments):
     softmaxMax: TensorArgument | None
     softmaxSum: TensorArgument | None
     attentionIn: TensorArgument | None
-    prefix: Integers
-    actualSeqQLen: Integers = None
-    actualSeqKvLen: Integers = None
-    preTokens: int
-    nextTokens: int
     dqOut: TensorArgument
     dkOut: TensorArgument
     dvOut: TensorArgument
@@ -112,7 +105,7 @@ A = TypeVar("A", bound=_TrainingArguments)
 
 
 def _forms(
-    plain: str, packed: str, tensors: tuple[str, str], family: str, record: type[A], varying: str = ""
+    plain: str, packed: str, tensors: tuple[str, str], family: str, record: type[A]
 ) -> Callable[[Callable[[A], list[Step]]], Callable[[A], list[Step]]]:
     """Declares two versions each of the form for a batch and of that for packed sequences."""
     inputs, outputs = (pointers("Tensor", names) for names in tensors)
@@ -127,7 +120,7 @@ def _forms(
             return planner(record(is_packed=is_packed, **named))  # type: ignore[arg-type]
 
         plan.__doc__ = f"{planner.__doc__}{' Sequences are packed end to end.' * is_packed}"
-        operator(name, parameters, _SUPPORT, family=family, optional="softmaxOutOut dpseOut", varying=varying)(plan)
+        operator(name, parameters, _SUPPORT, family=family, optional="softmaxOutOut dpseOut", varying=_VARYING)(plan)
 
     def declare(planner: Callable[[A], list[Step]]) -> Callable[[A], list[Step]]:
         for name, lengths in ((plain, ""), (packed, "actualSeqQLen actualSeqKvLen")):
@@ -154,6 +147,7 @@ class _TrainingInputs:
         self.value = by_heads(given.value, self.layout, self.key.shape[1])
         require_matching(self.query, self.key, self.value)
         self.out_shape = (*self.query.shape[:3], self.value.shape[3])
+        self.scores_shape = (*self.query.shape[:3], self.key.shape[2])
 
         modes = (0, 1, 2, 3, 4, 6, 7, 8) if self.is_packed else range(7)
         self.mask = given.attenMask if require_mask(given.attenMask, given.sparseMode, modes) else None
@@ -178,6 +172,12 @@ class _TrainingInputs:
     def statistic(self, tensor: TensorArgument) -> View:
         require_exact_dtype(F32, tensor)
         return result_by_heads(tensor, "TND" if self.is_packed else "BNSD", (*self.out_shape[:3], _COPIES))
+
+    def extents(self, given: _TrainingArguments) -> Extents:
+        """What `find_extents` gives for each call."""
+        arrays = given.actualSeqQLen, given.actualSeqKvLen, given.prefix if self.mode == 6 else None
+        tokens = (given.preTokens, given.nextTokens) if self.mode in MODES_WITH_TOKENS else (0, 0)
+        return derived(self.find_extents, *arrays, *tokens)
 
     def find_extents(
         self, query_ends: Integers, key_ends: Integers, prefixes: Integers, before: int, after: int
@@ -211,30 +211,26 @@ class _TrainingInputs:
             if self.dropout_bytes and (size := self.dropout_bytes.shape[0]) < (end := ceil_div(bits, 8)):
                 raise invalid(f"dropMaskOptional has {size} bytes; it must have {end} or more, for the scores")
         # Zeros that pad the running totals stand for sequences with no tokens.
-        return extents + [extent_of(range(queries, queries), range(0))] * (len(query_ends or ()) - len(extents))
+        return extents + [extent_of(range(queries, queries), range(keys, keys))] * (
+            len(query_ends or ()) - len(extents)
+        )
 
     def bias_of(self, view: View, sequence: int) -> View:
         is_own = self.is_packed and len(view.shape) == 4 and 1 < view.shape[0] > sequence
         return view.narrowed(0, sequence, 1) if is_own else view
 
-    def problems(self, extents: list[Extent[int]]) -> Iterator[tuple[int, Problem, range, range, int | None]]:
-        """For each extent: its number, its problem, its queries, its keys, and its place if it has one in the batch."""
-        batch, heads, _, _ = self.query.shape
-        for number, (first_query, queries, first_key, keys, before, after, prefix, first_bit) in enumerate(extents):
-            if not queries:
-                continue
-            rows, columns = range(first_query, first_query + queries), range(first_key, first_key + keys)
-            place, shape = None if self.is_packed or self.are_alike else number, (batch, heads, queries, keys)
-            key, value = (tokens_of(view, columns, place) for view in (self.key, self.value))
-            problem = Problem(tokens_of(self.query, rows, place), key, value, self.scoring, Band(before, after, prefix))
-            if self.mask:
-                problem.hidden = tokens_of(spread_over_scores(self.mask, self.mask.view, shape), range(queries), place)
-            if self.bias:
-                bias = spread_over_scores(self.bias, self.bias_of(self.bias.view, number), shape)
-                problem.bias = tokens_of(bias, range(queries), place)
-            if self.dropout_bytes:
-                problem.kept = self.dropout_bytes.narrowed(0, first_bit // 8, 0).as_bits((key.shape[0], *shape[1:]))
-            yield number, problem, rows, columns, place
+    def problem(self, given: _TrainingArguments, extents: Extents) -> tuple[Problem, Extent[Number]]:
+        """The problem of all the sequences together, and their extent."""
+        batch, _, queries, keys = shape = self.scores_shape
+        count = len(given.actualSeqQLen or ()) if self.is_packed else 1 if self.are_alike else batch
+        varying = members_of_band(self.mode) + ["first_query", "queries", "first_key", "keys"] * self.is_packed
+        problem = Problem(self.query, self.key, self.value, self.scoring)
+        problem.hidden, problem.bias = (as_term(x.view, shape) if x else None for x in (self.mask, self.bias))
+        if bits := self.dropout_bytes:
+            problem.kept = bits.as_bits(shape if self.are_alike else (8 * bits.shape[0],))
+            varying += [] if self.are_alike else ["first_bit"]
+        usual = extent_of(range(queries), range(keys), band_of(self.mode, 0, 0, queries, keys))
+        return problem, late_extent(extents, range(count), varying, usual)
 
 
 def _require_probability(share: float) -> None:
@@ -242,9 +238,7 @@ def _require_probability(share: float) -> None:
         raise invalid(f"keepProb is {share}; it must be from 0 to 1")
 
 
-@_forms(
-    "FlashAttentionScore", "FlashAttentionVarLenScore", _FORWARD, "flash_attention_score", _ForwardArguments, _VARYING
-)
+@_forms("FlashAttentionScore", "FlashAttentionVarLenScore", _FORWARD, "flash_attention_score", _ForwardArguments)
 def forward(given: _ForwardArguments) -> list[Step]:
     """Attention with a bias, a mask and dropout; and the statistics that its gradient takes."""
     call = _TrainingInputs(given)
@@ -253,22 +247,11 @@ def forward(given: _ForwardArguments) -> list[Step]:
     statistics = [call.statistic(given.softmaxMaxOut), call.statistic(given.softmaxSumOut)]
     if given.softmaxOutOut:  # which CANN reserves
         given.softmaxOutOut.suggest(shape=(0,))
-    arrays = given.actualSeqQLen, given.actualSeqKvLen, given.prefix if call.mode == 6 else None
-    tokens = (given.preTokens, given.nextTokens) if call.mode in MODES_WITH_TOKENS else (0, 0)
-    extents = derived(call.find_extents, *arrays, *tokens)
+    extents = call.extents(given)
     if not out.layout.size:
         return []
-
-    _, _, queries, keys = shape = (*call.query.shape[:3], call.key.shape[2])
-    count = len(given.actualSeqQLen or ()) if call.is_packed else 1 if call.are_alike else shape[0]
-    varying = members_of_band(call.mode) + ["first_query", "queries", "first_key", "keys"] * call.is_packed
-    problem = Problem(call.query, call.key, call.value, call.scoring)
-    problem.hidden, problem.bias = (as_term(x.view, shape) if x else None for x in (call.mask, call.bias))
-    if bits := call.dropout_bytes:
-        problem.kept = bits.as_bits(shape if call.are_alike else (8 * bits.shape[0],))
-        varying += [] if call.are_alike else ["first_bit"]
-    usual = extent_of(range(queries), range(keys), band_of(call.mode, 0, 0, queries, keys))
-    attending, found = problem.forward(out, late_extent(extents, range(count), varying, usual))
+    problem, extent = call.problem(given, extents)
+    attending, found = problem.forward(out, extent)
     return [*call.steps, *attending, mapping(_both, statistics, *found)]
 
 
@@ -285,41 +268,32 @@ def _both(peak: Value, total: Value) -> list[Value]:
 )
 def backward(given: _BackwardArguments) -> list[Step]:
     """The gradients of FlashAttentionScore."""
-    call, saved = _TrainingInputs(given), present(given.attentionIn, given.softmaxMax, given.softmaxSum)
-    is_saved = len(saved) == 3
+    call, saved, of_bias = _TrainingInputs(given), None, None
     require_same_dtype(given.dy, given.query)
     gradient, outs = result_by_heads(given.dy, call.layout, call.out_shape), []
     for tensor, model in ((given.dqOut, call.query), (given.dkOut, call.key), (given.dvOut, call.value)):
         require_same_dtype(tensor, given.query)
         outs.append(result_by_heads(tensor, call.layout, model.shape))
-    if is_saved:
-        require_same_dtype(saved[0], given.query)
-        out = result_by_heads(saved[0], call.layout, call.out_shape)
-        statistics = [call.statistic(tensor).narrowed(3, 0, 1) for tensor in saved[1:]]
-    # Packed sequences may leave tokens over, and no query sees the keys of a sequence that has none.
-    clears = call.is_packed or not call.query.shape[2]
-    steps, of_bias = call.steps + [fill(view, _ZERO) for view in outs if clears], None
+    if given.attentionIn and given.softmaxMax and given.softmaxSum:
+        require_same_dtype(given.attentionIn, given.query)
+        out = result_by_heads(given.attentionIn, call.layout, call.out_shape)
+        saved = out, Statistics(*(call.statistic(x).narrowed(3, 0, 1) for x in (given.softmaxMax, given.softmaxSum)))
     if given.dpseOut:
         given.dpseOut.suggest(shape=call.bias.shape if call.bias else (0,))
         if call.bias and given.dpseOut.size:
             require_same_dtype(given.dpseOut, given.query)
             require_same_shape(given.dpseOut, call.bias)
-            steps.append(fill(of_bias := View.scratch(F32, (1, 1, *call.bias.shape)[-4:]), _ZERO))
+            of_bias = given.dpseOut.view
+    extents = call.extents(given)
+    if 0 in call.scores_shape:
+        return [fill(view, _ZERO) for view in (*outs, of_bias) if view]
+    problem, extent = call.problem(given, extents)
+    if not of_bias:
+        return call.steps + problem.backward(gradient, saved, extent, outs, None)
+    sums = View.scratch(F32, of_bias.shape)
+    steps = problem.backward(gradient, saved, extent, outs, as_term(sums, call.scores_shape))
+    return [*call.steps, fill(sums, _ZERO), *steps, mapping(_product, of_bias, sums, call.scoring.bias_scale)]
 
-    arrays = given.actualSeqQLen, given.actualSeqKvLen, given.prefix
-    extents = call.find_extents(*arrays, given.preTokens, given.nextTokens)
-    for number, problem, rows, columns, place in call.problems(extents):
-        own, means = tokens_of(gradient, rows, place), None
-        if is_saved:
-            means, found = tokens_of(out, rows, place), Statistics(*(tokens_of(x, rows, place) for x in statistics))
-        else:
-            attending, found = problem.forward(View.scratch(own.dtype, own.shape))
-            steps += attending
-        targets = [tokens_of(x, span, place) for x, span in zip(outs, (rows, columns, columns), strict=True)]
-        part = of_bias and call.bias_of(of_bias, number)
-        if part and place is not None and part.shape[0] > 1:
-            part = part.narrowed(0, place, 1)
-        steps += problem.backward(own, means, found, targets, part)
-    if of_bias and given.dpseOut:
-        steps.append(copy(given.dpseOut.view, of_bias.reshaped(*given.dpseOut.shape)))
-    return steps
+
+def _product(x: Value, scale: Value) -> Value:
+    return x * scale
