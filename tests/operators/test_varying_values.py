@@ -343,6 +343,18 @@ def test_indices_that_the_host_knows(program, plans):
     assert_one_program(made)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "i8", "?"])
+@pytest.mark.parametrize("name", ["IndexFillTensor", "InplaceIndexFillTensor"])
+def test_many_indices_along_the_last_dimension(program, plans, name, dtype):
+    made, x = plans(name), (noise(3, 101) * 2).astype("i8").astype(dtype)
+    for index in (range(7, 47), range(-40, 0), (*range(0, 60, 2), *[-1] * 10)):
+        given = program.tensor(x.copy())
+        outs = [] if "Inplace" in name else [program.output(x.shape, dtype)]
+        program.run(name, given, 1, tuple(index), np.float32(1), *outs)
+        assert_same([given, *outs][-1].read(), torch.from_numpy(x).index_fill(1, torch.tensor(index), 1).numpy())
+    assert_one_program(made)
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "i8"])
 def test_a_view_that_moves_along_a_cache(program, plans, dtype):
     made, rows = plans("InplaceCopy"), np.arange(9 * 2 * 5).reshape(9, 2, 5).astype(dtype)

@@ -34,6 +34,8 @@ _TO_ADD = (
     "const aclTensor *self, const int64_t dim, const aclTensor *index, const aclTensor *source, const aclScalar *alpha"
 )
 _TO_UPDATE = "aclTensor *varRef, const aclTensor *indices, const aclTensor *updates"
+_FEWEST_MASKED = 16  # indices, for a mask to pay
+_MOST_PER_MASKED = 8  # slices for each of those
 
 
 @operator("IndexAdd", f"{_TO_ADD}, aclTensor *out", _OF_INDEX_ADD)
@@ -128,14 +130,23 @@ def index_fill_tensor(
     wrapped = index.derive_object(lambda numbers: _wrapped(numbers, dim, target.shape[dim]))
     if not (len(index) and target.layout.size):
         return begin(out.view, start_of(out, self))
-    (numbers, steps), source = stored(index), View.scratch(self.dtype, ())
-    (storing,) = store(Places.of_slices(target.shape, {dim: numbers}, wraps=True), target, source)
+    (numbers, steps), length, strides = stored(index), target.shape[dim], target.layout.strides
+    if strides[dim] == 1 and len(index) >= _FEWEST_MASKED and length <= len(index) * _MOST_PER_MASKED:
+        # A scatter stores these one by one, and a masked fill by the vector.
+        mask, places = View.scratch(BOOL, (length,)), Places.of_slices((length,), {0: numbers}, wraps=True)
+        true, setting = scalar_view(size(1), BOOL)
+        steps += [fill(mask, size(0)), *setting, *store(places, mask, true)]
+        storing: Step = fill(target, value, followed_by(mask, len(strides) - 1 - dim))
+    else:
+        source, setting = scalar_view(value, self.dtype)
+        (storing,) = store(Places.of_slices(target.shape, {dim: numbers}, wraps=True), target, source)
+        steps += setting
 
     def fills(arguments: Arguments) -> list[Step]:
         return [fill(target.narrowed(dim, run.start, len(run)), value) for run in _runs(wrapped.find(arguments))]
 
     assert isinstance(storing, Map)
-    return [*steps, fill(source, value), *begin(out.view, start_of(out, self)), replace(storing, find_exact=fills)]
+    return [*steps, *begin(out.view, start_of(out, self)), replace(storing, find_exact=fills)]
 
 
 def _wrapped(index: Sequence[int], dim: int, length: int) -> set[int]:
