@@ -61,8 +61,9 @@ def test_products_and_attention_with_narrower_vectors():
         sys.path.append({str(Path(__file__).parents[1] / "operators")!r})
         from cases import EXAMPLES
         from example import Call
+        names = ("Matmul", "FlashAttentionScore", "FlashAttentionScoreGrad", "WeightQuantBatchMatmulV2")
         for example in EXAMPLES:
-            if example.operator in ("Matmul", "FlashAttentionScore", "WeightQuantBatchMatmulV2"):
+            if example.operator in names:
                 with Program() as program:
                     Call(program, example, example.dtypes[-1]).check()
     """
