@@ -14,11 +14,12 @@ from ...runtime.observers import observers
 from ...runtime.prepared import PreparedCall
 from ...runtime.programs import program_for
 from ...steps.late_scalars import Arguments, Guard
-from ...steps.plan import MOST_CACHED_BYTES, Plan
+from ...steps.plan import Plan
 from . import services, status_words
 from .keys import CallStructure
 from .layout import MOST_RECORD_WORDS, CallHeader, TensorSpan
 
+_MOST_BYTES = 16 << 20  # few are needed, as the library keeps the calls that it replays
 _BYTES_PER_TEMPLATE = 2000
 _BYTES_PER_BYTE = 6  # of a key or of a prepared call, once it is Python's objects
 
@@ -32,7 +33,7 @@ class _Template(NamedTuple):
 
 
 _known: dict[bytes, tuple[CallStructure, list[_Template]]] = {}  # by structure
-_budget = Budget(MOST_CACHED_BYTES, lambda structure: _known.pop(structure, None))
+_budget = Budget(_MOST_BYTES, lambda structure: _known.pop(structure, None))
 
 
 def forget() -> None:
