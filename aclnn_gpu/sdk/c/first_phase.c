@@ -3,7 +3,7 @@
  * Nothing is decided or refused here: whatever has no prepared call goes to Python's general function.
  * The arguments come as words, with a letter for the kind of each. replay/layout.py describes all the data. */
 
-enum { MOST_TENSORS = 256, MOST_KEY_WORDS = 8192, BUCKETS = 4096, WAYS = 4, MOST_CACHED_WORDS = 2 << 20 };
+enum { MOST_TENSORS = 256, MOST_KEY_WORDS = 8192, BUCKETS = 4096, WAYS = 4, MOST_CACHED_WORDS = 1 << 19 };
 
 struct list {
     size_t length;
