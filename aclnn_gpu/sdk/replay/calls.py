@@ -72,7 +72,7 @@ def prepare(structure: bytes, values: bytes) -> bytes | None:
             return None
         arguments = call.arguments(values)
         if not (template := _choose(templates, arguments)):
-            templates.append(template := _template(call, arguments, context.device))
+            templates.append(template := _template(structure, call, arguments, context.device))
             known[structure] = call, templates
             size = len(structure) + len(template.start or b"")
             _budget.charge(structure, _BYTES_PER_TEMPLATE + _BYTES_PER_BYTE * size)
@@ -93,13 +93,13 @@ def _choose(templates: Sequence[_Template], arguments: Arguments) -> _Template |
     return None
 
 
-def _template(call: CallStructure, arguments: Arguments, device: Device) -> _Template:
+def _template(structure: bytes, call: CallStructure, arguments: Arguments, device: Device) -> _Template:
     plan = call.operator.plan(list(arguments))
     if changes_descriptors(plan):
         return _Template(plan.guards, None, None)
     program = program_for(plan, [tensor.data for tensor in call.tensors])
     prepared = program.prepare(device)
-    first_word = status_words.assign(plan, device) if prepared.is_native else None
+    first_word = status_words.assign(structure, plan, device) if prepared.is_native else None
     needs_python = first_word is None or len(prepared.records) > MOST_RECORD_WORDS
     patches = () if needs_python else prepared.patches
     header = CallHeader(

@@ -6,7 +6,7 @@ for each number, so a word that is set still tells both the call and the stream.
 
 import array
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from ...core.threads import new_lock
@@ -28,21 +28,25 @@ class _Meaning(NamedTuple):
 
 _lock = new_lock()
 _meanings: list[_Meaning] = []  # by number
+_firsts: dict[Hashable, int] = {}  # so that a call which is prepared again gets the same numbers
 _blocks: dict[Device, int] = {}  # pinned memory with the words of all ports
 
 
-def assign(plan: Plan, device: Device) -> int | None:
+def assign(structure: bytes, plan: Plan, device: Device) -> int | None:
     """The first of as many numbers as the plan has reports; None if they have run out."""
     if not plan.reports:
         return 0
     if device not in _blocks:  # now, as a second phase must not allocate
         ctypes.memset(block := device.native.pinned.allocate(size := 8 * _MOST_WORDS * MOST_PORTS), 0, size)
         _blocks.setdefault(device, block)
+    key = structure, *(guard.answer for guard in plan.guards)
     with _lock:
+        if key in _firsts:
+            return _firsts[key]
         if (first := len(_meanings)) + len(plan.reports) > _MOST_WORDS:
             return None
         _meanings.extend(_Meaning(plan.operator, explain, caller()) for _, explain in plan.reports)
-        return first
+        return _firsts.setdefault(key, first)
 
 
 def address_for(port: int, device: Device) -> int:
