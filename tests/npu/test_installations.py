@@ -76,7 +76,7 @@ def test_cuda_tensors_and_their_gradients_beside_npu_ones(tmp_path):
     library, source = tmp_path / "libcuda.so.1", Path(__file__).parents[1] / "c/cudart.c"
     subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
     code = """
-        import torch, torch_npu
+        import time, torch, torch_npu
         assert torch.cuda.is_available() and torch.npu.is_available()
         torch.cuda._lazy_init = lambda: None
 
@@ -96,6 +96,8 @@ def test_cuda_tensors_and_their_gradients_beside_npu_ones(tmp_path):
         for x in (theirs, ours):
             (x.requires_grad_() * x + x).sum().backward()
         assert theirs.grad.is_cuda and theirs.grad.values.item() == ours.grad.item() == 7
+        # Autograd's thread frees its last tensors after backward() returns. PyTorch aborts if Python has ended by then.
+        time.sleep(1)
     """
     options = "pinned_reserve_segment_size_mb:8"
     python(
