@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
 from ..core.budget import Budget
-from ..steps.late_scalars import Arguments
+from ..steps.late_scalars import Arguments, guards_hold
 from ..steps.plan import MOST_CACHED_BYTES, Plan
 
 _KEY_BYTES = 1000
@@ -28,10 +28,7 @@ class PlanCache:
         if (plans := self._kept.get(key)) is None:
             plans = self._admit(key)
         for plan in plans:
-            for ask, answer in plan.guards:
-                if ask(arguments) != answer:
-                    break
-            else:
+            if guards_hold(plan.guards, arguments):
                 return plan
         plans.append(plan := self._make_plan(arguments))
         _budget.charge((self, key), plan.host_bytes)

@@ -19,6 +19,13 @@ class Guard(NamedTuple):
     answer: Hashable
 
 
+def guards_hold(guards: Sequence[Guard], arguments: Arguments) -> bool:
+    for ask, answer in guards:  # noqa: SIM110  (a generator would slow every call)
+        if ask(arguments) != answer:
+            return False
+    return True
+
+
 class Planning(NamedTuple):
     """The call for which a plan is being made, and what the plan has come to depend on."""
 

@@ -81,7 +81,7 @@ def plan_in_python(data: bytes) -> tuple[int, int, int] | None:
 
 def launch_in_python(second_phase: Callable[..., int], workspace: int, size: int, handle: int, stream: int) -> int:
     """Makes a launch that the library could not. Its executor stays the library's, so that the next can be replayed."""
-    if not (found := services.read_handle(handle)) or found[0] != Letter.EXECUTOR:
+    if not (found := services.read_handle(handle)):  # another thread has used it up
         return second_phase(workspace, size, handle, stream)
     executor, _ = _rebuild(found[1])
     try:

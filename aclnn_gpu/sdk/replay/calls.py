@@ -13,7 +13,7 @@ from ...runtime.device import Device
 from ...runtime.observers import observers
 from ...runtime.prepared import PreparedCall
 from ...runtime.programs import program_for
-from ...steps.late_scalars import Arguments, Guard
+from ...steps.late_scalars import Arguments, Guard, guards_hold
 from ...steps.plan import Plan
 from . import services, status_words
 from .keys import CallStructure
@@ -71,7 +71,10 @@ def prepare(structure: bytes, values: bytes) -> bytes | None:
             services.switch_context(context.handle)
             return None
         arguments = call.arguments(values)
-        if not (template := _choose(templates, arguments)):
+        for template in templates:
+            if guards_hold(template.guards, arguments):
+                break
+        else:
             templates.append(template := _template(structure, call, arguments, context.device))
             known[structure] = call, templates
             size = len(structure) + len(template.start or b"")
@@ -81,16 +84,6 @@ def prepare(structure: bytes, values: bytes) -> bytes | None:
     except Exception:  # the general first phase meets it again, and reports it
         return None
     return whole if known is _known else None
-
-
-def _choose(templates: Sequence[_Template], arguments: Arguments) -> _Template | None:
-    for template in templates:
-        for ask, answer in template.guards:
-            if ask(arguments) != answer:
-                break
-        else:
-            return template
-    return None
 
 
 def _template(structure: bytes, call: CallStructure, arguments: Arguments, device: Device) -> _Template:
