@@ -13,11 +13,12 @@ from ..backends.interface import Queue
 from ..core import threads
 from ..core.finalisers import on_release
 from ..core.status import AclError, HcclResult
+from ..core.threads import Bell
 from ..runtime.backlog import wait_for
 from ..runtime.device import Device
 from ..runtime.observers import observers
 from ..runtime.sites import Site
-from ..runtime.waiting import Bell, Deadline, Signal
+from ..runtime.waiting import Deadline, Signal
 from . import environment
 from .agreement import Agreement
 from .background import abandon, shield_thread, wait_for_background_jobs

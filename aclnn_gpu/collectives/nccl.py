@@ -1,5 +1,6 @@
 """NCCL, through CuPy's bindings. It has run only against stand-ins: `make gpu-check` runs it on two cards."""
 
+import contextlib
 import os
 import queue as queues
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 from ..backends.cuda.driver import runtime
 from ..core.hccl import HcclDataType, HcclReduceOp
 from ..core.status import AclError, HcclResult
-from ..core.threads import start_thread
+from ..core.threads import NAP_SECONDS, Outcome, start_thread
 from ..runtime.waiting import poll
 from . import environment
 from .background import start_background_job
@@ -54,26 +55,23 @@ def new_id(device: Any, rank: int) -> bytes:
 
 def connect(identity: bytes, rank: int, device: Any, meeting: Meeting) -> Any:
     """NCCL would wait for ever for a rank that it cannot reach, so that is left to a thread of its own."""
-    outcomes, choices = queues.SimpleQueue[Any](), queues.SimpleQueue[bool]()
+    outcome = Outcome(lambda: device.selection.call(nccl.NcclCommunicator, meeting.size, identity, rank))
+    choices = queues.SimpleQueue[bool]()
 
     def create() -> None:
-        try:
-            outcomes.put(made := device.selection.call(nccl.NcclCommunicator, meeting.size, identity, rank))
-            if not choices.get():
-                device.selection.call(made.abort)
-        except Exception as error:
-            outcomes.put(error)
+        outcome.produce()
+        if not choices.get():
+            with contextlib.suppress(Exception):  # nobody is left to hear of it
+                device.selection.call(outcome.result().abort)
 
     if not start_thread(create):
         raise AclError(HcclResult.HCCL_E_UNAVAIL, "no thread can be started for NCCL")
-    while (outcome := _next(outcomes)) is None and meeting.seconds_left > 0:
+    while not (has_arrived := outcome.arrives_within(NAP_SECONDS)) and meeting.seconds_left > 0:
         pass
-    choices.put(outcome is not None)
-    if isinstance(outcome, Exception):
-        raise outcome
-    if outcome is None:
+    choices.put(has_arrived)
+    if not has_arrived:
         raise meeting.overdue("the ranks met, but NCCL did not connect them")
-    return outcome
+    return outcome.result()
 
 
 class NcclEngine:
@@ -147,14 +145,10 @@ class NcclEngine:
     ) -> None:
         """The launch is on a thread of its own, as NCCL connects to a peer on first use and waits there for ever."""
         start = asked = monotonic()
-        outcomes = queues.SimpleQueue[Any]()
 
-        def launch() -> None:
-            try:
-                self._call(function, *arguments, queue.handle)
-                outcomes.put(queue.record())
-            except Exception as error:
-                outcomes.put(error)
+        def launch() -> Any:
+            self._call(function, *arguments, queue.handle)
+            return queue.record()
 
         def is_in_order() -> bool:
             nonlocal asked
@@ -168,23 +162,15 @@ class NcclEngine:
             return True
 
         try:
-            start_background_job(launch)
+            start_background_job((outcome := Outcome(launch)).produce)
             meanwhile()
-            while (fence := _next(outcomes)) is None:
+            while not outcome.arrives_within(NAP_SECONDS):
                 is_in_order()
-            if isinstance(fence, Exception):
-                raise fence
+            fence = outcome.result()
             poll(lambda: is_in_order() and fence.is_reached())
         except Exception:
             self._call(self._communicator.abort)  # or its kernel would hold the stream
             raise
-
-
-def _next(outcomes: queues.SimpleQueue[Any]) -> Any:
-    try:
-        return outcomes.get(timeout=0.1)
-    except queues.Empty:
-        return None
 
 
 def _arithmetic(buffer: DeviceBuffer, op: HcclReduceOp) -> tuple[int, int]:

@@ -11,12 +11,11 @@ import _thread
 import gc
 import operator
 import os
-import queue
 import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -93,23 +92,55 @@ def start_thread(function: Callable[[], object]) -> bool:
             _thread.stack_size(programs_choice)
 
 
+class Bell:
+    """Cuts a nap short. Rings that come before the nap count as one.
+
+    SimpleQueue would not do: if a signal arrives just as its timeout ends, it sleeps on with no limit.
+    """
+
+    __slots__ = ("_silence",)
+
+    def __init__(self) -> None:
+        self._silence = _thread.allocate_lock()
+        self._silence.acquire()
+
+    def ring(self) -> None:
+        try:  # noqa: SIM105
+            self._silence.release()
+        except RuntimeError:
+            pass
+
+    def doze(self, seconds: float) -> bool:
+        """Returns whether it was rung."""
+        return self._silence.acquire(timeout=seconds)
+
+
+class Outcome(Generic[T]):
+    """What a function on another thread returns or raises."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function, self._bell = function, Bell()
+        self._ending: tuple[T] | BaseException | None = None
+
+    def produce(self) -> None:
+        try:
+            self._ending = (self._function(),)
+        except BaseException as error:
+            self._ending = error
+        self._bell.ring()
+
+    def arrives_within(self, seconds: float) -> bool:
+        return self._ending is not None or self._bell.doze(seconds)
+
+    def result(self) -> T:
+        while self._ending is None:
+            self._bell.doze(NAP_SECONDS)
+        if isinstance(self._ending, BaseException):
+            raise self._ending
+        return self._ending[0]
+
+
 def run_apart(function: Callable[[], T]) -> T:
     """Calls `function` on a thread of its own. Ctrl-C ends the wait for it, and lets it finish."""
-    outcomes: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
-
-    def run() -> None:
-        try:
-            outcomes.put((function(),))
-        except BaseException as error:
-            outcomes.put(error)
-
-    if not start_thread(run):
-        return function()
-    while True:
-        try:
-            outcome = outcomes.get(timeout=NAP_SECONDS)
-        except queue.Empty:
-            continue
-        if isinstance(outcome, BaseException):
-            raise outcome
-        return outcome[0]
+    outcome = Outcome(function)
+    return outcome.result() if start_thread(outcome.produce) else function()

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from ..core import threads
 from ..core.status import AclError, Status
+from ..core.threads import Bell
 from .actions import Action
 from .batching import joined, run_joined
 from .runners import CpuRunner, Runner
 from .sites import Site, caller
 from .tasks import Call, Task, Work
-from .waiting import FOREVER, Bell, Deadline, Signal, doze
+from .waiting import FOREVER, Deadline, Signal
 
 _WORKER_IDLE_SECONDS = 1.0
 # Each time that a worker takes the GIL, the program waits for it. So while nobody waits, short work is left to pile up.
@@ -86,7 +87,7 @@ class Backlog:
             if not self._has_worker:
                 self._has_worker = threads.start_thread(self._work)
             elif not self.entries:
-                self._bell.put(None)
+                self._bell.ring()
             return self._has_worker
 
     def milestone(self, tasks: int | None = None) -> Signal:
@@ -122,7 +123,7 @@ class Backlog:
         """Drops the present tasks that have not started."""
         with self._lock:
             self._cancelled = self._finished + len(self.entries)
-            self._bell.put(None)
+            self._bell.ring()
 
     def close(self) -> None:
         self._is_closed, self._feed = True, Feed()  # the stream's feed would form a cycle of references
@@ -145,7 +146,7 @@ class Backlog:
             if blocker:
                 blocker.doze(self._bell, threads.NAP_SECONDS)
             elif not has_work:
-                is_wanted = doze(self._bell, _WORKER_IDLE_SECONDS)
+                is_wanted = self._bell.doze(_WORKER_IDLE_SECONDS)
 
     def _let_work_pile_up(self) -> None:
         """Naps for longer, the more slowly work has been coming. If none came, the program may be polling."""
@@ -153,10 +154,9 @@ class Backlog:
             not self._is_awaited and self._finished >= self._delayed and 0 < (before := self._pile()) < _DELAY_SECONDS
         )
         if naps:
-            while not self._bell.empty():
-                self._bell.get()
+            self._bell.doze(0)  # an earlier ring must not end the nap
             if not self._is_awaited:
-                doze(self._bell, self._delay_seconds)
+                self._bell.doze(self._delay_seconds)
             pace = (self._pile() - before) / self._delay_seconds
             self._delay_seconds = min(_DELAY_SECONDS / (pace if 0 < pace < 1 else 1), _LONGEST_DELAY_SECONDS)
         if not self.entries:
@@ -177,7 +177,7 @@ class Backlog:
     def hurry(self) -> None:
         if not self._is_awaited:
             self._is_awaited, self._delay_seconds = True, _DELAY_SECONDS
-            self._bell.put(None)
+            self._bell.ring()
 
     def _lose_worker(self) -> None:
         self._has_worker = False
@@ -280,6 +280,6 @@ def wait_for(signal: Signal, deadline: Deadline = FOREVER) -> None:
 def dismiss_workers() -> None:
     """No kernel may be running on a daemon while the process takes itself apart."""
     for backlog in list(_pending):
-        backlog._bell.put(None)
+        backlog._bell.ring()
         while backlog._has_worker and backlog.is_computing:
             sleep(0.001)

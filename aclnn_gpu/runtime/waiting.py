@@ -1,18 +1,15 @@
 """Ways to wait that release the GIL, keep a deadline, and let Ctrl-C through."""
 
 import math
-import queue
 import threading
 from collections.abc import Callable
 from time import monotonic, sleep
 
 from ..core.status import AclError, Status
-from ..core.threads import NAP_SECONDS
+from ..core.threads import NAP_SECONDS, Bell
 
 _SPIN_SECONDS = 300e-6
 _LONGEST_POLL_SECONDS = 2e-3
-
-Bell = queue.SimpleQueue[None]  # rung with `put`
 
 # The C library replaces this, as it keeps Python's own handler out of calls. It may raise KeyboardInterrupt.
 check_interrupts: Callable[[], None] = lambda: None  # noqa: E731
@@ -51,15 +48,6 @@ def poll(is_done: Callable[[], bool], deadline: Deadline = FOREVER) -> None:
             sleep(min(waited / 16, _LONGEST_POLL_SECONDS, deadline.nap()))
 
 
-def doze(bell: Bell, seconds: float) -> bool:
-    """Returns whether the bell was rung."""
-    try:
-        bell.get(timeout=seconds)
-    except queue.Empty:
-        return False
-    return True
-
-
 class Signal:
     """A flag that is set once. Waiters go by the flag, and their bells only cut a nap short."""
 
@@ -72,14 +60,14 @@ class Signal:
     def set(self) -> None:
         self.is_set = True
         for bell in self._bells.copy():
-            bell.put(None)
+            bell.ring()
 
     def doze(self, bell: Bell, seconds: float) -> None:
         """Returns when this is set or `bell` is rung, or after `seconds`."""
         self._bells.append(bell)
         try:
             if not self.is_set:
-                doze(bell, seconds)
+                bell.doze(seconds)
         finally:
             self._bells.remove(bell)
 

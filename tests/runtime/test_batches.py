@@ -48,8 +48,8 @@ def test_a_finaliser_may_submit_while_a_batch_is_chosen(program, monkeypatch):
 
 def test_a_task_is_delayed_only_once(program, monkeypatch):
     """A program that polls, and so hurries nobody, would otherwise wait a nap for each."""
-    naps, doze = [], backlog.doze
-    monkeypatch.setattr(backlog, "doze", lambda bell, seconds: naps.append(seconds) or doze(bell, seconds))
+    naps, doze = [], backlog.Bell.doze
+    monkeypatch.setattr(backlog.Bell, "doze", lambda bell, seconds: naps.append(seconds) or doze(bell, seconds))
     address, gate = program.allocate(64), program.gate()
     for _ in range(40):
         ok(acl.aclrtMemsetAsync(address, 64, 1, 64, program.stream))

@@ -182,6 +182,19 @@ def test_ctrl_c_interrupts_a_wait():
     """)
 
 
+def test_a_timeout_holds_when_a_signal_arrives_as_it_ends():
+    run_python("""
+        import signal, time
+        program = Program()
+        gate = program.gate()
+        signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.03))
+        signal.setitimer(signal.ITIMER_REAL, 0.005)
+        status = acl.aclrtSynchronizeStreamWithTimeout(program.stream, 20)
+        assert status == acl.ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, status
+        gate.open()
+    """)
+
+
 def test_exit_with_work_still_queued():
     done = run_python("""
         program = Program()
