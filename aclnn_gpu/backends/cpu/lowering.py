@@ -28,8 +28,9 @@ from ...steps.loops import MovingBuffer
 from ..interface import Argument, Launch
 from ..unrolling import unrolled
 from .arguments import flat, known_strides, operands_of
+from .attention import lower_attention, lower_attention_gradient
 from .compiler import CpuKernel
-from .products import lower_attention, lower_attention_gradient, lower_matmul, with_readable_left
+from .products import lower_matmul, with_readable_left
 from .routines import lower_routine
 from .sampling import lower_random_bits, lower_sample
 

@@ -120,6 +120,13 @@ def are_aligned(views: Sequence[View], misaligned: Set[Buffer]) -> bool:
     return all(is_aligned(view, misaligned) for view in views)
 
 
+def matrix_hint(view: View, misaligned: Set[Buffer], vector: int) -> int:
+    """What divides a view's start and strides, other than one of 1 along either of the last two dimensions."""
+    *outer, down, across = view.layout.strides
+    strides = [*outer, across if down == 1 else down, 0 if 1 in (down, across) else across]
+    return vector if is_aligned(view, misaligned) and not any(stride % vector for stride in strides) else 1
+
+
 def stride_of(value: int, bits: int, divisor: int) -> Hashable:
     """A stride as a kernel argument. Strides of 0 and 1 are compiled in."""
     return value if value in (0, 1) else integer(value, bits, divisor)

@@ -21,8 +21,9 @@ from ...steps import (
 from ...steps.ordering import in_order
 from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
+from .attention import lower_attention, lower_attention_gradient, with_narrow_values
 from .elementwise import lower_map
-from .products import lower_attention, lower_attention_gradient, lower_matmul, with_narrow_values
+from .products import lower_matmul
 from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
