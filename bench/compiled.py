@@ -13,7 +13,7 @@ import triton
 from harness import DTYPE_CODES
 
 from aclnn_gpu.backends.cuda.compiler import GpuTarget
-from aclnn_gpu.backends.cuda.compiler_process import binary_of
+from aclnn_gpu.backends.cuda.compiler_process import binaries_of
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.backends.interface import Launch
 from aclnn_gpu.core import dtypes
@@ -61,7 +61,7 @@ def launches_of(case: Case, lower: Callable[..., list[Launch]] = lower) -> list[
 
 
 def inspect(kernel: Any, target: GpuTarget = H100) -> Inspection:
-    binary, tools = binary_of(kernel, target), triton.knobs.nvidia
+    (binary,), tools = binaries_of([kernel], target), triton.knobs.nvidia
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(binary.cubin)
         file.flush()

@@ -15,6 +15,6 @@ if __name__ == "__main__":
     times = []
     for launch in launches.values():
         start = time.perf_counter()
-        backend.devices[0].prepare(launch)
+        backend.devices[0].prepare([launch])
         times.append(time.perf_counter() - start)
     print(json.dumps(times))

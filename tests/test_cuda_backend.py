@@ -36,9 +36,9 @@ def test_another_librarys_memory_can_be_used(program):
 def test_a_launch_has_at_most_2_to_the_31_blocks():
     (launch,) = launches_of(STREAMING[0])
     device = system().devices[0].native
-    device.prepare(launch._replace(size=2**31 - 1))
+    device.prepare([launch._replace(size=2**31 - 1)])
     with raises(161002, "2147483648 blocks"):
-        device.prepare(launch._replace(size=2**31))
+        device.prepare([launch._replace(size=2**31)])
 
 
 def test_no_operator_computes_on_the_host_or_needs_pytorch():

@@ -204,24 +204,50 @@ def test_a_failure_of_the_compiler_is_explained_and_is_not_cached(tmp_path):
 
 
 @pytest.mark.parametrize("victim", ["the program", "the compiler"])
-def test_compiling_goes_on_after_an_interruption(victim):
+def test_compiling_goes_on_after_an_interruption(victim, monkeypatch):
     from aclnn_gpu.backends.cuda import compiler_process
     from aclnn_gpu.backends.cuda.compiler import GpuTarget
     from bench.compiled import launches_of
     from bench.suites import gpu_cases
 
     kernels = {launch.kernel.function: launch.kernel for case in gpu_cases() for launch in launches_of(case)}
-    compiler, target = compiler_process._Compiler(), GpuTarget(80, 12)
+    pool, target = compiler_process._CompilerPool(), GpuTarget(80, 12)
+    monkeypatch.setattr(compiler_process, "_most_processes", lambda: 2)
+    first, *others = (kernels[f"elementwise.{name}"] for name in ("contiguous", "strided", "tiled"))
+    pool._start()
+    (child,) = pool._processes.values()
+    signalled = (os.getpid(), signal.SIGINT) if victim == "the program" else (child.pid, signal.SIGKILL)
+    threading.Timer(0.1, os.kill, signalled).start()
+    if victim == "the program":
+        with pytest.raises(KeyboardInterrupt):
+            pool.compile(others, target)
+        assert child.poll() == -9
+        assert pool.compile([first], target)[first].name == "contiguous"
+    else:  # a second process takes the rest
+        answers = pool.compile([first, *others], target)
+        assert answers[first] == "its process ended with status -9"
+        assert [answers[kernel].name for kernel in others] == ["strided", "tiled"]
+    pool._stop_all()
 
-    def interrupt():
-        os.kill(*(os.getpid(), signal.SIGINT) if victim == "the program" else (compiler._process.pid, signal.SIGKILL))
 
-    compiler._start()
-    threading.Timer(0.1, interrupt).start()
-    with pytest.raises(KeyboardInterrupt) if victim == "the program" else raises(561000, "ended with status -9"):
-        compiler.compile(kernels["sorting.sort_runs"], target)
-    assert compiler.compile(kernels["elementwise.contiguous"], target).name == "contiguous"
-    compiler._stop()
+def test_many_kernels_compile_at_once_and_a_failure_loses_no_other(monkeypatch):
+    from aclnn_gpu.backends.cuda import compiler_process
+    from aclnn_gpu.backends.cuda.compiler import GpuTarget
+    from bench.compiled import launches_of
+    from bench.suites import gpu_cases
+
+    good, cache, at_once = launches_of(gpu_cases()[0])[0].kernel, {}, []
+    bad, wait = [good._replace(signature=(k,)) for k in range(5)], compiler_process.wait
+    monkeypatch.setattr(compiler_process, "_pool", pool := compiler_process._CompilerPool())
+    monkeypatch.setattr(compiler_process, "_most_processes", lambda: 2)
+    monkeypatch.setattr(compiler_process, "kernel_cache", SimpleNamespace(load=cache.get, store=cache.__setitem__))
+    monkeypatch.setattr(compiler_process, "wait", lambda busy: at_once.append(len(busy)) or wait(busy))
+    with raises(561000, f"cannot compile {good.function}"):
+        compiler_process.binaries_of([*bad, good], GpuTarget(80, 12))
+    assert max(at_once) == len(pool._processes) == 2
+    pool._stop_all()
+    assert compiler_process.binaries_of([good], GpuTarget(80, 12))[0].name == "contiguous"
+    assert not pool._processes
 
 
 def test_a_refused_query_lets_go_of_nothing(program, cupy, monkeypatch):

@@ -159,8 +159,8 @@ class NativeDevice(Allocator, Protocol):
     def create_queue(self, handle: int | None = None) -> Queue:
         """A new queue, or one over another library's CUDA stream."""
 
-    def prepare(self, launch: Launch) -> LaunchHeader:
-        """Compiles the kernel or reads it from the cache, unless it is loaded already."""
+    def prepare(self, launches: Sequence[Launch]) -> list[LaunchHeader]:
+        """Compiles the kernels or reads them from the cache, but for those that are loaded already."""
 
     def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter: ...
 

@@ -40,7 +40,7 @@ class Program:
         """Loads the kernels, and lays out their records."""
         if device in self.prepared:
             return self.prepared[device]
-        headers = [device.native.prepare(launch) for launch in self.launches]
+        headers = device.native.prepare(self.launches)
         words: list[int] = []
         patches, scalars = [], []
         for header, launch in zip(headers, self.launches, strict=True):

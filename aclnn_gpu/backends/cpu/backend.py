@@ -76,7 +76,10 @@ class CpuDevice(HostAllocator):
     def create_queue(self, handle: int | None = None) -> CpuQueue:
         return CpuQueue(self._workers)
 
-    def prepare(self, launch: Launch) -> LaunchHeader:
+    def prepare(self, launches: Sequence[Launch]) -> list[LaunchHeader]:
+        return list(map(self._header, launches))
+
+    def _header(self, launch: Launch) -> LaunchHeader:
         kernel, size, arguments, nanoseconds, is_ordered = launch
         threads, pieces = self._workers.threads, 1
         if threads > 1 and not is_ordered:

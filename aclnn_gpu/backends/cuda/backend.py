@@ -6,11 +6,10 @@ from typing import Any
 from ...core.launch_header import LaunchHeader
 from ...core.status import AclError
 from ...steps import Buffer, Step
-from ..compilation import load_kernel
 from ..interface import Command, GraphNode, Launch, Starter
 from .arguments import GpuKernel
 from .compiler import GpuTarget
-from .compiler_process import binary_of
+from .compiler_process import binaries_of
 from .driver import (
     CUDA_ERRORS,
     INITIALIZATION_ERROR,
@@ -67,13 +66,16 @@ class CudaDevice:
     def create_queue(self, handle: int | None = None) -> CudaQueue:
         return CudaQueue(self.selection, handle)
 
-    def prepare(self, launch: Launch) -> LaunchHeader:
-        kernel: Any = launch.kernel
-        if kernel not in self._functions:
-            binary = load_kernel(lambda: binary_of(kernel, self.target))
+    def prepare(self, launches: Sequence[Launch]) -> list[LaunchHeader]:
+        kernels: list[Any] = [launch.kernel for launch in launches]
+        missing = list(dict.fromkeys(kernel for kernel in kernels if kernel not in self._functions))
+        for kernel, binary in zip(missing, binaries_of(missing, self.target), strict=True):
             # Not in turn with other loads: this may wait for the card, and that for a rank with a kernel to load.
             self._functions.setdefault(kernel, Function(binary, 32 * kernel.warps, self.selection))
-        return self._functions[kernel].header(launch.size, len(launch.arguments))
+        return [
+            self._functions[kernel].header(launch.size, len(launch.arguments))
+            for kernel, launch in zip(kernels, launches, strict=True)
+        ]
 
     def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
         enqueue = self.selection.enqueue
