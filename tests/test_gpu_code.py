@@ -9,8 +9,8 @@ import pytest
 from harness import SOAK
 
 import aclnn_gpu
-from aclnn_gpu.backends.cuda.arguments import slots_of
-from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, GpuTarget, compile_kernel
+from aclnn_gpu.backends.cuda.arguments import HIDDEN_PARAMETERS, slots_of
+from aclnn_gpu.backends.cuda.compiler import GpuTarget, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
 from aclnn_gpu.core.scalars import Scalar

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
 from ..core.launch_header import LaunchHeader
-from ..steps import Buffer, LateScalar, Step
+from ..steps import Buffer, LateScalar, Map, Reduce, Step
 
 # Operands this well aligned, as all scratch is, may be accessed in whole vectors.
 VECTOR_BYTES = 16
@@ -21,6 +21,8 @@ class Launch(NamedTuple):
     arguments: Sequence[Argument]
     nanoseconds: float = 0  # a rough estimate of the time that it takes from a host thread
     is_ordered: bool = False  # whether its units must run one after another
+    steps: Sequence[Map | Reduce] = ()  # that it does, in any order, if it may be fused with its neighbours in a graph
+    ranges: int = 0  # how many operands' ranges end its arguments, if a CPU may run it in turns with its neighbours
 
 
 class Rows(NamedTuple):
@@ -183,6 +185,9 @@ class Backend(Protocol):
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         """The scratch that the launches name must not depend on `misaligned`."""
+
+    def fuse(self, launches: Sequence[Launch]) -> Sequence[Launch]:
+        """Launches that do the work of these, which run in order and whose buffers are all parts of ORIGIN."""
 
     def owner_of(self, address: int) -> NativeDevice | None:
         """The device whose memory holds an address that we did not allocate; None for host memory."""

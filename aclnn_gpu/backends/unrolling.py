@@ -15,5 +15,5 @@ def unrolled(body: Sequence[Launch], count: int) -> list[Launch]:
             arguments = list(launch.arguments)
             for position, buffer in buffers:
                 arguments[position] = buffer.at(iteration)
-            launches.append(launch._replace(arguments=arguments))
+            launches.append(launch._replace(arguments=arguments, steps=()))
     return launches

@@ -10,6 +10,7 @@ class LaunchHeader(NamedTuple):
     pieces: int = 1  # into which a CPU's threads may share out the units
     threads: int = 0  # in a GPU's block
     shared_bytes: int = 0  # of a GPU's block
+    ranges: int = 0  # of a CPU's operands, at the end of the record: see kernels/cpu/chains.py
 
 
 HEADER_WORDS = len(LaunchHeader._fields)

@@ -24,6 +24,7 @@ class Settings:
     memory_limit: int | None
     visible_devices: tuple[int, ...] | None
     cache_limit: int
+    fuses: bool
 
 
 @functools.cache
@@ -38,6 +39,7 @@ def settings() -> Settings:
         memory_limit=_count("ACLNN_GPU_MEMORY_LIMIT", 2**63 - 1),
         visible_devices=_visible_devices(),
         cache_limit=_count("ACLNN_GPU_CACHE_LIMIT", 2**63 - 1) or _CACHE_BYTES,
+        fuses=_choice("ACLNN_GPU_FUSION", ("0", "1")) != "0",
     )
 
 

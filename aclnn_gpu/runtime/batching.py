@@ -6,7 +6,7 @@ from .actions import Action
 from .runners import CpuRunner, report
 from .tasks import Call, Task, Work
 
-MOST_JOINED_NANOSECONDS = 10_000_000  # after which a stream looks again at whether it is cancelled
+MOST_JOINED_NANOSECONDS = 40_000_000  # after which a stream looks again at whether it is cancelled
 
 _NANOSECONDS_PER_TASK = 5_000
 

@@ -1,13 +1,16 @@
 """A captured graph, and its replay."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..backends.interface import GraphNode
+from ..core.partitions import may_fuse
 from ..core.status import AclError, Status
 from .actions import Action
 from .context import Context
+from .fusion import fused
 from .stream import AclStream
 from .tasks import Task, Work
 
@@ -21,26 +24,29 @@ class Node(NamedTuple):
 class AclGraph:
     def __init__(self, context: Context) -> None:
         self.context, self.name = context, ""
-        self._is_complete = self.is_destroyed = False
+        self._is_complete = self._is_fused = self.is_destroyed = False
         self._nodes: Sequence[Node] = ()
         self._replay: list[Task] = []
 
     def build(self, nodes: Sequence[Node]) -> None:
         """Each run of device work becomes one graph of the back end. Host callbacks stand between runs."""
-        self._nodes = nodes
+        is_fused, replay = may_fuse(), list[Task]()
         for is_work, group in itertools.groupby(range(len(nodes)), lambda k: isinstance(nodes[k].task, Work)):
             positions = list(group)
             run = nodes[positions[0] : positions[-1] + 1]
-            self._replay += [self._fuse(run, positions[0])] if is_work else [node.task for node in run]
-        self._is_complete = True
+            replay += [self._as_one(run, positions[0], is_fused)] if is_work else [node.task for node in run]
+        self._nodes, self._replay, self._is_fused, self._is_complete = nodes, replay, is_fused, True
 
-    def _fuse(self, nodes: Sequence[Node], first: int) -> Work:
-        works = [node.task for node in nodes if isinstance(node.task, Work)]
+    def _as_one(self, nodes: Sequence[Node], first: int, is_fused: bool) -> Work:
+        device, works = self.context.device, [node.task for node in nodes if isinstance(node.task, Work)]
         native = [
             GraphNode(node.lane, work.commands, frozenset(k - first for k in node.after if k >= first))
             for node, work in zip(nodes, works, strict=True)
         ]
-        command = self.context.device.native.build_graph(native)
+        for run in _straight_runs(native) if is_fused else ():
+            for k in run:
+                native[k] = native[k]._replace(commands=fused(works[k : run.stop], device) if k == run.start else ())
+        command = device.native.build_graph(native)
         reporters = [reporter for work in works for reporter in work.reporters]
         return Work("aclmdlRIExecuteAsync", [command], sum(work.nanoseconds for work in works), works, works, reporters)
 
@@ -59,6 +65,8 @@ class AclGraph:
             )
         if stream.capture:
             raise stream.capture.spoil(Status.ACL_ERROR_RT_STREAM_CAPTURED, f"a graph was replayed on {stream}")
+        if self._is_fused and not may_fuse():
+            self.build(self._nodes)
         for task in self._replay:
             if isinstance(task, Action):
                 task.replay(stream.submit)
@@ -75,3 +83,14 @@ class AclGraph:
             {"name": task.name, "ph": "X", "pid": 0, "tid": lane, "ts": k, "dur": 1, "args": {"after": sorted(after)}}
             for k, (lane, task, after) in enumerate(self._nodes)
         ]
+
+
+def _straight_runs(nodes: Sequence[GraphNode]) -> list[range]:
+    """The positions of nodes that follow one another in a lane, with no fork or join between them."""
+    followers = Counter(earlier for node in nodes for earlier in node.after)
+    starts = [
+        k
+        for k, node in enumerate(nodes)
+        if node.after != {k - 1} or followers[k - 1] > 1 or node.lane != nodes[k - 1].lane
+    ]
+    return [range(*ends) for ends in itertools.pairwise([*starts, len(nodes)])]

@@ -25,7 +25,10 @@ def bind(program: Program, call: Call, device: Device, keeps_alive: object, leng
         addresses.append(length.address)
         keeps_alive = keeps_alive, length
     commands = [functools.partial(prepared.start, prepared.filled_in(arguments, addresses))] if prepared.records else []
-    return Work(plan.operator, commands, program.nanoseconds, keeps_alive, call, reporters)
+    work = Work(plan.operator, commands, program.nanoseconds, keeps_alive, call, reporters)
+    if prepared.is_native:
+        work.find_launches = functools.partial(program.launches_at, arguments, addresses)
+    return work
 
 
 def launch(

@@ -2,10 +2,13 @@
 
 import array
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ..backends.interface import VECTOR_BYTES, Launch
+from ..backends.interface import VECTOR_BYTES, Argument, Launch
 from ..core.division import round_up
-from ..steps import LENGTH, Buffer, LateScalar
+from ..core.scalars import Scalar
+from ..steps import LENGTH, Buffer, LateScalar, Map, Reduce, View
+from ..steps.late_scalars import Arguments, bits_in
 from ..steps.ordering import deterministic
 from ..steps.plan import NOTHING_STAGED, Plan
 from ..steps.views import ORIGIN
@@ -37,27 +40,52 @@ class Program:
         self.workspace_bytes = _place_scratch(launches, self._places, workspace)
 
     def prepare(self, device: Device) -> PreparedCall:
-        """Loads the kernels, and lays out their records."""
-        if device in self.prepared:
-            return self.prepared[device]
-        headers = device.native.prepare(self.launches)
-        words: list[int] = []
-        patches, scalars = [], []
-        for header, launch in zip(headers, self.launches, strict=True):
-            words += header
-            for argument in launch.arguments:
-                if isinstance(argument, Buffer):
-                    if place := self._places.get(whole := argument.whole):
-                        patches.append(_new_tuple(Patch, (len(words), place[0], place[1] + argument.offset_bytes)))
-                    words.append(argument.offset_bytes % 2**64 if whole is ORIGIN else 0)
-                elif isinstance(argument, LateScalar):
-                    scalars.append((len(words), argument.find_bits))
-                    words.append(0)
-                else:
-                    words.append(argument % 2**64)
-        start, is_native = device.native.starter(self.launches, headers), all(header.function for header in headers)
-        prepared = self.prepared[device] = PreparedCall(array.array("Q", words), patches, scalars, start, is_native)
-        return prepared
+        if device not in self.prepared:
+            self.prepared[device] = prepare(self.launches, self._places, device)
+        return self.prepared[device]
+
+    def launches_at(self, arguments: Arguments, addresses: Sequence[int]) -> list[Launch]:
+        """The launches of one call, with values for its scalars, and parts of ORIGIN for its buffers."""
+
+        def located(buffer: Buffer) -> Buffer:
+            if place := self._places.get(buffer.whole):
+                return ORIGIN + (addresses[place[0]] + place[1] + buffer.offset_bytes)
+            return buffer if buffer.whole is ORIGIN else ORIGIN
+
+        def known(x: Argument) -> Argument:
+            return located(x) if isinstance(x, Buffer) else x.find_bits(arguments) if isinstance(x, LateScalar) else x
+
+        def placed(step: Map | Reduce) -> Map | Reduce:
+            outs, inputs = (tuple(View(located(x.buffer), x.layout) for x in each) for each in (step.outs, step.inputs))
+            scalars = tuple(Scalar(scalar.dtype, bits_in(scalar, arguments)) for scalar in step.scalars)
+            step = replace(step, outs=outs, inputs=inputs, scalars=scalars)
+            return replace(step, status=located(step.status)) if isinstance(step, Map) and step.status else step
+
+        return [
+            launch._replace(arguments=[*map(known, launch.arguments)], steps=[*map(placed, launch.steps)])
+            for launch in self.launches
+        ]
+
+
+def prepare(launches: Sequence[Launch], places: _Places, device: Device) -> PreparedCall:
+    """Loads the kernels, and lays out their records."""
+    headers = device.native.prepare(launches)
+    words: list[int] = []
+    patches, scalars = [], []
+    for header, launch in zip(headers, launches, strict=True):
+        words += header
+        for argument in launch.arguments:
+            if isinstance(argument, Buffer):
+                if place := places.get(whole := argument.whole):
+                    patches.append(_new_tuple(Patch, (len(words), place[0], place[1] + argument.offset_bytes)))
+                words.append(argument.offset_bytes % 2**64 if whole is ORIGIN else 0)
+            elif isinstance(argument, LateScalar):
+                scalars.append((len(words), argument.find_bits))
+                words.append(0)
+            else:
+                words.append(argument % 2**64)
+    start, is_native = device.native.starter(launches, headers), all(header.function for header in headers)
+    return PreparedCall(array.array("Q", words), patches, scalars, start, is_native)
 
 
 def _place_scratch(launches: Sequence[Launch], places: _Places, workspace: int) -> int:

@@ -1,9 +1,9 @@
 """What a stream holds, as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..backends.interface import Command, Rows
+from ..backends.interface import Command, Launch, Rows
 from ..steps.late_scalars import Arguments
 from ..steps.plan import Plan
 from .status_words import Reporter
@@ -56,6 +56,7 @@ class Work(Task):
     """Kernels, copies or fills. It may be submitted many times."""
 
     ends_by_itself = True
+    find_launches: Callable[[], list[Launch]] | None = None  # if its commands are just those, for a graph to fuse
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+from ..core import partitions
 from ..core.division import round_up
 from ..core.finalisers import on_release
 from ..core.status import AclError, Status
@@ -38,7 +39,7 @@ class PhysicalMemory:
     def __init__(self, device: Device, size: int) -> None:
         sweep(device)
         self.device, self.size = device, round_up(size, GRANULE)
-        self.was_mapped = False
+        self.was_mapped, self.mappings = False, 0
         self.native = device.memory.charge(self.size, device.native.address_space.create)
         self._token = on_release(_unheld[device].append, functools.partial(_destroy, device, self.native, self.size))
 
@@ -156,13 +157,14 @@ class _Backing:
 
     def attach(self, physical: PhysicalMemory) -> None:
         self._detach()
+        partitions.has_double_mappings |= physical.mappings > 0
         physical.device.native.address_space.map(self.granules.start, physical.size, physical.native)
-        self._physical = physical
+        self._physical, physical.mappings = physical, physical.mappings + 1
 
     def _detach(self) -> None:
         if physical := self._physical:
             physical.device.native.address_space.unmap(self.granules.start, physical.size)
-            self._physical = None
+            self._physical, physical.mappings = None, physical.mappings - 1
 
     def lose_user(self) -> None:
         self.users -= 1

@@ -23,7 +23,7 @@ from .views import LENGTH, Buffer, View
 Function = Callable[..., Any]
 Outs = View | list[View]
 
-_LOADED_AS = {BIT: BOOL, INDEX: I64}
+LOADED_AS = {BIT: BOOL, INDEX: I64}
 
 
 class Indexed(NamedTuple):
@@ -65,7 +65,7 @@ class _Traced:
 
     def _declare(self, kind: _ArgumentKind, compute: DType | None) -> Any:
         if kind.role is View:
-            self.inputs.append(x := self.recorder.parameter(_LOADED_AS.get(kind.detail, kind.detail)))
+            self.inputs.append(x := self.recorder.parameter(LOADED_AS.get(kind.detail, kind.detail)))
             return convert(convert(x, compute or x.dtype), widened(compute or x.dtype))
         if kind.role is Scalar:
             self.scalars.append(x := self.recorder.parameter(kind.detail))

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 
 from aclnn_gpu.core.dtypes import BOOL, I64
 from aclnn_gpu.core.launch_header import HEADER_WORDS, LaunchHeader
-from aclnn_gpu.formula import Value, maximum
+from aclnn_gpu.formula import Value, maximum, where
 
+from .chains import LENGTH, UNITS, chain_from, records_in
 from .code import Code
 from .memory import Pointer
 from .primitives import typed
 
-ENTRY, UNITS, PIECES, LENGTH = map(LaunchHeader._fields.index, ("function", "size", "pieces", "length"))
+ENTRY, PIECES = map(LaunchHeader._fields.index, ("function", "pieces"))
 FIRST_RECORD = HEADER_WORDS  # after one with no pieces, at which the ticket starts
 
 _PIECE_BITS = 20  # of a ticket, below the place of its record
@@ -24,35 +25,38 @@ _SPINS_PER_YIELD = 256
 def run_batch(code: Code) -> None:
     """The leader's `begin` is the batch's length, and a helper's is 0. `end` is its address.
 
-    The arguments start at 0. They are the next piece's ticket, which is -1 at the end, and the pieces that are done.
+    The arguments are the next piece's ticket, which starts at 0 and is -1 at the end; the pieces that are done; whether
+    launches may be chained; and the length of the present chain, which is a single launch if there is none.
     """
-    batch, ticket, done = Pointer(code, code.end, I64), code.unread, code.unread + 1
+    batch, (ticket, done, may_chain, chain) = Pointer(code, code.end, I64), (code.unread + k for k in range(4))
     with code.when(code.begin == 0):
         for _ in _spin(code, lambda: _read(code, ticket) >= 0):
-            _claim_piece(code, batch, ticket, done)
+            _claim_piece(code, batch, ticket, done, chain)
     with code.when(code.begin != 0):
         place = code.variable(FIRST_RECORD)
         with code.repeat_while(lambda: place.value < code.begin):
             record = batch + place.value
+            chain[0] = chain_from(code, record, (code.begin - place.value) * may_chain[0])
             with code.when(record[PIECES] == 1):
-                _call(code, record, code.begin.like(0), record[UNITS])
+                _run(code, record, chain[0], code.begin.like(0), record[UNITS])
             with code.when(record[PIECES] > 1):
                 _atomic(code, "xchg", done, code.begin.like(0))
                 _atomic(code, "xchg", ticket, place.value << _PIECE_BITS)
                 for _ in _spin(code, lambda: _read(code, done) < record[PIECES]):
-                    _claim_piece(code, batch, ticket, done)
-            place.value += record[LENGTH]
+                    _claim_piece(code, batch, ticket, done, chain)
+            place.value += chain[0]
         _atomic(code, "xchg", ticket, code.begin.like(-1))
 
 
-def _claim_piece(code: Code, batch: Pointer, ticket: Pointer, done: Pointer) -> None:
+def _claim_piece(code: Code, batch: Pointer, ticket: Pointer, done: Pointer, chain: Pointer) -> None:
     """Claims and runs one piece of the batch, if any is left."""
     seen = maximum(_read(code, ticket), 0)
     record, piece = batch + (seen >> _PIECE_BITS), seen & 2**_PIECE_BITS - 1
     with code.when(piece < record[PIECES]):
         outcome = code.emit(f"cmpxchg {_at(code, ticket)}, {typed(seen)}, {typed(seen + 1)} acq_rel acquire")
         with code.when(code.result(BOOL, 1, f"extractvalue {{i64, i1}} {outcome}, 1")):
-            _call(code, record, *((record[UNITS] * (piece + k)).quotient(record[PIECES]) for k in range(2)))
+            ends = ((record[UNITS] * (piece + k)).quotient(record[PIECES]) for k in range(2))
+            _run(code, record, chain[0], *ends)
             _atomic(code, "add", done, seen.like(1))
 
 
@@ -64,6 +68,14 @@ def _spin(code: Code, goes_on: Callable[[], Value]) -> Iterator[None]:
         count.value += 1
         with code.when(count.value & _SPINS_PER_YIELD - 1 == 0):
             code.emit(code.call("i32", "sched_yield"))
+
+
+def _run(code: Code, first: Pointer, words: Value, begin: Value, end: Value) -> None:
+    """Runs some units of the launches in so many words."""
+    step = where(words == first[LENGTH], end - begin, 1)
+    for unit in code.range(begin, end, step):
+        for record in records_in(code, first, words):
+            _call(code, record, unit, unit + step)
 
 
 def _call(code: Code, record: Pointer, begin: Value, end: Value) -> None:

@@ -26,9 +26,12 @@ class Walk(NamedTuple):
 def apply_formula(
     code: Code, formula: Formula, dtypes: tuple[DType, ...], scalar_dtypes: tuple[DType, ...], walk: Walk
 ) -> None:
-    """A unit of work is a tile of the three innermost axes. Own arguments: its three sizes, and the status."""
+    """A unit of work is a tile of the three innermost axes. Own arguments: its three sizes, and the status.
+
+    Between those is a flag, which chains.py clears to keep the output in the cache.
+    """
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
-    (width, height, depth), status, unknown = code.integers(3), code.pointer(I64), (None,) * len(dtypes)
+    (width, height, depth, may_bypass), status, unknown = code.integers(4), code.pointer(I64), (None,) * len(dtypes)
     columns, rows, layers = (LoopAxis(code, known) for known in (walk.inner_strides, unknown, unknown))
     lanes = min(code.lanes_for(formula.widest, registers=2), walk.most_lanes)
     across, down, deep = pieces_in(columns.size, width), pieces_in(rows.size, height), pieces_in(layers.size, depth)
@@ -42,7 +45,7 @@ def apply_formula(
             plane = layers.advance(corner, z)
             for y in code.range(row * height, minimum(row * height + height, rows.size)):
                 starts = columns.along(rows.advance(plane, y))
-                _Row(code, formula, starts, scalars, status, walk).visit(count, lanes)
+                _Row(code, formula, starts, scalars, status, walk).visit(count, lanes, may_bypass != 0)
     if walk.bypasses_cache:
         finish_streaming(code)
 
@@ -54,7 +57,7 @@ class _Row:
         self._code, self._formula, self._scalars, self._status, self._walk = code, formula, scalars, status, walk
         self._outs, self._inputs = operands[: len(formula.results)], operands[len(formula.results) :]
 
-    def visit(self, count: Value, width: int) -> None:
+    def visit(self, count: Value, width: int, may_bypass: Value) -> None:
         code, out, parameters = self._code, self._outs[0], self._formula.parameters
         is_steady = [stride == 0 for stride in self._walk.inner_strides[len(self._outs) :]]
         steady = {
@@ -64,7 +67,7 @@ class _Row:
         }
         streams = None
         if self._walk.bypasses_cache:
-            streams = out.address & LINE_BYTES - 1 == 0
+            streams = may_bypass & (out.address & LINE_BYTES - 1 == 0)
             for other in self._inputs:
                 streams &= other.address != out.address
         for lanes in code.vectors(count, width):

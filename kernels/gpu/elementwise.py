@@ -55,7 +55,27 @@ def strided(
     BLENDS: tl.constexpr,
 ) -> None:
     """Any axes over `count` vectors, so that index arithmetic is paid once per vector."""
-    vector = tl.program_id(0).to(count.dtype) * BLOCK + tl.arange(0, BLOCK)
+    first = tl.program_id(0).to(count.dtype) * BLOCK
+    strided_block(first, pointers, scalars, status, count, sizes, strides, lane_strides, FORMULA, SPEC, BLOCK, BLENDS)
+
+
+@triton.jit
+def strided_block(
+    first: tl.tensor,
+    pointers: tl.tuple,
+    scalars: tl.tuple,
+    status: tl.tensor,
+    count: tl.tensor,
+    sizes: tl.tuple,
+    strides: tl.tuple,
+    lane_strides: tl.tuple,
+    FORMULA: tl.constexpr,
+    SPEC: tl.tuple,
+    BLOCK: tl.constexpr,
+    BLENDS: tl.constexpr,
+) -> None:
+    """The BLOCK vectors from `first` on, as far as they are below `count`."""
+    vector = first + tl.arange(0, BLOCK)
     starts = offsets_at(vector, sizes, strides)
     lanes = tl.arange(0, SPEC[2])[None, :]
     offsets = ()

@@ -3,6 +3,7 @@
 The operands are as in elementwise.py. `walk` is the length of a slice, the size of the innermost kept axis, the number
 of programs along that and the sizes of the outer axes, their strides, then the strides along a slice and across.
 A fold is three functions: its terms, how two sets of them combine, and the totals of a tile's rows.
+`program` is None in a launch of these kernels. Another kernel that calls them says which program's work to do.
 """
 
 import triton
@@ -14,6 +15,7 @@ from .integers import divide, offsets_at
 
 @triton.jit
 def fold_slices(
+    program: tl.tensor,
     pointers: tl.tuple,
     scalars: tl.tuple,
     walk: tl.tuple,
@@ -27,7 +29,7 @@ def fold_slices(
     CHUNK: tl.constexpr,
 ) -> None:
     """Each fold reads its slices anew, which the cache then holds."""
-    starts, exists = _slices(walk, SLICES)
+    starts, exists = _slices(program, walk, SLICES)
     totals = ()
     for k in tl.static_range(len(FOLDS)):
         given = totals + scalars
@@ -44,6 +46,7 @@ def fold_slices(
 
 @triton.jit
 def scan_slices(
+    program: tl.tensor,
     pointers: tl.tuple,
     scalars: tl.tuple,
     walk: tl.tuple,
@@ -58,7 +61,7 @@ def scan_slices(
     SLICES: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
-    starts, exists = _slices(walk, SLICES)
+    starts, exists = _slices(program, walk, SLICES)
     identity = COMBINE(*(identity + identity))
     before = [tl.broadcast_to(value, (SLICES, 1)) for value in identity]
     for first in range(0, walk[0], CHUNK):
@@ -71,9 +74,11 @@ def scan_slices(
 
 
 @triton.jit
-def _slices(walk: tl.tuple, SLICES: tl.constexpr) -> tl.tuple:
+def _slices(program: tl.tensor, walk: tl.tuple, SLICES: tl.constexpr) -> tl.tuple:
     """Each operand's offsets at the start of this program's slices, and which of those exist."""
-    plane, block = divide(tl.program_id(0).to(walk[0].dtype), walk[2][0])
+    if program is None:
+        program = tl.program_id(0)
+    plane, block = divide(program.to(walk[0].dtype), walk[2][0])
     number = (block * SLICES + tl.arange(0, SLICES))[:, None]
     corner, starts = offsets_at(plane, walk[2][1:], walk[3]), ()
     for k in tl.static_range(len(corner)):

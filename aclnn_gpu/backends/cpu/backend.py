@@ -80,12 +80,12 @@ class CpuDevice(HostAllocator):
         return list(map(self._header, launches))
 
     def _header(self, launch: Launch) -> LaunchHeader:
-        kernel, size, arguments, nanoseconds, is_ordered = launch
+        kernel, size, arguments, nanoseconds, is_ordered, _, ranges = launch
         threads, pieces = self._workers.threads, 1
         if threads > 1 and not is_ordered:
             pieces = min(size, int(nanoseconds // NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1
         function = 0 if isinstance(kernel, NumpyCall) else self._load(kernel).address
-        return LaunchHeader(function, size, HEADER_WORDS + len(arguments), pieces)
+        return LaunchHeader(function, size, HEADER_WORDS + len(arguments), pieces, ranges=ranges)
 
     def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
         calls, start, shared_nanoseconds, is_large = [], 0, 0.0, False
@@ -170,6 +170,10 @@ class CpuBackend:
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         return lowering.lower(step)
+
+    def fuse(self, launches: Sequence[Launch]) -> Sequence[Launch]:
+        """A batch runs neighbouring launches in turns, whether or not they come from a graph."""
+        return launches
 
     def owner_of(self, address: int) -> CpuDevice | None:
         return self.devices[0] if address >= DEVICE_TAG else None

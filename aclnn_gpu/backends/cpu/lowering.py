@@ -1,10 +1,12 @@
 """Turns steps into launches of the kernels in kernels/cpu."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
 from ...core.division import ceil_div
 from ...core.layout import Axis, transposed_first
+from ...core.partitions import PartitionedRange
 from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import (
@@ -44,6 +46,7 @@ _LEAST_UNCACHED_ROW = 512
 _MOST_TERMS = 256  # that one total takes in a row, which bounds a sum's rounding error
 _TOTALS_BYTES = 256  # of a long slice; not the processor's to choose, so that all add in one order
 _FEWEST_LANES = 16
+_FEWEST_CHAINED_UNITS = 4  # with fewer, the data fit the cache anyway
 _LEAST_KEYS_PER_WANTED = 32  # for a heap to beat a whole sort
 _LEAST_SHARED_NANOSECONDS = 10_000  # a shorter launch is never cut into pieces for several threads
 
@@ -51,7 +54,7 @@ _LEAST_SHARED_NANOSECONDS = 10_000  # a shorter launch is never cut into pieces 
 def lower(step: Step) -> list[Launch]:
     match step:
         case Map():
-            return [_map(step)]
+            return [_map(step)._replace(steps=(step,))]
         case Reduce():
             return _reduce(step)
         case Matmul() if pieces := with_readable_left(step):
@@ -92,7 +95,7 @@ def _map(step: Map) -> Launch:
     if None in known and (transposed := len(axes) > 1 and not is_scatter and transposed_first(axes)):
         axes, (width, height) = transposed, _TRANSPOSED_TILE
     else:
-        width = min(axes[0].size, _TILE_ELEMENTS)
+        width = min(axes[0].size, _whole_rows(step) if len(axes) == 1 else _TILE_ELEMENTS)
         height = _TILE_ELEMENTS // width
     columns, rows, layers, *outer = axes + [Axis(1, (0,) * len(dtypes))] * (3 - len(axes))
     depth = max(_TILE_ELEMENTS // (columns.size * rows.size), 1) if columns.size <= width and rows.size <= height else 1
@@ -107,12 +110,33 @@ def _map(step: Map) -> Launch:
     lanes = 1 if not is_vectorised else _MOST_LANES if is_dense else _TRANSPOSED_TILE[0]
     walk = elementwise.Walk(known, lanes, bypasses_cache, adds)
 
-    arguments += [width, height, depth, step.status or 0, *_walk((columns, rows, layers), outer)]
+    flag = len(arguments) + 3
+    arguments += [width, height, depth, 1, step.status or 0, *_walk((columns, rows, layers), outer)]
     tiles = elements // (columns.size * rows.size * layers.size)
     tiles *= ceil_div(columns.size, width) * ceil_div(rows.size, height) * ceil_div(layers.size, depth)
     kernel = CpuKernel(elementwise.apply_formula, (step.formula, dtypes, scalar_dtypes, walk))
     is_ordered = adds or (isinstance(step, Scatter) and step.may_collide)
-    return Launch(kernel, tiles, arguments, elements * (0.25 if is_dense and is_vectorised else 1), is_ordered)
+    launch = Launch(kernel, tiles, arguments, elements * (0.25 if is_dense and is_vectorised else 1), is_ordered)
+    if tiles < _FEWEST_CHAINED_UNITS or outer or step.index_names:
+        return launch
+    return _with_ranges(launch, step, axes[-1], (width, height, depth)[len(axes) - 1], flag)
+
+
+def _whole_rows(step: Map) -> int:
+    """The elements in a tile of a dense step. It ends with a row, as do the tiles of steps that go by rows."""
+    row = step.shape[-1] if step.shape else 1
+    return _TILE_ELEMENTS // row * row if row <= _TILE_ELEMENTS and not row % _FEWEST_LANES else _TILE_ELEMENTS
+
+
+def _with_ranges(launch: Launch, step: Step, outermost: Axis, per_unit: int, flag: int = 0) -> Launch:
+    """Lets the launch join a chain, if its units are cut along its outermost axis alone. See kernels/cpu/chains.py."""
+    if launch.size != ceil_div(outermost.size, per_unit):
+        return launch
+    ranges = [
+        PartitionedRange.of(view.layout, 0, outermost.size, stride, per_unit, k < len(step.outs))
+        for k, (view, stride) in enumerate(zip(step.outs + step.inputs, outermost.strides, strict=True))
+    ]
+    return launch._replace(arguments=[*launch.arguments, *itertools.chain(*ranges), flag], ranges=len(ranges))
 
 
 def _reduce(step: Reduce) -> list[Launch]:
@@ -135,7 +159,7 @@ def _reduce(step: Reduce) -> list[Launch]:
             reduction.across_slices, (is_running, step.stages, dtypes, scalar_dtypes, (unknown, known_strides(kept)))
         )
     else:
-        block = ceil_div(_TILE_ELEMENTS, max(folded.size, 1))
+        block = max(_TILE_ELEMENTS // max(folded.size, 1), 1)
         description = (step.stages, dtypes, scalar_dtypes, (known := known_strides(folded), unknown))
         if is_running:  # sums of floats stay in order, so that they round as PyTorch's do
             is_vectorised = None not in known and folded.size >= _FEWEST_LANES and not step.stages.folds[0].rounds
@@ -145,9 +169,10 @@ def _reduce(step: Reduce) -> list[Launch]:
             kernel = CpuKernel(reduction.along_slices, (width, *description))
     planes = math.prod(axis.size for axis in outer)
     cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
-    return [
-        Launch(kernel, planes * ceil_div(kept.size, block), [*arguments, block, *_walk((folded, kept), outer)], cost)
-    ]
+    arguments += [block, *_walk((folded, kept), outer)]
+    launch = Launch(kernel, planes * ceil_div(kept.size, block), arguments, cost)
+    is_chained = launch.size >= _FEWEST_CHAINED_UNITS and folded.size and not outer
+    return [_with_ranges(launch, step, kept, block) if is_chained else launch]
 
 
 def _loop(step: Loop) -> list[Launch]:
@@ -156,7 +181,7 @@ def _loop(step: Loop) -> list[Launch]:
     if any(x.size > 1 and x.nanoseconds >= _LEAST_SHARED_NANOSECONDS and not x.is_ordered for x in body):
         return unrolled(body, step.count)
     kernels, arguments = [], list[Argument]()
-    for kernel, size, own, _, _ in body:
+    for kernel, size, own, *_ in body:
         assert isinstance(kernel, CpuKernel)
         kernels.append(loops.BodyKernel(*kernel, len(own)))
         arguments += [size, *(x.at(0) if isinstance(x, MovingBuffer) else x for x in own)]

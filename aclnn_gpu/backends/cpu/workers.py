@@ -5,6 +5,7 @@ import os
 import queue
 from collections.abc import Callable
 
+from ...core.partitions import may_fuse
 from ...core.threads import is_exiting, start_thread
 
 NANOSECONDS_PER_PIECE = 5_000  # of a launch, that a thread claims at a time
@@ -26,7 +27,7 @@ class Workers:
 
     def run(self, run_batch: Entry, records: "array.array[int]", threads: int) -> None:
         """Runs a batch on `threads` threads, with the GIL released until all is done. See kernels/cpu/batch.py."""
-        state = array.array("q", (0, 0))
+        state = array.array("q", (0, 0, may_fuse(), 0))
 
         def join(length: int) -> None:
             run_batch(length, records.buffer_info()[0], state.buffer_info()[0])

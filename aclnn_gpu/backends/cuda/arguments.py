@@ -16,7 +16,10 @@ from ...steps import Buffer, LateScalar, View
 from ...steps.late_scalars import bits_of
 from ..interface import VECTOR_BYTES, Argument, Launch
 
+# Triton appends pointers to its global and profiling scratch, which these kernels never use.
+HIDDEN_PARAMETERS = 2
 FULL_CARD = 512  # programs: about four for each multiprocessor of the largest cards
+MOST_ARGUMENTS = 4096 // 8 - HIDDEN_PARAMETERS  # of a kernel, on every card and driver
 SEARCHES = 256  # independent ones, in a program
 
 _RANKS = (1, 2, 3, 4, 8)  # others are padded to the next, to keep variants few

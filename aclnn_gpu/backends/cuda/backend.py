@@ -22,6 +22,7 @@ from .driver import (
     translated,
 )
 from .errors import unusable
+from .fusion import fuse
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
 from .virtual import CudaAddressSpace
@@ -144,6 +145,9 @@ class CudaBackend:
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         return lower(step, misaligned)
+
+    def fuse(self, launches: Sequence[Launch]) -> Sequence[Launch]:
+        return fuse(launches)
 
     def owner_of(self, address: int) -> CudaDevice | None:
         attributes = _ask(self.devices, _pointer_attributes, address)

@@ -14,10 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...kernels.gpu.primitives import PRELUDE
-from .arguments import GpuKernel, Printed, Slot, slots_of
+from .arguments import HIDDEN_PARAMETERS, GpuKernel, Printed, Slot, slots_of
 
-# Triton appends pointers to its global and profiling scratch, which these kernels never use.
-HIDDEN_PARAMETERS = 2
 # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
 OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
 

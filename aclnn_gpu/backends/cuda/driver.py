@@ -18,7 +18,8 @@ from ...core.launch_header import HEADER_WORDS, LaunchHeader
 from ...core.status import AclError, Status, invalid
 from ...core.threads import run_apart
 from ..interface import DriverCalls
-from .compiler import HIDDEN_PARAMETERS, Binary
+from .arguments import HIDDEN_PARAMETERS
+from .compiler import Binary
 
 T = TypeVar("T")
 
@@ -162,6 +163,6 @@ class Function:
 def launch_kernels(headers: Sequence[LaunchHeader], records: "array.array[int]", stream: int) -> None:
     """The driver reads each parameter from the low bytes of its 64-bit word, and copies it before it returns."""
     address = records.buffer_info()[0]
-    for function, blocks, length, _, threads, shared_bytes in headers:
+    for function, blocks, length, _, threads, shared_bytes, _ in headers:
         table = array.array("Q", range(address + 8 * HEADER_WORDS, (address := address + 8 * length), 8)) + _HIDDEN
         driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table.buffer_info()[0], 0)

@@ -24,23 +24,21 @@ from .arguments import (
     strides_along,
 )
 
-_THREADS = 128
+THREADS = 128
 _LEAST_TILED_SIZE = 16
 _LEAST_PEELED_VECTORS = 8  # in a row
 
 
 def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
     axes = step.axes
-    moving = [view for view, stride in zip(_views(step), axes[0].strides, strict=True) if stride] or step.outs
-    widest = max(view.dtype.itemsize for view in moving)
+    widest, is_dense = _widest(step, axes), _is_dense(axes)
     vector = VECTOR_BYTES // widest if are_aligned(_views(step), misaligned) else 1
-    is_dense = axes[0].strides[0] == 1 and set(axes[0].strides) <= {0, 1}
     if is_dense and len(axes) == 1:
         return _contiguous(step, axes[0], vector)
     tiled = transposed_first(axes)
     if tiled and min(tiled[0].size, tiled[1].size) >= _LEAST_TILED_SIZE:
-        return _tiled(step, tiled, _usable(vector, tiled, dense_axes=2), side=64 if widest <= 4 else 32)
-    vector = _usable(vector, axes, dense_axes=1) if is_dense else 1
+        return _tiled(step, tiled, usable_vector(vector, tiled, dense_axes=2), side=64 if widest <= 4 else 32)
+    vector = usable_vector(vector, axes, dense_axes=1) if is_dense else 1
     full = VECTOR_BYTES // widest
     if (
         is_dense
@@ -49,10 +47,32 @@ def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
         and is_aligned(step.outs[0], misaligned)
     ):
         return _peeled(step, axes, full, misaligned)
-    return _strided(step, axes, vector)
+    return _strided(step, axes, vector, vectors_per_program(vector))
 
 
-def _usable(vector: int, axes: list[Axis], dense_axes: int) -> int:
+def lower_strided(step: Map, vector: int, block: int) -> Launch:
+    """The walk that suits any step. `vector` is 1 or its `strided_vector`, and a program takes `block` of those."""
+    return _strided(step, step.axes, vector, block)
+
+
+def strided_vector(step: Map) -> int:
+    """The most elements that the strided walk can take as a vector, of a step whose offsets are addresses."""
+    axes = step.axes
+    if not (_is_dense(axes) and are_aligned(_views(step), frozenset())):
+        return 1
+    return usable_vector(VECTOR_BYTES // _widest(step, axes), axes, dense_axes=1)
+
+
+def _widest(step: Map, axes: list[Axis]) -> int:
+    moving = [view for view, stride in zip(_views(step), axes[0].strides, strict=True) if stride] or step.outs
+    return max(view.dtype.itemsize for view in moving)
+
+
+def _is_dense(axes: list[Axis]) -> bool:
+    return axes[0].strides[0] == 1 and set(axes[0].strides) <= {0, 1}
+
+
+def usable_vector(vector: int, axes: list[Axis], dense_axes: int) -> int:
     """`vector` if every operand that is dense along one of the first `dense_axes` falls into whole vectors."""
     for dense, axis in enumerate(axes[:dense_axes]):
         others = axes[:dense] + axes[dense + 1 :]
@@ -63,14 +83,14 @@ def _usable(vector: int, axes: list[Axis], dense_axes: int) -> int:
 
 
 def _contiguous(step: Map, axis: Axis, vector: int) -> Launch:
-    block = _vectors_per_program(vector)
+    block = vectors_per_program(vector)
     programs = ceil_div(axis.size, block * vector)
     arguments = (integer(axis.size), axis.strides, *_formula(step, vector), block, not step.index_names)
     return launch("elementwise.contiguous", programs, *_data(step, vector), *arguments)
 
 
-def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
-    bits, block = index_bits(_walked(step)), _vectors_per_program(vector)
+def _strided(step: Map, axes: list[Axis], vector: int, block: int) -> Launch:
+    bits = index_bits(_walked(step))
     count = math.prod(step.shape) // vector
     inner, *outer = padded(axes)
     sizes = [inner.size // vector, *(axis.size for axis in outer)]
@@ -89,7 +109,7 @@ def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
 
 
 def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -> Launch:
-    bits, block = index_bits(_walked(step)), _vectors_per_program(vector)
+    bits, block = index_bits(_walked(step)), vectors_per_program(vector)
     inner, outer = axes[0], axes[1:]
     rows, per_row = math.prod(step.shape) // inner.size, inner.size // vector
     in_step = tuple(
@@ -171,6 +191,6 @@ def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:
     return printed(step.formula), (tuple(dtypes), len(step.outs), vector, has_mask, has_shift, adds)
 
 
-def _vectors_per_program(vector: int) -> int:
+def vectors_per_program(vector: int) -> int:
     """How many vectors a program takes: 32 bytes a thread, which keeps memory busy, but at most 16 elements."""
-    return _THREADS * (4 if vector == 1 else min(2, 16 // vector))
+    return THREADS * (4 if vector == 1 else min(2, 16 // vector))

@@ -35,11 +35,11 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         case Scatter(is_ordered=True):
             return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
         case Map():
-            return [lower_map(step, misaligned)]
+            return [lower_map(step, misaligned)._replace(steps=(step,))]
         case Reduce() if pieces := pieces_of(step):
             return [launch for piece in pieces for launch in lower(piece, misaligned)]
         case Reduce():
-            return [lower_reduce(step, misaligned)]
+            return [lower_reduce(step, misaligned)._replace(steps=(step,))]
         case Matmul():
             return [lower_matmul(step, misaligned)]
         case AttentionGradient():

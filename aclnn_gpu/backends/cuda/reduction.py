@@ -38,6 +38,11 @@ def _tile(step: Reduce, folded: Axis, kept: Axis) -> tuple[bool, int, int]:
     return False, *next((tile for tile in _ALONG if 2 * tile[1] >= folded.size), _ALONG[-1])
 
 
+def slices_per_program(step: Reduce) -> int:
+    (folded,), (kept, *_) = step.axes()
+    return _tile(step, folded, kept)[1]
+
+
 def pieces_of(step: Reduce) -> list[Step]:
     """The smaller steps into which to cut a reduction; none, if one launch does well."""
     (folded, *more), (kept, *outer) = step.axes()
@@ -84,6 +89,7 @@ def lower_reduce(step: Reduce, misaligned: Set[Buffer]) -> Launch:
     return launch(
         f"reduction.{name}",
         blocks * math.prod(axis.size for axis in outer),
+        None,
         *arguments,
         warps=slices * chunk // (32 * _PER_THREAD),
     )

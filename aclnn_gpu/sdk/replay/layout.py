@@ -6,7 +6,7 @@ import re
 from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
-from ...backends.cuda.compiler import HIDDEN_PARAMETERS
+from ...backends.cuda.arguments import HIDDEN_PARAMETERS
 from ...backends.interface import DriverCalls
 from ...core import dtypes
 from ...core.launch_header import LaunchHeader
