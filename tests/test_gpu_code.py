@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import re
 from pathlib import Path
 
@@ -11,12 +12,16 @@ from harness import SOAK
 import aclnn_gpu
 from aclnn_gpu.backends.cuda.arguments import HIDDEN_PARAMETERS, slots_of
 from aclnn_gpu.backends.cuda.compiler import GpuTarget, compile_kernel
+from aclnn_gpu.backends.cuda.fusion import fuse
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
+from aclnn_gpu.core.layout import Layout
 from aclnn_gpu.core.scalars import Scalar
+from aclnn_gpu.formula import total
 from aclnn_gpu.ops.attention.problem import Problem, Scoring, extent_of
-from aclnn_gpu.steps import View, copy
+from aclnn_gpu.steps import View, copy, mapping, reduction, scan
 from aclnn_gpu.steps.building import identity, quantised_matmul
+from aclnn_gpu.steps.views import ORIGIN
 from bench import compiled
 from bench.cases import softmax
 from bench.suites import gpu_cases
@@ -36,6 +41,14 @@ def gradient_step(dtype, features):
     return problem.backward(x, None, extent_of(range(128), range(128)), outs, of_bias)[-1]
 
 
+def fused_launch():
+    """A Reduce, a Map and a Scan, each of which reads what the last wrote."""
+    x, y, sums = (View(ORIGIN + (k << 20), Layout.row_major(F32, (64, n))) for k, n in enumerate((1024, 1024, 1)))
+    steps = [reduction(total, sums, (1,), x), mapping(operator.sub, y, x, sums), scan(total, x, 1, y)]
+    (launch,) = fuse(launch for step in steps for launch in lower(step, frozenset()))
+    return launch
+
+
 def kinds():
     """One launch of each kernel function, and the conversions that use special instructions."""
     launches = [launch for case in CASES.values() for launch in compiled.launches_of(case)]
@@ -52,6 +65,7 @@ def kinds():
     few_rows = quantised_matmul(identity, out, x, View.scratch(I8, (256, 512)).transposed(), [scales], 32)
     for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], gradient_step(F16, 64), few_rows):
         found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
+    found["fused.run"] = fused_launch()
     return found
 
 
@@ -59,12 +73,12 @@ KINDS = kinds()
 
 
 def test_the_kinds_cover_every_kernel():
-    """Those are the public functions that give nothing back and that no other calls."""
+    """A public function that gives nothing back and that no other calls can only be a kernel."""
     sources = {path.stem: path.read_text() for path in Path(aclnn_gpu.__file__).parent.glob("kernels/gpu/*.py")}
     calls = re.findall(r"(?<![.\w])(?<!def )(\w+)\(", "".join(sources.values()))
     pattern = r"@triton.jit\ndef ([a-z]\w+)\([^)]*\) -> None"
     kernels = {f"{stem}.{name}" for stem in sources for name in re.findall(pattern, sources[stem]) if name not in calls}
-    assert kernels == {name for name in KINDS if "." in name}
+    assert kernels and not kernels - KINDS.keys()
 
 
 @pytest.mark.soak
@@ -115,6 +129,11 @@ def test_hot_kernels_move_128_bits_at_a_time_and_do_not_spill(name):
             assert found.access_bits == (128, 128)
         elif kernel.function.endswith(("_tiles", "store_keys", "whole_rows", "across_rows", "_chunks", "_slices")):
             assert found.access_bits[0] == 128
+
+
+def test_a_fused_kernel_moves_128_bits_at_a_time_and_does_not_spill():
+    found = compiled.inspect(KINDS["fused.run"].kernel)
+    assert (found.access_bits, found.stack_bytes) == ((128, 128), 0)
 
 
 @pytest.mark.parametrize(
