@@ -44,7 +44,8 @@ def chain_from(code: Code, first: Pointer, most_words: Value) -> Value:
                 _keep_in_cache(code, link, ours, theirs)
                 _keep_in_cache(code, following, theirs, ours)
             words.value, links.value = words.value + following[LENGTH], links.value + 1
-    return words.value
+    length: Value = words.value
+    return length
 
 
 def _pairs(
@@ -61,7 +62,7 @@ def _ranges(code: Code, record: Pointer) -> Iterator[PartitionedRange]:
     for k in code.range(0, record[RANGES]):
         words = record + (record[LENGTH] - 1 - _RANGE_WORDS * (record[RANGES] - k))
         address = record[k + HEADER_WORDS]
-        yield PartitionedRange(*(address + words[end] for end in range(3)), words[3], words[4])
+        yield PartitionedRange(address + words[0], address + words[1], address + words[2], words[3], words[4])
 
 
 def _keep_in_cache(code: Code, record: Pointer, ours: PartitionedRange, theirs: PartitionedRange) -> None:

@@ -19,19 +19,28 @@ def run(chains: tl.tuple) -> None:
             for number in tl.static_range(len(chains[k][2])):
                 if number > 0:
                     tl.debug_barrier()  # after which each thread sees what the others have stored
-                _run_stage(part, *chains[k][2][number])
+                _run_stage(part, (k, number), *chains[k][2][number])
 
 
 @triton.jit
-def _run_stage(part: tl.tensor, KERNEL: tl.constexpr, share: tl.tensor, arguments: tl.tuple) -> None:
+def _run_stage(part: tl.tensor, PLACE: tl.tuple, KERNEL: tl.constexpr, share: tl.tensor, arguments: tl.tuple) -> None:
     first = part * share
     if KERNEL == "strided":
         end = tl.minimum(first + share, arguments[3])
         for start in range(first, end, arguments[9]):
             strided_block(start, *(arguments[:3] + (end,) + arguments[4:]))  # noqa: RUF005
     else:
-        for program in range(first, first + share):
-            if KERNEL == "fold_slices":
-                fold_slices(program, *arguments)
-            else:
-                scan_slices(program, *arguments)
+        _run_slices(first, first + share, PLACE, KERNEL, arguments)
+
+
+@triton.jit(noinline=True)
+def _run_slices(first: tl.tensor, end: tl.tensor, PLACE: tl.tuple, KERNEL: tl.constexpr, arguments: tl.tuple) -> None:
+    """Inlined, its tiles could take the layouts of a neighbour's, and so add in another order.
+
+    PLACE gives each stage a function of its own, which then knows that stage's alignments.
+    """
+    for program in range(first, end):
+        if KERNEL == "fold_slices":
+            fold_slices(program, *arguments)
+        else:
+            scan_slices(program, *arguments)

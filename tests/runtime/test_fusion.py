@@ -177,6 +177,14 @@ def test_neighbouring_maps_are_one_kernel(program, graph_launches):
     assert len(graph_launches) == 5, "the cast and the square; the mean; the scale; the product and its cast; the last"
 
 
+def test_a_sum_keeps_its_order_beside_one_that_is_aligned_otherwise(program):
+    arena = Arena(program, 4 * 6 * 1024)
+    for slot, offset in enumerate((1, 0)):
+        x, sums = arena.view(slot, F32, (6, 1024), offset=offset), arena.view(slot + 2, F32, (6, 1))
+        arena.call("ReduceSum", x, (1,), True, acl.ACL_FLOAT, sums)
+    arena.assert_same_as_alone(arena.run_as_a_graph)
+
+
 def test_bad_data_in_a_fused_graph_are_reported(program):
     table, indices = program.tensor(np.float32([[1, 2], [3, 4]])), program.tensor(np.int64([0, 1]))
     out = program.output((2, 2), np.float32)
