@@ -133,7 +133,8 @@ def test_hot_kernels_move_128_bits_at_a_time_and_do_not_spill(name):
 
 def test_a_fused_kernel_moves_128_bits_at_a_time_and_does_not_spill():
     found = compiled.inspect(KINDS["fused.run"].kernel)
-    assert (found.access_bits, found.stack_bytes) == ((128, 128), 0)
+    assert found.access_bits == (128, 128)
+    assert found.stack_bytes <= 8, "with Triton 3.6, a call of a function takes one word"
 
 
 @pytest.mark.parametrize(

@@ -180,4 +180,5 @@ def _launches_of(chains: Sequence[_Chain]) -> list[Launch]:
         branches.append((_COUNT, _COUNT, signatures))
         values += [programs, chain.parts, *itertools.chain(*own_values)]
         programs += chain.parts
-    return [Launch(GpuKernel("fused.run", (tuple(branches),), warps), programs, values)]
+    signature = (tuple(branches), tuple(len(chain.stages) for chain in chains))
+    return [Launch(GpuKernel("fused.run", signature, warps), programs, values)]
