@@ -22,7 +22,7 @@ from ..runtime.sites import users_line
 from ..runtime.status_words import HostWord
 from ..runtime.stream import AclStream
 from ..runtime.tasks import Call, Task, Work
-from ..steps import Buffer, Map, Step
+from ..steps import Buffer, Step
 from ..steps.plan import Plan
 from .accesses import Access
 from .findings import Findings, Kind
@@ -82,7 +82,7 @@ def _choose_scans(plan: Plan, used: Uses) -> _Scans | None:
 
 
 def _bytes_surely_stored(steps: Sequence[Step]) -> dict[Buffer | None, int]:
-    sure = [step for step in steps if not (isinstance(step, Map) and step.formula.is_partial)]
+    sure = [step for step in steps if not step.is_partial]
     views = {(out.buffer.whole, out.buffer.offset_bytes, out.layout) for step in sure for out in step.outs}
     stored: dict[Buffer | None, int] = defaultdict(int)
     for buffer, _, layout in views:

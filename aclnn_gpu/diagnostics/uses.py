@@ -48,7 +48,7 @@ def uses_of(plan: Plan, is_zero: IsZero, scatters_in_place: bool) -> Uses:
     moves = dict(_moves(plan))
     reads, writes = _reads(plan, is_zero, moves), defaultdict[Buffer | None, list[_Use]](list)
     for step in plan.swept_steps:
-        extent = Need.SOME if isinstance(step, Map) and step.formula.is_partial else Need.ALL
+        extent = Need.SOME if step.is_partial else Need.ALL
         for view in step.outs:
             writes[view.buffer.whole].append(_Use(view, extent, step in moves))
 

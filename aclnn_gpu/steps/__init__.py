@@ -15,6 +15,7 @@ from .building import (
     scan,
     scatter,
 )
+from .grouping import GroupedMatmul
 from .kinds import (
     Map,
     Matmul,
@@ -39,6 +40,7 @@ __all__ = [
     "Attention",
     "AttentionGradient",
     "Buffer",
+    "GroupedMatmul",
     "Indexed",
     "LateIntegers",
     "LateObject",

@@ -16,7 +16,7 @@ from ..core.scalars import Scalar
 from ..formula import Element, Numeric, Store, Table, Value, convert, total, where
 from ..formula.folds import Stages, stages_of
 from ..formula.tracing import Effects, Formula, Recorder, as_results
-from .kinds import Check, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step
+from .kinds import Check, Length, Map, Matmul, Reduce, Scalars, Scan, Scatter, Step, sum_dtype_of
 from .late_scalars import LateScalar
 from .views import LENGTH, Buffer, View
 
@@ -197,14 +197,22 @@ def matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable
         merged: list[Any] = [x.merged(-3) if isinstance(x, View) else x for x in (out, a, *others)]
         if merged.count(None) == others.count(None):
             return matmul(function, merged[0], merged[1], b.selected(len(batch) - 1, 0), *merged[2:])
-    if 1 in (m, n) or not k:  # no element of the larger is used twice, so there is nothing to gain from tiles
+    # If no element of the larger factor is used twice, there is nothing to gain from tiles.
+    if (1 in (m, n) or not k) and sum_dtype_of(a.dtype) is F32:
         depth = len(out.shape)
         left, right = a.repeated(depth - 1, n), b.transposed().repeated(depth - 2, m)
         others = [x.repeated(depth) if isinstance(x, View) else x for x in others]
         factors = (left, right) if n == 1 else (right, left)
         return reduction(_of_dot, out.repeated(depth), (depth,), *factors, function, *others)
-    kinds, inputs, scalars = _sort(others, out.shape)
-    return Matmul((out,), (a, b, *inputs), scalars, _formula(function, (_kind(View, F32), *kinds), (out.dtype,), None))
+    return tiled_matmul(function, out, a, b, *others)
+
+
+def tiled_matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable) -> Matmul:
+    """What `matmul` computes, always as a Matmul with the dimensions of `out`."""
+    (*batch, m, n), k = out.shape, a.shape[-1]
+    kinds, inputs, scalars = _sort(arguments, out.shape)
+    formula = _formula(function, (_kind(View, sum_dtype_of(a.dtype)), *kinds), (out.dtype,), None)
+    return Matmul((out,), (a.broadcast_to((*batch, m, k)), b.broadcast_to((*batch, k, n)), *inputs), scalars, formula)
 
 
 def quantised_matmul(
@@ -214,9 +222,8 @@ def quantised_matmul(
 
     That must start each row or column at a whole byte.
     """
-    kinds, inputs, scalars = _sort(arguments, out.shape)
-    formula = _formula(function, (_kind(View, F32), *kinds), (out.dtype,), None)
-    return Matmul((out,), (a, b, *scales, *inputs), scalars, formula, len(scales), group)
+    step = tiled_matmul(function, out, a, b, *arguments)
+    return replace(step, inputs=(a, b, *scales, *step.inputs[2:]), scale_count=len(scales), group=group)
 
 
 def scores_formula(

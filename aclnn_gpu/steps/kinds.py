@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from ..core import sampling
-from ..core.dtypes import I64, DType
+from ..core.dtypes import F32, I8, I32, I64, DType
 from ..core.layout import Axis, Shape, loop_axes
 from ..core.scalars import Scalar
 from ..formula.folds import Stages
@@ -41,6 +41,11 @@ class Step:
         return None
 
     @property
+    def is_partial(self) -> bool:
+        """Whether it may leave some of its outputs unstored, even if its data are good."""
+        return False
+
+    @property
     def has_late_views(self) -> bool:
         """Whether values that vary from call to call say which parts of its views it touches."""
         return False
@@ -70,6 +75,10 @@ class Map(Step):
     @property
     def is_empty(self) -> bool:
         return 0 in self.shape
+
+    @property
+    def is_partial(self) -> bool:
+        return self.formula.is_partial
 
     @property
     def has_late_views(self) -> bool:
@@ -165,7 +174,7 @@ class Scan(Reduce):
 
 @dataclass(eq=False)
 class Matmul(Step):
-    """The first two inputs, (..., m, k) and (..., k, n), are multiplied, with sums in f32.
+    """The first two inputs, (..., m, k) and (..., k, n), are multiplied, with sums in f32, or exact ones in i32 for i8.
 
     The formula takes an element of the product in their place. All other views are (..., m, n).
 
@@ -185,8 +194,17 @@ class Matmul(Step):
         return position >= 2 + self.scale_count
 
     @property
+    def sum_dtype(self) -> DType:
+        return sum_dtype_of(self.inputs[0].dtype)
+
+    @property
     def outer_axes(self) -> list[Axis]:
         return loop_axes(self.outs[0].shape[:-2], [v.layout.strides for v in self.outs + self.inputs], if_none=0)
+
+
+def sum_dtype_of(left: DType) -> DType:
+    """The dtype of a product's sums. If its left factor is i8, so is the right."""
+    return I32 if left is I8 else F32
 
 
 @dataclass(eq=False)

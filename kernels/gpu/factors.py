@@ -5,8 +5,8 @@ import triton.language as tl
 
 
 @triton.jit
-def load_levels(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor, HAS_NIBBLES: tl.constexpr) -> tl.tensor:
-    if HAS_NIBBLES:
+def load_levels(pointer: tl.tensor, offsets: tl.tensor, mask: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    if DTYPE == "int4":
         pair = tl.load(pointer + (offsets >> 1), mask, other=0).to(tl.int32)
         levels = pair << (28 - 4 * (offsets & 1)).to(tl.int32) >> 28
     else:

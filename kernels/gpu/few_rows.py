@@ -6,6 +6,7 @@ import triton.language as tl
 from .elements import load_all, store
 from .factors import dequantise, load_levels
 from .integers import divide
+from .matmul import depth_piece
 
 
 @triton.jit
@@ -13,28 +14,28 @@ def multiply_few_rows(
     pointers: tl.tuple,
     scalars: tl.tuple,
     sizes: tl.tuple,
-    group: tl.tuple,
     strides: tl.tuple,
     FORMULA: tl.constexpr,
     DTYPES: tl.tuple,
+    group: tl.tuple,
     SCALES: tl.constexpr,
-    HAS_NIBBLES: tl.constexpr,
+    split: tl.tuple,
     TILE: tl.tuple,
 ) -> None:
     """Takes arguments as `matmul.multiply` does, with no batch. TILE is the columns, and runs of depth in one group.
 
     A program has one row. Those of the same columns run together, so that memory gives up each weight once.
     """
-    program = tl.program_id(0).to(sizes[0].dtype)
+    program, start, end, shift = depth_piece(tl.program_id(0).to(sizes[0].dtype), sizes[2], split)
     row, columns = program % sizes[0], program // sizes[0] * TILE[0] + tl.arange(0, TILE[0])
     column = columns[:, None, None]
     sums = tl.zeros((TILE[0], TILE[1], TILE[2]), tl.float32)
-    for first in range(0, sizes[2], TILE[1] * TILE[2]):
+    for first in range(start, end, TILE[1] * TILE[2]):
         run = first + TILE[2] * tl.arange(0, TILE[1])[None, :, None].to(sizes[0].dtype)
         down = run + tl.arange(0, TILE[2])[None, None, :]
         left = tl.load(pointers[1] + row * strides[1][0] + down * strides[1][1], down < sizes[2], other=0)
         offsets = down * strides[2][0] + column * strides[2][1]
-        levels = load_levels(pointers[2], offsets, (down < sizes[2]) & (column < sizes[1]), HAS_NIBBLES)
+        levels = load_levels(pointers[2], offsets, (down < sizes[2]) & (column < sizes[1]), DTYPES[2])
         has_scale = (run < sizes[2]) & (column < sizes[1])
         right = dequantise(levels, pointers, strides, divide(run, group)[0], column, has_scale, SCALES)
         sums = tl.fma(left.to(tl.float32), right, sums)
@@ -44,4 +45,4 @@ def multiply_few_rows(
         places += (row * strides[k][0] + columns * strides[k][1],)
     others = load_all(pointers, places, columns < sizes[1], DTYPES, 3 + SCALES)
     results = FORMULA(*((tl.sum(tl.sum(sums, 2), 1),) + others + scalars))  # noqa: RUF005
-    store(pointers[0], places[0], results[0], columns < sizes[1], DTYPES[0])
+    store(pointers[0], places[0] + shift, results[0], columns < sizes[1], DTYPES[0])

@@ -18,6 +18,7 @@ BLAMED = {
     "blockTableOptional": "FusedInferAttentionScoreV3",
     "blocktable": "IncreFlashAttentionV4",
     "expandedRowIdx": "MoeFinalizeRouting",
+    "groupListOptional": "GroupedMatmulV4 GroupedMatmulV5 GroupedMatmulWeightNz",
     "index": "Gather GatherV2 GatherV3 IndexAdd IndexAddV2 IndexCopy IndexSelect InplacePut Scatter ScatterAdd "
     "ScatterReduce ScatterValue Take",
     "indices": "AdaptiveMaxPool2dBackward AdaptiveMaxPool3dBackward Embedding EmbeddingBag EmbeddingDenseBackward "

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from ...core.division import ceil_div
+from ...core.dtypes import I32
 from ...core.layout import Axis, transposed_first
 from ...core.partitions import PartitionedRange
 from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting
@@ -12,6 +13,7 @@ from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import (
     Attention,
     AttentionGradient,
+    GroupedMatmul,
     Loop,
     Map,
     Matmul,
@@ -26,12 +28,14 @@ from ...steps import (
     Step,
 )
 from ...steps.cutting import cut
+from ...steps.depth_pieces import in_floats
 from ...steps.loops import MovingBuffer
 from ..interface import Argument, Launch
 from ..unrolling import unrolled
 from .arguments import flat, known_strides, operands_of
 from .attention import lower_attention, lower_attention_gradient
 from .compiler import CpuKernel
+from .grouped_products import lower_grouped_matmul, with_readable_factors
 from .products import lower_matmul, with_readable_left
 from .routines import lower_routine
 from .sampling import lower_random_bits, lower_sample
@@ -57,10 +61,17 @@ def lower(step: Step) -> list[Launch]:
             return [_map(step)._replace(steps=(step,))]
         case Reduce():
             return _reduce(step)
+        case Matmul() if step.sum_dtype is I32:
+            copying, products = in_floats(step, step.outs[0].shape)
+            return [launch for piece in (copying, *products) for launch in lower(piece)]
         case Matmul() if pieces := with_readable_left(step):
             return [launch for piece in pieces for launch in lower(piece)]
         case Matmul():
             return [lower_matmul(step)]
+        case GroupedMatmul() if pieces := with_readable_factors(step):
+            return [launch for piece in pieces if not piece.is_empty for launch in lower(piece)]
+        case GroupedMatmul():
+            return [lower_grouped_matmul(step)]
         case AttentionGradient():
             clearing, gradient, summing = lower_attention_gradient(step)
             return [*lower(clearing), gradient, *(launch for piece in summing for launch in lower(piece))]

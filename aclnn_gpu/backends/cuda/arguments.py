@@ -55,11 +55,12 @@ class GpuKernel(NamedTuple):
     function: str  # "module.function" in kernels/gpu
     signature: tuple[Hashable, ...]  # slots, constants and tuples of them
     warps: int
+    stages: int = 3  # the most, of a product's loop; each keeps a copy of its operands in shared memory
 
 
-def launch(function: str, programs: int, *arguments: Hashable, warps: int = 4) -> Launch:
+def launch(function: str, programs: int, *arguments: Hashable, warps: int = 4, stages: int = 3) -> Launch:
     """Makes a launch. `arguments` are KernelArguments, constants and tuples of them, in the function's order."""
-    kernel = GpuKernel(function, tuple(map(_without_values, arguments)), warps)
+    kernel = GpuKernel(function, tuple(map(_without_values, arguments)), warps, stages)
     return Launch(kernel, programs, tuple(_values(arguments)))
 
 

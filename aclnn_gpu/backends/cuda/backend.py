@@ -25,6 +25,7 @@ from .errors import unusable
 from .fusion import fuse
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
+from .tuning import Tuner
 from .virtual import CudaAddressSpace
 
 _OLDEST_CAPABILITY = 75
@@ -50,6 +51,7 @@ class CudaDevice:
         self.pinned = PinnedAllocator(self.selection)
         self.address_space = CudaAddressSpace(ordinal, self.selection, self._users)
         self._functions: dict[GpuKernel, Function] = {}
+        self._tuner = Tuner(self, self.target)
 
     def _users(self) -> list[int]:
         ours, call = self.ordinal, self.selection.call
@@ -68,6 +70,7 @@ class CudaDevice:
         return CudaQueue(self.selection, handle)
 
     def prepare(self, launches: Sequence[Launch]) -> list[LaunchHeader]:
+        launches = list(map(self._tuner.tuned, launches))
         kernels: list[Any] = [launch.kernel for launch in launches]
         missing = list(dict.fromkeys(kernel for kernel in kernels if kernel not in self._functions))
         for kernel, binary in zip(missing, binaries_of(missing, self.target), strict=True):

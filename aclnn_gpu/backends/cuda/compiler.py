@@ -19,7 +19,6 @@ from .arguments import HIDDEN_PARAMETERS, GpuKernel, Printed, Slot, slots_of
 # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
 OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
 
-_STAGES = (3, 2, 1)  # of a product's loop; each keeps a copy of its operands in shared memory
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 _USUAL_SHARED_KIB = 99
 
@@ -50,7 +49,7 @@ def triton_version() -> str:
 
 def compile_kernel(kernel: GpuKernel, target: GpuTarget) -> Any:
     """Triton's compiled kernel, with every stage's output in `asm`."""
-    for stages in _STAGES:
+    for stages in range(kernel.stages, 0, -1):
         compiled = _compile(kernel, target, stages)
         if compiled.metadata.shared <= target.shared_bytes:
             _require_our_parameters(compiled, kernel)

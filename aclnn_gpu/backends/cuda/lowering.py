@@ -6,6 +6,7 @@ from ...steps import (
     Attention,
     AttentionGradient,
     Buffer,
+    GroupedMatmul,
     Loop,
     Map,
     Matmul,
@@ -23,7 +24,7 @@ from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
 from .attention import lower_attention, lower_attention_gradient, with_narrow_values
 from .elementwise import lower_map
-from .products import lower_matmul
+from .products import lower_grouped_matmul, lower_matmul
 from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
@@ -41,7 +42,9 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         case Reduce():
             return [lower_reduce(step, misaligned)._replace(steps=(step,))]
         case Matmul():
-            return [lower_matmul(step, misaligned)]
+            return lower_matmul(step, misaligned)
+        case GroupedMatmul():
+            return [lower_grouped_matmul(step, misaligned)]
         case AttentionGradient():
             return lower_attention_gradient(step, misaligned)
         case Attention():

@@ -1,11 +1,13 @@
-"""Chooses the tiles of matrix products."""
+"""Turns matrix products into launches."""
 
+import functools
 import math
-from collections.abc import Set
+from collections.abc import Callable, Hashable, Sequence, Set
 
 from ...core.division import ceil_div
-from ...core.dtypes import F32, INT4
-from ...steps import Buffer, Matmul
+from ...core.dtypes import I64, INT4
+from ...steps import Buffer, GroupedMatmul, Matmul, View
+from ...steps.depth_pieces import partial_products
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import (
     FULL_CARD,
@@ -15,41 +17,140 @@ from .arguments import (
     launch,
     matrix_hint,
     outer_walk,
+    pointer,
     pointers_to,
     printed,
     scalar,
+    smallest_of,
     stride_of,
 )
+from .product_tiles import LARGE, Split, Tile, most_pieces, split_of, tile_and_split, tile_depth, tile_for
+from .reduction import lower_reduce
+from .size_classes import SizeClass, size_class_of
 
 _FEW_ROWS = 4
+# Columns and runs of depth, for weights that are dense along the depth and for others.
+_FEW_ROWS_ALONG, _FEW_ROWS_ACROSS = (4, 16), (128, 1)
+_FEW_ROWS_PROGRAMS = 2 * FULL_CARD  # with no pipeline, only other programs hide the wait for memory
+_GROUP_LIST_LENGTHS = (128, GroupedMatmul.MOST_GROUPS)
 
 
-def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> Launch:
-    views, (left, right) = step.outs + step.inputs, step.inputs[:2]
-    (*planes, m, n), k = step.outs[0].shape, left.shape[-1]
-    bits, batch = index_bits(views), math.prod(planes)
-    vector = VECTOR_BYTES // min(left.dtype.itemsize, right.dtype.itemsize)
-    fills_card = min(m, n) > 64 and batch * ceil_div(m, 128) * ceil_div(n, 128) >= FULL_CARD // 4
-    rows, columns, warps = (128, 128, 8) if fills_card else (16 if m <= 32 else 64, 64, 4)
-    depth = Matmul.GROUP_MULTIPLE if step.scale_count else 64 if left.dtype is right.dtype is not F32 else 16
-    hints = [matrix_hint(view, misaligned, vector) for view in views]
-    per_batch = ceil_div(m, rows) * ceil_div(n, columns)
-    arguments = (
-        pointers_to(views, hints),
-        tuple(map(scalar, step.scalars)),
-        tuple(integer(size, bits, 1 if size % vector else vector) for size in (m, n, k)),
-        divisor(step.group, bits) if step.scale_count else (),
-        tuple(
-            tuple(stride_of(stride, bits, hint) for stride in view.layout.strides[-2:])
-            for view, hint in zip(views, hints, strict=True)
-        ),
-        printed(step.formula),
-        tuple(view.dtype.short for view in views),
-        step.scale_count,
-        right.dtype is INT4,
-    )
+class TunableLaunch(Launch):
+    """A product for which other tiles give the same bits. A copy by `_replace` keeps the tile that it has."""
+
+    size_class: SizeClass | None = None
+    with_tile: Callable[[Tile], Launch]
+
+
+def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> list[Launch]:
+    """One launch; or one for all pieces of a split depth, and one that adds up their sums in a fixed order."""
+    (m, n), k = step.outs[0].shape[-2:], step.inputs[0].shape[-1]
     if step.scale_count and m <= _FEW_ROWS:
-        tile = (4, 16, depth) if right.layout.strides[0] == 1 else (32, 2, depth)
-        return launch("few_rows.multiply_few_rows", m * ceil_div(n, tile[0]), *arguments, tile)
-    outer = outer_walk([per_batch], step.outer_axes, hints, bits)
-    return launch("matmul.multiply", batch * per_batch, *arguments, (rows, columns, depth), *outer, warps=warps)
+        columns, runs = _FEW_ROWS_ALONG if step.inputs[1].layout.strides[0] == 1 else _FEW_ROWS_ACROSS
+        depth, programs = runs * Matmul.GROUP_MULTIPLE, m * ceil_div(n, columns)
+        split = split_of(k, depth, min(_FEW_ROWS_PROGRAMS // programs, most_pieces(k, depth)))
+        multiply = functools.partial(_few_rows, tile=(columns, runs, Matmul.GROUP_MULTIPLE))
+    else:
+        tile, split = tile_and_split(step)
+        multiply = functools.partial(launch_in_tiles, tile=tile)
+        if tile is LARGE and split.pieces == 1 and (size_class := size_class_of(step, misaligned)):
+            tunable = TunableLaunch(*multiply(step, misaligned))
+            tunable.size_class, tunable.with_tile = size_class, functools.partial(launch_in_tiles, step, misaligned)
+            return [tunable]
+    if split.pieces == 1:
+        return [multiply(step, misaligned)]
+    product, summing = partial_products(step, split.pieces)
+    return [multiply(product, misaligned, split=split), lower_reduce(summing, misaligned)]
+
+
+class _ProductArguments:
+    """The arguments with which the kernels of products begin."""
+
+    def __init__(self, step: Matmul, misaligned: Set[Buffer], pieces: int = 1) -> None:
+        self._step, self.views = step, step.outs + step.inputs
+        (*planes, self.m, self.n), self.k = step.outs[0].shape, step.inputs[0].shape[-1]
+        self.batch = math.prod(planes)
+        # An outer dimension that a view only repeats, as most do for groups, takes its offsets no further.
+        reached = [view.selected(0, 0) if planes and not view.layout.strides[0] else view for view in self.views]
+        self.bits = index_bits([*reached, reached[0].repeated(0, pieces)])
+        self._vector = VECTOR_BYTES // min(factor.dtype.itemsize for factor in step.inputs[:2])
+        self.hints = [matrix_hint(view, misaligned, self._vector) for view in self.views]
+
+    def _size(self, size: int) -> Hashable:
+        return integer(size, self.bits, 1 if size % self._vector else self._vector)
+
+    def strides(self, view: View, hint: int) -> tuple[Hashable, ...]:
+        return tuple(stride_of(stride, self.bits, hint) for stride in view.layout.strides[-2:])
+
+    def common(self) -> Sequence[Hashable]:
+        return (
+            pointers_to(self.views, self.hints),
+            tuple(map(scalar, self._step.scalars)),
+            tuple(map(self._size, (self.m, self.n, self.k))),
+            tuple(map(self.strides, self.views, self.hints)),
+            printed(self._step.formula),
+            tuple("int4" if view.dtype is INT4 else view.dtype.short for view in self.views),
+        )
+
+    def scales(self) -> Sequence[Hashable]:
+        count = self._step.scale_count
+        return divisor(self._step.group, self.bits) if count else (), count
+
+    def split(self, split: Split | None, indices: int) -> Hashable:
+        """What `matmul.depth_piece` takes, where each piece has so many indices."""
+        if not split:
+            return ()
+        return divisor(indices, self.bits), self._size(split.depth), self._size(self.batch * self.m * self.n)
+
+
+def launch_in_tiles(step: Matmul, misaligned: Set[Buffer], tile: Tile, split: Split | None = None) -> Launch:
+    pieces = split.pieces if split else 1
+    given = _ProductArguments(step, misaligned, pieces)
+    return launch(
+        "matmul.multiply",
+        pieces * tile.count(given.batch, given.m, given.n),
+        *given.common(),
+        *given.scales(),
+        given.split(split, given.batch),
+        (tile.rows, tile.columns, tile_depth(step)),
+        *outer_walk([], step.outer_axes, given.hints, given.bits),
+        warps=tile.warps,
+        stages=tile.stages,
+    )
+
+
+def _few_rows(step: Matmul, misaligned: Set[Buffer], tile: tuple[int, int, int], split: Split | None = None) -> Launch:
+    pieces = split.pieces if split else 1
+    given = _ProductArguments(step, misaligned, pieces)
+    programs = given.m * ceil_div(given.n, tile[0])
+    arguments = (*given.common(), *given.scales(), given.split(split, programs), tile)
+    return launch("few_rows.multiply_few_rows", pieces * programs, *arguments)
+
+
+def lower_grouped_matmul(step: GroupedMatmul, misaligned: Set[Buffer]) -> Launch:
+    given, grouping, group_list = _ProductArguments(step.product, misaligned), step.grouping, step.group_list
+    groups, m, n, (entries,) = given.batch, given.m, given.n, group_list.shape
+    if grouping.is_of_depth:
+        tile = tile_for(groups, m, n)
+        programs = tile.count(groups, m, n)
+    else:
+        tile = tile_for(groups, ceil_div(m, entries), n)
+        # Each group that has rows may end in a ragged tile.
+        programs = min(m, (m + groups * (tile.rows - 1)) // tile.rows) * ceil_div(n, tile.columns)
+    return launch(
+        "grouped_matmul.multiply_groups",
+        programs,
+        *given.common(),
+        (tile.rows, tile.columns, tile_depth(step.product)),
+        tuple(integer(v.layout.strides[0], given.bits, hint) for v, hint in zip(given.views, given.hints, strict=True)),
+        (pointer(group_list.buffer, I64), integer(group_list.layout.strides[0]), integer(entries, 32)),
+        integer(grouping.first, 32),
+        integer(groups, 32),
+        pointer(step.status, I64),
+        smallest_of(_GROUP_LIST_LENGTHS, entries),
+        grouping.are_ends,
+        grouping.is_of_depth,
+        (step.ENTRY_BITS, step.LARGEST_REPORTED),
+        warps=tile.warps,
+        stages=tile.stages,
+    )

@@ -2,11 +2,9 @@
 
 from ...core.dtypes import BF16, F16, F32, I8, I32
 from ...core.layout import Shape, broadcast_shape
-from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Value
-from ...steps import Matmul, Step, View, copy, fill, mapping, matmul
-from ...steps.building import quantised_matmul
+from ...steps import Matmul, Step, View, mapping, matmul
 from ..arguments import TensorArgument
 from ..checks import (
     require_dtypes,
@@ -22,7 +20,6 @@ from .levels import PER_WORD, unpacked
 from .parameters import PACKED, requantised, scale_in
 
 _FACTORS, _OF_SUMS = Support((I8, I32), A2_AND_310P), Support((I32,), A2_ON)
-_EXACT_DEPTH = 1024  # so many products of two i8 add up exactly in f32
 _X = "const aclTensor *x1, const aclTensor *x2"
 _SCALE = "const aclTensor *scale, const aclTensor *offset"
 _BIAS = "const aclTensor *bias, bool transposeX1, bool transposeX2"
@@ -68,13 +65,11 @@ def quant_matmul(
     offsets = offset and _require_one_of(offset, (1,), shape[-1:])
     if not out.size:
         return []
-    sums = View.scratch(I32, shape)
-    steps += _multiply(sums, a, b)
     if out.dtype is I32:  # CANN then ignores the scale
-        return [*steps, mapping(_plus, out.view, sums, biases)]
+        return [*steps, matmul(with_bias, out.view, a, b, biases)]
     if out.dtype is I8:
-        return [*steps, mapping(_requantised, out.view, sums, scales, biases, offsets)]
-    return [*steps, mapping(_restored, out.view, sums, scales, row_scales, biases)]
+        return [*steps, matmul(requantised_sums, out.view, a, b, scales, biases, offsets)]
+    return [*steps, matmul(restored, out.view, a, b, scales, row_scales, biases)]
 
 
 @operator(
@@ -141,7 +136,7 @@ def dequant_bias(
     require_named_dtype("outputDtype", code, out, (F16, BF16))
     require_dtypes((I32, F32, out.dtype), *present(bias))
     require_shape(out, sums.shape)
-    return [mapping(_restored, out.view, sums.view, *_scales_and_bias(sums.shape, scale, row_scale, bias))]
+    return [mapping(restored, out.view, sums.view, *_scales_and_bias(sums.shape, scale, row_scale, bias))]
 
 
 def _factor(tensor: TensorArgument, is_transposed: bool, steps: list[Step]) -> View:
@@ -200,31 +195,11 @@ def _require_one_of(tensor: TensorArgument, *shapes: Shape) -> View:
     return tensor.view
 
 
-def _multiply(sums: View, a: View, b: View) -> list[Step]:
-    """Plans an exact product of i8 matrices. f16 holds any i8. The sums are made of pieces that f32 holds exactly."""
-    *_, k, n = b.shape
-    steps: list[Step] = [copy(left := View.scratch(F16, a.shape), a)]
-    if is_one_weight := len(b.shape) == 2:  # which the kernels widen as they read it
-        left, sums = left.reshaped(left.layout.size // k, k), sums.reshaped(sums.layout.size // n, n)
-        steps.append(fill(ones := View.scratch(F16, (1, n)), Scalar.of(1, F16)))
-    else:
-        steps.append(copy(wide := View.scratch(F16, b.shape), b))
-        b = wide
-    for start in range(0, k, _EXACT_DEPTH):
-        piece, earlier = slice(start, start + _EXACT_DEPTH), sums if start else None
-        factors = (sums, left.sliced(len(left.shape) - 1, piece), b.sliced(len(b.shape) - 2, piece))
-        if is_one_weight:
-            steps.append(quantised_matmul(_plus, *factors, [ones], factors[2].shape[0], earlier))
-        else:
-            steps.append(matmul(_plus, *factors, earlier))
-    return steps
+def with_bias(sums: Value, bias: Value | None) -> Value:
+    return sums if bias is None else sums + bias
 
 
-def _plus(sums: Value, integer: Value | None) -> Value:
-    return sums if integer is None else sums.cast(I32) + integer
-
-
-def _restored(sums: Value, scale: Value, row_scale: Value | None, bias: Value | None) -> Value:
+def restored(sums: Value, scale: Value, row_scale: Value | None, bias: Value | None) -> Value:
     """The sums, scaled and with their bias. An integer bias comes before the scales, and a floating one after."""
     if bias is not None and not bias.is_floating:
         sums, bias = sums + bias, None
@@ -233,5 +208,5 @@ def _restored(sums: Value, scale: Value, row_scale: Value | None, bias: Value | 
     return x if bias is None else x + bias
 
 
-def _requantised(sums: Value, scale: Value, bias: Value | None, offset: Value | None) -> Value:
-    return requantised(_plus(sums, bias).cast(F32), scale, offset)
+def requantised_sums(sums: Value, scale: Value, bias: Value | None, offset: Value | None) -> Value:
+    return requantised(with_bias(sums, bias).cast(F32), scale, offset)

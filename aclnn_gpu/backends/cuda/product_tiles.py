@@ -1,0 +1,74 @@
+"""Chooses the tiles of matrix products, and how to split their depth."""
+
+import math
+from typing import NamedTuple
+
+from ...core.division import ceil_div, round_up
+from ...core.dtypes import F32
+from ...steps import Matmul
+from .arguments import FULL_CARD
+
+ONE_WAVE = FULL_CARD // 4  # programs with large tiles, of which a multiprocessor holds one or two
+DEPTH_BYTES = 128  # of a tile on tensor cores: the width of their layouts in shared memory
+
+_LEAST_TILES_DEEP = 8  # for a piece, so that its pipeline fills
+_LEAST_POSSIBLE_PIECES = 4  # a shallower product is over before a second launch would pay
+_MOST_PIECES = 64
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    stages: int
+
+    def count(self, batch: int, m: int, n: int) -> int:
+        return batch * ceil_div(m, self.rows) * ceil_div(n, self.columns)
+
+
+LARGE, _SQUARE, _FLAT = Tile(128, 128, 8, 3), Tile(64, 64, 4, 4), Tile(16, 64, 4, 4)
+
+
+class Split(NamedTuple):
+    pieces: int
+    depth: int  # of each but the last
+
+
+def uses_tensor_cores(step: Matmul) -> bool:
+    """Whether both factors go to tensor cores just as they are stored."""
+    return step.inputs[0].dtype is step.inputs[1].dtype is not F32
+
+
+def tile_depth(step: Matmul) -> int:
+    if step.scale_count:
+        return Matmul.GROUP_MULTIPLE
+    return DEPTH_BYTES // step.inputs[0].dtype.itemsize if uses_tensor_cores(step) else 16
+
+
+def tile_for(batch: int, m: int, n: int) -> Tile:
+    """The largest that fills the card."""
+    if min(m, n) > 64 and LARGE.count(batch, m, n) >= ONE_WAVE:
+        return LARGE
+    return _FLAT if m <= 32 else _SQUARE
+
+
+def tile_and_split(step: Matmul) -> tuple[Tile, Split]:
+    """The depth is split where the output has too few tiles to fill the card."""
+    (*planes, m, n), k, depth = step.outs[0].shape, step.inputs[0].shape[-1], tile_depth(step)
+    batch, most = math.prod(planes), most_pieces(k, depth)
+    tile = tile_for(batch * most, m, n)
+    tiles = tile.count(batch, m, n)
+    return tile, split_of(k, depth, min(ceil_div(ONE_WAVE, tiles) if tile is LARGE else FULL_CARD // tiles, most))
+
+
+def most_pieces(k: int, tile_depth: int) -> int:
+    possible = k // (_LEAST_TILES_DEEP * max(tile_depth, Matmul.GROUP_MULTIPLE))
+    return min(possible, _MOST_PIECES) if possible >= _LEAST_POSSIBLE_PIECES else 1
+
+
+def split_of(k: int, tile_depth: int, wanted: int) -> Split:
+    """At most so many pieces, of whole tiles."""
+    if wanted <= 1:
+        return Split(1, k)
+    depth = round_up(ceil_div(k, wanted), tile_depth)
+    return Split(ceil_div(k, depth), depth)

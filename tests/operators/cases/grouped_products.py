@@ -1,0 +1,87 @@
+import numpy as np
+import torch
+from example import Example
+from harness import dtypes
+
+from .quantised_products import levels, packed, requantised, restored, sizes
+
+COUNTS = np.int64([3, 0, 18, 1])
+ROWS = int(COUNTS.sum())
+OPTIONS = {"needs_outputs": True, "is_rigid": True, "is_packed": True}
+
+
+def _arguments(name, x, weight, bias=None, scale=None, rows=None, list_type=1, activation=0):
+    groups = COUNTS if list_type else COUNTS.cumsum()
+    own = {"V4": [], "V5": [(2,)], "WeightNz": [None, 0]}[name]
+    return [[x], weight, bias, scale, None, None, None, rows, groups, *[None] * 3, 3, 0, list_type, activation, *own]
+
+
+def _by_row(tensors):
+    """Each row's own member of a list, or of the one stack in it."""
+    return (tensors[0] if len(tensors) == 1 else torch.stack(tensors)).repeat_interleave(torch.tensor(COUNTS), 0)
+
+
+def _sums(x, weight):
+    wide = torch.float64 if x[0].is_floating_point() else torch.int64
+    return (x[0].to(wide)[:, :, None] * _by_row(weight).to(wide)).sum(1)
+
+
+def _bias(d, *shape):
+    return d(*shape, dtype="f2" if d.dtype == "f2" else "f4")
+
+
+def _floating(name):
+    def arguments(d):
+        if name == "V4":
+            weights, biases = [d(40, 35) for _ in COUNTS], [_bias(d, 35) for _ in COUNTS]
+            return _arguments(name, d(ROWS, 40), weights, biases, list_type=0)
+        return _arguments(name, d(ROWS, 40), [d(4, 40, 35)], [_bias(d, 4, 35)])
+
+    expected = lambda x, weight, bias, *_: ([_sums(x, weight) + _by_row(bias)], None, None)  # noqa: E731
+    return Example(f"GroupedMatmul{name}", arguments, expected, dtypes("bf16"), **OPTIONS)
+
+
+def _quantised(name):
+    def arguments(d):
+        terms = [d(4, 35, dtype="i4")], [sizes(d, 4, 35)], [sizes(d, ROWS)]
+        return _arguments(name, levels(d, ROWS, 40), [levels(d, 4, 40, 35)], *terms, activation=5)
+
+    def expected(x, weight, bias, scale, _, __, ___, rows, *rest):
+        return (
+            [torch.nn.functional.silu(restored(_sums(x, weight), _by_row(scale), rows[0], _by_row(bias)))],
+            None,
+            None,
+        )
+
+    return Example(
+        f"GroupedMatmul{name}", arguments, expected, dtypes("i1"), out_dtypes="f2 - -", label="i8", **OPTIONS
+    )
+
+
+EXAMPLES = [
+    *(make(name) for make in (_floating, _quantised) for name in ("V4", "V5", "WeightNz")),
+    Example(
+        "GroupedMatmul",
+        lambda d: [[d(ROWS, 40)], [d(40, 35) for _ in COUNTS], *[None] * 5, (3, 3, 21, 22), 3],
+        lambda x, weight, *_: ([_sums(x, weight)],),
+        dtypes("f2"),
+        **OPTIONS,
+    ),
+    Example(
+        "GroupedMatmul",
+        lambda d: [
+            [levels(d, 2, 3, 40), levels(d, 1, 5, 9)],
+            [levels(d, 40, 7), levels(d, 9, 7)],
+            None,
+            [packed([2**-8] * 7)] * 2,
+            *[None] * 4,
+            0,
+        ],
+        lambda x, weight, *_: (
+            [requantised(a.double() @ b.double() / 256, 0) for a, b in zip(x, weight, strict=True)],
+        ),
+        dtypes("i1"),
+        label="i8",
+        **OPTIONS,
+    ),
+]
