@@ -14,7 +14,7 @@ from aclnn_gpu.backends.cuda.arguments import HIDDEN_PARAMETERS, slots_of
 from aclnn_gpu.backends.cuda.compiler import GpuTarget, compile_kernel
 from aclnn_gpu.backends.cuda.fusion import fuse
 from aclnn_gpu.backends.cuda.lowering import lower
-from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
+from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16, I64
 from aclnn_gpu.core.layout import Layout
 from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.formula import total
@@ -22,6 +22,7 @@ from aclnn_gpu.ops.attention.problem import Problem, Scoring, extent_of
 from aclnn_gpu.steps import View, copy, mapping, reduction, scan
 from aclnn_gpu.steps.building import identity, quantised_matmul
 from aclnn_gpu.steps.views import ORIGIN
+from aclnn_gpu.steps.grouping import Grouping, grouped_matmul
 from bench import compiled
 from bench.cases import softmax
 from bench.suites import gpu_cases
@@ -66,7 +67,9 @@ def kinds():
     for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], gradient_step(F16, 64), few_rows):
         found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
     found["fused.run"] = fused_launch()
-    return found
+    experts, ends = View.scratch(F16, (2, 512, 256)), View.scratch(I64, (2,))
+    (launch,) = lower(grouped_matmul(identity, out, x, experts, ends, Grouping("ends", True, False)), frozenset())
+    return found | {launch.kernel.function: launch}
 
 
 KINDS = kinds()
@@ -95,7 +98,9 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
     assert "tf32" not in ptx
     if not kind.startswith(("softmax", "attention")):  # whose exp may be approximate
         assert not re.search(r"\.approx|div\.full|\.ftz", ptx)
-        may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith(("matmul", "few_rows"))
+        may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith(
+            ("matmul", "few_rows", "grouped_matmul")
+        )
         assert may_fuse or not re.search(r"fma\.rn\.f(32|64)", ptx)
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..core.dtypes import BIT, BOOL, F32, I64, INDEX, UNSIGNED_OF_SIZE, DType, widened
+from ..core.dtypes import BIT, BOOL, F32, I8, I32, I64, INDEX, UNSIGNED_OF_SIZE, DType, widened
 from ..core.layout import Shape
 from ..core.scalars import Scalar
 from ..formula import Element, Numeric, Store, Table, Value, convert, total, where
@@ -198,7 +198,7 @@ def matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable
         if merged.count(None) == others.count(None):
             return matmul(function, merged[0], merged[1], b.selected(len(batch) - 1, 0), *merged[2:])
     # If no element of the larger factor is used twice, there is nothing to gain from tiles.
-    if (1 in (m, n) or not k) and sum_dtype_of(a.dtype) is F32:
+    if not k or (1 in (m, n) and sum_dtype_of(a.dtype) is F32):
         depth = len(out.shape)
         left, right = a.repeated(depth - 1, n), b.transposed().repeated(depth - 2, m)
         others = [x.repeated(depth) if isinstance(x, View) else x for x in others]
@@ -208,7 +208,7 @@ def matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable
 
 
 def tiled_matmul(function: Function, out: View, a: View, b: View, *arguments: Hashable) -> Matmul:
-    """What `matmul` computes, always as a Matmul with the dimensions of `out`."""
+    """What `matmul` computes, always as a Matmul with the dimensions of `out`. One that runs must have some depth."""
     (*batch, m, n), k = out.shape, a.shape[-1]
     kinds, inputs, scalars = _sort(arguments, out.shape)
     formula = _formula(function, (_kind(View, sum_dtype_of(a.dtype)), *kinds), (out.dtype,), None)
@@ -239,6 +239,8 @@ def scores_formula(
 
 
 def _of_dot(a: Value, b: Value, function: Function, *arguments: Any) -> Any:
+    if a.dtype is I8:
+        a, b = a.cast(I32), b.cast(I32)
     return function(total(a * b) + 0, *arguments)  # +0.0 for no terms
 
 

@@ -8,6 +8,7 @@ from .factors import dequantise, load_levels
 from .integers import divide, offsets_at
 
 GROUP = tl.constexpr(8)  # rows of tiles that run together, and so share their columns in the cache
+LEAST_INTEGER_DEPTH = tl.constexpr(32)  # of a tile on integer tensor cores
 
 
 @triton.jit
@@ -34,6 +35,7 @@ def multiply(
     down, across = tl.cdiv(sizes[0], TILE[0]), tl.cdiv(sizes[1], TILE[1])
     program = tl.program_id(0).to(sizes[0].dtype)
     plane, start, end, shift = depth_piece(program // (down * across), sizes[2], split)
+    tl.assume(start < end)  # a path around the loop would set the sums too, and then ptxas may serialise wgmma
     corner = offsets_at(plane, divisors, outer_strides)
     tile_row, tile_column = tile_at(program % (down * across), down, across)
     row = (tile_row * TILE[0] + tl.arange(0, TILE[0]))[:, None]
@@ -95,7 +97,10 @@ def sum_products(
             b = tl.load(pointers[2] + right, is_there, other=0)
         if a.dtype != b.dtype:
             a, b = a.to(tl.float32), b.to(tl.float32)
-        sums = tl.dot(a, b, sums, input_precision="ieee", out_dtype=sums.dtype)
+        if DTYPES[1] == "i8" and DEPTH < LEAST_INTEGER_DEPTH:  # so few products add up exactly in f32
+            sums += tl.dot(a.to(tl.float32), b.to(tl.float32), input_precision="ieee").to(tl.int32)
+        else:
+            sums = tl.dot(a, b, sums, input_precision="ieee", out_dtype=sums.dtype)
     return sums
 
 

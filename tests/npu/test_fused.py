@@ -83,6 +83,19 @@ def test_fused_infer_attention_score():
     torch.testing.assert_close(out.cpu().float(), causal(*(x.float() for x in factors)), rtol=0, atol=2e-3)
 
 
+def test_grouped_matmul_and_its_weights_gradient():
+    x, weights, seed = (each.half() for each in inputs([(9, 24), (3, 24, 16), (9, 16)]))
+    sizes, options = [4, 0, 5], {"split_item": 2, "group_list_type": 1}
+    groups = torch.tensor(sizes).npu()
+    (y,) = torch_npu.npu_grouped_matmul([x.npu()], [weights.npu()], group_list=groups, group_type=0, **options)
+    (listed,) = torch_npu.npu_grouped_matmul([x.npu()], list(weights.npu()), group_list=[4, 4, 9], split_item=2)
+    (gradient,) = torch_npu.npu_grouped_matmul([x.npu().T], [seed.npu()], group_list=groups, group_type=2, **options)
+    rows, seeds = x.float().split(sizes), seed.float().split(sizes)
+    product = torch.cat([a @ b.float() for a, b in zip(rows, weights, strict=True)]).half()
+    of_weights = torch.stack([a.T @ b for a, b in zip(rows, seeds, strict=True)]).half()
+    torch.testing.assert_close((y, listed, gradient), (product, product, of_weights), check_device=False)
+
+
 def test_add_rms_norm():
     x, y, w = inputs([(3, 24), (3, 24), (24,)])
     out, _, total = torch_npu.npu_add_rms_norm(x.npu(), y.npu(), w.npu(), 1e-6)

@@ -59,7 +59,7 @@ def test_each_group_of_rows_has_its_own_weight_and_other_rows_stay(program, size
     check_rows(program, sizes, m, 80, 80, "f2", put)
 
 
-@pytest.mark.parametrize(("sizes", "k"), [([67, 0, 1, 131], 208), ([0, 0], 0)], ids=str)
+@pytest.mark.parametrize(("sizes", "k"), [([67, 0, 1, 131], 208), ([0, 1], 1), ([0, 0], 0)], ids=str)
 def test_each_group_of_depths_has_its_own_result(program, sizes, k):
     check_depths(program, sizes, 80, k, 80, "f2", ENDS)
 
@@ -71,6 +71,14 @@ def test_sums_of_i8_are_exact(program):
     result, groups = multiply(program, place(program, x), transposed(program, weights), sizes, out)
     exact = [x[rows].astype("i4") @ weight for rows, weight in zip(groups, weights, strict=True)]
     assert_same(result, np.concatenate([*exact, np.full((1, 16), UNTOUCHED, "i4")]))
+
+
+def test_separate_products_of_i8_with_no_depth_give_the_bias(program):
+    x, weight, bias = program.tensor(np.zeros((3, 0), "i1")), program.tensor(np.zeros((0, 2), "i1")), np.int32([5, -7])
+    out, changes = blank(program, (3, 2), "i4"), {"groupType": -1, "splitItem": 0}
+    call = arguments(x, weight, None, out, biasOptional=[program.tensor(bias)], **changes)
+    program.run("GroupedMatmulV5", *call.values())
+    assert_same(out.read(), np.tile(bias, (3, 1)))
 
 
 @pytest.mark.parametrize(

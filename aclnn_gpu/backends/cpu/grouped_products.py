@@ -23,7 +23,7 @@ def with_readable_factors(step: GroupedMatmul) -> list[Step]:
     left, *others = step.inputs
     if step.product.sum_dtype is I32:
         copying, products = in_floats(step.product, step.outs[0].shape[1:])
-    elif step.grouping.is_of_depth and not (left.dtype is F32 and left.layout.strides[-1] == 1):
+    elif step.grouping.is_of_depth and not (left.dtype is F32 and 1 in (left.layout.strides[-1], left.shape[-1])):
         # A group may start at an odd depth, so bf16 cannot go in pairs.
         dense = View.scratch(F32, left.shape[1:])
         return [copy(dense, left.selected(0, 0)), replace(step, inputs=(dense.broadcast_to(left.shape), *others))]

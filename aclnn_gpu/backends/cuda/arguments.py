@@ -44,6 +44,15 @@ class Printed:
 
 
 @dataclass(frozen=True)
+class ByCapability:
+    """A compile-time argument that has another value on cards older than the `least` capability."""
+
+    value: int
+    least: int
+    otherwise: int
+
+
+@dataclass(frozen=True)
 class KernelArgument:
     slot: Slot
     value: Argument

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...kernels.gpu.primitives import PRELUDE
-from .arguments import HIDDEN_PARAMETERS, GpuKernel, Printed, Slot, slots_of
+from .arguments import HIDDEN_PARAMETERS, ByCapability, GpuKernel, Printed, Slot, slots_of
 
 # Either default would break IEEE rounding: one fuses multiplications, the other flushes subnormals.
 OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
@@ -79,10 +79,10 @@ def _compile(kernel: GpuKernel, target: GpuTarget, stages: int) -> Any:
         # Triton may prefer its CUDA 13 assembler, whose output an older driver cannot load.
         if int(knobs.nvidia.ptxas_blackwell.version.split(".")[0]) > target.driver_major:
             knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
-        return triton.compile(_source(kernel), GPUTarget("cuda", target.capability, 32), options)
+        return triton.compile(_source(kernel, target), GPUTarget("cuda", target.capability, 32), options)
 
 
-def _source(kernel: GpuKernel) -> Any:
+def _source(kernel: GpuKernel, target: GpuTarget) -> Any:
     from triton.compiler import ASTSource
 
     constants: dict[tuple[int, ...], Any] = {}
@@ -97,6 +97,8 @@ def _source(kernel: GpuKernel) -> Any:
             return item.type
         if isinstance(item, Printed):
             item = _define(item)
+        if isinstance(item, ByCapability):
+            item = item.value if target.capability >= item.least else item.otherwise
         constants[path] = item
         return "constexpr"
 

@@ -24,7 +24,7 @@ from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
 from .attention import lower_attention, lower_attention_gradient, with_narrow_values
 from .elementwise import lower_map
-from .products import lower_grouped_matmul, lower_matmul
+from .products import lower_grouped_matmul, lower_matmul, with_dense_rows
 from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
@@ -41,6 +41,8 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return [launch for piece in pieces for launch in lower(piece, misaligned)]
         case Reduce():
             return [lower_reduce(step, misaligned)._replace(steps=(step,))]
+        case Matmul() if pieces := with_dense_rows(step):
+            return [launch for piece in pieces for launch in lower(piece, misaligned)]
         case Matmul():
             return lower_matmul(step, misaligned)
         case GroupedMatmul():

@@ -1,16 +1,18 @@
 """Chooses the tiles of matrix products, and how to split their depth."""
 
 import math
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from ...core.division import ceil_div, round_up
 from ...core.dtypes import F32
 from ...steps import Matmul
-from .arguments import FULL_CARD
+from .arguments import FULL_CARD, ByCapability
 
 ONE_WAVE = FULL_CARD // 4  # programs with large tiles, of which a multiprocessor holds one or two
 DEPTH_BYTES = 128  # of a tile on tensor cores: the width of their layouts in shared memory
 
+_PLAIN_DEPTH = 16  # of a tile without tensor cores, all of whose products are unrolled
 _LEAST_TILES_DEEP = 8  # for a piece, so that its pipeline fills
 _LEAST_POSSIBLE_PIECES = 4  # a shallower product is over before a second launch would pay
 _MOST_PIECES = 64
@@ -42,7 +44,13 @@ def uses_tensor_cores(step: Matmul) -> bool:
 def tile_depth(step: Matmul) -> int:
     if step.scale_count:
         return Matmul.GROUP_MULTIPLE
-    return DEPTH_BYTES // step.inputs[0].dtype.itemsize if uses_tensor_cores(step) else 16
+    return DEPTH_BYTES // step.inputs[0].dtype.itemsize if uses_tensor_cores(step) else _PLAIN_DEPTH
+
+
+def tile_argument(step: Matmul, tile: Tile) -> Hashable:
+    """A kernel's TILE. Before capability 8.0 Triton uses no tensor cores, so all factors go as f32 does."""
+    depth = tile_depth(step)
+    return tile.rows, tile.columns, ByCapability(depth, 80, _PLAIN_DEPTH) if uses_tensor_cores(step) else depth
 
 
 def tile_for(batch: int, m: int, n: int) -> Tile:

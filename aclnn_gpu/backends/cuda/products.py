@@ -3,10 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence, Set
+from dataclasses import replace
 
 from ...core.division import ceil_div
 from ...core.dtypes import I64, INT4
-from ...steps import Buffer, GroupedMatmul, Matmul, View
+from ...steps import Buffer, GroupedMatmul, Matmul, Step, View, copy
 from ...steps.depth_pieces import partial_products
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import (
@@ -24,7 +25,17 @@ from .arguments import (
     smallest_of,
     stride_of,
 )
-from .product_tiles import LARGE, Split, Tile, most_pieces, split_of, tile_and_split, tile_depth, tile_for
+from .product_tiles import (
+    LARGE,
+    Split,
+    Tile,
+    most_pieces,
+    split_of,
+    tile_and_split,
+    tile_argument,
+    tile_for,
+    uses_tensor_cores,
+)
 from .reduction import lower_reduce
 from .size_classes import SizeClass, size_class_of
 
@@ -32,6 +43,8 @@ _FEW_ROWS = 4
 # Columns and runs of depth, for weights that are dense along the depth and for others.
 _FEW_ROWS_ALONG, _FEW_ROWS_ACROSS = (4, 16), (128, 1)
 _FEW_ROWS_PROGRAMS = 2 * FULL_CARD  # with no pipeline, only other programs hide the wait for memory
+# A copy must be repaid by the product, and must not make a great workspace.
+_LEAST_TRANSPOSED_PRODUCTS, _LEAST_TRANSPOSED_USES, _MOST_TRANSPOSED = 2**27, 64, 2**26
 _GROUP_LIST_LENGTHS = (128, GroupedMatmul.MOST_GROUPS)
 
 
@@ -40,6 +53,23 @@ class TunableLaunch(Launch):
 
     size_class: SizeClass | None = None
     with_tile: Callable[[Tile], Launch]
+
+
+def with_dense_rows(step: Matmul) -> list[Step]:
+    """Steps that transpose a layer's weights and then multiply; none, if they do well as they are.
+
+    Without tensor cores, Triton keeps a factor in shared memory as it was stored, and a warp reads it along a row.
+    Were it dense in depth, all of those reads would meet in the same banks.
+    """
+    left, right, *others = step.inputs
+    distinct = View(right.buffer, right.layout.without_repeats())
+    if step.scale_count or uses_tensor_cores(step) or not right.layout.strides[-2] == 1 < right.layout.strides[-1]:
+        return []
+    products, size = step.outs[0].layout.size * left.shape[-1], distinct.layout.size
+    if products < max(_LEAST_TRANSPOSED_PRODUCTS, _LEAST_TRANSPOSED_USES * size) or size > _MOST_TRANSPOSED:
+        return []
+    dense = View.scratch(right.dtype, distinct.shape)
+    return [copy(dense, distinct), replace(step, inputs=(left, dense.broadcast_to(right.shape), *others))]
 
 
 def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> list[Launch]:
@@ -112,7 +142,7 @@ def launch_in_tiles(step: Matmul, misaligned: Set[Buffer], tile: Tile, split: Sp
         *given.common(),
         *given.scales(),
         given.split(split, given.batch),
-        (tile.rows, tile.columns, tile_depth(step)),
+        tile_argument(step, tile),
         *outer_walk([], step.outer_axes, given.hints, given.bits),
         warps=tile.warps,
         stages=tile.stages,
@@ -141,7 +171,7 @@ def lower_grouped_matmul(step: GroupedMatmul, misaligned: Set[Buffer]) -> Launch
         "grouped_matmul.multiply_groups",
         programs,
         *given.common(),
-        (tile.rows, tile.columns, tile_depth(step.product)),
+        tile_argument(step.product, tile),
         tuple(integer(v.layout.strides[0], given.bits, hint) for v, hint in zip(given.views, given.hints, strict=True)),
         (pointer(group_list.buffer, I64), integer(group_list.layout.strides[0]), integer(entries, 32)),
         integer(grouping.first, 32),

@@ -5,11 +5,12 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from ...core.division import round_up
-from ...core.dtypes import DType
+from ...core.dtypes import I8, DType
 from ...steps import Buffer, Matmul, View
 from ...steps.building import identity, tiled_matmul
 from ..interface import VECTOR_BYTES
 from .arguments import matrix_hint, power_of_two
+from .compiler import GpuTarget
 from .product_tiles import DEPTH_BYTES, LARGE, ONE_WAVE, Tile, uses_tensor_cores
 
 _LEAST_PRODUCTS = 2**32  # which take an H100 about 15 microseconds
@@ -27,15 +28,17 @@ class SizeClass(NamedTuple):
     columns: int
     depth: int
 
-    def tiles(self, shared_bytes: int) -> list[Tile]:
-        """Those that fill a card and fit its shared memory. The compiler fits LARGE into any, with fewer stages."""
+    def tiles(self, target: GpuTarget) -> list[Tile]:
+        """Those that fill a card and fit it. The compiler fits LARGE into any shared memory, with fewer stages."""
+        # Before capability 9.0 factors pass through registers, and a wide tile of i8 with its scales spills.
+        widest = LARGE.columns if self.factor_dtype is I8 and target.capability < 90 else self.columns
         return [
             tile
             for tile in _TILES
             if tile is LARGE
             or (
-                tile.stages * (tile.rows + tile.columns) * DEPTH_BYTES <= shared_bytes
-                and tile.columns <= self.columns
+                tile.stages * (tile.rows + tile.columns) * DEPTH_BYTES <= target.shared_bytes
+                and tile.columns <= widest
                 and tile.count(1, self.rows, self.columns) >= ONE_WAVE
             )
         ]

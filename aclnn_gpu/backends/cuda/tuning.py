@@ -44,7 +44,7 @@ class Tuner:
 
     def _choose(self, size_class: SizeClass) -> Tile:
         """The likeliest tile, if no timing is to be had now. That is not stored, so the next process tries again."""
-        tiles, product = size_class.tiles(self._target.shared_bytes), size_class.product()
+        tiles, product = size_class.tiles(self._target), size_class.product()
         if len(tiles) == 1:
             return tiles[0]
         launches = [launch_in_tiles(product, frozenset(), tile) for tile in tiles]
