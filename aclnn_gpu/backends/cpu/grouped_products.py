@@ -9,7 +9,7 @@ from ...kernels.cpu import few_rows, grouped_matmul, matmul
 from ...kernels.cpu.loops import BodyKernel
 from ...steps import GroupedMatmul, Matmul, Step, View, copy
 from ...steps.depth_pieces import in_floats
-from ..interface import Launch
+from ..interface import Argument, Launch
 from .compiler import CpuKernel
 from .products import lower_matmul, with_readable_left
 
@@ -65,8 +65,8 @@ def lower_grouped_matmul(step: GroupedMatmul) -> Launch:
         [place for place, argument in enumerate(body.arguments) if argument is size] for size in (height, width, k)
     )
     views = step.outs + step.product.inputs
-    arguments = [group_list.buffer, *group_list.layout.strides, *group_list.shape, grouping.first, step.status]
-    arguments += [m, n, k, height, width, *body.arguments]
+    arguments: list[Argument] = [group_list.buffer, *group_list.layout.strides, *group_list.shape, grouping.first]
+    arguments += [step.status, m, n, k, height, width, *body.arguments]
     for position, (_, (dtype, _, (group, down, across))) in enumerate(views):
         strides = {1: (down, 0, across), 2: (0, across, down)}.get(position, (down, across, 0))
         arguments += [stride * dtype.itemsize for stride in (group, *strides)]

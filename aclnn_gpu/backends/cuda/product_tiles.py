@@ -18,20 +18,20 @@ _LEAST_POSSIBLE_PIECES = 4  # a shallower product is over before a second launch
 _MOST_PIECES = 64
 
 
-class Tile(NamedTuple):
+class ProductTile(NamedTuple):
     rows: int
     columns: int
     warps: int
     stages: int
 
-    def count(self, batch: int, m: int, n: int) -> int:
+    def programs(self, batch: int, m: int, n: int) -> int:
         return batch * ceil_div(m, self.rows) * ceil_div(n, self.columns)
 
 
-LARGE, _SQUARE, _FLAT = Tile(128, 128, 8, 3), Tile(64, 64, 4, 4), Tile(16, 64, 4, 4)
+LARGE, _SQUARE, _FLAT = ProductTile(128, 128, 8, 3), ProductTile(64, 64, 4, 4), ProductTile(16, 64, 4, 4)
 
 
-class Split(NamedTuple):
+class DepthSplit(NamedTuple):
     pieces: int
     depth: int  # of each but the last
 
@@ -47,25 +47,25 @@ def tile_depth(step: Matmul) -> int:
     return DEPTH_BYTES // step.inputs[0].dtype.itemsize if uses_tensor_cores(step) else _PLAIN_DEPTH
 
 
-def tile_argument(step: Matmul, tile: Tile) -> Hashable:
+def tile_argument(step: Matmul, tile: ProductTile) -> Hashable:
     """A kernel's TILE. Before capability 8.0 Triton uses no tensor cores, so all factors go as f32 does."""
     depth = tile_depth(step)
     return tile.rows, tile.columns, ByCapability(depth, 80, _PLAIN_DEPTH) if uses_tensor_cores(step) else depth
 
 
-def tile_for(batch: int, m: int, n: int) -> Tile:
+def tile_for(batch: int, m: int, n: int) -> ProductTile:
     """The largest that fills the card."""
-    if min(m, n) > 64 and LARGE.count(batch, m, n) >= ONE_WAVE:
+    if min(m, n) > 64 and LARGE.programs(batch, m, n) >= ONE_WAVE:
         return LARGE
     return _FLAT if m <= 32 else _SQUARE
 
 
-def tile_and_split(step: Matmul) -> tuple[Tile, Split]:
+def tile_and_split(step: Matmul) -> tuple[ProductTile, DepthSplit]:
     """The depth is split where the output has too few tiles to fill the card."""
     (*planes, m, n), k, depth = step.outs[0].shape, step.inputs[0].shape[-1], tile_depth(step)
     batch, most = math.prod(planes), most_pieces(k, depth)
     tile = tile_for(batch * most, m, n)
-    tiles = tile.count(batch, m, n)
+    tiles = tile.programs(batch, m, n)
     return tile, split_of(k, depth, min(ceil_div(ONE_WAVE, tiles) if tile is LARGE else FULL_CARD // tiles, most))
 
 
@@ -74,9 +74,9 @@ def most_pieces(k: int, tile_depth: int) -> int:
     return min(possible, _MOST_PIECES) if possible >= _LEAST_POSSIBLE_PIECES else 1
 
 
-def split_of(k: int, tile_depth: int, wanted: int) -> Split:
+def split_of(k: int, tile_depth: int, wanted: int) -> DepthSplit:
     """At most so many pieces, of whole tiles."""
     if wanted <= 1:
-        return Split(1, k)
+        return DepthSplit(1, k)
     depth = round_up(ceil_div(k, wanted), tile_depth)
-    return Split(ceil_div(k, depth), depth)
+    return DepthSplit(ceil_div(k, depth), depth)

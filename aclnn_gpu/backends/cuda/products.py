@@ -27,8 +27,8 @@ from .arguments import (
 )
 from .product_tiles import (
     LARGE,
-    Split,
-    Tile,
+    DepthSplit,
+    ProductTile,
     most_pieces,
     split_of,
     tile_and_split,
@@ -52,7 +52,7 @@ class TunableLaunch(Launch):
     """A product for which other tiles give the same bits. A copy by `_replace` keeps the tile that it has."""
 
     size_class: SizeClass | None = None
-    with_tile: Callable[[Tile], Launch]
+    with_tile: Callable[[ProductTile], Launch]
 
 
 def with_dense_rows(step: Matmul) -> list[Step]:
@@ -126,19 +126,21 @@ class _ProductArguments:
         count = self._step.scale_count
         return divisor(self._step.group, self.bits) if count else (), count
 
-    def split(self, split: Split | None, indices: int) -> Hashable:
+    def split(self, split: DepthSplit | None, indices: int) -> Hashable:
         """What `matmul.depth_piece` takes, where each piece has so many indices."""
         if not split:
             return ()
         return divisor(indices, self.bits), self._size(split.depth), self._size(self.batch * self.m * self.n)
 
 
-def launch_in_tiles(step: Matmul, misaligned: Set[Buffer], tile: Tile, split: Split | None = None) -> Launch:
+def launch_in_tiles(
+    step: Matmul, misaligned: Set[Buffer], tile: ProductTile, split: DepthSplit | None = None
+) -> Launch:
     pieces = split.pieces if split else 1
     given = _ProductArguments(step, misaligned, pieces)
     return launch(
         "matmul.multiply",
-        pieces * tile.count(given.batch, given.m, given.n),
+        pieces * tile.programs(given.batch, given.m, given.n),
         *given.common(),
         *given.scales(),
         given.split(split, given.batch),
@@ -149,7 +151,9 @@ def launch_in_tiles(step: Matmul, misaligned: Set[Buffer], tile: Tile, split: Sp
     )
 
 
-def _few_rows(step: Matmul, misaligned: Set[Buffer], tile: tuple[int, int, int], split: Split | None = None) -> Launch:
+def _few_rows(
+    step: Matmul, misaligned: Set[Buffer], tile: tuple[int, int, int], split: DepthSplit | None = None
+) -> Launch:
     pieces = split.pieces if split else 1
     given = _ProductArguments(step, misaligned, pieces)
     programs = given.m * ceil_div(given.n, tile[0])
@@ -162,7 +166,7 @@ def lower_grouped_matmul(step: GroupedMatmul, misaligned: Set[Buffer]) -> Launch
     groups, m, n, (entries,) = given.batch, given.m, given.n, group_list.shape
     if grouping.is_of_depth:
         tile = tile_for(groups, m, n)
-        programs = tile.count(groups, m, n)
+        programs = tile.programs(groups, m, n)
     else:
         tile = tile_for(groups, ceil_div(m, entries), n)
         # Each group that has rows may end in a ragged tile.

@@ -11,13 +11,13 @@ from ...steps.building import identity, tiled_matmul
 from ..interface import VECTOR_BYTES
 from .arguments import matrix_hint, power_of_two
 from .compiler import GpuTarget
-from .product_tiles import DEPTH_BYTES, LARGE, ONE_WAVE, Tile, uses_tensor_cores
+from .product_tiles import DEPTH_BYTES, LARGE, ONE_WAVE, ProductTile, uses_tensor_cores
 
 _LEAST_PRODUCTS = 2**32  # which take an H100 about 15 microseconds
 # A class's own product is bounded, and so are the time and the memory of a trial.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_ELEMENTS, _MOST_DEPTH = 16384, 8192, 2**24, 2048
 # The likeliest first. All take the depth in the same steps, so their sums have the same bits.
-_TILES = (Tile(128, 256, 8, 4), Tile(128, 256, 8, 3), LARGE, Tile(64, 128, 4, 4))
+_TILES = (ProductTile(128, 256, 8, 4), ProductTile(128, 256, 8, 3), LARGE, ProductTile(64, 128, 4, 4))
 
 
 class SizeClass(NamedTuple):
@@ -28,7 +28,7 @@ class SizeClass(NamedTuple):
     columns: int
     depth: int
 
-    def tiles(self, target: GpuTarget) -> list[Tile]:
+    def tiles(self, target: GpuTarget) -> list[ProductTile]:
         """Those that fill a card and fit it. The compiler fits LARGE into any shared memory, with fewer stages."""
         # Before capability 9.0 factors pass through registers, and a wide tile of i8 with its scales spills.
         widest = LARGE.columns if self.factor_dtype is I8 and target.capability < 90 else self.columns
@@ -39,7 +39,7 @@ class SizeClass(NamedTuple):
             or (
                 tile.stages * (tile.rows + tile.columns) * DEPTH_BYTES <= target.shared_bytes
                 and tile.columns <= widest
-                and tile.count(1, self.rows, self.columns) >= ONE_WAVE
+                and tile.programs(1, self.rows, self.columns) >= ONE_WAVE
             )
         ]
 

@@ -16,7 +16,7 @@ from .. import kernel_cache
 from ..interface import Launch, NativeDevice, Queue
 from .compiler import GpuTarget
 from .compiler_process import cache_key
-from .product_tiles import DEPTH_BYTES, Tile
+from .product_tiles import DEPTH_BYTES, ProductTile
 from .products import TunableLaunch, launch_in_tiles
 from .size_classes import SizeClass
 
@@ -32,7 +32,7 @@ _POLL_SECONDS = 1e-4
 class Tuner:
     def __init__(self, device: NativeDevice, target: GpuTarget) -> None:
         self._device, self._target = device, target
-        self._chosen: dict[SizeClass, Tile] = {}
+        self._chosen: dict[SizeClass, ProductTile] = {}
 
     def tuned(self, launch: Launch) -> Launch:
         """The launch with the tile that suits this card. Its arguments stay as they are."""
@@ -42,7 +42,7 @@ class Tuner:
             self._chosen[size_class] = self._choose(size_class)
         return launch.with_tile(self._chosen[size_class])
 
-    def _choose(self, size_class: SizeClass) -> Tile:
+    def _choose(self, size_class: SizeClass) -> ProductTile:
         """The likeliest tile, if no timing is to be had now. That is not stored, so the next process tries again."""
         tiles, product = size_class.tiles(self._target), size_class.product()
         if len(tiles) == 1:
@@ -71,20 +71,30 @@ class Tuner:
         address = device.allocate(size)
         try:
             queue.fill(address, _FILLING, size)
-            words, free = [], address
-            for argument in launches[0].arguments:
-                words.append(free if isinstance(argument, Buffer) else argument)
-                free += argument.scratch_bytes if isinstance(argument, Buffer) else 0
+            words = _placed(launches[0], address)
             rounds: list[list[float]] = []
             while len(rounds) < _ROUNDS and sum(map(sum, rounds)) < _BUDGET_MILLISECONDS:
                 rounds.append([])
                 for launch, header in zip(launches, headers, strict=True):
                     start = device.starter([launch] * runs, [header] * runs)
-                    records = array.array("Q", [*header, *words] * runs)  # type: ignore[list-item]
+                    records = array.array("Q", [*header, *words] * runs)
                     rounds[-1].append(milliseconds_of(functools.partial(start, records, queue), queue))
             return [min(times) for times in zip(*rounds, strict=True)]
         finally:
             device.release(address)  # which waits for the card
+
+
+def _placed(launch: Launch, address: int) -> list[int]:
+    """A launch's arguments, with its buffers one after another from `address` on."""
+    words = []
+    for argument in launch.arguments:
+        if isinstance(argument, Buffer):
+            words.append(address)
+            address += argument.scratch_bytes
+        else:
+            assert isinstance(argument, int)
+            words.append(argument)
+    return words
 
 
 def _bytes_of(launch: Launch) -> int:

@@ -13,7 +13,7 @@ from ..checks import require_dtypes, require_rank, require_shape
 from ..declaration import operator
 from ..lists import Tensors, require_uniform
 from ..support import A2_ON, FLOATS, Support
-from .grouped_terms import MaybeTensors, Terms, require_absent
+from .grouped_terms import GroupTerms, MaybeTensors, require_absent
 
 _SUPPORT = Support((*FLOATS.dtypes, I8), A2_ON)
 _OF_FIRST_VERSION = _SUPPORT.without(F32)
@@ -57,7 +57,7 @@ def grouped_on_host(
 ) -> list[Step]:
     """A product for each weight, of its own tensor of x or of the rows up to its entry in the group list."""
     _require_lists(_OF_FIRST_VERSION, lefts, weights, "y", outs)
-    terms = Terms(lefts[0], weights, outs, biases, scales)
+    terms = GroupTerms(lefts[0], weights, outs, biases, scales)
     require_absent(_LACKING, offsets, weight_scales, weight_offsets)
     is_ungrouped = min(len(lefts), len(outs)) > 1 or len(weights) == 1
     _require_split(split, is_ungrouped or len(outs) > 1)
@@ -106,7 +106,7 @@ def grouped(
     if list_type not in (0, 1):
         raise invalid(f"groupListType is {list_type}; it must be 0 or 1, as aclnn-gpu has no sparse group lists")
     require_absent("in CANN too", activation_inputs, activation_scales, activation_offsets, features, found_scales)
-    terms = Terms(lefts[0], weights, outs, biases, scales, row_scales, activation)
+    terms = GroupTerms(lefts[0], weights, outs, biases, scales, row_scales, activation)
     terms.require_row_scales_fit(lefts, outs)
     require_absent(_LACKING, offsets, weight_scales, weight_offsets)
     _require_split(split, group_type == _UNGROUPED)
@@ -253,7 +253,7 @@ def _row_pieces(view: View, sizes: Sequence[int]) -> list[View]:
 
 
 def _separate(
-    terms: Terms, lefts: Tensors, rows: Sequence[View], weights: Tensors, outs: Tensors, is_ungrouped: bool = False
+    terms: GroupTerms, lefts: Tensors, rows: Sequence[View], weights: Tensors, outs: Tensors, is_ungrouped: bool = False
 ) -> list[Step]:
     """Plain products, of each weight with its `rows` of a left factor. Outputs are separate, or one has all rows."""
     if len(lefts) != len(weights) or len(outs) not in (len(weights), len(weights) if is_ungrouped else 1):
@@ -278,7 +278,7 @@ def _separate(
 
 
 def _by_rows(
-    terms: Terms,
+    terms: GroupTerms,
     left: TensorArgument,
     weights: Tensors,
     out: TensorArgument,
@@ -299,7 +299,12 @@ def _by_rows(
 
 
 def _by_depth(
-    terms: Terms, lefts: Tensors, weights: Tensors, out: TensorArgument, group_list: TensorArgument, grouping: Grouping
+    terms: GroupTerms,
+    lefts: Tensors,
+    weights: Tensors,
+    out: TensorArgument,
+    group_list: TensorArgument,
+    grouping: Grouping,
 ) -> Step:
     if len(lefts) + len(weights) > 2:
         raise invalid(f"x and weight have {len(lefts)} and {len(weights)} members; for a groupType of 2 each has one")

@@ -30,7 +30,7 @@ def require_absent(rule: str, *lists: MaybeTensors) -> None:
         raise invalid(f"{given(tensors)[0].name} is given; it must be NULL {rule}")
 
 
-class Terms:
+class GroupTerms:
     """The `function` of a group's sums, and its other arguments."""
 
     def __init__(
