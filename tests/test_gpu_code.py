@@ -21,8 +21,8 @@ from aclnn_gpu.formula import total
 from aclnn_gpu.ops.attention.problem import Problem, Scoring, extent_of
 from aclnn_gpu.steps import View, copy, mapping, reduction, scan
 from aclnn_gpu.steps.building import identity, quantised_matmul
+from aclnn_gpu.steps.grouped_products import Grouping, grouped_matmul
 from aclnn_gpu.steps.views import ORIGIN
-from aclnn_gpu.steps.grouping import Grouping, grouped_matmul
 from bench import compiled
 from bench.cases import softmax
 from bench.suites import gpu_cases

@@ -23,7 +23,7 @@ from aclnn_gpu.ops.quantisation.products import restored
 from aclnn_gpu.runtime.device import system
 from aclnn_gpu.steps import View, matmul
 from aclnn_gpu.steps.building import identity, quantised_matmul
-from aclnn_gpu.steps.grouping import Grouping, grouped_matmul
+from aclnn_gpu.steps.grouped_products import Grouping, grouped_matmul
 
 new, ONE, N, ALIGNED = View.scratch, Scalar.of(1, F32), 4096, frozenset()
 H100 = GpuTarget(90, 13)
@@ -85,8 +85,8 @@ def test_large_products_use_pipelined_wgmma_and_do_not_spill(name, tmp_path):
     import triton
 
     launch = (lower if "experts" in name else lower_matmul)(STEPS[name], ALIGNED)[0]
-    if size_class := getattr(launch, "size_class", None):
-        launch = launch.with_tile(size_class.tiles(H100)[0])
+    if launch.choice:
+        launch = launch.choice.with_tile(launch.choice.size_class.tiles(H100)[0])
     (cubin := tmp_path / "product.cubin").write_bytes(binaries_of([launch.kernel], H100)[0].cubin)
     code = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", cubin], text=True)
     assert not re.search(r"\b(STL|LDL)\b", code)
@@ -110,9 +110,9 @@ def test_products_of_i8_compile_for_the_oldest_card():
 )
 def test_the_likeliest_tile_is_the_largest_that_fits(capability, tile):
     (launch,) = lower_matmul(STEPS["biased"], ALIGNED)
-    tiles = launch.size_class.tiles(GpuTarget(capability, 12))
+    tiles = launch.choice.size_class.tiles(GpuTarget(capability, 12))
     assert tiles[0] == tile
-    assert all(launch.with_tile(each).arguments == launch.arguments for each in tiles)
+    assert all(launch.choice.with_tile(each).arguments == launch.arguments for each in tiles)
 
 
 @pytest.mark.parametrize("rows", [1, 5])
@@ -154,7 +154,7 @@ def trial(program, monkeypatch):
     monkeypatch.setattr(tuning, "kernel_cache", SimpleNamespace(load=cache.get, store=cache.__setitem__))
     monkeypatch.setattr(tuning, "milliseconds_of", lambda *given: [clock(*given), times.pop(0)][1])
     (launch,) = lower_matmul(layer(F16, 128, 128, 256), ALIGNED)
-    tiles, times = launch.size_class.tiles(device.target), []
+    tiles, times = launch.choice.size_class.tiles(device.target), []
     if len(tiles) < 2:
         pytest.skip("this card has room for only one of the tiles")
 
@@ -164,7 +164,7 @@ def trial(program, monkeypatch):
         monkeypatch.setattr(device, "_tuner", tuning.Tuner(device, device.target))
         kernel = device._tuner.tuned(launch).kernel
         assert device._tuner.tuned(launch).kernel == kernel and not times
-        return [launch.with_tile(tile).kernel for tile in tiles].index(kernel)
+        return [launch.choice.with_tile(tile).kernel for tile in tiles].index(kernel)
 
     return SimpleNamespace(chosen=chosen, cache=cache, device=device, launch=launch, tiles=tiles)
 

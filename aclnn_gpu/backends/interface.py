@@ -23,6 +23,7 @@ class Launch(NamedTuple):
     is_ordered: bool = False  # whether its units must run one after another
     steps: Sequence[Map | Reduce] = ()  # that it does, in any order, if it may be fused with its neighbours in a graph
     ranges: int = 0  # how many operands' ranges end its arguments, if a CPU may run it in turns with its neighbours
+    choice: object = None  # among other kernels for the same arguments, which the device makes
 
 
 class Rows(NamedTuple):

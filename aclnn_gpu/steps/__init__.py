@@ -15,7 +15,7 @@ from .building import (
     scan,
     scatter,
 )
-from .grouping import GroupedMatmul
+from .grouped_products import GroupedMatmul
 from .kinds import (
     Map,
     Matmul,

@@ -80,7 +80,7 @@ class CpuDevice(HostAllocator):
         return list(map(self._header, launches))
 
     def _header(self, launch: Launch) -> LaunchHeader:
-        kernel, size, arguments, nanoseconds, is_ordered, _, ranges = launch
+        kernel, size, arguments, nanoseconds, is_ordered, _, ranges, _ = launch
         threads, pieces = self._workers.threads, 1
         if threads > 1 and not is_ordered:
             pieces = min(size, int(nanoseconds // NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1

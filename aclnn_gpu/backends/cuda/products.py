@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...core.division import ceil_div
 from ...core.dtypes import I64, INT4
@@ -48,10 +49,10 @@ _LEAST_TRANSPOSED_PRODUCTS, _LEAST_TRANSPOSED_USES, _MOST_TRANSPOSED = 2**27, 64
 _GROUP_LIST_LENGTHS = (128, GroupedMatmul.MOST_GROUPS)
 
 
-class TunableLaunch(Launch):
-    """A product for which other tiles give the same bits. A copy by `_replace` keeps the tile that it has."""
+class TileChoice(NamedTuple):
+    """The choice of a product for which other tiles give the same bits, with the same arguments."""
 
-    size_class: SizeClass | None = None
+    size_class: SizeClass
     with_tile: Callable[[ProductTile], Launch]
 
 
@@ -84,9 +85,8 @@ def lower_matmul(step: Matmul, misaligned: Set[Buffer]) -> list[Launch]:
         tile, split = tile_and_split(step)
         multiply = functools.partial(launch_in_tiles, tile=tile)
         if tile is LARGE and split.pieces == 1 and (size_class := size_class_of(step, misaligned)):
-            tunable = TunableLaunch(*multiply(step, misaligned))
-            tunable.size_class, tunable.with_tile = size_class, functools.partial(launch_in_tiles, step, misaligned)
-            return [tunable]
+            choice = TileChoice(size_class, functools.partial(launch_in_tiles, step, misaligned))
+            return [multiply(step, misaligned)._replace(choice=choice)]
     if split.pieces == 1:
         return [multiply(step, misaligned)]
     product, summing = partial_products(step, split.pieces)

@@ -17,7 +17,7 @@ from ..interface import Launch, NativeDevice, Queue
 from .compiler import GpuTarget
 from .compiler_process import cache_key
 from .product_tiles import DEPTH_BYTES, ProductTile
-from .products import TunableLaunch, launch_in_tiles
+from .products import TileChoice, launch_in_tiles
 from .size_classes import SizeClass
 
 _SHARE_OF_FREE_MEMORY = 4  # a trial takes at most one part in so many
@@ -36,11 +36,12 @@ class Tuner:
 
     def tuned(self, launch: Launch) -> Launch:
         """The launch with the tile that suits this card. Its arguments stay as they are."""
-        if not (isinstance(launch, TunableLaunch) and (size_class := launch.size_class)):
+        if not isinstance(launch.choice, TileChoice):
             return launch
+        size_class, with_tile = launch.choice
         if size_class not in self._chosen:
             self._chosen[size_class] = self._choose(size_class)
-        return launch.with_tile(self._chosen[size_class])
+        return with_tile(self._chosen[size_class])
 
     def _choose(self, size_class: SizeClass) -> ProductTile:
         """The likeliest tile, if no timing is to be had now. That is not stored, so the next process tries again."""

@@ -7,7 +7,7 @@ from ...core.dtypes import F32, I8, I64
 from ...core.layout import Shape
 from ...core.status import invalid
 from ...steps import GroupedMatmul, Step, View, matmul
-from ...steps.grouping import Grouping, grouped_matmul
+from ...steps.grouped_products import Grouping, grouped_matmul
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_shape
 from ..declaration import operator
