@@ -3,6 +3,8 @@ PYTHON ?= python3
 # The extra for NVIDIA GPUs: cuda12, or cuda13. The demo installs one only if it is named or there is a driver.
 CUDA ?= $(if $(shell command -v nvidia-smi),cuda12)
 DEV_CUDA := $(or $(CUDA),cuda12)
+# With no card, the tests only compile and simulate, and so do without gigabytes of NVIDIA's libraries.
+DEV_EXTRA := $(or $(CUDA),cuda12-minimal)
 # A command to run the tests and benchmarks under, such as a simulator's.
 RUNNER ?=
 
@@ -64,7 +66,7 @@ image-check:
 	tools/image_check.sh $(TARGETS)
 
 docker-test:
-	docker build --target test --build-arg CUDA=$(DEV_CUDA) --tag aclnn-gpu:test .
+	docker build --target test --build-arg CUDA=$(DEV_EXTRA) --tag aclnn-gpu:test .
 	docker run --rm $(DOCKER_FLAGS) aclnn-gpu:test
 
 lint: $(DEV)/installed
@@ -118,8 +120,8 @@ $(TORCH)/has-torch: $(TORCH)/prepared
 $(TORCH)/installed: $(TORCH)/has-torch
 $(DEV)/installed: $(DEV)/prepared
 $(DEMO)/installed: EXTRAS := $(if $(CUDA),[$(CUDA)])
-$(DEV)/installed: EXTRAS := [$(DEV_CUDA),test,bench,lint]
-$(TORCH)/installed: EXTRAS := [$(DEV_CUDA),torch,models,test]
+$(DEV)/installed: EXTRAS := [$(DEV_EXTRA),test,bench,lint]
+$(TORCH)/installed: EXTRAS := [$(DEV_EXTRA),torch,models,test]
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --editable ".$(EXTRAS)"

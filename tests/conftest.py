@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -8,6 +9,14 @@ os.environ.setdefault("ACLNN_GPU_CPU_DEVICES", "2")
 os.environ.setdefault("ACLNN_GPU_THREADS", "3")  # so that large kernels are split on any machine
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would our children
 pytest.register_assert_rewrite("harness")
+
+if "SIMGPU" in os.environ:  # the simulator has none of NVIDIA's libraries, here or in the processes that tests start
+    import simulated_libraries
+
+    os.environ["SIMGPU_EXTENSIONS"] = (
+        f"{os.environ.get('SIMGPU_EXTENSIONS', '')},{simulated_libraries.__name__}".lstrip(",")
+    )
+    os.environ["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).parent}"
 
 from harness import Program, Sdk  # noqa: E402
 

@@ -1,6 +1,8 @@
 """What the CUDA back end assumes of CuPy, against the real package. Triton's are run by other tests."""
 
+import ast
 import functools
+import importlib
 import re
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import pytest
 from harness import run_python
 
 import aclnn_gpu
+from aclnn_gpu.backends.cuda import gemm, solvers
 
 cupy = pytest.importorskip("cupy")
 pytestmark = pytest.mark.skipif("cupy_backends" not in sys.modules, reason="needs the real CuPy")
@@ -24,6 +27,9 @@ def resolve(name):
 def test_every_name_that_we_use_exists():
     source = "".join(path.read_text() for path in PACKAGE.glob("backends/cuda/*.py"))
     names = set(re.findall(r"(?<![.\w])(?:cupy|runtime|driver)(?:\.\w+)+", source))
+    names = {
+        name for name in names if not re.match(r"cupy\.cuda($|\.cu(blas|solver|fft))", name)
+    }  # see the stand-in's test
     assert len(names) > 35
     for name in [*names, "runtime.PointerAttributes.type", "runtime.PointerAttributes.device"]:
         resolve(name)
@@ -70,8 +76,57 @@ def test_what_cupy_hands_to_the_driver(tmp_path):
     ],
 )
 def test_the_order_of_parameters(name, parameters):
-    declared = re.search(r"\((.*?)\)", resolve(name).__doc__)[1]
-    assert [item.split("=")[0].split()[-1] for item in declared.split(",")] == parameters.split()
+    assert declared(resolve(name).__doc__) == parameters.split()
+
+
+def declared(signature):
+    """The parameters' names in one of Cython's signatures."""
+    items = re.search(r"\((.*?)\)", signature, re.DOTALL)[1].split(",")
+    return [item.split("=")[0].split()[-1] for item in items if item.strip() not in ("", "*", "self")]
+
+
+def stand_ins(name):
+    """The parameters of each method of a class in simulated_libraries.py, which imports only under the simulator."""
+    tree = ast.parse(Path(__file__).with_name("simulated_libraries.py").read_text())
+    (body,) = (node.body for node in tree.body if getattr(node, "name", None) == name)
+    methods = [node for node in body if isinstance(node, ast.FunctionDef)]
+    return {node.name: [x.arg for x in node.args.args[1:] + node.args.kwonlyargs] for node in methods}
+
+
+@pytest.mark.parametrize("library", ["Cublas", "Cusolver"])
+def test_the_stand_in_has_cupys_names_and_parameters(library):
+    bindings = importlib.import_module(f"cupy_backends.cuda.libs.{library.lower()}")
+    methods = stand_ins(library)
+    assert len(methods) > 7
+    for name, parameters in methods.items():
+        is_typed = parameters[:1] == ["dtype"]
+        for full_name in ("d" + name, "z" + name.replace("orgqr", "ungqr")) if is_typed else (name,):
+            assert declared(getattr(bindings, full_name).__doc__) == parameters[is_typed:], full_name
+
+
+def test_the_stand_in_for_cufft_has_cupys_parameters():
+    """That module does not load without cuFFT, but CuPy ships its source."""
+    folder = Path(cupy.cuda.__file__).parent
+    source = (folder / "cufft.pyx").read_text().partition("class XtPlanNd")[2]
+    for name in ("__init__", "fft"):
+        assert declared(source.partition(f"def {name}")[2]) == stand_ins("XtPlanNd")[name]
+    assert "CUFFT_FORWARD = -1" in (folder / "cufft.pxd").read_text()
+
+
+def test_the_constants_that_lowering_spells_out():
+    cublas = importlib.import_module("cupy_backends.cuda.libs.cublas")
+    assert list(gemm._DATA_TYPES.values()) == [resolve(f"runtime.CUDA_R_{name}") for name in ("32F", "16F", "16BF")]
+    for name, value in {
+        "COMPUTE_32F": gemm._COMPUTE_32F,
+        "GEMM_DEFAULT": gemm._DEFAULT_ALGORITHM,
+        "OP_N": solvers._NOT_TRANSPOSED,
+        "OP_T": True,
+        "SIDE_LEFT": solvers._LEFT,
+        "DIAG_NON_UNIT": solvers._NOT_UNIT,
+        "FILL_MODE_LOWER": solvers._LOWER,
+        "FILL_MODE_UPPER": solvers._UPPER,
+    }.items():
+        assert getattr(cublas, f"CUBLAS_{name}") == value
 
 
 def test_private_apis_are_confined():

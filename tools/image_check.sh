@@ -55,7 +55,7 @@ TORCH_CPU_INDEX=file:///index
 
 for target in "${@:-cpu}"; do
     if [ "$target" = test ]; then
-        docker build --tag aclnn-gpu .
+        docker build --build-arg CUDA=cuda12-minimal --tag aclnn-gpu .
     else
         commands=$(python3 tests/manual.py docker docs/ci.md)
         eval "$commands"

@@ -91,6 +91,17 @@ Command = Callable[[Any], None]  # takes a Queue of the device that it was made 
 Starter = Callable[["array.array[int]", Any], None]  # takes the records of some launches, and such a Queue
 
 
+def in_turn(starters: Sequence[Starter], headers: Sequence[LaunchHeader]) -> Starter:
+    """The starter of several launches, given one for each."""
+
+    def start(records: "array.array[int]", queue: Any) -> None:
+        position = 0
+        for starter, header in zip(starters, headers, strict=True):
+            starter(records[position : (position := position + header.length)], queue)
+
+    return start
+
+
 class GraphNode(NamedTuple):
     lane: int  # nodes of one lane run in order
     commands: Sequence[Command]

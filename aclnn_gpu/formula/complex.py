@@ -58,6 +58,10 @@ def joined(*values: Value) -> Element:
     return Complex(*values) if len(values) == 2 else values[0]
 
 
+def conjugate(x: Numeric) -> Numeric:
+    return Complex(x.real, -x.imag) if isinstance(x, Complex) else x
+
+
 @overload
 def where(condition: Value, a: Operand, b: Operand) -> Value: ...
 @overload

@@ -21,7 +21,6 @@ from .kinds import (
     Random,
     RandomBits,
     Reduce,
-    Routine,
     Sample,
     Scan,
     Scatter,
@@ -31,6 +30,7 @@ from .kinds import (
 )
 from .late_scalars import LateIntegers, LateObject, LateScalar
 from .loops import Loop, loop, per_iteration
+from .routines import Routine
 from .storing import stored
 from .views import LENGTH, Buffer, View
 

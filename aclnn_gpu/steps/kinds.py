@@ -206,21 +206,6 @@ class Softmax(Step):
 
 
 @dataclass(eq=False)
-class Routine(Step):
-    """Work for a library. Both functions take the inputs and then the outputs, and may spoil an input in scratch."""
-
-    with_numpy: Callable[..., None]  # on the CPU, of arrays
-    in_steps: Callable[..., Sequence[Step]]  # on a GPU, of views: steps stay on the card, and can be captured
-
-    @property
-    def is_empty(self) -> bool:
-        return all(0 in out.shape for out in self.outs)
-
-    def pieces(self) -> list[Step]:
-        return [step for step in self.in_steps(*self.inputs, *self.outs) if not step.is_empty]
-
-
-@dataclass(eq=False)
 class Random(Step):
     """The seed and the offset are these numbers, plus the two last inputs if `has_state_tensors`."""
 

@@ -1,6 +1,4 @@
-"""Factorisations and Fourier transforms, which the CPU leaves to NumPy and a GPU does in steps."""
-
-from pathlib import Path
+"""Factorisations and Fourier transforms, which the CPU leaves to NumPy and a GPU to NVIDIA's libraries."""
 
 import numpy as np
 import pytest
@@ -37,32 +35,22 @@ def test_qr_of_nothing(shape, mode):
         np.testing.assert_array_equal(out.numpy(), expected.numpy(), strict=True)
 
 
-@pytest.mark.slow
-@pytest.mark.backend("cpu")
-def test_the_steps_for_a_gpu_are_right_on_the_cpu_too():
-    code = f"""
-        from aclnn_gpu.backends.cpu import backend, lowering
-        from aclnn_gpu.steps import Routine
-        routines = []
-        def lower(self, step, misaligned):
-            if isinstance(step, Routine):
-                routines.append(step)
-                return [launch for piece in step.pieces() for launch in lowering.lower(piece)]
-            return lowering.lower(step)
-        backend.CpuBackend.lower = lower
-        sys.path.append({str(Path(__file__).parent)!r})
-        from cases import fourier, linalg
-        from example import Call
-        import pytest, test_svd
-        for example in fourier.EXAMPLES + linalg.EXAMPLES:
-            with Program() as program:
-                Call(program, example, example.dtypes[0]).check()
-        test_svd.test_the_factors_are_orthonormal_and_give_the_matrix(4, 7, True, True)
-        with Program() as program, pytest.MonkeyPatch.context() as patch:
-            test_svd.test_too_few_sweeps_are_reported(program, patch)
-        assert len(routines) > 10
-    """
-    run_python(code)
+@pytest.mark.parametrize("dtype", ["f8", "c8"])
+def test_a_repeated_row_gives_a_determinant_of_exactly_0(program, dtype):
+    x = noise((3, 40, 40), dtype)
+    x[0, 31], x[1, 0] = x[0, 2], x[1, 39]
+    x[1, 0, 5], x[1, 39, 5] = 0.0, -0.0
+    sign, logarithm = call_on_arrays("Slogdet", x)
+    assert sign[:2].tolist() == [0, 0] and logarithm[:2].tolist() == [-np.inf] * 2
+    np.testing.assert_allclose([sign[2], logarithm[2]], np.linalg.slogdet(x[2].astype("c16")), 1e-6)
+
+
+def test_a_long_triangular_system_beside_a_singular_one(program):
+    a, b = noise((2, 150, 150), "f8") + 50 * np.eye(150), noise((150, 3), "f8")
+    a[1, 70, 70] = 0
+    x = call_on_arrays("TriangularSolve", b, a, False, False, False)[0]
+    np.testing.assert_allclose(np.tril(a[0]) @ x[0], b, atol=1e-12)
+    assert not np.isfinite(x[1, 70]).any()
 
 
 @pytest.mark.slow
@@ -84,7 +72,7 @@ def test_a_fork_while_lapack_is_at_work():
 
 
 @pytest.mark.backend("cpu")
-def test_matrices_whose_columns_are_cut_into_pieces(program):
+def test_large_matrices(program):
     x = noise((300, 300))
     exact = torch.tensor(x).double()
     for actual, expected in zip(

@@ -7,7 +7,6 @@ from numerics import TASK_FAILED
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
-from aclnn_gpu.ops.linalg import singular
 
 
 def adjoint(x):
@@ -29,7 +28,14 @@ def matrices(rows, columns, is_complex):
 
 @pytest.mark.parametrize(
     ("rows", "columns", "is_complex", "is_full"),
-    [(1, 3, False, True), (4, 7, True, True), (7, 4, False, False), (15, 15, False, False)],
+    [
+        (1, 3, False, True),
+        (4, 7, True, True),
+        (7, 4, False, False),
+        (15, 15, False, False),
+        (3, 33, True, False),
+        (33, 3, False, True),
+    ],
 )
 def test_the_factors_are_orthonormal_and_give_the_matrix(rows, columns, is_complex, is_full):
     x, order = matrices(rows, columns, is_complex), min(rows, columns)
@@ -56,14 +62,6 @@ def test_a_matrix_that_is_not_finite_is_reported_and_spoils_no_other(program, fa
     x[1, 2, 0, 0] = fault
     expected[1, 2] = np.nan
     np.testing.assert_allclose(values_of_failed(program, x, [1, 2]), expected, rtol=1e-6)
-
-
-@pytest.mark.backend("cuda")
-def test_too_few_sweeps_are_reported(program, monkeypatch):
-    """No matrix is known that needs more than a plan has."""
-    monkeypatch.setattr(singular, "_sweeps", lambda order: 2)
-    x = np.stack([np.eye(9), np.random.default_rng(0).random((9, 9))])
-    assert abs(values_of_failed(program, x, [1]) - np.linalg.svdvals(x)).max() > 1e-9
 
 
 @pytest.mark.backend("cpu")

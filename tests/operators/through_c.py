@@ -35,7 +35,17 @@ _ARRAY_TYPES = {"aclIntArray": ctypes.c_int64, "aclFloatArray": ctypes.c_float, 
 # The operators that the manual says are not replayed.
 _CHANGE_DESCRIPTORS = ["MaskedSelect", "Nonzero", "NonzeroV2", "TransMatmulWeight"]
 _CHANGE_DESCRIPTORS += ["Unique", "Unique2", "UniqueDim", "UniqueConsecutive"]
-_CALL_NUMPY = ["aclStft", "Inverse", "LinalgCholesky", "LinalgQr", "Qr", "Svd"]
+_CALL_LIBRARIES = [
+    "aclStft",
+    "Inverse",
+    "LinalgCholesky",
+    "LinalgQr",
+    "Logdet",
+    "Qr",
+    "Slogdet",
+    "Svd",
+    "TriangularSolve",
+]
 
 entered = []
 
@@ -123,7 +133,7 @@ def _needs_python(name):
     is_cpu = system().backend.name == "cpu"
     # The simulator has a driver for C to call only if simulated_contexts.py adds it.
     has_driver = is_cpu or "SIMGPU" not in os.environ or "simulated_launches" in sys.modules
-    return name.removeprefix("aclnn") in _CHANGE_DESCRIPTORS + _CALL_NUMPY * is_cpu or not has_driver
+    return name.removeprefix("aclnn") in _CHANGE_DESCRIPTORS + _CALL_LIBRARIES or not has_driver
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from ...kernels.cpu import batch
 from ...steps import Buffer, Step
 from .. import compilation
 from ..host import physical_memory
-from ..interface import Command, GraphNode, Launch, Starter
+from ..interface import Command, GraphNode, Launch, Starter, in_turn
 from . import lowering
 from .compiler import CpuKernel
 from .queues import DEVICE_TAG, CpuQueue, NativeLaunches
@@ -101,13 +101,7 @@ class CpuDevice(HostAllocator):
             launch.kernel.start if isinstance(launch.kernel, NumpyCall) else self.starter([launch], [header])
             for launch, header in zip(launches, headers, strict=True)
         ]
-
-        def start(records: "array.array[int]", queue: CpuQueue) -> None:
-            position = 0
-            for starter, header in zip(starters, headers, strict=True):
-                starter(records[position : (position := position + header.length)], queue)
-
-        return start
+        return in_turn(starters, headers)
 
     def batcher(self, records: "array.array[int]", nanoseconds: float) -> Command:
         return lambda queue: queue.add(records, nanoseconds, self._run_batch)

@@ -12,6 +12,7 @@ from ...core.launch_header import HEADER_WORDS
 from ...core.layout import Layout, array_at
 from ...steps import Routine
 from ..interface import Launch
+from .numpy_routines import FUNCTIONS
 from .queues import DEVICE_TAG, CpuQueue
 
 _NANOSECONDS_PER_CALL = 20_000
@@ -35,13 +36,11 @@ class NumpyCall(NamedTuple):
 
 def _array(address: int, layout: Layout) -> np.ndarray:
     dtype, shape, strides = layout
-    typestr = f"{'c' if dtype.category is Category.COMPLEX else 'f'}{dtype.itemsize}"
-    if not layout.size:
-        return np.empty(shape, typestr)
+    typestr = f"{'c' if dtype.category is Category.COMPLEX else dtype.short[0]}{dtype.itemsize}"
     return array_at(address & ~DEVICE_TAG, typestr, shape, [stride * dtype.itemsize for stride in strides])
 
 
 def lower_routine(step: Routine) -> Launch:
     buffers, layouts = zip(*step.inputs, *step.outs, strict=True)
     nanoseconds = _NANOSECONDS_PER_CALL + _NANOSECONDS_PER_ELEMENT * sum(layout.size for layout in layouts)
-    return Launch(NumpyCall(step.with_numpy, layouts), 1, buffers, nanoseconds)
+    return Launch(NumpyCall(FUNCTIONS[type(step)], layouts), 1, buffers, nanoseconds)

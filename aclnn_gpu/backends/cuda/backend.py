@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
-from ...core.launch_header import LaunchHeader
+from ...core.launch_header import HEADER_WORDS, LaunchHeader
 from ...core.status import AclError
 from ...steps import Buffer, Step
 from ..compilation import load_kernel
-from ..interface import Command, GraphNode, Launch, Starter
+from ..interface import Command, GraphNode, Launch, Starter, in_turn
 from .arguments import GpuKernel
 from .compiler import GpuTarget
 from .compiler_process import binary_of
@@ -23,6 +23,8 @@ from .driver import (
     translated,
 )
 from .errors import unusable
+from .libraries import CudaLibraries
+from .library_calls import LibraryCall
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
 from .virtual import CudaAddressSpace
@@ -69,6 +71,8 @@ class CudaDevice:
 
     def prepare(self, launch: Launch) -> LaunchHeader:
         kernel: Any = launch.kernel
+        if isinstance(kernel, LibraryCall):
+            return LaunchHeader(0, launch.size, HEADER_WORDS + len(launch.arguments))
         if kernel not in self._functions:
             binary = load_kernel(lambda: binary_of(kernel, self.target))
             # Not in turn with other loads: this may wait for the card, and that for a rank with a kernel to load.
@@ -76,8 +80,18 @@ class CudaDevice:
         return self._functions[kernel].header(launch.size, len(launch.arguments))
 
     def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
+        if not all(header.function for header in headers):
+            return self._one_by_one(launches, headers)
         enqueue = self.selection.enqueue
         return lambda records, queue: enqueue(launch_kernels, headers, records, queue.handle)
+
+    def _one_by_one(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
+        """The starter of launches among which some call a library."""
+        starters = [
+            launch.kernel.start if isinstance(launch.kernel, LibraryCall) else self.starter([launch], [header])
+            for launch, header in zip(launches, headers, strict=True)
+        ]
+        return in_turn(starters, headers)
 
     def error_of(self, status: int) -> Exception:
         return translated(driver.CUDADriverError(status))
@@ -139,9 +153,10 @@ class CudaBackend:
         for device in self.devices:
             if device.target.capability < _OLDEST_CAPABILITY:
                 raise unusable(f"{device.name} is older than compute capability 7.5; hide it with CUDA_VISIBLE_DEVICES")
+        self._libraries = CudaLibraries([device.selection for device in self.devices])
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
-        return lower(step, misaligned)
+        return lower(step, misaligned, self._libraries)
 
     def owner_of(self, address: int) -> CudaDevice | None:
         attributes = _ask(self.devices, _pointer_attributes, address)

@@ -1,6 +1,6 @@
 """Turns steps into launches of the kernels in kernels/gpu. This needs neither a GPU nor CuPy."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 from ...steps import (
     Attention,
@@ -23,15 +23,21 @@ from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
 from .attention import lower_attention, lower_attention_gradient, with_narrow_values
 from .elementwise import lower_map
+from .gemm import with_cublas
+from .library_calls import Libraries, Part
 from .products import lower_matmul
 from .reduction import lower_reduce, pieces_of
+from .routines import with_libraries
 from .sampling import lower_random_bits, lower_sample
 from .softmax import lower_softmax
 from .sorting import lower_sort
 
 
-def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
+def lower(step: Step, misaligned: Set[Buffer], libraries: Libraries | None = None) -> list[Launch]:
+    """Without `libraries`, products use our kernels. So do those in a loop, or among the pieces of another step."""
     match step:
+        case Matmul() if libraries and (parts := with_cublas(step, libraries)):
+            return _launches_of(parts, misaligned)
         case Scatter(is_ordered=True):
             return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
         case Map():
@@ -51,7 +57,8 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         case Softmax():
             return lower_softmax(step, misaligned)
         case Routine():
-            return [launch for piece in step.pieces() for launch in lower(piece, misaligned)]
+            assert libraries
+            return _launches_of(with_libraries(step, libraries), misaligned)
         case Loop():
             # One kernel serves all iterations, so an address is aligned only if it stays so.
             drifting = {buffer.whole for buffer in step.moving_buffers if buffer.advance_bytes % VECTOR_BYTES}
@@ -60,3 +67,7 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return [lower_random_bits(step, misaligned)]
     assert isinstance(step, Sample)
     return lower_sample(step, misaligned)
+
+
+def _launches_of(parts: Sequence[Part], misaligned: Set[Buffer]) -> list[Launch]:
+    return [launch for part in parts for launch in ([part] if isinstance(part, Launch) else lower(part, misaligned))]

@@ -1,6 +1,7 @@
 """CUDA's streams, events and graphs. Ours are non-blocking, so nothing here waits for the null stream."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +10,8 @@ from ...core.status import AclError
 from ...core.threads import new_lock
 from ..interface import Command, DriverCalls, GraphNode, Rows
 from .driver import NOT_READY, PrimaryContext, runtime, translated
+from .handles import LibraryHandles
+from .library_calls import LibraryCall
 
 _LARGEST_PITCH = 2**31 - 1  # of a 2D copy
 
@@ -62,6 +65,13 @@ class CudaQueue:
     def fill(self, address: int, byte: int, count: int) -> None:
         self.selection.enqueue(runtime.memsetAsync, address, byte, count, self.handle)
 
+    @functools.cached_property
+    def libraries(self) -> LibraryHandles:
+        return LibraryHandles(self.selection, self.handle)
+
+    def call_library(self, call: LibraryCall, arguments: Sequence[int]) -> None:
+        self.libraries.run(call.function, *call.constants, *arguments)
+
     def record(self, is_timed: bool = False) -> CudaFence:
         return CudaFence(self, is_timed)
 
@@ -81,43 +91,91 @@ class CudaQueue:
 
 
 class CudaGraph:
-    """A command that runs the nodes. They are played to private streams under capture, so that lanes stay parallel."""
+    """A command that runs the nodes. They are played to private streams under capture, so that lanes stay parallel.
+
+    CuPy refuses to call cuBLAS or cuSOLVER under capture. So a library call ends one of CUDA's graphs, and the next
+    launch begins another.
+    """
 
     def __init__(self, nodes: Sequence[GraphNode], selection: PrimaryContext) -> None:
-        origin, call = CudaQueue(selection), selection.call
-        lanes = {lane: CudaQueue(selection) for lane in {node.lane for node in nodes}}
+        recorder = _GraphRecorder(selection)
         try:
-            call(runtime.streamBeginCapture, origin.handle, runtime.streamCaptureModeRelaxed)
-            _play(nodes, origin, lanes)
-            graph = call(runtime.streamEndCapture, origin.handle)
+            recorder.play(nodes)
         except BaseException:
-            with contextlib.suppress(AclError):  # which would only say that the capture is broken
-                call(runtime.graphDestroy, call(runtime.streamEndCapture, origin.handle))
+            recorder.abandon()
             raise
-        self._tokens = [selection.own(graph, runtime.graphDestroy)]
-        self._executable = call(runtime.graphInstantiate, graph)
-        self._tokens.append(selection.own(self._executable, runtime.graphExecDestroy))
+        self._parts, self._tokens = recorder.parts, recorder.tokens
         self._lock = new_lock()  # CUDA's graphs are not thread-safe, and a launch releases the GIL
 
     def __call__(self, queue: CudaQueue) -> None:
         with self._lock:
-            queue.selection.enqueue(runtime.graphLaunch, self._executable, queue.handle)
+            for part in self._parts:
+                part(queue)
 
 
-def _play(nodes: Sequence[GraphNode], origin: CudaQueue, lanes: dict[int, CudaQueue]) -> None:
-    start = origin.record()
-    for queue in lanes.values():
-        queue.wait(start)
-    awaited = {position for node in nodes for position in node.after if nodes[position].lane != node.lane}
-    ends: dict[int, CudaFence] = {}
-    for position, (lane, commands, after) in enumerate(nodes):
-        queue = lanes[lane]
-        for earlier in after:
-            if nodes[earlier].lane != lane:
-                queue.wait(ends[earlier])
-        for command in commands:
-            command(queue)
-        if position in awaited:
-            ends[position] = queue.record()
-    for queue in lanes.values():
-        origin.wait(queue.record())
+class _GraphRecorder:
+    """Turns nodes into parts that run one after another: CUDA's graphs, and the library calls between them."""
+
+    def __init__(self, selection: PrimaryContext) -> None:
+        self.selection, self._origin = selection, CudaQueue(selection)
+        self.parts: list[Command] = []
+        self.tokens: list[object] = []
+        # These three describe the capture in progress.
+        self._start: CudaFence | None = None
+        self._joined: dict[CudaQueue, None] = {}
+        self._ends: dict[int, CudaFence] = {}  # by the node's position
+
+    def play(self, nodes: Sequence[GraphNode]) -> None:
+        lanes = {lane: _LaneQueue(self) for lane in {node.lane for node in nodes}}
+        awaited = {position for node in nodes for position in node.after if nodes[position].lane != node.lane}
+        for position, (lane, commands, after) in enumerate(nodes):
+            queue = lanes[lane]
+            for earlier in after:
+                if nodes[earlier].lane != lane and earlier in self._ends:  # or else it is in an earlier part
+                    queue.wait(self._ends[earlier])
+            queue.run(commands)
+            if position in awaited and queue.stream in self._joined:
+                self._ends[position] = queue.record()
+        self.end_part()
+
+    def join(self, stream: CudaQueue) -> None:
+        """Draws a stream into the capture, which begins if need be."""
+        if self._start is None:
+            self.selection.call(runtime.streamBeginCapture, self._origin.handle, runtime.streamCaptureModeRelaxed)
+            self._start = self._origin.record()
+        if stream not in self._joined:
+            stream.wait(self._start)
+            self._joined[stream] = None
+
+    def end_part(self) -> None:
+        if self._start is None:
+            return
+        for stream in self._joined:
+            self._origin.wait(stream.record())
+        self._start, self._joined, self._ends = None, {}, {}
+        graph = self.selection.call(runtime.streamEndCapture, self._origin.handle)
+        self.tokens.append(self.selection.own(graph, runtime.graphDestroy))
+        executable = self.selection.call(runtime.graphInstantiate, graph)
+        self.tokens.append(self.selection.own(executable, runtime.graphExecDestroy))
+        self.parts.append(lambda queue: queue.selection.enqueue(runtime.graphLaunch, executable, queue.handle))
+
+    def abandon(self) -> None:
+        call = self.selection.call
+        with contextlib.suppress(AclError):  # which would only say that the capture is broken, or has not begun
+            call(runtime.graphDestroy, call(runtime.streamEndCapture, self._origin.handle))
+
+
+class _LaneQueue(CudaQueue):
+    """A lane of a graph that is being recorded. Using its handle puts it under capture."""
+
+    def __init__(self, recorder: _GraphRecorder) -> None:
+        self.selection, self.stream, self._recorder = recorder.selection, CudaQueue(recorder.selection), recorder
+
+    @property
+    def handle(self) -> int:  # type: ignore[override]
+        self._recorder.join(self.stream)
+        return self.stream.handle
+
+    def call_library(self, call: LibraryCall, arguments: Sequence[int]) -> None:
+        self._recorder.end_part()
+        self._recorder.parts.append(lambda queue: queue.call_library(call, arguments))

@@ -1,36 +1,32 @@
-"""Inverses and determinants, by Gaussian elimination with partial pivoting."""
+"""Inverses and determinants, by LU factorisation with partial pivoting."""
 
 import math
-from typing import cast
 
-import numpy as np
-
-from ...core.dtypes import F16, F32, I64
+from ...core.dtypes import F16, F32, F64, I64, U64
 from ...core.scalars import Scalar
-from ...formula import Complex, Element, Numeric, Value, log, total, where
+from ...formula import Complex, Element, Table, Value, total, where
 from ...formula.analytic import angle
 from ...formula.complex import joined, parts
-from ...formula.folds import best, greatest, product
-from ...steps import Step, View, copy
+from ...formula.folds import least
+from ...steps import Indexed, Step, View, copy, fill, mapping, reduction
+from ...steps.routines import Determinant, Inversion
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_castable, require_dtypes, require_like, require_shape
 from ..declaration import operator
+from ..indexing.places import parts_of
 from ..support import A2_AND_310P, Support
 from .matrices import (
-    ALL,
     OF_SOLVERS,
-    block,
-    columns_of,
-    constant,
-    factorise,
-    fill_identity,
-    modulus,
+    column_numbers,
+    failures_of,
     require_matrices,
     row_numbers,
+    unless_failed,
     working_room,
 )
 
 _OF_INVERSE = Support((F16, F32), A2_AND_310P)
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2^64: an odd number whose bits have no pattern
 
 
 @operator("Inverse", "const aclTensor *self, aclTensor *out", _OF_INVERSE)
@@ -38,32 +34,27 @@ def inverse(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The inverse of each matrix."""
     require_matrices(self, _OF_INVERSE)
     require_like(self, out)
-    return factorise(self.view, [out.view], lambda x: [np.linalg.inv(x)], _inverse_in_steps)
-
-
-def _inverse_in_steps(matrices: View, out: View) -> list[Step]:
-    order = matrices.shape[-1]
-    source, target = (working_room(matrices, (*matrices.shape[:-1], 2 * order)) for _ in range(2))
-    left, right = slice(order), slice(order, None)
-    steps = [copy(block(source, ALL, left), matrices), fill_identity(block(source, ALL, right))]
-    for k in range(order):
-        steps += _eliminate(block(source, ALL, slice(k, None)), block(target, ALL, slice(k, None)), k)
-        source, target = target, source
-    return [*steps, copy(out, block(source, ALL, right))]
+    work, inverses = (working_room(self, self.shape) for _ in range(2))
+    failures = failures_of(work)
+    return [
+        copy(work, self.view),
+        Inversion((failures, inverses), (work,)),
+        mapping(unless_failed, out.view, inverses, failures),
+    ]
 
 
 @operator("Slogdet", "const aclTensor *self, aclTensor *signOut, aclTensor *logOut", OF_SOLVERS)
 def slogdet(self: TensorArgument, sign: TensorArgument, logarithm: TensorArgument) -> list[Step]:
     """The sign of each matrix's determinant, and the logarithm of its size."""
-    steps, pivots = _pivots(self)
-    return [*steps, *columns_of(pivots).reduce(_sign_and_logarithm, _per_matrix(self, sign, logarithm))]
+    steps, results = _determinants(self)
+    return [*steps, *map(copy, _per_matrix(self, sign, logarithm), results)]
 
 
 @operator("Logdet", "const aclTensor *self, aclTensor *out", OF_SOLVERS)
 def logdet(self: TensorArgument, out: TensorArgument) -> list[Step]:
     """The logarithm of each matrix's determinant."""
-    steps, pivots = _pivots(self)
-    return [*steps, *columns_of(pivots).reduce(_logarithm, _per_matrix(self, out))]
+    steps, results = _determinants(self)
+    return [*steps, mapping(_logarithm, _per_matrix(self, out), *results)]
 
 
 def _per_matrix(self: TensorArgument, *outs: TensorArgument) -> list[View]:
@@ -74,44 +65,50 @@ def _per_matrix(self: TensorArgument, *outs: TensorArgument) -> list[View]:
     return [with_unit_dimensions(out.view, (*self.shape[:-2], 1, 1)) for out in outs]
 
 
-def _pivots(self: TensorArgument) -> tuple[list[Step], View]:
-    """A column for each matrix, whose product is the determinant. Unlike LAPACK's, it has a 0 if a row is repeated."""
-    order = require_matrices(self, OF_SOLVERS)
-    source, target = (working_room(self, self.shape) for _ in range(2))
-    pivots = working_room(self, (*self.shape[:-1], max(order, 1)))  # each column of a step finds its pivot anew
-    steps: list[Step] = [copy(source, self.view)]
-    for k in range(order):
-        rest = slice(k, None)
-        steps += _eliminate(block(source, rest, rest), block(target, rest, rest), 0, block(pivots, k, slice(order - k)))
-        source, target = target, source
-    return steps, block(pivots, ALL, 0)
+def _determinants(self: TensorArgument) -> tuple[list[Step], tuple[View, View]]:
+    """The steps that find the signs and the logarithms, and those two."""
+    order, single = require_matrices(self, OF_SOLVERS), (*self.shape[:-2], 1, 1)
+    work, results = working_room(self, self.shape), (working_room(self, single), View.scratch(F64, single))
+    if not order:
+        return [fill(results[0], Scalar.of(1, F64)), fill(results[1], Scalar.of(0, F64))], results
+    return [*_copy_clearing_repeats(work, self.view), Determinant(results, (work,))], results
 
 
-def _eliminate(source: View, target: View, row: int, pivots: View | None = None) -> list[Step]:
-    """Swaps the best of the rows from `row` on into that place, and with it clears the first column of all others."""
-    displaced = (block(source, row, ALL), block(source, row, 0))
-    numbers = (row_numbers(source), Scalar.of(row, I64))
-    return columns_of(source).reduce(_eliminated, [target, pivots], block(source, ALL, 0), *displaced, *numbers)
+def _copy_clearing_repeats(work: View, matrices: View) -> list[Step]:
+    """Copies the matrices with each repeated row as zeros, since a library's rounding would not cancel it exactly.
+
+    A row has the first one of equal hash subtracted from it. That keeps the determinant, even if the two differ.
+    """
+    across = len(matrices.shape) - 1
+    hashes, firsts = (View.scratch(dtype, (*matrices.shape[:-1], 1)) for dtype in (U64, I64))
+    columns = [Indexed(part.transposed().repeated(across - 1)) for part in parts_of(matrices)]
+    others, numbers = hashes.transposed().broadcast_to(matrices.shape), column_numbers(matrices)
+    return [
+        reduction(_hash, hashes, [across], matrices, numbers),
+        reduction(_first_equal, firsts, [across], others, hashes, numbers),
+        mapping(_less_first, work, matrices, row_numbers(matrices), firsts, *columns),
+    ]
 
 
-def _eliminated(x: Numeric, lead: Numeric, top: Numeric, corner: Numeric, row: Value, place: Value) -> list[Numeric]:
-    """An element after a round of elimination; and the pivot, negated if there was a swap."""
-    chosen, *found = best(where(row >= place, modulus(lead), -1), row, *parts(x), *parts(lead))
-    above, pivot = (cast(Numeric, joined(*half)) for half in (found[: len(found) // 2], found[len(found) // 2 :]))
-    x, lead = where(row == chosen, top, x), where(row == chosen, corner, lead)
-    ratio = where(row == place, above, lead) / pivot
-    return [where(row == place, ratio, x - ratio * above), where(chosen == place, pivot, -pivot)]
+def _hash(x: Element, column: Value) -> Value:
+    mixed = column.view(U64)
+    for part in parts(x):
+        mixed = mixed * _GOLDEN_RATIO + (part.cast(F64) + 0).view(U64)  # adding 0 makes the two zeros one
+        for _ in range(2):
+            mixed = (mixed ^ mixed >> 32) * _GOLDEN_RATIO
+    return total(mixed)
 
 
-def _sign_and_logarithm(pivot: Numeric) -> tuple[Numeric, Value]:
-    size = modulus(pivot)
-    is_singular = greatest(size == 0)  # and then the later pivots are NaN
-    sign = where(is_singular, constant(0, pivot), product(pivot / size))
-    return sign, where(is_singular, -math.inf, total(log(size)) + 0)
+def _first_equal(other: Value, own: Value, number: Value) -> Value:
+    return least(where(other == own, number, I64.limits[1]))
 
 
-def _logarithm(pivot: Numeric) -> Element:
-    sign, logarithm = _sign_and_logarithm(pivot)
+def _less_first(x: Element, row: Value, first: Value, *columns: Table) -> Element:
+    wide = [(part.cast(F64), column[first].cast(F64)) for part, column in zip(parts(x), columns, strict=True)]
+    return joined(*(where(first == row, own, own - earlier) for own, earlier in wide))
+
+
+def _logarithm(sign: Element, logarithm: Value) -> Element:
     if isinstance(sign, Complex):
         return Complex(logarithm, angle(sign))
     return where(sign < 0, math.nan, logarithm)

@@ -1,33 +1,25 @@
 """The Cholesky and QR factorisations."""
 
-from typing import Literal
-
-import numpy as np
-
 from ...core.dtypes import BF16, F16, F32, F64
-from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Numeric, Value, copy_sign, sqrt, total, where
-from ...formula.complex import parts
-from ...formula.folds import greatest, totals
-from ...steps import Step, View, fill, mapping
+from ...formula import Element, Numeric, Value
+from ...steps import Step, View, copy, mapping, reduction
+from ...steps.routines import Cholesky, Qr
 from ..arguments import TensorArgument
 from ..checks import require_like, require_result
 from ..declaration import operator
 from ..support import A2_AND_310P, BUT_310B, Support
 from .matrices import (
-    ALL,
     OF_SOLVERS,
-    block,
     column_numbers,
-    columns_of,
-    conjugate,
-    constant,
-    factorise,
+    failures_of,
     fill_identity,
-    modulus,
     require_matrices,
     row_numbers,
+    scale_of,
+    unless_failed,
+    upper_triangle,
+    working_room,
 )
 
 _OF_CHOLESKY = Support((BF16, F32), A2_AND_310P)
@@ -40,22 +32,17 @@ def cholesky(self: TensorArgument, is_upper: bool, out: TensorArgument) -> list[
     """The triangular factor of each symmetric positive definite matrix, of which it reads the same triangle."""
     require_matrices(self, _OF_CHOLESKY)
     require_like(self, out)
-    matrix, result = (view if is_upper else view.transposed() for view in (self.view, out.view))
-    return factorise(matrix, [result], lambda x: [np.linalg.cholesky(x, upper=True)], _cholesky_in_steps)
+    matrix, result = (view.transposed() if is_upper else view for view in (self.view, out.view))
+    failures = failures_of(work := working_room(self, self.shape))
+    return [
+        copy(work, matrix),
+        Cholesky((failures, work), (work,)),
+        mapping(_lower_factor, result, work, row_numbers(work), column_numbers(work), failures),
+    ]
 
 
-def _cholesky_in_steps(matrix: View, factor: View) -> list[Step]:
-    steps: list[Step] = [fill(factor, Scalar(F64, 0))]
-    for k in range(matrix.shape[-1]):
-        above, rest = block(factor, slice(k), slice(k, None)), slice(k, None)
-        terms = (block(above, ALL, 0), block(matrix, k, rest), block(matrix, k, k))
-        steps += columns_of(above).reduce(_row_of_factor, [block(factor, k, rest)], *terms, compute=F64)
-    return steps
-
-
-def _row_of_factor(above: Value, above_diagonal: Value, x: Value, diagonal: Value) -> Value:
-    products, squares = totals(above * above_diagonal, above_diagonal * above_diagonal)
-    return (x - products) / sqrt(diagonal - squares)
+def _lower_factor(x: Value, row: Value, column: Value, failure: Value) -> Value:
+    return unless_failed(upper_triangle(x, column, row), failure)
 
 
 @operator("Qr", "const aclTensor *self, bool some, aclTensor *Q, aclTensor *R", _OF_QR, writes="Q R")
@@ -75,57 +62,26 @@ def linalg_qr(self: TensorArgument, mode: int, q: TensorArgument, r: TensorArgum
     require_result(r, self, (*batch, inner, columns))
     if mode == _ONLY_R:
         q.suggest(shape=(0,))
-        return factorise(self.view, [r.view], lambda x: [np.asarray(np.linalg.qr(x, "r"))], _qr_in_steps)
-    require_result(q, self, (*batch, rows, inner))
-    name: Literal["complete", "reduced"] = "complete" if mode == _COMPLETE else "reduced"
-    return factorise(self.view, [r.view, q.view], lambda x: np.linalg.qr(x, name)[::-1], _qr_in_steps)
+        bases = []
+    else:
+        bases = [working_room(self, require_result(q, self, (*batch, rows, inner)).shape)]
+    if not self.size:
+        return [fill_identity(q.view) for _ in bases]
+    work, scales = working_room(self, self.shape), View.scratch(F64, (*batch, 1, columns))
+    triangle = work.narrowed(len(batch), 0, inner)
+    return [
+        reduction(_scaled, [work, scales], [len(batch)], self.view, compute=work.dtype),
+        Qr((work, *bases), (work,)),
+        mapping(_scaled_back, r.view, triangle, scales, row_numbers(triangle), column_numbers(triangle)),
+        *(copy(q.view, basis) for basis in bases),
+    ]
 
 
-def _qr_in_steps(work: View, r: View, q: View | None = None) -> list[Step]:
-    triangle = block(work, slice(r.shape[-2]), ALL)
-    return [*householder(work, q), mapping(_upper, r, triangle, row_numbers(r), column_numbers(r))]
+def _scaled(x: Element) -> list[Element]:
+    """Scaling a column changes only that column of R."""
+    scale = scale_of(x)
+    return [x / scale, scale]
 
 
-def householder(work: View, basis: View | None) -> list[Step]:
-    """Reflects `work` until its upper triangle is R, with LAPACK's signs. `basis` gets the first columns of Q."""
-    *batch, rows, columns = work.shape
-    order = min(rows, columns)
-    normals, scales = (View.scratch(work.dtype, (*batch, height, order)) for height in (rows, 1))
-    mirrors = [(block(normals, slice(k, None), k), block(scales, 0, k)) for k in range(order)]
-    steps: list[Step] = []
-    for k, mirror in enumerate(mirrors):
-        column = block(work, slice(k, None), k)
-        steps += columns_of(column).reduce(_mirror, mirror, block(work, k, k), row_numbers(column))
-        steps += _reflect(work, k, mirror, is_adjoint=True)
-    if basis:
-        steps.append(fill_identity(basis))
-        for k in reversed(range(order)):
-            steps += _reflect(basis, k, mirrors[k], is_adjoint=False)
-    return steps
-
-
-def _mirror(x: Numeric, head: Numeric, row: Value) -> list[Numeric]:
-    """The v and the t for which the adjoint of I - t v v* leaves the column only a real head."""
-    peak = greatest(modulus(x))
-    unit = where(peak == 0, 1, peak)  # v and t are the same at any scale, and at this one the squares stay in range
-    x, head = x / unit, head / unit
-    real = parts(head)[0]
-    squares = [part * part for part in parts(x)]
-    rest = total(sum(squares[1:], where(row == 0, 0, squares[0])))
-    new_head = constant(1, x) * -copy_sign(sqrt(real * real + rest), real)
-    zero, is_done = constant(0, x), rest == 0
-    normal = where(row == 0, constant(1, x), where(is_done, zero, x / (head - new_head)))
-    return [normal, where(is_done, zero, (new_head - head) / new_head)]
-
-
-def _reflect(matrices: View, start: int, mirror: tuple[View, View], is_adjoint: bool) -> list[Step]:
-    rest = block(matrices, slice(start, None), slice(start, None))
-    return columns_of(rest).reduce(_reflected, [rest], *mirror, is_adjoint)
-
-
-def _reflected(x: Numeric, normal: Numeric, scale: Numeric, is_adjoint: bool) -> Numeric:
-    return x - normal * ((conjugate(scale) if is_adjoint else scale) * total(conjugate(normal) * x))
-
-
-def _upper(x: Numeric, row: Value, column: Value) -> Numeric:
-    return where(row <= column, x, constant(0, x))
+def _scaled_back(x: Numeric, scale: Value, row: Value, column: Value) -> Numeric:
+    return upper_triangle(x * scale, row, column)

@@ -1,27 +1,24 @@
-"""Batches of matrices, which are worked on in the workspace, in 64 bits: by LAPACK, or in a few steps a column."""
+"""Batches of matrices, which a library works on in the workspace, in 64 bits."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+import sys
 
-import numpy as np
-
-from ...core.dtypes import C64, C128, F32, F64, Category
+from ...core.dtypes import C64, C128, F32, F64, I32, I64, Category
 from ...core.layout import Shape
 from ...core.status import invalid
-from ...formula import Complex, Element, Numeric, Value
-from ...formula.analytic import magnitude
-from ...steps import Routine, Step, View, copy, mapping
+from ...formula import Complex, Element, Numeric, Value, maximum, where
+from ...formula.complex import parts
+from ...formula.folds import greatest
+from ...steps import Step, View, mapping
+from ...steps.routines import column_major
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_least_rank
-from ..slices import Slices
 from ..support import BUT_310B, Support
 
 OF_SOLVERS = Support((F32, F64, C64, C128), BUT_310B)
-GREATEST_ORDER = 1024  # which bounds a plan
-ALL = slice(None)
+GREATEST_ORDER = 1024  # which bounds the time of a call that cannot be interrupted
 
-_Solver = Callable[[np.ndarray], Sequence[np.ndarray]]
+_EXPONENT_BITS = 0x7FF << 52
 
 
 def require_matrices(tensor: TensorArgument, support: Support, is_square: bool = True) -> int:
@@ -38,44 +35,12 @@ def require_matrices(tensor: TensorArgument, support: Support, is_square: bool =
     return order
 
 
-def working_room(model: TensorArgument | View, shape: Shape) -> View:
-    return View.scratch(C128 if model.dtype.category is Category.COMPLEX else F64, shape)
+def working_room(model: TensorArgument, shape: Shape) -> View:
+    return column_major(C128 if model.dtype.category is Category.COMPLEX else F64, shape)
 
 
-def factorise(matrices: View, outs: Sequence[View], solve: _Solver, in_steps: Callable[..., list[Step]]) -> list[Step]:
-    """Plans a factorisation.
-
-    `solve` returns the outputs' arrays. `in_steps` takes working copies of the matrices and the outputs.
-    """
-    work, *results = (working_room(matrices, view.shape) for view in (matrices, *outs))
-    routine = Routine(tuple(results), (work,), functools.partial(_solve_each, solve), in_steps)
-    return [copy(work, matrices), routine, *map(copy, outs, results)]
-
-
-def _solve_each(solve: _Solver, matrices: np.ndarray, *outs: np.ndarray) -> None:
-    """NumPy gives up a whole batch for one bad matrix, so this halves it until that one alone gives NaN."""
-    try:
-        results: Sequence[np.ndarray | float] = solve(matrices)
-    except np.linalg.LinAlgError:
-        if math.prod(batch := matrices.shape[:-2]) > 1:
-            halves = (np.array_split(array, 2, batch.index(max(batch))) for array in (matrices, *outs))
-            for half in zip(*halves, strict=True):
-                _solve_each(solve, *half)
-            return
-        results = [math.nan] * len(outs)
-    for out, result in zip(outs, results, strict=True):
-        out[...] = result
-
-
-def block(matrices: View, rows: slice | int, columns: slice | int) -> View:
-    """Some rows and columns of each matrix. A single row or column keeps its dimension."""
-    for dim, part in enumerate((rows, columns), len(matrices.shape) - 2):
-        matrices = matrices.sliced(dim, part if isinstance(part, slice) else slice(part, part + 1))
-    return matrices
-
-
-def columns_of(matrices: View) -> Slices:
-    return Slices(matrices, [len(matrices.shape) - 2])
+def failures_of(matrices: View) -> View:
+    return View.scratch(I32, (*matrices.shape[:-2], 1, 1))
 
 
 def row_numbers(matrices: View) -> View:
@@ -96,9 +61,19 @@ def constant(number: float, model: Numeric) -> Numeric:
     return model.like(number)
 
 
-def conjugate(x: Numeric) -> Numeric:
-    return Complex(x.real, -x.imag) if isinstance(x, Complex) else x
+def unless_failed(x: Numeric, failure: Value) -> Numeric:
+    return where(failure == 0, x, constant(math.nan, x))
 
 
-def modulus(x: Element) -> Value:
-    return magnitude(x) if isinstance(x, Complex) else abs(x)
+def upper_triangle(x: Numeric, row: Value, column: Value) -> Numeric:
+    return where(row <= column, x, constant(0, x))
+
+
+def scale_of(x: Element) -> Value:
+    """The fold that finds a power of two near the greatest `x`, or infinity if any is not finite.
+
+    Dividing by it is exact, and keeps squares in range. LAPACK does that for itself, but cuSOLVER does not promise to.
+    """
+    sizes = [abs(part) for part in parts(x)]
+    peak = greatest(maximum(sizes[0], sizes[-1]))
+    return maximum((peak.view(I64) & _EXPONENT_BITS).view(F64), sys.float_info.min)

@@ -2,12 +2,13 @@
 
 from ...core.layout import broadcast_shape
 from ...core.status import invalid
-from ...formula import Numeric, total
-from ...steps import Step, copy
+from ...formula import Numeric, Value, where
+from ...steps import Step, View, copy, mapping
+from ...steps.routines import TriangularSolve
 from ..arguments import TensorArgument
 from ..checks import require_least_rank, require_result, require_same_dtype
 from ..declaration import operator
-from .matrices import ALL, OF_SOLVERS, block, columns_of, require_matrices, working_room
+from .matrices import OF_SOLVERS, column_numbers, constant, require_matrices, row_numbers, upper_triangle, working_room
 
 
 @operator(
@@ -38,17 +39,22 @@ def triangular_solve(
     solution = working_room(b, require_result(x, b, (*batch, *b.shape[-2:])).shape)
     require_result(a_copy, a, (*batch, order, order))
 
-    matrix, steps = a.view.transposed() if transposes else a.view, list[Step]()
-    is_backward = is_upper != transposes
-    for row in range(order)[:: -1 if is_backward else 1]:
-        known = slice(row + 1, None) if is_backward else slice(row)
-        diagonal = None if has_unit_diagonal else block(matrix, row, row)
-        terms = (block(matrix, row, known).transposed(), block(b.view, row, ALL), diagonal)
-        outs = [block(solution, row, ALL)]
-        steps += columns_of(block(solution, known, ALL)).reduce(_next_row, outs, *terms, compute=solution.dtype)
-    return [*steps, copy(a_copy.view, a.view), copy(x.view, solution)]
+    matrix, sides, result = a.view.transposed() if transposes else a.view, b.view, x.view
+    if is_upper == transposes:  # a lower triangle is an upper one with the equations and the unknowns reversed
+        matrix, sides, result = _reversed(_reversed(matrix, -1), -2), _reversed(sides, -2), _reversed(result, -2)
+    work = working_room(a, a_copy.shape)
+    return [
+        mapping(_coefficient, work, matrix, row_numbers(work), column_numbers(work), has_unit_diagonal),
+        copy(solution, sides),
+        TriangularSolve((solution,), (work, solution)),
+        copy(a_copy.view, a.view),
+        copy(result, solution),
+    ]
 
 
-def _next_row(known: Numeric, coefficient: Numeric, b: Numeric, diagonal: Numeric | None) -> Numeric:
-    rest = b - total(coefficient * known)
-    return rest if diagonal is None else rest / diagonal
+def _reversed(matrices: View, dim: int) -> View:
+    return matrices.sliced(len(matrices.shape) + dim, slice(None, None, -1))
+
+
+def _coefficient(x: Numeric, row: Value, column: Value, has_unit_diagonal: bool) -> Numeric:
+    return upper_triangle(where(row == column, constant(1, x), x) if has_unit_diagonal else x, row, column)
