@@ -27,9 +27,8 @@ def resolve(name):
 def test_every_name_that_we_use_exists():
     source = "".join(path.read_text() for path in PACKAGE.glob("backends/cuda/*.py"))
     names = set(re.findall(r"(?<![.\w])(?:cupy|runtime|driver)(?:\.\w+)+", source))
-    names = {
-        name for name in names if not re.match(r"cupy\.cuda($|\.cu(blas|solver|fft))", name)
-    }  # see the stand-in's test
+    libraries = re.compile(r"cupy\.cuda($|\.cu(blas|solver|fft))")  # which the tests of their stand-in cover
+    names = {name for name in names if not libraries.match(name)}
     assert len(names) > 35
     for name in [*names, "runtime.PointerAttributes.type", "runtime.PointerAttributes.device"]:
         resolve(name)

@@ -59,16 +59,18 @@ def _svd(x: np.ndarray, failures: np.ndarray, values: np.ndarray, *vectors: np.n
 
 
 def _solve_triangular(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> None:
-    """NumPy has only the general solver, which finds nothing to pivot here. Small blocks keep its LU cheap.
-
-    It would refuse a whole batch for one singular matrix, so that is solved as an identity, and then gets NaN.
-    """
-    is_bad = (np.linalg.diagonal(a) == 0).any(-1)
-    a[is_bad] = np.eye(a.shape[-1])
+    """NumPy has only the general solver, which finds nothing to pivot here. Small blocks keep its LU cheap."""
+    failures = np.empty((*a.shape[:-2], 1, 1), bool)
     for start in reversed(range(0, a.shape[-1], _SOLVED_ROWS)):
         rows, known = slice(start, start + _SOLVED_ROWS), slice(start + _SOLVED_ROWS, None)
-        x[..., rows, :] = np.linalg.solve(a[..., rows, rows], b[..., rows, :] - a[..., rows, known] @ x[..., known, :])
-    x[is_bad] = math.nan
+        systems = np.concatenate([a[..., rows, rows], b[..., rows, :] - a[..., rows, known] @ x[..., known, :]], -1)
+        _solve_each(_solve_augmented, systems, failures, x[..., rows, :])
+        np.copyto(x[..., rows, :], math.nan, where=failures)
+
+
+def _solve_augmented(systems: np.ndarray) -> list[np.ndarray]:
+    order = systems.shape[-2]
+    return [np.linalg.solve(systems[..., :order], systems[..., order:])]
 
 
 def _transform(x: np.ndarray, spectra: np.ndarray) -> None:

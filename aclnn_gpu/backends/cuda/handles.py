@@ -61,7 +61,7 @@ class LibraryHandles:
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls `function` with this object and the arguments, in our context and on our stream."""
-        return self._selection.call(self._on_stream, function, arguments)
+        return self._selection.call(lambda: self._on_stream(function, arguments))
 
     def _on_stream(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         """Each binding takes CuPy's current stream. `with` would not do: it forgets a stream chosen by `use`."""
