@@ -45,6 +45,10 @@ def test_a_repeated_row_gives_a_determinant_of_exactly_0(program, dtype):
     np.testing.assert_allclose([sign[2], logarithm[2]], np.linalg.slogdet(x[2].astype("c16")), 1e-6)
 
 
+def test_the_determinant_of_nan_has_no_sign(program):
+    assert np.isnan(call_on_arrays("Slogdet", np.full((3, 3), np.nan))).all()
+
+
 def test_a_long_triangular_system_beside_a_singular_one(program):
     a, b = noise((2, 150, 150), "f8") + 50 * np.eye(150), noise((150, 3), "f8")
     a[1, 70, 70] = 0

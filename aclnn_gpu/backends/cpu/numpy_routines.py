@@ -34,6 +34,7 @@ def _invert(x: np.ndarray, failures: np.ndarray, inverses: np.ndarray) -> None:
 
 def _determinant(x: np.ndarray, signs: np.ndarray, logarithms: np.ndarray) -> None:
     signs[..., 0, 0], logarithms[..., 0, 0] = np.linalg.slogdet(x)
+    signs[np.isnan(logarithms)] = math.nan  # NumPy gives a real one the sign 1 or -1
 
 
 def _cholesky(x: np.ndarray, failures: np.ndarray, factors: np.ndarray) -> None:
