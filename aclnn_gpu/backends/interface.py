@@ -177,6 +177,21 @@ class NativeDevice(Allocator, Protocol):
     def enable_access(self, peer: Any) -> None: ...
 
 
+def one_by_one(device: NativeDevice, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
+    """The starter of launches among which some call a library. The kernel of such a one has its own `start`."""
+    starters: list[Starter] = [
+        device.starter([launch], [header]) if header.function else launch.kernel.start  # type: ignore[attr-defined]
+        for launch, header in zip(launches, headers, strict=True)
+    ]
+
+    def start(records: "array.array[int]", queue: Any) -> None:
+        position = 0
+        for starter, header in zip(starters, headers, strict=True):
+            starter(records[position : (position := position + header.length)], queue)
+
+    return start
+
+
 class Backend(Protocol):
     name: str
     minds_alignment: bool  # whether `lower` looks at `misaligned`

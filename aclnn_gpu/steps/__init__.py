@@ -22,7 +22,6 @@ from .kinds import (
     Random,
     RandomBits,
     Reduce,
-    Routine,
     Sample,
     Scan,
     Scatter,
@@ -32,6 +31,7 @@ from .kinds import (
 )
 from .late_scalars import LateIntegers, LateObject, LateScalar
 from .loops import Loop, loop, per_iteration
+from .routines import Routine
 from .storing import stored
 from .views import LENGTH, Buffer, View
 

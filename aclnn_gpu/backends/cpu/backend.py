@@ -17,7 +17,7 @@ from ...kernels.cpu import batch
 from ...steps import Buffer, Step
 from .. import compilation
 from ..host import physical_memory
-from ..interface import Command, GraphNode, Launch, Starter
+from ..interface import Command, GraphNode, Launch, Starter, one_by_one
 from . import lowering
 from .compiler import CpuKernel
 from .queues import DEVICE_TAG, CpuQueue, NativeLaunches
@@ -91,26 +91,12 @@ class CpuDevice(HostAllocator):
         calls, start, shared_nanoseconds, is_large = [], 0, 0.0, False
         for launch, header in zip(launches, headers, strict=True):
             if not header.function:
-                return self._one_by_one(launches, headers)
+                return one_by_one(self, launches, headers)
             calls.append((self._load(launch.kernel).with_gil, header.size, 8 * (start + HEADER_WORDS)))
             start += header.length
             shared_nanoseconds += launch.nanoseconds * (header.pieces > 1)
             is_large |= launch.nanoseconds >= 2 * NANOSECONDS_PER_PIECE
         return NativeLaunches(calls, shared_nanoseconds, self._run_batch if is_large else None).start
-
-    def _one_by_one(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
-        """The starter of launches among which some call NumPy."""
-        starters = [
-            launch.kernel.start if isinstance(launch.kernel, NumpyCall) else self.starter([launch], [header])
-            for launch, header in zip(launches, headers, strict=True)
-        ]
-
-        def start(records: "array.array[int]", queue: CpuQueue) -> None:
-            position = 0
-            for starter, header in zip(starters, headers, strict=True):
-                starter(records[position : (position := position + header.length)], queue)
-
-        return start
 
     def batcher(self, records: "array.array[int]", nanoseconds: float) -> Command:
         return lambda queue: queue.add(records, nanoseconds, self._run_batch)

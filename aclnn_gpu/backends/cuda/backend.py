@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
-from ...core.launch_header import LaunchHeader
+from ...core.launch_header import HEADER_WORDS, LaunchHeader
 from ...core.status import AclError
 from ...steps import Buffer, Step
-from ..interface import Command, GraphNode, Launch, Starter
+from ..interface import Command, GraphNode, Launch, Starter, one_by_one
 from .arguments import GpuKernel
 from .compiler import GpuTarget
 from .compiler_process import binaries_of
@@ -23,6 +23,7 @@ from .driver import (
 )
 from .errors import unusable
 from .fusion import fuse
+from .libraries import CudaLibraries
 from .lowering import lower
 from .queues import CudaGraph, CudaQueue
 from .tuning import Tuner
@@ -72,16 +73,22 @@ class CudaDevice:
     def prepare(self, launches: Sequence[Launch]) -> list[LaunchHeader]:
         launches = list(map(self._tuner.tuned, launches))
         kernels: list[Any] = [launch.kernel for launch in launches]
-        missing = list(dict.fromkeys(kernel for kernel in kernels if kernel not in self._functions))
+        missing = list(
+            dict.fromkeys(kernel for kernel in kernels if type(kernel) is GpuKernel and kernel not in self._functions)
+        )
         for kernel, binary in zip(missing, binaries_of(missing, self.target), strict=True):
             # Not in turn with other loads: this may wait for the card, and that for a rank with a kernel to load.
             self._functions.setdefault(kernel, Function(binary, 32 * kernel.warps, self.selection))
         return [
             self._functions[kernel].header(launch.size, len(launch.arguments))
+            if type(kernel) is GpuKernel
+            else LaunchHeader(0, launch.size, HEADER_WORDS + len(launch.arguments))
             for kernel, launch in zip(kernels, launches, strict=True)
         ]
 
     def starter(self, launches: Sequence[Launch], headers: Sequence[LaunchHeader]) -> Starter:
+        if not all(header.function for header in headers):
+            return one_by_one(self, launches, headers)
         enqueue = self.selection.enqueue
         return lambda records, queue: enqueue(launch_kernels, headers, records, queue.handle)
 
@@ -145,9 +152,10 @@ class CudaBackend:
         for device in self.devices:
             if device.target.capability < _OLDEST_CAPABILITY:
                 raise unusable(f"{device.name} is older than compute capability 7.5; hide it with CUDA_VISIBLE_DEVICES")
+        self._libraries = CudaLibraries([device.selection for device in self.devices])
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
-        return lower(step, misaligned)
+        return lower(step, misaligned, self._libraries)
 
     def fuse(self, launches: Sequence[Launch]) -> Sequence[Launch]:
         return fuse(launches)
