@@ -177,6 +177,7 @@ class NativeDevice(Allocator, Protocol):
 class Backend(Protocol):
     name: str
     minds_alignment: bool  # whether `lower` looks at `misaligned`
+    takes_groups: bool  # whether `lower` takes a Group
 
     @property
     def devices(self) -> Sequence[NativeDevice]: ...

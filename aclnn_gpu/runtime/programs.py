@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..backends.interface import VECTOR_BYTES, Launch
 from ..core.division import round_up
 from ..steps import LENGTH, Buffer, LateScalar
+from ..steps.grouping import grouped
 from ..steps.ordering import deterministic
 from ..steps.plan import NOTHING_STAGED, Plan
 from ..steps.views import ORIGIN
@@ -93,11 +94,14 @@ def program_for(plan: Plan, data: Sequence[int], is_deterministic: bool | None =
         for operand, pointer in zip(plan.operands, data):  # noqa: B905
             if (pointer + operand.offset_bytes) % VECTOR_BYTES:
                 misaligned |= {buffer for buffer in (operand.source, operand.target) if buffer}
-    is_plain = staged is NOTHING_STAGED and misaligned is _ALL_ALIGNED
-    key = is_deterministic if is_plain else (is_deterministic, staged, misaligned)
+    has_groups = plan.has_lists and backend.takes_groups
+    is_ordered = has_groups and plan.steps_share_memory(data)
+    is_plain = staged is NOTHING_STAGED and misaligned is _ALL_ALIGNED and not is_ordered
+    key = is_deterministic if is_plain else (is_deterministic, staged, misaligned, is_ordered)
     if (program := plan.programs.get(key)) is None:
         steps = (deterministic(step) if is_deterministic else step for step in plan.steps_staging(staged))
-        launches = [launch for step in steps for launch in backend.lower(step, misaligned)]
+        lowered = grouped(steps, is_ordered) if has_groups else steps
+        launches = [launch for step in lowered for launch in backend.lower(step, misaligned)]
         if len(plan.programs) >= _MOST_PROGRAMS:
             plan.programs.clear()
         program = plan.programs[key] = Program(plan, launches, is_deterministic)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..core.dtypes import BIT, INT4, U8
 from ..core.layout import Layout, may_share_bytes
+from ..core.ranges import clusters
 from ..core.signature import Parameter
 from .building import copy
 from .kinds import Length, Step
@@ -45,6 +46,7 @@ class Plan:
     ) -> None:
         self.operator, self.family, self.parameters = operator, family, parameters
         self.steps, self.guards = steps, guards
+        self.has_lists = len(steps) > 1 and any(parameter.base_type == "aclTensorList" for parameter in parameters)
         self.programs: dict[Hashable, Any] = {}  # the runtime's
         self.reports: list[tuple[Buffer, Callable[[int], str]]] = []
         self._decided: dict[Buffer | None, int] = {}  # the dimensions of outputs whose size the data decide
@@ -140,6 +142,29 @@ class Plan:
             for view in (*step.outs, *step.inputs):
                 users.setdefault(view.buffer.whole, []).append(k)
         return users
+
+    def steps_share_memory(self, data: Sequence[int]) -> bool:
+        """Whether, at these data pointers, one step may write memory that another touches through another buffer.
+
+        Staging does not settle that: it lets a step overwrite what an earlier one has read or written.
+        """
+        ranges = [
+            (data[k] + self.operands[k].low, data[k] + self.operands[k].high, use) for k, use in self._uses if data[k]
+        ]
+        return any(
+            len(uses) > 1 and any(is_written for is_written, _ in uses) and len({k for _, ks in uses for k in ks}) > 1
+            for uses in clusters(ranges)
+        )
+
+    @functools.cached_property
+    def _uses(self) -> list[tuple[int, tuple[bool, list[int]]]]:
+        """For each buffer in use: its operand's position, then whether it is written, and the steps that use it."""
+        return [
+            (k, (buffer is operand.target, self._users[buffer]))
+            for k, operand in enumerate(self.operands)
+            for buffer in {operand.source, operand.target}
+            if buffer in self._users and operand.high > operand.low
+        ]
 
     def _judge(self, source: Buffer | None, target: Buffer | None) -> tuple[bool, bool]:
         """Whether all reading comes before all writing; or does so for each element, if the two start together."""

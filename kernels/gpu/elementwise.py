@@ -35,9 +35,9 @@ def contiguous(
     offsets = [index * stride for stride in strides]
     # A mask that may end inside a vector forbids wide accesses, so only the last program has one.
     if start + BLOCK * VECTOR <= count:
-        _apply(pointers, offsets, None, scalars, status, FORMULA, SPEC, BLENDS)
+        apply(pointers, offsets, None, scalars, status, FORMULA, SPEC, BLENDS)
     else:
-        _apply(pointers, offsets, index < count, scalars, status, FORMULA, SPEC, False)
+        apply(pointers, offsets, index < count, scalars, status, FORMULA, SPEC, False)
 
 
 @triton.jit
@@ -61,7 +61,7 @@ def strided(
     offsets = ()
     for k in tl.static_range(len(pointers)):
         offsets += (starts[k][:, None] + lanes * lane_strides[k],)  # type: ignore[assignment]
-    _apply(pointers, offsets, (vector < count)[:, None], scalars, status, FORMULA, SPEC, BLENDS)
+    apply(pointers, offsets, (vector < count)[:, None], scalars, status, FORMULA, SPEC, BLENDS)
 
 
 @triton.jit
@@ -97,7 +97,7 @@ def peeled(
             if IN_STEP[k]:
                 start = round_down(start, VECTOR)
             offsets += (start[:, None] + tl.arange(0, VECTOR)[None, :] * lane_strides[k],)  # type: ignore[assignment]
-        _apply(
+        apply(
             pointers,
             offsets,
             ((row < rows) & (column + VECTOR <= length))[:, None],
@@ -115,7 +115,7 @@ def peeled(
     ends = ()
     for k in tl.static_range(len(pointers)):
         ends += (starts[k] + column * lane_strides[k],)  # type: ignore[assignment]
-    _apply(pointers, ends, exists & (row < rows), scalars, status, FORMULA, SPEC, False)
+    apply(pointers, ends, exists & (row < rows), scalars, status, FORMULA, SPEC, False)
 
 
 @triton.jit
@@ -147,11 +147,11 @@ def tiled(
     offsets = ()
     for k in tl.static_range(len(pointers)):
         offsets += (starts[k] + row * row_strides[k] + column * column_strides[k],)  # type: ignore[assignment]
-    _apply(pointers, offsets, (row < rows) & (column < columns), scalars, status, FORMULA, SPEC, False)
+    apply(pointers, offsets, (row < rows) & (column < columns), scalars, status, FORMULA, SPEC, False)
 
 
 @triton.jit
-def _apply(
+def apply(
     pointers: tl.tuple,
     offsets: tl.tuple,
     inside: tl.tensor,

@@ -160,6 +160,7 @@ def _code_of(kernel: Any) -> _LoadedKernel:
 class CpuBackend:
     name = "cpu"
     minds_alignment = False
+    takes_groups = False  # a launch is a plain call
 
     def __init__(self) -> None:
         workers = Workers(settings().threads)

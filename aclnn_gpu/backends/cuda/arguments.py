@@ -74,6 +74,11 @@ def _values(argument: Hashable) -> Iterator[Argument]:
             yield from _values(item)
 
 
+def words_in(argument: Hashable) -> int:
+    """How many words of a launch it fills."""
+    return sum(1 for _ in _values(argument))
+
+
 def slots_of(signature: Hashable) -> list[Slot]:
     if isinstance(signature, tuple):
         return [slot for item in signature for slot in slots_of(item)]

@@ -125,6 +125,7 @@ class PinnedAllocator:
 class CudaBackend:
     name = "cuda"
     minds_alignment = True
+    takes_groups = True
 
     def __init__(self) -> None:
         version = runtime.driverGetVersion()

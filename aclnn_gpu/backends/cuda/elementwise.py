@@ -39,8 +39,8 @@ def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
         return _contiguous(step, axes[0], vector)
     tiled = transposed_first(axes)
     if tiled and min(tiled[0].size, tiled[1].size) >= _LEAST_TILED_SIZE:
-        return _tiled(step, tiled, _usable(vector, tiled, dense_axes=2), side=64 if widest <= 4 else 32)
-    vector = _usable(vector, axes, dense_axes=1) if is_dense else 1
+        return _tiled(step, tiled, usable_vector(vector, tiled, dense_axes=2), side=64 if widest <= 4 else 32)
+    vector = usable_vector(vector, axes, dense_axes=1) if is_dense else 1
     full = VECTOR_BYTES // widest
     if (
         is_dense
@@ -52,7 +52,7 @@ def lower_map(step: Map, misaligned: Set[Buffer]) -> Launch:
     return _strided(step, axes, vector)
 
 
-def _usable(vector: int, axes: list[Axis], dense_axes: int) -> int:
+def usable_vector(vector: int, axes: list[Axis], dense_axes: int) -> int:
     """`vector` if every operand that is dense along one of the first `dense_axes` falls into whole vectors."""
     for dense, axis in enumerate(axes[:dense_axes]):
         others = axes[:dense] + axes[dense + 1 :]
@@ -63,14 +63,14 @@ def _usable(vector: int, axes: list[Axis], dense_axes: int) -> int:
 
 
 def _contiguous(step: Map, axis: Axis, vector: int) -> Launch:
-    block = _vectors_per_program(vector)
+    block = vectors_per_program(vector)
     programs = ceil_div(axis.size, block * vector)
-    arguments = (integer(axis.size), axis.strides, *_formula(step, vector), block, not step.index_names)
+    arguments = (integer(axis.size), axis.strides, *formula_and_spec(step, vector), block, not step.index_names)
     return launch("elementwise.contiguous", programs, *_data(step, vector), *arguments)
 
 
 def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
-    bits, block = index_bits(_walked(step)), _vectors_per_program(vector)
+    bits, block = index_bits(_walked(step)), vectors_per_program(vector)
     count = math.prod(step.shape) // vector
     inner, *outer = padded(axes)
     sizes = [inner.size // vector, *(axis.size for axis in outer)]
@@ -84,12 +84,12 @@ def _strided(step: Map, axes: list[Axis], vector: int) -> Launch:
     )
     blends = _blends(step, lane_strides)
     walk = (integer(count, bits), tuple(divisor(size, bits) for size in sizes[:-1]), strides, lane_strides)
-    arguments = (*_data(step, vector), *walk, *_formula(step, vector), block, blends)
+    arguments = (*_data(step, vector), *walk, *formula_and_spec(step, vector), block, blends)
     return launch("elementwise.strided", ceil_div(count, block), *arguments)
 
 
 def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -> Launch:
-    bits, block = index_bits(_walked(step)), _vectors_per_program(vector)
+    bits, block = index_bits(_walked(step)), vectors_per_program(vector)
     inner, outer = axes[0], axes[1:]
     rows, per_row = math.prod(step.shape) // inner.size, inner.size // vector
     in_step = tuple(
@@ -109,7 +109,7 @@ def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -
         in_step,
     )
     blends = _blends(step, inner.strides)
-    arguments = (pointers, *_scalars(step, vector), *walk, *_formula(step, vector), block, blends)
+    arguments = (pointers, *_scalars(step, vector), *walk, *formula_and_spec(step, vector), block, blends)
     programs = ceil_div(rows * per_row, block) + ceil_div(rows * 2 * vector, block)
     return launch("elementwise.peeled", programs, *arguments)
 
@@ -127,7 +127,7 @@ def _tiled(step: Map, axes: list[Axis], vector: int, side: int) -> Launch:
         strides_along(columns, hints, bits),
         strides_along(rows, hints, bits),
     )
-    arguments = (*_data(step, vector), *walk, *_formula(step, vector), side, side)
+    arguments = (*_data(step, vector), *walk, *formula_and_spec(step, vector), side, side)
     return launch("elementwise.tiled", across * down * planes, *arguments, warps=side // 8)
 
 
@@ -163,7 +163,7 @@ def _blends(step: Map, lane_strides: tuple[int, ...]) -> bool:
     )
 
 
-def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:
+def formula_and_spec(step: Map, vector: int) -> tuple[Hashable, ...]:
     dtypes = [out.dtype.short for out in step.outs]
     dtypes += ["table" if len(view.shape) > len(step.shape) else view.dtype.short for view in step.inputs]
     has_mask, has_shift, _ = (effect is not None for effect in step.formula.effects)
@@ -171,6 +171,6 @@ def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:
     return printed(step.formula), (tuple(dtypes), len(step.outs), vector, has_mask, has_shift, adds)
 
 
-def _vectors_per_program(vector: int) -> int:
+def vectors_per_program(vector: int) -> int:
     """How many vectors a program takes: 32 bytes a thread, which keeps memory busy, but at most 16 elements."""
     return _THREADS * (4 if vector == 1 else min(2, 16 // vector))

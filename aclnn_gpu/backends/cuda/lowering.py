@@ -18,11 +18,13 @@ from ...steps import (
     Sort,
     Step,
 )
+from ...steps.grouping import Group
 from ...steps.ordering import in_order
 from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
 from .attention import lower_attention, lower_attention_gradient, with_narrow_values
 from .elementwise import lower_map
+from .lists import lower_group
 from .products import lower_matmul
 from .reduction import lower_reduce, pieces_of
 from .sampling import lower_random_bits, lower_sample
@@ -36,6 +38,8 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
         case Map():
             return [lower_map(step, misaligned)]
+        case Group():
+            return lower_group(step, misaligned, lower)
         case Reduce() if pieces := pieces_of(step):
             return [launch for piece in pieces for launch in lower(piece, misaligned)]
         case Reduce():

@@ -51,6 +51,16 @@ def pieces_of(step: Reduce) -> list[Step]:
     return cut(step, span) if more or folded.size > 2 * span else []
 
 
+def stage_arguments(step: Reduce) -> tuple[Hashable, ...]:
+    """The kernel arguments that hold the step's folds and formulas."""
+    folds, spread, summary = step.stages
+    identities = tuple(tuple(map(scalar, fold.identity)) for fold in folds)
+    functions = tuple((printed(fold.terms), printed(fold.combine), along_rows(fold.combine, False)) for fold in folds)
+    if isinstance(step, Scan):
+        return identities[0], *functions[0], along_rows(folds[0].combine, True), spread and printed(spread)
+    return identities, functions, spread and printed(spread), summary and printed(summary)
+
+
 def lower_reduce(step: Reduce, misaligned: Set[Buffer]) -> Launch:
     (folded,), (kept, *outer) = step.axes()
     is_across, slices, chunk = _tile(step, folded, kept)
@@ -72,13 +82,7 @@ def lower_reduce(step: Reduce, misaligned: Set[Buffer]) -> Launch:
         strides_along(folded, hints, bits),
         strides_along(kept, hints, bits),
     )
-    folds, spread, summary = step.stages
-    identities = tuple(tuple(map(scalar, fold.identity)) for fold in folds)
-    functions = tuple((printed(fold.terms), printed(fold.combine), along_rows(fold.combine, False)) for fold in folds)
-    stages: tuple[Hashable, ...]
-    name, stages = "fold_slices", (identities, functions, spread and printed(spread), summary and printed(summary))
-    if isinstance(step, Scan):
-        name, stages = "scan_slices", (identities[0], *functions[0], along_rows(folds[0].combine, True), stages[2])
+    name, stages = "scan_slices" if isinstance(step, Scan) else "fold_slices", stage_arguments(step)
     constants = (tuple(view.dtype.short for view in views), len(step.outs), slices, chunk)
     arguments = (pointers_to(views, hints), tuple(map(scalar, step.scalars)), walk, *stages, *constants)
     return launch(

@@ -85,19 +85,18 @@ def chunk_cat(tensors: list[TensorArgument], dim: int, chunks: int, out: TensorA
     shapes = [(ceil_div(tensor.shape[0], chunks), *tensor.shape[1:]) for tensor in tensors]
     require_shape(out, shape := (chunks, sum(map(math.prod, shapes))))
 
-    steps: list[Step] = []
-    start = 0
+    triples: list[tuple[Step, Step, Step]] = []
+    start, zero = 0, Scalar.of(0, out.dtype)
     for tensor, (rows, *rest) in zip(tensors, shapes, strict=True):
         if width := rows * math.prod(rest):
             part = out.view.broadcast_to(shape).narrowed(1, start, width).unflattened(1, (rows, *rest))
             whole, left = divmod(tensor.shape[0], rows)
-            steps += [
-                copy(part.narrowed(0, 0, whole), tensor.view.split(0, whole, rows)),
-                fill(part.narrowed(0, whole, chunks - whole), Scalar.of(0, out.dtype)),
-                copy(part.selected(0, whole).narrowed(0, 0, left), tensor.view.narrowed(0, whole * rows, left)),
-            ]
+            full = copy(part.narrowed(0, 0, whole), tensor.view.split(0, whole, rows))
+            padding = fill(part.narrowed(0, whole, chunks - whole), zero)
+            last = copy(part.selected(0, whole).narrowed(0, 0, left), tensor.view.narrowed(0, whole * rows, left))
+            triples.append((full, padding, last))
         start += width
-    return steps
+    return [step for alike in zip(*triples, strict=True) for step in alike]  # like steps in a row can share launches
 
 
 def _common_dtype(support: Support, tensors: list[TensorArgument], out: TensorArgument) -> DType:

@@ -67,9 +67,9 @@ def _rates_after_powers(
     return _rates(power1, power2, rate, beta1, beta2, decay, epsilon)
 
 
-def _room_for_rates() -> list[View]:
-    room = View.scratch(F32, (len(_Rates._fields),))
-    return [room.selected(0, k) for k in range(len(_Rates._fields))]
+def _room_for_rates(tensors: int = 1) -> list[list[View]]:
+    room = View.scratch(F32, (tensors, len(_Rates._fields)))
+    return [[room.selected(0, tensor).selected(0, k) for k in range(room.shape[1])] for tensor in range(tensors)]
 
 
 def _stepped(x: Value, mean: Value, square: Value, peak: Value | None, gradient: Value, rates: _Rates) -> list[Value]:
@@ -119,7 +119,7 @@ def adam_w(
     peak = _require_peak("maxGradNormOptionalRef", peak, keeps_peak)
     require_alike(x, mean, square, peak, gradient)
     require_one_element(count)
-    return _steps([x, mean, square, peak], gradient, count, settings, ascends)
+    return _steps([x, mean, square, peak], gradient, count, _room_for_rates()[0], settings, ascends)
 
 
 @operator(
@@ -163,11 +163,11 @@ def adam_w_of_lists(
     require_length("stateSteps", counts, xs)
     require_dtypes([F32], *present(scale, overflowed))
     scaling = [require_one_element(tensor) if tensor else None for tensor in (scale, overflowed)]
-    steps = []
-    for k, x in enumerate(xs):
-        state = [x, means[k], squares[k], peaks[k] if peaks else None]
-        steps += _steps(state, gradients[k], counts[k], settings, ascends, *scaling)
-    return steps
+    pairs = []
+    for k, rates in enumerate(_room_for_rates(len(xs))):
+        state = [xs[k], means[k], squares[k], peaks[k] if peaks else None]
+        pairs.append(_steps(state, gradients[k], counts[k], rates, settings, ascends, *scaling))
+    return [step for alike in zip(*pairs, strict=True) for step in alike]  # like steps in a row can share launches
 
 
 def _first_of(count: TensorArgument) -> View:
@@ -179,13 +179,14 @@ def _steps(
     state: Sequence[TensorArgument | None],
     gradient: TensorArgument,
     count: TensorArgument,
+    rates: list[View],
     settings: _Hyperparameters,
     ascends: bool,
     scale: View | None = None,
     overflowed: View | None = None,
 ) -> list[Step]:
     require_dtypes((I64, F32), count)
-    rates, views = _room_for_rates(), list(map(view_of, state))
+    views = list(map(view_of, state))
     return [
         mapping(_rates_after_count, rates, _first_of(count), 1, *settings),
         mapping(_adam_w, list(filter(None, views)), ascends, scale, overflowed, gradient.view, *views, *rates),
@@ -239,7 +240,7 @@ def adam_w_by_powers(
     for setting in settings:
         require_same_dtype(setting, x)
     numbers = [require_one_element(setting) for setting in settings]
-    rates, state = _room_for_rates(), [x.view, mean.view, square.view]
+    (rates,), state = _room_for_rates(), [x.view, mean.view, square.view]
     return [
         mapping(_rates_after_powers, rates, *numbers),
         mapping(_adam_w_with_peak_as_square, state, ascends, gradient.view, *state, peak and peak.view, *rates),
@@ -282,7 +283,7 @@ def averaged_adam(
     require_dtypes([I64], count)
     if mode not in (0, 1):
         raise invalid(f"mode is {mode}; it must be 0 (Adam) or 1 (AdamW)")
-    rates, views = _room_for_rates(), [tensor.view for tensor in state]
+    (rates,), views = _room_for_rates(), [tensor.view for tensor in state]
     settings = _Hyperparameters(rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)
     pull, penalty = inertia.derive(lambda kept: 1 - kept, F32), None if mode else decay.to(F32)
     return [
