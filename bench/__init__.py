@@ -2,7 +2,7 @@
 
 # The patterns that stand for groups of cases.
 CORE = "core"  # the five core operators
-LAYERS = "layers"  # products, attention and convolutions
+LAYERS = "layers"  # products, attention, convolutions, sorts and lists
 OTHERS = "others"
 
 OPTIONAL_MODULE = "diffusers"  # without which one tiny model is skipped

@@ -13,7 +13,7 @@ int both_phases(int calls, void *input, void *output, aclrtStream stream)
     while (calls--) {
         uint64_t size;
         aclOpExecutor *executor;
-        status |= aclnnDivModsGetWorkspaceSize(x, divisor, 2, out, &size, &executor);
+        status |= aclnnDivModsGetWorkspaceSize(x, divisor, 0, out, &size, &executor);
         status |= aclnnDivMods(NULL, size, executor, stream);
     }
     return status | aclDestroyTensor(x) | aclDestroyTensor(out) | aclDestroyScalar(divisor);

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,26 +38,40 @@ class Data(NamedTuple):
 class Case:
     name: str
     operator: str
-    arguments: tuple[Any, ...]  # Data, and what harness.Program.handle takes
+    arguments: tuple[Any, ...]  # Data, lists of it, and what harness.Program.handle takes
     peer: Callable[..., Callable[[], object]]  # given torch and a tensor for each Data, returns the call to time
     target: float | None = None  # the peer's time over ours
     bandwidth_target: float | None = None  # the share of a copy's bandwidth
-    expected: Callable[..., np.ndarray] | None = None  # the start of the result; by default, all of the peer's
+    # The start of the result, if the peer's bits need not be ours. The whole must then be near what the peer returns.
+    expected: Callable[..., np.ndarray] | None = None
+    is_plausible: Callable[[np.ndarray], Any] | None = None  # judges the whole instead, if it is random
     tolerance: float = 0  # relative; by default the bits must be the same
     least_bytes: Callable[[], int] | None = None  # by default, every tensor once
     absolute_tolerance: float = 0
-    result: int = -1  # which tensor to check, unless the call is in place
+    results: Sequence[int] = (-1,)  # which tensors to check
+    is_fused: bool = False  # whether the eager peer takes several passes, so that it is also timed compiled
     # If set, the relative error that the outputs may have against what the peer returns for f64 inputs. They are the
     # last of the tensors.
     most_error: float | None = None
 
     @property
     def tensors(self) -> list[Data]:
-        return [argument for argument in self.arguments if isinstance(argument, Data)]
+        found: list[Data] = []
+        self.arguments_with(found.append)
+        return found
 
-    @property
-    def result_position(self) -> int:
-        return 0 if self.operator.startswith("Inplace") else self.result
+    def arguments_with(self, make: Callable[[Data], Any], listed: Callable[[Iterable[Any]], Any] = list) -> list[Any]:
+        """The arguments, with what `make` gives for each Data. A list that comes twice is the same tensors."""
+        lists: dict[int, Any] = {}
+
+        def made(argument: Any) -> Any:
+            if not isinstance(argument, list):
+                return make(argument) if isinstance(argument, Data) else argument
+            if id(argument) not in lists:
+                lists[id(argument)] = listed(map(make, argument))
+            return lists[id(argument)]
+
+        return [*map(made, self.arguments)]
 
     def bytes_moved(self) -> int:
         return self.least_bytes() if self.least_bytes else sum(data.nbytes for data in self.tensors)
@@ -68,9 +82,7 @@ def prepare(program: Program, case: Case) -> tuple[list[np.ndarray], list[Any], 
     arrays = [data.values() if data.values else np.zeros(data.shape, data.dtype) for data in case.tensors]
     tensors = [program.tensor(values, data.strides) for data, values in zip(case.tensors, arrays, strict=True)]
     remaining = iter(tensors)
-    size, executor = ok(
-        program.prepare(case.operator, *(next(remaining) if isinstance(a, Data) else a for a in case.arguments))
-    )
+    size, executor = ok(program.prepare(case.operator, *case.arguments_with(lambda _: next(remaining))))
     ok(acl.aclSetAclOpExecutorRepeatable(executor))
     program.callback(acl.aclDestroyAclOpExecutor, executor)
     second_phase, workspace, stream = (
@@ -137,11 +149,15 @@ def elementwise(formula: str, code: str, count: int, layout: str = "", in_place:
         peer,
         expected=expected,
         least_bytes=lambda: 2 * x.nbytes,
+        results=(0 if in_place else -1,),
+        is_fused=formula == "floor" and code == "f4",
         **targets,
     )
 
 
-def masked_fill(kind: str, shape: tuple[int, ...], target: float, layout: str = "") -> Case:
+def masked_fill(
+    kind: str, shape: tuple[int, ...], target: float, layout: str = "", bandwidth_target: float | None = None
+) -> Case:
     batch, length = shape[0], shape[-1]
     mask_shape, values = {
         "random": (shape, lambda: np.random.default_rng(1).integers(0, 2, shape, np.uint8).view(bool)),
@@ -165,7 +181,9 @@ def masked_fill(kind: str, shape: tuple[int, ...], target: float, layout: str = 
         (x, mask, np.float32(-np.inf)),
         lambda torch, x, mask: lambda: x.masked_fill_(mask, -math.inf),
         target,
+        bandwidth_target,
         least_bytes=least_bytes,
+        results=(0,),
     )
 
 
@@ -177,9 +195,13 @@ def dropout_mask(count: int, target: float) -> Case:
         flags = torch.empty(count, dtype=torch.uint8, device=seed.device)
         return lambda: flags.bernoulli_(0.9)
 
+    def is_plausible(mask: np.ndarray) -> Any:
+        """Of each 16,384 bits, nine tenths are set, to within eight standard deviations."""
+        return (abs(np.bitwise_count(mask).reshape(-1, 2048).sum(1) / 16_384 - 0.9) < 0.02).all()
+
     arguments = ((count,), 0.1, *_STATE, 0, Data((count // 8,), np.uint8))
     expected = lambda *_: reference.dropout_mask(min(count, MEBI), 0.1, 7, 0)  # noqa: E731
-    return Case("dropout mask", "DropoutGenMaskV2Tensor", arguments, peer, target, expected=expected)
+    return Case("dropout mask", "DropoutGenMaskV2Tensor", arguments, peer, target, None, expected, is_plausible)
 
 
 def multinomial(rows: int, categories: int, samples: int, replacement: bool, target: float | None) -> Case:
@@ -193,9 +215,14 @@ def multinomial(rows: int, categories: int, samples: int, replacement: bool, tar
         checked = min(samples, 10_000) if rows == 1 else samples
         return reference.multinomial(values[:8], checked, replacement, 7, 0)
 
+    def is_plausible(drawn: np.ndarray) -> Any:
+        is_distinct = replacement or np.diff(np.sort(drawn)).all()
+        return is_distinct and drawn.min() >= 0 and drawn.max() < categories
+
+    unwritten = Data((rows, samples), np.int64, lambda: np.full((rows, samples), -1))
     name = f"multinomial, {samples:,} from {rows:,} x {categories:,}" + ", no replacement" * (not replacement)
-    arguments = (weights, samples, replacement, *_STATE, Data((rows, samples), np.int64))
-    return Case(name, "MultinomialTensor", arguments, peer, target, expected=expected)
+    arguments = (weights, samples, replacement, *_STATE, unwritten)
+    return Case(name, "MultinomialTensor", arguments, peer, target, None, expected, is_plausible)
 
 
 def broadcast(operator: str, code: str, count: int, along: str) -> Case:
@@ -229,19 +256,22 @@ def softmax(shape: tuple[int, ...], dim: int, code: str = "f4") -> Case:
 
 
 def companion_cases(n: int) -> list[Case]:
-    x, flags = _numbers(matrix(n), np.float32), masked_fill("random", matrix(n), 1).tensors[1]
+    x = _numbers(matrix(n), np.float32)
     row, out = _numbers(x.shape[1:], np.float32), Data(x.shape, np.float32)
     return [
         broadcast("Add", "f4", n, "row"),
         broadcast("Add", "bf16", n, "row"),
         broadcast("Mul", "f2", n, "column"),
         broadcast("Div", "f4", n, "column"),
-        Case(
-            "where f32, by a row",
-            "SWhere",
-            (flags, x, row, out),
-            lambda t, c, x, y, o: lambda: t.where(c, x, y, out=o),
-            1,
+        *(
+            Case(
+                f"where f32, by a row, {kind} mask",
+                "SWhere",
+                (masked_fill(kind, x.shape, 1).tensors[1], x, row, out),
+                lambda t, c, x, y, o: lambda: t.where(c, x, y, out=o),
+                1,
+            )
+            for kind in ("random", "causal")
         ),
         *(softmax((max(n // length, 2), length), -1) for length in (128, 4096, 128_000)),
         softmax((n // 4096, 4096), -1, "bf16"),

@@ -21,6 +21,8 @@ from aclnn_gpu.core.descriptors import TensorType
 from aclnn_gpu.core.layout import Layout
 from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.ops import OPERATORS
+from aclnn_gpu.ops.declaration import TensorTypes
+from aclnn_gpu.steps.grouping import grouped
 
 from .cases import Case, Data
 from .suites import chosen
@@ -56,8 +58,9 @@ def launches_of(case: Case, lower: Callable[..., list[Launch]] = lower) -> list[
             return TensorType(Layout(dtype, argument.shape, argument.element_strides), format=2, offset=0)
         return Scalar.of(argument.item(), dtype)
 
-    plan = OPERATORS[f"aclnn{case.operator}"].plan(list(map(planned, case.arguments)))
-    return [launch for step in plan.steps for launch in lower(step, misaligned=frozenset())]
+    plan = OPERATORS[f"aclnn{case.operator}"].plan(list(map(planned, case.arguments_with(planned, TensorTypes))))
+    steps = grouped(plan.steps) if plan.has_lists else plan.steps
+    return [launch for step in steps for launch in lower(step, misaligned=frozenset())]
 
 
 def inspect(kernel: Any, target: GpuTarget = H100) -> Inspection:

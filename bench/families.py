@@ -2,7 +2,8 @@
 
 The peer is the PyTorch code that gives the example's expected values. For one of Ascend's fused operators that is a
 plain composition, so a high ratio says little. A low one, or a time that outgrows its job, finds a slow operator.
-Each example's result is checked at its own size, which its tolerance is for. The grown results are not checked.
+Each example's result is checked at its own size, which its tolerance is for. A grown one is timed only if it is near
+the peer's, which shows too that the peer did the grown job.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ import torch
 from cases import EXAMPLES
 from example import MISFITS, Call, Example, each, members
 from harness import Program, ok, to_torch
+from reference import convert
 
 from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS, full_name
@@ -27,6 +29,8 @@ ELEMENTS, ROUNDS, LEAST = 2**20, 3, 0.5
 GROWTH = 10
 _CACHE_EFFECT = 3  # as the larger job may no longer fit one
 _LONGEST_PEER_SECONDS = 0.3
+_MOST_ERROR = 1e-3  # of a grown result, in the 2-norm
+_MOST_16_BIT_ERROR = 2**-6
 
 
 def counts(call: Call) -> np.ndarray:
@@ -55,6 +59,19 @@ def grown(program: Program, example: Example, *change: Any) -> Call | None:
         call.run()
         return call
     return None
+
+
+@np.errstate(all="ignore")
+def agrees(call: Call) -> bool:
+    """Whether a call that has run once gave nearly its expected results."""
+    for name, results in call.results().items():
+        for actual, expected in zip(members(results), members(call.expected[name]), strict=True):
+            x, y = (values.astype(np.complex128) for values in (actual, convert(expected, actual.dtype)))
+            difference = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, x - y)
+            most = _MOST_16_BIT_ERROR if 2 in (actual.itemsize, call.dtype.itemsize) else _MOST_ERROR
+            if not np.linalg.norm(difference) <= most * np.linalg.norm(y[np.isfinite(y)]):
+                return False
+    return True
 
 
 class Growth(NamedTuple):
@@ -114,15 +131,16 @@ def times(call: Call) -> Result:
         call.program.wait()
 
     timers = {"ours": lambda: seconds(ours), "peer": lambda: seconds(peer)}
+    is_fair = not call.example.in_numpy  # an exact reference does more work
     try:
         timers["peer"]()
     except MISFITS:  # it needs f64
-        timers["peer"] = lambda: seconds(call.reference)
-    return {"elements": int(counts(call).max()), "workspace": size} | fastest(timers, ROUNDS)
+        timers["peer"], is_fair = lambda: seconds(call.reference), False
+    return {"elements": int(counts(call).max()), "workspace": size, "is_fair": is_fair} | fastest(timers, ROUNDS)
 
 
-def measure(example: Example) -> tuple[Result, Result] | None:
-    """At a tenth of the size, and at the whole."""
+def measure(example: Example, differing: set[str]) -> tuple[Result, Result] | None:
+    """At a tenth of the size, and at the whole. If a grown result is not the peer's, `differing` gains the example."""
     for growth in sorted([*growths(example, False)] or growths(example, True), key=lambda growth: -len(growth.counts)):
         count = ELEMENTS // GROWTH**2
         with Program() as program:  # some references loop in Python
@@ -131,7 +149,9 @@ def measure(example: Example) -> tuple[Result, Result] | None:
             count = min(ELEMENTS, count * _LONGEST_PEER_SECONDS / seconds(call.reference))
         with Program() as program:
             if None not in (calls := [growth.to(program, count // GROWTH), growth.to(program, count)]):
-                return times(calls[0]), times(calls[1])
+                if all(map(agrees, calls)):
+                    return times(calls[0]), times(calls[1])
+                differing.add(example.id)
     return None
 
 
@@ -154,12 +174,16 @@ def results(timed_elsewhere: Set[str]) -> Iterator[Result]:
             yield {"case": f"families: {example.id}", "failed": failure}
         else:
             examples[family].append(example)
-    pairs = {family: pair for family, own in examples.items() if (pair := next(filter(None, map(measure, own)), None))}
+    differing: set[str] = set()
+    found = {family: next(filter(None, (measure(x, differing) for x in own)), None) for family, own in examples.items()}
+    pairs = {family: pair for family, pair in found.items() if pair}
     large = sorted(({"family": family} | pair[1] for family, pair in pairs.items()), key=ratio)
+    fair = [each for each in large if each["is_fair"]]
     yield (
-        {"case": f"families: the median of {len(large)}", "target": None}
-        | large[len(large) // 2]
+        {"case": f"families: the median of {len(fair)}", "target": None}
+        | fair[len(fair) // 2]
         | {
+            "differing": sorted(differing),
             "slow": {each["family"]: round(ratio(each), 2) for each in large if ratio(each) < LEAST},
             "outgrowing": [family for family, pair in pairs.items() if _outgrows(*pair)],
             "untimed": [family for family in examples if family not in pairs and family not in timed_elsewhere],

@@ -1,4 +1,4 @@
-"""What a call costs the calling thread: floor division of 1,024 f32."""
+"""What a call costs the calling thread: a division of 1,024 f32, whose arithmetic takes next to no time."""
 
 import ctypes
 import functools
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import Program, Sdk, ok
+from harness import Program, Sdk, assert_same, ok
 
 import aclnn_gpu as ag
 from aclnn_gpu import acl
@@ -30,14 +30,21 @@ CALLS = 500  # too few to fill a driver's queue
 
 class Division:
     def __init__(self, program: Program) -> None:
-        (self.values, _), (x, out), self.launch, _ = prepare(program, elementwise("floor", "f4", 1024))
-        self.addresses = x.address, out.address
+        (self.values, _), (x, out), self.launch, _ = prepare(program, elementwise("div", "f4", 1024))
+        self.addresses, self._program, self._out = (x.address, out.address), program, out
         self.handles = x.handle, program.handle(np.float32(3)), out.handle, program.stream
 
     def both_phases(self) -> None:
         x, divisor, out, stream = self.handles
-        size, executor, _ = acl.aclnnDivModsGetWorkspaceSize(x, divisor, 2, out)
+        size, executor, _ = acl.aclnnDivModsGetWorkspaceSize(x, divisor, 0, out)
         acl.aclnnDivMods(None, size, executor, stream)
+
+    def check(self, call: Callable[[], Any]) -> None:
+        """A call either returns an array of quotients, or leaves them in our output."""
+        self._out.write(0)
+        result = call()
+        self._program.wait()
+        assert_same(np.asarray(result) if hasattr(result, "shape") else self._out.read(), self.values / np.float32(3))
 
 
 def against_pytorch(device: str) -> Iterator[Result]:
@@ -46,7 +53,7 @@ def against_pytorch(device: str) -> Iterator[Result]:
         division = Division(program)
 
         def through(library: Any, x: Any, out: Any) -> Callable[[], object]:
-            return lambda: library.div(x, 3.0, rounding_mode="floor", out=out)
+            return lambda: library.div(x, 3.0, out=out)
 
         values = division.values
         peer = through(torch, *(torch.tensor(values, device=device) for _ in range(2)))
@@ -56,6 +63,7 @@ def against_pytorch(device: str) -> Iterator[Result]:
             ("ag.div on Tensors", through(ag, ag.asarray(values), ag.empty(1024)), 1 / 4),
             ("ag.div on NumPy arrays", through(ag, values, values.copy()), None),
         ]:
+            division.check(call)
             timers = {
                 "ours": wall_timer(call, CALLS, lambda: (program.wait(), ag.synchronize())),
                 "peer": wall_timer(peer, CALLS, torch.cuda.synchronize if is_gpu else lambda: None),
@@ -70,19 +78,29 @@ def _through_torch_npu(*arguments: str) -> list[str] | None:
     return [python, "-m", "aclnn_gpu", "run", "--", python, "-m", *arguments] if python else None
 
 
+def _without_the_wheel(case: str) -> Result:
+    return {"case": case, "skipped": "NPU_PYTHON names no interpreter with torch_npu"}
+
+
 def models(pattern: str) -> Iterator[Result]:
     if command := _through_torch_npu("bench.models", pattern):
         yield from Pool(command, os.environ).results()
+    else:
+        yield _without_the_wheel(f"{pattern}, through torch_npu")
 
 
 def sweep() -> Iterator[Result]:
     if command := _through_torch_npu("bench.sweep"):
         yield from map(json.loads, subprocess.check_output(command).splitlines())
+    else:
+        yield _without_the_wheel("sweep")
 
 
 def small_calls() -> Iterator[Result]:
     if python := os.environ.get("NPU_PYTHON"):
         yield from map(json.loads, subprocess.check_output([python, "-m", "bench.small_calls"]).splitlines())
+    else:
+        yield _without_the_wheel("small calls through torch_npu")
 
 
 def two_ranks() -> Iterator[Result]:
@@ -94,6 +112,8 @@ def two_ranks() -> Iterator[Result]:
         variables = os.environ | {"ACLNN_GPU_THREADS": "1", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
         output = subprocess.check_output([python, "-m", "aclnn_gpu", "run", "--", *torchrun], env=variables)
         yield from map(json.loads, output.splitlines())
+    else:
+        yield _without_the_wheel("two ranks")
 
 
 @functools.cache
@@ -107,7 +127,12 @@ def _library() -> ctypes.CDLL:
 def as_a_framework() -> Iterator[Result]:
     """From C: make three tensors and a scalar, call both phases of Add, and destroy the four."""
     with Program() as program:
-        places = [ctypes.c_void_p(n) for n in (program.tensor(np.zeros(2**18, "f4")).address, program.stream)]
+        memory = program.tensor(values := np.arange(2**18, dtype="f4"))
+        places = [ctypes.c_void_p(n) for n in (memory.address, program.stream)]
+        ok(_library().framework_calls(1, 0, *places))
+        program.wait()
+        assert_same(memory.read()[8192:8208], values[:16] + values[4096:4112])
+        memory.write(0)  # or the sums would grow without end
         for change, name in enumerate(("repeated", "new address", "new scalar", "new shape")):
             timer = wall_timer(lambda c=change: ok(_library().framework_calls(CALLS, c, *places)), 1, program.wait)  # type: ignore[misc]
             seconds = fastest({"ours": timer}, 3 * ROUNDS)["ours"] / CALLS
@@ -124,11 +149,13 @@ def against_ourselves() -> Iterator[Result]:
             shape = (2, 3, 4)
             acl.aclDestroyTensor(acl.aclCreateTensor(shape, 0, (12, 4, 1), 0, 2, shape, None))
 
+        places = [*map(ctypes.c_void_p, (*division.addresses, program.stream))]
+        division.check(lambda: ok(library.both_phases(1, *places)))
         for name, in_python, arguments in [
-            ("both_phases", division.both_phases, [*map(ctypes.c_void_p, (*division.addresses, program.stream))]),
+            ("both_phases", division.both_phases, places),
             ("descriptors", descriptors, []),
         ]:
-            in_c = wall_timer(lambda f=library[name], a=arguments: f(CALLS, *a), 1, program.wait)  # type: ignore[misc]
+            in_c = wall_timer(lambda f=library[name], a=arguments: ok(f(CALLS, *a)), 1, program.wait)  # type: ignore[misc]
             timers = {"ours": lambda t=in_c: t() / CALLS, "baseline": wall_timer(in_python, CALLS, program.wait)}
             times = fastest(timers, 3 * ROUNDS)  # type: ignore[arg-type]
             case = f"host time, two calls from C: {name.replace('_', ' ')}"
@@ -159,6 +186,7 @@ def crowded() -> Iterator[Result]:
                 division.both_phases()
                 program.wait()
 
+            division.check(calls)
             return min(wall_timer(calls, CALLS)() for _ in range(3))
 
     times = fastest({"ours": lambda: timer(1000), "baseline": lambda: timer(100)}, 3)

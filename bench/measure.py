@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,17 @@ from aclnn_gpu.runtime.device import system
 from . import OTHERS, cases, host, machine, suites, workloads
 from .accuracy import error, keep_f32_exact, require_within
 from .cases import MEBI, Case, Data, prepare
+from .fairness import COMPILED, captured, compiled, keep_freed_memory
 from .pool import Job, Ready, alone, serve
 from .timing import Result, Timer, at_most, event_timer, fastest, gpu_launches, python_timer, reported, wall_timer
+
+# Of the whole result from the peer's, where the two round differently. It shows that they compute one function.
+_NEAR = 2**-5
+
+
+def _worst_error(actual: Sequence[Any], expected: Sequence[Any]) -> float:
+    """One norm finds a small error everywhere, and the other a large one anywhere."""
+    return max(error(actual, expected, order) for order in (2, np.inf))
 
 
 class Bench:
@@ -31,6 +40,7 @@ class Bench:
         self.shrink = 256 if machine.is_simulated() else 1
         torch.set_num_threads(torch.get_num_threads() if self.is_gpu else system().devices[0].native.processors)
         keep_f32_exact()
+        keep_freed_memory()
 
     def settle(self) -> None:
         ag.synchronize()
@@ -66,37 +76,45 @@ class Bench:
             source
         )
 
-    def check(self, case: Case, arrays: list[np.ndarray], tensors: list[Any], peer_tensors: list[Any]) -> Result:
-        """After each side has run once."""
+    def check(
+        self, case: Case, arrays: list[np.ndarray], tensors: list[Any], peer_tensors: list[Any], returned: Any
+    ) -> Result:
+        """After each side has run once. `returned` is what the peer's call gave."""
         if case.most_error:
             exact = case.peer(torch, *(x.double() for x in peer_tensors))()
             exact = exact if isinstance(exact, tuple) else (exact,)
-            actual = [to_torch(tensor.read()) for tensor in tensors[-len(exact) :]]
-            # One norm finds a small error everywhere, and the other a large one anywhere.
-            worst = max(error(actual, exact, order) for order in (2, np.inf))
-            return {"error": require_within(worst, case.most_error)}
-        expected = case.expected(*arrays) if case.expected else from_torch(peer_tensors[case.result_position])
-        actual = tensors[case.result_position].read().ravel()[: expected.size]
-        if case.tolerance:
-            pair = (x.ravel().astype(np.float64) for x in (actual, expected))
-            np.testing.assert_allclose(*pair, case.tolerance, case.absolute_tolerance)
-        else:
-            assert_same(actual, expected.ravel())
+            outputs = [to_torch(tensor.read()) for tensor in tensors[-len(exact) :]]
+            return {"error": require_within(_worst_error(outputs, exact), case.most_error)}
+        for position in case.results:
+            actual = tensors[position].read()
+            if case.is_plausible:
+                assert case.is_plausible(actual), "the result is not what such draws would give"
+            elif case.expected:
+                require_within(_worst_error([to_torch(actual)], [returned]), _NEAR)
+            expected = case.expected(*arrays) if case.expected else from_torch(peer_tensors[position])
+            pair = actual.ravel()[: expected.size], expected.ravel()
+            if case.tolerance:
+                np.testing.assert_allclose(
+                    *(x.astype(np.float64) for x in pair), case.tolerance, case.absolute_tolerance
+                )
+            else:
+                assert_same(*pair)
         return {}
 
-    def run(self, case: Case, has_peer: bool = True) -> Iterator[Result | Ready]:
+    def run(self, case: Case, has_peer: bool = True, compiles_peer: bool = False) -> Iterator[Result | Ready]:
         with Program() as program:
             arrays, tensors, launch, workspace_bytes = prepare(program, case)
             peer_tensors = [self.peer_tensor(data, values) for data, values in zip(case.tensors, arrays, strict=True)]
             peer = case.peer(torch, *peer_tensors)
+            result = {"case": case.name, "target": case.target, "workspace_bytes": workspace_bytes}
+            if compiles_peer:
+                peer, result = compiled(peer), result | {"case": case.name + COMPILED, "target": None}
             ok(launch())
             program.wait()
-            peer()
-            result = {"case": case.name, "target": case.target, "workspace_bytes": workspace_bytes}
-            result |= self.check(case, arrays, tensors, peer_tensors)
+            result |= self.check(case, arrays, tensors, peer_tensors, peer())
 
             timers = {"ours": self.our_timer(program, launch)} | ({"peer": self.peer_timer(peer)} if has_peer else {})
-            if case.operator.endswith(("Frac", "DivMods")):
+            if case.bandwidth_target or case.operator.endswith(("Frac", "DivMods")):
                 size = case.bytes_moved() // 2
                 source, target = program.allocate(size), program.allocate(size)
                 ok(acl.aclrtMemset(source, size, 1, size))
@@ -105,8 +123,14 @@ class Bench:
             yield Ready(result)
             yield result | {"bandwidth_target": case.bandwidth_target} | reported(timers)
 
-    def workload(self, name: str, prepare: workloads.Workload, target: float) -> Iterator[Result | Ready]:
-        ours, peer = prepare(self.device, self.shrink)
+    def workload(
+        self, name: str, prepare: workloads.Workload, target: float | None, compiles_peer: bool = False
+    ) -> Iterator[Result | Ready]:
+        ours, peer, to_compile, is_graph = prepare(self.device, self.shrink)
+        if compiles_peer:
+            (peer := compiled(to_compile))()
+        if is_graph and self.device == "cuda":
+            peer = captured(peer)
         yield Ready(result := {"case": name, "target": target})
         yield result | reported({"ours": self.array_timer(ours), "peer": self.peer_timer(peer)})
 
@@ -146,12 +170,19 @@ class Bench:
         chosen = suites.chosen(pattern, self.shrink, self.is_gpu)
         jobs: dict[str, Job] = {case.name: functools.partial(self.run, case) for case in chosen}
         pattern, has_peer, is_timed = pattern.removeprefix(OTHERS), machine.has_peer(), not machine.is_simulated()
+        against_compiled: dict[str, Job] = {
+            case.name + COMPILED: functools.partial(self.run, case, compiles_peer=True)
+            for case in suites.chosen("", self.shrink, self.is_gpu)
+            if case.is_fused
+        }
         for name, workload, target in [
             ("dropout: GenMask and DoMask", workloads.dropout, 1 if self.is_gpu else 3),
             ("decode step, 32 x 128,000", workloads.decode_step, 3),
         ]:
             if pattern in name:
                 jobs[name] = functools.partial(self.workload, name, workload, target)
+            against_compiled[name + COMPILED] = functools.partial(self.workload, name + COMPILED, workload, None, True)
+        jobs |= {name: job for name, job in against_compiled.items() if pattern in name}
         if has_peer and pattern in "host time":
             jobs["host time, against PyTorch"] = alone(lambda: host.against_pytorch(self.device))
             through_torch_npu = (lambda: host.models("host time")) if self.is_gpu else host.small_calls

@@ -70,7 +70,8 @@ def speed(name: str) -> Iterator[Result | Ready]:
         return
     exact = None if network.dtype is torch.float32 else their_side(name, is_small, device, True).outputs()
     theirs = their_side(name, is_small, device)
-    result = {"case": f"model: {name}", "target": network.target} | _errors(network, ours, theirs, exact)
+    target = network.target_on_a_card if machine.is_gpu() else network.target
+    result = {"case": f"model: {name}", "target": target} | _errors(network, ours, theirs, exact)
     if not is_small:
         ours.seconds()  # a second run may need other kernels, and this is the time to compile them
         theirs.seconds()

@@ -73,16 +73,26 @@ def decode(model: Any, inputs: Inputs) -> Run:
 
 
 def replay(model: Any, inputs: Inputs) -> Run:
-    """The peer decodes as above."""
-    if model.device.type != "npu":
+    """Each side replays a graph of its own. PyTorch's CPU device has none, and decodes eagerly."""
+    if (device := model.device.type) == "cpu":
         return decode(model, inputs)
-    cache, token = transformers.StaticCache(model.config, max_cache_len=CACHE), inputs["input_ids"][:, :1]
-    model(**inputs, past_key_values=cache)
-    slots, position = torch.arange(CACHE).npu(), torch.tensor([[inputs["input_ids"].shape[1]]]).npu()
-    with torch.npu.graph(graph := torch.npu.NPUGraph()):
+    token, slots = inputs["input_ids"][:, :1], torch.arange(CACHE, device=device)
+
+    def prefilled() -> tuple[Any, torch.Tensor]:
+        model(**inputs, past_key_values=(cache := transformers.StaticCache(model.config, max_cache_len=CACHE)))
+        return cache, torch.tensor([[inputs["input_ids"].shape[1]]], device=device)
+
+    def step(cache: Any, position: torch.Tensor) -> torch.Tensor:
         visible = (slots <= position).view(1, 1, 1, CACHE)
         logits = model(token, attention_mask=visible, position_ids=position, past_key_values=cache).logits
         position += 1
+        return logits  # type: ignore[no-any-return]
+
+    step(*prefilled())  # CUDA's libraries cannot set themselves up during a capture
+    cache, position = prefilled()
+    graph = torch.npu.NPUGraph() if device == "npu" else torch.cuda.CUDAGraph()
+    with getattr(torch, device).graph(graph):
+        logits = step(cache, position)
 
     def run(_in_use: object = (model, cache, token, slots, position)) -> list[torch.Tensor]:
         for _ in range(STEPS):
@@ -141,6 +151,10 @@ class Network(NamedTuple):
     @property
     def has_backward(self) -> bool:
         return self.workload in (differentiate, train)
+
+    @property
+    def target_on_a_card(self) -> float:
+        return 2 if self.workload is replay else 1
 
 
 def _sized(make: Callable[..., Made], **sizes: Any) -> Callable[[bool], Made]:

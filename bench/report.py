@@ -94,6 +94,7 @@ def _families(result: Result) -> str:
         return ""
     slow = [f"{family} ({ratio:g})" for family, ratio in result["slow"].items()]
     lists = {"Below 0.5x": slow, "Outgrowing their jobs": result["outgrowing"], "Timed nowhere": result["untimed"]}
+    lists |= {"Differing from the peer when grown": result["differing"]} if "differing" in result else {}
     rows = [f"| {title} | {len(names)} | {', '.join(names)} |\n" for title, names in lists.items()]
     return "".join(["\n| Families | | |\n| --- | --: | --- |\n", *rows])
 

@@ -1,13 +1,12 @@
 """PyTorch's operators at one large size, through torch_npu and on its CPU device, forward and backward.
 
-The elementwise ones and the reductions come from PyTorch's own list. Calls that the wheel keeps from us are left out.
+The elementwise ones and the reductions come from PyTorch's own list. Calls that only one side can make are named.
 Each result is compared with the CPU device's before it is timed, and a call that fails or differs is reported.
 """
 
 import json
 import os
 import statistics
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +22,7 @@ from aclnn_gpu.ops import OPERATORS
 from aclnn_gpu.runtime.observer import Observer
 from aclnn_gpu.runtime.observers import observers
 
+from .fairness import keep_freed_memory
 from .timing import Result, fastest
 
 SIDE, ROUNDS, TARGET, LEAST = 1448, 3, 1.2, 0.5
@@ -215,14 +215,14 @@ def measure(name: str, sides: list[list[torch.Tensor]]) -> Iterator[Result]:
             if not (peer := next(peer_passes, None)):
                 return
             expected = peer()
-            if not (ours := next(our_passes, None)):
-                return
+            ours = next(our_passes, None)
+            assert ours, "only PyTorch's device has such a pass"
             require_agreement(ours(), expected, name in RANDOM)
             yield {"case": case, "target": LEAST} | fastest({"ours": timer(ours), "peer": timer(peer)}, ROUNDS)
         except (RuntimeError, TypeError, AssertionError) as error:
             reason = str(error).partition("\n")[0]
             if expected is None or KEPT_BY_THE_WHEEL in reason or name in REFUSED_BY_CANN:
-                print(f"{case} is left out: {reason[:90]}", file=sys.stderr)
+                yield {"case": case, "skipped": reason}
             else:
                 yield {"case": case, "failed": reason}
             return
@@ -231,12 +231,13 @@ def measure(name: str, sides: list[list[torch.Tensor]]) -> Iterator[Result]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    keep_freed_memory()
     torch.manual_seed(0)
     values = [0.05 + 0.9 * torch.rand(shape) for shape in ((SIDE, SIDE), (SIDE, SIDE), (8, 64, 64, 64))]
     indices = torch.randint(SIDE, (SIDE,))
     sides = [[*(x.to(side, copy=True).requires_grad_() for x in values), indices.to(side)] for side in ("npu", "cpu")]
     outcomes = [outcome for name in CALLS for outcome in measure(name, sides)]
-    results = [outcome for outcome in outcomes if "failed" not in outcome]
+    results = [outcome for outcome in outcomes if "ours" in outcome]
     means = {side: statistics.geometric_mean(result[side] for result in results) for side in ("ours", "peer")}
     print(
         json.dumps(
@@ -246,5 +247,8 @@ if __name__ == "__main__":
         )
     )
     for outcome in outcomes:
-        if "failed" in outcome or outcome["peer"] < LEAST * outcome["ours"]:
+        if "failed" in outcome or ("ours" in outcome and outcome["peer"] < LEAST * outcome["ours"]):
             print(json.dumps(outcome))
+    if names := [outcome["case"].removeprefix("sweep: ") for outcome in outcomes if "skipped" in outcome]:
+        case = f"sweep: {len(names)} calls that PyTorch, the wheel or CANN refuses"
+        print(json.dumps({"case": case, "skipped": "; ".join(names)}))

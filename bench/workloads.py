@@ -1,8 +1,10 @@
 """Sequences of operators, through the array layer. Each is checked, and gives our call and PyTorch's."""
 
+import functools
 import runpy
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import reference
@@ -13,7 +15,14 @@ import aclnn_gpu as ag
 
 from .cases import MEBI
 
-Calls = tuple[Callable[[], object], Callable[[], object]]
+
+class Calls(NamedTuple):
+    ours: Callable[[], object]
+    peer: Callable[[], object]
+    to_compile: Callable[[], object]  # the peer with no intermediate results that a compiler would have to store
+    is_graph: bool = False  # whether ours replays one, as the peer then should where it can
+
+
 Workload = Callable[[str, int], Calls]  # takes PyTorch's device, and a number to divide the size by
 
 
@@ -26,11 +35,11 @@ def dropout(device: str, shrink: int) -> Calls:
         ag.dropout_do_mask(x, ag.dropout_gen_mask(x.shape, 0.1, seed=7, out=mask), 0.1, out=out)
 
     ours()
-    assert_same(
-        out[:4096].numpy(), reference.dropout_do_mask(values[:4096], reference.dropout_mask(4096, 0.1, 7, 0), 0.1)
-    )
+    assert_same(mask[:512].numpy(), reference.dropout_mask(4096, 0.1, 7, 0))
+    assert_same(out.numpy(), reference.dropout_do_mask(values, mask.numpy(), 0.1))
     # Only the in-place form spares PyTorch the allocation of its output.
-    return ours, lambda: torch.nn.functional.dropout(theirs, 0.1, inplace=device == "cpu")
+    drop = functools.partial(torch.nn.functional.dropout, theirs, 0.1)
+    return Calls(ours, lambda: drop(inplace=device == "cpu"), lambda: drop())
 
 
 def decode_step(device: str, shrink: int) -> Calls:
@@ -47,7 +56,11 @@ def decode_step(device: str, shrink: int) -> Calls:
         chances.masked_fill_(torch.lt(chances, example["FLOOR"], out=unlikely), 0)
         return torch.multinomial(chances, 1)
 
+    def to_compile() -> object:
+        shares = torch.softmax((logits / example["TEMPERATURE"]).masked_fill(banned, -torch.inf), -1)
+        return torch.multinomial(shares.masked_fill(shares < example["FLOOR"], 0), 1)
+
     graph.replay()
     peer()
     assert (np.take_along_axis(chances.cpu().numpy(), tokens.numpy(), 1) > 0).all()
-    return graph.replay, peer
+    return Calls(graph.replay, peer, to_compile, is_graph=True)

@@ -19,6 +19,7 @@ from aclnn_gpu.steps import View, copy
 from aclnn_gpu.steps.building import identity, quantised_matmul
 from bench import compiled
 from bench.cases import softmax
+from bench.lists import list_cases
 from bench.suites import gpu_cases
 
 pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no back end, so once is enough
@@ -38,7 +39,7 @@ def gradient_step(dtype, features):
 
 def kinds():
     """One launch of each kernel function, and the conversions that use special instructions."""
-    launches = [launch for case in CASES.values() for launch in compiled.launches_of(case)]
+    launches = [launch for case in (*CASES.values(), *list_cases(shrink=256)) for launch in compiled.launches_of(case)]
     found = {launch.kernel.function: launch for launch in launches}
     found["bf16"] = compiled.launches_of(CASES["floor bf16"])[0]
     for name in ("Gelu f32", "Embedding f32", "IndexAdd f32, rows", "RmsNorm bf16", "product bf16, 4096 cubed"):

@@ -10,7 +10,7 @@ _SANITIZER = ("compute-sanitizer", "--error-exitcode", "1", "--report-api-errors
 _CORE = [f"tests/operators/test_{name}.py" for name in ("elementwise", "dropout", "multinomial")]
 _STEPS = [
     f"tests/operators/test_{name}.py"
-    for name in ("matmul", "attention", "norm", "scanning", "sorting", "reduction", "indexing")
+    for name in ("matmul", "attention", "norm", "scanning", "sorting", "reduction", "indexing", "lists")
 ]
 _RUNTIME = ["tests/runtime", "tests/arrays", "tests/diagnostics", "tests/collectives"]
 _OF_THE_CORE = "Frac or DivMods or MaskedFillScalar or not test_every_"

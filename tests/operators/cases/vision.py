@@ -100,7 +100,7 @@ def max_pool(name, pool, x, *window, dtypes=ONE, takes_window=True):
     yield example(
         f"{name}Backward",
         lambda d: [d(*y.shape), d(*x), places.numpy(), *window * takes_window],
-        lambda gradient, *_: added_at(gradient, places, x, len(window[0])),
+        lambda gradient, x, places, *_: added_at(gradient, places, x.shape, len(window[0])),
         dtypes,
     )
 
