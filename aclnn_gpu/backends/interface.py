@@ -177,7 +177,7 @@ class NativeDevice(Allocator, Protocol):
 class Backend(Protocol):
     name: str
     minds_alignment: bool  # whether `lower` looks at `misaligned`
-    takes_groups: bool  # whether `lower` takes a Group
+    takes_groups: bool  # whether `lower` takes a StepGroup
 
     @property
     def devices(self) -> Sequence[NativeDevice]: ...

@@ -15,7 +15,7 @@ _POOL_ALIGNMENT = 16  # bytes, as vectors need
 
 
 @dataclass(eq=False)
-class Group(Step):
+class StepGroup(Step):
     """Maps or Reduces of which none touches what another writes, unless their buffers overlap in memory.
 
     All name the same scratch, so the workspace does not depend on how they are launched. No plan holds one.
@@ -26,12 +26,12 @@ class Group(Step):
 
 
 def grouped(steps: Iterable[Step], is_ordered: bool = False) -> Iterator[Step]:
-    """The steps, with a Group in place of each run of like steps that are independent."""
+    """The steps, with a StepGroup in place of each run of like steps that are independent."""
     for likeness, run in itertools.groupby(steps, _likeness):
         members = list(run)
         if likeness and len(members) > 1 and _are_independent(members):
             outs = tuple(view for step in members for view in step.outs)
-            yield Group(outs, tuple(view for step in members for view in step.inputs), members, is_ordered)
+            yield StepGroup(outs, tuple(view for step in members for view in step.inputs), members, is_ordered)
         else:
             yield from members
 
@@ -41,11 +41,11 @@ def in_stages(chains: Iterable[Sequence[Step]]) -> list[list[Step]]:
     stages: dict[int, list[Step]] = defaultdict(list)
     for chain in chains:
         for number, step in enumerate(grouped(chain)):
-            stages[number] += step.members if isinstance(step, Group) else [step]
+            stages[number] += step.members if isinstance(step, StepGroup) else [step]
     return list(stages.values())
 
 
-def pooled(sequences: Sequence[Sequence[Step]], group: Group) -> list[list[Step]]:
+def pooled(sequences: Sequence[Sequence[Step]], group: StepGroup) -> list[list[Step]]:
     """The steps, with all scratch that the group does not name moved into one buffer, where each has its own room."""
     known, pool = _scratch_of(group), Buffer()
     starts: dict[Buffer, int] = {}
@@ -70,7 +70,7 @@ def _likeness(step: Step) -> Hashable:
     is_plain = type(step) is Reduce or (type(step) is Map and not step.index_names)
     if not is_plain or any(view.dtype in (BIT, INT4, INDEX) for view in step.outs + step.inputs):
         return None
-    return type(step), len(step.outs), len(step.inputs), _scratch_of(step)
+    return isinstance(step, Reduce), len(step.outs), len(step.inputs), _scratch_of(step)
 
 
 def _scratch_of(step: Step) -> frozenset[Buffer]:

@@ -15,7 +15,7 @@ from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.ops import OPERATORS
 from aclnn_gpu.ops.declaration import TensorTypes
 from aclnn_gpu.steps import Buffer, View, copy
-from aclnn_gpu.steps.grouping import Group, grouped
+from aclnn_gpu.steps.grouping import StepGroup, grouped
 from bench.compiled import inspect
 
 TWO = Scalar.of(2, F32)
@@ -90,7 +90,7 @@ def test_the_longest_table_stays_out_of_registers_and_local_memory(operator, mos
 
 def test_only_steps_that_cannot_meet_are_grouped():
     def is_grouped(*pairs):
-        return isinstance(next(grouped(copy(*pair) for pair in pairs)), Group)
+        return isinstance(next(grouped(copy(*pair) for pair in pairs)), StepGroup)
 
     x, y, z = (View(Buffer(), Layout.row_major(F32, (6, 8))) for _ in range(3))
     left, middle, right, wrapping = (

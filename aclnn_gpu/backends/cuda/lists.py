@@ -1,14 +1,14 @@
-"""Launches the members of a Group together, from a table of their pointers, sizes and scalars."""
+"""Launches the members of a StepGroup together, from a table of their pointers, sizes and scalars."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard, cast
 
 from ...core.division import ceil_div
 from ...core.layout import Axis
 from ...steps import Buffer, Map, Reduce, Step, View
-from ...steps.grouping import Group, in_stages, pooled
+from ...steps.grouping import StepGroup, in_stages, pooled
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import divisor, index_bits, integer, is_aligned, launch, pointer, scalar, smallest_of, words_in
 from .compiler import HIDDEN_PARAMETERS
@@ -24,7 +24,7 @@ _CHUNK = 2048  # elements of a slice that a program takes at a time
 _MOST_IN_ODD_ROWS, _MOST_SCATTERED = 2**20, 2**16
 
 
-class _Walk(NamedTuple):
+class _Variant(NamedTuple):
     """What the steps of one launch have in common."""
 
     function: str
@@ -34,7 +34,7 @@ class _Walk(NamedTuple):
     vector: int
 
 
-def lower_group(group: Group, misaligned: Set[Buffer], lower: Lower) -> list[Launch]:
+def lower_group(group: StepGroup, misaligned: Set[Buffer], lower: Lower) -> list[Launch]:
     """`lower` takes the steps that cannot share a launch."""
     chains = [(pieces_of(step) if _has_dense_slices(step) else []) or [step] for step in group.members]
     if any(len(chain) > 1 for chain in chains):
@@ -47,20 +47,19 @@ def lower_group(group: Group, misaligned: Set[Buffer], lower: Lower) -> list[Lau
 
 
 def _lower_stage(steps: Sequence[Step], misaligned: Set[Buffer], lower: Lower) -> Iterator[Launch]:
-    by_walk: dict[_Walk | None, list[Step]] = defaultdict(list)
+    by_variant: dict[_Variant | None, list[Step]] = defaultdict(list)
     for step in steps:
-        by_walk[_walk_of(step, misaligned)].append(step)
-    for walk, alike in by_walk.items():
-        maps, reduces = ([step for step in alike if isinstance(step, kind)] for kind in (Map, Reduce))
-        if walk is None or len(alike) == 1:
+        by_variant[_variant_of(step, misaligned)].append(step)
+    for variant, alike in by_variant.items():
+        if variant is None or len(alike) == 1:
             yield from (each for step in alike for each in lower(step, misaligned))
-        elif maps:
-            yield from _launch_maps(walk, maps)
+        elif isinstance(alike[0], Map):
+            yield from _launch_maps(variant, cast(list[Map], alike))
         else:
-            yield from _launch_folds(walk, reduces)
+            yield from _launch_folds(variant, cast(list[Reduce], alike))
 
 
-def _walk_of(step: Step, misaligned: Set[Buffer]) -> _Walk | None:
+def _variant_of(step: Step, misaligned: Set[Buffer]) -> _Variant | None:
     """None for a step that needs a launch of its own."""
     views = step.outs + step.inputs
     dtypes = tuple(view.dtype for view in views)
@@ -71,20 +70,20 @@ def _walk_of(step: Step, misaligned: Set[Buffer]) -> _Walk | None:
             return None
         (folded,), _ = step.axes()
         vector = _vector(views, folded, [], misaligned) if folded.size >= _CHUNK else 1
-        return _Walk("dense_folds", step.stages, dtypes, folded.strides, vector)
+        return _Variant("dense_folds", step.stages, dtypes, folded.strides, vector)
     assert isinstance(step, Map)
     inner, *outer = step.axes
     is_dense = inner.strides[0] == 1 and set(inner.strides) <= {0, 1}
     if is_dense and not outer:
-        return _Walk("dense_maps", step.formula, dtypes, inner.strides, _whole_vector(views, inner))
+        return _Variant("dense_maps", step.formula, dtypes, inner.strides, _whole_vector(views, inner))
     if is_dense and (vector := _vector(views, inner, outer, misaligned)) > 1:
-        return _Walk("strided_maps", step.formula, dtypes, inner.strides, vector)
+        return _Variant("strided_maps", step.formula, dtypes, inner.strides, vector)
     if math.prod(step.shape) > (_MOST_IN_ODD_ROWS if is_dense else _MOST_SCATTERED):
         return None
-    return _Walk("strided_maps", step.formula, dtypes, (0,) * len(views), 1)
+    return _Variant("strided_maps", step.formula, dtypes, (0,) * len(views), 1)
 
 
-def _has_dense_slices(step: Step) -> bool:
+def _has_dense_slices(step: Step) -> TypeGuard[Reduce]:
     """Whether it is a Reduce of one dense slice, or of long ones that follow one another."""
     if not isinstance(step, Reduce):
         return False
@@ -110,42 +109,43 @@ def _vector(views: Sequence[View], inner: Axis, outer: list[Axis], misaligned: S
     return usable_vector(_whole_vector(views, inner), [inner, *outer], dense_axes=1)
 
 
-def _launch_maps(walk: _Walk, steps: Sequence[Map]) -> Iterator[Launch]:
+def _launch_maps(variant: _Variant, steps: Sequence[Map]) -> Iterator[Launch]:
     counts = [math.prod(step.shape) for step in steps]
-    block, singles = vectors_per_program(walk.vector), vectors_per_program(1)
+    block, singles = vectors_per_program(variant.vector), vectors_per_program(1)
     if max(counts) == 1:  # as for an optimiser's rates, whose formula is too long to repeat for lanes that never exist
-        walk, block, singles = walk._replace(vector=1), 1, 1
-    programs = [ceil_div(count, block * walk.vector) for count in counts]
-    constants = (*formula_and_spec(steps[0], walk.vector), block)
-    if walk.function == "dense_maps":
-        return _launches(walk, steps, programs, [(integer(n, 32),) for n in counts], *constants, singles)
+        variant, block, singles = variant._replace(vector=1), 1, 1
+    programs = [ceil_div(count, block * variant.vector) for count in counts]
+    constants = (*formula_and_spec(steps[0], variant.vector), block)
+    if variant.function == "dense_maps":
+        return _launches(variant, steps, programs, [(integer(n, 32),) for n in counts], *constants, singles)
     all_axes = [step.axes for step in steps]
     rank = max(map(len, all_axes))
-    return _launches(walk, steps, programs, [_strided_sizes(walk, axes, rank) for axes in all_axes], *constants)
+    return _launches(variant, steps, programs, [_strided_sizes(variant, axes, rank) for axes in all_axes], *constants)
 
 
-def _strided_sizes(walk: _Walk, axes: list[Axis], rank: int) -> tuple[Hashable, ...]:
-    inner, *outer = axes + [Axis(1, (0,) * len(walk.strides))] * (rank - len(axes))
-    sizes = [inner.size // walk.vector, *(axis.size for axis in outer)]
+def _strided_sizes(variant: _Variant, axes: list[Axis], rank: int) -> tuple[Hashable, ...]:
+    inner, *outer = axes + [Axis(1, (0,) * len(variant.strides))] * (rank - len(axes))
+    sizes = [inner.size // variant.vector, *(axis.size for axis in outer)]
     strides = tuple(
         tuple(
-            integer(n, 32) for n in (inner.strides[k], *(x.strides[k] // (walk.vector if lane else 1) for x in outer))
+            integer(n, 32)
+            for n in (inner.strides[k], *(x.strides[k] // (variant.vector if lane else 1) for x in outer))
         )
-        for k, lane in enumerate(walk.strides)
+        for k, lane in enumerate(variant.strides)
     )
     return integer(math.prod(sizes), 32), tuple(divisor(size, 32) for size in sizes[:-1]), strides
 
 
-def _launch_folds(walk: _Walk, steps: Sequence[Reduce]) -> Iterator[Launch]:
+def _launch_folds(variant: _Variant, steps: Sequence[Reduce]) -> Iterator[Launch]:
     first, all_axes = steps[0], [step.axes() for step in steps]
-    sizes = [(integer(folded.size // walk.vector, 32),) for (folded,), _ in all_axes]
+    sizes = [(integer(folded.size // variant.vector, 32),) for (folded,), _ in all_axes]
     dtypes = tuple(view.dtype.short for view in first.outs + first.inputs)
-    constants = (*stage_arguments(first), dtypes, len(first.outs), walk.vector, _CHUNK)
-    return _launches(walk, steps, [kept.size for _, (kept,) in all_axes], sizes, divisor(1, 32), *constants)
+    constants = (*stage_arguments(first), dtypes, len(first.outs), variant.vector, _CHUNK)
+    return _launches(variant, steps, [kept.size for _, (kept,) in all_axes], sizes, divisor(1, 32), *constants)
 
 
 def _launches(
-    walk: _Walk,
+    variant: _Variant,
     steps: Sequence[Map] | Sequence[Reduce],
     programs: Sequence[int],
     sizes: Sequence[tuple[Hashable, ...]],
@@ -162,7 +162,7 @@ def _launches(
             table.append((integer(total, 32), *entries[k]))
             total += programs[k]
         table += [(integer(total, 32), *entries[start])] * (length - len(table))  # which no program reaches
-        yield launch(f"lists.{walk.function}", total, tuple(table), shared, places, walk.strides, *rest)
+        yield launch(f"lists.{variant.function}", total, tuple(table), shared, places, variant.strides, *rest)
 
 
 def _columns(

@@ -18,7 +18,7 @@ from ...steps import (
     Sort,
     Step,
 )
-from ...steps.grouping import Group
+from ...steps.grouping import StepGroup
 from ...steps.ordering import in_order
 from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
@@ -38,7 +38,7 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
         case Map():
             return [lower_map(step, misaligned)]
-        case Group():
+        case StepGroup():
             return lower_group(step, misaligned, lower)
         case Reduce() if pieces := pieces_of(step):
             return [launch for piece in pieces for launch in lower(piece, misaligned)]
