@@ -92,7 +92,9 @@ def main() -> None:
             found = inspect(kernel)
             per_element = found.instructions.total() * launch.size * 32 * kernel.warps / elements
             widths = ", ".join(map(str, found.access_bits))
-            figures = (widths, found.registers, found.stack_bytes, found.shared_bytes, f"{per_element:.1f}")
+            # Most of a list's code is branches to the entries of its table, of which a program takes one.
+            count = "" if kernel.function.startswith("lists.") else f"{per_element:.1f}"
+            figures = (widths, found.registers, found.stack_bytes, found.shared_bytes, count)
             print(f"| {case.name} | {kernel.function} | {' | '.join(map(str, figures))} |", flush=True)
 
 
