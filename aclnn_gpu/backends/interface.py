@@ -195,6 +195,7 @@ def one_by_one(device: NativeDevice, launches: Sequence[Launch], headers: Sequen
 class Backend(Protocol):
     name: str
     minds_alignment: bool  # whether `lower` looks at `misaligned`
+    takes_groups: bool  # whether `lower` takes a StepGroup
 
     @property
     def devices(self) -> Sequence[NativeDevice]: ...

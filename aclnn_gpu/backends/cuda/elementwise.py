@@ -85,7 +85,7 @@ def usable_vector(vector: int, axes: list[Axis], dense_axes: int) -> int:
 def _contiguous(step: Map, axis: Axis, vector: int) -> Launch:
     block = vectors_per_program(vector)
     programs = ceil_div(axis.size, block * vector)
-    arguments = (integer(axis.size), axis.strides, *_formula(step, vector), block, not step.index_names)
+    arguments = (integer(axis.size), axis.strides, *formula_and_spec(step, vector), block, not step.index_names)
     return launch("elementwise.contiguous", programs, *_data(step, vector), *arguments)
 
 
@@ -104,7 +104,7 @@ def _strided(step: Map, axes: list[Axis], vector: int, block: int) -> Launch:
     )
     blends = _blends(step, lane_strides)
     walk = (integer(count, bits), tuple(divisor(size, bits) for size in sizes[:-1]), strides, lane_strides)
-    arguments = (*_data(step, vector), *walk, *_formula(step, vector), block, blends)
+    arguments = (*_data(step, vector), *walk, *formula_and_spec(step, vector), block, blends)
     return launch("elementwise.strided", ceil_div(count, block), *arguments)
 
 
@@ -129,7 +129,7 @@ def _peeled(step: Map, axes: list[Axis], vector: int, misaligned: Set[Buffer]) -
         in_step,
     )
     blends = _blends(step, inner.strides)
-    arguments = (pointers, *_scalars(step, vector), *walk, *_formula(step, vector), block, blends)
+    arguments = (pointers, *_scalars(step, vector), *walk, *formula_and_spec(step, vector), block, blends)
     programs = ceil_div(rows * per_row, block) + ceil_div(rows * 2 * vector, block)
     return launch("elementwise.peeled", programs, *arguments)
 
@@ -147,7 +147,7 @@ def _tiled(step: Map, axes: list[Axis], vector: int, side: int) -> Launch:
         strides_along(columns, hints, bits),
         strides_along(rows, hints, bits),
     )
-    arguments = (*_data(step, vector), *walk, *_formula(step, vector), side, side)
+    arguments = (*_data(step, vector), *walk, *formula_and_spec(step, vector), side, side)
     return launch("elementwise.tiled", across * down * planes, *arguments, warps=side // 8)
 
 
@@ -183,7 +183,7 @@ def _blends(step: Map, lane_strides: tuple[int, ...]) -> bool:
     )
 
 
-def _formula(step: Map, vector: int) -> tuple[Hashable, ...]:
+def formula_and_spec(step: Map, vector: int) -> tuple[Hashable, ...]:
     dtypes = [out.dtype.short for out in step.outs]
     dtypes += ["table" if len(view.shape) > len(step.shape) else view.dtype.short for view in step.inputs]
     has_mask, has_shift, _ = (effect is not None for effect in step.formula.effects)

@@ -120,7 +120,7 @@ def fuse(launches: Iterable[Launch]) -> list[Launch]:
 
 def _stages_of(launch: Launch) -> list[_Stage]:
     """None if the launch is better left as it is."""
-    if len(launch.steps) > _FEW_PROGRAMS or (len(launch.steps) > 1 and launch.size > FULL_CARD):
+    if len(launch.steps) > 1 and launch.size > FULL_CARD:
         return []
     stages = []
     for step in launch.steps:

@@ -19,6 +19,7 @@ from ...steps import (
     Sort,
     Step,
 )
+from ...steps.grouping import StepGroup
 from ...steps.ordering import in_order
 from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
@@ -26,6 +27,7 @@ from .attention import lower_attention, lower_attention_gradient, with_narrow_va
 from .elementwise import lower_map
 from .gemm import with_cublas
 from .library_calls import Libraries, Part
+from .lists import lower_group
 from .products import lower_grouped_matmul, lower_matmul, with_dense_rows
 from .reduction import lower_reduce, pieces_of
 from .routines import with_libraries
@@ -43,6 +45,8 @@ def lower(step: Step, misaligned: Set[Buffer], libraries: Libraries | None = Non
             return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
         case Map():
             return [lower_map(step, misaligned)._replace(steps=(step,))]
+        case StepGroup():
+            return lower_group(step, misaligned, lower)
         case Reduce() if pieces := pieces_of(step):
             return [launch for piece in pieces for launch in lower(piece, misaligned)]
         case Reduce():
