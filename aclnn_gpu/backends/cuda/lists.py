@@ -118,7 +118,7 @@ def _vector(views: Sequence[View], inner: Axis, outer: list[Axis], misaligned: S
     return usable_vector(_whole_vector(views, inner), [inner, *outer], dense_axes=1)
 
 
-def _launch_maps(variant: _Variant, steps: Sequence[Map]) -> Iterator[Launch]:
+def _launch_maps(variant: _Variant, steps: Sequence[Map]) -> list[Launch]:
     counts = [math.prod(step.shape) for step in steps]
     block, singles = vectors_per_program(variant.vector), vectors_per_program(1)
     if max(counts) == 1:  # as for an optimiser's rates, whose formula is too long to repeat for lanes that never exist
@@ -133,7 +133,8 @@ def _launch_maps(variant: _Variant, steps: Sequence[Map]) -> Iterator[Launch]:
         sizes = [_strided_sizes(variant, axes, rank) for axes in all_axes]
         launches = _launches(variant, steps, programs, sizes, *constants)
     # A few steps, as of a rotation's two halves, may gain more from being fused with their neighbours.
-    return iter([next(launches)._replace(steps=steps)]) if len(steps) <= _SHORT_TABLES[0] else launches
+    found = list(launches)
+    return [found[0]._replace(steps=steps)] if len(found) == 1 and len(steps) <= _SHORT_TABLES[0] else found
 
 
 def _strided_sizes(variant: _Variant, axes: list[Axis], rank: int) -> tuple[Hashable, ...]:
