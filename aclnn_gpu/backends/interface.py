@@ -23,6 +23,11 @@ class Launch(NamedTuple):
     is_ordered: bool = False  # whether its units must run one after another
 
 
+def launches_of(pieces: Iterable[Step | Launch], lower: Callable[[Step], list[Launch]]) -> list[Launch]:
+    """The launches of a step that was lowered in part to other steps."""
+    return [launch for piece in pieces for launch in (lower(piece) if isinstance(piece, Step) else [piece])]
+
+
 class Rows(NamedTuple):
     """`height` rows of `width` bytes to copy, with the distance between rows on each side."""
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..core.scalars import Scalar
 from ..formula.tracing import Formula, Instruction
 from ..steps import Attention, LateScalar, Step
+from ..steps.convolving import Windowed
 from ..steps.kinds import Map, Matmul, Reduce
 
 IsZero = Callable[[Scalar | LateScalar], bool]
@@ -98,6 +99,8 @@ def needs_of(step: Step, varies: Sequence[bool], is_zero: IsZero) -> list[Need]:
 
 
 def _origin(step: Step, inputs: list[_Dependencies], reader: _Reader) -> _Dependencies:
+    if isinstance(step, Windowed) and not step.reads_whole_image:
+        return _joined([inputs[0]._replace(all=0), *inputs[1:]])
     if not isinstance(step, Map | Matmul | Reduce | Attention):
         return _joined(inputs)
     scalars = [_Dependencies(scalar=scalar) for scalar in step.scalars]

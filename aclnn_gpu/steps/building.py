@@ -231,6 +231,14 @@ def scores_formula(
     return _formula(function, (_kind(View, F32),) * given + kinds, (F32,) * results, None), views, scalars
 
 
+def formula_of_sum(
+    function: Function, dtype: DType, arguments: Sequence[Hashable], shape: Shape
+) -> tuple[Formula, tuple[View, ...], Scalars]:
+    """A formula that takes a sum in f32 before its arguments; the views among those, broadcast; and the scalars."""
+    kinds, inputs, scalars = _sort(arguments, shape)
+    return _formula(function, (_kind(View, F32), *kinds), (dtype,), None), inputs, scalars
+
+
 def _of_dot(a: Value, b: Value, function: Function, *arguments: Any) -> Any:
     return function(total(a * b) + 0, *arguments)  # +0.0 for no terms
 

@@ -52,11 +52,11 @@ def offsets_at(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tuple
         index, position = divide(index, sizes[axis])
         positions += (position,)  # type: ignore[assignment]
     positions += (index,)  # type: ignore[assignment]
-    return [_dot(positions, operand_strides) for operand_strides in strides]
+    return [offset_at(positions, operand_strides) for operand_strides in strides]
 
 
 @triton.jit
-def _dot(positions: tl.tuple, strides: tl.tuple) -> tl.tensor:
+def offset_at(positions: tl.tuple, strides: tl.tuple) -> tl.tensor:
     total = positions[0] * strides[0]
     for axis in tl.static_range(1, len(positions)):
         total += positions[axis] * strides[axis]

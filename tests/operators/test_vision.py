@@ -15,8 +15,6 @@ from aclnn_gpu.ops.plan_cache import PlanCache
 torch = pytest.importorskip("torch")
 
 IN_PIECES = (
-    "Convolution",
-    "ConvolutionBackward",
     "MaxPool2dWithIndices",
     "AvgPool2d",
     "AvgPool2dBackward",
@@ -31,7 +29,6 @@ def test_in_pieces(program, example, monkeypatch):
     operator = OPERATORS[f"aclnn{example.operator}"]
     monkeypatch.setattr(operator, "_plans", PlanCache(operator._make_plan))
     monkeypatch.setattr("aclnn_gpu.ops.vision.images._PIECE_ELEMENTS", 1)
-    monkeypatch.setattr("aclnn_gpu.ops.vision.patch_products._FEWEST_COLUMNS", 7)
     Call(program, example, example.dtypes[-1]).check()
 
 

@@ -6,11 +6,14 @@ from ...core.dtypes import DType
 from ...core.layout import Axis
 from ...kernels.cpu.operands import Strides
 from ...steps import Attention, Map, Matmul, Reduce
+from ...steps.convolving import Convolution
 from ...steps.late_scalars import bits_of
 from ..interface import Argument
 
 
-def operands_of(step: Map | Reduce | Matmul | Attention) -> tuple[list[Argument], tuple[DType, ...], tuple[DType, ...]]:
+def operands_of(
+    step: Map | Reduce | Matmul | Attention | Convolution,
+) -> tuple[list[Argument], tuple[DType, ...], tuple[DType, ...]]:
     """The arguments that `read_operands` reads, and the dtypes that it takes."""
     views = step.outs + step.inputs
     arguments: list[Argument] = [view.buffer for view in views]

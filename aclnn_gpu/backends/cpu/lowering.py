@@ -23,13 +23,15 @@ from ...steps import (
     Sort,
     Step,
 )
+from ...steps.convolving import Convolution, WeightGradient
 from ...steps.cutting import cut
 from ...steps.loops import MovingBuffer
-from ..interface import Argument, Launch
+from ..interface import Argument, Launch, launches_of
 from ..unrolling import unrolled
 from .arguments import flat, known_strides, operands_of
 from .attention import lower_attention, lower_attention_gradient
 from .compiler import CpuKernel
+from .convolution import lower_convolution, lower_weight_gradient
 from .products import lower_matmul, with_readable_left
 from .routines import lower_routine
 from .sampling import lower_random_bits, lower_sample
@@ -63,6 +65,10 @@ def lower(step: Step) -> list[Launch]:
             return [*lower(clearing), gradient, *(launch for piece in summing for launch in lower(piece))]
         case Attention():
             return [lower_attention(step)]
+        case Convolution():
+            return launches_of(lower_convolution(step), lower)
+        case WeightGradient():
+            return launches_of(lower_weight_gradient(step), lower)
         case Sort():
             return [_sort(step)]
         case Softmax():

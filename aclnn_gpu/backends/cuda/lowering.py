@@ -18,10 +18,12 @@ from ...steps import (
     Sort,
     Step,
 )
+from ...steps.convolving import Convolution, WeightGradient
 from ...steps.ordering import in_order
-from ..interface import VECTOR_BYTES, Launch
+from ..interface import VECTOR_BYTES, Launch, launches_of
 from ..unrolling import unrolled
 from .attention import lower_attention, lower_attention_gradient, with_narrow_values
+from .convolution import lower_convolution, lower_weight_gradient
 from .elementwise import lower_map
 from .products import lower_matmul
 from .reduction import lower_reduce, pieces_of
@@ -46,6 +48,10 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return lower_attention_gradient(step, misaligned)
         case Attention():
             return [lower_attention(piece, misaligned) for piece in with_narrow_values(step)]
+        case Convolution():
+            return launches_of(lower_convolution(step, misaligned), lambda piece: lower(piece, misaligned))
+        case WeightGradient():
+            return launches_of(lower_weight_gradient(step, misaligned), lambda piece: lower(piece, misaligned))
         case Sort():
             return lower_sort(step)
         case Softmax():

@@ -7,7 +7,9 @@ from ...core.dtypes import F32
 from ...core.layout import Shape
 from ...core.soc import Product
 from ...core.status import invalid
-from ...steps import Step, View, dense_input
+from ...formula import Value, total
+from ...steps import Step, View, dense_input, reduction
+from ...steps.convolving import Spacing, convolved, weight_gradient
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape
 from ..declaration import operator
@@ -15,7 +17,6 @@ from ..math_types import require_math_type
 from ..optional import asked_for
 from ..support import A2_ON, BUT_310, BUT_310B, FLOATS, Support
 from .images import channels_first, require_shaped, require_sizes
-from .patch_products import Convolution, bias_gradient
 from .windows import at_both_ends, counts, require_slides
 
 _FORWARD = FLOATS.on(*A2_ON, Product.INFERENCE_310B, Product.INFERENCE_310P)
@@ -34,6 +35,28 @@ class _ConvolutionOptions(NamedTuple):
     is_transposed: bool = False
     output_padding: Sequence[int] | None = None
     groups: int = 1
+
+
+class _Products(NamedTuple):
+    """Makes the steps of a checked convolution. The windows slide over `x`, and `y` has an element for each."""
+
+    spacings: Sequence[Spacing]
+    groups: int
+
+    def forward(self, y: View, x: View, weight: View, bias: View | None) -> Step:
+        views = self._grouped(y, 1), self._grouped(x, 1), self._grouped(weight, 0)
+        return convolved(_biased, *views, self.spacings, bias and self._grouped(bias, 0))
+
+    def transposed(self, x: View, y: View, weight: View, bias: View | None) -> Step:
+        swapped = self._grouped(weight, 0).permuted([0, 2, 1, *range(3, len(weight.shape) + 1)])
+        views = self._grouped(x, 1), self._grouped(y, 1), swapped
+        return convolved(_biased, *views, self.spacings, bias and self._grouped(bias, 0), is_transposed=True)
+
+    def of_weight(self, weight: View, x: View, y: View) -> Step:
+        return weight_gradient(self._grouped(weight, 0), self._grouped(x, 1), self._grouped(y, 1), self.spacings)
+
+    def _grouped(self, view: View, dim: int) -> View:
+        return view.split(dim, self.groups, view.shape[dim] // self.groups)
 
 
 @operator(
@@ -65,7 +88,7 @@ def convolution(
     products, shape = _require_convolution(x, channels_first(x), channels_first(weight), options)
     (a, b), steps = _in_one_dtype(math_type, channels_first(x), channels_first(weight))
     run = products.transposed if options.is_transposed else products.forward
-    return steps + run(require_shaped(out, shape), a, b, _require_bias(bias, shape[1]) if bias else None)
+    return [*steps, run(require_shaped(out, shape), a, b, _require_bias(bias, shape[1]) if bias else None)]
 
 
 @operator(
@@ -149,7 +172,7 @@ def conv_tbc(
     _require_floats(_ON_A2, x, weight, bias, out)
     products, views = _require_tbc(x, weight, bias, pad, out)
     (a, b), steps = _in_one_dtype(math_type, *views[1:])
-    return steps + products.forward(views[0], a, b, _require_bias(bias, b.shape[0]))
+    return [*steps, products.forward(views[0], a, b, _require_bias(bias, b.shape[0]))]
 
 
 @operator(
@@ -194,7 +217,7 @@ def _require_bias(bias: TensorArgument, channels: int) -> View:
 
 def _require_convolution(
     tensor: TensorArgument, x: View, weight: View, options: _ConvolutionOptions
-) -> tuple[Convolution, Shape]:
+) -> tuple[_Products, Shape]:
     """Checks a convolution. Returns it, and the shape of its result."""
     require_rank(tensor, 3, 4, 5)
     rank, groups, kernel = len(x.shape) - 2, options.groups, weight.shape[2:]
@@ -215,9 +238,10 @@ def _require_convolution(
             f"{tensor.name} has {x.shape[1]} channels; for weight of shape {list(weight.shape)} and {groups} groups "
             f"it must have {taken}"
         )
+    products = _Products(list(map(Spacing, stride, dilation, (before for before, _ in padding))), groups)
     if not options.is_transposed:
         slides = require_slides(tensor.name, x.shape, kernel, stride, dilation, padding)
-        return Convolution(slides, groups), (x.shape[0], given, *counts(slides))
+        return products, (x.shape[0], given, *counts(slides))
 
     extras = require_sizes("outputPadding", options.output_padding or (0,) * rank, rank, least=0)
     if any(extra >= max(steps) for extra, *steps in zip(extras, stride, dilation, strict=True)):
@@ -226,14 +250,13 @@ def _require_convolution(
     sizes = [(n - 1) * step + (k - 1) * gap + 1 + extra - sum(pad) for n, k, step, gap, extra, pad in columns]
     if min(sizes) < 1:
         raise invalid(f"padding is {list(ends)}, which gives planes of {sizes}; they must not be empty")
-    slides = require_slides("the result", shape := (x.shape[0], given, *sizes), kernel, stride, dilation, padding)
-    # With a dilation above the stride, outputPadding may make room for a window that has no element of x.
-    return Convolution([s._replace(most=n) for s, n in zip(slides, x.shape[2:], strict=True)], groups), shape
+    require_slides("the result", shape := (x.shape[0], given, *sizes), kernel, stride, dilation, padding)
+    return products, shape
 
 
 def _require_tbc(
     x: TensorArgument, weight: TensorArgument, bias: TensorArgument, pad: int, y: TensorArgument
-) -> tuple[Convolution, list[View]]:
+) -> tuple[_Products, list[View]]:
     """Checks a ConvTbc. Returns the convolution, and the views of y, x and weight in the usual order of dimensions."""
     for tensor, rank in ((x, 3), (weight, 3), (bias, 1)):
         require_rank(tensor, rank)
@@ -253,12 +276,26 @@ def _in_one_dtype(math_type: int, *views: View) -> tuple[list[View], list[Step]]
 
 
 def _gradients(
-    products: Convolution, is_transposed: bool, inputs: Sequence[View], outs: Sequence[View | None]
+    products: _Products, is_transposed: bool, inputs: Sequence[View], outs: Sequence[View | None]
 ) -> list[Step]:
     (gradient, x, weight), (of_x, of_weight, of_bias) = inputs, outs
-    steps = [bias_gradient(of_bias, gradient)] if of_bias else []
+    steps = [_bias_gradient(of_bias, gradient)] if of_bias else []
     if of_weight:
-        steps += products.weight_gradient(of_weight, *((gradient, x) if is_transposed else (x, gradient)))
+        steps.append(products.of_weight(of_weight, *((gradient, x) if is_transposed else (x, gradient))))
     if of_x:
-        steps += (products.forward if is_transposed else products.transposed)(of_x, gradient, weight, None)
+        steps.append((products.forward if is_transposed else products.transposed)(of_x, gradient, weight, None))
     return steps
+
+
+def _bias_gradient(bias: View, gradient: View) -> Step:
+    by_channel = gradient.moved_last(1)
+    others = range(len(by_channel.shape) - 1)
+    return reduction(_sum, bias.broadcast_to((*(1 for _ in others), *bias.shape)), others, by_channel)
+
+
+def _biased(product: Value, bias: Value | None) -> Value:
+    return product if bias is None else product + bias
+
+
+def _sum(x: Value) -> Value:
+    return total(x) + 0  # +0.0 for no terms

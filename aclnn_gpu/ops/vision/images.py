@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...core.division import ceil_div
 from ...core.dtypes import widened
 from ...core.enums import aclFormat
-from ...core.layout import Layout, Shape
+from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...steps import Indexed, Step, View, copy, fill
@@ -72,11 +72,11 @@ def require_sizes(name: str, values: Sequence[int], *lengths: int, least: int = 
     return tuple(values) * (lengths[0] if len(values) == 1 else 1)
 
 
-def pieces(shape: Shape, cost: int, least: int = 1) -> list[Piece]:
-    """Runs of about `least` elements of `shape` or more, each of which needs `cost` elements of scratch."""
+def pieces(shape: Shape, cost: int) -> list[Piece]:
+    """Runs of the elements of `shape`, each of which needs `cost` elements of scratch."""
     if not (size := math.prod(shape)):
         return []
-    most = max(_PIECE_ELEMENTS // max(cost, 1), least, ceil_div(size, _USUAL_MOST_PIECES))
+    most = max(_PIECE_ELEMENTS // max(cost, 1), ceil_div(size, _USUAL_MOST_PIECES))
     dim = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= most)
     length = ceil_div(shape[dim], ceil_div(shape[dim], most // math.prod(shape[dim + 1 :])))
     lengths = (*[1] * dim, length, *shape[dim + 1 :])
@@ -93,32 +93,6 @@ def part(view: View, piece: Piece, first_dim: int = 0) -> View:
 def by_place(dense: View, rank: int, name: str | None = None) -> Indexed:
     """A table of the planes in its last `rank` dimensions. `name` is that of the indices, if the caller gave them."""
     return Indexed(dense.reshaped(*dense.shape[:-rank], *[1] * rank, math.prod(dense.shape[-rank:])), (name,))
-
-
-def joined_shape(shape: Shape, counts: Sequence[int]) -> Shape:
-    """The shape with its first counts[0] dimensions as one, the next counts[1] as another, and so on."""
-    return tuple(math.prod(shape[a:b]) for a, b in itertools.pairwise([0, *itertools.accumulate(counts)]))
-
-
-def joined(view: View, counts: Sequence[int]) -> View | None:
-    """The view with its dimensions joined as in `joined_shape`, if its strides allow."""
-    strides = []
-    for a, b in itertools.pairwise([0, *itertools.accumulate(counts)]):
-        moving = [
-            (size, step) for size, step in zip(view.shape[a:b], view.layout.strides[a:b], strict=True) if size > 1
-        ]
-        if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(moving)):
-            return None
-        strides.append(moving[-1][1] if moving else 1)
-    return View(view.buffer, Layout(view.dtype, joined_shape(view.shape, counts), tuple(strides)))
-
-
-def joined_input(view: View, counts: Sequence[int]) -> tuple[View, list[Step]]:
-    """The view with its dimensions joined, or else such a copy; and the steps to run before it is read."""
-    if found := joined(view, counts):
-        return found, []
-    scratch = View.scratch(view.dtype, view.shape)
-    return scratch.reshaped(*joined_shape(view.shape, counts)), [copy(scratch, view)]
 
 
 def sums_for(out: View) -> tuple[View, Step, list[Step]]:

@@ -26,7 +26,6 @@ class Slide(NamedTuple):
     before: int
     after: int
     rounds_up: bool = False
-    most: int = MOST_ELEMENTS  # windows
 
     @property
     def padded(self) -> int:
@@ -41,7 +40,7 @@ class Slide(NamedTuple):
         """The number of windows. Rounding up adds one that overhangs the padding, unless it would start there."""
         steps, rest = divmod(self.padded - self.span, self.stride)
         overhangs = self.rounds_up and rest > 0 and (steps + 1) * self.stride < self.before + self.size
-        return min(steps + 1 + overhangs, self.most)
+        return steps + 1 + overhangs
 
 
 def counts(slides: Sequence[Slide]) -> Shape:
