@@ -25,7 +25,11 @@ def cut(step: Reduce, span: int) -> list[Step]:
     steps: list[Step] = []
     inputs = step.inputs
     for fold in folds:
-        partials, partial_steps = _fold_pieces(fold, inputs, step.scalars, dim, span)
+        partials, partial_steps = _fold_pieces(fold, inputs, step.scalars, step.dims, dim, span)
+        if summary and not spread and fold is folds[-1]:  # then the last merge can give the results
+            shape, stages = partials[0].shape, _summarising(fold, summary, len(inputs))
+            outs, firsts = (tuple(_start(v, kept).broadcast_to(shape) for v in vs) for vs in (step.outs, inputs))
+            return [*steps, *partial_steps, Reduce(outs, partials + firsts, step.scalars, stages, step.dims)]
         totals = [View.scratch(dtype, kept) for dtype in fold.dtypes]
         outs = tuple(total.broadcast_to(partials[0].shape) for total in totals)
         steps += [*partial_steps, Reduce(outs, partials, (), _merging(fold, is_running=False), step.dims)]
@@ -42,7 +46,7 @@ def cut(step: Reduce, span: int) -> list[Step]:
 def _cut_scan(step: Scan, dim: int, span: int) -> list[Step]:
     """Each piece is scanned alone, and combined with the total of those before it."""
     (fold,) = step.stages.folds
-    partials, steps = _fold_pieces(fold, step.inputs, step.scalars, dim, span)
+    partials, steps = _fold_pieces(fold, step.inputs, step.scalars, step.dims, dim, span)
     before = partials[0].shape[dim] - 1
     carries = [View.scratch(partial.dtype, partial.shape) for partial in partials]
     steps += [fill(carry.narrowed(dim, 0, 1), start) for carry, start in zip(carries, fold.identity, strict=True)]
@@ -84,13 +88,19 @@ def _split(views: Sequence[View], dim: int, start: int, count: int, length: int)
 
 
 def _fold_pieces(
-    fold: Fold, inputs: Sequence[View], scalars: Scalars, dim: int, span: int
+    fold: Fold, inputs: Sequence[View], scalars: Scalars, dims: Sequence[int], dim: int, span: int
 ) -> tuple[tuple[View, ...], list[Step]]:
-    """The totals of the pieces, and the steps that find them."""
+    """The totals of the pieces along `dim`, and the steps that find them.
+
+    In memory the other folded `dims` come just before that one, so that the totals can be merged along one axis.
+    """
     shape = inputs[0].shape
     groups = list(_pieces(shape[dim], span))
     pieces = sum(count for _, count, _ in groups)
-    partials = tuple(View.scratch(dtype, (*shape[:dim], pieces, *shape[dim + 1 :])) for dtype in fold.dtypes)
+    order = sorted(range(len(shape)), key=lambda other: (dim, other == dim) if other in dims else (other, False))
+    stored = tuple(pieces if other == dim else shape[other] for other in order)
+    places = [order.index(other) for other in range(len(shape))]
+    partials = tuple(View.scratch(dtype, stored).permuted(places) for dtype in fold.dtypes)
     stages = _alone(fold, len(inputs))
     steps: list[Step] = []
     for first, count, length in groups:
@@ -118,6 +128,15 @@ def _merging(fold: Fold, is_running: bool) -> Stages:
     partials = list(map(recorder.parameter, fold.dtypes))
     folds, _, totals = _alone(fold._replace(terms=recorder.formula(partials, partials)), len(partials))
     return Stages(folds, totals, None) if is_running else Stages(folds, None, totals)
+
+
+@functools.lru_cache(1024)
+def _summarising(fold: Fold, summary: Formula, inputs: int) -> Stages:
+    """Stages that fold the totals of the pieces and go on to a summary, whose `inputs` follow those totals."""
+    recorder = Recorder()
+    partials, given = list(map(recorder.parameter, fold.dtypes)), _parameters_of(summary, recorder)
+    terms = recorder.formula([*partials, *given[:inputs], *given[inputs + len(partials) :]], partials)
+    return Stages((fold._replace(terms=terms),), None, recorder.formula([*partials, *given], summary(*given)))
 
 
 @functools.lru_cache(1024)
