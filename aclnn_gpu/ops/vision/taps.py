@@ -1,6 +1,7 @@
 """Pooling and resampling, one dimension at a time. Each position of the result draws on a few taps of the input."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from .images import LONGEST, Piece, part, pieces, sums_for
 from .windows import Slide, windows_in
 
 _TAPS_PER_STEP = 4
+_WIDEST_IN_ONE_PASS = 3  # of a max pool in two dimensions, which then needs no scratch and so no pieces
 _MOST_STEPS = 4  # beyond which all the taps are gathered, and then reduced
 
 
@@ -90,8 +92,11 @@ class _Pass:
         partial, width = [View.scratch(dtype, outs[0].shape) for dtype in kept], self.taps.width
         for first in range(0, width, _TAPS_PER_STEP):
             taps = range(first, min(first + _TAPS_PER_STEP, width))
-            rows = [table.selected(0, k) for k in taps for table in (self.indices, self.weights)]
-            yield outs if taps.stop == width else partial, partial if first else [None] * len(kept), rows
+            yield outs if taps.stop == width else partial, partial if first else [None] * len(kept), self.tables(taps)
+
+    def tables(self, taps: range) -> list[View]:
+        """The indices and the weights of each of those taps."""
+        return [table.selected(0, k) for k in taps for table in (self.indices, self.weights)]
 
     def tiles(self, x: View) -> View:
         split = x.split(self.dim, self.taps.length, self.taps.width)
@@ -193,6 +198,13 @@ def greatest(out: View, places: View, x: View, axes: Sequence[Taps]) -> list[Ste
     if not out.layout.size:
         return []
     passes, steps, batch = _plan(x.shape, x.dtype, axes)
+    if len(passes) == 2 and max(taps.width for taps in axes) <= _WIDEST_IN_ONE_PASS:
+        rows, columns = (one.tables(range(one.taps.width)) for one in passes[::-1])
+        planes, pitch = (
+            Indexed(x.repeated(len(x.shape) - 2).repeated(len(x.shape) - 2), (None, None)),
+            Scalar.of(x.shape[-1], I32),
+        )
+        return [*steps, mapping(_greatest_in_plane, [out, places], planes, pitch, len(rows), *rows, *columns)]
     # The last dimension is slow to gather along, so it is done while there is least. Places are gathered too, though.
     passes = passes[::-1] if x.shape[-2] > 2 * out.shape[-2] else passes
     for piece in batch:
@@ -271,6 +283,17 @@ def _greatest_of_few(
     candidates = [_candidate(x[index], inner[index] if inner else None, pitch, index, weight) for index, weight in taps]
     earlier = [] if best is None or place is None else [[best, place]]
     return functools.reduce(lambda a, b: _greater(*a, *b), earlier + candidates)
+
+
+def _greatest_in_plane(x: Table, pitch: Value, split: int, *tables: Value) -> list[Value]:
+    """The first `split` tables are those of the rows. Taps come in the order of their places, which settles ties."""
+    rows, columns = (list(zip(part[::2], part[1::2], strict=True)) for part in (tables[:split], tables[split:]))
+    best, place = rows[0][1].like(-math.inf), pitch.like(LONGEST)
+    for (row, weight), (column, other) in itertools.product(rows, columns):
+        value = convert_real(x[row, column], weight.dtype)
+        wins = (weight != 0) & (other != 0) & ((value > best) | is_nan(value) | (place == LONGEST))
+        best, place = where(wins, value, best), where(wins, row * pitch + column, place)
+    return [best, place]
 
 
 def _greatest_of_many(x: Value, inner: Value | None, pitch: Value, index: Value, weight: Value) -> list[Value]:
