@@ -11,17 +11,19 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..core.dtypes import F32
-from ..core.layout import Shape
+from ..core.layout import Layout, Shape, loop_axes
 from ..core.scalars import Scalar
 from ..formula import Value, total
 from ..formula.tracing import Formula
-from .building import Function, fill, formula_of_sum, mapping, reduction
+from .building import Function, fill, formula_of_sum, mapping, matmul, reduction
 from .kinds import Map, Scalars, Step
 from .views import View
 
 PLANE = 3  # the first dimension of an image's plane, and of a weight's kernel
 
 _MOST_DEPTHWISE_PAIRS = 8  # of a filter and a channel, in a group
+_LEAST_PIXELS_OF_MATRIX = 512  # with fewer, tiles had better run on from one image into the next
+_VECTOR = 8  # elements, of which a GPU wants the rows of a matrix to have a multiple
 _ZERO = Scalar.of(0, F32)
 
 
@@ -110,6 +112,15 @@ class Convolution(Windowed):
             for (stride, dilation, before), windows, kernel, size in columns
         )
 
+    def with_positive_dilations(self) -> "Convolution":
+        """The same plain convolution, with its taps taken in the order in which they lie."""
+        (image, weight, *others), spacings = self.inputs, list(self.spacings)
+        for dim, (stride, dilation, before) in enumerate(self.spacings):
+            if dilation < 0:
+                weight = weight.sliced(PLANE + dim, slice(None, None, -1))
+                spacings[dim] = Spacing(stride, -dilation, before - (weight.shape[PLANE + dim] - 1) * dilation)
+        return replace(self, inputs=(image, weight, *others), spacings=tuple(spacings))
+
     def phases(self) -> list[Step]:
         """A transposed convolution as plain ones, which multiply none of the zeros that a stride stands for.
 
@@ -173,6 +184,10 @@ def convolved(
     if 0 in image.shape:
         others = (_per_filter(x, out) if isinstance(x, View) else x for x in arguments)
         return mapping(function, out, _ZERO, *others)
+    is_pointwise = math.prod(weight.shape[PLANE:]) == 1 and image.shape[PLANE:] == out.shape[PLANE:]
+    is_pointwise &= weight.shape[0] == 1 and all((stride, before) == (1, 0) for stride, _, before in spacings)
+    if is_pointwise and (step := _as_product(function, out, image, weight.permuted([1, 2]), arguments)):
+        return step
     formula, inputs, scalars = formula_of_sum(function, out.dtype, arguments, out.shape[1:PLANE])
     (out, image, weight), spacings = _with_rows((out, image, weight), spacings)
     return Convolution((out,), (image, weight, *inputs), spacings, scalars, formula, is_transposed)
@@ -184,6 +199,24 @@ def weight_gradient(out: View, image: View, gradient: View, spacings: Sequence[S
         return fill(out, _ZERO)
     (out, image, gradient), spacings = _with_rows((out, image, gradient), spacings)
     return WeightGradient((out,), (image, gradient), spacings)
+
+
+def _as_product(function: Function, out: View, image: View, weight: View, arguments: Sequence[Hashable]) -> Step | None:
+    """A pointwise convolution of one group as a Matmul, if its images are large matrices as they lie."""
+    (pixels, *others) = loop_axes(out.shape[PLANE:], [view.layout.strides[PLANE:] for view in (out, image)])
+    if others or pixels.size < _LEAST_PIXELS_OF_MATRIX:
+        return None
+    results, factors = (
+        View(buffer, Layout(dtype, (shape[0], shape[2], pixels.size), (strides[0], strides[2], stride)))
+        for (buffer, (dtype, shape, strides)), stride in zip((out, image), pixels.strides, strict=True)
+    )
+    if results.layout.strides[1] == factors.layout.strides[1] == 1:
+        return matmul(function, results.transposed(), factors.transposed(), weight.transposed(), *arguments)
+    if pixels.strides == (1, 1) and not pixels.size % _VECTOR:
+        return matmul(
+            function, results, weight, factors, *(x.transposed() if isinstance(x, View) else x for x in arguments)
+        )
+    return None
 
 
 def _with_rows(views: Sequence[View], spacings: Sequence[Spacing]) -> tuple[Sequence[View], tuple[Spacing, ...]]:

@@ -4,8 +4,8 @@ A filter is dense, with either its channels or its taps innermost. It is taken i
 which must be dense too.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import itertools
+from typing import NamedTuple
 
 from aclnn_gpu.core.dtypes import F32, DType
 from aclnn_gpu.formula import Value, minimum, where
@@ -14,7 +14,8 @@ from aclnn_gpu.formula.tracing import Formula
 from .code import Code, divide, pieces_in
 from .memory import Lanes, Pointer
 from .operands import read_operands
-from .patches import PatchLayout, PixelBlock, PixelLines, WindowForm
+from .patches import PatchLayout, PixelBlock, WindowForm
+from .pixels import Epilogue, PixelLines
 from .tiles import TILE_ROWS, clear, multiply_tile, pack, panel_columns, transpose
 
 UNIT_PIXELS = 64
@@ -43,7 +44,7 @@ class FilterBlocks(NamedTuple):
         """Packs the patches for a numbered block, in panels of `width` pixels whose rows are `pitch` apart."""
         channel, channels, tap, taps = self._bounds(number)
         layout = PatchLayout(width, channels * taps * pitch, self.channel_pitch * pitch, self.tap_pitch * pitch)
-        block.pack(target, layout, image + channel * block.channel_pitch, channels, (tap, tap + taps))
+        block.pack(target, layout, image + channel * block.geometry.channel_pitch, channels, (tap, tap + taps))
 
     def span(self, number: Value) -> tuple[Value, Value]:
         """Where in a filter the block with that number starts, and its length."""
@@ -55,50 +56,6 @@ class FilterBlocks(NamedTuple):
         channel, tap = down * self.channels_in_block, across * self.taps_in_block
         channels = minimum(self.channels_in_block, self.channels - channel)
         return channel, channels, tap, minimum(self.taps_in_block, self.taps - tap)
-
-
-class Epilogue:
-    """Stores sums through a formula. Its arguments are a PixelLines, and the other inputs' two strides."""
-
-    def __init__(
-        self,
-        code: Code,
-        formula: Formula,
-        operands: Sequence[Pointer],
-        scalars: Sequence[Any],
-        rank: int,
-        is_dense: bool,
-    ) -> None:
-        self._code, self._formula, self._scalars = code, formula, scalars
-        self._out, self._lines = operands[0], PixelLines(code, rank, is_dense)
-        self._inputs = [(x, *code.integers(2)) for x in operands[3:]]
-
-    def store(
-        self,
-        sums: Pointer,
-        pitch: int,
-        rows: Value,
-        filter_of: Callable[[Value], tuple[Value, Value]],
-        first: Value,
-        count: Value,
-    ) -> None:
-        """Each row has `count` pixels from the `first` on. `filter_of` gives a row's group and its filter there."""
-        code, lines = self._code, self._lines
-        for done, offset, length in lines.pieces(first, count):
-            for row in code.range(0, rows):
-                group, own = filter_of(row)
-                out = (self._out + (offset + group * lines.group_pitch + own * lines.filter_pitch)).by(lines.stride)
-                others = [x[group * outer + own * inner] for x, outer, inner in self._inputs]
-                for at in overlapping_vectors(code, length):
-                    (out[at],) = self._formula((sums + (row * pitch + done))[at], *others, *self._scalars)
-
-
-def overlapping_vectors(code: Code, count: Value) -> Iterator[Any]:
-    """Covers `count` elements with no masks: the last vector overlaps the one before, and a short line goes singly."""
-    lanes = code.lanes_for(F32.itemsize)
-    for start in code.range(0, where(count >= lanes, count, 0), lanes):
-        yield Lanes(minimum(start, count - lanes), lanes)
-    yield from code.range(0, where(count < lanes, count, 0))
 
 
 def convolve(
@@ -120,19 +77,18 @@ def convolve(
     epilogue, width = Epilogue(code, formula, operands, scalars, form.rank, is_dense), panel_columns(code.processor)
     panels, sums = code.array(F32, MOST_DEPTH * UNIT_PIXELS), code.array(F32, MOST_FILTERS * UNIT_PIXELS)
     for unit in code.units():
-        rest, across = divide(unit, pieces_in(block.pixels, UNIT_PIXELS))
+        rest, across = divide(unit, pieces_in(block.geometry.pixels, UNIT_PIXELS))
         group, down = divide(rest, pieces_in(filters, height))
         first, top = across * UNIT_PIXELS, down * height
-        count, rows = minimum(block.pixels - first, UNIT_PIXELS), minimum(filters - top, height)
+        count, rows = minimum(block.geometry.pixels - first, UNIT_PIXELS), minimum(filters - top, height)
         block.locate(first, count)
-        clear(code, sums, pieces_in(rows, TILE_ROWS) * (TILE_ROWS * UNIT_PIXELS))
         for number in code.range(0, blocks.block_count):
             start, depth = blocks.span(number)
             with code.when(count & width - 1 != 0):  # or subnormal garbage could slow the products down
                 clear(code, panels + (count & -width) * depth, depth * width)
-            blocks.pack(number, block, panels, operands[1] + group * block.group_pitch, width, width)
+            blocks.pack(number, block, panels, operands[1] + group * block.geometry.group_pitch, width, width)
             left = operands[2] + (group * group_pitch + top * filter_pitch + start)
-            _multiply(code, sums, UNIT_PIXELS, left, filter_pitch, rows, panels, count, depth)
+            multiply_rows(code, sums, UNIT_PIXELS, left, filter_pitch, rows, panels, count, depth, number > 0)
         epilogue.store(sums, UNIT_PIXELS, rows, lambda row: (group, top + row), first, count)  # noqa: B023
 
 
@@ -157,18 +113,21 @@ def weight_gradient(code: Code, form: WindowForm) -> None:
         matrix, across = divide(rest, pieces_in(filters, GRADIENT_FILTERS))
         part, group = divide(matrix, groups)
         (start, depth), top = blocks.span(number), across * GRADIENT_FILTERS
-        columns, end = minimum(filters - top, GRADIENT_FILTERS), minimum(part * span + span, block.pixels)
-        clear(code, sums, pieces_in(depth, TILE_ROWS) * (TILE_ROWS * GRADIENT_FILTERS))
+        columns, end = minimum(filters - top, GRADIENT_FILTERS), minimum(part * span + span, block.geometry.pixels)
         for first in code.range(part * span, end, GRADIENT_PIXELS):
             count = minimum(end - first, GRADIENT_PIXELS)
             block.locate(first, count)
-            blocks.pack(number, block, patches, image + group * block.group_pitch, GRADIENT_PIXELS, _PATCH_PITCH)
+            blocks.pack(
+                number, block, patches, image + group * block.geometry.group_pitch, GRADIENT_PIXELS, _PATCH_PITCH
+            )
             for done, offset, length in lines.pieces(first, count):
                 for column in code.range(0, columns, width):
                     right = gradient + (offset + group * lines.group_pitch + (top + column) * lines.filter_pitch)
                     panel, breadth = panels + (column * count + done * width), minimum(columns - column, width)
                     pack(code, panel, right.by(lines.filter_pitch), 1, breadth, length)
-            _multiply(code, sums, GRADIENT_FILTERS, patches, _PATCH_PITCH, depth, panels, columns, count)
+            multiply_rows(
+                code, sums, GRADIENT_FILTERS, patches, _PATCH_PITCH, depth, panels, columns, count, first > part * span
+            )
         corner = out + ((matrix * filters + top) * (blocks.channels * blocks.taps) + start)
         _store_transposed(code, corner, blocks.channels * blocks.taps, sums, depth, columns)
 
@@ -187,7 +146,7 @@ def _store_transposed(code: Code, out: Pointer, pitch: Value, sums: Pointer, row
             out[column * pitch + row] = sums[row * GRADIENT_FILTERS + column]
 
 
-def _multiply(
+def multiply_rows(
     code: Code,
     sums: Pointer,
     pitch: int,
@@ -197,12 +156,17 @@ def _multiply(
     panels: Pointer,
     columns: Value,
     depth: Value,
+    adds: Value,
 ) -> None:
-    """Adds to `sums` the products of rows with panels. The last tile is only as high as it need be, to two rows."""
+    """Puts in `sums`, or `adds` to them, the products of rows with panels.
+
+    The last tile is only as high as it need be, to two rows.
+    """
     for row in code.range(0, rows, TILE_ROWS):
         pairs = pieces_in(minimum(rows - row, TILE_ROWS), 2)
-        for height in range(2, TILE_ROWS + 1, 2):
-            with code.when(2 * pairs == height):
+        for height, is_added in itertools.product(range(2, TILE_ROWS + 1, 2), (False, True)):
+            with code.when((2 * pairs == height) & (adds if is_added else ~adds)):
                 lefts = [left + minimum(row + k, rows - 1) * left_pitch for k in range(height)]
                 for column in code.range(0, columns, panel_columns(code.processor)):
-                    multiply_tile(code, sums + (row * pitch + column), pitch, lefts, panels + column * depth, depth)
+                    tile, panel = sums + (row * pitch + column), panels + column * depth
+                    multiply_tile(code, tile, pitch, lefts, panel, depth, is_added)

@@ -1,84 +1,192 @@
 """Cuts convolutions into units of work, and copies the operands that their kernels cannot read as they lie."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from ...core.division import ceil_div, round_up
 from ...core.dtypes import F32, I32, I64
-from ...kernels.cpu import convolution, depthwise
+from ...core.layout import Shape
+from ...kernels.cpu import convolution, depthwise, winograd
 from ...kernels.cpu.patches import WindowForm
-from ...steps import Step, View, copy, dense_input
-from ...steps.convolving import PLANE, Convolution, WeightGradient, Windowed
-from ..interface import Launch
+from ...kernels.cpu.tiles import TILE_ROWS
+from ...steps import Step, View, copy, dense_input, mapping
+from ...steps.convolving import PLANE, Convolution, Spacing, WeightGradient, Windowed
+from ..interface import Argument, Launch
 from .arguments import operands_of
-from .compiler import CpuKernel
-from .products import NANOSECONDS_PER_PRODUCT, PACKING_IN_ROWS, block_height
+from .compiler import CpuKernel, host
+from .products import NANOSECONDS_PER_PRODUCT, PACKING_IN_ROWS
 
 _NANOSECONDS_PER_DEPTHWISE_PRODUCT = 0.05
 _ENOUGH_UNITS = 32  # not the machine's to choose, so that all add in one order
-_PIXELS_IN_PART = (2048, 1 << 15)  # at least, to repay its partial sums, and at most, to bound their rounding error
+_LEAST_PIXELS_IN_PART = 2048  # to repay its partial sums
+_MOST_PIXELS_IN_PART = 1 << 15  # which bounds their rounding error
+_MOST_REACH = 2**30  # of coordinates in 32 bits
+_LEAST_BOX = 8  # pixels
+_LEAST_WINOGRAD_CHANNELS = 16  # and filters, to repay the transforms of the image and of the sums
+_LEAST_WINOGRAD_TILES = 48  # to repay that of the weight
 
 
 def lower_convolution(step: Convolution) -> Sequence[Step | Launch]:
-    image, weight, *others = step.inputs
-    image, steps = _readable(image)
-    step = replace(step, inputs=(image, weight, *others))
+    image, steps = _readable(step.inputs[0])
+    step = replace(step, inputs=(image, *step.inputs[1:]))
     if step.is_transposed:
         return [*steps, *step.phases()]
-    is_direct, (groups, filters, channels, *kernel) = _is_direct(step), weight.shape
-    weight, copies = dense_input(weight, F32) if is_direct else _with_dense_filters(weight)
-    step = replace(step, inputs=(image, weight, *others))
-    (arguments, dtypes, scalar_dtypes), (form, pixels, windows) = operands_of(step), _pixel_block(step, image)
+    forwards = step.with_positive_dilations()
+    if box := _box(forwards):
+        return [*steps, *_depthwise(forwards, box)]
+    return [*steps, *(_in_tiles(forwards) if _suits_winograd(forwards) else _by_patches(step))]
+
+
+def _by_patches(step: Convolution) -> Sequence[Step | Launch]:
+    weight, steps = _with_dense_filters(step.weight)
+    groups, filters, channels, *kernel = weight.shape
+    height = _even_part(filters, convolution.MOST_FILTERS, TILE_ROWS)
+    blocks = _filter_blocks(channels, math.prod(kernel), convolution.MOST_DEPTH, _has_taps_last(weight))
+    own = [filters, height, *weight.layout.strides[:2], *blocks, *_geometry(step)]
+    units = groups * ceil_div(filters, height) * ceil_div(_pixels(step), convolution.UNIT_PIXELS)
+    return [*steps, _launch(convolution.convolve, (_form(step),), step, weight, own, units, _cost(step))]
+
+
+def _depthwise(step: Convolution, box: Shape) -> Sequence[Step | Launch]:
+    weight, steps = dense_input(step.weight, F32)
+    units, own = _in_boxes(step, box)
+    units, cost = units * step.outs[0].shape[0], _depthwise_cost(step)
+    return [*steps, _launch(depthwise.convolve_depthwise, (len(box),), step, weight, own, units, cost)]
+
+
+def _suits_winograd(step: Convolution) -> bool:
+    _, filters, channels, *kernel = step.weight.shape
+    return (
+        kernel == [winograd.KERNEL] * 2
+        and all(spacing.stride == spacing.dilation == 1 for spacing in step.spacings)
+        and min(filters, channels) >= _LEAST_WINOGRAD_CHANNELS
+        and min(step.windows) > 1
+        and _pixels(step) >= _LEAST_WINOGRAD_TILES * winograd.TILE**2
+        and 2 * step.reach < _MOST_REACH
+    )
+
+
+def _in_tiles(step: Convolution) -> Sequence[Step | Launch]:
+    weight, steps = (step.weight, []) if step.weight.dtype is F32 else dense_input(step.weight, F32)
+    (groups, filters, channels), image = (shape := weight.shape[:PLANE]), step.inputs[0]
+    pitch = round_up(math.prod(shape), 1024) + 16  # so that the factors fall into different sets of the cache
+    factors = View.scratch(F32, (winograd.SIDE**2, pitch))
+    outs = [factors.selected(0, k).reshaped(*shape) for k in range(winograd.SIDE**2)]
+    taps = (
+        weight.selected(PLANE, y).selected(PLANE, x) for y, x in itertools.product(range(winograd.KERNEL), repeat=2)
+    )
+    tiles = tuple(ceil_div(size, winograd.TILE) for size in step.windows)
+    spacings = [Spacing(winograd.TILE, 1, spacing.before) for spacing in step.spacings]
+    height = _even_part(filters, winograd.MOST_FILTERS, TILE_ROWS)
+    own: list[Argument] = [factors.buffer, pitch, *weight.layout.strides, filters, height, channels]
+    own += [_even_part(channels, winograd.MOST_CHANNELS), *step.windows]
+    own += _image_geometry(image, tiles, (winograd.SIDE,) * 2, spacings)
+    units = groups * ceil_div(filters, height)
+    units *= ceil_div(image.shape[0] * math.prod(tiles), winograd.unit_tiles(host().processor))
+    products = _launch(winograd.convolve_in_tiles, (), step, weight, own, units, _cost(step) / 2)
+    return [*steps, mapping(winograd.transformed_filter, outs, *taps), products]
+
+
+def _launch(
+    function: Callable[..., None],
+    parameters: tuple[Hashable, ...],
+    step: Convolution,
+    weight: View,
+    own: Sequence[Argument],
+    units: int,
+    cost: float,
+) -> Launch:
+    """The launch of a kernel whose own arguments end with those of an Epilogue."""
+    image, _, *others = step.inputs
+    arguments, dtypes, scalar_dtypes = operands_of(replace(step, inputs=(image, weight, *others)))
     is_dense, lines = _pixel_lines(step.outs[0])
-    taps, description = math.prod(kernel), (step.formula, dtypes, scalar_dtypes, form, is_dense)
-    if is_direct:
-        function, arguments = depthwise.convolve_depthwise, [*arguments, groups * filters, filters, channels, taps]
-        units = ceil_div(groups * filters, depthwise.UNIT_FILTERS) * ceil_div(pixels, depthwise.UNIT_PIXELS)
-    else:
-        function, height = convolution.convolve, block_height(filters, convolution.MOST_FILTERS)
-        blocks = _filter_blocks(channels, taps, convolution.MOST_DEPTH, _has_taps_last(weight))
-        arguments += [filters, height, *weight.layout.strides[:2], *blocks]
-        units = groups * ceil_div(filters, height) * ceil_div(pixels, convolution.UNIT_PIXELS)
-    arguments += [*windows, *lines, *(stride for view in others for stride in view.layout.strides)]
-    return [*steps, *copies, Launch(CpuKernel(function, description), units, arguments, _cost(step, pixels))]
+    arguments += [*own, *lines, *(stride for view in others for stride in view.layout.strides)]
+    kernel = CpuKernel(function, (step.formula, dtypes, scalar_dtypes, *parameters, is_dense))
+    return Launch(kernel, units, arguments, cost)
 
 
 def lower_weight_gradient(step: WeightGradient) -> Sequence[Step | Launch]:
-    (image, steps), (gradient, more) = _readable(step.inputs[0]), _readable(step.inputs[1])
+    (image, steps), (gradient, more) = map(_readable, step.inputs)
     if not _pixel_lines(gradient)[0]:
         gradient, more = dense_input(step.inputs[1], F32)
-    (form, pixels, windows), (_, lines) = _pixel_block(step, image), _pixel_lines(gradient)
-    weight, (groups, filters, channels, *kernel) = step.weight, step.weight.shape
-    is_direct, taps = _is_direct(step), math.prod(kernel)
-    blocks = _filter_blocks(channels, taps, convolution.GRADIENT_DEPTH, has_taps_last=True)
-    if is_direct:
-        units = ceil_div(groups * filters, depthwise.UNIT_FILTERS)
-    else:
-        units = groups * ceil_div(filters, convolution.GRADIENT_FILTERS)
-        units *= ceil_div(channels, blocks[2]) * ceil_div(taps, blocks[3])
-    least, most = _PIXELS_IN_PART
-    span = round_up(min(max(ceil_div(pixels, ceil_div(_ENOUGH_UNITS, units)), least), most), depthwise.UNIT_PIXELS)
-    parts = ceil_div(pixels, span)
+    step, weight = replace(step, inputs=(image, gradient)), step.weight
+    parts, sums = _depthwise_sums(step, box) if (box := _box(step)) else _sums_by_patches(step)
     is_final = parts == 1 and weight.dtype is F32 and weight.layout.is_row_major
     out = weight if is_final else View.scratch(F32, (parts, *weight.shape))
-    own = [span, groups * filters, filters, channels, taps] if is_direct else [groups, filters, span, *blocks]
-    function = depthwise.depthwise_weight_gradient if is_direct else convolution.weight_gradient
-    arguments = [out.buffer, image.buffer, gradient.buffer, *own, *windows, *lines]
-    sums = Launch(CpuKernel(function, (form,)), parts * units, arguments, _cost(step, pixels))
+    arguments = [out.buffer, image.buffer, gradient.buffer, *sums.arguments, *_pixel_lines(gradient)[1]]
     afterwards = [] if is_final else [step.summing(out) if parts > 1 else copy(weight, out.selected(0, 0))]
-    return [*steps, *more, sums, *afterwards]
+    return [*steps, *more, sums._replace(arguments=arguments), *afterwards]
 
 
-def _is_direct(step: Windowed) -> bool:
-    return step.is_depthwise and math.prod(step.weight.shape[2:]) <= depthwise.MOST_DEPTH
+def _sums_by_patches(step: WeightGradient) -> tuple[int, Launch]:
+    """The number of partial sums, and their launch with only its kernel's own arguments."""
+    (groups, filters, channels, *kernel), pixels = step.weight.shape, _pixels(step)
+    blocks = _filter_blocks(channels, taps := math.prod(kernel), convolution.GRADIENT_DEPTH, has_taps_last=True)
+    units = groups * ceil_div(filters, convolution.GRADIENT_FILTERS)
+    units *= ceil_div(channels, blocks[2]) * ceil_div(taps, blocks[3])
+    span = min(max(ceil_div(pixels, ceil_div(_ENOUGH_UNITS, units)), _LEAST_PIXELS_IN_PART), _MOST_PIXELS_IN_PART)
+    span = round_up(span, convolution.GRADIENT_PIXELS)
+    parts, own = ceil_div(pixels, span), [groups, filters, span, *blocks, *_geometry(step)]
+    return parts, Launch(CpuKernel(convolution.weight_gradient, (_form(step),)), parts * units, own, _cost(step))
 
 
-def _cost(step: Windowed, pixels: int) -> float:
+def _depthwise_sums(step: WeightGradient, box: Shape) -> tuple[int, Launch]:
+    """The number of partial sums, and their launch with only its kernel's own arguments."""
+    (units, own), batch = _in_boxes(step, box), step.inputs[0].shape[0]
+    span = min(ceil_div(_LEAST_PIXELS_IN_PART, math.prod(box)), batch)
+    taps_together = 4 if math.prod(step.weight.shape[2:]) <= 4 else 9
+    kernel, spans = CpuKernel(depthwise.depthwise_weight_gradient, (len(box), taps_together)), ceil_div(batch, span)
+    parts = spans * math.prod(map(ceil_div, step.windows, box))
+    return parts, Launch(kernel, spans * units, [batch, span, *own], _depthwise_cost(step))
+
+
+def _box(step: Windowed) -> Shape | None:
+    """The windows that the depthwise kernels take at a time; None, if those do not suit the step."""
+    if not step.is_depthwise or math.prod(step.weight.shape[2:]) > depthwise.MOST_DEPTH:
+        return None
+    box = [1] * len(step.windows)
+    for dim in reversed(range(len(box))):
+        extents = _extents(step, box)
+        room = depthwise.MOST_PLACES * extents[dim] // (step.weight.shape[2] * math.prod(extents))
+        most = min((room - extents[dim]) // step.spacings[dim].stride + 1, depthwise.MOST_PIXELS // math.prod(box))
+        if most * math.prod(box) < min(_LEAST_BOX, step.windows[-1]):
+            return None
+        box[dim] = _even_part(step.windows[dim], most)
+        if box[dim] < step.windows[dim]:
+            break
+    return tuple(box)
+
+
+def _extents(step: Windowed, box: Sequence[int]) -> list[int]:
+    columns = zip(box, step.weight.shape[PLANE:], step.spacings, strict=True)
+    return [(windows - 1) * stride + (kernel - 1) * dilation + 1 for windows, kernel, (stride, dilation, _) in columns]
+
+
+def _in_boxes(step: Windowed, box: Shape) -> tuple[int, list[int]]:
+    """A depthwise kernel's units for one image, and its arguments for the filters and the box."""
+    groups, filters, channels, *kernel = step.weight.shape
+    units = ceil_div(groups * filters, depthwise.UNIT_FILTERS) * math.prod(map(ceil_div, step.windows, box))
+    return units, [groups * filters, filters, channels, math.prod(kernel), *_geometry(step), *box, *_extents(step, box)]
+
+
+def _pixels(step: Windowed) -> int:
+    return step.inputs[0].shape[0] * math.prod(step.windows)
+
+
+def _cost(step: Windowed) -> float:
     groups, filters, *depth = step.weight.shape
-    if _is_direct(step):
-        return step.weight.layout.size * pixels * _NANOSECONDS_PER_DEPTHWISE_PRODUCT
-    return groups * (filters + PACKING_IN_ROWS) * math.prod(depth) * pixels * NANOSECONDS_PER_PRODUCT
+    return groups * (filters + PACKING_IN_ROWS) * math.prod(depth) * _pixels(step) * NANOSECONDS_PER_PRODUCT
+
+
+def _depthwise_cost(step: Windowed) -> float:
+    return step.weight.layout.size * _pixels(step) * _NANOSECONDS_PER_DEPTHWISE_PRODUCT
+
+
+def _even_part(size: int, most: int, multiple: int = 1) -> int:
+    """The length of the fewest parts, if they are to be nearly equal."""
+    return round_up(ceil_div(size, ceil_div(size, most)), multiple)
 
 
 def _readable(image: View) -> tuple[View, list[Step]]:
@@ -104,22 +212,27 @@ def _with_dense_filters(weight: View) -> tuple[View, list[Step]]:
 
 
 def _filter_blocks(channels: int, taps: int, most: int, has_taps_last: bool) -> list[int]:
-    """The arguments of a FilterBlocks, whose blocks are nearly equal."""
+    """The arguments of a FilterBlocks."""
     outer, inner = (channels, taps) if has_taps_last else (taps, channels)
-    across = ceil_div(inner, ceil_div(inner, most))
-    down = ceil_div(outer, ceil_div(outer, most // inner)) if across == inner else 1
+    across = _even_part(inner, most)
+    down = _even_part(outer, most // inner) if across == inner else 1
     return [channels, taps, *((down, across, taps, 1) if has_taps_last else (across, down, 1, channels))]
 
 
-def _pixel_block(step: Windowed, image: View) -> tuple[WindowForm, int, list[int]]:
-    """The form of a PixelBlock, its pixels in all, and its arguments."""
-    (_, shape, strides), pixels = image.layout, image.shape[0] * math.prod(step.windows)
-    pitches = (*strides[PLANE:-1], 1)  # a row is dense, or has one element
-    columns = zip(shape[PLANE:], pitches, step.windows, step.weight.shape[PLANE:], step.spacings, strict=True)
-    arguments = [number for *sizes, spacing in columns for number in (*sizes, *spacing)]
+def _form(step: Windowed) -> WindowForm:
     stride = step.spacings[-1].stride
-    form = WindowForm(len(step.spacings), stride if stride <= 2 else None, I32 if step.reach < 2**30 else I64)
-    return form, pixels, [pixels, *strides[:PLANE], *arguments]
+    return WindowForm(len(step.spacings), stride if stride <= 2 else None, I32 if step.reach < _MOST_REACH else I64)
+
+
+def _geometry(step: Windowed) -> list[int]:
+    return _image_geometry(step.inputs[0], step.windows, step.weight.shape[PLANE:], step.spacings)
+
+
+def _image_geometry(image: View, windows: Shape, kernel: Shape, spacings: Sequence[Spacing]) -> list[int]:
+    """The arguments of an ImageGeometry."""
+    (_, shape, strides), plane = image.layout, math.prod(windows)
+    columns = zip(shape[PLANE:], strides[PLANE:], windows, kernel, spacings, strict=True)
+    return [shape[0] * plane, plane, *strides[:PLANE], *(n for *sizes, spacing in columns for n in (*sizes, *spacing))]
 
 
 def _pixel_lines(image: View) -> tuple[bool, list[int]]:

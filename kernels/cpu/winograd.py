@@ -1,0 +1,177 @@
+"""3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3), which takes 16 products for a tile of 2 x 2 pixels, and not 36.
+
+A result still depends on its own window alone, and the transforms only add, subtract and halve. They would turn an
+infinity into NaN, though, so a unit with a result that is not finite is done again in the plain way.
+"""
+
+from collections.abc import Callable, Sequence
+
+from aclnn_gpu.core.dtypes import F32, I32, DType
+from aclnn_gpu.formula import Value, is_finite, minimum
+from aclnn_gpu.formula.tracing import Formula
+
+from .code import Code, pieces_in
+from .convolution import multiply_rows
+from .memory import Lanes, Pointer
+from .operands import read_operands
+from .patches import PatchLayout, PixelBlock, WindowForm
+from .pixels import Epilogue, unravel
+from .primitives import Processor
+from .tiles import TILE_ROWS, clear, panel_columns
+
+KERNEL, TILE = 3, 2
+SIDE = KERNEL + TILE - 1  # of the image under a tile
+MOST_FILTERS = 22 * TILE_ROWS  # of a unit, which all share its transform of the image
+MOST_CHANNELS = 64  # of a block
+
+_SKEW = 16  # elements, so that the 16 matrices fall into different sets of the cache
+
+
+def unit_tiles(processor: Processor) -> int:
+    return max(32, panel_columns(processor))
+
+
+def transformed_filter(*taps: Value) -> list[Value]:
+    """The formula that gives a filter's 16 factors for a channel."""
+    return _both_ways(lambda a, b, c: (a, (a + c + b) * 0.5, (a + c - b) * 0.5, c), taps, KERNEL)
+
+
+def _of_image(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
+    return a - c, b + c, c - b, b - d
+
+
+def _of_sums(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
+    return a + b + c, b - c - d
+
+
+def _both_ways(transform: Callable[..., Sequence[Value]], square: Sequence[Value], side: int) -> list[Value]:
+    """Transforms the columns of a row-major square, and then the rows."""
+    columns = [transform(*square[k::side]) for k in range(side)]
+    return [x for row in zip(*columns, strict=True) for x in transform(*row)]
+
+
+def convolve_in_tiles(
+    code: Code, formula: Formula, dtypes: tuple[DType, ...], scalar_dtypes: tuple[DType, ...], is_dense: bool
+) -> None:
+    """The operands are the output, the image, the weight in f32, and the formula's other inputs.
+
+    A unit of work is some filters of a group, at some tiles. Own arguments: the transformed weight, which is (factor,
+    group, filter, channel), and its first stride; the weight's strides; the filters of a group and of a unit; the
+    channels of a group and of a block; the output's rows and columns; and those of a PixelBlock, whose windows are the
+    tiles, and of an Epilogue.
+    """
+    operands, scalars = read_operands(code, dtypes, scalar_dtypes)
+    factors, (factor_pitch,), strides = code.pointer(F32), code.integers(1), code.integers(5)
+    filters, height, channels, span, *plane = code.integers(6)
+    tiles = _TileBlock(code)
+    block, geometry = tiles.block, tiles.block.geometry
+    epilogue = Epilogue(code, formula, operands, scalars, 2, is_dense)
+    for unit in code.units():
+        group, (down, across) = unravel(unit, [pieces_in(filters, height), pieces_in(geometry.pixels, tiles.most)])
+        first, top = across * tiles.most, down * height
+        count, rows = minimum(geometry.pixels - first, tiles.most), minimum(filters - top, height)
+        image = operands[1] + group * geometry.group_pitch
+        block.locate(first, count)
+        for channel in code.range(0, channels, span):
+            depth = minimum(channels - channel, span)
+            tiles.transform(image + channel * geometry.channel_pitch, count, depth)
+            for k in code.range(0, SIDE * SIDE):
+                left = factors + (k * factor_pitch + (group * filters + top) * channels + channel)
+                tiles.multiply(k, left, channels, k, rows, count, depth, channel > 0)
+        with code.when(tiles.finish(rows, count, lambda sums: _both_ways(_of_sums, sums, SIDE))):
+            for channel in code.range(0, channels, span):
+                depth = minimum(channels - channel, span)
+                tiles.copy(image + channel * geometry.channel_pitch, count, depth)
+                for k in code.range(0, (TILE * KERNEL) ** 2):
+                    y, (x, *tap) = unravel(k, [k.like(size) for size in (TILE, KERNEL, KERNEL)])
+                    places = zip((group, top, channel, *tap), strides, strict=True)
+                    left = (operands[2] + sum(place * stride for place, stride in places)).by(strides[2])
+                    source, adds = (y + tap[0]) * SIDE + x + tap[1], channel + tap[0] + tap[1] > 0
+                    tiles.multiply(y * TILE + x, left, strides[1], source, rows, count, depth, adds)
+            tiles.finish(rows, count, lambda sums: sums[: TILE * TILE])
+
+        done = code.variable(0)
+        with code.repeat_while(lambda: done.value < count):  # noqa: B023
+            number, (y, x) = unravel(first + done.value, [d.windows for d in geometry.dimensions])
+            length = minimum(geometry.dimensions[1].windows - x, count - done.value)
+            for line in code.range(0, minimum(plane[0] - TILE * y, TILE)):
+                pixel = (number * plane[0] + TILE * y + line) * plane[1] + TILE * x
+                results, live = tiles.line(line) + TILE * done.value, minimum(TILE * length, plane[1] - TILE * x)
+                epilogue.store(results, TILE * tiles.most, rows, lambda row: (group, top + row), pixel, live)  # noqa: B023
+            done.value += length
+
+
+class _TileBlock:
+    """A unit's tiles, as 16 matrices of panels and 16 of sums. Its arguments are a PixelBlock."""
+
+    def __init__(self, code: Code) -> None:
+        self._code, self.most, self._width = code, unit_tiles(code.processor), panel_columns(code.processor)
+        self.block, self._lanes = PixelBlock(code, WindowForm(2, TILE, I32), self.most), code.lanes_for(F32.itemsize)
+        self._panels_pitch, self._sums_pitch = (rows * self.most + _SKEW for rows in (MOST_CHANNELS, MOST_FILTERS))
+        self._results_pitch = MOST_FILTERS * TILE * self.most
+        # The results take the place of the panels.
+        self._panels = code.array(F32, max(SIDE * SIDE * self._panels_pitch, TILE * self._results_pitch))
+        self._sums = code.array(F32, SIDE * SIDE * self._sums_pitch)
+
+    def _layout(self, count: Value, depth: Value) -> PatchLayout:
+        """Also clears the last panels if they will not be filled, or their garbage could be slow or not finite."""
+        code, width = self._code, self._width
+        with code.when(count & width - 1 != 0):
+            for k in code.range(0, SIDE * SIDE):
+                clear(code, self._panels + (k * self._panels_pitch + (count & -width) * depth), depth * width)
+        return PatchLayout(width, depth * width, width, self._panels_pitch)
+
+    def copy(self, image: Pointer, count: Value, depth: Value) -> None:
+        self.block.pack(self._panels, self._layout(count, depth), image, depth, (count.like(0), count.like(SIDE**2)))
+
+    def transform(self, image: Pointer, count: Value, depth: Value) -> None:
+        code, block, lanes, layout = self._code, self.block, self._lanes, self._layout(count, depth)
+        at, pitch = Lanes(count.like(0), lanes), block.dimensions[0].pitch
+        for run in block.runs():
+            rows, columns = ([block.is_inside(run, dim, count.like(k)) for k in range(SIDE)] for dim in range(2))
+            masks = {
+                (y, x): block.interleaved(run.mask & row & columns[x], run.mask & row & columns[x + 1])
+                for y, row in enumerate(rows)
+                for x in range(0, SIDE, 2)
+            }
+            start = self._panels + layout.offset_of(run.vector * lanes)
+            for here, there, is_first in block.channels(run, image, start, layout.channel_pitch, depth):
+                pairs = [here.load(y * pitch + x, 2 * lanes, mask) for (y, x), mask in masks.items()]
+                square = [code.shuffle(pair, pair, range(k, 2 * lanes, 2)) for pair in pairs for k in range(2)]
+                for k, vector in enumerate(_both_ways(_of_image, square, SIDE)):  # 0 in the lanes of other runs
+                    target = there + k * self._panels_pitch
+                    target[at] = vector if is_first else target[at] + vector
+
+    def multiply(
+        self,
+        target: Value,
+        left: Pointer,
+        pitch: Value,
+        source: Value,
+        rows: Value,
+        count: Value,
+        depth: Value,
+        adds: Value,
+    ) -> None:
+        """`target` and `source` are the numbers of a matrix of sums and of one of panels."""
+        sums, panels = self._sums + target * self._sums_pitch, self._panels + source * self._panels_pitch
+        multiply_rows(self._code, sums, self.most, left, pitch, rows, panels, count, depth, adds)
+
+    def finish(self, rows: Value, count: Value, results_of: Callable[[list[Value]], list[Value]]) -> Value:
+        """Lays out the tiles' results in lines. Returns whether any may not be finite."""
+        code, lanes = self._code, self._lanes
+        total = code.variable(code.constant(0, F32), lanes)
+        for row in code.range(0, rows):
+            for tile in code.range(0, count, lanes):
+                at = Lanes(row * self.most + tile, lanes)
+                results = results_of([(self._sums + k * self._sums_pitch)[at] for k in range(SIDE * SIDE)])
+                total.value += sum(results[1:], results[0])
+                for line in range(TILE):
+                    zipped = [k // 2 + k % 2 * lanes for k in range(2 * lanes)]
+                    both = code.shuffle(results[2 * line], results[2 * line + 1], zipped)
+                    self.line(line)[Lanes(TILE * at.start, 2 * lanes)] = both
+        return code.any_lane(~is_finite(total.value))
+
+    def line(self, number: Value | int) -> Pointer:
+        """The results in the upper or the lower halves of the tiles, with a row for each filter."""
+        return self._panels + number * self._results_pitch
