@@ -19,6 +19,7 @@ from aclnn_gpu.steps import View, copy
 from aclnn_gpu.steps.building import identity, quantised_matmul
 from bench import compiled
 from bench.cases import softmax
+from bench.layers import convolution
 from bench.suites import gpu_cases
 
 pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no back end, so once is enough
@@ -52,6 +53,8 @@ def kinds():
     few_rows = quantised_matmul(identity, out, x, View.scratch(I8, (256, 512)).transposed(), [scales], 32)
     for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], gradient_step(F16, 64), few_rows):
         found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
+    launches = compiled.launches_of(convolution((64, 64, 56, 56), "bf16", is_gradient=True))
+    found |= {launch.kernel.function: launch for launch in launches if "convolution" in launch.kernel.function}
     return found
 
 
@@ -82,6 +85,7 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
     if not kind.startswith(("softmax", "attention")):  # whose exp may be approximate
         assert not re.search(r"\.approx|div\.full|\.ftz", ptx)
         may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith(("matmul", "few_rows"))
+        may_fuse |= kind.startswith("convolution")
         assert may_fuse or not re.search(r"fma\.rn\.f(32|64)", ptx)
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]

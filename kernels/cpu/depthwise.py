@@ -9,13 +9,14 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from aclnn_gpu.core.dtypes import F32, I64, DType
-from aclnn_gpu.formula import Value, maximum, minimum, multiply_add, where
+from aclnn_gpu.formula import Value, clamp, maximum, minimum, multiply_add, where
 from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, Variable, divide, pieces_in
 from .memory import Lanes, Pointer
 from .operands import read_operands
 from .pixels import Epilogue, ImageGeometry, PixelLines, unravel
+from .prefetching import Prefetcher
 from .tiles import clear, transpose
 
 UNIT_FILTERS = 64
@@ -116,6 +117,19 @@ class _WindowBox:
                 target = self._buffer + (channel * self._places + self._place([*row, start])) * self._lanes
                 _interleave(code, target, planes, offset, stop - start)
 
+    def prefetcher(self, image: Pointer, turns: Value) -> Prefetcher:
+        """For what the next vector of groups has under the box."""
+        geometry, origins = self.geometry, [maximum(origin.value, 0) for origin in self._origins]
+        ends = [
+            minimum(extent, d.size - k) - 1
+            for extent, d, k in zip(self._extents, self._dimensions, origins, strict=True)
+        ]
+        group = self._filters.place_of(self._lanes)[0] + 1
+        start, length = image + (group * geometry.group_pitch + geometry.distance(origins)), geometry.distance(ends) + 1
+        return Prefetcher(
+            self._code, start, geometry.group_pitch, clamp(length, 1, MOST_PLACES), length.like(self._lanes), turns
+        )
+
     def corner(self, pixel: Value) -> Value:
         address: Value = self._corners[pixel]
         return address
@@ -145,7 +159,14 @@ def convolve_depthwise(
             weights = [operands[2] + filters.number(lane) * filters.depth for lane in range(lanes)]
             _interleave(code, factors, weights, rows.like(0), filters.depth)
             box.stage(operands[1] + image * box.geometry.image_pitch)
+            start_pixel, turns = image * box.geometry.plane_pixels + first, pieces_in(count, together)
+            ahead = [
+                epilogue.prefetcher(filters.place_of, rows, start_pixel, count, turns),
+                box.prefetcher(operands[1] + image * box.geometry.image_pitch, turns),
+            ]
             for pixel in code.range(0, count, together):
+                for prefetcher in ahead:
+                    prefetcher.advance()
                 totals = _zeros(code, together)
                 for start in range(0, together, _PIXELS_TOGETHER):
                     corners = [box.corner(pixel + (start + k)) for k in range(_PIXELS_TOGETHER)]
@@ -156,7 +177,7 @@ def convolve_depthwise(
                 for start in range(0, together, lanes):
                     for lane, vector in enumerate(transpose(code, [x.value for x in totals[start : start + lanes]])):
                         (sums + lane * pitch)[Lanes(pixel + start, lanes)] = vector
-            epilogue.store(sums, pitch, rows, filters.place_of, image * box.geometry.plane_pixels + first, count)
+            epilogue.store(sums, pitch, rows, filters.place_of, start_pixel, count)
 
 
 def depthwise_weight_gradient(code: Code, rank: int, taps_together: int) -> None:
@@ -174,8 +195,7 @@ def depthwise_weight_gradient(code: Code, rank: int, taps_together: int) -> None
         first, count = box.choose(number)
         for rows in filters.vectors(down):
             clear(code, sums, (filters.depth + taps_together) * lanes)
-            places = map(filters.place_of, range(lanes))
-            planes = [gradient + (group * lines.group_pitch + own * lines.filter_pitch) for group, own in places]
+            planes = [gradient + lines.offset_of(*filters.place_of(lane)) for lane in range(lanes)]
             for image in code.range(part * span, minimum(part * span + span, batch)):
                 box.stage(images + image * box.geometry.image_pitch)
                 for done, offset, length in lines.pieces(image * box.geometry.plane_pixels + first, count):

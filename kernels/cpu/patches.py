@@ -8,11 +8,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from aclnn_gpu.core.dtypes import F32, I32, I64, UNSIGNED_OF_SIZE, DType
-from aclnn_gpu.formula import Value, minimum, where
+from aclnn_gpu.formula import Value, clamp, maximum, minimum, where
 
 from .code import Code
 from .memory import Lanes, Pointer
 from .pixels import ImageGeometry, unravel
+from .prefetching import Prefetcher
+
+_MOST_PREFETCHED_PER_PIXEL = 4  # elements, as with strides of 2
 
 
 class WindowForm(NamedTuple):
@@ -50,7 +53,7 @@ class PixelBlock:
         self._code, self._form, self.lanes = code, form, code.lanes_for(F32.itemsize)
         self.geometry = ImageGeometry(code, form.rank)
         self.dimensions = self.geometry.dimensions
-        self._count = code.variable(0)
+        self._count, self._most_pixels = code.variable(0), most_pixels
         self._vectors, self._offsets = (code.array(I64, most_pixels) for _ in range(2))
         self._masks = code.array(I32, most_pixels * self.lanes)
         self._origins = [code.array(form.coordinate, most_pixels * self.lanes) for _ in self.dimensions]
@@ -85,6 +88,13 @@ class PixelBlock:
                 is_over = place.value + carry == d.windows
                 place.value, carry = where(is_over, 0, place.value + carry), is_over.cast(I64)
             places[0].value += carry
+
+    def prefetcher(self, image: Pointer, channels: Value, turns: Value) -> Prefetcher:
+        """For as much of some channels as the located pixels moved through, beyond the last tap of their last."""
+        first, last = self._offsets[0], self._offsets[self._count.value - 1] + self.lanes * self.dimensions[-1].stride
+        reach = self.geometry.distance([maximum((d.kernel - 1) * d.dilation, 0) for d in self.dimensions])
+        length = clamp(last - first, 1, self._most_pixels * _MOST_PREFETCHED_PER_PIXEL)
+        return Prefetcher(self._code, image + (last + reach), self.geometry.channel_pitch, length, channels, turns)
 
     def runs(self) -> Iterator[LaneRun]:
         previous = self._code.variable(-1)
@@ -145,11 +155,22 @@ class PixelBlock:
         words = (code.spread(where(mask, code.constant(-1, I32), 0), lanes) for mask in (even, odd))
         return code.shuffle(*words, [k // 2 + k % 2 * lanes for k in range(2 * lanes)]) < 0
 
+    def load_pairs(self, image: Pointer, offset: Value, mask: Value) -> list[Value]:
+        """Loads two vectors under an interleaved mask. Returns the even elements, and the odd ones."""
+        both = self._load_dense(image, Lanes(offset, 2 * self.lanes), mask)
+        return [self._code.shuffle(both, both, range(k, 2 * self.lanes, 2)) for k in range(2)]
+
     def _load(self, image: Pointer, at: Lanes, mask: Value) -> Value:
         """A tap of each lane, or 0 where the mask is false."""
+        if self._form.step == 1:
+            return self._load_dense(image, at, mask)
         if self._form.step == 2:
-            both = image.load(at.start, 2 * at.width, mask)
-            return self._code.shuffle(both, both, range(0, 2 * at.width, 2))
-        offsets = at.start if self._form.step == 1 else at.numbers() * self.dimensions[-1].stride
-        loaded: Value = image.load(offsets, at.width, mask)
+            return self.load_pairs(image, at.start, mask)[0]
+        gathered: Value = image.load(at.numbers() * self.dimensions[-1].stride, at.width, mask)
+        return gathered
+
+    def _load_dense(self, image: Pointer, at: Lanes, mask: Value) -> Value:
+        """With no instruction for a masked load this gathers, which takes no branch for each lane."""
+        has_masked_loads = self._code.processor.register_bytes >= 32
+        loaded: Value = image.load(at.start if has_masked_loads else at.positions, at.width, mask)
         return loaded

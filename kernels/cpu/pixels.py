@@ -12,6 +12,13 @@ from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide
 from .memory import Lanes, Pointer, Position
+from .prefetching import Prefetcher
+
+FilterOf = Callable[[Value], tuple[Value, Value]]  # gives a row's group, and the number of its filter there
+
+
+def filters_from(group: Value, top: Value) -> FilterOf:
+    return lambda row: (group, top + row)
 
 
 class PlaneDimension(NamedTuple):
@@ -35,6 +42,10 @@ class ImageGeometry:
         self.pixels, self.plane_pixels, self.image_pitch, self.group_pitch, self.channel_pitch = code.integers(5)
         self.dimensions = [PlaneDimension(*code.integers(len(PlaneDimension._fields))) for _ in range(rank)]
 
+    def part(self, number: Value, parts: Value) -> tuple[Value, Value]:
+        """The first pixel of one of some nearly equal parts, and that of the next."""
+        return (number * self.pixels).quotient(parts), ((number + 1) * self.pixels).quotient(parts)
+
     def distance(self, coordinates: Sequence[Value]) -> Value:
         *outer, last = coordinates
         return sum((x * d.pitch for x, d in zip(outer, self.dimensions, strict=False)), last)
@@ -53,15 +64,32 @@ class PixelLines:
         self._axes = [code.integers(2) for _ in range(rank + 1)][::-1]
         self.stride = 1 if is_dense else self._axes[-1][1]
 
+    def offset_of(self, group: Value, own: Value) -> Value:
+        """That of a group's filter."""
+        return group * self.group_pitch + own * self.filter_pitch
+
     def pieces(self, first: Value, count: Value) -> Iterator[tuple[Value, Value, Value]]:
         """For each line's part of `count` pixels: how many of them come before it, its offset, and its length."""
         done = self._code.variable(0)
         with self._code.repeat_while(lambda: done.value < count):
-            outermost, places = unravel(first + done.value, [size for size, _ in self._axes[1:]])
-            length = minimum(self._axes[-1][0] - places[-1], count - done.value)
-            terms = (place * stride for place, (_, stride) in zip(places, self._axes[1:], strict=True))
-            yield done.value, sum(terms, outermost * self._axes[0][1]), length
+            offset, rest = self._locate(first + done.value)
+            yield done.value, offset, (length := minimum(rest, count - done.value))
             done.value += length
+
+    def prefetcher(
+        self, image: Pointer, filter_of: FilterOf, rows: Value, first: Value, count: Value, turns: Value
+    ) -> Prefetcher:
+        """For `count` pixels of some evenly spaced filters, or for none if the pixels lie far apart."""
+        top, second = (self.offset_of(*filter_of(rows.like(k))) for k in range(2))
+        stride = first.like(self.stride)
+        rows = where((stride > 0) & (stride <= 2), rows, 0)
+        return Prefetcher(self._code, image + (top + self._locate(first)[0]), second - top, count * stride, rows, turns)
+
+    def _locate(self, pixel: Value) -> tuple[Value, Value]:
+        """A pixel's offset, and how many its line has from there on."""
+        outermost, places = unravel(pixel, [size for size, _ in self._axes[1:]])
+        terms = (place * stride for place, (_, stride) in zip(places, self._axes[1:], strict=True))
+        return sum(terms, outermost * self._axes[0][1]), self._axes[-1][0] - places[-1]
 
 
 class Epilogue:
@@ -80,24 +108,33 @@ class Epilogue:
         self._out, self._lines = operands[0], PixelLines(code, rank, is_dense)
         self._inputs = [(x, *code.integers(2)) for x in operands[3:]]
 
+    def prefetcher(self, filter_of: FilterOf, rows: Value, first: Value, count: Value, turns: Value) -> Prefetcher:
+        """For what `store` will write, given the same arguments."""
+        return self._lines.prefetcher(self._out, filter_of, rows, first, count, turns)
+
     def store(
         self,
         sums: Pointer,
         pitch: int,
         rows: Value,
-        filter_of: Callable[[Value], tuple[Value, Value]],
+        filter_of: FilterOf,
         first: Value,
         count: Value,
     ) -> None:
-        """Each row has `count` pixels from the `first` on. `filter_of` gives a row's group and its filter there."""
+        """Each row has `count` pixels from the `first` on."""
         code, lines = self._code, self._lines
         for done, offset, length in lines.pieces(first, count):
             for row in code.range(0, rows):
                 group, own = filter_of(row)
-                out = (self._out + (offset + group * lines.group_pitch + own * lines.filter_pitch)).by(lines.stride)
+                out = (self._out + (offset + lines.offset_of(group, own))).by(lines.stride)
                 others = [x[group * outer + own * inner] for x, outer, inner in self._inputs]
                 for at in _overlapping_vectors(code, length):
-                    (out[at],) = self._formula((sums + (row * pitch + done))[at], *others, *self._scalars)
+                    (results,) = self._formula((sums + (row * pitch + done))[at], *others, *self._scalars)
+                    if isinstance(lines.stride, int) or not isinstance(at, Lanes):
+                        out[at] = results
+                        continue
+                    for lane in range(at.width):  # a scatter would work out its addresses in vectors, slowly
+                        out[at.start + lane] = code.shuffle(results, results, [lane])
 
 
 def _overlapping_vectors(code: Code, count: Value) -> Iterator[Position]:

@@ -1,29 +1,33 @@
 """3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3), which takes 16 products for a tile of 2 x 2 pixels, and not 36.
 
 A result still depends on its own window alone, and the transforms only add, subtract and halve. They would turn an
-infinity into NaN, though, so a unit with a result that is not finite is done again in the plain way.
+infinity into NaN, though, so results that are not finite are found again in the plain way.
 """
 
 from collections.abc import Callable, Sequence
 
-from aclnn_gpu.core.dtypes import F32, I32, DType
+from aclnn_gpu.core.dtypes import F32, I32, I64, DType
 from aclnn_gpu.formula import Value, is_finite, minimum
 from aclnn_gpu.formula.tracing import Formula
 
-from .code import Code, pieces_in
-from .convolution import multiply_rows
+from .code import Code, divide, pieces_in
+from .convolution import multiply_rows, store_transposed, tiles_in
 from .memory import Lanes, Pointer
 from .operands import read_operands
 from .patches import PatchLayout, PixelBlock, WindowForm
-from .pixels import Epilogue, unravel
+from .pixels import Epilogue, filters_from, unravel
+from .prefetching import Prefetcher
 from .primitives import Processor
-from .tiles import TILE_ROWS, clear, panel_columns
+from .tiles import TILE_ROWS, clear, pack, panel_columns
 
 KERNEL, TILE = 3, 2
 SIDE = KERNEL + TILE - 1  # of the image under a tile
 MOST_FILTERS = 22 * TILE_ROWS  # of a unit, which all share its transform of the image
 MOST_CHANNELS = 64  # of a block
+GRADIENT_FILTERS = 64  # of a unit
+GRADIENT_TILES = 32  # that are transformed at a time
 
+_TILES = WindowForm(2, TILE, I32)
 _SKEW = 16  # elements, so that the 16 matrices fall into different sets of the cache
 
 
@@ -44,10 +48,40 @@ def _of_sums(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
     return a + b + c, b - c - d
 
 
+def _of_gradient(a: Value, b: Value) -> Sequence[Value]:
+    return a, a + b, a - b, -b
+
+
+def _of_gradients_sums(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
+    middle = (b + c) * 0.5
+    return a + middle, (b - c) * 0.5, middle + d
+
+
 def _both_ways(transform: Callable[..., Sequence[Value]], square: Sequence[Value], side: int) -> list[Value]:
     """Transforms the columns of a row-major square, and then the rows."""
     columns = [transform(*square[k::side]) for k in range(side)]
     return [x for row in zip(*columns, strict=True) for x in transform(*row)]
+
+
+def _transform_image(
+    code: Code, block: PixelBlock, panels: Pointer, layout: PatchLayout, image: Pointer, depth: Value
+) -> None:
+    """Writes the 16 factors of the located tiles for `depth` channels, where `pack` would write their 16 taps."""
+    lanes = block.lanes
+    at, pitch = Lanes(depth.like(0), lanes), block.dimensions[0].pitch
+    for run in block.runs():
+        rows, columns = ([block.is_inside(run, dim, depth.like(k)) for k in range(SIDE)] for dim in range(2))
+        masks = {
+            (y, x): block.interleaved(run.mask & row & columns[x], run.mask & row & columns[x + 1])
+            for y, row in enumerate(rows)
+            for x in range(0, SIDE, 2)
+        }
+        start = panels + layout.offset_of(run.vector * lanes)
+        for here, there, is_first in block.channels(run, image, start, layout.channel_pitch, depth):
+            square = [tap for (y, x), mask in masks.items() for tap in block.load_pairs(here, y * pitch + x, mask)]
+            for k, vector in enumerate(_both_ways(_of_image, square, SIDE)):  # 0 in the lanes of other runs
+                target = there + k * layout.tap_pitch
+                target[at] = vector if is_first else target[at] + vector
 
 
 def convolve_in_tiles(
@@ -72,12 +106,19 @@ def convolve_in_tiles(
         count, rows = minimum(geometry.pixels - first, tiles.most), minimum(filters - top, height)
         image = operands[1] + group * geometry.group_pitch
         block.locate(first, count)
+        turns = SIDE * SIDE * tiles_in(code, rows, count)
+        number, (y, x) = unravel(first, [d.windows for d in geometry.dimensions])
+        below = (number * plane[0] + TILE * y + 1) * plane[1] + TILE * x  # the rest came with the unit before
+        of_out = epilogue.prefetcher(
+            filters_from(group, top), rows, below, TILE * TILE * count, turns * pieces_in(channels, span)
+        )
         for channel in code.range(0, channels, span):
             depth = minimum(channels - channel, span)
             tiles.transform(image + channel * geometry.channel_pitch, count, depth)
+            ahead = [of_out, block.prefetcher(image + channel * geometry.channel_pitch, depth, turns)]
             for k in code.range(0, SIDE * SIDE):
                 left = factors + (k * factor_pitch + (group * filters + top) * channels + channel)
-                tiles.multiply(k, left, channels, k, rows, count, depth, channel > 0)
+                tiles.multiply(k, left, channels, k, rows, count, depth, channel > 0, ahead)
         with code.when(tiles.finish(rows, count, lambda sums: _both_ways(_of_sums, sums, SIDE))):
             for channel in code.range(0, channels, span):
                 depth = minimum(channels - channel, span)
@@ -87,7 +128,7 @@ def convolve_in_tiles(
                     places = zip((group, top, channel, *tap), strides, strict=True)
                     left = (operands[2] + sum(place * stride for place, stride in places)).by(strides[2])
                     source, adds = (y + tap[0]) * SIDE + x + tap[1], channel + tap[0] + tap[1] > 0
-                    tiles.multiply(y * TILE + x, left, strides[1], source, rows, count, depth, adds)
+                    tiles.multiply(y * TILE + x, left, strides[1], source, rows, count, depth, adds, [])
             tiles.finish(rows, count, lambda sums: sums[: TILE * TILE])
 
         done = code.variable(0)
@@ -97,8 +138,80 @@ def convolve_in_tiles(
             for line in code.range(0, minimum(plane[0] - TILE * y, TILE)):
                 pixel = (number * plane[0] + TILE * y + line) * plane[1] + TILE * x
                 results, live = tiles.line(line) + TILE * done.value, minimum(TILE * length, plane[1] - TILE * x)
-                epilogue.store(results, TILE * tiles.most, rows, lambda row: (group, top + row), pixel, live)  # noqa: B023
+                epilogue.store(results, TILE * tiles.most, rows, filters_from(group, top), pixel, live)
             done.value += length
+
+
+def weight_gradient_in_tiles(code: Code) -> None:
+    """The operands are the partial sums, which are dense (part, group, filter, depth), the image and the gradient.
+
+    A unit of work is some filters and some channels of a group, summed over a part of the tiles. Own arguments: an
+    int64 to set if a sum is not finite; the groups, the filters of one, and the parts; the channels of a group and of a
+    unit; and those of a PixelBlock for the image and of one for the gradient, whose windows are the tiles.
+    """
+    out, image, gradient, failure = map(code.pointer, (F32, F32, F32, I64))
+    groups, filters, parts, channels, span = code.integers(5)
+    under, over = (PixelBlock(code, _TILES, GRADIENT_TILES) for _ in range(2))
+    width, lanes, count_of = panel_columns(code.processor), under.lanes, SIDE * SIDE
+    rows_pitch, panels_pitch = (size * GRADIENT_TILES + _SKEW for size in (MOST_CHANNELS + TILE_ROWS, GRADIENT_FILTERS))
+    sums_pitch = (MOST_CHANNELS + TILE_ROWS) * GRADIENT_FILTERS + _SKEW
+    # Once the sums are done, the results take the place of both factors.
+    rows, sums = (code.array(F32, count_of * pitch) for pitch in (rows_pitch + panels_pitch, sums_pitch))
+    panels = rows + count_of * rows_pitch
+    for unit in code.units():
+        matrix, (across, down) = unravel(unit, [pieces_in(filters, GRADIENT_FILTERS), pieces_in(channels, span)])
+        (part, group), top, channel = divide(matrix, groups), across * GRADIENT_FILTERS, down * span
+        columns, height = minimum(filters - top, GRADIENT_FILTERS), minimum(channels - channel, span)
+        own_image = image + (group * under.geometry.group_pitch + channel * under.geometry.channel_pitch)
+        own_gradient = gradient + (group * over.geometry.group_pitch + top * over.geometry.channel_pitch)
+        begin, end = under.geometry.part(part, parts)
+        for first in code.range(begin, end, GRADIENT_TILES):
+            count = minimum(end - first, GRADIENT_TILES)
+            for block in (under, over):
+                block.locate(first, count)
+            layout = PatchLayout(GRADIENT_TILES, 0, GRADIENT_TILES, rows_pitch)
+            over.pack(rows, layout, own_gradient, columns, (count.like(0), count.like(TILE * TILE)))
+            for k in code.range(0, TILE * TILE):
+                for column in code.range(0, columns, width):
+                    right = (rows + (k * rows_pitch + column * GRADIENT_TILES)).by(count.like(GRADIENT_TILES))
+                    panel = panels + (k * panels_pitch + column * count)
+                    pack(code, panel, right, 1, minimum(columns - column, width), count)
+            for at in code.whole_vectors(0, pieces_in(columns, width) * width * count, lanes):
+                square = [(panels + k * panels_pitch)[at] for k in range(TILE * TILE)]
+                for number, vector in enumerate(_both_ways(_of_gradient, square, TILE)):
+                    (panels + number * panels_pitch)[at] = vector
+            _transform_image(code, under, rows, layout, own_image, height)
+            turns = count_of * tiles_in(code, height, columns)
+            ahead = [under.prefetcher(own_image, height, turns), over.prefetcher(own_gradient, columns, turns)]
+            for k in code.range(0, count_of):
+                target, left, right = sums + k * sums_pitch, rows + k * rows_pitch, panels + k * panels_pitch
+                multiply_rows(
+                    code,
+                    target,
+                    GRADIENT_FILTERS,
+                    left,
+                    GRADIENT_TILES,
+                    height,
+                    right,
+                    columns,
+                    count,
+                    first > begin,
+                    ahead,
+                )
+
+        taps, total = KERNEL * KERNEL, code.variable(code.constant(0, F32), lanes)
+        for row in code.range(0, height):
+            for column in code.range(0, columns, lanes):
+                square = [
+                    (sums + (k * sums_pitch + row * GRADIENT_FILTERS))[Lanes(column, lanes)] for k in range(count_of)
+                ]
+                for tap, vector in enumerate(_both_ways(_of_gradients_sums, square, SIDE)):
+                    (rows + (row * taps + tap) * GRADIENT_FILTERS)[Lanes(column, lanes)] = vector
+                    total.value += vector
+        with code.when(code.any_lane(~is_finite(total.value))):
+            failure[0] = 1
+        corner = out + ((matrix * filters + top) * channels + channel) * taps
+        store_transposed(code, corner, channels * taps, rows, GRADIENT_FILTERS, height * taps, columns)
 
 
 class _TileBlock:
@@ -106,7 +219,7 @@ class _TileBlock:
 
     def __init__(self, code: Code) -> None:
         self._code, self.most, self._width = code, unit_tiles(code.processor), panel_columns(code.processor)
-        self.block, self._lanes = PixelBlock(code, WindowForm(2, TILE, I32), self.most), code.lanes_for(F32.itemsize)
+        self.block, self._lanes = PixelBlock(code, _TILES, self.most), code.lanes_for(F32.itemsize)
         self._panels_pitch, self._sums_pitch = (rows * self.most + _SKEW for rows in (MOST_CHANNELS, MOST_FILTERS))
         self._results_pitch = MOST_FILTERS * TILE * self.most
         # The results take the place of the panels.
@@ -125,22 +238,7 @@ class _TileBlock:
         self.block.pack(self._panels, self._layout(count, depth), image, depth, (count.like(0), count.like(SIDE**2)))
 
     def transform(self, image: Pointer, count: Value, depth: Value) -> None:
-        code, block, lanes, layout = self._code, self.block, self._lanes, self._layout(count, depth)
-        at, pitch = Lanes(count.like(0), lanes), block.dimensions[0].pitch
-        for run in block.runs():
-            rows, columns = ([block.is_inside(run, dim, count.like(k)) for k in range(SIDE)] for dim in range(2))
-            masks = {
-                (y, x): block.interleaved(run.mask & row & columns[x], run.mask & row & columns[x + 1])
-                for y, row in enumerate(rows)
-                for x in range(0, SIDE, 2)
-            }
-            start = self._panels + layout.offset_of(run.vector * lanes)
-            for here, there, is_first in block.channels(run, image, start, layout.channel_pitch, depth):
-                pairs = [here.load(y * pitch + x, 2 * lanes, mask) for (y, x), mask in masks.items()]
-                square = [code.shuffle(pair, pair, range(k, 2 * lanes, 2)) for pair in pairs for k in range(2)]
-                for k, vector in enumerate(_both_ways(_of_image, square, SIDE)):  # 0 in the lanes of other runs
-                    target = there + k * self._panels_pitch
-                    target[at] = vector if is_first else target[at] + vector
+        _transform_image(self._code, self.block, self._panels, self._layout(count, depth), image, depth)
 
     def multiply(
         self,
@@ -152,10 +250,11 @@ class _TileBlock:
         count: Value,
         depth: Value,
         adds: Value,
+        prefetchers: Sequence[Prefetcher],
     ) -> None:
         """`target` and `source` are the numbers of a matrix of sums and of one of panels."""
         sums, panels = self._sums + target * self._sums_pitch, self._panels + source * self._panels_pitch
-        multiply_rows(self._code, sums, self.most, left, pitch, rows, panels, count, depth, adds)
+        multiply_rows(self._code, sums, self.most, left, pitch, rows, panels, count, depth, adds, prefetchers)
 
     def finish(self, rows: Value, count: Value, results_of: Callable[[list[Value]], list[Value]]) -> Value:
         """Lays out the tiles' results in lines. Returns whether any may not be finite."""

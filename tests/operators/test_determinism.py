@@ -21,7 +21,7 @@ from aclnn_gpu.steps import Buffer, Indexed, View, ordering, scatter
 OPTION = acl.ACL_OPT_DETERMINISTIC
 # One for each place that makes a Scatter whose elements may meet. A soak takes every example.
 SCATTERING = (
-    "Bincount ConvolutionBackward CtcLossBackward EmbeddingBag GridSampler2DBackward IndexAddV2 IndexPutImpl "
+    "Bincount CtcLossBackward EmbeddingBag GridSampler2DBackward Im2colBackward IndexAddV2 IndexPutImpl "
     "MaxPool2dWithIndicesBackward MaxUnpool2d MoeInitRouting MultilabelMarginLoss ReflectionPad2dBackward "
     "RoiAlignV2Backward ScatterReduce UnfoldGrad UpsampleBilinear2dBackward"
 )
@@ -75,7 +75,7 @@ def test_pieces_follow_one_another(program, asked, monkeypatch, name):
 
 
 def test_only_axes_that_keep_elements_apart_stay_out_of_the_sort():
-    """Outputs may overlap themselves, as a convolution's windows do. This tries every element of random ones."""
+    """Outputs may overlap themselves, as the windows of Im2colBackward do. This tries every element of random ones."""
     rng, carried = np.random.default_rng(0), 0
     for _ in range(2000):
         shape, strides = rng.integers(2, 4, 4).tolist(), rng.choice([0, 1, -1, 2, 3, 4, -6, 9, 12, 36], 4).tolist()

@@ -8,10 +8,11 @@ from dataclasses import replace
 from ...core.division import ceil_div, round_up
 from ...core.dtypes import F32, I32, I64
 from ...core.layout import Shape
+from ...core.scalars import Scalar
 from ...kernels.cpu import convolution, depthwise, winograd
 from ...kernels.cpu.patches import WindowForm
 from ...kernels.cpu.tiles import TILE_ROWS
-from ...steps import Step, View, copy, dense_input, mapping
+from ...steps import Step, View, copy, dense_input, fill, mapping
 from ...steps.convolving import PLANE, Convolution, Spacing, WeightGradient, Windowed
 from ..interface import Argument, Launch
 from .arguments import operands_of
@@ -23,6 +24,7 @@ _ENOUGH_UNITS = 32  # not the machine's to choose, so that all add in one order
 _LEAST_PIXELS_IN_PART = 2048  # to repay its partial sums
 _MOST_PIXELS_IN_PART = 1 << 15  # which bounds their rounding error
 _MOST_REACH = 2**30  # of coordinates in 32 bits
+_SECOND_TRIES_RARITY = 100  # by which their cost is divided
 _LEAST_BOX = 8  # pixels
 _LEAST_WINOGRAD_CHANNELS = 16  # and filters, to repay the transforms of the image and of the sums
 _LEAST_WINOGRAD_TILES = 48  # to repay that of the weight
@@ -56,7 +58,7 @@ def _depthwise(step: Convolution, box: Shape) -> Sequence[Step | Launch]:
     return [*steps, _launch(depthwise.convolve_depthwise, (len(box),), step, weight, own, units, cost)]
 
 
-def _suits_winograd(step: Convolution) -> bool:
+def _suits_winograd(step: Windowed) -> bool:
     _, filters, channels, *kernel = step.weight.shape
     return (
         kernel == [winograd.KERNEL] * 2
@@ -70,23 +72,34 @@ def _suits_winograd(step: Convolution) -> bool:
 
 def _in_tiles(step: Convolution) -> Sequence[Step | Launch]:
     weight, steps = (step.weight, []) if step.weight.dtype is F32 else dense_input(step.weight, F32)
-    (groups, filters, channels), image = (shape := weight.shape[:PLANE]), step.inputs[0]
+    groups, filters, channels = shape = weight.shape[:PLANE]
     pitch = round_up(math.prod(shape), 1024) + 16  # so that the factors fall into different sets of the cache
     factors = View.scratch(F32, (winograd.SIDE**2, pitch))
     outs = [factors.selected(0, k).reshaped(*shape) for k in range(winograd.SIDE**2)]
     taps = (
         weight.selected(PLANE, y).selected(PLANE, x) for y, x in itertools.product(range(winograd.KERNEL), repeat=2)
     )
-    tiles = tuple(ceil_div(size, winograd.TILE) for size in step.windows)
-    spacings = [Spacing(winograd.TILE, 1, spacing.before) for spacing in step.spacings]
     height = _even_part(filters, winograd.MOST_FILTERS, TILE_ROWS)
     own: list[Argument] = [factors.buffer, pitch, *weight.layout.strides, filters, height, channels]
     own += [_even_part(channels, winograd.MOST_CHANNELS), *step.windows]
-    own += _image_geometry(image, tiles, (winograd.SIDE,) * 2, spacings)
+    own += _tiles_geometry(step)
     units = groups * ceil_div(filters, height)
-    units *= ceil_div(image.shape[0] * math.prod(tiles), winograd.unit_tiles(host().processor))
+    units *= ceil_div(_tile_count(step), winograd.unit_tiles(host().processor))
     products = _launch(winograd.convolve_in_tiles, (), step, weight, own, units, _cost(step) / 2)
     return [*steps, mapping(winograd.transformed_filter, outs, *taps), products]
+
+
+def _tiles(step: Windowed) -> Shape:
+    return tuple(ceil_div(size, winograd.TILE) for size in step.windows)
+
+
+def _tile_count(step: Windowed) -> int:
+    return step.inputs[0].shape[0] * math.prod(_tiles(step))
+
+
+def _tiles_geometry(step: Windowed) -> list[int]:
+    spacings = [Spacing(winograd.TILE, 1, spacing.before) for spacing in step.spacings]
+    return _image_geometry(step.inputs[0], _tiles(step), (winograd.SIDE,) * 2, spacings)
 
 
 def _launch(
@@ -111,35 +124,72 @@ def lower_weight_gradient(step: WeightGradient) -> Sequence[Step | Launch]:
     (image, steps), (gradient, more) = map(_readable, step.inputs)
     if not _pixel_lines(gradient)[0]:
         gradient, more = dense_input(step.inputs[1], F32)
-    step, weight = replace(step, inputs=(image, gradient)), step.weight
-    parts, sums = _depthwise_sums(step, box) if (box := _box(step)) else _sums_by_patches(step)
-    is_final = parts == 1 and weight.dtype is F32 and weight.layout.is_row_major
-    out = weight if is_final else View.scratch(F32, (parts, *weight.shape))
-    arguments = [out.buffer, image.buffer, gradient.buffer, *sums.arguments, *_pixel_lines(gradient)[1]]
-    afterwards = [] if is_final else [step.summing(out) if parts > 1 else copy(weight, out.selected(0, 0))]
-    return [*steps, *more, sums._replace(arguments=arguments), *afterwards]
+    step = replace(step, inputs=(image, gradient))
+    route = _sums_in_tiles if _suits_winograd(step) else _sums_by_patches
+    partials, sums = _depthwise_sums(step, box) if (box := _box(step)) else route(step)
+    if partials.shape[0] > 1:
+        sums.append(step.summing(partials))
+    elif partials.buffer is not step.weight.buffer:
+        sums.append(copy(step.weight, partials.selected(0, 0)))
+    return [*steps, *more, *sums]
 
 
-def _sums_by_patches(step: WeightGradient) -> tuple[int, Launch]:
-    """The number of partial sums, and their launch with only its kernel's own arguments."""
-    (groups, filters, channels, *kernel), pixels = step.weight.shape, _pixels(step)
+def _partials(step: WeightGradient, parts: int) -> View:
+    """Room for a gradient for each part of the pixels."""
+    is_final = parts == 1 and step.weight.dtype is F32 and step.weight.layout.is_row_major
+    return step.weight.repeated(0) if is_final else View.scratch(F32, (parts, *step.weight.shape))
+
+
+def _parts(step: WeightGradient, units: int) -> int:
+    """Into how many parts to cut the pixels, if each part is so many units of work."""
+    wanted = min(ceil_div(_ENOUGH_UNITS, units), _pixels(step) // _LEAST_PIXELS_IN_PART)
+    return max(wanted, ceil_div(_pixels(step), _MOST_PIXELS_IN_PART))
+
+
+def _sums_by_patches(step: WeightGradient) -> tuple[View, list[Step | Launch]]:
+    partials = _partials(step, _parts(step, _patch_blocks(step)[0]))
+    return partials, [_patch_sums_launch(step, partials, None)]
+
+
+def _patch_blocks(step: WeightGradient) -> tuple[int, list[int]]:
+    """The units of work of a part, and the arguments of a FilterBlocks."""
+    groups, filters, channels, *kernel = step.weight.shape
     blocks = _filter_blocks(channels, taps := math.prod(kernel), convolution.GRADIENT_DEPTH, has_taps_last=True)
-    units = groups * ceil_div(filters, convolution.GRADIENT_FILTERS)
-    units *= ceil_div(channels, blocks[2]) * ceil_div(taps, blocks[3])
-    span = min(max(ceil_div(pixels, ceil_div(_ENOUGH_UNITS, units)), _LEAST_PIXELS_IN_PART), _MOST_PIXELS_IN_PART)
-    span = round_up(span, convolution.GRADIENT_PIXELS)
-    parts, own = ceil_div(pixels, span), [groups, filters, span, *blocks, *_geometry(step)]
-    return parts, Launch(CpuKernel(convolution.weight_gradient, (_form(step),)), parts * units, own, _cost(step))
+    count = ceil_div(channels, blocks[2]) * ceil_div(taps, blocks[3])
+    return groups * ceil_div(filters, convolution.GRADIENT_FILTERS) * count, blocks
 
 
-def _depthwise_sums(step: WeightGradient, box: Shape) -> tuple[int, Launch]:
-    """The number of partial sums, and their launch with only its kernel's own arguments."""
+def _patch_sums_launch(step: WeightGradient, partials: View, failure: View | None) -> Launch:
+    """With a `failure`, the launch does nothing unless that is set."""
+    (parts, groups, filters, *_), (units, blocks) = partials.shape, _patch_blocks(step)
+    arguments: list[Argument] = [view.buffer for view in (partials, *step.inputs, failure) if view]
+    arguments += [groups, filters, parts, *blocks, *_geometry(step), *_pixel_lines(step.inputs[1])[1]]
+    kernel = CpuKernel(convolution.weight_gradient, (_form(step), bool(failure)))
+    return Launch(kernel, parts * units, arguments, _cost(step) / (_SECOND_TRIES_RARITY if failure else 1))
+
+
+def _sums_in_tiles(step: WeightGradient) -> tuple[View, list[Step | Launch]]:
+    (groups, filters, channels, *_), failure = step.weight.shape, View.scratch(I64, ())
+    span = _even_part(channels, winograd.MOST_CHANNELS)
+    units = groups * ceil_div(filters, winograd.GRADIENT_FILTERS) * ceil_div(channels, span)
+    partials = _partials(step, parts := _parts(step, units))
+    arguments: list[Argument] = [view.buffer for view in (partials, *step.inputs, failure)]
+    arguments += [groups, filters, parts, channels, span, *_tiles_geometry(step)]
+    tile = (winograd.TILE,) * 2
+    arguments += _image_geometry(step.inputs[1], _tiles(step), tile, [Spacing(size, 1, 0) for size in tile])
+    sums = Launch(CpuKernel(winograd.weight_gradient_in_tiles), parts * units, arguments, _cost(step) / 2)
+    return partials, [fill(failure, Scalar.of(0, I64)), sums, _patch_sums_launch(step, partials, failure)]
+
+
+def _depthwise_sums(step: WeightGradient, box: Shape) -> tuple[View, list[Step | Launch]]:
     (units, own), batch = _in_boxes(step, box), step.inputs[0].shape[0]
     span = min(ceil_div(_LEAST_PIXELS_IN_PART, math.prod(box)), batch)
     taps_together = 4 if math.prod(step.weight.shape[2:]) <= 4 else 9
     kernel, spans = CpuKernel(depthwise.depthwise_weight_gradient, (len(box), taps_together)), ceil_div(batch, span)
-    parts = spans * math.prod(map(ceil_div, step.windows, box))
-    return parts, Launch(kernel, spans * units, [batch, span, *own], _depthwise_cost(step))
+    partials = _partials(step, spans * math.prod(map(ceil_div, step.windows, box)))
+    arguments: list[Argument] = [view.buffer for view in (partials, *step.inputs)]
+    arguments += [batch, span, *own, *_pixel_lines(step.inputs[1])[1]]
+    return partials, [Launch(kernel, spans * units, arguments, _depthwise_cost(step))]
 
 
 def _box(step: Windowed) -> Shape | None:
