@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import assert_same, dtypes, run_python
+from harness import SOAK, assert_same, dtypes, run_python
 from numerics import EPS, LAYOUTS, assert_close, noise, overlapping, whole_numbers
 
 pytest.importorskip("torch")
@@ -91,7 +91,8 @@ def test_strides_and_padding_near_their_limit_cost_nothing(program):
 
 
 @on_the_cpu
-@pytest.mark.slow
+@pytest.mark.soak
+@pytest.mark.skipif(not SOAK, reason="compiles for five seconds")
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
 def test_vectors_of_four_lanes():
     run_python(f"""
