@@ -152,8 +152,8 @@ class PixelBlock:
     def interleaved(self, even: Value, odd: Value) -> Value:
         """A mask for twice the lanes."""
         code, lanes = self._code, self.lanes
-        words = (code.spread(where(mask, code.constant(-1, I32), 0), lanes) for mask in (even, odd))
-        return code.shuffle(*words, [k // 2 + k % 2 * lanes for k in range(2 * lanes)]) < 0
+        a, b = (code.spread(where(mask, code.constant(-1, I32), 0), lanes) for mask in (even, odd))
+        return code.shuffle(a, b, [k // 2 + k % 2 * lanes for k in range(2 * lanes)]) < 0
 
     def load_pairs(self, image: Pointer, offset: Value, mask: Value) -> list[Value]:
         """Loads two vectors under an interleaved mask. Returns the even elements, and the odd ones."""

@@ -106,7 +106,7 @@ class Epilogue:
     ) -> None:
         self._code, self._formula, self._scalars = code, formula, scalars
         self._out, self._lines = operands[0], PixelLines(code, rank, is_dense)
-        self._inputs = [(x, *code.integers(2)) for x in operands[3:]]
+        self._inputs = [(x, code.integers(2)) for x in operands[3:]]
 
     def prefetcher(self, filter_of: FilterOf, rows: Value, first: Value, count: Value, turns: Value) -> Prefetcher:
         """For what `store` will write, given the same arguments."""
@@ -127,7 +127,7 @@ class Epilogue:
             for row in code.range(0, rows):
                 group, own = filter_of(row)
                 out = (self._out + (offset + lines.offset_of(group, own))).by(lines.stride)
-                others = [x[group * outer + own * inner] for x, outer, inner in self._inputs]
+                others = [x[group * outer + own * inner] for x, (outer, inner) in self._inputs]
                 for at in _overlapping_vectors(code, length):
                     (results,) = self._formula((sums + (row * pitch + done))[at], *others, *self._scalars)
                     if isinstance(lines.stride, int) or not isinstance(at, Lanes):

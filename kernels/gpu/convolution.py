@@ -51,7 +51,8 @@ def convolve(
     origins, kernel, tap_strides = _origins(places, dimensions), _kernel(dimensions), strides[2][3:]
     channels = sizes[3]  # or 0, in a phase with no taps
     if len(phases) > 0:
-        origins, kernel, tap_strides, targets = (), (), (), ()
+        origins, kernel, tap_strides = (), (), ()
+        targets = ()  # type: tl.tuple
         for d in tl.static_range(len(phases)):
             phase, first = divide(phase, phases[d][0])
             tap, count, origin = _phase(first, dimensions[d], phases[d])

@@ -131,7 +131,7 @@ def lower_weight_gradient(step: WeightGradient, misaligned: Set[Buffer]) -> Sequ
     else:
         tile = _product_tile(image, filters, FULL_CARD if columns > 64 else 0)
     blocks = (ceil_div(rows, tile.filters), ceil_div(columns, tile.columns), matrices)
-    wanted = max(FULL_CARD * (4 if is_direct else 1) // (tile.warps // 2 * math.prod(blocks)), 1)
+    wanted = max((2 * FULL_CARD if is_direct else FULL_CARD // 2) // math.prod(blocks), 1)  # parts
     span = min(max(ceil_div(pixels, wanted), _LEAST_TILES_IN_PART * tile.depth), _MOST_PIXELS_IN_PART)
     span = round_up(span, max(tile.depth, vector))
     partials = View.scratch(F32, (ceil_div(pixels, span), groups, filters, *kernel, channels))
