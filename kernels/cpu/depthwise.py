@@ -9,14 +9,13 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from aclnn_gpu.core.dtypes import F32, I64, DType
-from aclnn_gpu.formula import Value, clamp, maximum, minimum, multiply_add, where
+from aclnn_gpu.formula import Value, maximum, minimum, multiply_add, where
 from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, Variable, divide, pieces_in
 from .memory import Lanes, Pointer
 from .operands import read_operands
 from .pixels import Epilogue, ImageGeometry, PixelLines, unravel
-from .prefetching import Prefetcher
 from .tiles import clear, transpose
 
 UNIT_FILTERS = 64
@@ -76,7 +75,7 @@ class _WindowBox:
         self.count, self._places = _product(self._counts), _product(self._extents)
         self._buffer = code.array(F32, (MOST_PLACES + _SLACK) * self._lanes)
         self._corners, self._taps = code.array(I64, MOST_PIXELS + _SLACK), code.array(I64, MOST_DEPTH + _SLACK)
-        self._origins = [code.variable(0) for _ in range(rank)]
+        self._origins, self.width = [code.variable(0) for _ in range(rank)], code.variable(0)
         for k in code.range(0, filters.depth + _SLACK):  # past the end, the last tap is taken again
             channel, taps = unravel(minimum(k, filters.depth - 1), [d.kernel for d in self._dimensions])
             shifts = [tap * d.dilation for tap, d in zip(taps, self._dimensions, strict=True)]
@@ -92,7 +91,7 @@ class _WindowBox:
         sizes = [minimum(n, d.windows - first) for n, d, first in zip(self._sizes, dimensions, firsts, strict=True)]
         for origin, first, d in zip(self._origins, firsts, dimensions, strict=True):
             origin.value = first * d.stride - d.before
-        count = code.variable(0)
+        count, self.width.value = code.variable(0), sizes[-1]
         for window in _nested(code, [(size.like(0), size) for size in sizes]):
             place = self._place([k * d.stride for k, d in zip(window, dimensions, strict=True)])
             self._corners[count.value] = (self._buffer + place * self._lanes).address
@@ -117,19 +116,6 @@ class _WindowBox:
                 target = self._buffer + (channel * self._places + self._place([*row, start])) * self._lanes
                 _interleave(code, target, planes, offset, stop - start)
 
-    def prefetcher(self, image: Pointer, turns: Value) -> Prefetcher:
-        """For what the next vector of groups has under the box."""
-        geometry, origins = self.geometry, [maximum(origin.value, 0) for origin in self._origins]
-        ends = [
-            minimum(extent, d.size - k) - 1
-            for extent, d, k in zip(self._extents, self._dimensions, origins, strict=True)
-        ]
-        group = self._filters.place_of(self._lanes)[0] + 1
-        start, length = image + (group * geometry.group_pitch + geometry.distance(origins)), geometry.distance(ends) + 1
-        return Prefetcher(
-            self._code, start, geometry.group_pitch, clamp(length, 1, MOST_PLACES), length.like(self._lanes), turns
-        )
-
     def corner(self, pixel: Value) -> Value:
         address: Value = self._corners[pixel]
         return address
@@ -141,16 +127,23 @@ class _WindowBox:
 
 
 def convolve_depthwise(
-    code: Code, formula: Formula, dtypes: tuple[DType, ...], scalar_dtypes: tuple[DType, ...], rank: int, is_dense: bool
+    code: Code,
+    formula: Formula,
+    dtypes: tuple[DType, ...],
+    scalar_dtypes: tuple[DType, ...],
+    rank: int,
+    sliding_taps: int,
+    is_dense: bool,
 ) -> None:
     """The operands are the output, the image, the weight, which is row-major, and the formula's other inputs.
 
     A unit of work is some filters in a box of one image. Own arguments: those of the filters, the box and an Epilogue.
+    `sliding_taps` is 0, or the kernel's width if `_sums_along_rows` is to be used.
     """
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
     filters = _FilterLanes(code)
     box, lanes, pitch = _WindowBox(code, rank, filters), filters.lanes, MOST_PIXELS + _SLACK
-    epilogue, together = Epilogue(code, formula, operands, scalars, rank, is_dense), max(lanes, _PIXELS_TOGETHER)
+    epilogue = Epilogue(code, formula, operands, scalars, rank, is_dense)
     factors, sums = code.array(F32, (MOST_DEPTH + _SLACK) * lanes), code.array(F32, pitch * lanes)
     for unit in code.units():
         image, (down, number) = unravel(unit, [pieces_in(filters.count, UNIT_FILTERS), box.count])
@@ -159,25 +152,54 @@ def convolve_depthwise(
             weights = [operands[2] + filters.number(lane) * filters.depth for lane in range(lanes)]
             _interleave(code, factors, weights, rows.like(0), filters.depth)
             box.stage(operands[1] + image * box.geometry.image_pitch)
-            start_pixel, turns = image * box.geometry.plane_pixels + first, pieces_in(count, together)
-            ahead = [
-                epilogue.prefetcher(filters.place_of, rows, start_pixel, count, turns),
-                box.prefetcher(operands[1] + image * box.geometry.image_pitch, turns),
-            ]
-            for pixel in code.range(0, count, together):
-                for prefetcher in ahead:
-                    prefetcher.advance()
-                totals = _zeros(code, together)
-                for start in range(0, together, _PIXELS_TOGETHER):
-                    corners = [box.corner(pixel + (start + k)) for k in range(_PIXELS_TOGETHER)]
-                    for k in code.range(0, filters.depth):
-                        factor, tap = factors[Lanes(k * lanes, lanes)], box.tap(k)
-                        for corner, total in zip(corners, totals[start:], strict=False):
-                            total.value = multiply_add(_vector_at(code, corner + tap), factor, total.value)
-                for start in range(0, together, lanes):
-                    for lane, vector in enumerate(transpose(code, [x.value for x in totals[start : start + lanes]])):
+            for pixel, totals in (
+                _sums_along_rows(code, box, factors, filters.depth, count, sliding_taps)
+                if sliding_taps
+                else _sums(code, box, factors, filters.depth, count)
+            ):
+                vectors = [total.value for total in totals] * max(lanes // len(totals), 1)  # repeats fill a square
+                for start in range(0, len(vectors), lanes):
+                    for lane, vector in enumerate(transpose(code, vectors[start : start + lanes])):
                         (sums + lane * pitch)[Lanes(pixel + start, lanes)] = vector
-            epilogue.store(sums, pitch, rows, filters.place_of, start_pixel, count)
+            epilogue.store(sums, pitch, rows, filters.place_of, image * box.geometry.plane_pixels + first, count)
+
+
+def _sums(
+    code: Code, box: _WindowBox, factors: Pointer, depth: Value, count: Value
+) -> Iterator[tuple[Value, list[Variable]]]:
+    """Loops over the pixels of a box, a few at a time. Gives the first of those, and their sums."""
+    lanes = code.lanes_for(F32.itemsize)
+    together = max(lanes, _PIXELS_TOGETHER)
+    for pixel in code.range(0, count, together):
+        totals = _zeros(code, together)
+        for start in range(0, together, _PIXELS_TOGETHER):
+            corners = [box.corner(pixel + (start + k)) for k in range(_PIXELS_TOGETHER)]
+            for k in code.range(0, depth):
+                factor, tap = factors[Lanes(k * lanes, lanes)], box.tap(k)
+                for corner, total in zip(corners, totals[start:], strict=False):
+                    total.value = multiply_add(_vector_at(code, corner + tap), factor, total.value)
+        yield pixel, totals
+
+
+def _sums_along_rows(
+    code: Code, box: _WindowBox, factors: Pointer, depth: Value, count: Value, taps: int
+) -> Iterator[tuple[Value, list[Variable]]]:
+    """`_sums` for rows of so many `taps` with a stride and a dilation of 1, where neighbours share their loads.
+
+    The sums past the end of a row mean nothing.
+    """
+    lanes = code.lanes_for(F32.itemsize)
+    for row in code.range(0, count, box.width.value):
+        for pixel in code.range(row, row + box.width.value, _PIXELS_TOGETHER):
+            totals, corner = _zeros(code, _PIXELS_TOGETHER), box.corner(pixel)
+            for k in code.range(0, depth, taps):
+                own, start = [factors[Lanes((k + tap) * lanes, lanes)] for tap in range(taps)], corner + box.tap(k)
+                for place in range(_PIXELS_TOGETHER + taps - 1):
+                    vector = _vector_at(code, start + place * lanes * F32.itemsize)
+                    for number, total in enumerate(totals):
+                        if 0 <= place - number < taps:
+                            total.value = multiply_add(vector, own[place - number], total.value)
+            yield pixel, totals
 
 
 def depthwise_weight_gradient(code: Code, rank: int, taps_together: int) -> None:

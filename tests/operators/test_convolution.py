@@ -26,6 +26,7 @@ ROUTES = {
     "a pointwise product": Layer((2, 5, 16, 32), (7, 5, 1, 1)),
     "depthwise, several boxes": Layer((2, 70, 40, 45), (70, 1, 3, 3), 1, 1, groups=70),
     "depthwise, two filters for a channel": Layer((3, 5, 9, 7), (10, 1, 5, 3), 2, 2, (1, 2), groups=5),
+    "depthwise, wide kernels": Layer((2, 11, 9, 13), (11, 1, 7, 7), 1, 3, groups=11),
     "depthwise, a long line": Layer((1, 9, 2500), (9, 1, 7), 1, 3, groups=9),
     "depthwise, too wide for a box": Layer((1, 2, 3000), (2, 1, 3), 1, 0, 1400, groups=2),
 }

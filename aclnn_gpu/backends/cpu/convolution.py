@@ -26,6 +26,7 @@ _MOST_PIXELS_IN_PART = 1 << 15  # which bounds their rounding error
 _MOST_REACH = 2**30  # of coordinates in 32 bits
 _SECOND_TRIES_RARITY = 100  # by which their cost is divided
 _LEAST_BOX = 8  # pixels
+_SLIDING_TAPS = (5, 7)  # with fewer, sharing loads gains little, and more would not fit the registers
 _LEAST_WINOGRAD_CHANNELS = 16  # and filters, to repay the transforms of the image and of the sums
 _LEAST_WINOGRAD_TILES = 48  # to repay that of the weight
 
@@ -55,7 +56,9 @@ def _depthwise(step: Convolution, box: Shape) -> Sequence[Step | Launch]:
     weight, steps = dense_input(step.weight, F32)
     units, own = _in_boxes(step, box)
     units, cost = units * step.outs[0].shape[0], _depthwise_cost(step)
-    return [*steps, _launch(depthwise.convolve_depthwise, (len(box),), step, weight, own, units, cost)]
+    (stride, dilation, _), taps = step.spacings[-1], weight.shape[-1]
+    slides = stride == dilation == 1 and taps in _SLIDING_TAPS and box[-1] >= _LEAST_BOX - 1
+    return [*steps, _launch(depthwise.convolve_depthwise, (len(box), taps * slides), step, weight, own, units, cost)]
 
 
 def _suits_winograd(step: Windowed) -> bool:
