@@ -64,5 +64,4 @@ def test_a_training_step_of_resnet_18_is_at_most_600_launches():
     pytest.importorskip("cupy")
     path = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})"
     counts = list(map(int, run(f"\n    {path}{STEP}").stdout.split()))
-    print(counts)
     assert len(counts) == 2 and all(200 < passes <= 600 - UPDATE for passes in counts), counts
