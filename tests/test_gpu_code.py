@@ -25,6 +25,7 @@ from aclnn_gpu.steps.grouped_products import Grouping, grouped_matmul
 from aclnn_gpu.steps.views import ORIGIN
 from bench import compiled
 from bench.cases import softmax
+from bench.layers import convolution
 from bench.lists import list_cases
 from bench.suites import gpu_cases
 
@@ -67,6 +68,8 @@ def kinds():
     few_rows = quantised_matmul(identity, out, x, View.scratch(I8, (256, 512)).transposed(), [scales], 32)
     for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], gradient_step(F16, 64), few_rows):
         found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
+    launches = compiled.launches_of(convolution((64, 64, 56, 56), "bf16", None, is_gradient=True))
+    found |= {launch.kernel.function: launch for launch in launches if "convolution" in launch.kernel.function}
     found["fused.run"] = fused_launch()
     experts, ends = View.scratch(F16, (2, 512, 256)), View.scratch(I64, (2,))
     (launch,) = lower(grouped_matmul(identity, out, x, experts, ends, Grouping("ends", True, False)), frozenset())
@@ -99,9 +102,8 @@ def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind
     assert "tf32" not in ptx
     if not kind.startswith(("softmax", "attention")):  # whose exp may be approximate
         assert not re.search(r"\.approx|div\.full|\.ftz", ptx)
-        may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith(
-            ("matmul", "few_rows", "grouped_matmul")
-        )
+        products = ("matmul", "few_rows", "grouped_matmul", "convolution")
+        may_fuse = "tl.fma" in repr(launch.kernel) or launch.kernel.function.startswith(products)
         assert may_fuse or not re.search(r"fma\.rn\.f(32|64)", ptx)
 
     entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)[1]

@@ -27,14 +27,16 @@ from ...steps import (
     Sort,
     Step,
 )
+from ...steps.convolving import Convolution, WeightGradient
 from ...steps.cutting import cut
 from ...steps.depth_pieces import in_floats
 from ...steps.loops import MovingBuffer
-from ..interface import Argument, Launch
+from ..interface import Argument, Launch, launches_of
 from ..unrolling import unrolled
 from .arguments import flat, known_strides, operands_of
 from .attention import lower_attention, lower_attention_gradient
 from .compiler import CpuKernel
+from .convolution import lower_convolution, lower_weight_gradient
 from .grouped_products import lower_grouped_matmul, with_readable_factors
 from .products import lower_matmul, with_readable_left
 from .routines import lower_routine
@@ -77,6 +79,10 @@ def lower(step: Step) -> list[Launch]:
             return [*lower(clearing), gradient, *(launch for piece in summing for launch in lower(piece))]
         case Attention():
             return [lower_attention(step)]
+        case Convolution():
+            return launches_of(lower_convolution(step), lower)
+        case WeightGradient():
+            return launches_of(lower_weight_gradient(step), lower)
         case Sort():
             return [_sort(step)]
         case Softmax():

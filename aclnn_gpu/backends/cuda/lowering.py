@@ -1,6 +1,7 @@
 """Turns steps into launches of the kernels in kernels/gpu. This needs neither a GPU nor CuPy."""
 
-from collections.abc import Sequence, Set
+import functools
+from collections.abc import Set
 
 from ...steps import (
     Attention,
@@ -19,14 +20,16 @@ from ...steps import (
     Sort,
     Step,
 )
+from ...steps.convolving import Convolution, WeightGradient
 from ...steps.grouping import StepGroup
 from ...steps.ordering import in_order
-from ..interface import VECTOR_BYTES, Launch
+from ..interface import VECTOR_BYTES, Launch, launches_of
 from ..unrolling import unrolled
 from .attention import lower_attention, lower_attention_gradient, with_narrow_values
+from .convolution import lower_convolution, lower_weight_gradient
 from .elementwise import lower_map
 from .gemm import with_cublas
-from .library_calls import Libraries, Part
+from .library_calls import Libraries
 from .lists import lower_group
 from .products import lower_grouped_matmul, lower_matmul, with_dense_rows
 from .reduction import lower_reduce, pieces_of
@@ -38,9 +41,10 @@ from .sorting import lower_sort
 
 def lower(step: Step, misaligned: Set[Buffer], libraries: Libraries | None = None) -> list[Launch]:
     """Without `libraries`, products use our kernels. So do those in a loop, or among the pieces of another step."""
+    lower_piece = functools.partial(lower, misaligned=misaligned)
     match step:
         case Matmul() if libraries and (parts := with_cublas(step, libraries)):
-            return _launches_of(parts, misaligned)
+            return launches_of(parts, lower_piece)
         case Scatter(is_ordered=True):
             return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
         case Map():
@@ -61,13 +65,17 @@ def lower(step: Step, misaligned: Set[Buffer], libraries: Libraries | None = Non
             return lower_attention_gradient(step, misaligned)
         case Attention():
             return [lower_attention(piece, misaligned) for piece in with_narrow_values(step)]
+        case Convolution():
+            return launches_of(lower_convolution(step, misaligned), lower_piece)
+        case WeightGradient():
+            return launches_of(lower_weight_gradient(step, misaligned), lower_piece)
         case Sort():
             return lower_sort(step)
         case Softmax():
             return lower_softmax(step, misaligned)
         case Routine():
             assert libraries
-            return _launches_of(with_libraries(step, libraries), misaligned)
+            return launches_of(with_libraries(step, libraries), lower_piece)
         case Loop():
             # One kernel serves all iterations, so an address is aligned only if it stays so.
             drifting = {buffer.whole for buffer in step.moving_buffers if buffer.advance_bytes % VECTOR_BYTES}
@@ -76,7 +84,3 @@ def lower(step: Step, misaligned: Set[Buffer], libraries: Libraries | None = Non
             return [lower_random_bits(step, misaligned)]
     assert isinstance(step, Sample)
     return lower_sample(step, misaligned)
-
-
-def _launches_of(parts: Sequence[Part], misaligned: Set[Buffer]) -> list[Launch]:
-    return [launch for part in parts for launch in ([part] if isinstance(part, Launch) else lower(part, misaligned))]
