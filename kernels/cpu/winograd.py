@@ -1,13 +1,15 @@
 """3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3), which takes 16 products for a tile of 2 x 2 pixels, and not 36.
 
 A result still depends on its own window alone, and the transforms only add, subtract and halve. They would turn an
-infinity into NaN, though, so results that are not finite are found again in the plain way.
+infinity into NaN, though, and would lose small values beside a great one whose weight is 0. So results that are not
+finite are found again in the plain way, and an image with outliers takes that way from the start.
 """
 
 from collections.abc import Callable, Sequence
 
 from aclnn_gpu.core.dtypes import F32, I32, I64, DType
-from aclnn_gpu.formula import Value, is_finite, minimum
+from aclnn_gpu.formula import Value, is_finite, maximum, minimum, where
+from aclnn_gpu.formula.folds import fold
 from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, divide, pieces_in
@@ -28,11 +30,26 @@ GRADIENT_FILTERS = 64  # of a unit
 GRADIENT_TILES = 32  # that are transformed at a time
 
 _TILES = WindowForm(2, TILE, I32)
+_FRACTION_BITS, _OUTLIER_BITS = 23, 11
 _SKEW = 16  # elements, so that the 16 matrices fall into different sets of the cache
 
 
 def unit_tiles(processor: Processor) -> int:
     return max(32, panel_columns(processor))
+
+
+def has_outliers(x: Value) -> Value:
+    """The formula that tells whether an image's greatest value is far above the geometric mean of those that are not 0.
+
+    Up to that bound, an outlier adds about as much error as a plain sum of some thousands of terms has.
+    """
+    exponent, is_zero = (abs(x).view(I32) >> _FRACTION_BITS).cast(F32), x == 0
+    greatest, total, count = fold(_pooled, (0, 0, 0), exponent, exponent, where(is_zero, x.like(0), 1))
+    return (greatest - _OUTLIER_BITS) * count > total
+
+
+def _pooled(*terms: Value) -> list[Value]:
+    return [maximum(terms[0], terms[3]), terms[1] + terms[4], terms[2] + terms[5]]
 
 
 def transformed_filter(*taps: Value) -> list[Value]:
@@ -46,6 +63,10 @@ def _of_image(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
 
 def _of_sums(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
     return a + b + c, b - c - d
+
+
+def _of_tile(sums: Sequence[Value]) -> list[Value]:
+    return _both_ways(_of_sums, sums, SIDE)
 
 
 def _of_gradient(a: Value, b: Value) -> Sequence[Value]:
@@ -92,9 +113,10 @@ def convolve_in_tiles(
     A unit of work is some filters of a group, at some tiles. Own arguments: the transformed weight, which is (factor,
     group, filter, channel), and its first stride; the weight's strides; the filters of a group and of a unit; the
     channels of a group and of a block; the output's rows and columns; and those of a PixelBlock, whose windows are the
-    tiles, and of an Epilogue.
+    tiles, and of an Epilogue. Before them all is an int64 that says whether the image has outliers.
     """
     operands, scalars = read_operands(code, dtypes, scalar_dtypes)
+    is_plain = code.pointer(I64)[0] != 0
     factors, (factor_pitch,), strides = code.pointer(F32), code.integers(1), code.integers(5)
     filters, height, channels, span, *plane = code.integers(6)
     tiles = _TileBlock(code)
@@ -112,14 +134,14 @@ def convolve_in_tiles(
         of_out = epilogue.prefetcher(
             filters_from(group, top), rows, below, TILE * TILE * count, turns * pieces_in(channels, span)
         )
-        for channel in code.range(0, channels, span):
+        for channel in code.range(0, where(is_plain, 0, channels), span):
             depth = minimum(channels - channel, span)
             tiles.transform(image + channel * geometry.channel_pitch, count, depth)
             ahead = [of_out, block.prefetcher(image + channel * geometry.channel_pitch, depth, turns)]
             for k in code.range(0, SIDE * SIDE):
                 left = factors + (k * factor_pitch + (group * filters + top) * channels + channel)
                 tiles.multiply(k, left, channels, k, rows, count, depth, channel > 0, ahead)
-        with code.when(tiles.finish(rows, count, lambda sums: _both_ways(_of_sums, sums, SIDE))):
+        with code.when(tiles.finish(where(is_plain, 0, rows), count, _of_tile) | is_plain):
             for channel in code.range(0, channels, span):
                 depth = minimum(channels - channel, span)
                 tiles.copy(image + channel * geometry.channel_pitch, count, depth)
@@ -146,8 +168,9 @@ def weight_gradient_in_tiles(code: Code) -> None:
     """The operands are the partial sums, which are dense (part, group, filter, depth), the image and the gradient.
 
     A unit of work is some filters and some channels of a group, summed over a part of the tiles. Own arguments: an
-    int64 to set if a sum is not finite; the groups, the filters of one, and the parts; the channels of a group and of a
-    unit; and those of a PixelBlock for the image and of one for the gradient, whose windows are the tiles.
+    int64 that asks for the plain way, which this sets if a sum is not finite, and then does no more; the groups, the
+    filters of one, and the parts; the channels of a group and of a unit;
+    and those of a PixelBlock for the image and of one for the gradient, whose windows are the tiles.
     """
     out, image, gradient, failure = map(code.pointer, (F32, F32, F32, I64))
     groups, filters, parts, channels, span = code.integers(5)
@@ -158,7 +181,7 @@ def weight_gradient_in_tiles(code: Code) -> None:
     # Once the sums are done, the results take the place of both factors.
     rows, sums = (code.array(F32, count_of * pitch) for pitch in (rows_pitch + panels_pitch, sums_pitch))
     panels = rows + count_of * rows_pitch
-    for unit in code.units():
+    for unit in code.range(code.begin, where(failure[0] == 0, code.end, 0)):
         matrix, (across, down) = unravel(unit, [pieces_in(filters, GRADIENT_FILTERS), pieces_in(channels, span)])
         (part, group), top, channel = divide(matrix, groups), across * GRADIENT_FILTERS, down * span
         columns, height = minimum(filters - top, GRADIENT_FILTERS), minimum(channels - channel, span)

@@ -73,6 +73,21 @@ def test_winograd_keeps_a_value_that_is_not_finite_to_its_own_windows(program, s
 
 
 @on_the_cpu
+@pytest.mark.parametrize("shape", [WINOGRAD.x, WINOGRAD.y], ids=["in the image", "in the gradient"])
+def test_an_outlier_spoils_no_sum_in_which_its_factor_is_zero(program, shape):
+    def make(its_shape, dtype, seed):
+        values = noise(its_shape, dtype, seed) * (whole_numbers(its_shape, dtype, seed, 0, 2) > 0)
+        if its_shape == shape:
+            values[1, 3, 2:4, 4] = 1e9
+        return values
+
+    inputs, outs = run_layer(program, WINOGRAD, "f4", ("dense", "dense"), make)
+    bounds = exact_results(WINOGRAD, *map(abs, inputs))
+    for actual, exact, bound in zip(outs, exact_results(WINOGRAD, *inputs), bounds, strict=True):
+        assert_close(actual, exact, 32 * EPS * bound)
+
+
+@on_the_cpu
 def test_an_output_may_overlap_the_input(program):
     layer = Layer((2, 4, 12, 12), (4, 4, 3, 3), padding=1)
     values = [whole_numbers(shape) for shape in (layer.x, layer.weight, (4,))]

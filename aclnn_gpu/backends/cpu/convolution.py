@@ -8,11 +8,11 @@ from dataclasses import replace
 from ...core.division import ceil_div, round_up
 from ...core.dtypes import F32, I32, I64
 from ...core.layout import Shape
-from ...core.scalars import Scalar
+from ...formula import Value
 from ...kernels.cpu import convolution, depthwise, winograd
 from ...kernels.cpu.patches import WindowForm
 from ...kernels.cpu.tiles import TILE_ROWS
-from ...steps import Step, View, copy, dense_input, fill, mapping
+from ...steps import Step, View, copy, dense_input, mapping, reduction
 from ...steps.convolving import PLANE, Convolution, Spacing, WeightGradient, Windowed
 from ..interface import Argument, Launch
 from .arguments import operands_of
@@ -83,13 +83,21 @@ def _in_tiles(step: Convolution) -> Sequence[Step | Launch]:
         weight.selected(PLANE, y).selected(PLANE, x) for y, x in itertools.product(range(winograd.KERNEL), repeat=2)
     )
     height = _even_part(filters, winograd.MOST_FILTERS, TILE_ROWS)
-    own: list[Argument] = [factors.buffer, pitch, *weight.layout.strides, filters, height, channels]
+    is_plain, search = _outliers_in(step.inputs[0])
+    own: list[Argument] = [is_plain.buffer, factors.buffer, pitch, *weight.layout.strides, filters, height, channels]
     own += [_even_part(channels, winograd.MOST_CHANNELS), *step.windows]
     own += _tiles_geometry(step)
     units = groups * ceil_div(filters, height)
     units *= ceil_div(_tile_count(step), winograd.unit_tiles(host().processor))
     products = _launch(winograd.convolve_in_tiles, (), step, weight, own, units, _cost(step) / 2)
-    return [*steps, mapping(winograd.transformed_filter, outs, *taps), products]
+    return [*steps, search, mapping(winograd.transformed_filter, outs, *taps), products]
+
+
+def _outliers_in(image: View) -> tuple[View, Step]:
+    """An int64 that says whether the image has any, and the step that finds out."""
+    rank = len(image.shape)
+    found = View.scratch(I64, (1,) * rank)
+    return found, reduction(winograd.has_outliers, found, range(rank), image)
 
 
 def _tiles(step: Windowed) -> Shape:
@@ -172,7 +180,8 @@ def _patch_sums_launch(step: WeightGradient, partials: View, failure: View | Non
 
 
 def _sums_in_tiles(step: WeightGradient) -> tuple[View, list[Step | Launch]]:
-    (groups, filters, channels, *_), failure = step.weight.shape, View.scratch(I64, ())
+    groups, filters, channels, *_ = step.weight.shape
+    (failure, search), (other, other_search) = map(_outliers_in, step.inputs)
     span = _even_part(channels, winograd.MOST_CHANNELS)
     units = groups * ceil_div(filters, winograd.GRADIENT_FILTERS) * ceil_div(channels, span)
     partials = _partials(step, parts := _parts(step, units))
@@ -181,7 +190,8 @@ def _sums_in_tiles(step: WeightGradient) -> tuple[View, list[Step | Launch]]:
     tile = (winograd.TILE,) * 2
     arguments += _image_geometry(step.inputs[1], _tiles(step), tile, [Spacing(size, 1, 0) for size in tile])
     sums = Launch(CpuKernel(winograd.weight_gradient_in_tiles), parts * units, arguments, _cost(step) / 2)
-    return partials, [fill(failure, Scalar.of(0, I64)), sums, _patch_sums_launch(step, partials, failure)]
+    either = mapping(Value.__or__, failure, failure, other)
+    return partials, [search, other_search, either, sums, _patch_sums_launch(step, partials, failure)]
 
 
 def _depthwise_sums(step: WeightGradient, box: Shape) -> tuple[View, list[Step | Launch]]:
