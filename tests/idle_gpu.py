@@ -33,10 +33,10 @@ def _pin(size, flags):
 
 _PROPERTIES = {"name": b"Idle GPU", "major": 9, "minor": 0, "multiProcessorCount": 132}
 _PROPERTIES |= {"totalGlobalMem": 1 << 36, "l2CacheSize": 1 << 25}
-_MAKING = "streamCreateWithFlags eventCreateWithFlags"
+_MAKING = "streamCreateWithFlags eventCreateWithFlags streamEndCapture graphInstantiate"
 _IDLE = (
     "free freeHost streamDestroy streamQuery streamWaitEvent streamIsCapturing eventRecord eventQuery "
-    "memcpyAsync memsetAsync"
+    "memcpyAsync memsetAsync streamBeginCapture graphDestroy graphExecDestroy"
 )
 vars(cupy.cuda.runtime).update(
     dict.fromkeys(_MAKING.split(), lambda *_: next(_handles)) | dict.fromkeys(_IDLE.split(), lambda *_: 0),
