@@ -219,7 +219,7 @@ def test_compiling_goes_on_after_an_interruption(victim):
     compiler._start()
     threading.Timer(0.1, interrupt).start()
     with pytest.raises(KeyboardInterrupt) if victim == "the program" else raises(561000, "ended with status -9"):
-        compiler.compile(kernels["sorting.sort_runs"], target)
+        compiler.compile(kernels["sorting.sort_rows"], target)
     assert compiler.compile(kernels["elementwise.contiguous"], target).name == "contiguous"
     compiler._stop()
 

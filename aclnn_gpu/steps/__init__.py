@@ -31,11 +31,13 @@ from .kinds import (
 )
 from .late_scalars import LateIntegers, LateObject, LateScalar
 from .loops import Loop, loop, per_iteration
+from .sorting import MOST_SORTED, sort
 from .storing import stored
 from .views import LENGTH, Buffer, View
 
 __all__ = [
     "LENGTH",
+    "MOST_SORTED",
     "Attention",
     "AttentionGradient",
     "Buffer",
@@ -72,5 +74,6 @@ __all__ = [
     "reduction",
     "scan",
     "scatter",
+    "sort",
     "stored",
 ]

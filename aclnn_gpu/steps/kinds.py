@@ -191,13 +191,31 @@ class Matmul(Step):
 
 @dataclass(eq=False)
 class Sort(Step):
-    """Orders each dense row of non-negative int64s, and spoils the input. The low bits of each hold its column."""
+    """A stable sort of each row of the first input, (rows, length), whose rows are dense. sorting.py makes these.
 
-    POSITION_BITS: ClassVar[int] = 31
+    The outputs are dense and (rows, wanted): the positions of the first elements in that order, and perhaps those
+    elements. If one is wanted it may have another `rank`, or the rank that a second input holds for its row.
+    """
 
-    key_bits: int
-    wanted: int  # only so many of the least need arrive, at the start of each row
-    position_bits: int = POSITION_BITS
+    key_bits: int  # the elements' keys differ only in so many low bits
+    descending: bool = False
+    rank: int = 0
+
+    @property
+    def positions(self) -> View:
+        return self.outs[0]
+
+    @property
+    def values(self) -> View | None:
+        return self.outs[1] if self.outs[1:] else None
+
+    @property
+    def ranks(self) -> View | None:
+        return self.inputs[1] if self.inputs[1:] else None
+
+    @property
+    def wanted(self) -> int:
+        return self.positions.shape[1]
 
 
 @dataclass(eq=False)

@@ -15,13 +15,12 @@ from ..formula import Store, Table, Value, where
 from ..formula.folds import fold_runs
 from ..formula.tracing import Formula
 from .building import Indexed, fill, mapping, scan, scatter
-from .kinds import Map, Scatter, Sort, Step
+from .kinds import Map, Scatter, Step
 from .loops import Loop
+from .sorting import sort
 from .views import ORIGIN, View
 
-_PLACE_BITS = 40  # more than any device has elements
-_POSITION_BITS = 63 - _PLACE_BITS
-_MOST_ELEMENTS = 2**_POSITION_BITS  # of a piece, which also bounds the workspace
+_MOST_ELEMENTS = 2**23  # of a piece, which bounds the workspace
 
 
 def deterministic(step: Step) -> Step:
@@ -81,23 +80,25 @@ def _by_sorting(step: Scatter, rank: int) -> list[Step]:
     count, out = math.prod(shape), step.outs[0]
     first, end = (distance // out.dtype.itemsize for distance in out.permuted([*range(rank), *indexed]).layout.extent())
     locating, valuing = _halves(step.formula, len(step.inputs))
-    is_stored, shifts, keys = (View.scratch(dtype, shape) for dtype in (BOOL, I64, I64))
+    is_stored, shifts, places = (View.scratch(dtype, shape) for dtype in (BOOL, I64, I64))
     values = tuple(View.scratch(each.dtype, step.shape) for each in step.outs)
     firsts = [view.permuted([*range(rank), *range(len(step.shape), len(view.shape))]) for view in (*step.inputs, out)]
     corners = View(ORIGIN + -first, Layout(INDEX, shape, out.layout.strides[:rank]))
-    padded = View.scratch(I64, (count + 1,))
+    padded, origins = View.scratch(I64, (count + 1,)), View.scratch(I64, (count,))
     own, following = (_along_rows(padded.narrowed(0, start, count), row) for start in (0, 1))
     steps: list[Step] = [
         Map((is_stored, shifts), tuple(firsts), step.scalars, locating, shape, step.index_names),
-        mapping(_key, keys, is_stored, shifts, corners, View.ordinals(shape), Scalar.of(end - first, I64)),
-        Sort((padded.narrowed(0, 0, count),), (keys.reshaped(count),), _PLACE_BITS, count, _POSITION_BITS),
+        mapping(_place, places, is_stored, shifts, corners, Scalar.of(end - first, I64)),
+        *sort(places.reshaped(count), padded.narrowed(0, 0, count), origins, key_bits=(end - first).bit_length()),
         fill(padded.narrowed(0, count, 1), Scalar.of(-1, I64)),
         Map(values, (*step.inputs, out), step.scalars, valuing, step.shape, step.index_names, step.status),
     ]
     for (buffer, (dtype, _, strides)), given in zip(step.outs, values, strict=True):
         layout = Layout(dtype, (*row, end - first), (*strides[rank : len(step.shape)], 1))
         target, terms = Indexed(View(buffer + first * dtype.itemsize, layout)), View.scratch(dtype, (count, *row))
-        steps.append(mapping(_origin, terms, own, Indexed(given.reshaped(count, *row).moved_last(0))))
+        steps.append(
+            mapping(_origin, terms, _along_rows(origins, row), Indexed(given.reshaped(count, *row).moved_last(0)))
+        )
         if step.adds:
             steps.append(scan(_total_of_run, terms, 0, terms, own))
         steps.append(scatter(_if_last, [target], terms, own, following, target if step.adds else None))
@@ -121,23 +122,22 @@ def _along_rows(column: View, row: Shape) -> View:
     return column.reshaped(*column.shape, *[1] * len(row))
 
 
-def _key(is_stored: Value, shift: Value, corner: Value, position: Value, room: Value) -> Value:
-    """The key that sorts an element by its place. An element that is not stored goes to a place past the end."""
-    return where(is_stored, corner + shift, room) << _POSITION_BITS | position
+def _place(is_stored: Value, shift: Value, corner: Value, room: Value) -> Value:
+    """An element that is not stored goes to a place past the end."""
+    return where(is_stored, corner + shift, room)
 
 
-def _origin(key: Value, values: Table) -> Value:
-    return values[key & (1 << _POSITION_BITS) - 1]
+def _origin(position: Value, values: Table) -> Value:
+    return values[position]
 
 
-def _total_of_run(x: Value, key: Value) -> Value:
-    return fold_runs(_add, key >> _POSITION_BITS, x)[0]
+def _total_of_run(x: Value, place: Value) -> Value:
+    return fold_runs(_add, place, x)[0]
 
 
 def _add(a: Value, b: Value) -> list[Value]:
     return [a + b]
 
 
-def _if_last(x: Value, key: Value, following: Value, old: Table | None) -> Store:
-    place = key >> _POSITION_BITS
-    return Store(x if old is None else old[place] + x, where=following >> _POSITION_BITS != place, at=place)
+def _if_last(x: Value, place: Value, following: Value, old: Table | None) -> Store:
+    return Store(x if old is None else old[place] + x, where=following != place, at=place)

@@ -94,6 +94,12 @@ class Code(Printer):
             yield counter.value
             counter.value += step
 
+    def unrolled_range(self, count: Value) -> Iterator[Value]:
+        """Counts from 0. The body is printed four times in a row, and once more for the rest."""
+        for first in self.range(0, count - 3, 4):
+            yield from (first + k for k in range(4))
+        yield from self.range(count & -4, count)
+
     def units(self) -> Iterator[Value]:
         return self.range(self.begin, self.end)
 
@@ -127,6 +133,14 @@ class Code(Printer):
     def any_lane(self, flags: Value) -> Value:
         bits = f"i{lanes_of(flags)}"
         return self.result(BOOL, 1, f"icmp ne {bits} {self.emit(f'bitcast {typed(flags)} to {bits}')}, 0")
+
+    def lane_bits(self, flags: Value) -> Value:
+        """An int64 with a bit for each lane."""
+        bits = f"i{lanes_of(flags)}"
+        return self.result(I64, 1, f"zext {bits} {self.emit(f'bitcast {typed(flags)} to {bits}')} to i64")
+
+    def bit_length(self, word: Value) -> Value:
+        return 64 - self.result(I64, 1, self.call("i64", "llvm.ctlz.i64", typed(word), "i1 false"))
 
     def fold(self, combine: Callable[..., Value], start: Value, count: Value, term: Callable[[Lanes], Value]) -> Value:
         """`count` terms combined in any order. `start` must be the identity."""

@@ -1,10 +1,12 @@
 """The random word stream W of docs/random.md, and the dropout mask drawn from it."""
 
-from aclnn_gpu.core.dtypes import I64, U8, U64
+from aclnn_gpu.core.dtypes import I64, U8, U32, U64, UNSIGNED_OF_SIZE
 from aclnn_gpu.formula import where
 from aclnn_gpu.formula.philox import Philox
 
 from .code import Code
+from .memory import Lanes
+from .primitives import type_of, typed
 
 
 class SeededPhilox(Philox):
@@ -20,9 +22,18 @@ class SeededPhilox(Philox):
 def random_bits(code: Code) -> None:
     """A unit of work is 16 bytes of the mask."""
     out, word_mask, threshold, stream = code.pointer(U8), code.scalar(U64), code.scalar(U64), SeededPhilox(code)
-    for lanes in code.whole_vectors(16 * code.begin, 16 * code.end, code.lanes_for(U64.itemsize, registers=2)):
-        words = [word for half in range(2) for word in stream.block(2 * lanes.positions + half)]
-        bits = threshold.like(0)
-        for k, word in enumerate(words):
-            bits = where(word & word_mask >= threshold, bits | 1 << k, bits)
-        out[lanes] = bits.cast(U8)
+    width = max(code.lanes_for(U64.itemsize, registers=2), 4)  # blocks at a time, each of which gives half a byte
+    mask, least = word_mask.cast(U32), threshold.cast(U32)
+    is_reachable = threshold < 2**32
+    for first in code.range(32 * code.begin, 32 * code.end, width):
+        w0, w1, w2, w3 = stream.block(Lanes(first, width).positions)
+        pairs = [
+            code.result(U32, 2 * width, f"bitcast {typed(a | b << 32)} to {type_of(U32, 2 * width)}")
+            for a, b in ((w0, w1), (w2, w3))
+        ]
+        order = [k // 4 * 2 + k % 2 + (k & 2) * width for k in range(4 * width)]
+        flags = code.shuffle(*pairs, order) & mask >= least
+        unit = UNSIGNED_OF_SIZE[width // 2]
+        (out + (first >> 1)).viewed(unit)[0] = where(
+            is_reachable, code.result(unit, 1, f"bitcast {typed(flags)} to {type_of(unit)}"), 0
+        )

@@ -1,9 +1,9 @@
 """Sampling without replacement: every category draws an arrival time, and the first arrivals win."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from aclnn_gpu.core.dtypes import F32, I32, I64, U32, DType
+from aclnn_gpu.core.dtypes import F32, I32, I64, U32, U64, DType
 from aclnn_gpu.core.sampling import (
     INDEX_BITS,
     INDEX_MASK,
@@ -16,54 +16,107 @@ from aclnn_gpu.core.sampling import (
     UNSHUFFLE_MULTIPLIERS,
     ZERO_SUM,
 )
-from aclnn_gpu.formula import Value, minimum, where
+from aclnn_gpu.formula import Value, maximum, minimum, where
 
 from .code import Code
+from .heap import offer_to_heap, sort_heap
+from .key_order import SPARE_BITS_OF_FLOATS, Scratch
 from .memory import Lanes
 from .philox import SeededPhilox
-from .sorting import AFTER_ALL, offer_to_heap, radix_sort, sort_heap
+from .sorting import least_keys
 from .weights import Matrix, exponent_of, is_valid, read, scaled
 
 _BATCH = 512
-_KEY_DIGITS = range(0, 60, 10)
+_SAFE_EXPONENT = 60  # the product of two such numbers is a normal f32
 
 
-def race(code: Code, dtype: DType, is_dense: bool, sorts_all: bool) -> None:
-    """A unit of work is a row. Unless it sorts all keys in scratch, its output is a heap of the least."""
-    out, status, scratch = Matrix(code, I64), code.pointer(I64), code.pointer(I64)
-    weights, stream = Matrix(code, dtype, is_dense), SeededPhilox(code)
-    samples, categories, width = out.length, weights.length, code.lanes_for(F32.itemsize)
-    highs, lows, batch_keys = code.array(U32, _BATCH), code.array(U32, _BATCH), code.array(I64, _BATCH)
+def race_few(code: Code, dtype: DType, is_dense: bool) -> None:
+    """A unit of work is a row, whose output is at first a heap of the least keys."""
+    race = _Race(code, dtype, is_dense)
+    keys = code.array(I64, code.lanes_for(F32.itemsize))
     for row in code.units():
-        least, all_keys = out.row(row), scratch + 2 * row * categories
-        for k in code.range(0, samples):
-            least[k] = AFTER_ALL
-        first_block = row * ((categories + 1 >> 1) + 1)
-        salt = stream.block(first_block)[0].cast(I32)
-        for first in code.range(0, categories, _BATCH):
-            count, keys = minimum(categories - first, _BATCH), all_keys + first if sorts_all else batch_keys
-            for k in code.range(0, count, width):
-                words = stream.block(first_block + 1 + Lanes(first + k >> 1, width // 2).positions)
-                for half, target in enumerate((highs, lows)):
-                    pairs = [n // 2 + n % 2 * width // 2 for n in range(width)]
-                    target[Lanes(k, width)] = code.shuffle(words[half].cast(U32), words[half + 2].cast(U32), pairs)
-            for lanes in code.vectors(count, width):
-                whole = lanes.whole
-                time = _arrival_time(read(weights.row(row, first), lanes), highs[whole], lows[whole])
-                index = (first + lanes.start).cast(I32) + lanes.numbers(I32)
-                keys[lanes] = time << INDEX_BITS | _shuffle(index ^ salt, SHUFFLE_MULTIPLIERS).cast(I64)
-            if not sorts_all:
-                offer_to_heap(code, least, samples, keys, count)
+        heap, salt, horizon = race.out.row(row), race.salt(row), code.variable(code.constant(math.inf, F32))
+        for k in code.range(0, race.samples):
+            heap[k] = I64.limits[1]
+        for lanes, weight, high, low in race.runners(row):
+            with code.when(code.any_lane(~_arrives_after(horizon.value, weight, high))):
+                key = lanes.only(_key(lanes, salt, weight, high, low), row.like(I64.limits[1]))
+                keys[Lanes(row.like(0), lanes.width)] = key
+                offer_to_heap(code, heap, race.samples, keys, code.lane_bits(key < heap[0]))
+                horizon.value = _time_after(heap[0])
+        sort_heap(code, heap, race.samples)
+        race.report(row, heap[0])
+        for k in code.range(0, race.samples):
+            heap[k] = ((_shuffle(heap[k].cast(I32), UNSHUFFLE_MULTIPLIERS[::-1]) ^ salt) & INDEX_MASK).cast(I64)
 
-        if sorts_all:
-            in_order = radix_sort(code, all_keys, all_keys + categories, categories, _KEY_DIGITS)
-        else:
-            sort_heap(code, in_order := least, samples)
-        earliest = in_order[0] >> INDEX_BITS
-        with code.when((earliest == INVALID_TIME) | (earliest == NEVER)):
-            status[0] = 4 * row + where(earliest == NEVER, row.like(ZERO_SUM), INVALID_WEIGHT)
-        for k in code.range(0, samples):
-            least[k] = ((_shuffle(in_order[k].cast(I32), UNSHUFFLE_MULTIPLIERS[::-1]) ^ salt) & INDEX_MASK).cast(I64)
+
+def race_many(code: Code, dtype: DType, is_dense: bool, selects: bool) -> None:
+    """A unit of work is a row, all of whose keys go to scratch."""
+    race = _Race(code, dtype, is_dense)
+    scratch = Scratch(code.pointer(I64), race.categories, code.begin)
+    for row in code.units():
+        salt = race.salt(row)
+        for lanes, weight, high, low in race.runners(row):
+            scratch.keys[lanes.whole] = _key(lanes, salt, weight, high, low)
+        order = least_keys(code, scratch, race.categories, row.like(0), race.samples, selects, SPARE_BITS_OF_FLOATS)
+        race.report(row, scratch.keys[order.slot(0)])
+        for k in code.range(0, race.samples):
+            race.out.row(row)[k] = order.position(k)
+
+
+class _Race:
+    def __init__(self, code: Code, dtype: DType, is_dense: bool) -> None:
+        """Reads the arguments that both kernels begin with."""
+        self._code, self.out, self._status = code, Matrix(code, I64), code.pointer(I64)
+        self._weights, self._stream = Matrix(code, dtype, is_dense), SeededPhilox(code)
+        self.samples, self.categories = self.out.length, self._weights.length
+
+    def _first_block(self, row: Value) -> Value:
+        return row * ((self.categories + 1 >> 1) + 1)
+
+    def salt(self, row: Value) -> Value:
+        return self._stream.block(self._first_block(row))[0].cast(I32)
+
+    def runners(self, row: Value) -> Iterator[tuple[Lanes, Value, Value, Value]]:
+        """Vectors of a row's categories, with their weights and their two random words."""
+        code, width = self._code, self._code.lanes_for(F32.itemsize)
+        highs, lows = code.array(U32, _BATCH), code.array(U32, _BATCH)
+        for first in code.range(0, self.categories, _BATCH):
+            count = minimum(self.categories - first, _BATCH)
+            for k in code.range(0, count, 2 * width):
+                words = self._stream.block(self._first_block(row) + 1 + Lanes(first + k >> 1, width).positions)
+                for half, target in enumerate((highs, lows)):
+                    target.viewed(U64)[Lanes(k >> 1, width)] = words[half] | words[half + 2] << 32
+            for lanes in code.vectors(count, width):
+                weight = read(self._weights.row(row, first), lanes)
+                yield lanes._replace(start=first + lanes.start), weight, highs[lanes.whole], lows[lanes.whole]
+
+    def report(self, row: Value, least_key: Value) -> None:
+        earliest = least_key >> INDEX_BITS
+        with self._code.when((earliest == INVALID_TIME) | (earliest == NEVER)):
+            self._status[0] = 4 * row + where(earliest == NEVER, row.like(ZERO_SUM), INVALID_WEIGHT)
+
+
+def _key(lanes: Lanes, salt: Value, weight: Value, high: Value, low: Value) -> Value:
+    index = lanes.start.cast(I32) + lanes.numbers(I32)
+    return _arrival_time(weight, high, low) << INDEX_BITS | _shuffle(index ^ salt, SHUFFLE_MULTIPLIERS).cast(I64)
+
+
+def _time_after(key: Value) -> Value:
+    """An f32 that is later than a key's time by far more than any rounding error in times."""
+    bits = (key >> INDEX_BITS) - (TIME_BIAS << 23) + (1 << 13)
+    least, most = (127 + exponent << 23 for exponent in (-_SAFE_EXPONENT, _SAFE_EXPONENT))
+    return where(bits > most, math.inf, maximum(bits, least).cast(I32).view(F32))
+
+
+def _arrives_after(time: Value, weight: Value, high: Value) -> Value:
+    """True only where the weight is valid and arrives after `time`. It needs neither a logarithm nor a division.
+
+    The exponential variate is at least its tail, and at least 1/2 if it is the logarithm of that.
+    """
+    least = where(high & 1 != 0, 0.5, (high >> 1).view(I32).cast(F32) * 2.0**-32).cast(weight.dtype)
+    heavier = where(weight < 2.0**-_SAFE_EXPONENT, 2.0**-_SAFE_EXPONENT, weight)
+    return (weight >= 0) & (least > heavier * time.cast(weight.dtype))
 
 
 def _arrival_time(weight: Value, high: Value, low: Value) -> Value:

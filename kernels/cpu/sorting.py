@@ -1,86 +1,45 @@
-"""Sorting distinct, non-negative int64s."""
+"""The Sort step: make a row's keys, drop those that cannot be wanted, order the rest, and copy their elements."""
 
-from aclnn_gpu.core.dtypes import I64
-from aclnn_gpu.formula import Value, minimum, where
+from aclnn_gpu.core.dtypes import I32, I64, DType
+from aclnn_gpu.formula import Value, minimum
+from aclnn_gpu.steps.sorting import KeyMasks, key_dtype, key_of
 
 from .code import Code
-from .memory import Pointer
-
-AFTER_ALL = 2**63 - 1
-LONGEST_RANKED = 96
-
-_DIGIT_BITS = 8
+from .key_order import Order, Scratch, order_of
+from .selection import keep_candidates
 
 
-def sort_rows(code: Code, first_bit: int, bits: int) -> None:
-    """A unit of work is a row, which is in order already by its bits below `first_bit`."""
-    out, keys, (length,) = code.pointer(I64), code.pointer(I64), code.integers(1)
-    for row in code.units():
-        source, target = keys + row * length, out + row * length
-        with code.when(length <= LONGEST_RANKED):
-            for k in code.range(0, length):
-                key = source[k]
-                target[code.fold(Value.__add__, k.like(0), length, lambda at: (source[at] < key).cast(I64))] = key  # noqa: B023
-        with code.when(length > LONGEST_RANKED):
-            result = radix_sort(code, source, target, length, range(first_bit, first_bit + bits, _DIGIT_BITS))
-            if result is source:
-                for lanes in code.vectors(length, code.lanes_for(I64.itemsize)):
-                    target[lanes] = source[lanes]
+def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
+    """A unit of work is `block` rows, and has scratch of its own. `dtype` is unsigned, and stands for its width."""
+    positions, values, elements, ranks = (code.pointer(each) for each in (I64, dtype, dtype, I64))
+    rows, block, length, pitch, wanted, rank = code.integers(6)
+    masks, key = [code.scalar(dtype) for _ in KeyMasks._fields], I64 if key_dtype(dtype).bits == 64 else I32
+    scratch = Scratch(code.pointer(key), length, code.begin)
+    for row in code.range(code.begin * block, minimum(code.end * block, rows)):
+        source, first = elements + row * pitch, code.variable(rank)
+        with code.when(ranks.address != 0):
+            first.value = ranks[row]
+        for lanes in code.vectors(length, code.lanes_for(key.itemsize)):
+            source.prefetch(lanes)
+            scratch.keys[lanes.whole] = key_of(source[lanes], *masks).view(key) ^ key.limits[0]
+        order = least_keys(code, scratch, length, first.value, wanted, selects, spare_bits)
+
+        found = positions + row * wanted
+        with code.when(values.address == 0):
+            for k in code.range(0, wanted):
+                found[k] = order.position(k)
+        with code.when(values.address != 0):
+            target = values + row * wanted
+            for k in code.range(0, wanted):
+                found[k] = position = order.position(k)
+                target[k] = source[position]
 
 
-def least_of_rows(code: Code) -> None:
-    """A unit of work is a row, of which only the least few keys are wanted."""
-    out, keys, (length, wanted) = code.pointer(I64), code.pointer(I64), code.integers(2)
-    for row in code.units():
-        heap = out + row * length
-        for k in code.range(0, wanted):
-            heap[k] = AFTER_ALL
-        offer_to_heap(code, heap, wanted, keys + row * length, length)
-        sort_heap(code, heap, wanted)
-
-
-def radix_sort(code: Code, keys: Pointer, spare: Pointer, count: Value, shifts: range) -> Pointer:
-    """Sorts by the digits that begin at `shifts`. Returns whichever of `keys` and `spare` the result ends in."""
-    digits = 2**shifts.step
-    starts, source, target = code.array(I64, digits), code.variable(keys.address), code.variable(spare.address)
-    for shift in code.range(shifts.start, shifts.stop, shifts.step):
-        unsorted, result, total = Pointer(code, source.value, I64), Pointer(code, target.value, I64), code.variable(0)
-        for digit in code.range(0, digits):
-            starts[digit] = 0
-        for k in code.range(0, count):
-            starts[unsorted[k] >> shift & digits - 1] += 1
-        for digit in code.range(0, digits):
-            starts[digit], total.value = total.value, total.value + starts[digit]
-        for k in code.range(0, count):
-            key = unsorted[k]
-            place = starts[digit := key >> shift & digits - 1]
-            result[place], starts[digit] = key, place + 1
-        source.value, target.value = target.value, source.value
-    return spare if len(shifts) % 2 else keys
-
-
-def offer_to_heap(code: Code, heap: Pointer, size: Value, keys: Pointer, count: Value) -> None:
-    """The heap keeps the least `size` keys that it has seen, with the greatest on top."""
-    greatest = code.variable(heap[0])
-    for k in code.range(0, count):
-        with code.when(keys[k] < greatest.value):
-            _replace_greatest(code, heap, size, keys[k])
-            greatest.value = heap[0]
-
-
-def sort_heap(code: Code, heap: Pointer, size: Value) -> None:
-    for done in code.range(1, size):
-        last, greatest = size - done, heap[0]
-        _replace_greatest(code, heap, last, heap[last])
-        heap[last] = greatest
-
-
-def _replace_greatest(code: Code, heap: Pointer, size: Value, key: Value) -> None:
-    parent, left = code.variable(0), code.variable(1)
-    with code.repeat_while(lambda: left.value < size):
-        right = minimum(left.value + 1, size - 1)
-        child = where(heap[right] > heap[left.value], right, left.value)
-        left.value = size
-        with code.when(heap[child] > key):
-            heap[parent.value], parent.value, left.value = heap[child], child, 2 * child + 1
-    heap[parent.value] = key
+def least_keys(
+    code: Code, scratch: Scratch, count: Value, first: Value, wanted: Value, selects: bool, spare_bits: int
+) -> Order:
+    """The order of `wanted` keys in scratch, from the rank `first` on. `selects` saves time if they are few."""
+    if selects:
+        count, first = keep_candidates(code, scratch, count, first, wanted)
+    order = order_of(code, scratch, count, spare_bits)
+    return order._replace(words=order.words + first, positions=scratch.positions if selects else None)

@@ -3,7 +3,7 @@
 Keys are unique within a row and hold their category, so any way of selecting the least gives one answer.
 Short rows take one launch, `pick_first`. For a few samples from long rows, `store_keys` keeps only each
 group's least key; the winners lie in the groups with the least of those, which `pick_first` then revisits.
-Many samples sort all keys, and `emit` turns them back into categories.
+For many samples all keys are stored, the least are sorted, and `emit` turns them back into categories.
 """
 
 import triton
@@ -13,9 +13,9 @@ from aclnn_gpu.core import sampling
 
 from .integers import divide, program_items
 from .philox import block_words, open_stream
-from .sorting import AFTER_ALL
 from .weights import exponent_of, is_valid, load_weights, scaled
 
+AFTER_ALL = tl.constexpr(2**63 - 1)
 INDEX_BITS = tl.constexpr(sampling.INDEX_BITS)
 INDEX_MASK = tl.constexpr(sampling.INDEX_MASK)
 SHUFFLE_0, SHUFFLE_1 = map(tl.constexpr, sampling.SHUFFLE_MULTIPLIERS)
@@ -72,7 +72,7 @@ def pick_first(
     inside = live
     if leaders is not None:
         inside = live & (column < samples * GROUP)
-        row_leaders = leaders + row * tl.cdiv(categories, GROUP)
+        row_leaders = leaders + row * samples
         pair = _in_leading_groups(row_leaders, 2 * pair, samples, live, salt, GROUP) // 2
         column = _in_leading_groups(row_leaders, column, samples, live, salt, GROUP)
     key = _keys(weights, stream, categories, row, pair, column, inside & (column < categories))
@@ -100,7 +100,7 @@ def emit(
     """Turns the first sorted keys of each row into categories."""
     item = program_items(ITEMS)
     row, sample = divide(item, samples)
-    key = tl.load(keys + row * categories + sample, item < count)
+    key = tl.load(keys + item, item < count)
     _report(status, row, key, (item < count) & (sample == 0))
     category = _category_of(key, _salt(open_stream(source), categories, row))
     tl.store(out[0] + row * out[1] + sample * out[2], category, item < count)

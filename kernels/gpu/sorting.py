@@ -1,63 +1,117 @@
-"""The least keys of each row, in order: sort short runs, then merge pairs of runs until one is left."""
+"""Sorts rows that fit in a program, and finds the groups of a long row in which its few least elements lie."""
 
 import triton
 import triton.language as tl
 
+from .bitonic import flattened, sorted_rows
 from .integers import divide, program_items
+from .sort_operands import after_all, is_given, load_elements, load_positions, load_rank, store_results
 
-AFTER_ALL = tl.constexpr(2**63 - 1)
+_NO_SLOT = tl.constexpr(2**31 - 1)
 
 
 @triton.jit
-def sort_runs(
-    out: tl.tensor,
-    keys: tl.tensor,
-    length: tl.tensor,
-    runs_per_row: tl.tuple,
-    count: tl.tensor,
-    RUNS: tl.constexpr,
-    RUN: tl.constexpr,
+def sort_rows(
+    target: tl.tuple,
+    source: tl.tuple,
+    masks: tl.tuple,
+    groups: tl.tensor,
+    rank: tl.tuple,
+    shape: tl.tuple,
+    width_bits: tl.tensor,
+    KEY: tl.constexpr,
+    GROUP: tl.constexpr,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
 ) -> None:
-    """Sorts every RUN keys of rows of `length`, of which runs there are `count`. `out` may be `keys`."""
-    item = program_items(RUNS)[:, None]
-    row, run = divide(item, runs_per_row)
-    position = run.to(tl.int32) * RUN + tl.arange(0, RUN)[None, :]
-    offsets, exists = row * length + position, (item < count) & (position < length)
-    tl.store(out + offsets, tl.sort(tl.load(keys + offsets, exists, other=AFTER_ALL), 1), exists)
+    """Fills the target's rows from `rank` on. A row takes up 2**width_bits of the TILE, and a thread holds DEPTH."""
+    first_row = tl.program_id(0).to(tl.int64) * (TILE >> width_bits)
+    thread, threads_per_row = tl.arange(0, TILE // DEPTH)[None, :], (1 << width_bits) // DEPTH
+    row = first_row + (thread * DEPTH >> width_bits)
+    column = tl.arange(0, DEPTH)[:, None] * threads_per_row + (thread & threads_per_row - 1)
+    key, slot = _load(source, masks, groups, target[3], shape, row, column, KEY, GROUP)
+    slot = sorted_rows((flattened(key), flattened(slot)), width_bits, DEPTH)
+    index = tl.arange(0, TILE)
+    _store(target, source, rank, shape, first_row + (index >> width_bits), index & (1 << width_bits) - 1, slot)
 
 
 @triton.jit
-def merge_runs(
-    merged: tl.tensor,
-    keys: tl.tensor,
+def pick_least(
+    target: tl.tuple,
+    source: tl.tuple,
+    masks: tl.tuple,
+    groups: tl.tensor,
+    rank: tl.tuple,
+    shape: tl.tuple,
+    KEY: tl.constexpr,
+    GROUP: tl.constexpr,
+    ROWS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    MOST: tl.constexpr,
+) -> None:
+    """Fills the target's rows from `rank` on, all within the first MOST, by taking out the least again and again."""
+    row, order = program_items(ROWS)[:, None], tl.arange(0, MOST)[None, :]
+    key, slot = _load(source, masks, groups, target[3], shape, row, tl.arange(0, WIDTH)[None, :], KEY, GROUP)
+    picked = tl.zeros((ROWS, MOST), tl.int32)
+    for turn in range(rank[1] + target[3]):
+        winner = tl.min(tl.where(key == tl.min(key, 1, keep_dims=True), slot, _NO_SLOT), 1, keep_dims=True)
+        picked = tl.where(order == turn, winner, picked)
+        key, slot = tl.where(slot == winner, after_all(key), key), tl.where(slot == winner, _NO_SLOT, slot)
+    _store(target, source, rank, shape, row, order, picked)
+
+
+@triton.jit
+def least_of_groups(
+    minima: tl.tensor,
+    source: tl.tuple,
+    masks: tl.tuple,
     length: tl.tensor,
-    run_length: tl.tensor,
+    programs_per_row: tl.tuple,
+    KEY: tl.constexpr,
+    GROUP: tl.constexpr,
+    GROUPS: tl.constexpr,
+) -> None:
+    """Stores the least key of every GROUP elements."""
+    row, part = divide(tl.program_id(0).to(tl.int64), programs_per_row)
+    group, groups = part.to(tl.int32) * GROUPS + tl.arange(0, GROUPS), tl.cdiv(length, GROUP)
+    slot = group[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+    key = KEY(load_elements(source, row, slot, slot < length), *masks)[0]
+    least = tl.min(tl.where(slot < length, key, after_all(key)), 1)
+    tl.store(minima + row * groups + group, least.to(minima.dtype.element_ty), group < groups)
+
+
+@triton.jit
+def _load(
+    source: tl.tuple,
+    masks: tl.tuple,
+    groups: tl.tensor,
     wanted: tl.tensor,
-    kept_per_run: tl.tuple,
-    runs_per_row: tl.tuple,
-    count: tl.tensor,
-    ITEMS: tl.constexpr,
+    shape: tl.tuple,
+    row: tl.tensor,
+    column: tl.tensor,
+    KEY: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> tl.tuple:
+    """Keys and their slots. Unless `groups` is null, it names the `wanted` groups of each row that take part."""
+    exists = (row < shape[0]) & (~is_given(groups) | (column < wanted * GROUP))
+    group = tl.load(groups + row * wanted + column // GROUP, exists & is_given(groups), other=column // GROUP)
+    slot = group * GROUP + column % GROUP
+    exists &= slot < shape[1]
+    key = KEY(load_elements(source, row, slot, exists), *masks)[0]
+    return tl.where(exists, key, after_all(key)), tl.where(exists, slot, _NO_SLOT)
+
+
+@triton.jit
+def _store(
+    target: tl.tuple,
+    source: tl.tuple,
+    rank: tl.tuple,
+    shape: tl.tuple,
+    row: tl.tensor,
+    order: tl.tensor,
+    slot: tl.tensor,
 ) -> None:
-    """Merges neighbouring runs, of which only the first `wanted` keys matter.
-
-    Keys are unique, so each one's place is its own rank plus its rank in the other run.
-    """
-    item = program_items(ITEMS)
-    all_runs, rank = divide(item, kept_per_run)
-    row, run = divide(all_runs, runs_per_row)
-    rank, run = rank.to(tl.int32), run.to(tl.int32)
-    live = (item < count) & (run * run_length + rank < length)
-    key = tl.load(keys + row * length + (run * run_length + rank), live)
-
-    other_start = (run ^ 1) * run_length
-    kept = kept_per_run[0].to(tl.int32)
-    other, other_length = keys + row * length + other_start, tl.minimum(length - other_start, kept)
-    smaller = tl.zeros((ITEMS,), tl.int32)
-    candidates = kept + 1
-    while candidates > 1:
-        step = candidates >> 1
-        probe = tl.load(other + (smaller + step - 1), live & (smaller + step <= other_length), other=AFTER_ALL)
-        smaller += tl.where(probe < key, step, 0)
-        candidates -= step
-    rank += smaller
-    tl.store(merged + row * length + ((run & -2) * run_length + rank), key, live & (rank < wanted))
+    place = order - load_rank(rank, row, row < shape[0])
+    live = (row < shape[0]) & (place >= 0) & (place < target[3])
+    element, position = load_elements(source, row, slot, live), load_positions(source, row, slot, live)
+    store_results(target, row, place, element, position, live)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...core.division import ceil_div
 from ...core.layout import Axis, transposed_first
-from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting
+from ...kernels.cpu import elementwise, loops, reduction, softmax
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import (
     Attention,
@@ -33,6 +33,7 @@ from .compiler import CpuKernel
 from .products import lower_matmul, with_readable_left
 from .routines import lower_routine
 from .sampling import lower_random_bits, lower_sample
+from .sorting import lower_sort
 
 _TILE_ELEMENTS = 16384
 # Few enough rows of a transposed operand to stay in cache even when a power-of-two pitch maps them to one set.
@@ -44,7 +45,6 @@ _LEAST_UNCACHED_ROW = 512
 _MOST_TERMS = 256  # that one total takes in a row, which bounds a sum's rounding error
 _TOTALS_BYTES = 256  # of a long slice; not the processor's to choose, so that all add in one order
 _FEWEST_LANES = 16
-_LEAST_KEYS_PER_WANTED = 32  # for a heap to beat a whole sort
 _LEAST_SHARED_NANOSECONDS = 10_000  # a shorter launch is never cut into pieces for several threads
 
 
@@ -64,7 +64,7 @@ def lower(step: Step) -> list[Launch]:
         case Attention():
             return [lower_attention(step)]
         case Sort():
-            return [_sort(step)]
+            return [lower_sort(step)]
         case Softmax():
             return [_softmax(step)]
         case Routine():
@@ -163,17 +163,6 @@ def _loop(step: Loop) -> list[Launch]:
         arguments += [x.advance_bytes if isinstance(x, MovingBuffer) else 0 for x in own]
     cost = step.count * sum(launch.nanoseconds for launch in body)
     return [Launch(CpuKernel(loops.repeat, (tuple(kernels),)), step.count, arguments, cost, is_ordered=True)]
-
-
-def _sort(step: Sort) -> Launch:
-    (out,), (keys,) = step.outs, step.inputs
-    size, length = out.layout.size, out.shape[-1]
-    if length > sorting.LONGEST_RANKED and step.wanted * _LEAST_KEYS_PER_WANTED <= length:
-        return Launch(
-            CpuKernel(sorting.least_of_rows, ()), size // length, (out.buffer, keys.buffer, length, step.wanted), size
-        )
-    kernel = CpuKernel(sorting.sort_rows, (step.position_bits, step.key_bits))
-    return Launch(kernel, size // length, (out.buffer, keys.buffer, length), 10 * size)
 
 
 def _softmax(step: Softmax) -> Launch:

@@ -1,17 +1,20 @@
 """Chooses the launches for the random steps. No choice here can change a result."""
 
 from ...core.division import ceil_div
+from ...core.dtypes import I64
 from ...core.sampling import TILE
 from ...kernels.cpu import inverse_cdf, philox, race
+from ...kernels.cpu.key_order import Scratch
 from ...steps import Buffer, Random, RandomBits, Sample, View
 from ...steps.late_scalars import bits_of
 from ..interface import Argument, Launch
 from .compiler import CpuKernel
+from .sorting import is_worth_selecting
 
 _ALWAYS_FEW_SAMPLES = 8
 _TABLE_COST = 2  # per weight, in weights read again
 _LEAST_SORTED = 1024
-_HEAP_COST = 16  # of a sample taken through the heap, in keys sorted
+_HEAP_COST = 64  # of a sample taken through the heap, in keys made and selected from
 
 
 def lower_random_bits(step: RandomBits) -> Launch:
@@ -62,8 +65,9 @@ def _inverse_cdf(step: Sample) -> list[Launch]:
 def _race(step: Sample) -> Launch:
     dtype, (rows, categories), (_, stride) = step.inputs[0].layout
     samples = step.outs[0].shape[1]
-    sorts_all = categories >= _LEAST_SORTED and samples * _HEAP_COST >= categories
-    scratch = Buffer(16 * rows * categories) if sorts_all else 0
-    arguments = (*_matrix(step.outs[0]), step.status, scratch, *_matrix(step.inputs[0]), *_stream(step))
-    kernel = CpuKernel(race.race, (dtype, stride == 1, sorts_all))
-    return Launch(kernel, rows, arguments, rows * (3 * categories + 50 * samples))
+    arguments = (*_matrix(step.outs[0]), step.status, *_matrix(step.inputs[0]), *_stream(step))
+    kind, cost = (dtype, stride == 1), rows * (2 * categories + 50 * samples)
+    if categories < _LEAST_SORTED or samples * _HEAP_COST < categories:
+        return Launch(CpuKernel(race.race_few, kind), rows, arguments, cost)
+    kernel = CpuKernel(race.race_many, (*kind, is_worth_selecting(categories, samples)))
+    return Launch(kernel, rows, (*arguments, Buffer(rows * Scratch.bytes_for(categories, I64.itemsize))), cost)

@@ -47,7 +47,7 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         case Attention():
             return [lower_attention(piece, misaligned) for piece in with_narrow_values(step)]
         case Sort():
-            return lower_sort(step)
+            return lower_sort(step, misaligned)
         case Softmax():
             return lower_softmax(step, misaligned)
         case Routine():

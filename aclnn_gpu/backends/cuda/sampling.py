@@ -3,13 +3,13 @@
 from collections.abc import Hashable, Set
 
 from ...core.division import ceil_div
-from ...core.dtypes import I64, U8, U32
-from ...core.sampling import TILE
+from ...core.dtypes import I64, U8, U32, U64
+from ...core.sampling import INDEX_BITS, NEVER, TILE
 from ...core.scalars import Scalar
-from ...steps import Buffer, Random, RandomBits, Sample
+from ...steps import Buffer, Random, RandomBits, Sample, View
 from ..interface import VECTOR_BYTES, Launch
 from .arguments import SEARCHES, KernelArgument, divisor, integer, is_aligned, launch, pointer, scalar, smallest_of
-from .sorting import sort_into
+from .sorting import least_keys
 
 _BLOCK = 1024  # weights or keys per program
 _ALWAYS_FEW_SAMPLES = 8
@@ -100,9 +100,9 @@ def _race(p: _SampleLaunches) -> list[Launch]:
         return [_pick_first(p, None, p.categories)]
     group = _GROUP if is_few else 1
     length, parts = ceil_div(p.categories, group), ceil_div(p.categories, _BLOCK)
-    keys = _scratch(p.rows * length)
-    arguments = (keys, p.weights, p.source, p.row_length, divisor(parts), _BLOCK, group)
-    sorting = sort_into(least := _scratch(p.rows * length), keys, p.rows, length, p.samples)
+    keys, first_keys = (View.scratch(U64, (p.rows, count)) for count in (length, p.samples))
+    arguments = (pointer(keys.buffer, I64), p.weights, p.source, p.row_length, divisor(parts), _BLOCK, group)
+    sorting, least = least_keys(first_keys, keys, NEVER.bit_length() + INDEX_BITS), pointer(first_keys.buffer, I64)
     if is_few:
         last = _pick_first(p, least, p.samples * _GROUP)
     else:

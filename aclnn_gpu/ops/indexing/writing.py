@@ -4,21 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...core.dtypes import BOOL, C128, I32, I64, INDEX, Category, DType, widened
+from ...core.dtypes import BOOL, C128, I32, I64, INDEX, U32, Category, DType, widened
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Element, Store, Table, Value, convert, minimum
 from ...formula.complex import convert_real, joined, parts
 from ...formula.folds import fold_runs
-from ...steps import Indexed, LateScalar, Sort, Step, View, copy, dense_input, fill, mapping, scan, scatter
+from ...steps import MOST_SORTED, Indexed, LateScalar, Step, View, copy, dense_input, fill, mapping, scan, scatter, sort
 from ...steps.views import ORIGIN
 from ..arguments import TensorArgument
-from ..keys import KEY_BITS, MOST_KEYS, bits_of, packed, position_of
 from .places import Places, located, parts_of, size, words_of
 
 Operation = Callable[[Any, Any], Any]
 
-_NOWHERE = 2**KEY_BITS - 1
 _SPARSE = 4  # with so many elements for each place, it pays to widen only those that are added to
 
 
@@ -98,25 +96,25 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
     Devices have no atomic form of most operations, so this sorts by place and scans.
     """
     count, room = math.prod(places.shape), target.layout.size
-    if count > MOST_KEYS or room > _NOWHERE:
+    if count > MOST_SORTED or room > U32.limits[1]:
         raise invalid(
             f"{places.name or 'the call'} gives {count} places among {room}; "
             "with this reduction and dtype there may be at most 2^30, among fewer than 2^32"
         )
     dense, steps = dense_input(target)
     given, gathering = dense_input(source.broadcast_to(places.shape))
-    keys, in_order, homes, origins = (View.scratch(I64, (count,)) for _ in range(4))
+    keys, in_order, homes, origins = (View.scratch(dtype, (count,)) for dtype in (U32, U32, I64, I64))
     values, olds, totals = (View.scratch(target.dtype, (count,)) for _ in range(3))
     is_last, ordinals = View.scratch(BOOL, (count,)), View.ordinals((count,))
     table = places.table(View(dense.buffer, dense.layout._replace(dtype=BOOL)))  # for its geometry alone
     corners = View(ORIGIN, table.view.permuted(range(len(places.shape))).layout._replace(dtype=INDEX))
-    keying = (table, corners, View.ordinals(places.shape), places.chosen, *places.arguments(target))
+    keying = (table, corners, places.chosen, *places.arguments(target))
     steps += [
         *gathering,
-        mapping(_keyed_to_nowhere, keys, ordinals),
+        fill(keys, size(room)),  # past the end, for elements that are not stored
         mapping(_keyed, keys.reshaped(*places.shape), *keying),
-        Sort((in_order,), (keys,), KEY_BITS, count),
-        mapping(_runs, [homes, origins, is_last], Indexed(in_order), ordinals, size(count), size(room)),
+        *sort(keys, in_order, origins, key_bits=room.bit_length()),
+        mapping(_runs, [homes, is_last], Indexed(in_order), ordinals, size(count), size(room)),
         *Places.of_slices((count,), {0: origins}).read(values, given.reshaped(count)),
     ]
     lasts, flat = Places.of_slices((room,), {0: homes})._replace(chosen=is_last), dense.reshaped(room)
@@ -129,19 +127,14 @@ def combine(places: Places, target: View, source: View, operation: Operation | N
     return steps + begin(target, dense)
 
 
-def _keyed_to_nowhere(ordinal: Value) -> Value:
-    return packed(ordinal.like(_NOWHERE), ordinal)
-
-
-def _keyed(table: Table, corner: Value, ordinal: Value, chosen: Value | None, *indices: Value) -> Store:
-    return Store(packed(corner + table.locate(located(indices))[0], ordinal), chosen)
+def _keyed(table: Table, corner: Value, chosen: Value | None, *indices: Value) -> Store:
+    return Store(corner + table.locate(located(indices))[0], chosen)
 
 
 def _runs(keys: Table, position: Value, count: Value, room: Value) -> list[Value]:
-    key, following = keys[position], keys[minimum(position + 1, count - 1)]
-    home = bits_of(key)
-    is_last = (position == count - 1) | (bits_of(following) != home)
-    return [minimum(home, room - 1), position_of(key), is_last & (home != _NOWHERE)]
+    home, following = (keys[at].cast(I64) for at in (position, minimum(position + 1, count - 1)))
+    is_last = (position == count - 1) | (following != home)
+    return [minimum(home, room - 1), is_last & (home != room)]
 
 
 def _folded(home: Value, x: Element, old: Element | None, operation: Operation) -> Element:

@@ -2,16 +2,15 @@
 
 import math
 
-from ...core.dtypes import BOOL, F64, I64, U32, U64, Category, DType, widened
+from ...core.dtypes import BOOL, F64, I64, U64, Category, DType, widened
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Table, Value, ceil, clamp, floor, high_half, maximum, where
+from ...formula import Value, ceil, clamp, floor, high_half, maximum, where
 from ...formula.complex import convert_real
-from ...steps import Indexed, LateScalar, Sort, Step, View, mapping
+from ...steps import MOST_SORTED, LateScalar, Step, View, sort
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_shape
 from ..declaration import operator
-from ..keys import KEY_BITS, MOST_KEYS, packed, position_of
 from ..support import BUT_310, BUT_310B, REAL, STANDARD
 from .bounds import integer_above, integer_below, most_consecutive, require_integers
 from .drawing import PhiloxBlock, Source, filler
@@ -78,26 +77,10 @@ def permutation(count: int, seed: LateScalar, offset: LateScalar, out: TensorArg
     """The integers below n, in a random order."""
     out.suggest(I64)
     require_dtypes(_OF_RANDPERM.here, out)
-    if not 0 <= count <= MOST_KEYS:
+    if not 0 <= count <= MOST_SORTED:
         raise invalid(f"n is {count}; it must be from 0 to 2^30")
     if count > (most := most_consecutive(out.dtype)):
         raise invalid(f"n is {count}; for out of {out.dtype} it must be at most {most}, or numbers would repeat")
     require_shape(out, shape := (count,))
-    source, positions = Source(seed, offset), View.positions(shape, 0)
-    low_keys, by_low, order, high_keys, by_both = (View.scratch(I64, shape) for _ in range(5))
-    return [  # by 64 random bits, in two rounds
-        source.mapping(_key, [low_keys], positions, 0),
-        Sort((by_low,), (low_keys,), KEY_BITS, count),
-        mapping(position_of, order, by_low),
-        source.mapping(_key, [high_keys], positions, KEY_BITS, at=order),
-        Sort((by_both,), (high_keys,), KEY_BITS, count),
-        mapping(_origin, out.view.broadcast_to(shape), by_both, Indexed(order)),
-    ]
-
-
-def _key(block: PhiloxBlock, position: Value, first_bit: int) -> Value:
-    return packed((block.integer() >> first_bit).cast(U32).cast(I64), position)
-
-
-def _origin(key: Value, order: Table) -> Value:
-    return order[position_of(key)]
+    keys = View.scratch(U64, shape)
+    return [Source(seed, offset).mapping(PhiloxBlock.integer, [keys]), *sort(keys, None, out.view.broadcast_to(shape))]

@@ -2,11 +2,11 @@
 
 import math
 
-from ...core.dtypes import BOOL, F64, I64
+from ...core.dtypes import BOOL, F64, I64, Category
 from ...core.scalars import Scalar
 from ...core.status import invalid
-from ...formula import Table, Value, is_nan, maximum, total, where
-from ...steps import Indexed, Step, View, copy, dense_input, fill, mapping, reduction
+from ...formula import Value, is_nan, maximum, total, where
+from ...steps import Step, View, dense_input, fill, reduction
 from ..arguments import TensorArgument
 from ..checks import require_dimension, require_dtypes, require_result
 from ..declaration import operator
@@ -32,9 +32,7 @@ def kthvalue(
         raise invalid(
             f"k is {k}; for dimension {dim} of self, of shape {list(self.shape)}, it must be from 1 to {x.shape[-1]}"
         )
-    least = [View.scratch(out.dtype, (*x.shape[:-1], k)) for out in outs]
-    lasts = [view.narrowed(len(x.shape) - 1, k - 1, 1) for view in least]
-    return [*sort_rows(x, *least), *map(copy, outs, lasts)]
+    return sort_rows(x, *outs, rank=k - 1)
 
 
 def _declare(name: str, support: Support, output: str, skips_nan: bool) -> None:
@@ -74,14 +72,10 @@ def _rows_and_results(
 
 
 def _median(x: View, outs: list[View], skips_nan: bool) -> list[Step]:
-    last, place = len(x.shape) - 1, View.scratch(I64, outs[0].shape)
-    values, origins = (View.scratch(out.dtype, x.shape) for out in outs)
-    tables = [Indexed(view.as_unsigned().repeated(last)) for view in (values, origins)]
-    return [
-        *sort_rows(x, values, origins),
-        reduction(_middle, place, [last], x, size(x.shape[last]), skips_nan),
-        mapping(_at, [out.as_unsigned() for out in outs], place, *tables),
-    ]
+    length, ranks = x.shape[-1], View.scratch(I64, outs[0].shape)
+    if x.dtype.category is not Category.FLOATING:
+        return sort_rows(x, *outs, rank=(length - 1) // 2)
+    return [reduction(_middle, ranks, [len(x.shape) - 1], x, size(length), skips_nan), *sort_rows(x, *outs, rank=ranks)]
 
 
 def _middle(x: Value, length: Value, skips_nan: bool) -> Value:
@@ -89,7 +83,3 @@ def _middle(x: Value, length: Value, skips_nan: bool) -> Value:
     numbers = total((~is_nan(x)).cast(I64))
     middle = maximum(numbers - 1, 0) >> 1
     return middle if skips_nan else where(numbers < length, numbers, middle)
-
-
-def _at(place: Value, *tables: Table) -> list[Value]:
-    return [table[place] for table in tables]
