@@ -12,10 +12,10 @@ import aclnn_gpu
 from aclnn_gpu.backends.cuda.arguments import slots_of
 from aclnn_gpu.backends.cuda.compiler import HIDDEN_PARAMETERS, GpuTarget, compile_kernel
 from aclnn_gpu.backends.cuda.lowering import lower
-from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16
+from aclnn_gpu.core.dtypes import C64, C128, F16, F32, I8, I16, I64
 from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.ops.attention.problem import Problem, Scoring, extent_of
-from aclnn_gpu.steps import View, copy
+from aclnn_gpu.steps import View, copy, sort
 from aclnn_gpu.steps.building import identity, quantised_matmul
 from bench import compiled
 from bench.cases import softmax
@@ -51,6 +51,9 @@ def kinds():
     out, x, scales = (View.scratch(F16, shape) for shape in ((3, 256), (3, 512), (16, 256)))
     few_rows = quantised_matmul(identity, out, x, View.scratch(I8, (256, 512)).transposed(), [scales], 32)
     for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], gradient_step(F16, 64), few_rows):
+        found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
+    for wanted in (2, 200):
+        (step,) = sort(View.scratch(F32, (9000,)), None, View.scratch(I64, (wanted,)))
         found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
     return found
 

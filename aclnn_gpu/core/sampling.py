@@ -18,6 +18,7 @@ INVALID_EXPONENT = 4095
 
 # Without replacement. A key is an arrival time (12 bits of exponent, 23 of fraction) above a shuffled index.
 INDEX_BITS = 24
+KEY_BITS = 35 + INDEX_BITS
 INDEX_MASK = (1 << INDEX_BITS) - 1
 SHUFFLE_MULTIPLIERS = (0x9E3779, 0x85EBCB)
 UNSHUFFLE_MULTIPLIERS = tuple(pow(factor, -1, 2**INDEX_BITS) for factor in SHUFFLE_MULTIPLIERS)

@@ -58,7 +58,9 @@ def sort(
         return []
     (*outer, length), wanted = x.shape, positions.shape[-1]
     count, steps = x.layout.size // length, list[Step]()
-    axes = loop_axes(tuple(outer), [x.layout.strides[:-1], View.ordinals(tuple(outer)).layout.strides], leader=1)
+    axes = loop_axes(
+        tuple(outer), [x.layout.strides[:-1], View.ordinals(tuple(outer)).layout.strides], leader=1, if_none=0
+    )
     if len(axes) > 1 or (length > 1 and x.layout.strides[-1] != 1):
         x, steps = dense_input(x)
         pitch = length

@@ -94,11 +94,21 @@ class Code(Printer):
             yield counter.value
             counter.value += step
 
-    def unrolled_range(self, count: Value) -> Iterator[Value]:
-        """Counts from 0. The body is printed four times in a row, and once more for the rest."""
+    def unrolled(self, count: Value, load: Callable[[Value], Value]) -> Iterator[Value]:
+        """What `load` gives for each number below `count`.
+
+        Four are loaded at a time, so that they need not wait for the body's stores. The body is printed five times.
+        """
         for first in self.range(0, count - 3, 4):
-            yield from (first + k for k in range(4))
-        yield from self.range(count & -4, count)
+            yield from [load(first + k) for k in range(4)]
+        yield from map(load, self.range(count & -4, count))
+
+    def set_bits(self, word: Value) -> Iterator[Value]:
+        """The numbers of the bits that are set in an int64, from the lowest."""
+        rest = self.variable(word)
+        with self.repeat_while(lambda: rest.value != 0):
+            yield self.result(I64, 1, self.call("i64", "llvm.cttz.i64", typed(rest.value), "i1 true"))
+            rest.value &= rest.value - 1
 
     def units(self) -> Iterator[Value]:
         return self.range(self.begin, self.end)

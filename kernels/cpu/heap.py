@@ -8,12 +8,9 @@ from .memory import Pointer
 
 def offer_to_heap(code: Code, heap: Pointer, size: Value, keys: Pointer, chosen: Value) -> None:
     """Offers the keys whose bits are set in `chosen`."""
-    rest = code.variable(chosen)
-    with code.repeat_while(lambda: rest.value != 0):
-        key = keys[code.bit_length(rest.value & -rest.value) - 1]
-        with code.when(key < heap[0]):
-            _replace_greatest(code, heap, size, key)
-        rest.value &= rest.value - 1
+    for k in code.set_bits(chosen):
+        with code.when(keys[k] < heap[0]):
+            _replace_greatest(code, heap, size, keys[k])
 
 
 def sort_heap(code: Code, heap: Pointer, size: Value) -> None:

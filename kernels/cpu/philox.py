@@ -1,12 +1,12 @@
 """The random word stream W of docs/random.md, and the dropout mask drawn from it."""
 
 from aclnn_gpu.core.dtypes import I64, U8, U32, U64, UNSIGNED_OF_SIZE
-from aclnn_gpu.formula import where
+from aclnn_gpu.formula import Value, where
 from aclnn_gpu.formula.philox import Philox
 
 from .code import Code
 from .memory import Lanes
-from .primitives import type_of, typed
+from .primitives import lanes_of, type_of, typed
 
 
 class SeededPhilox(Philox):
@@ -16,24 +16,34 @@ class SeededPhilox(Philox):
         with code.when(tensors[0].address != 0):
             for tensor, number in zip(tensors, numbers, strict=True):
                 number.value += tensor[0]
-        super().__init__(*(number.value for number in numbers))
+        self._code, self._state = code, [number.value for number in numbers]
+        super().__init__(*self._state)
+
+    def for_vectors(self, width: int) -> Philox:
+        """The stream with its keys spread over lanes beforehand, which LLVM would otherwise do at each use."""
+        return Philox(*(self._code.spread(number, width) for number in self._state))
 
 
 def random_bits(code: Code) -> None:
-    """A unit of work is 16 bytes of the mask."""
-    out, word_mask, threshold, stream = code.pointer(U8), code.scalar(U64), code.scalar(U64), SeededPhilox(code)
-    width = max(code.lanes_for(U64.itemsize, registers=2), 4)  # blocks at a time, each of which gives half a byte
-    mask, least = word_mask.cast(U32), threshold.cast(U32)
-    is_reachable = threshold < 2**32
-    for first in code.range(32 * code.begin, 32 * code.end, width):
-        w0, w1, w2, w3 = stream.block(Lanes(first, width).positions)
-        pairs = [
-            code.result(U32, 2 * width, f"bitcast {typed(a | b << 32)} to {type_of(U32, 2 * width)}")
-            for a, b in ((w0, w1), (w2, w3))
-        ]
-        order = [k // 4 * 2 + k % 2 + (k & 2) * width for k in range(4 * width)]
-        flags = code.shuffle(*pairs, order) & mask >= least
-        unit = UNSIGNED_OF_SIZE[width // 2]
-        (out + (first >> 1)).viewed(unit)[0] = where(
-            is_reachable, code.result(unit, 1, f"bitcast {typed(flags)} to {type_of(unit)}"), 0
-        )
+    """A unit of work is 16 bytes of the mask, or 32 blocks."""
+    out, word_mask, threshold, seeded = code.pointer(U8), code.scalar(U64), code.scalar(U64), SeededPhilox(code)
+    width, unit = code.lanes_for(U64.itemsize), UNSIGNED_OF_SIZE[code.lanes_for(U64.itemsize)]
+    stream, is_reachable = seeded.for_vectors(width), threshold < 2**32
+    mask, least = (code.spread(x.cast(U32), 2 * width) for x in (word_mask, threshold))
+    # Even lanes take the first half of a vector's blocks, so that no word has to leave its 128 bits to be in order.
+    lane = Lanes(code.begin, width).numbers()
+    numbers = code.variable(32 * code.begin + (lane >> 1) + (lane & 1) * (width // 2))
+    for first in code.range(32 * code.begin, 32 * code.end, 2 * width):
+        bits = first.like(0)
+        for vector in range(2):
+            w0, w1, w2, w3 = stream.block(numbers.value + vector * width)
+            for half in range(2):
+                order = [k + side for k in range(half, width, 2) for side in (0, width)]
+                words = _as_words(code, code.shuffle(w0 | w1 << 32, w2 | w3 << 32, order))
+                bits |= code.lane_bits(words & mask >= least) << (2 * vector + half) * 2 * width
+        (out + (first >> 1)).viewed(unit)[0] = where(is_reachable, bits, 0).cast(unit)
+        numbers.value += 2 * width
+
+
+def _as_words(code: Code, pairs: Value) -> Value:
+    return code.result(U32, 2 * lanes_of(pairs), f"bitcast {typed(pairs)} to {type_of(U32, 2 * lanes_of(pairs))}")

@@ -9,6 +9,7 @@ from aclnn_gpu.core.sampling import (
     INDEX_MASK,
     INVALID_TIME,
     INVALID_WEIGHT,
+    KEY_BITS,
     NEVER,
     SHUFFLE_MULTIPLIERS,
     SQRT_HALF_BITS,
@@ -20,13 +21,15 @@ from aclnn_gpu.formula import Value, maximum, minimum, where
 
 from .code import Code
 from .heap import offer_to_heap, sort_heap
-from .key_order import SPARE_BITS_OF_FLOATS, Scratch
-from .memory import Lanes
+from .key_order import PADDING
+from .memory import Lanes, Pointer
 from .philox import SeededPhilox
-from .sorting import least_keys
+from .radix import MOST_DIGIT_BITS, radix_sort, sort_in_place, ties
+from .selection import keep_candidates
 from .weights import Matrix, exponent_of, is_valid, read, scaled
 
 _BATCH = 512
+_TOP_BITS = 3 * MOST_DIGIT_BITS  # of a key, which leave few ties
 _SAFE_EXPONENT = 60  # the product of two such numbers is a normal f32
 
 
@@ -45,23 +48,25 @@ def race_few(code: Code, dtype: DType, is_dense: bool) -> None:
                 offer_to_heap(code, heap, race.samples, keys, code.lane_bits(key < heap[0]))
                 horizon.value = _time_after(heap[0])
         sort_heap(code, heap, race.samples)
-        race.report(row, heap[0])
-        for k in code.range(0, race.samples):
-            heap[k] = ((_shuffle(heap[k].cast(I32), UNSHUFFLE_MULTIPLIERS[::-1]) ^ salt) & INDEX_MASK).cast(I64)
+        race.finish(row, salt, heap)
 
 
 def race_many(code: Code, dtype: DType, is_dense: bool, selects: bool) -> None:
-    """A unit of work is a row, all of whose keys go to scratch."""
-    race = _Race(code, dtype, is_dense)
-    scratch = Scratch(code.pointer(I64), race.categories, code.begin)
+    """A unit of work is a row, all of whose keys go to scratch. That has two padded arrays for each row."""
+    race, scratch = _Race(code, dtype, is_dense), code.pointer(I64)
+    keys = scratch + 2 * code.begin * (race.categories + PADDING)
+    zero, spare = code.constant(0, I64), keys + (race.categories + PADDING)
     for row in code.units():
-        salt = race.salt(row)
+        salt, count = race.salt(row), race.categories
         for lanes, weight, high, low in race.runners(row):
-            scratch.keys[lanes.whole] = _key(lanes, salt, weight, high, low)
-        order = least_keys(code, scratch, race.categories, row.like(0), race.samples, selects, SPARE_BITS_OF_FLOATS)
-        race.report(row, scratch.keys[order.slot(0)])
-        for k in code.range(0, race.samples):
-            race.out.row(row)[k] = order.position(k)
+            keys[lanes.whole] = _key(lanes, salt, weight, high, low)
+        if selects:
+            count, _ = keep_candidates(code, keys, spare, None, count, zero, race.samples)
+        low_bits, top_bits = zero.like(KEY_BITS - _TOP_BITS), zero.like(_TOP_BITS)
+        in_order, free = radix_sort(code, keys, spare, count, low_bits, top_bits)
+        for run, size in ties(code, in_order, count, low_bits):
+            sort_in_place(code, run, free, size, zero, low_bits)
+        race.finish(row, salt, in_order)
 
 
 class _Race:
@@ -81,20 +86,25 @@ class _Race:
         """Vectors of a row's categories, with their weights and their two random words."""
         code, width = self._code, self._code.lanes_for(F32.itemsize)
         highs, lows = code.array(U32, _BATCH), code.array(U32, _BATCH)
+        stream = self._stream.for_vectors(width)
         for first in code.range(0, self.categories, _BATCH):
             count = minimum(self.categories - first, _BATCH)
             for k in code.range(0, count, 2 * width):
-                words = self._stream.block(self._first_block(row) + 1 + Lanes(first + k >> 1, width).positions)
+                words = stream.block(self._first_block(row) + 1 + Lanes(first + k >> 1, width).positions)
                 for half, target in enumerate((highs, lows)):
                     target.viewed(U64)[Lanes(k >> 1, width)] = words[half] | words[half + 2] << 32
             for lanes in code.vectors(count, width):
                 weight = read(self._weights.row(row, first), lanes)
                 yield lanes._replace(start=first + lanes.start), weight, highs[lanes.whole], lows[lanes.whole]
 
-    def report(self, row: Value, least_key: Value) -> None:
-        earliest = least_key >> INDEX_BITS
+    def finish(self, row: Value, salt: Value, in_order: Pointer) -> None:
+        """Reports a row that has no distribution, and turns its first keys into categories."""
+        earliest = in_order[0] >> INDEX_BITS
         with self._code.when((earliest == INVALID_TIME) | (earliest == NEVER)):
             self._status[0] = 4 * row + where(earliest == NEVER, row.like(ZERO_SUM), INVALID_WEIGHT)
+        for k in self._code.range(0, self.samples):
+            index = _shuffle(in_order[k].cast(I32), UNSHUFFLE_MULTIPLIERS[::-1]) ^ salt
+            self.out.row(row)[k] = (index & INDEX_MASK).cast(I64)
 
 
 def _key(lanes: Lanes, salt: Value, weight: Value, high: Value, low: Value) -> Value:

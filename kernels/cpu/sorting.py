@@ -1,12 +1,27 @@
 """The Sort step: make a row's keys, drop those that cannot be wanted, order the rest, and copy their elements."""
 
+from typing import NamedTuple
+
 from aclnn_gpu.core.dtypes import I32, I64, DType
 from aclnn_gpu.formula import Value, minimum
 from aclnn_gpu.steps.sorting import KeyMasks, key_dtype, key_of
 
 from .code import Code
-from .key_order import Order, Scratch, order_of
+from .key_order import Scratch, slots_in_order
+from .memory import Pointer
 from .selection import keep_candidates
+
+
+class _Order(NamedTuple):
+    words: Pointer
+    slot_mask: Value
+    first: Value  # the word of the first wanted key
+    positions: Pointer | None  # of the keys in their row, if those are not their slots
+
+    def at(self, column: Value) -> Value:
+        """The position of the element that goes to a column of the outputs."""
+        slot: Value = (self.words + self.first)[column] & self.slot_mask
+        return self.positions[slot].cast(I64) if self.positions else slot
 
 
 def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
@@ -22,24 +37,17 @@ def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
         for lanes in code.vectors(length, code.lanes_for(key.itemsize)):
             source.prefetch(lanes)
             scratch.keys[lanes.whole] = key_of(source[lanes], *masks).view(key) ^ key.limits[0]
-        order = least_keys(code, scratch, length, first.value, wanted, selects, spare_bits)
+        count, start = length, first.value
+        if selects:
+            count, start = keep_candidates(code, scratch.keys, scratch.words, scratch.positions, count, start, wanted)
+        order = _Order(*slots_in_order(code, scratch, count, spare_bits), start, scratch.positions if selects else None)
 
         found = positions + row * wanted
         with code.when(values.address == 0):
             for k in code.range(0, wanted):
-                found[k] = order.position(k)
+                found[k] = order.at(k)
         with code.when(values.address != 0):
             target = values + row * wanted
             for k in code.range(0, wanted):
-                found[k] = position = order.position(k)
+                found[k] = position = order.at(k)
                 target[k] = source[position]
-
-
-def least_keys(
-    code: Code, scratch: Scratch, count: Value, first: Value, wanted: Value, selects: bool, spare_bits: int
-) -> Order:
-    """The order of `wanted` keys in scratch, from the rank `first` on. `selects` saves time if they are few."""
-    if selects:
-        count, first = keep_candidates(code, scratch, count, first, wanted)
-    order = order_of(code, scratch, count, spare_bits)
-    return order._replace(words=order.words + first, positions=scratch.positions if selects else None)

@@ -1,10 +1,9 @@
 """Chooses the launches for the random steps. No choice here can change a result."""
 
 from ...core.division import ceil_div
-from ...core.dtypes import I64
 from ...core.sampling import TILE
 from ...kernels.cpu import inverse_cdf, philox, race
-from ...kernels.cpu.key_order import Scratch
+from ...kernels.cpu.key_order import PADDING
 from ...steps import Buffer, Random, RandomBits, Sample, View
 from ...steps.late_scalars import bits_of
 from ..interface import Argument, Launch
@@ -70,4 +69,4 @@ def _race(step: Sample) -> Launch:
     if categories < _LEAST_SORTED or samples * _HEAP_COST < categories:
         return Launch(CpuKernel(race.race_few, kind), rows, arguments, cost)
     kernel = CpuKernel(race.race_many, (*kind, is_worth_selecting(categories, samples)))
-    return Launch(kernel, rows, (*arguments, Buffer(rows * Scratch.bytes_for(categories, I64.itemsize))), cost)
+    return Launch(kernel, rows, (*arguments, Buffer(16 * rows * (categories + PADDING))), cost)

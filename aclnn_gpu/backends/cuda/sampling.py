@@ -4,7 +4,7 @@ from collections.abc import Hashable, Set
 
 from ...core.division import ceil_div
 from ...core.dtypes import I64, U8, U32, U64
-from ...core.sampling import INDEX_BITS, NEVER, TILE
+from ...core.sampling import KEY_BITS, TILE
 from ...core.scalars import Scalar
 from ...steps import Buffer, Random, RandomBits, Sample, View
 from ..interface import VECTOR_BYTES, Launch
@@ -102,7 +102,7 @@ def _race(p: _SampleLaunches) -> list[Launch]:
     length, parts = ceil_div(p.categories, group), ceil_div(p.categories, _BLOCK)
     keys, first_keys = (View.scratch(U64, (p.rows, count)) for count in (length, p.samples))
     arguments = (pointer(keys.buffer, I64), p.weights, p.source, p.row_length, divisor(parts), _BLOCK, group)
-    sorting, least = least_keys(first_keys, keys, NEVER.bit_length() + INDEX_BITS), pointer(first_keys.buffer, I64)
+    sorting, least = least_keys(first_keys, keys, KEY_BITS), pointer(first_keys.buffer, I64)
     if is_few:
         last = _pick_first(p, least, p.samples * _GROUP)
     else:

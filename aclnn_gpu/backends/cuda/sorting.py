@@ -85,10 +85,10 @@ class _Rows:
         )
         return source, tuple(scalar(Scalar(dtype, mask)) for mask in self.masks)
 
-    def in_scratch(self, length: int) -> "_Rows":
-        """Room for so many elements of each row, with their positions."""
+    def in_scratch(self, length: int, with_positions: bool) -> "_Rows":
+        """Room for so many elements of each row."""
         elements, positions = (View.scratch(dtype, (self.count, length)) for dtype in (self.elements.dtype, I32))
-        return replace(self, elements=elements, is_aligned=True, positions=positions)
+        return replace(self, elements=elements, is_aligned=True, positions=positions if with_positions else None)
 
 
 class _Target(NamedTuple):
@@ -129,7 +129,7 @@ def _sort(target: _Target, rows: _Rows, rank: int | View = 0) -> list[Launch]:
     if wanted == 1:
         return _radix_select(target, rows, rank)
     if wanted <= max(rows.length // _LEAST_GAIN, _LONGEST_SHORT_ROW):
-        chosen = rows.in_scratch(wanted)
+        chosen = rows.in_scratch(wanted, bool(target.positions))
         return _radix_select(_Target(chosen.elements, chosen.positions), rows, wanted - 1) + _sort(target, chosen)
     return _radix_sort(target, rows)
 
@@ -193,9 +193,8 @@ class _Segments:
 
 def _radix_sort(target: _Target, rows: _Rows) -> list[Launch]:
     segments, launches, shifts = _Segments(rows), [], range(0, rows.key_bits, _DIGIT_BITS)
-    counts, spares = segments.new_counts(), [rows.in_scratch(rows.length) for _ in range(2)]
-    for turn, shift in enumerate(shifts):
-        spare = spares[turn % 2]
+    for shift in shifts:  # each pass has new scratch, which takes the room of what is dead by then
+        counts, spare = segments.new_counts(), rows.in_scratch(rows.length, bool(target.positions))
         out = (target if shift == shifts[-1] else _Target(spare.elements, spare.positions)).argument(
             rows.elements.dtype
         )

@@ -22,7 +22,7 @@ from ...steps import (
 from ..arguments import TensorArgument
 from ..checks import require_dimension, require_dtypes, require_rank_within_limit, require_same_dtype
 from ..declaration import operator
-from ..indexing.places import Places, size
+from ..indexing.places import Places, size, words_of
 from ..indexing.selection import count_chosen, no_room, packing, room_before_packing
 from ..support import A2_ON, ALL, INDICES, REAL, Support
 from .order import sort_rows
@@ -35,6 +35,7 @@ _NO_DIM = 1000
 class _Runs(NamedTuple):
     """Things in some order, in which equal ones are neighbours."""
 
+    things: View
     is_first: View
     numbers: View  # of each one's run, from 1
     origins: View  # where each was
@@ -44,6 +45,10 @@ class _Runs(NamedTuple):
         """Gives a row-major `out` each one's run, from 0, in the original order."""
         table = Indexed(out.reshaped(out.layout.size))
         return scatter(_number_at, [table], self.numbers, self.origins)
+
+    def firsts(self, out: View, source: View) -> Step:
+        """Fills the start of `out` with what `source` holds for the first thing of each run."""
+        return scatter(_if_first, [Indexed(out)], self.numbers, self.is_first, source)
 
 
 def _number_at(number: Value, origin: Value) -> Store:
@@ -142,28 +147,27 @@ def _unique(
 
     things = x.moved_last(dim)
     runs = _sorted_runs(things) if sorts and self.size else _runs(things, View.ordinals((length,)), [])
-    # Past the last run, these make empty ones of the first thing.
-    starts, picks = (View.scratch(I64, (length + 1,)) for _ in range(2))
-    tables = [Indexed(view) for view in (starts, picks)]
     found, loose = runs.numbers.selected(0, length - 1), room_before_packing(values.view, dim)
-    steps += [
-        *runs.steps,
-        fill(starts, size(length)),
-        fill(picks, size(0)),
-        scatter(_if_first, tables, runs.numbers, runs.is_first, View.ordinals((length,)), runs.origins),
-        *Places.of_slices(x.shape, {dim: picks.narrowed(0, 0, length)}).read(loose, x),
-        *packing(values.view, loose, dim, found),
-    ]
+    steps += runs.steps
+    if len(x.shape) == 1:
+        steps += map(runs.firsts, words_of(loose), words_of(runs.things))
+    else:
+        picks = View.scratch(I64, (length,))  # past the last run, of the first thing
+        steps += [fill(picks, size(0)), runs.firsts(picks, runs.origins)]
+        steps += Places.of_slices(x.shape, {dim: picks}).read(loose, x)
+    steps += packing(values.view, loose, dim, found)
     if inverse:
         target, afterwards = dense_output(inverse.view)
         steps += [runs.number(target), *afterwards]
     if counts:
+        starts = View.scratch(I64, (length + 1,))  # past the last run, of empty ones
+        steps += [fill(starts, size(length)), runs.firsts(starts, View.ordinals((length,)))]
         steps.append(mapping(sub, counts.view, starts.narrowed(0, 1, length), starts.narrowed(0, 0, length)))
     return [*steps, cut_to_length(found, (values.view, dim), *([(counts.view, 0)] if counts else []))]
 
 
-def _if_first(number: Value, is_first: Value, *values: Value) -> Store:
-    return Store(values, where=is_first, at=number - 1)
+def _if_first(number: Value, is_first: Value, x: Value) -> Store:
+    return Store(x, where=is_first, at=number - 1)
 
 
 def _runs(things: View, origins: View, steps: list[Step]) -> _Runs:
@@ -176,7 +180,9 @@ def _runs(things: View, origins: View, steps: list[Step]) -> _Runs:
         reduction(_any_unequal, changes, others, later, earlier) if others else mapping(ne, changes, later, earlier)
     )
     _, numbers, counting = count_chosen(is_first)
-    return _Runs(is_first, numbers, origins, [*steps, fill(is_first.narrowed(0, 0, 1), size(1)), comparing, *counting])
+    return _Runs(
+        things, is_first, numbers, origins, [*steps, fill(is_first.narrowed(0, 0, 1), size(1)), comparing, *counting]
+    )
 
 
 def _any_unequal(a: Value, b: Value) -> Value:
