@@ -19,7 +19,7 @@ SPARE_BITS_OF_FLOATS = 16  # whose exponents tell few keys apart
 _VECTORS_RANKED = 32  # with more vectors of keys, the radix sort is quicker
 
 
-class Scratch:
+class SortScratch:
     """Arrays for `length` keys: the `number`th such set from `start` on, which has the keys' dtype."""
 
     def __init__(self, start: Pointer, length: Value, number: Value) -> None:
@@ -34,7 +34,7 @@ class Scratch:
         return (length + 2 * PADDING - 1 & -PADDING) * (20 + key_bytes)
 
 
-def slots_in_order(code: Code, scratch: Scratch, count: Value, spare_bits: int) -> tuple[Pointer, Value]:
+def slots_in_order(code: Code, scratch: SortScratch, count: Value, spare_bits: int) -> tuple[Pointer, Value]:
     """Words that hold the keys' slots in the keys' order, and the mask that takes a slot from a word."""
     result, slot_bits = code.variable(scratch.words.address), code.bit_length(count - 1)
     is_few = count <= _VECTORS_RANKED * code.lanes_for(scratch.keys.dtype.itemsize)
@@ -80,7 +80,7 @@ def _rank(code: Code, keys: Pointer, count: Value, slots: Pointer) -> None:
         slots[found[k].cast(I64)] = k
 
 
-def _sort_words(code: Code, scratch: Scratch, count: Value, slot_bits: Value, spare_bits: int) -> Pointer:
+def _sort_words(code: Code, scratch: SortScratch, count: Value, slot_bits: Value, spare_bits: int) -> Pointer:
     keys, is_wide = scratch.keys, scratch.keys.dtype is I64
     least, bits = range_of(code, keys, count)
     dropped = count.like(0)

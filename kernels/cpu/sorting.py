@@ -7,12 +7,12 @@ from aclnn_gpu.formula import Value, minimum
 from aclnn_gpu.steps.sorting import KeyMasks, key_dtype, key_of
 
 from .code import Code
-from .key_order import Scratch, slots_in_order
+from .key_order import SortScratch, slots_in_order
 from .memory import Pointer
 from .selection import keep_candidates
 
 
-class _Order(NamedTuple):
+class _WantedKeys(NamedTuple):
     words: Pointer
     slot_mask: Value
     first: Value  # the word of the first wanted key
@@ -29,7 +29,7 @@ def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
     positions, values, elements, ranks = (code.pointer(each) for each in (I64, dtype, dtype, I64))
     rows, block, length, pitch, wanted, rank = code.integers(6)
     masks, key = [code.scalar(dtype) for _ in KeyMasks._fields], I64 if key_dtype(dtype).bits == 64 else I32
-    scratch = Scratch(code.pointer(key), length, code.begin)
+    scratch = SortScratch(code.pointer(key), length, code.begin)
     for row in code.range(code.begin * block, minimum(code.end * block, rows)):
         source, first = elements + row * pitch, code.variable(rank)
         with code.when(ranks.address != 0):
@@ -40,7 +40,9 @@ def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
         count, start = length, first.value
         if selects:
             count, start = keep_candidates(code, scratch.keys, scratch.words, scratch.positions, count, start, wanted)
-        order = _Order(*slots_in_order(code, scratch, count, spare_bits), start, scratch.positions if selects else None)
+        order = _WantedKeys(
+            *slots_in_order(code, scratch, count, spare_bits), start, scratch.positions if selects else None
+        )
 
         found = positions + row * wanted
         with code.when(values.address == 0):

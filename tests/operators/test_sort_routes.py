@@ -27,7 +27,7 @@ def check(program, operator, x, arguments, expected):
 
 
 @pytest.mark.parametrize(
-    ("length", "k"), [(64, 8), (64, 9), (301, 100), (4100, 1), (4100, 13), (4100, 129), (4100, 4099), (16_500, 4100)]
+    ("length", "k"), [(64, 8), (64, 9), (301, 100), (4100, 1), (4100, 13), (4100, 129), (4100, 4099), (16_401, 4097)]
 )
 def test_top_k(program, length, k):
     x = rows_of_every_kind(length)
@@ -44,11 +44,12 @@ def test_one_rank(program, length):
     check(program, "NanMedianDim", x, (1, True), np.take_along_axis(order, (numbers - 1) // 2, 1))
 
 
-def test_a_row_with_more_tiles_than_a_gpu_has_programs_for_it(program):
-    x = np.random.default_rng(0).integers(0, 256, (256, 4100), "u1")
+def test_a_row_with_more_tiles_than_a_gpu_has_programs_for_it(program, monkeypatch):
+    monkeypatch.setattr("aclnn_gpu.backends.cuda.sorting._MOST_SEGMENTS", 2)
+    x = rows_of_every_kind(9001)[:2]
     order = np.argsort(x, 1, kind="stable")
     check(program, "Sort", x, (True, 1, False), order)
-    check(program, "Topk", x, (2100, 1, False, True), order[:, :2100])
+    check(program, "Topk", x, (200, 1, False, True), order[:, :200])
 
 
 def test_wide_keys_that_differ_only_at_both_ends(program):

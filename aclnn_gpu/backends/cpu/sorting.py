@@ -20,7 +20,7 @@ def lower_sort(step: Sort) -> Launch:
     x, (rows, length) = step.inputs[0], step.inputs[0].shape
     block, selects = ceil_div(rows, _MOST_UNITS), is_worth_selecting(length, step.wanted)
     units = ceil_div(rows, block)
-    scratch = Buffer(units * key_order.Scratch.bytes_for(length, key_dtype(x.dtype).itemsize))
+    scratch = Buffer(units * key_order.SortScratch.bytes_for(length, key_dtype(x.dtype).itemsize))
     buffers = [view.buffer if view else 0 for view in (step.positions, step.values, x, step.ranks)]
     sizes = (rows, block, length, x.layout.strides[0], step.wanted, step.rank)
     spare_bits = key_order.SPARE_BITS_OF_FLOATS if x.dtype is F64 else key_order.SPARE_BITS_OF_INTEGERS

@@ -44,7 +44,7 @@ _MOST_SEGMENTS = 256  # of a row, since each of its programs reads the counts of
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _SortSource:
     """Rows of elements that are to be sorted."""
 
     elements: View  # as unsigned integers
@@ -85,13 +85,13 @@ class _Rows:
         )
         return source, tuple(scalar(Scalar(dtype, mask)) for mask in self.masks)
 
-    def in_scratch(self, length: int, with_positions: bool) -> "_Rows":
+    def in_scratch(self, length: int, with_positions: bool) -> "_SortSource":
         """Room for so many elements of each row."""
         elements, positions = (View.scratch(dtype, (self.count, length)) for dtype in (self.elements.dtype, I32))
         return replace(self, elements=elements, is_aligned=True, positions=positions if with_positions else None)
 
 
-class _Target(NamedTuple):
+class _SortTarget(NamedTuple):
     values: View | None
     positions: View | None
 
@@ -109,16 +109,16 @@ class _Target(NamedTuple):
 
 def lower_sort(step: Sort, misaligned: Set[Buffer]) -> list[Launch]:
     x = step.inputs[0]
-    rows = _Rows(x.as_unsigned(), KeyMasks.of(x.dtype, step.descending), step.key_bits, is_aligned(x, misaligned))
-    return _sort(_Target(step.values, step.positions), rows, step.ranks or step.rank)
+    rows = _SortSource(x.as_unsigned(), KeyMasks.of(x.dtype, step.descending), step.key_bits, is_aligned(x, misaligned))
+    return _sort(_SortTarget(step.values, step.positions), rows, step.ranks or step.rank)
 
 
 def least_keys(out: View, keys: View, key_bits: int) -> list[Launch]:
     """Fills each row of `out` with the least of a row of unsigned `keys`, in order."""
-    return _sort(_Target(out, None), _Rows(keys, KeyMasks.of(keys.dtype), key_bits))
+    return _sort(_SortTarget(out, None), _SortSource(keys, KeyMasks.of(keys.dtype), key_bits))
 
 
-def _sort(target: _Target, rows: _Rows, rank: int | View = 0) -> list[Launch]:
+def _sort(target: _SortTarget, rows: _SortSource, rank: int | View = 0) -> list[Launch]:
     wanted, is_short = target.wanted, rows.length <= _LONGEST_SHORT_ROW
     is_large = rows.length > _LEAST_TILE and rows.count * rows.length >= FULL_CARD * _LONGEST_SHORT_ROW
     most_revisited = _LONGEST_SHORT_ROW if not is_short else rows.length // _LEAST_GAIN if is_large else 0
@@ -130,11 +130,11 @@ def _sort(target: _Target, rows: _Rows, rank: int | View = 0) -> list[Launch]:
         return _radix_select(target, rows, rank)
     if wanted <= max(rows.length // _LEAST_GAIN, _LONGEST_SHORT_ROW):
         chosen = rows.in_scratch(wanted, bool(target.positions))
-        return _radix_select(_Target(chosen.elements, chosen.positions), rows, wanted - 1) + _sort(target, chosen)
+        return _radix_select(_SortTarget(chosen.elements, chosen.positions), rows, wanted - 1) + _sort(target, chosen)
     return _radix_sort(target, rows)
 
 
-def _in_programs(target: _Target, rows: _Rows, rank: int | View, groups: View | None = None) -> Launch:
+def _in_programs(target: _SortTarget, rows: _SortSource, rank: int | View, groups: View | None = None) -> Launch:
     length, shape = target.wanted * _GROUP if groups else rows.length, (integer(rows.count), integer(rows.length, 32))
     operands = (target.argument(rows.elements.dtype), *rows.arguments(), _pointer_or_null(groups, I32))
     arguments = (*operands, _rank_argument(rank), shape)
@@ -148,7 +148,7 @@ def _in_programs(target: _Target, rows: _Rows, rank: int | View, groups: View | 
     return launch("sorting.sort_rows", ceil_div(rows.count * width, tile), *arguments, *sizes, warps=_warps(tile))
 
 
-def _by_groups(target: _Target, rows: _Rows) -> list[Launch]:
+def _by_groups(target: _SortTarget, rows: _SortSource) -> list[Launch]:
     """The k least elements lie in the k groups with the least minima, of which the earlier wins a tie."""
     dtype, groups = rows.elements.dtype, ceil_div(rows.length, _GROUP)
     minima, leading = View.scratch(dtype, (rows.count, groups)), View.scratch(I32, (rows.count, target.wanted))
@@ -162,7 +162,7 @@ def _by_groups(target: _Target, rows: _Rows) -> list[Launch]:
             *rows.arguments(rows.vector),
             *sizes,
         ),
-        *_sort(_Target(None, leading), _Rows(minima, KeyMasks.of(dtype), rows.key_bits)),
+        *_sort(_SortTarget(None, leading), _SortSource(minima, KeyMasks.of(dtype), rows.key_bits)),
         _in_programs(target, rows, 0, leading),
     ]
 
@@ -170,7 +170,7 @@ def _by_groups(target: _Target, rows: _Rows) -> list[Launch]:
 class _Segments:
     """How the radix kernels share out long rows."""
 
-    def __init__(self, rows: _Rows) -> None:
+    def __init__(self, rows: _SortSource) -> None:
         most = min(ceil_div(FULL_CARD, rows.count), _MOST_SEGMENTS)
         span = round_up(ceil_div(rows.length, most), _TILE)
         per_row = ceil_div(rows.length, span)
@@ -183,7 +183,7 @@ class _Segments:
         return pointer(Buffer(self.count * I32.itemsize << _DIGIT_BITS), I32, is_aligned=True)
 
     def launch(
-        self, function: str, rows: _Rows, *first: Hashable, shift: int | None = None, depth: int | None = None
+        self, function: str, rows: _SortSource, *first: Hashable, shift: int | None = None, depth: int | None = None
     ) -> Launch:
         """The kernel takes the `first` arguments, the rows, the walk, any shift, the key, the tile and any depth."""
         shifts, depths = [] if shift is None else [integer(shift, 32)], [depth] if depth else []
@@ -191,11 +191,11 @@ class _Segments:
         return launch(f"radix.{function}", self.count, *arguments, warps=_warps(_TILE))
 
 
-def _radix_sort(target: _Target, rows: _Rows) -> list[Launch]:
+def _radix_sort(target: _SortTarget, rows: _SortSource) -> list[Launch]:
     segments, launches, shifts = _Segments(rows), [], range(0, rows.key_bits, _DIGIT_BITS)
     for shift in shifts:  # each pass has new scratch, which takes the room of what is dead by then
         counts, spare = segments.new_counts(), rows.in_scratch(rows.length, bool(target.positions))
-        out = (target if shift == shifts[-1] else _Target(spare.elements, spare.positions)).argument(
+        out = (target if shift == shifts[-1] else _SortTarget(spare.elements, spare.positions)).argument(
             rows.elements.dtype
         )
         launches += [
@@ -206,7 +206,7 @@ def _radix_sort(target: _Target, rows: _Rows) -> list[Launch]:
     return launches
 
 
-def _radix_select(target: _Target, rows: _Rows, rank: int | View) -> list[Launch]:
+def _radix_select(target: _SortTarget, rows: _SortSource, rank: int | View) -> list[Launch]:
     segments, dtype = _Segments(rows), rows.elements.dtype
     top, *others = range(0, 8 * dtype.itemsize, _DIGIT_BITS)[::-1]
     search = (pointer(Buffer(3 * U64.itemsize * segments.count), U64), _rank_argument(rank))
