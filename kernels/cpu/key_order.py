@@ -3,11 +3,13 @@
 The radix sort moves words, each of which holds a key's distance from the least, or the top of that, above its slot.
 """
 
-from aclnn_gpu.core.dtypes import I32, I64, U64, UNSIGNED_OF_SIZE
+from typing import NamedTuple
+
+from aclnn_gpu.core.dtypes import BOOL, I32, I64, U64, UNSIGNED_OF_SIZE
 from aclnn_gpu.formula import Value, maximum, minimum
 
 from .code import Code, pieces_in
-from .memory import Lanes, Pointer
+from .memory import Lanes, Pointer, Position
 from .radix import most_digit_bits, radix_sort, sort_in_place, ties
 
 PADDING = 32  # keys past the end of each array of scratch, so that whole vectors fit
@@ -34,15 +36,33 @@ class SortScratch:
         return (length + 2 * PADDING - 1 & -PADDING) * (20 + key_bytes)
 
 
-def slots_in_order(code: Code, scratch: SortScratch, count: Value, spare_bits: int) -> tuple[Pointer, Value]:
-    """Words that hold the keys' slots in the keys' order, and the mask that takes a slot from a word."""
-    result, slot_bits = code.variable(scratch.words.address), code.bit_length(count - 1)
-    is_few = count <= _VECTORS_RANKED * code.lanes_for(scratch.keys.dtype.itemsize)
+class KeyOrder(NamedTuple):
+    """A word for each key, in the keys' order."""
+
+    words: Pointer
+    slot_bits: Value
+    least: Value
+    has_keys: Value  # whether the words hold all of each key's distance from the least
+
+    def slot(self, rank: Position) -> Value:
+        return self.words[rank] & (self.slot_bits.like(1) << self.slot_bits) - 1  # type: ignore[no-any-return]
+
+    def key(self, rank: Position) -> Value:
+        return self.least + (self.words[rank] >> self.slot_bits).cast(self.least.dtype)  # type: ignore[no-any-return]
+
+
+def order_of(code: Code, scratch: SortScratch, count: Value, spare_bits: int) -> KeyOrder:
+    dtype, slot_bits = scratch.keys.dtype, code.bit_length(count - 1)
+    address, least, has_keys = map(
+        code.variable, (scratch.words.address, count.like(0, dtype), count.like(False, BOOL))
+    )
+    is_few = count <= _VECTORS_RANKED * code.lanes_for(dtype.itemsize)
     with code.when(is_few):
         _rank(code, scratch.keys, count, scratch.words)
     with code.when(~is_few):
-        result.value = _sort_words(code, scratch, count, slot_bits, spare_bits).address
-    return Pointer(code, result.value, I64), (count.like(1) << slot_bits) - 1
+        order = _sort_words(code, scratch, count, slot_bits, spare_bits)
+        address.value, least.value, has_keys.value = order.words.address, order.least, order.has_keys
+    return KeyOrder(Pointer(code, address.value, I64), slot_bits, least.value, has_keys.value)
 
 
 def range_of(code: Code, keys: Pointer, count: Value) -> tuple[Value, Value]:
@@ -80,7 +100,7 @@ def _rank(code: Code, keys: Pointer, count: Value, slots: Pointer) -> None:
         slots[found[k].cast(I64)] = k
 
 
-def _sort_words(code: Code, scratch: SortScratch, count: Value, slot_bits: Value, spare_bits: int) -> Pointer:
+def _sort_words(code: Code, scratch: SortScratch, count: Value, slot_bits: Value, spare_bits: int) -> KeyOrder:
     keys, is_wide = scratch.keys, scratch.keys.dtype is I64
     least, bits = range_of(code, keys, count)
     dropped = count.like(0)
@@ -103,4 +123,4 @@ def _sort_words(code: Code, scratch: SortScratch, count: Value, slot_bits: Value
                     slot = run[k] & slot_mask
                     run[k] = (keys[slot] - least & low_mask) << slot_bits | slot
                 sort_in_place(code, run, spare, size, slot_bits, dropped)
-    return words
+    return KeyOrder(words, slot_bits, least, dropped == 0)

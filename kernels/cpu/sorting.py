@@ -1,27 +1,12 @@
 """The Sort step: make a row's keys, drop those that cannot be wanted, order the rest, and copy their elements."""
 
-from typing import NamedTuple
-
 from aclnn_gpu.core.dtypes import I32, I64, DType
-from aclnn_gpu.formula import Value, minimum
+from aclnn_gpu.formula import minimum
 from aclnn_gpu.steps.sorting import KeyMasks, key_dtype, key_of
 
 from .code import Code
-from .key_order import SortScratch, slots_in_order
-from .memory import Pointer
+from .key_order import SortScratch, order_of
 from .selection import keep_candidates
-
-
-class _WantedKeys(NamedTuple):
-    words: Pointer
-    slot_mask: Value
-    first: Value  # the word of the first wanted key
-    positions: Pointer | None  # of the keys in their row, if those are not their slots
-
-    def at(self, column: Value) -> Value:
-        """The position of the element that goes to a column of the outputs."""
-        slot: Value = (self.words + self.first)[column] & self.slot_mask
-        return self.positions[slot].cast(I64) if self.positions else slot
 
 
 def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
@@ -29,7 +14,8 @@ def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
     positions, values, elements, ranks = (code.pointer(each) for each in (I64, dtype, dtype, I64))
     rows, block, length, pitch, wanted, rank = code.integers(6)
     masks, key = [code.scalar(dtype) for _ in KeyMasks._fields], I64 if key_dtype(dtype).bits == 64 else I32
-    scratch = SortScratch(code.pointer(key), length, code.begin)
+    sign, _, infinity, flip = masks
+    scratch, width = SortScratch(code.pointer(key), length, code.begin), code.lanes_for(I64.itemsize)
     for row in code.range(code.begin * block, minimum(code.end * block, rows)):
         source, first = elements + row * pitch, code.variable(rank)
         with code.when(ranks.address != 0):
@@ -40,16 +26,19 @@ def sort_rows(code: Code, dtype: DType, selects: bool, spare_bits: int) -> None:
         count, start = length, first.value
         if selects:
             count, start = keep_candidates(code, scratch.keys, scratch.words, scratch.positions, count, start, wanted)
-        order = _WantedKeys(
-            *slots_in_order(code, scratch, count, spare_bits), start, scratch.positions if selects else None
-        )
+        order = order_of(code, scratch, count, spare_bits)
+        order = order._replace(words=order.words + start)
 
-        found = positions + row * wanted
-        with code.when(values.address == 0):
-            for k in code.range(0, wanted):
-                found[k] = order.at(k)
+        found, target = positions + row * wanted, values + row * wanted
+        for lanes in code.vectors(wanted, 1 if selects else width):
+            slot = order.slot(lanes.whole)
+            found[lanes] = scratch.positions[slot].cast(I64) if selects else slot
         with code.when(values.address != 0):
-            target = values + row * wanted
-            for k in code.range(0, wanted):
-                found[k] = position = order.at(k)
-                target[k] = source[position]
+            # An integer can be had from its key, which spares a read from anywhere in the row.
+            is_undone = order.has_keys & (infinity == dtype.limits[1])
+            with code.when(is_undone):
+                for lanes in code.vectors(wanted, width):
+                    target[lanes] = (order.key(lanes.whole) ^ key.limits[0]).cast(dtype) ^ (sign ^ flip)
+            with code.when(~is_undone):
+                for k in code.range(0, wanted):
+                    target[k] = source[found[k]]
