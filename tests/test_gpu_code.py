@@ -19,7 +19,7 @@ from aclnn_gpu.core.layout import Layout
 from aclnn_gpu.core.scalars import Scalar
 from aclnn_gpu.formula import total
 from aclnn_gpu.ops.attention.problem import Problem, Scoring, extent_of
-from aclnn_gpu.steps import View, copy, mapping, reduction, scan
+from aclnn_gpu.steps import View, copy, mapping, reduction, scan, sort
 from aclnn_gpu.steps.building import identity, quantised_matmul
 from aclnn_gpu.steps.grouped_products import Grouping, grouped_matmul
 from aclnn_gpu.steps.views import ORIGIN
@@ -67,6 +67,9 @@ def kinds():
     out, x, scales = (View.scratch(F16, shape) for shape in ((3, 256), (3, 512), (16, 256)))
     few_rows = quantised_matmul(identity, out, x, View.scratch(I8, (256, 512)).transposed(), [scales], 32)
     for step in (*Problem(*halves[:3], Scoring(one, one)).forward(halves[3])[0], gradient_step(F16, 64), few_rows):
+        found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
+    for wanted in (2, 200):
+        (step,) = sort(View.scratch(F32, (9000,)), None, View.scratch(I64, (wanted,)))
         found |= {launch.kernel.function: launch for launch in lower(step, frozenset())}
     launches = compiled.launches_of(convolution((64, 64, 56, 56), "bf16", None, is_gradient=True))
     found |= {launch.kernel.function: launch for launch in launches if "convolution" in launch.kernel.function}

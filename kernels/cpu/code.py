@@ -94,6 +94,22 @@ class Code(Printer):
             yield counter.value
             counter.value += step
 
+    def unrolled(self, count: Value, load: Callable[[Value], Value]) -> Iterator[Value]:
+        """What `load` gives for each number below `count`.
+
+        Four are loaded at a time, so that they need not wait for the body's stores. The body is printed five times.
+        """
+        for first in self.range(0, count - 3, 4):
+            yield from [load(first + k) for k in range(4)]
+        yield from map(load, self.range(count & -4, count))
+
+    def set_bits(self, word: Value) -> Iterator[Value]:
+        """The numbers of the bits that are set in an int64, from the lowest."""
+        rest = self.variable(word)
+        with self.repeat_while(lambda: rest.value != 0):
+            yield self.result(I64, 1, self.call("i64", "llvm.cttz.i64", typed(rest.value), "i1 true"))
+            rest.value &= rest.value - 1
+
     def units(self) -> Iterator[Value]:
         return self.range(self.begin, self.end)
 
@@ -127,6 +143,14 @@ class Code(Printer):
     def any_lane(self, flags: Value) -> Value:
         bits = f"i{lanes_of(flags)}"
         return self.result(BOOL, 1, f"icmp ne {bits} {self.emit(f'bitcast {typed(flags)} to {bits}')}, 0")
+
+    def lane_bits(self, flags: Value) -> Value:
+        """An int64 with a bit for each lane."""
+        bits = f"i{lanes_of(flags)}"
+        return self.result(I64, 1, f"zext {bits} {self.emit(f'bitcast {typed(flags)} to {bits}')} to i64")
+
+    def bit_length(self, word: Value) -> Value:
+        return 64 - self.result(I64, 1, self.call("i64", "llvm.ctlz.i64", typed(word), "i1 false"))
 
     def fold(self, combine: Callable[..., Value], start: Value, count: Value, term: Callable[[Lanes], Value]) -> Value:
         """`count` terms combined in any order. `start` must be the identity."""

@@ -70,7 +70,7 @@ def lower(step: Step, misaligned: Set[Buffer], libraries: Libraries | None = Non
         case WeightGradient():
             return launches_of(lower_weight_gradient(step, misaligned), lower_piece)
         case Sort():
-            return lower_sort(step)
+            return lower_sort(step, misaligned)
         case Softmax():
             return lower_softmax(step, misaligned)
         case Routine():
