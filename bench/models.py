@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,13 +17,15 @@ import torch
 
 from . import OPTIONAL_MODULE, machine, npu, peer
 from .accuracy import error, require_within
-from .networks import NETWORKS, SPEEDS, Network, Side, set_up, train
+from .networks import LEAST_RATIO, MEAN_RATIO, NETWORKS, SPEEDS, SUITE, Network, Side, set_up, train
+from .peak import flops_of_a_core
 from .pool import Job, Ready, alone, serve
 from .timing import Result, fastest, reported
 
 ROUNDS = 5
 DECODE = next(iter(SPEEDS))
 _F32_ERROR = 1e-4  # ten times what these models show, and a third of what one product in TF32 would
+_BOUND_BY_PRODUCTS = 0.5  # the share of the processor's peak from which they take most of a model's time
 _OF_THE_PEERS = 2  # how many times as far from f32 as PyTorch a 16-bit model may be
 
 
@@ -78,6 +81,25 @@ def speed(name: str) -> Iterator[Result | Ready]:
     yield result | reported({"ours": ours.seconds, "peer": theirs.seconds}, ROUNDS)
 
 
+def suite() -> Iterator[Result]:
+    """Each model of the suite, and then the geometric mean of their ratios and the worst of them."""
+    rows = []
+    for name, network in SUITE.items():
+        ours, theirs = Side(name, False, "npu"), Side(name, False, "cpu")
+        row = {"case": f"model suite: {name}", "target": network.target} | _errors(network, ours, theirs, None)
+        flops = theirs.flops()
+        ours.seconds()  # which keeps the two at one length, and compiles what a second run needs
+        row |= fastest({"ours": ours.seconds, "peer": theirs.seconds}, ROUNDS)
+        if (share := flops / row["ours"] / flops_of_a_core() / torch.get_num_threads()) >= _BOUND_BY_PRODUCTS:
+            row["share_of_peak"] = share
+        rows.append(row)
+        yield row
+    means = {side: statistics.geometric_mean(row[side] for row in rows) for side in ("ours", "peer")}
+    yield {"case": "model suite: geometric mean", "target": MEAN_RATIO} | means
+    worst = min(rows, key=lambda row: row["peer"] / row["ours"])
+    yield {"case": "model suite: the worst", "target": LEAST_RATIO, "ours": worst["ours"], "peer": worst["peer"]}
+
+
 def in_new_process(name: str, device: str, *options: str, **environment: str) -> Result:
     """Under `aclnn-gpu run` with those options."""
     command = [sys.executable, "-m", "aclnn_gpu", "run", *options, "--", sys.executable, "-m", "bench.models"]
@@ -115,9 +137,10 @@ def _times(factor: float, baseline: float) -> Result:
 
 
 def jobs() -> dict[str, Job]:
-    found: dict[str, Job] = {
-        f"model: {name}": functools.partial(speed, name) for name in (NETWORKS if machine.is_gpu() else SPEEDS)
-    }
+    names = [name for name in NETWORKS if name not in SUITE] if machine.is_gpu() else list(SPEEDS)
+    found: dict[str, Job] = {f"model: {name}": functools.partial(speed, name) for name in names}
+    if not machine.is_gpu():
+        found["model suite"] = alone(suite)
     if os.environ.get("ACLNN_GPU_THREADS") == "1" and not machine.is_gpu():  # these are measured once
         for case, function, *arguments in [
             *((f"model's peak memory: {name}", peak_memory, name) for name in list(SPEEDS)[2:]),

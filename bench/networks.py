@@ -10,8 +10,11 @@ import numpy as np
 import torch
 import transformers
 from npu import zoo
+from torch.utils.flop_counter import FlopCounterMode
 
+from . import architectures
 from .accuracy import keep_f32_exact
+from .architectures import Inputs, Made
 from .timing import wall_timer
 
 SMOLLM2 = {
@@ -26,9 +29,8 @@ SMOLLM2 = {
 RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
 SMALL_RESNET = {"embedding_size": 8, "depths": [1, 1], "hidden_sizes": [8, 16]}
 PROMPT, STEPS, CACHE = 32, 8, 128
+LEAST_RATIO, MEAN_RATIO = 0.8, 1.5  # the targets of the suite
 
-Inputs = dict[str, torch.Tensor]
-Made = tuple[torch.nn.Module, Inputs]
 Run = Callable[[], list[torch.Tensor]]
 
 
@@ -118,15 +120,16 @@ def differentiate(model: Any, inputs: Inputs) -> Run:
 
 
 def train(model: Any, inputs: Inputs) -> Run:
+    """The loss, and the norm of the gradients."""
     optimizer = torch.optim.AdamW(model.train().parameters())
 
     @torch.enable_grad()
     def run() -> list[torch.Tensor]:
         (loss := model(**inputs).loss).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad()
-        return [loss.detach()]
+        return [loss.detach(), norm]
 
     return run
 
@@ -148,6 +151,8 @@ def _sized(make: Callable[..., Made], **sizes: Any) -> Callable[[bool], Made]:
 
 
 _BF16 = torch.bfloat16
+# Rounding moves about one activation in a million across a ReLU's kink. That is 1e-3 of the norm for each layer.
+_ACROSS_KINKS = 0.03
 TINY = {f"tiny {name}": Network(lambda _, make=make: make(), differentiate) for name, make in zoo.MODELS.items()}
 SPEEDS = {
     "SmolLM2 decode, bf16": Network(_sized(llama, shape=(1, PROMPT)), decode, 1, _BF16),
@@ -164,10 +169,34 @@ GRADIENTS = {
     "Llama gradients, 8 layers, 2 x 512, f32": Network(_TAUGHT_LLAMA, differentiate),
     "Llama gradients, 8 layers, 2 x 512, bf16": Network(_TAUGHT_LLAMA, differentiate, dtype=_BF16),
     "BERT gradients, 4 layers, 8 x 128, f32": Network(_sized(bert, shape=(8, 128), layers=4), differentiate),
-    # Rounding moves about one activation in a million across a ReLU's kink. That is 1e-3 of the norm for each layer.
-    "ResNet-18 gradients, batch 16, f32": Network(_sized(resnet, batch=16), differentiate, gradient_error=0.03),
+    "ResNet-18 gradients, batch 16, f32": Network(
+        _sized(resnet, batch=16), differentiate, gradient_error=_ACROSS_KINKS
+    ),
 }
-NETWORKS = TINY | SPEEDS | GRADIENTS
+
+
+def _of_one_size(workload: Callable[[Any, Inputs], Run], make: Callable[..., Made], *sizes: int) -> Network:
+    return Network(lambda _: make(*sizes), workload, LEAST_RATIO)
+
+
+SUITE = {
+    "Qwen3 prefill of 256": _of_one_size(prefill, architectures.qwen3, 1, 256),
+    "Qwen3 decode, batch 8": _of_one_size(decode, architectures.qwen3, 8, PROMPT),
+    "GPT-2 decode": _of_one_size(decode, architectures.gpt2, 6, 768, 50257, 1, PROMPT),
+    "small GPT-2 training, 4 x 128": _of_one_size(train, architectures.gpt2, 4, 256, 8192, 4, 128, True),
+    "MiniLM encoder, 8 x 64": _of_one_size(infer, architectures.minilm, 8, 64),
+    "small Mixtral training, 4 x 64": _of_one_size(train, architectures.mixtral, 4, 64, True),
+    "tiny ViT training, batch 2": _of_one_size(train, architectures.vit, 2),
+    "ResNet-50, batch 1": _of_one_size(infer, architectures.resnet50, 1),
+    "small ResNet training, batch 32": _of_one_size(train, architectures.small_resnet, 32)._replace(
+        gradient_error=_ACROSS_KINKS
+    ),
+    "MobileNetV2, batch 4": _of_one_size(infer, architectures.mobilenet, 4),
+    "LSTM training, 16 x 35": _of_one_size(train, architectures.lstm, 16, 35),
+    "bidirectional GRU, 4 x 100": _of_one_size(infer, architectures.gru, 4, 100),
+    "perceptron training, batch 128": _of_one_size(train, architectures.perceptron, 128),
+}
+NETWORKS = TINY | SPEEDS | GRADIENTS | SUITE
 
 
 def _with_tanh(x: torch.Tensor, approximate: str = "") -> torch.Tensor:
@@ -203,6 +232,12 @@ class Side:
         outputs = [x.cpu().float().numpy() for x in self._run()]
         self._wait()
         return outputs
+
+    def flops(self) -> float:
+        """Those of the products and convolutions that PyTorch counts in a run, or for a token if it decodes."""
+        with FlopCounterMode(display=False) as counter:
+            self._run()
+        return counter.get_total_flops() / self._steps
 
     def seconds(self) -> float:
         """For a token, if it decodes."""

@@ -37,6 +37,8 @@ def cells(result: Result) -> tuple[str, ...]:
     if "copy" in result:
         share = result["copy"] / result["ours"]
         bandwidth = f"{share:.0%}" + " (missed)" * (share < (result["bandwidth_target"] or 0))
+    if "share_of_peak" in result:
+        bandwidth = f"{result['share_of_peak']:.0%} of peak"
     if "aim" in result:
         aim, show = result["aim"] + " (missed)" * (result["ours"] > result.get("most", math.inf)), duration
         if result.get("unit") == "B":
