@@ -1,63 +1,122 @@
-"""The matrix product."""
+"""The matrix product, by tiles of the result that take an element of the left matrix and a row of the right at a time.
 
-from aclnn_gpu.core.dtypes import BF16, F32, U32, DType
-from aclnn_gpu.formula import minimum
-from aclnn_gpu.formula.tracing import Formula
+The left is dense in depth, and f32 unless both are bf16 that go in pairs.
+"""
 
-from .code import Code, divide, pieces_in
-from .factors import scales_among, widener
-from .operands import LoopAxis, Strides, at_outer_index, read_operands
-from .tiles import TILE_ROWS, clear, multiply_tile, pack, panel_columns
+from collections.abc import Iterator
+
+from aclnn_gpu.core.dtypes import BF16, F32, INT4, U32
+from aclnn_gpu.formula import Value, minimum, where
+
+from .code import Code, pieces_in
+from .factors import widener
+from .memory import Lanes, Pointer
+from .prefetching import Prefetcher
+from .product_walk import LEFT, OUT, RIGHT, Product, ProductWalk
+from .tiles import TILE_ROWS, multiply_tile, pack, panel_columns
 
 MOST_ROWS = 86 * TILE_ROWS  # of a unit, which all share its packing
 UNIT_COLUMNS = 64  # in one panel or several, which share each read of the left matrix
 _DEPTH = 512  # of a panel. A unit's panels and sums take 256 KiB of stack
+_SHORT_TILE_ROWS = 4  # fewer would take as long, as each sum waits for the last
+
+MOST_UNPACKED_ROWS = 4 * TILE_ROWS
+MOST_UNPACKED_COLUMNS = 512  # of a unit
+_UNPACKED_DEPTH = 16
 
 
-def multiply(
-    code: Code,
-    formula: Formula,
-    dtypes: tuple[DType, ...],
-    scalar_dtypes: tuple[DType, ...],
-    column_strides: Strides,
-    scale_count: int,
-    is_dense_in_depth: bool,
-) -> None:
-    """The operands are the output, the left matrix, the right one and its scales, and the formula's other inputs.
-
-    The left is dense in depth, and f32 unless both are bf16 that go in pairs. A unit of work is some columns of
-    some rows. Own arguments: how many, and the reciprocal for `widener`. Axes: columns, rows, depth and the outer ones.
-    """
-    operands, scalars = read_operands(code, dtypes, scalar_dtypes)
-    (height, reciprocal), unknown = code.integers(2), (None,) * len(dtypes)
-    columns, rows = LoopAxis(code, column_strides), LoopAxis(code, unknown)
-    depth = LoopAxis(code, (0, 1, 1 if is_dense_in_depth else None, *unknown[3:]))
-    width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
-    packed, per_word = (U32, 2) if dtypes[1] is BF16 else (F32, 1)
-    panels, sums = code.array(packed, _DEPTH * UNIT_COLUMNS), code.array(F32, MOST_ROWS * UNIT_COLUMNS)
+def multiply(code: Code, product: Product) -> None:
+    """Packs each block of the right matrix into panels, and meanwhile prefetches the next."""
+    walk, width = ProductWalk(code, product), panel_columns(code.processor)
+    columns, rows, depth = walk.columns, walk.rows, walk.depth
+    packed, per_word = (U32, 2) if product.dtypes[LEFT] is BF16 else (F32, 1)
+    panels, all_sums = (
+        code.array(packed, _DEPTH * UNIT_COLUMNS),
+        code.array(F32, (MOST_ROWS + TILE_ROWS) * UNIT_COLUMNS),
+    )
+    block_depth = _DEPTH * per_word
     for unit in code.units():
-        rest, across = divide(unit, pieces_in(columns.size, UNIT_COLUMNS))
-        plane, down = divide(rest, pieces_in(rows.size, height))
-        corner = rows.advance(at_outer_index(code, operands, plane), down * height)
-        corner = columns.advance(corner, across * UNIT_COLUMNS)
-        row_count = minimum(height, rows.size - down * height)
-        column_count = minimum(columns.size - across * UNIT_COLUMNS, UNIT_COLUMNS)
-        clear(code, sums, pieces_in(row_count, TILE_ROWS) * (TILE_ROWS * UNIT_COLUMNS))
-        for start in code.range(0, depth.size, _DEPTH * per_word):
+        corner, row_count, column_count = walk.locate(unit)
+        for start in code.range(0, depth.size, block_depth):
             count = minimum((depth.size - start).quotient(per_word), _DEPTH)
-            for column in code.range(0, column_count, width):
-                own = columns.advance(corner, column)
-                widen = widener(scales_among(own, scale_count, columns, depth), reciprocal, start)
-                right, breadth = depth.advance(own, start)[2].by(columns.strides[2]), column_count - column
-                pack(code, panels + column * count, right, depth.strides[2], minimum(breadth, width), count, widen)
-            left = depth.advance(corner, start)[1]
-            for row in code.range(0, row_count, TILE_ROWS):
-                # Past the end, the last row is taken again.
-                lefts = [left + minimum(row + k, row_count - 1) * rows.strides[1] for k in range(TILE_ROWS)]
-                for column in code.range(0, column_count, width):
-                    tile, panel = sums + (row * UNIT_COLUMNS + column), panels + column * count
-                    multiply_tile(code, tile, UNIT_COLUMNS, [x.viewed(packed) for x in lefts], panel, count)
-        for row in code.range(0, row_count):
-            out, _, _, *inputs = columns.along(rows.advance(corner, row))
-            for at in code.vectors(column_count, lanes):
-                (out[at],) = formula((sums + row * UNIT_COLUMNS)[at], *(x[at] for x in inputs[scale_count:]), *scalars)
+            right = depth.advance(corner, start)[RIGHT].by(columns.strides[RIGHT])
+            widen = widener(walk.scales(corner), walk.reciprocal, start)
+            pack(code, panels, right, depth.strides[RIGHT], column_count, count, widen)
+            left, is_last = depth.advance(corner, start)[LEFT], start + block_depth >= depth.size
+            turns = pieces_in(column_count, width) * pieces_in(row_count, TILE_ROWS)
+            prefetchers = _next_block(code, walk, product, unit, start, block_depth, turns)
+            for row, height in _rows_of_tiles(code, row_count):
+                # With one block there is nothing to keep, so all rows of tiles use the same lines.
+                sums = all_sums + where(depth.size > block_depth, row * UNIT_COLUMNS, 0)
+                own, live = rows.advance(corner, row), minimum(height, row_count - row)
+                for size in _each_height(code, height):
+                    lefts = [x.viewed(packed) for x in walk.left_rows(left, row, size, row_count)]
+                    for column in code.range(0, column_count, width):
+                        for prefetcher in prefetchers:
+                            prefetcher.advance()
+                        with code.when(is_last):
+                            for k in range(size):
+                                columns.along(rows.advance(own, row.like(k)))[OUT].prefetch(Lanes(column, width), 0)
+                        multiply_tile(
+                            code, sums + column, UNIT_COLUMNS, lefts, panels + column * count, count, start > 0
+                        )
+                with code.when(is_last):
+                    walk.finish(own, sums, UNIT_COLUMNS, live, column_count)
+
+
+def multiply_unpacked(code: Code, product: Product) -> None:
+    """For too few rows to repay packing. The right matrix is f32 with dense rows, which are whole panels.
+
+    Its blocks are wide and shallow, as memory gives long runs soonest.
+    """
+    walk, width = ProductWalk(code, product), panel_columns(code.processor)
+    sums = code.array(F32, (MOST_UNPACKED_ROWS + TILE_ROWS) * MOST_UNPACKED_COLUMNS)
+    for unit in code.units():
+        corner, row_count, column_count = walk.locate(unit)
+        turns = pieces_in(column_count, width) * pieces_in(row_count, TILE_ROWS)
+        for start in code.range(0, walk.depth.size, _UNPACKED_DEPTH):
+            block, count = walk.depth.advance(corner, start), minimum(walk.depth.size - start, _UNPACKED_DEPTH)
+            (of_right,) = _next_block(code, walk, product, unit, start, _UNPACKED_DEPTH, turns)
+            for row, height in _rows_of_tiles(code, row_count):
+                for size in _each_height(code, height):
+                    lefts = walk.left_rows(block[LEFT], row, size, row_count)
+                    for column in code.range(0, column_count, width):
+                        of_right.advance()
+                        tile, panel = sums + (row * MOST_UNPACKED_COLUMNS + column), block[RIGHT] + column
+                        pitch = walk.depth.strides[RIGHT]
+                        multiply_tile(code, tile, MOST_UNPACKED_COLUMNS, lefts, panel, count, start > 0, pitch)
+        walk.finish(corner, sums, MOST_UNPACKED_COLUMNS, row_count, column_count)
+
+
+def _rows_of_tiles(code: Code, row_count: Value) -> Iterator[tuple[Value, Value]]:
+    """Loops over the first row and the height of tiles, of which the last two may be short to waste fewer rows."""
+    row = code.variable(0)
+    with code.repeat_while(lambda: row.value < row_count):
+        rest = row_count - row.value
+        is_short = (rest <= _SHORT_TILE_ROWS) | ((rest > TILE_ROWS) & (rest <= 2 * _SHORT_TILE_ROWS))
+        yield row.value, (height := where(is_short, rest.like(_SHORT_TILE_ROWS), TILE_ROWS))
+        row.value += height
+
+
+def _each_height(code: Code, height: Value) -> Iterator[int]:
+    """Prints its body for each height of a tile, in a branch of its own."""
+    for size in (TILE_ROWS, _SHORT_TILE_ROWS):
+        with code.when(height == size):
+            yield size
+
+
+def _next_block(
+    code: Code, walk: ProductWalk, product: Product, unit: Value, start: Value, size: int, turns: Value
+) -> list[Prefetcher]:
+    """For the block of the right matrix after the one at depth `start`; none, unless that is dense one way."""
+    is_dense_in_depth = product.depth_strides[RIGHT] == 1
+    if product.dtypes[RIGHT] is INT4 or not (is_dense_in_depth or product.column_strides[RIGHT] == 1):
+        return []
+    is_last = start + size >= walk.depth.size
+    unit, start = where(is_last, unit + 1, unit), where(is_last, 0, start + size)
+    corner, _, column_count = walk.locate(unit)
+    first: Pointer = walk.depth.advance(corner, start)[RIGHT]
+    depth = where(unit < code.end, minimum(walk.depth.size - start, size), 0)
+    if is_dense_in_depth:
+        return [Prefetcher(code, first, walk.columns.strides[RIGHT], depth, column_count, turns)]
+    return [Prefetcher(code, first, walk.depth.strides[RIGHT], column_count, depth, turns)]

@@ -14,6 +14,7 @@ from .operands import LoopAxis, Strides, at_outer_index, read_operands
 from .primitives import lanes_of
 
 BLOCK = 1024  # the most slices in a unit of work
+_POSITIONS = 8  # that are read together, as memory gives several streams faster than one
 _FEWEST_SCANNED_LANES = 8  # that repay the shuffles
 
 
@@ -122,9 +123,9 @@ def _scanned(code: Code, fold: Fold, identity: list[Value], terms: list[Value]) 
 
 
 def across_slices(code: Code, is_running: bool, *description: Any) -> None:
-    """A slice to each lane, and all of a unit's slices at each position in turn."""
+    """A slice to each lane, and all of a unit's slices at each few positions in turn."""
     p = _SliceWalk(code, *description)
-    width = code.lanes_for(max(dtype.itemsize for fold in p.stages.folds for dtype in fold.dtypes))
+    width = code.lanes_for(max(dtype.itemsize for fold in p.stages.folds for dtype in fold.dtypes), 2)
     width = min(width, 16)
     for unit in code.units():
         first, count = p.locate(unit)
@@ -134,17 +135,21 @@ def across_slices(code: Code, is_running: bool, *description: Any) -> None:
             for start in code.range(0, count, width):
                 for partial, value in zip(partials, p.identity(fold), strict=True):
                     partial[Lanes(start, width)] = value
-            for position in code.range(0, p.folded.size):
-                operands, ahead = (p.kept.along(p.folded.advance(first, position + k)) for k in (0, 1))
+            for start in code.range(0, p.folded.size, _POSITIONS):
                 for lanes in code.vectors(count, width):
                     whole = lanes.whole
-                    p.prefetch(ahead, lanes, 0)
-                    terms = p.apply(fold.terms, operands, lanes, [total[whole] for total in totals])
-                    combined = fold.combine(*(partial[whole] for partial in partials), *terms)
-                    for partial, value in zip(partials, combined, strict=True):
-                        partial[whole] = value
-                    if is_running:
-                        p.spread(operands, lanes, combined)
+                    so_far = [code.variable(partial[whole]) for partial in partials]
+                    for position in code.range(start, minimum(start + _POSITIONS, p.folded.size)):
+                        operands, ahead = (p.kept.along(p.folded.advance(first, position + k)) for k in (0, _POSITIONS))
+                        p.prefetch(ahead, lanes, 0)
+                        terms = p.apply(fold.terms, operands, lanes, [total[whole] for total in totals])
+                        combined = fold.combine(*(total.value for total in so_far), *terms)
+                        for total, value in zip(so_far, combined, strict=True):
+                            total.value = value
+                        if is_running:
+                            p.spread(operands, lanes, combined)
+                    for partial, total in zip(partials, so_far, strict=True):
+                        partial[whole] = total.value
             totals += partials
         if p.stages.summary:
             for lanes in code.vectors(count, width):

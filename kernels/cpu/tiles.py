@@ -3,6 +3,8 @@
 A panel holds f32, or as u32 pairs of bf16 that are neighbours in depth, where the processor multiplies those.
 """
 
+import contextlib
+
 from aclnn_gpu.core.dtypes import F32, U16, U32
 from aclnn_gpu.formula import Value, minimum, multiply_add
 
@@ -29,14 +31,18 @@ def clear(code: Code, target: Pointer, count: Value) -> None:
 def pack(
     code: Code, panel: Pointer, right: Pointer, pitch: Value | int, columns: Value, depth: Value, widen: Widen = plainly
 ) -> None:
-    """Copies part of the right factor into a panel.
+    """Copies part of the right factor into as many panels as its columns need, one after another.
 
     `right` steps along the columns, and `pitch` along the depth, which counts the panel's rows.
     """
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     is_paired, done = panel.dtype is U32, depth.like(0)
-    with code.when(columns < width):  # or subnormal garbage could slow the products down
-        clear(code, panel, depth * width)
+
+    def store(row: Value, column: Value, vector: Value) -> None:
+        (panel + ((column & -width) * depth + row * width))[Lanes(column & width - 1, lanes)] = vector
+
+    with code.when(columns & width - 1 != 0):  # or subnormal garbage could slow the products down
+        clear(code, panel + (columns & -width) * depth, depth * width)
     if isinstance(pitch, int):  # dense along the depth, as a layer's weights are
         for column in code.range(0, columns, lanes):
             chosen = [minimum(column + k, columns - 1) for k in range(lanes)]
@@ -44,45 +50,69 @@ def pack(
             for at in code.whole_vectors(0, depth, lanes):
                 vectors = [x.viewed(U32)[at] if is_paired else widen(x[at], each, at.start) for x, each in sources]
                 for k, vector in enumerate(transpose(code, vectors)):
-                    (panel + (at.start + k) * width)[Lanes(column, lanes)] = vector
+                    store(at.start + k, column, vector)
         done = depth & -lanes
     for row in code.range(done, depth):
         for at in code.vectors(columns, lanes):
             if is_paired:
                 low, high = ((right + (2 * row + k) * pitch)[at].view(U16).cast(U32) for k in range(2))
-                (panel + row * width)[at.whole] = low | high << 16
+                store(row, at.start, low | high << 16)
             else:
                 (right + (row + ROWS_AHEAD) * pitch).prefetch(at, 0)
-                (panel + row * width)[at.whole] = widen((right + row * pitch)[at], at, row)
+                store(row, at.start, widen((right + row * pitch)[at], at, row))
 
 
 def transpose(code: Code, vectors: list[Value]) -> list[Value]:
-    """Transposes a square of vectors. Each round interleaves the first half of the vectors with the second."""
-    size, half = len(vectors), len(vectors) // 2
-    zips = [[first + k // 2 + k % 2 * size for k in range(size)] for first in (0, half)]
-    for _ in range(half.bit_length()):
-        vectors = [code.shuffle(vectors[k], vectors[k + half], choices) for k in range(half) for choices in zips]
+    """Transposes a square of vectors.
+
+    Blocks of four lanes change places first, which a load can do. The rest stays within those, where it is cheapest.
+    """
+    size, vectors = len(vectors), list(vectors)
+    for block in (size >> k for k in range(1, size.bit_length() - 2)):
+        lows = [k if not k & block else size + k - block for k in range(size)]
+        for k in (k for k in range(size) if not k & block):
+            pair = vectors[k], vectors[k + block]
+            vectors[k], vectors[k + block] = (code.shuffle(*pair, [x + up for x in lows]) for up in (0, block))
+    zips = [[(k & -4) + first + k % 4 // 2 + k % 2 * size for k in range(size)] for first in (0, 2)]
+    for _ in range(2):
+        firsts = (k for k in range(size) if not k & 2)
+        vectors = [code.shuffle(vectors[k], vectors[k + 2], choices) for k in firsts for choices in zips]
     return vectors
 
 
 def multiply_tile(
-    code: Code, sums: Pointer, pitch: Value | int, lefts: list[Pointer], panel: Pointer, depth: Value, adds: bool = True
+    code: Code,
+    sums: Pointer,
+    pitch: Value | int,
+    lefts: list[Pointer],
+    panel: Pointer,
+    depth: Value,
+    adds: Value | bool = True,
+    panel_pitch: Value | int | None = None,
 ) -> None:
-    """Each of `lefts`, which are rows of the panel's dtype, gives a row of `sums`."""
+    """Each of `lefts`, which are rows of the panel's dtype, gives a row of `sums`.
+
+    With a `panel_pitch`, the panel is part of a wider matrix.
+    """
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     places = [Lanes(depth.like(first), lanes) for first in range(0, width, lanes)]
     tile = [[code.variable(code.constant(0, F32), lanes) for _ in places] for _ in lefts]
+    add_product = _add_pairs if panel.dtype is U32 else multiply_add
     for k in code.range(0, depth):
-        rights = [(panel + k * width)[place] for place in places]
+        rights = [(panel + k * (width if panel_pitch is None else panel_pitch))[place] for place in places]
         for left, totals in zip(lefts, tile, strict=True):
             factor = code.spread(left[k], lanes)
             for right, total in zip(rights, totals, strict=True):
-                is_paired = panel.dtype is U32
-                total.value = (_add_pairs if is_paired else multiply_add)(factor, right, total.value)
-    for row, totals in enumerate(tile):
-        for place, total in zip(places, totals, strict=True):
-            target = sums + row * pitch
-            target[place] = target[place] + total.value if adds else total.value
+                total.value = add_product(factor, right, total.value)
+    cells = [
+        (sums + row * pitch, *cell) for row, totals in enumerate(tile) for cell in zip(places, totals, strict=True)
+    ]
+    if adds is not False:
+        with contextlib.nullcontext() if adds is True else code.when(adds):
+            for target, place, total in cells:
+                total.value = target[place] + total.value
+    for target, place, total in cells:
+        target[place] = total.value
 
 
 def _add_pairs(a: Value, b: Value, total: Value) -> Value:

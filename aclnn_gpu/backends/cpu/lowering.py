@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 
 from ...core.division import ceil_div
+from ...core.dtypes import BF16, F16, F32, U16, U32
 from ...core.layout import Axis, transposed_first
-from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting
+from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting, transposing
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import (
     Attention,
@@ -37,6 +38,8 @@ from .sampling import lower_random_bits, lower_sample
 _TILE_ELEMENTS = 16384
 # Few enough rows of a transposed operand to stay in cache even when a power-of-two pitch maps them to one set.
 _TRANSPOSED_TILE = (16, 512)
+_TRANSPOSED_DTYPES = (F32, U32, F16, BF16, U16)
+_MOST_TRANSPOSED = 3  # instructions of a formula, which is printed for each row of a square
 _MOST_LANES = 32
 _LEAST_VECTORISED_ROW = 4
 _LEAST_UNCACHED_BYTES = 4 << 20  # from here on, even an operator that reads the result next is better off, on a Zen 4
@@ -51,7 +54,7 @@ _LEAST_SHARED_NANOSECONDS = 10_000  # a shorter launch is never cut into pieces 
 def lower(step: Step) -> list[Launch]:
     match step:
         case Map():
-            return [_map(step)]
+            return [_transposition(step) or _map(step)]
         case Reduce():
             return _reduce(step)
         case Matmul() if pieces := with_readable_left(step):
@@ -79,6 +82,25 @@ def lower(step: Step) -> list[Launch]:
 
 def _walk(inner: Sequence[Axis], outer: Sequence[Axis]) -> list[int]:
     return [*flat(inner), len(outer), *flat(outer)]
+
+
+def _transposition(step: Map) -> Launch | None:
+    """The launch of a Map that only transposes, and perhaps converts, elements of two or four bytes."""
+    views = step.outs + step.inputs
+    if len(step.inputs) != 1 or len(views) != 2 or step.index_names or step.formula.is_partial:
+        return None
+    if any(view.dtype not in _TRANSPOSED_DTYPES for view in views) or len(step.formula.instructions) > _MOST_TRANSPOSED:
+        return None
+    columns, *others = step.axes
+    rows = next((axis for axis in others if axis.strides[1] == 1), None)
+    if not rows or columns.strides[0] != 1 or min(columns.size, rows.size) < transposing.LEAST_SIZE:
+        return None
+    others.remove(rows)
+    arguments, dtypes, scalar_dtypes = operands_of(step)
+    units = ceil_div(columns.size, transposing.UNIT_COLUMNS) * ceil_div(rows.size, transposing.UNIT_ROWS)
+    units *= math.prod(axis.size for axis in others)
+    kernel = CpuKernel(transposing.apply_transposed, (step.formula, dtypes, scalar_dtypes))
+    return Launch(kernel, units, [*arguments, *_walk((columns, rows), others)], 0.4 * math.prod(step.shape))
 
 
 def _map(step: Map) -> Launch:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from ...core.division import ceil_div, round_up
 from ...core.dtypes import BF16, F32
 from ...core.layout import Axis
+from ...core.settings import settings
 from ...kernels.cpu import few_rows, matmul
 from ...kernels.cpu.factors import RECIPROCAL_BITS
-from ...kernels.cpu.tiles import TILE_ROWS
+from ...kernels.cpu.product_walk import Product
+from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
 from ...steps import Matmul, Step, View, copy
 from ..interface import Launch
 from .arguments import flat, known_strides, operands_of
@@ -23,6 +25,25 @@ def _streams(step: Matmul) -> bool:
     """Whether the right matrix is used too little to be worth packing."""
     left, right = (view.layout for view in step.inputs[:2])
     return left.shape[-2] <= few_rows.MOST_ROWS and left.strides[-1] == right.strides[-2] == 1
+
+
+def _goes_by_dots(step: Matmul) -> bool:
+    """Whether summing the lanes of each result costs less than packing the right matrix would."""
+    left, right = (view.layout for view in step.inputs[:2])
+    (m, k), lanes = left.shape[-2:], host().processor.register_bytes // F32.itemsize
+    if step.scale_count or left.dtype is not F32 or not left.strides[-1] == right.strides[-2] == 1 or k % lanes:
+        return False
+    # Each tile widens the right matrix anew, so 16 bits allow half the rows.
+    return 2 < m <= min(few_rows.MOST_TILED_ROWS * right.dtype.itemsize // F32.itemsize, k // lanes)
+
+
+def _goes_unpacked(step: Matmul) -> bool:
+    """Whether the right matrix has rows that tiles can read as they are, and is used too little to be worth packing."""
+    left, right = (view.layout for view in step.inputs[:2])
+    is_readable = (
+        right.dtype is F32 and right.strides[-1] == 1 and not right.shape[-1] % panel_columns(host().processor)
+    )
+    return is_readable and left.shape[-2] <= matmul.MOST_UNPACKED_ROWS
 
 
 def with_readable_left(step: Matmul) -> list[Step]:
@@ -45,20 +66,36 @@ def lower_matmul(step: Matmul) -> Launch:
     strides = [(out[1], out[0], 0), (0, a[0], a[1]), *((x[1], 0, x[0]) for x in (b, *rest[: step.scale_count]))]
     strides += [(x[1], x[0], 0) for x in rest[step.scale_count :]]
     axes = list(map(Axis, (n, m, k), zip(*strides, strict=True)))
-    height, batch = block_height(m, matmul.MOST_ROWS), math.prod(planes)
-    arguments += [height, ceil_div(1 << RECIPROCAL_BITS, step.group), *flat(axes), len(outer), *flat(outer)]
-    description = (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), step.scale_count)
-    if _streams(step):
+    unknown = (None,) * (len(dtypes) - 3)
+    depth_strides = known_strides(axes[2]) if _streams(step) else (0, 1, 1 if b[0] == 1 != b[1] else None, *unknown)
+    product = Product(step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), depth_strides, step.scale_count)
+    cost = _NANOSECONDS_PER_STREAMED + (m - 1) * NANOSECONDS_PER_PRODUCT  # of an element of the right matrix
+    height, batch = m, math.prod(planes)
+    if _goes_by_dots(step):
+        kernel, width = CpuKernel(few_rows.multiply_by_dots, (product,)), few_rows.UNIT_COLUMNS
+    elif _streams(step):
         scales_sums = (m, step.scale_count, step.group) == (1, 1, Matmul.GROUP_MULTIPLE)
-        kernel = CpuKernel(
-            few_rows.multiply_few_rows,
-            (*description, known_strides(axes[2]), 1 << (m - 1).bit_length(), scales_sums),
-        )
-        cost = batch * n * k * (_NANOSECONDS_PER_STREAMED + (m - 1) * NANOSECONDS_PER_PRODUCT)
-        return Launch(kernel, batch * ceil_div(n, few_rows.UNIT_COLUMNS), arguments, cost)
-    units = batch * ceil_div(m, height) * ceil_div(n, matmul.UNIT_COLUMNS)
-    cost = batch * (m + PACKING_IN_ROWS) * n * k * NANOSECONDS_PER_PRODUCT
-    return Launch(CpuKernel(matmul.multiply, (*description, b[0] == 1 != b[1])), units, arguments, cost)
+        kernel = CpuKernel(few_rows.multiply_few_rows, (product, 1 << (m - 1).bit_length(), scales_sums))
+        width = few_rows.UNIT_COLUMNS
+    elif _goes_unpacked(step):
+        kernel = CpuKernel(matmul.multiply_unpacked, (product,))
+        width = _unit_size(n, matmul.MOST_UNPACKED_COLUMNS, matmul.UNIT_COLUMNS, batch)
+    else:
+        kernel, width = CpuKernel(matmul.multiply, (product,)), matmul.UNIT_COLUMNS
+        height = _unit_size(m, matmul.MOST_ROWS, TILE_ROWS, batch * ceil_div(n, width))
+        cost = (m + PACKING_IN_ROWS) * NANOSECONDS_PER_PRODUCT
+    arguments += [height, width, ceil_div(1 << RECIPROCAL_BITS, step.group), *flat(axes), len(outer), *flat(outer)]
+    return Launch(kernel, batch * ceil_div(m, height) * ceil_div(n, width), arguments, batch * n * k * cost)
+
+
+def _unit_size(size: int, most: int, multiple: int, others: int) -> int:
+    """How much of an axis each unit takes, so that the threads finish soonest. The other axes have `others` units.
+
+    No sum depends on the choice.
+    """
+    fewest, threads = ceil_div(size, most), settings().threads
+    choices = (round_up(ceil_div(size, count), multiple) for count in range(fewest, fewest + threads))
+    return min(choices, key=lambda part: ceil_div(others * ceil_div(size, part), threads) * (part + PACKING_IN_ROWS))
 
 
 def block_height(rows: int, most: int) -> int:
