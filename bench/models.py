@@ -85,10 +85,12 @@ def suite() -> Iterator[Result]:
     """Each model of the suite, and then the geometric mean of their ratios and the worst of them."""
     rows = []
     for name, network in SUITE.items():
-        ours, theirs = Side(name, False, "npu"), Side(name, False, "cpu")
-        row = {"case": f"model suite: {name}", "target": network.target} | _errors(network, ours, theirs, None)
+        ours, row = Side(name, False, "npu"), {"case": f"model suite: {name}", "target": network.target}
+        row |= _errors(network, ours, Side(name, False, "cpu"), None)
+        theirs = Side(name, False, "cpu", has_own_gelu=True)  # as PyTorch takes thrice as long over the tanh form
         flops = theirs.flops()
-        ours.seconds()  # which keeps the two at one length, and compiles what a second run needs
+        ours.seconds()  # a second run may need other kernels
+        theirs.seconds()
         row |= fastest({"ours": ours.seconds, "peer": theirs.seconds}, ROUNDS)
         if (share := flops / row["ours"] / flops_of_a_core() / torch.get_num_threads()) >= _BOUND_BY_PRODUCTS:
             row["share_of_peak"] = share

@@ -203,9 +203,10 @@ def _with_tanh(x: torch.Tensor, approximate: str = "") -> torch.Tensor:
     return torch._C._nn.gelu(x, approximate="tanh")
 
 
-def build(name: str, is_small: bool) -> Made:
+def build(name: str, is_small: bool, has_own_gelu: bool = False) -> Made:
     """The same in every process."""
-    torch.nn.functional.gelu = _with_tanh  # which torch_npu asks for, whichever form the model wants
+    # torch_npu asks for the tanh form, whichever the model wants.
+    torch.nn.functional.gelu = torch._C._nn.gelu if has_own_gelu else _with_tanh
     torch.manual_seed(0)
     torch.set_default_dtype(NETWORKS[name].dtype)  # as when it is loaded in that dtype, buffers stay f32
     try:
@@ -218,8 +219,10 @@ def build(name: str, is_small: bool) -> Made:
 class Side:
     """A network at work on one device. If `is_exact`, it computes in f32 with the weights of its own dtype."""
 
-    def __init__(self, name: str, is_small: bool, device: str, is_exact: bool = False) -> None:
-        network, (model, inputs) = NETWORKS[name], build(name, is_small)
+    def __init__(
+        self, name: str, is_small: bool, device: str, is_exact: bool = False, has_own_gelu: bool = False
+    ) -> None:
+        network, (model, inputs) = NETWORKS[name], build(name, is_small, has_own_gelu)
         model = model.float() if is_exact else model
         model, inputs = model.to(device), {key: x.to(device) for key, x in inputs.items()}
         self.start = time.perf_counter()

@@ -2,18 +2,18 @@
 
 import operator
 
-from aclnn_gpu.core.dtypes import F32, INT4, U8
-from aclnn_gpu.formula import Value, minimum, multiply_add
+from aclnn_gpu.core.dtypes import F32, INT4
+from aclnn_gpu.formula import Value, minimum, multiply_add, where
 
 from .code import Code, pieces_in
 from .dots import WidenedRow, float_dots
-from .memory import Lanes, Pointer
+from .memory import Lanes
 from .primitives import lanes_of
 from .product_walk import LEFT, RIGHT, Product, ProductWalk
 
 MOST_ROWS = 4
 UNIT_COLUMNS = 48
-MOST_TILED_ROWS = 32
+MOST_TILED_ROWS = 64
 _TILE_COLUMNS = 3  # with `MOST_ROWS` rows, the sums and the factors fill sixteen registers
 
 
@@ -43,33 +43,35 @@ def multiply_few_rows(code: Code, product: Product, height: int, scales_sums: bo
 def multiply_by_dots(code: Code, product: Product) -> None:
     """Tiles of dot products, for at most `MOST_TILED_ROWS` rows of f32. The depth is whole vectors.
 
-    The tiles of three columns share the prefetching of the next three, as one run of addresses.
+    A tile has a column from each third of the unit, since memory gives distant streams faster than one.
     """
-    pitch, lanes = UNIT_COLUMNS + 1, code.lanes_for(F32.itemsize)  # a tile stores four sums to a row
-    walk, sums = ProductWalk(code, product), code.array(F32, MOST_TILED_ROWS * pitch)
-    depth, right_pitch = walk.depth.size, walk.columns.strides[RIGHT]
-    turn_bytes = _TILE_COLUMNS * lanes * product.dtypes[RIGHT].itemsize  # that a turn of the inner loop reads
+    walk, sums = ProductWalk(code, product), code.array(F32, MOST_TILED_ROWS * UNIT_COLUMNS)
+    depth, right_pitch, lanes = walk.depth.size, walk.columns.strides[RIGHT], code.lanes_for(F32.itemsize)
     for unit in code.units():
         corner, row_count, column_count = walk.locate(unit)
-        pace = pieces_in(depth.like(turn_bytes), pieces_in(row_count, MOST_ROWS))
-        for column in code.range(0, column_count, _TILE_COLUMNS):
-            rights = [corner[RIGHT] + minimum(column + k, column_count - 1) * right_pitch for k in range(_TILE_COLUMNS)]
-            ahead = code.variable((corner[RIGHT] + (column + _TILE_COLUMNS) * right_pitch).address)
+        third = pieces_in(column_count, _TILE_COLUMNS)
+        pace = pieces_in(depth.like(lanes), pieces_in(row_count, MOST_ROWS))  # the tiles share the prefetching
+        for first in code.range(0, third):
+            columns = [minimum(first + k * third, column_count - 1) for k in range(_TILE_COLUMNS)]
+            rights = [corner[RIGHT] + column * right_pitch for column in columns]
+            ahead = code.variable(where(first + 1 < third, 1, column_count - first) * right_pitch)
             for row in code.range(0, row_count, MOST_ROWS):
                 lefts = walk.left_rows(corner[LEFT], row, MOST_ROWS, row_count)
                 tile = [[code.variable(code.constant(0, F32), lanes) for _ in rights] for _ in lefts]
-                for start in code.range(0, depth, lanes):
-                    Pointer(code, ahead.value, U8).prefetch(Lanes(depth.like(0), turn_bytes), 0)
+                for at in code.whole_vectors(0, depth, lanes):
+                    for right in rights:
+                        right.prefetch(Lanes(ahead.value, 1), 0)
                     ahead.value += pace
-                    weights = [right[Lanes(start, lanes)].cast(F32) for right in rights]
+                    weights = [right[at].cast(F32) for right in rights]
                     for left, totals in zip(lefts, tile, strict=True):
-                        x = left[Lanes(start, lanes)]
+                        x = left[at]
                         for weight, total in zip(weights, totals, strict=True):
                             total.value = multiply_add(x, weight, total.value)
-                for k, totals in enumerate(tile):
-                    a, b, c = (total.value for total in totals)
-                    (sums + (row + k) * pitch)[Lanes(column, 4)] = _sums_of_four(code, a, b, c, c)
-        walk.finish(corner, sums, pitch, row_count, column_count)
+                for column, totals in zip(columns, zip(*tile, strict=True), strict=True):
+                    results = _sums_of_four(code, *(total.value for total in totals))
+                    for k in range(MOST_ROWS):
+                        (sums + (row + k) * UNIT_COLUMNS)[column] = code.shuffle(results, results, [k])
+        walk.finish(corner, sums, UNIT_COLUMNS, row_count, column_count)
 
 
 def _sums_of_four(code: Code, a: Value, b: Value, c: Value, d: Value) -> Value:

@@ -5,12 +5,14 @@ The left is dense in depth, and f32 unless both are bf16 that go in pairs.
 
 from collections.abc import Iterator
 
-from aclnn_gpu.core.dtypes import BF16, F32, INT4, U32
-from aclnn_gpu.formula import Value, minimum, where
+from aclnn_gpu.core.dtypes import BF16, F32, INT4, U32, DType
+from aclnn_gpu.formula import Value, maximum, minimum, where
+from aclnn_gpu.formula.tracing import Formula
 
 from .code import Code, pieces_in
 from .factors import widener
-from .memory import Lanes, Pointer
+from .memory import Lanes
+from .operands import Strides
 from .prefetching import Prefetcher
 from .product_walk import LEFT, OUT, RIGHT, Product, ProductWalk
 from .tiles import TILE_ROWS, multiply_tile, pack, panel_columns
@@ -25,8 +27,18 @@ MOST_UNPACKED_COLUMNS = 512  # of a unit
 _UNPACKED_DEPTH = 16
 
 
-def multiply(code: Code, product: Product) -> None:
-    """Packs each block of the right matrix into panels, and meanwhile prefetches the next."""
+def multiply(
+    code: Code,
+    formula: Formula,
+    dtypes: tuple[DType, ...],
+    scalar_dtypes: tuple[DType, ...],
+    column_strides: Strides,
+    scale_count: int,
+    is_dense_in_depth: bool,
+) -> None:
+    """Packs each block of the right matrix into panels, and meanwhile prefetches the next. Any size may be given."""
+    depth_strides = (0, 1, 1 if is_dense_in_depth else None, *[None] * (len(dtypes) - 3))
+    product = Product(formula, dtypes, scalar_dtypes, column_strides, scale_count, depth_strides)
     walk, width = ProductWalk(code, product), panel_columns(code.processor)
     columns, rows, depth = walk.columns, walk.rows, walk.depth
     packed, per_word = (U32, 2) if product.dtypes[LEFT] is BF16 else (F32, 1)
@@ -37,7 +49,7 @@ def multiply(code: Code, product: Product) -> None:
     block_depth = _DEPTH * per_word
     for unit in code.units():
         corner, row_count, column_count = walk.locate(unit)
-        for start in code.range(0, depth.size, block_depth):
+        for start in code.range(0, maximum(depth.size, 1), block_depth):  # with no depth, the sums are 0
             count = minimum((depth.size - start).quotient(per_word), _DEPTH)
             right = depth.advance(corner, start)[RIGHT].by(columns.strides[RIGHT])
             widen = widener(walk.scales(corner), walk.reciprocal, start)
@@ -115,7 +127,7 @@ def _next_block(
     is_last = start + size >= walk.depth.size
     unit, start = where(is_last, unit + 1, unit), where(is_last, 0, start + size)
     corner, _, column_count = walk.locate(unit)
-    first: Pointer = walk.depth.advance(corner, start)[RIGHT]
+    first = walk.depth.advance(corner, start)[RIGHT]
     depth = where(unit < code.end, minimum(walk.depth.size - start, size), 0)
     if is_dense_in_depth:
         return [Prefetcher(code, first, walk.columns.strides[RIGHT], depth, column_count, turns)]

@@ -38,6 +38,7 @@ class Processor(NamedTuple):
     has_bf16_pairs: bool = False
     has_masks: bool = False  # for all loads, stores and gathers. Otherwise LLVM may branch on each lane
     prefetch_bytes: int = 4096  # how far ahead of a dense walk to ask for memory
+    follows_streams: bool = False  # whether several dense walks at once are faster with no such asking
 
 
 class Register(NamedTuple):

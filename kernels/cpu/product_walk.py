@@ -21,8 +21,8 @@ class Product(NamedTuple):
     dtypes: tuple[DType, ...]
     scalar_dtypes: tuple[DType, ...]
     column_strides: Strides
-    depth_strides: Strides
     scale_count: int
+    depth_strides: Strides
 
 
 class ProductWalk:

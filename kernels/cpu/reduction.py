@@ -67,29 +67,38 @@ class _SliceWalk:
             out[at] = value
 
 
-def along_slices(code: Code, width: int, *description: Any) -> None:
-    """One slice at a time, with `width` totals that are combined at its end."""
+def along_slices(code: Code, width: int, streams: int, *description: Any) -> None:
+    """A slice has `width` totals, which are combined at its end.
+
+    So many `streams` go together, each through its own part of the unit's slices, as memory gives several faster.
+    """
     p = _SliceWalk(code, *description)
     for unit in code.units():
         first, count = p.locate(unit)
-        for index in code.range(0, count):
-            operands, totals = p.folded.along(p.kept.advance(first, index)), list[Value]()
+        part = pieces_in(count, streams)
+        for index in code.range(0, part):
+            indices = [index, *(index + k * part for k in range(1, streams))]
+            slices = [(p.folded.along(p.kept.advance(first, minimum(k, count - 1))), list[Value]()) for k in indices]
             for fold in p.stages.folds:
                 identity = p.identity(fold)
-                partials = [code.variable(start, width) for start in identity]
+                all_partials = [[code.variable(start, width) for start in identity] for _ in slices]
                 for lanes in code.vectors(p.folded.size, width):
-                    if not totals:
-                        p.prefetch(operands, lanes)
-                    terms = map(lanes.only, p.apply(fold.terms, operands, lanes, totals), identity)
-                    combined = fold.combine(*(partial.value for partial in partials), *terms)
-                    for partial, value in zip(partials, combined, strict=True):
-                        partial.value = value
-                totals += code.across_lanes(fold.combine, *(partial.value for partial in partials))
-            if p.stages.summary:
-                p.summarise(operands, 0, totals)
-            if p.stages.spread:
-                for lanes in code.vectors(p.folded.size, min(width, code.lanes_for(p.stages.spread.widest, 2))):
-                    p.spread(operands, lanes, totals)
+                    for (operands, totals), partials in zip(slices, all_partials, strict=True):
+                        if not totals and (streams == 1 or not code.processor.follows_streams):
+                            p.prefetch(operands, lanes)
+                        terms = map(lanes.only, p.apply(fold.terms, operands, lanes, totals), identity)
+                        combined = fold.combine(*(partial.value for partial in partials), *terms)
+                        for partial, value in zip(partials, combined, strict=True):
+                            partial.value = value
+                for (_, totals), partials in zip(slices, all_partials, strict=True):
+                    totals += code.across_lanes(fold.combine, *(partial.value for partial in partials))
+            for k, (operands, totals) in zip(indices, slices, strict=True):
+                with code.when(k < count):
+                    if p.stages.summary:
+                        p.summarise(operands, 0, totals)
+                    if p.stages.spread:
+                        for lanes in code.vectors(p.folded.size, min(width, code.lanes_for(p.stages.spread.widest, 2))):
+                            p.spread(operands, lanes, totals)
 
 
 def scan_along_slices(code: Code, is_vectorised: bool, *description: Any) -> None:

@@ -17,9 +17,9 @@ pytestmark = pytest.mark.backend("cpu")
 SIZES = {
     "multiply": [(m, 530, 83, is_turned) for m in (37, 38, 40, 41) for is_turned in (False, True)]
     + [(517, 513, 65, False), (7, 5, 3, False)],
-    "multiply_by_dots": [(m, 528, n, True) for m, n in ((3, 2), (5, 49), (10, 98), (32, 51))],
+    "multiply_by_dots": [(m, 528, n, True) for m, n in ((2, 2), (5, 49), (10, 100), (32, 51))],
     "multiply_unpacked": [(m, k, n, False) for m, k, n in ((2, 1, 64), (7, 17, 576), (11, 16, 64), (24, 50, 1088))],
-    "multiply_few_rows": [(2, 528, 49, True), (3, 37, 97, True)],
+    "multiply_few_rows": [(2, 529, 49, True), (3, 37, 97, True)],
 }
 CASES = [(kernel, *sizes) for kernel, rows in SIZES.items() for sizes in rows]
 
@@ -45,6 +45,15 @@ def test_products_of_whole_numbers_are_exact(program, kernel, m, k, n, is_turned
     program.run("BatchMatMul", among_nans(program, a)[0], among_nans(program, b, is_turned)[0], out, 0)
     assert np.array_equal(out.read(), a.astype("i8") @ b.astype("i8"))
     assert np.isnan(whole.read()).sum() == whole.read().size - 2 * m * n
+
+
+@pytest.mark.parametrize("columns", [200, 202])
+def test_one_row_is_added_in_place_once(program, columns):
+    """Three columns go together, and where they run out the last is read again."""
+    x, weights, bias = whole_numbers((1, 700), seed=1), whole_numbers((700, columns)), whole_numbers((1, columns))
+    one, out = np.int64(1), program.tensor(bias)
+    program.run("InplaceAddmm", out, program.tensor(x), program.tensor(weights, [1, 700]), one, one, 0)
+    assert np.array_equal(out.read(), bias + x.astype("i8") @ weights.astype("i8"))
 
 
 @pytest.mark.parametrize(("source", "target"), [("f4", "f4"), ("f2", "f4"), ("f2", "f2")])

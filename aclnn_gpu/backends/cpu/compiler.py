@@ -27,6 +27,7 @@ class CpuTarget(NamedTuple):
     features: str
 
     @property
+    @functools.cache  # noqa: B019, as there are few targets
     def processor(self) -> Processor:
         features = self.features.split(",")
         if self.triple.startswith(("aarch64", "arm64")):
@@ -35,7 +36,7 @@ class CpuTarget(NamedTuple):
             return Processor(64, 32, has_f16=True, has_bf16_pairs="+avx512bf16" in features, has_masks=True)
         narrow = Processor(32 if "+avx" in features else 16, 16, has_f16="+f16c" in features)
         # On a Zen 3, asking further ahead made a sum a fifth slower.
-        return narrow._replace(prefetch_bytes=512) if self.cpu.startswith("znver") else narrow
+        return narrow._replace(prefetch_bytes=512, follows_streams=True) if self.cpu.startswith("znver") else narrow
 
 
 @functools.cache

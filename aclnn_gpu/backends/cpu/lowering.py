@@ -40,6 +40,9 @@ _TILE_ELEMENTS = 16384
 _TRANSPOSED_TILE = (16, 512)
 _TRANSPOSED_DTYPES = (F32, U32, F16, BF16, U16)
 _MOST_TRANSPOSED = 3  # instructions of a formula, which is printed for each row of a square
+_STREAMS = 3
+_LEAST_STREAMED_BYTES = 512 << 10
+_MOST_LIGHT_INSTRUCTIONS = 8  # with the parameters
 _MOST_LANES = 32
 _LEAST_VECTORISED_ROW = 4
 _LEAST_UNCACHED_BYTES = 4 << 20  # from here on, even an operator that reads the result next is better off, on a Zen 4
@@ -164,12 +167,21 @@ def _reduce(step: Reduce) -> list[Launch]:
             kernel = CpuKernel(reduction.scan_along_slices, (is_vectorised, *description))
         else:
             width = lanes if folded.size >= 2 * lanes else min(lanes, _FEWEST_LANES)
-            kernel = CpuKernel(reduction.along_slices, (width, *description))
+            streams = _STREAMS if width == lanes and _is_bound_by_memory(step) and kept.size > 1 else 1
+            block *= streams
+            kernel = CpuKernel(reduction.along_slices, (width, streams, *description))
     planes = math.prod(axis.size for axis in outer)
     cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
     return [
         Launch(kernel, planes * ceil_div(kept.size, block), [*arguments, block, *_walk((folded, kept), outer)], cost)
     ]
+
+
+def _is_bound_by_memory(step: Reduce) -> bool:
+    """Whether it is one pass of little arithmetic, as in a matrix times a vector, over more than a small cache holds."""
+    (fold, *others), spread, _ = step.stages
+    is_light = not others and not spread and len(fold.terms.instructions) <= _MOST_LIGHT_INSTRUCTIONS
+    return is_light and math.prod(step.shape) * step.inputs[0].dtype.itemsize >= _LEAST_STREAMED_BYTES
 
 
 def _loop(step: Loop) -> list[Launch]:

@@ -9,7 +9,7 @@ from ...core.layout import Axis
 from ...core.settings import settings
 from ...kernels.cpu import few_rows, matmul
 from ...kernels.cpu.factors import RECIPROCAL_BITS
-from ...kernels.cpu.product_walk import Product
+from ...kernels.cpu.product_walk import RIGHT, Product
 from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
 from ...steps import Matmul, Step, View, copy
 from ..interface import Launch
@@ -17,8 +17,9 @@ from .arguments import flat, known_strides, operands_of
 from .compiler import CpuKernel, host
 
 NANOSECONDS_PER_PRODUCT = 0.015
-_NANOSECONDS_PER_STREAMED = 0.04  # element of the right matrix
+_NANOSECONDS_PER_BYTE = 0.03  # that one thread reads from memory
 PACKING_IN_ROWS = 16  # what it costs
+_MOST_CACHED_LEFT = 48 << 10  # elements
 
 
 def _streams(step: Matmul) -> bool:
@@ -33,17 +34,17 @@ def _goes_by_dots(step: Matmul) -> bool:
     (m, k), lanes = left.shape[-2:], host().processor.register_bytes // F32.itemsize
     if step.scale_count or left.dtype is not F32 or not left.strides[-1] == right.strides[-2] == 1 or k % lanes:
         return False
-    # Each tile widens the right matrix anew, so 16 bits allow half the rows.
-    return 2 < m <= min(few_rows.MOST_TILED_ROWS * right.dtype.itemsize // F32.itemsize, k // lanes)
+    # Each tile widens a right matrix of 16 bits anew, and reads the left from wherever it fits.
+    most = few_rows.MOST_TILED_ROWS // (4 if right.dtype is not F32 else 2 if m * k > _MOST_CACHED_LEFT else 1)
+    return 1 < m <= min(most, k // lanes)
 
 
 def _goes_unpacked(step: Matmul) -> bool:
     """Whether the right matrix has rows that tiles can read as they are, and is used too little to be worth packing."""
     left, right = (view.layout for view in step.inputs[:2])
-    is_readable = (
-        right.dtype is F32 and right.strides[-1] == 1 and not right.shape[-1] % panel_columns(host().processor)
-    )
-    return is_readable and left.shape[-2] <= matmul.MOST_UNPACKED_ROWS
+    is_readable = right.dtype is F32 and right.strides[-1] == 1 and left.shape[-1] > 0
+    is_whole_panels = not right.shape[-1] % panel_columns(host().processor)
+    return is_readable and is_whole_panels and left.shape[-2] <= matmul.MOST_UNPACKED_ROWS
 
 
 def with_readable_left(step: Matmul) -> list[Step]:
@@ -58,7 +59,8 @@ def with_readable_left(step: Matmul) -> list[Step]:
     return [copy(dense, distinct), replace(step, inputs=(dense.broadcast_to(left.shape), right, *others))]
 
 
-def lower_matmul(step: Matmul) -> Launch:
+def lower_matmul(step: Matmul, is_block: bool = False) -> Launch:
+    """A block is one unit of work, whose kernel may be given smaller sizes than the step has."""
     arguments, dtypes, scalar_dtypes = operands_of(step)
     (*planes, m, n), k, outer = step.outs[0].shape, step.inputs[0].shape[-1], step.outer_axes
     out, a, b, *rest = (view.layout.strides[-2:] for view in step.outs + step.inputs)
@@ -66,24 +68,23 @@ def lower_matmul(step: Matmul) -> Launch:
     strides = [(out[1], out[0], 0), (0, a[0], a[1]), *((x[1], 0, x[0]) for x in (b, *rest[: step.scale_count]))]
     strides += [(x[1], x[0], 0) for x in rest[step.scale_count :]]
     axes = list(map(Axis, (n, m, k), zip(*strides, strict=True)))
-    unknown = (None,) * (len(dtypes) - 3)
-    depth_strides = known_strides(axes[2]) if _streams(step) else (0, 1, 1 if b[0] == 1 != b[1] else None, *unknown)
-    product = Product(step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), depth_strides, step.scale_count)
-    cost = _NANOSECONDS_PER_STREAMED + (m - 1) * NANOSECONDS_PER_PRODUCT  # of an element of the right matrix
-    height, batch = m, math.prod(planes)
-    if _goes_by_dots(step):
+    description = (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), step.scale_count)
+    product = Product(*description, known_strides(axes[2]))
+    height, batch, arithmetic = matmul.MOST_ROWS, math.prod(planes), m * NANOSECONDS_PER_PRODUCT
+    cost = arithmetic + dtypes[RIGHT].itemsize * _NANOSECONDS_PER_BYTE  # of an element of the right matrix
+    if _goes_by_dots(step) and not is_block:
         kernel, width = CpuKernel(few_rows.multiply_by_dots, (product,)), few_rows.UNIT_COLUMNS
     elif _streams(step):
         scales_sums = (m, step.scale_count, step.group) == (1, 1, Matmul.GROUP_MULTIPLE)
         kernel = CpuKernel(few_rows.multiply_few_rows, (product, 1 << (m - 1).bit_length(), scales_sums))
         width = few_rows.UNIT_COLUMNS
-    elif _goes_unpacked(step):
+    elif _goes_unpacked(step) and not is_block:
         kernel = CpuKernel(matmul.multiply_unpacked, (product,))
         width = _unit_size(n, matmul.MOST_UNPACKED_COLUMNS, matmul.UNIT_COLUMNS, batch)
     else:
-        kernel, width = CpuKernel(matmul.multiply, (product,)), matmul.UNIT_COLUMNS
-        height = _unit_size(m, matmul.MOST_ROWS, TILE_ROWS, batch * ceil_div(n, width))
-        cost = (m + PACKING_IN_ROWS) * NANOSECONDS_PER_PRODUCT
+        kernel, width = CpuKernel(matmul.multiply, (*description, b[0] == 1 != b[1])), matmul.UNIT_COLUMNS
+        height = height if is_block else _unit_size(m, height, TILE_ROWS, batch * ceil_div(n, width))
+        cost = arithmetic + PACKING_IN_ROWS * NANOSECONDS_PER_PRODUCT
     arguments += [height, width, ceil_div(1 << RECIPROCAL_BITS, step.group), *flat(axes), len(outer), *flat(outer)]
     return Launch(kernel, batch * ceil_div(m, height) * ceil_div(n, width), arguments, batch * n * k * cost)
 
