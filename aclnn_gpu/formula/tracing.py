@@ -91,9 +91,11 @@ class Formula:
 
     @functools.cached_property
     def widest(self) -> int:
-        """The largest value, in bytes, leaving out addressing."""
+        """The largest value, in bytes, leaving out addressing. Positions count as 4 until they are computed with."""
         stored = _reachable(self.instructions, [k for positions in self.results for k in positions], "load")
-        return max(self.instructions[k].dtype.itemsize for k in stored)
+        results = {k for positions in self.results for k in positions}
+        values = ((self.instructions[k], k in results) for k in stored)
+        return max(4 if x[:2] == ("parameter", I64) and not is_result else x.dtype.itemsize for x, is_result in values)
 
 
 def _reachable(instructions: Sequence[Instruction], roots: Sequence[int], last: str = "") -> set[int]:

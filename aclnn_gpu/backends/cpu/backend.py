@@ -27,7 +27,6 @@ from .workers import NANOSECONDS_PER_PIECE, Entry, Workers
 
 _ALIGNMENT = 256  # as CUDA has it. CANN promises 64, but llama.cpp relies on 128
 _SC_LEVEL2_CACHE_SIZE = 191  # glibc's, which `os.sysconf` does not name
-_PIECES_PER_THREAD = 8
 _RUN_BATCH = CpuKernel(batch.run_batch)
 
 
@@ -80,7 +79,7 @@ class CpuDevice(HostAllocator):
         kernel, size, arguments, nanoseconds, is_ordered = launch
         threads, pieces = self._workers.threads, 1
         if threads > 1 and not is_ordered:
-            pieces = min(size, int(nanoseconds // NANOSECONDS_PER_PIECE), _PIECES_PER_THREAD * threads) or 1
+            pieces = self._workers.pieces_of(size, nanoseconds)
         function = 0 if isinstance(kernel, NumpyCall) else self._load(kernel).address
         return LaunchHeader(function, size, HEADER_WORDS + len(arguments), pieces)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...core.division import ceil_div
 from ...core.dtypes import BF16, F16, F32, U16, U32
@@ -23,6 +24,7 @@ from ...steps import (
     Softmax,
     Sort,
     Step,
+    dense_input,
 )
 from ...steps.cutting import cut
 from ...steps.loops import MovingBuffer
@@ -148,6 +150,8 @@ def _reduce(step: Reduce) -> list[Launch]:
     is_across = kept.size >= _LEAST_VECTORISED_ROW and (
         abs(kept.strides[leader]) == 1 != abs(folded.strides[leader]) or (folded.size < 8 and not is_running)
     )
+    if is_across and not is_running and (pieces := _with_dense_slices(step, folded, kept)):
+        return [launch for piece in pieces for launch in lower(piece)]
     span = _MOST_TERMS * (1 if is_across else lanes)
     if more or (folded.size > span and not is_running):
         return [launch for piece in cut(step, span) for launch in lower(piece)]
@@ -177,8 +181,19 @@ def _reduce(step: Reduce) -> list[Launch]:
     ]
 
 
+def _with_dense_slices(step: Reduce, folded: Axis, kept: Axis) -> list[Step]:
+    """Steps that first transpose the input, if the output would otherwise be stored one element at a time."""
+    x, *others = step.inputs
+    if not step.stages.spread or folded.strides[0] != 1 or min(folded.size, kept.size) < transposing.LEAST_SIZE:
+        return []
+    if x.dtype not in _TRANSPOSED_DTYPES or not step.outs[0].layout.is_row_major:
+        return []
+    dense, copies = dense_input(x)
+    return [*copies, replace(step, inputs=(dense, *others))] if copies else []
+
+
 def _is_bound_by_memory(step: Reduce) -> bool:
-    """Whether it is one pass of little arithmetic, as in a matrix times a vector, over more than a small cache holds."""
+    """Whether it is one pass of little arithmetic over much memory, as a matrix times a vector is."""
     (fold, *others), spread, _ = step.stages
     is_light = not others and not spread and len(fold.terms.instructions) <= _MOST_LIGHT_INSTRUCTIONS
     return is_light and math.prod(step.shape) * step.inputs[0].dtype.itemsize >= _LEAST_STREAMED_BYTES

@@ -8,6 +8,10 @@ from collections.abc import Callable
 from ...core.threads import is_exiting, start_thread
 
 NANOSECONDS_PER_PIECE = 5_000  # of a launch, that a thread claims at a time
+_PIECES_PER_THREAD = 8
+# At the end of a launch the other threads wait for the last piece, so a long launch gets more.
+_LONG_PIECE_NANOSECONDS = 100_000
+_MOST_PIECES_PER_THREAD = 64
 
 Entry = Callable[[int, int, int], None]
 
@@ -23,6 +27,13 @@ class Workers:
     def _forget_helpers(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[int], None]] = queue.SimpleQueue()
         self._unstarted = iter(range(self.threads - 1))
+
+    def pieces_of(self, units: int, nanoseconds: float) -> int:
+        """How many pieces to cut a launch into: a multiple of the threads, unless each is one unit or they are few."""
+        share = nanoseconds / self.threads
+        each = min(share // NANOSECONDS_PER_PIECE, _PIECES_PER_THREAD)
+        each = max(each, min(share // _LONG_PIECE_NANOSECONDS, _MOST_PIECES_PER_THREAD))
+        return min(units, int(each * self.threads or nanoseconds // NANOSECONDS_PER_PIECE)) or 1
 
     def run(self, run_batch: Entry, records: "array.array[int]", threads: int) -> None:
         """Runs a batch on `threads` threads, with the GIL released until all is done. See kernels/cpu/batch.py."""
