@@ -69,6 +69,14 @@ def test_transposed_copies(program, shape, source, target):
     assert np.isnan(whole.read()).sum() == whole.read().size - values.size
 
 
+def test_a_norm_of_a_transposed_input(program):
+    x = np.random.default_rng(0).standard_normal((2, 19, 40), "f4")
+    out, whole = program.output(x.shape, "f4"), x.astype("f8")
+    program.run("LayerNorm", among_nans(program, x, is_turned=True)[0], (40,), None, None, 0.0, out, None, None)
+    expected = (whole - whole.mean(-1, keepdims=True)) / whole.std(-1, keepdims=True)
+    np.testing.assert_allclose(out.read(), expected, atol=2e-6)
+
+
 def test_sums_do_not_depend_on_the_number_of_threads():
     """Units of work do, since they are cut so that each thread has as much."""
     code = """

@@ -98,7 +98,8 @@ def _transposition(step: Map) -> Launch | None:
         return None
     columns, *others = step.axes
     rows = next((axis for axis in others if axis.strides[1] == 1), None)
-    if not rows or columns.strides[0] != 1 or min(columns.size, rows.size) < transposing.LEAST_SIZE:
+    is_transposed = columns.strides[0] == 1 < abs(columns.strides[1])
+    if not (rows and is_transposed) or min(columns.size, rows.size) < transposing.LEAST_SIZE:
         return None
     others.remove(rows)
     arguments, dtypes, scalar_dtypes = operands_of(step)
