@@ -120,16 +120,18 @@ def differentiate(model: Any, inputs: Inputs) -> Run:
 
 
 def train(model: Any, inputs: Inputs) -> Run:
-    """The loss, and the norm of the gradients."""
+    """The loss, and the gradient of the first vector among the parameters, as it was before clipping."""
+    vector = next(x for x in model.parameters() if x.dim() == 1)
     optimizer = torch.optim.AdamW(model.train().parameters())
 
     @torch.enable_grad()
     def run() -> list[torch.Tensor]:
         (loss := model(**inputs).loss).backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        gradient = vector.grad * norm.clamp(min=1)  # PyTorch's own norm of millions of elements is too rough to compare
         optimizer.step()
         optimizer.zero_grad()
-        return [loss.detach(), norm]
+        return [loss.detach(), gradient]
 
     return run
 
