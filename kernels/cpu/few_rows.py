@@ -67,8 +67,8 @@ def multiply_by_dots(code: Code, product: Product) -> None:
                         x = left[at]
                         for weight, total in zip(weights, totals, strict=True):
                             total.value = multiply_add(x, weight, total.value)
-                for column, totals in zip(columns, zip(*tile, strict=True), strict=True):
-                    results = _sums_of_four(code, *(total.value for total in totals))
+                for column, down in zip(columns, zip(*tile, strict=True), strict=True):
+                    results = _sums_of_four(code, *(total.value for total in down))
                     for k in range(MOST_ROWS):
                         (sums + (row + k) * UNIT_COLUMNS)[column] = code.shuffle(results, results, [k])
         walk.finish(corner, sums, UNIT_COLUMNS, row_count, column_count)
