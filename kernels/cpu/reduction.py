@@ -14,6 +14,7 @@ from .operands import LoopAxis, Strides, at_outer_index, read_operands
 from .primitives import lanes_of
 
 BLOCK = 1024  # the most slices in a unit of work
+_POSITIONS = 8  # that are read together, as memory gives several streams faster than one
 _FEWEST_SCANNED_LANES = 8  # that repay the shuffles
 
 
@@ -66,29 +67,38 @@ class _SliceWalk:
             out[at] = value
 
 
-def along_slices(code: Code, width: int, *description: Any) -> None:
-    """One slice at a time, with `width` totals that are combined at its end."""
+def along_slices(code: Code, width: int, streams: int, *description: Any) -> None:
+    """A slice has `width` totals, which are combined at its end.
+
+    So many `streams` go together, each through its own part of the unit's slices, as memory gives several faster.
+    """
     p = _SliceWalk(code, *description)
     for unit in code.units():
         first, count = p.locate(unit)
-        for index in code.range(0, count):
-            operands, totals = p.folded.along(p.kept.advance(first, index)), list[Value]()
+        part = pieces_in(count, streams)
+        for index in code.range(0, part):
+            indices = [index, *(index + k * part for k in range(1, streams))]
+            slices = [(p.folded.along(p.kept.advance(first, minimum(k, count - 1))), list[Value]()) for k in indices]
             for fold in p.stages.folds:
                 identity = p.identity(fold)
-                partials = [code.variable(start, width) for start in identity]
+                all_partials = [[code.variable(start, width) for start in identity] for _ in slices]
                 for lanes in code.vectors(p.folded.size, width):
-                    if not totals:
-                        p.prefetch(operands, lanes)
-                    terms = map(lanes.only, p.apply(fold.terms, operands, lanes, totals), identity)
-                    combined = fold.combine(*(partial.value for partial in partials), *terms)
-                    for partial, value in zip(partials, combined, strict=True):
-                        partial.value = value
-                totals += code.across_lanes(fold.combine, *(partial.value for partial in partials))
-            if p.stages.summary:
-                p.summarise(operands, 0, totals)
-            if p.stages.spread:
-                for lanes in code.vectors(p.folded.size, min(width, code.lanes_for(p.stages.spread.widest, 2))):
-                    p.spread(operands, lanes, totals)
+                    for (operands, totals), partials in zip(slices, all_partials, strict=True):
+                        if not totals and (streams == 1 or not code.processor.follows_streams):
+                            p.prefetch(operands, lanes)
+                        terms = map(lanes.only, p.apply(fold.terms, operands, lanes, totals), identity)
+                        combined = fold.combine(*(partial.value for partial in partials), *terms)
+                        for partial, value in zip(partials, combined, strict=True):
+                            partial.value = value
+                for (_, totals), partials in zip(slices, all_partials, strict=True):
+                    totals += code.across_lanes(fold.combine, *(partial.value for partial in partials))
+            for k, (operands, totals) in zip(indices, slices, strict=True):
+                with code.when(k < count):
+                    if p.stages.summary:
+                        p.summarise(operands, 0, totals)
+                    if p.stages.spread:
+                        for lanes in code.vectors(p.folded.size, min(width, code.lanes_for(p.stages.spread.widest, 2))):
+                            p.spread(operands, lanes, totals)
 
 
 def scan_along_slices(code: Code, is_vectorised: bool, *description: Any) -> None:
@@ -122,9 +132,9 @@ def _scanned(code: Code, fold: Fold, identity: list[Value], terms: list[Value]) 
 
 
 def across_slices(code: Code, is_running: bool, *description: Any) -> None:
-    """A slice to each lane, and all of a unit's slices at each position in turn."""
+    """A slice to each lane, and all of a unit's slices at each few positions in turn."""
     p = _SliceWalk(code, *description)
-    width = code.lanes_for(max(dtype.itemsize for fold in p.stages.folds for dtype in fold.dtypes))
+    width = code.lanes_for(max(dtype.itemsize for fold in p.stages.folds for dtype in fold.dtypes), 2)
     width = min(width, 16)
     for unit in code.units():
         first, count = p.locate(unit)
@@ -134,17 +144,21 @@ def across_slices(code: Code, is_running: bool, *description: Any) -> None:
             for start in code.range(0, count, width):
                 for partial, value in zip(partials, p.identity(fold), strict=True):
                     partial[Lanes(start, width)] = value
-            for position in code.range(0, p.folded.size):
-                operands, ahead = (p.kept.along(p.folded.advance(first, position + k)) for k in (0, 1))
+            for start in code.range(0, p.folded.size, _POSITIONS):
                 for lanes in code.vectors(count, width):
                     whole = lanes.whole
-                    p.prefetch(ahead, lanes, 0)
-                    terms = p.apply(fold.terms, operands, lanes, [total[whole] for total in totals])
-                    combined = fold.combine(*(partial[whole] for partial in partials), *terms)
-                    for partial, value in zip(partials, combined, strict=True):
-                        partial[whole] = value
-                    if is_running:
-                        p.spread(operands, lanes, combined)
+                    so_far = [code.variable(partial[whole]) for partial in partials]
+                    for position in code.range(start, minimum(start + _POSITIONS, p.folded.size)):
+                        operands, ahead = (p.kept.along(p.folded.advance(first, position + k)) for k in (0, _POSITIONS))
+                        p.prefetch(ahead, lanes, 0)
+                        terms = p.apply(fold.terms, operands, lanes, [total[whole] for total in totals])
+                        combined = fold.combine(*(total.value for total in so_far), *terms)
+                        for total, value in zip(so_far, combined, strict=True):
+                            total.value = value
+                        if is_running:
+                            p.spread(operands, lanes, combined)
+                    for partial, total in zip(partials, so_far, strict=True):
+                        partial[whole] = total.value
             totals += partials
         if p.stages.summary:
             for lanes in code.vectors(count, width):

@@ -59,7 +59,7 @@ def _block(step: GroupedMatmul) -> Matmul:
 def lower_grouped_matmul(step: GroupedMatmul) -> Launch:
     block, grouping, group_list = _block(step), step.grouping, step.group_list
     (groups, m, n), (height, width), k = step.outs[0].shape, block.outs[0].shape, block.inputs[0].shape[1]
-    body = lower_matmul(block)
+    body = lower_matmul(block, is_block=True)
     assert body.size == 1 and isinstance(body.kernel, CpuKernel)
     (row_place,), (column_place,), (depth_place,) = (
         [place for place, argument in enumerate(body.arguments) if argument is size] for size in (height, width, k)

@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...core.division import ceil_div
-from ...core.dtypes import I32
+from ...core.dtypes import BF16, F16, F32, I32, U16, U32
 from ...core.layout import Axis, transposed_first
 from ...core.partitions import PartitionedRange
-from ...kernels.cpu import elementwise, loops, reduction, softmax
+from ...kernels.cpu import elementwise, loops, reduction, softmax, transposing
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import (
     Attention,
@@ -26,6 +27,7 @@ from ...steps import (
     Softmax,
     Sort,
     Step,
+    dense_input,
 )
 from ...steps.convolving import Convolution, WeightGradient
 from ...steps.cutting import cut
@@ -46,6 +48,11 @@ from .sorting import lower_sort
 _TILE_ELEMENTS = 16384
 # Few enough rows of a transposed operand to stay in cache even when a power-of-two pitch maps them to one set.
 _TRANSPOSED_TILE = (16, 512)
+_TRANSPOSED_DTYPES = (F32, U32, F16, BF16, U16)
+_MOST_TRANSPOSED = 3  # instructions of a formula, which is printed for each row of a square
+_STREAMS = 3
+_LEAST_STREAMED_BYTES = 512 << 10
+_MOST_LIGHT_INSTRUCTIONS = 8  # with the parameters
 _MOST_LANES = 32
 _LEAST_VECTORISED_ROW = 4
 _LEAST_UNCACHED_BYTES = 4 << 20  # from here on, even an operator that reads the result next is better off, on a Zen 4
@@ -60,7 +67,7 @@ _LEAST_SHARED_NANOSECONDS = 10_000  # a shorter launch is never cut into pieces 
 def lower(step: Step) -> list[Launch]:
     match step:
         case Map():
-            return [_map(step)._replace(steps=(step,))]
+            return [(_transposition(step) or _map(step))._replace(steps=(step,))]
         case Reduce():
             return _reduce(step)
         case Matmul() if step.sum_dtype is I32:
@@ -99,6 +106,26 @@ def lower(step: Step) -> list[Launch]:
 
 def _walk(inner: Sequence[Axis], outer: Sequence[Axis]) -> list[int]:
     return [*flat(inner), len(outer), *flat(outer)]
+
+
+def _transposition(step: Map) -> Launch | None:
+    """The launch of a Map that only transposes, and perhaps converts, elements of two or four bytes."""
+    views = step.outs + step.inputs
+    if len(step.inputs) != 1 or len(views) != 2 or step.index_names or step.formula.is_partial:
+        return None
+    if any(view.dtype not in _TRANSPOSED_DTYPES for view in views) or len(step.formula.instructions) > _MOST_TRANSPOSED:
+        return None
+    columns, *others = step.axes
+    rows = next((axis for axis in others if axis.strides[1] == 1), None)
+    is_transposed = columns.strides[0] == 1 < abs(columns.strides[1])
+    if not (rows and is_transposed) or min(columns.size, rows.size) < transposing.LEAST_SIZE:
+        return None
+    others.remove(rows)
+    arguments, dtypes, scalar_dtypes = operands_of(step)
+    units = ceil_div(columns.size, transposing.UNIT_COLUMNS) * ceil_div(rows.size, transposing.UNIT_ROWS)
+    units *= math.prod(axis.size for axis in others)
+    kernel = CpuKernel(transposing.apply_transposed, (step.formula, dtypes, scalar_dtypes))
+    return Launch(kernel, units, [*arguments, *_walk((columns, rows), others)], 0.4 * math.prod(step.shape))
 
 
 def _map(step: Map) -> Launch:
@@ -164,6 +191,8 @@ def _reduce(step: Reduce) -> list[Launch]:
     is_across = kept.size >= _LEAST_VECTORISED_ROW and (
         abs(kept.strides[leader]) == 1 != abs(folded.strides[leader]) or (folded.size < 8 and not is_running)
     )
+    if is_across and not is_running and (pieces := _with_dense_slices(step, folded, kept)):
+        return [launch for piece in pieces for launch in lower(piece)]
     span = _MOST_TERMS * (1 if is_across else lanes)
     if more or (folded.size > span and not is_running):
         return [launch for piece in cut(step, span) for launch in lower(piece)]
@@ -183,13 +212,33 @@ def _reduce(step: Reduce) -> list[Launch]:
             kernel = CpuKernel(reduction.scan_along_slices, (is_vectorised, *description))
         else:
             width = lanes if folded.size >= 2 * lanes else min(lanes, _FEWEST_LANES)
-            kernel = CpuKernel(reduction.along_slices, (width, *description))
+            streams = _STREAMS if width == lanes and _is_bound_by_memory(step) and kept.size > 1 else 1
+            block *= streams
+            kernel = CpuKernel(reduction.along_slices, (width, streams, *description))
     planes = math.prod(axis.size for axis in outer)
     cost = planes * kept.size * (5 + folded.size * (1 if is_running else 0.1 * len(step.stages.folds)))
     arguments += [block, *_walk((folded, kept), outer)]
     launch = Launch(kernel, planes * ceil_div(kept.size, block), arguments, cost)
     is_chained = launch.size >= _FEWEST_CHAINED_UNITS and folded.size and not outer
     return [_with_ranges(launch, step, kept, block) if is_chained else launch]
+
+
+def _with_dense_slices(step: Reduce, folded: Axis, kept: Axis) -> list[Step]:
+    """Steps that first transpose the input, if the output would otherwise be stored one element at a time."""
+    x, *others = step.inputs
+    if not step.stages.spread or folded.strides[0] != 1 or min(folded.size, kept.size) < transposing.LEAST_SIZE:
+        return []
+    if x.dtype not in _TRANSPOSED_DTYPES or not step.outs[0].layout.is_row_major:
+        return []
+    dense, copies = dense_input(x)
+    return [*copies, replace(step, inputs=(dense, *others))] if copies else []
+
+
+def _is_bound_by_memory(step: Reduce) -> bool:
+    """Whether it is one pass of little arithmetic over much memory, as a matrix times a vector is."""
+    (fold, *others), spread, _ = step.stages
+    is_light = not others and not spread and len(fold.terms.instructions) <= _MOST_LIGHT_INSTRUCTIONS
+    return is_light and math.prod(step.shape) * step.inputs[0].dtype.itemsize >= _LEAST_STREAMED_BYTES
 
 
 def _loop(step: Loop) -> list[Launch]:
