@@ -66,14 +66,24 @@ def transpose(code: Code, vectors: list[Value]) -> list[Value]:
 
 
 def multiply_tile(
-    code: Code, sums: Pointer, pitch: Value | int, lefts: list[Pointer], panel: Pointer, depth: Value, adds: bool = True
+    code: Code,
+    sums: Pointer,
+    pitch: Value | int,
+    lefts: list[Pointer],
+    panel: Pointer,
+    depth: Value,
+    adds: bool = True,
+    panel_pitch: Value | int | None = None,
 ) -> None:
-    """Each of `lefts`, which are rows of the panel's dtype, gives a row of `sums`."""
+    """Each of `lefts`, which are rows of the panel's dtype, gives a row of `sums`.
+
+    With a `panel_pitch`, the panel is part of a wider matrix.
+    """
     width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
     places = [Lanes(depth.like(first), lanes) for first in range(0, width, lanes)]
     tile = [[code.variable(code.constant(0, F32), lanes) for _ in places] for _ in lefts]
     for k in code.range(0, depth):
-        rights = [(panel + k * width)[place] for place in places]
+        rights = [(panel + k * (width if panel_pitch is None else panel_pitch))[place] for place in places]
         for left, totals in zip(lefts, tile, strict=True):
             factor = code.spread(left[k], lanes)
             for right, total in zip(rights, totals, strict=True):
