@@ -1,12 +1,12 @@
 """Attention and its gradient, whose sequences have lengths that a plan need not know."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from ..core.division import ceil_div
-from ..core.dtypes import I64
+from ..core.dtypes import BOOL, I8, I64, U8
 from ..core.layout import Axis
 from ..core.scalars import reader
 from ..formula.tracing import Formula
@@ -56,11 +56,16 @@ class Attention(Step):
     - The factors: queries, keys and values, and with `has_rope` further features of the queries and of the keys.
       These are dense along their last dimension. If `is_paged`, keys and values start with pages, not sequences.
     - The terms, which end (queries, keys) and count those from each sequence's first. A term may instead be a vector
-      of bits, which holds each sequence's from its `first_bit` on, in row-major order of (heads, queries, keys).
+      of bits, which holds each sequence's from its `first_bit` on, in row-major order of (heads, queries, keys). A term
+      of bytes is a mask: the score must be -inf wherever it is not 0.
     - A vector for each member of `extent` that is an array, which holds that array.
     - If `is_paged`, the page table: (sequences, pages of each). Page 0 stands in for one that does not exist.
 
-    The formula takes a product and the terms, and gives its score and a factor for its weight.
+    The formula takes a product, a weight and the terms. It gives the product's score, and what dropout makes of the
+    weight, which must be linear in that. Each score is then multiplied by the last scalar, which is positive.
+
+    With several `splits`, the keys that some neighbouring queries see are divided into so many parts when the step
+    runs. Each part has outputs of its own, and those lie side by side along the last dimension.
     """
 
     scalars: Scalars
@@ -68,6 +73,7 @@ class Attention(Step):
     extent: Extent[Number]
     has_rope: bool
     is_paged: bool
+    splits: int = field(default=1, kw_only=True)
 
     @property
     def _rows_of_outs(self) -> list[_RowKind]:
@@ -105,6 +111,10 @@ class Attention(Step):
         return next((k for k, view in enumerate(self.walked) if len(view.shape) == 1), None)
 
     @property
+    def mask(self) -> View | None:
+        return next((view for view in self.terms if view.dtype in (BOOL, U8, I8)), None)
+
+    @property
     def arrays(self) -> tuple[bool, ...]:
         """Which members of the extent differ from sequence to sequence."""
         return tuple(isinstance(number, LateIntegers) for number in self.extent)
@@ -124,6 +134,23 @@ class Attention(Step):
     def sequence_count(self) -> int:
         starts = self.extent.first_query
         return len(starts) if isinstance(starts, LateIntegers) else self.outs[0].shape[0]
+
+    @property
+    def planes(self) -> int:
+        """The key heads of all the sequences, of which packed ones count as one."""
+        return self.outs[0].shape[1] * (1 if self.is_packed else self.sequence_count)
+
+    @property
+    def usual_rows(self) -> int:
+        """The queries of all the heads that share keys, in a full sequence or in a packed one of the mean length."""
+        _, _, heads, queries, _ = self.outs[0].shape
+        return heads * ceil_div(queries, self.sequence_count if self.is_packed else 1)
+
+    def tiles_of_a_plane(self, height: int) -> int:
+        """How many tiles of so many rows cover a plane, with a spare for the ragged end of each packed sequence."""
+        _, _, heads, queries, _ = self.outs[0].shape
+        rows = heads * queries
+        return rows // height + self.sequence_count if self.is_packed else ceil_div(rows, height)
 
     @property
     def most_keys(self) -> int:
@@ -198,9 +225,8 @@ class AttentionGradient(Attention):
     the means. The softmax takes a shared term from the gradient of each of a query's weights. That comes from the
     means, which may be over more keys than these; or else from the weights, whose roundings then cancel.
 
-    The formula takes a product, the product of a mean's gradient with a value, the two statistics, the shared term and
-    the terms. It gives the weight, that times its factor, and the score's gradient. The last scalar is the derivative
-    of a score by its product.
+    The formula is an Attention step's, but that its scores are whole. What it does to a weight, it does to that
+    weight's gradient. The last scalar is the derivative of a score by its product.
     """
 
     has_means: bool
@@ -235,7 +261,7 @@ def attention(
     *arguments: Hashable,
 ) -> list[Step]:
     """An Attention step, after those that store its extent's arrays. The views among `arguments` are its terms."""
-    formula, terms, scalars = scores_formula(function, 1, 2, arguments)
+    formula, terms, scalars = scores_formula(function, arguments)
     vectors, steps = _stored_arrays(extent)
     inputs = (*_for_each_head(factors), *terms, *vectors, *([page_table] if page_table else []))
     return [*steps, Attention(tuple(outs), inputs, scalars, formula, extent, len(factors) > 3, bool(page_table))]
@@ -245,7 +271,7 @@ def attention_gradient(
     function: Function, outs: Sequence[View], factors: Sequence[View], extent: Extent[Number], *arguments: Hashable
 ) -> list[Step]:
     """An AttentionGradient step, after those that store its extent's arrays. Views among `arguments` are its terms."""
-    formula, terms, scalars = scores_formula(function, 5, 3, arguments)
+    formula, terms, scalars = scores_formula(function, arguments)
     vectors, steps = _stored_arrays(extent)
     inputs, targets = (*_for_each_head(factors), *terms, *vectors), tuple(_for_each_head(outs))
     return [*steps, AttentionGradient(targets, inputs, scalars, formula, extent, False, False, len(factors) > 6)]

@@ -219,16 +219,14 @@ def quantised_matmul(
     return Matmul((out,), (a, b, *scales, *inputs), scalars, formula, len(scales), group)
 
 
-def scores_formula(
-    function: Function, given: int, results: int, arguments: Sequence[Hashable]
-) -> tuple[Formula, list[View], Scalars]:
+def scores_formula(function: Function, arguments: Sequence[Hashable]) -> tuple[Formula, list[View], Scalars]:
     """An Attention step's formula, and the views and the scalars among its arguments. The views keep their shapes.
 
-    The kernel gives it so many f32s before those arguments, and takes so many back.
+    The kernel gives it two f32s before those arguments, and takes two back.
     """
     kinds, _, scalars = _sort(arguments, ())
     views = [argument for argument in arguments if isinstance(argument, View)]
-    return _formula(function, (_kind(View, F32),) * given + kinds, (F32,) * results, None), views, scalars
+    return _formula(function, (_kind(View, F32),) * 2 + kinds, (F32, F32), None), views, scalars
 
 
 def _of_dot(a: Value, b: Value, function: Function, *arguments: Any) -> Any:

@@ -1,11 +1,17 @@
-"""A block of attention's keys or values, packed into a panel from one run of rows or from pages."""
+"""A block of attention's keys or values, in one run of rows or in pages."""
 
 from aclnn_gpu.core.dtypes import F32, I64, U64
 from aclnn_gpu.formula import Value, minimum, where
 
 from .code import Code, divide
 from .memory import LINE_BYTES, Lanes, Pointer
-from .tiles import ROWS_AHEAD, clear, panel_columns, transpose
+from .tiles import ROWS_AHEAD, TILE_ROWS, clear
+
+
+def widen(code: Code, target: Pointer, source: Pointer, count: Value) -> None:
+    """Copies elements as f32, to a place that has room for whole vectors."""
+    for at in code.vectors(count, code.lanes_for(F32.itemsize)):
+        target[at.whole] = source[at].cast(F32)
 
 
 class CacheBlock:
@@ -21,40 +27,21 @@ class CacheBlock:
         """The number may be past the last."""
         return self.row(number)
 
-    def pack_keys(self, panel: Pointer, first: Value, features: Value) -> None:
-        """The rows from the `first` on become the columns of the panel."""
-        code = self._code
-        width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
-        count = minimum(self._count - first, width)
-        with code.when(count < width):  # or subnormal garbage could slow the products down
-            clear(code, panel, features * width)
-        for column in code.range(0, where(features >= lanes, count, 0), lanes):
-            rows = [self.row(first + minimum(column + k, count - 1)) for k in range(lanes)]
-            for number in code.range(first + column + lanes, first + column + 2 * lanes):
-                ahead = self._row_to_prefetch(number)
-                for feature in code.range(0, features, LINE_BYTES // ahead.dtype.itemsize):
-                    ahead.prefetch(Lanes(feature, 1), 0)
-            for feature in code.range(0, features, lanes):
-                at = Lanes(minimum(feature, features - lanes), lanes)  # the last may overlap the one before
-                for k, vector in enumerate(transpose(code, [row[at].cast(F32) for row in rows])):
-                    (panel + (at.start + k) * width)[Lanes(column, lanes)] = vector
-        for column in code.range(0, where(features < lanes, count, 0)):
-            row = self.row(first + column)
-            for feature in code.range(0, features):
-                panel[feature * width + column] = row[feature].cast(F32)
+    def prefetch(self, number: Value, features: Value) -> None:
+        """Starts to load a row, which may be past the last."""
+        row = self._row_to_prefetch(number)
+        for feature in self._code.range(0, features, LINE_BYTES // row.dtype.itemsize):
+            row.prefetch(Lanes(feature, 1), 0)
 
-    def pack_values(self, panel: Pointer, first: Value, features: Value) -> None:
-        """Of all the `features`, those from the `first` on become the columns of the panel."""
-        code = self._code
-        width, lanes = panel_columns(code.processor), code.lanes_for(F32.itemsize)
-        columns = minimum(features - first, width)
-        with code.when(columns < width):
-            clear(code, panel, self._count * width)
+    def widen(self, target: Pointer, pitch: int, features: Value) -> None:
+        """Copies the rows as f32, with zeros where tiles reach past them: subnormal garbage would slow those down."""
+        code, lanes = self._code, self._code.lanes_for(F32.itemsize)
         for number in code.range(0, self._count):
-            row, ahead = self.row(number) + first, self._row_to_prefetch(number + ROWS_AHEAD) + first
-            for at in code.vectors(columns, lanes):
-                ahead.prefetch(at, 0)
-                (panel + number * width)[at.whole] = row[at].cast(F32)
+            self.prefetch(number + ROWS_AHEAD, features)
+            widen(code, target + number * pitch, self.row(number), features)
+            (target + number * pitch)[Lanes(features, lanes)] = 0
+        for number in code.range(self._count, self._count + TILE_ROWS // 2):
+            clear(code, target + number * pitch, features + lanes - 1)
 
 
 class StridedBlock(CacheBlock):

@@ -55,9 +55,9 @@ def test_an_older_x86_gives_the_same_results(processor):
 def test_products_and_attention_with_narrower_vectors():
     pytest.importorskip("torch")
     code = f"""
-        from aclnn_gpu.backends.cpu import compiler, products
+        from aclnn_gpu.backends.cpu import attention, compiler, products
         target = compiler.host()._replace(cpu="haswell", features={OLDER["haswell"]!r})
-        compiler.host = products.host = lambda: target
+        compiler.host = products.host = attention.host = lambda: target
         sys.path.append({str(Path(__file__).parents[1] / "operators")!r})
         from cases import EXAMPLES
         from example import Call
@@ -73,6 +73,7 @@ def test_products_and_attention_with_narrower_vectors():
 def test_every_kernel_of_the_benchmark_compiles_for_arm(monkeypatch):
     target = compiler.CpuTarget("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     monkeypatch.setattr("aclnn_gpu.backends.cpu.products.host", lambda: target)
+    monkeypatch.setattr("aclnn_gpu.backends.cpu.attention.host", lambda: target)
     launches = [launch for case in cpu_cases() for launch in launches_of(case, lambda step, **_: lowering.lower(step))]
     for kernel in {launch.kernel for launch in launches}:
         code = compiler.object_file(compiler.source_of(kernel, target)[1], target)

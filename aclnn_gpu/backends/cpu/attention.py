@@ -6,45 +6,62 @@ from ...core.division import ceil_div, round_up
 from ...core.dtypes import F32
 from ...core.scalars import Scalar
 from ...formula import Value
-from ...kernels.cpu import attention, attention_gradient
+from ...kernels.cpu import attention, attention_few_rows, attention_gradient
+from ...kernels.cpu.attention_panels import ROWS_MULTIPLE
+from ...kernels.cpu.attention_units import Form
 from ...kernels.cpu.operands import Strides
-from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
+from ...kernels.cpu.tiles import panel_columns
 from ...steps import Attention, AttentionGradient, Step, View, fill, mapping
-from ..interface import Launch
+from ...steps.masks import visible_spans
+from ...steps.splitting import split_keys
+from ..interface import Argument, Launch
 from .arguments import flat, operands_of
 from .compiler import CpuKernel, host
-from .products import NANOSECONDS_PER_PRODUCT, PACKING_IN_ROWS, block_height
+from .products import NANOSECONDS_PER_PRODUCT, PACKING_IN_ROWS
 
 _FEWEST_FEATURES = 128  # to make room for
-_WANTED_UNITS = 16  # of a gradient; not the processor's to choose, so that all add in one order
+_WANTED_UNITS = 16  # not the number of threads, so that sums are in one order however many there are
 _MOST_SHARES = 8
+_FEWEST_KEYS_OF_A_SPLIT = 1024
 
 
-def lower_attention(step: Attention) -> Launch:
-    """One launch for all the sequences. Nothing that is compiled in depends on their lengths."""
-    arguments, dtypes, scalar_dtypes = operands_of(replace(step, inputs=step.factors + step.terms))
+def lower_attention(step: Attention) -> list[Step | Launch]:
+    """One launch for all the sequences, among the steps that must run before and after it.
+
+    Nothing that is compiled in depends on the sequences' lengths.
+    """
+    if isinstance(step, AttentionGradient):
+        return _gradient(step)
     (query, key, value, *ropes), table = step.factors, step.page_table
-    keys, queries, heads, groups, sequences, _ = axes = step.axes
     depth, rope_depth, breadth = query.shape[-1], ropes[0].shape[-1] if ropes else 0, value.shape[-1]
-    rows, room = queries.size * heads.size, round_up(max(depth + rope_depth, breadth), _FEWEST_FEATURES)
-    height, packed = block_height(rows, attention.MOST_ROWS), sequences.size if step.is_packed else 1
-    planes = groups.size * sequences.size // packed
-    per_plane = rows // height + packed if step.is_packed else ceil_div(rows, height)
-    usual_rows = ceil_div(queries.size, packed) * heads.size  # of a sequence
+    room, rows = round_up(max(depth + rope_depth, breadth), _FEWEST_FEATURES), step.usual_rows
+    has_few_rows = 2 * rows <= panel_columns(host().processor)
+    function, height = attention_few_rows.attend_few_rows, attention_few_rows.MOST_ROWS
+    if not has_few_rows:
+        wanted = ceil_div(_WANTED_UNITS, step.planes)
+        function, height = (
+            attention.attend,
+            min(round_up(ceil_div(rows, wanted), ROWS_MULTIPLE), attention.most_rows(room)),
+        )
+    spans, finding = _spans(None if has_few_rows else step.mask)
+    tiles = step.sequence_count * query.shape[1] * ceil_div(rows, height)
+    before, step, after = split_keys(step, min(_WANTED_UNITS // tiles, step.most_keys // _FEWEST_KEYS_OF_A_SPLIT))
 
-    form = attention.Form(step.arrays, step.is_packed, step.is_paged, step.has_rope, step.bits_operand)
-    description = (step.formula, dtypes, scalar_dtypes, _key_strides(step), form, min(usual_rows, TILE_ROWS), room)
-    arguments += [height, per_plane, depth, rope_depth, breadth]
-    arguments += [number.buffer if isinstance(number, View) else number for number in step.extent_operands]
+    arguments, dtypes, scalar_dtypes = operands_of(replace(step, inputs=step.factors + step.terms))
+    per_plane = step.tiles_of_a_plane(height)
+    arguments += [height, per_plane, step.splits, depth, rope_depth, breadth, *_extent(step)]
     arguments += [table.buffer, *table.layout.strides, key.shape[3]] if table else [0] * 4
+    flags = (step.is_packed, step.is_paged, step.has_rope)
+    form = Form(dtypes, scalar_dtypes, _key_strides(step), step.arrays, *flags, step.bits_operand, _mask_term(step))
     # Lengths that vary are not known here, so this is the time for full sequences.
-    usual_keys = keys.size if table else keys.size / packed
-    products = planes * (rows + packed * PACKING_IN_ROWS) * usual_keys * (depth + rope_depth + breadth)
-    kernel = CpuKernel(attention.attend, description)
-    return Launch(kernel, planes * per_plane, arguments + flat(axes), products * NANOSECONDS_PER_PRODUCT)
+    usual_keys = step.most_keys / (step.sequence_count if step.is_packed and not table else 1)
+    products = step.sequence_count * query.shape[1] * (rows + PACKING_IN_ROWS) * usual_keys
+    cost = products * (depth + rope_depth + breadth) * NANOSECONDS_PER_PRODUCT
+    kernel, units = CpuKernel(function, (step.formula, form, room)), step.planes * per_plane * step.splits
+    return [*finding, *before, Launch(kernel, units, [*arguments, *spans, *flat(step.axes)], cost), *after]
 
 
-def lower_attention_gradient(step: AttentionGradient) -> tuple[Step, Launch, list[Step]]:
+def _gradient(step: AttentionGradient) -> list[Step | Launch]:
     """A step that clears sums for the keys and values, the launch that adds to them, and steps that store them.
 
     Where there are few heads and sequences, units take shares of the queries, and each share has sums of its own.
@@ -53,8 +70,7 @@ def lower_attention_gradient(step: AttentionGradient) -> tuple[Step, Launch, lis
     keys, queries, heads, groups, sequences, _ = step.axes
     depth, breadth, packed = of_key.shape[4], of_value.shape[4], sequences.size if step.is_packed else 1
     room = round_up(max(depth, breadth), _FEWEST_FEATURES)
-    most = attention_gradient.most_queries(room)
-    height = most if step.is_packed else block_height(queries.size, most)
+    height, (spans, finding) = attention_gradient.most_queries(room), _spans(step.mask)
     own_sequences, own_heads, sharing_queries = step.sharing_bias
     own_heads = max(own_heads, heads.size)
     planes = sequences.size // own_sequences * (groups.size * heads.size // own_heads)
@@ -68,9 +84,20 @@ def lower_attention_gradient(step: AttentionGradient) -> tuple[Step, Launch, lis
     targets = [part.selected(0, 0).broadcast_to(x.shape) for part, x in zip(parts, (of_key, of_value), strict=True)]
     adding = replace(step, outs=(of_query, *targets, *of_bias))
     arguments, dtypes, scalar_dtypes = operands_of(replace(adding, inputs=step.factors + step.terms))
-    arguments += [height, shares, sums.layout.strides[0], own_sequences, own_heads, depth, breadth]
-    arguments += [number.buffer if isinstance(number, View) else number for number in step.extent_operands]
-    form = attention_gradient.GradientForm(step.arrays, step.has_means, step.has_bias_gradient, step.bits_operand)
+    arguments += [
+        height,
+        shares,
+        sums.layout.strides[0],
+        own_sequences,
+        own_heads,
+        depth,
+        breadth,
+        *_extent(step),
+        *spans,
+    ]
+    form = attention_gradient.GradientForm(
+        step.arrays, step.has_means, step.has_bias_gradient, step.bits_operand, _mask_term(step)
+    )
     description = (step.formula, dtypes, scalar_dtypes, _key_strides(step), form, room)
     rows = sequences.size // packed * groups.size * heads.size * (queries.size + packed * PACKING_IN_ROWS)
     cost = rows * keys.size / packed * (3 * depth + 2 * breadth) * NANOSECONDS_PER_PRODUCT
@@ -79,11 +106,28 @@ def lower_attention_gradient(step: AttentionGradient) -> tuple[Step, Launch, lis
         mapping(_scaled_sum, out.narrowed(2, 0, 1), scale, *(part.selected(0, k) for k in range(shares)))
         for out, part, scale in ((of_key, parts[0], step.scalars[-1]), (of_value, parts[1], Scalar.of(1, F32)))
     ]
-    return fill(sums, Scalar(F32, 0)), Launch(kernel, planes * shares, arguments + flat(adding.axes[:5]), cost), summing
+    launch = Launch(kernel, planes * shares, arguments + flat(adding.axes[:5]), cost)
+    return [*finding, fill(sums, Scalar(F32, 0)), launch, *summing]
 
 
 def _scaled_sum(scale: Value, first: Value, *others: Value) -> Value:
     return sum(others, first) * scale
+
+
+def _extent(step: Attention) -> list[Argument]:
+    return [number.buffer if isinstance(number, View) else number for number in step.extent_operands]
+
+
+def _spans(mask: View | None) -> tuple[list[Argument], list[Step]]:
+    """The arguments that `MaskSpans.read` reads, and the steps that find those spans."""
+    if not mask:
+        return [0] * 5, []
+    spans, finding = visible_spans(mask)
+    return [spans.buffer, *spans.layout.strides[:4]], [] if finding.is_empty else [finding]
+
+
+def _mask_term(step: Attention) -> int | None:
+    return step.terms.index(step.mask) if step.mask else None
 
 
 def _key_strides(step: Attention) -> Strides:

@@ -9,7 +9,6 @@ from ...kernels.cpu import elementwise, loops, reduction, softmax, sorting
 from ...kernels.cpu.memory import SHUFFLED_STRIDES
 from ...steps import (
     Attention,
-    AttentionGradient,
     Loop,
     Map,
     Matmul,
@@ -28,7 +27,7 @@ from ...steps.loops import MovingBuffer
 from ..interface import Argument, Launch
 from ..unrolling import unrolled
 from .arguments import flat, known_strides, operands_of
-from .attention import lower_attention, lower_attention_gradient
+from .attention import lower_attention
 from .compiler import CpuKernel
 from .products import lower_matmul, with_readable_left
 from .routines import lower_routine
@@ -58,11 +57,9 @@ def lower(step: Step) -> list[Launch]:
             return [launch for piece in pieces for launch in lower(piece)]
         case Matmul():
             return [lower_matmul(step)]
-        case AttentionGradient():
-            clearing, gradient, summing = lower_attention_gradient(step)
-            return [*lower(clearing), gradient, *(launch for piece in summing for launch in lower(piece))]
         case Attention():
-            return [lower_attention(step)]
+            parts = lower_attention(step)
+            return [launch for part in parts for launch in (lower(part) if isinstance(part, Step) else [part])]
         case Sort():
             return [_sort(step)]
         case Softmax():

@@ -41,6 +41,14 @@ class Printed:
 
 
 @dataclass(frozen=True)
+class ByCapability:
+    """A compile-time argument that is `older` for cards before capability 8.0, whose products hold tiles as f32."""
+
+    usual: int
+    older: int
+
+
+@dataclass(frozen=True)
 class KernelArgument:
     slot: Slot
     value: Argument

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...kernels.gpu.primitives import PRELUDE
-from .arguments import GpuKernel, Printed, Slot, slots_of
+from .arguments import ByCapability, GpuKernel, Printed, Slot, slots_of
 
 # Triton appends pointers to its global and profiling scratch, which these kernels never use.
 HIDDEN_PARAMETERS = 2
@@ -82,10 +82,10 @@ def _compile(kernel: GpuKernel, target: GpuTarget, stages: int) -> Any:
         # Triton may prefer its CUDA 13 assembler, whose output an older driver cannot load.
         if int(knobs.nvidia.ptxas_blackwell.version.split(".")[0]) > target.driver_major:
             knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
-        return triton.compile(_source(kernel), GPUTarget("cuda", target.capability, 32), options)
+        return triton.compile(_source(kernel, target), GPUTarget("cuda", target.capability, 32), options)
 
 
-def _source(kernel: GpuKernel) -> Any:
+def _source(kernel: GpuKernel, target: GpuTarget) -> Any:
     from triton.compiler import ASTSource
 
     constants: dict[tuple[int, ...], Any] = {}
@@ -100,6 +100,8 @@ def _source(kernel: GpuKernel) -> Any:
             return item.type
         if isinstance(item, Printed):
             item = _define(item)
+        if isinstance(item, ByCapability):
+            item = item.usual if target.capability >= 80 else item.older
         constants[path] = item
         return "constexpr"
 

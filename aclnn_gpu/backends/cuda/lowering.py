@@ -4,7 +4,6 @@ from collections.abc import Set
 
 from ...steps import (
     Attention,
-    AttentionGradient,
     Buffer,
     Loop,
     Map,
@@ -21,7 +20,7 @@ from ...steps import (
 from ...steps.ordering import in_order
 from ..interface import VECTOR_BYTES, Launch
 from ..unrolling import unrolled
-from .attention import lower_attention, lower_attention_gradient, with_narrow_values
+from .attention import lower_attention
 from .elementwise import lower_map
 from .products import lower_matmul
 from .reduction import lower_reduce, pieces_of
@@ -42,10 +41,11 @@ def lower(step: Step, misaligned: Set[Buffer]) -> list[Launch]:
             return [lower_reduce(step, misaligned)]
         case Matmul():
             return [lower_matmul(step, misaligned)]
-        case AttentionGradient():
-            return lower_attention_gradient(step, misaligned)
         case Attention():
-            return [lower_attention(piece, misaligned) for piece in with_narrow_values(step)]
+            parts = lower_attention(step, misaligned)
+            return [
+                launch for part in parts for launch in (lower(part, misaligned) if isinstance(part, Step) else [part])
+            ]
         case Sort():
             return lower_sort(step)
         case Softmax():

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from ...core.dtypes import F32
 from ...core.scalars import Scalar
-from ...formula import Value, exp, where
+from ...formula import Value, multiply_add, where
 from ...steps import LateScalar, Step, View, attention, attention_gradient, copy, fill
 from ...steps.attending import Extent, Number
 
 UNBOUNDED = 2**62
+
+_ONE = Scalar.of(1, F32)
 
 
 class Band(NamedTuple):
@@ -35,9 +37,9 @@ def extent_of(rows: range, keys: range, band: Band = _EVERYTHING, first_bit: int
 class Scoring(NamedTuple):
     """A score is `scale` times the product, plus `bias_scale` times the bias."""
 
-    scale: LateScalar
+    scale: LateScalar | Scalar
     bias_scale: LateScalar | Scalar
-    gain: LateScalar | Scalar = Scalar.of(1, F32)  # of the weights that dropout keeps
+    gain: LateScalar | Scalar = _ONE  # of the weights that dropout keeps
 
 
 class Statistics(NamedTuple):
@@ -95,7 +97,13 @@ class Problem:
         if extent.queries != out.shape[2]:
             steps += [fill(view, Scalar(F32, 0)) for view in ((means, both) if keeps_statistics else (means,))]
         outs = list(map(self._grouped, (means, *statistics)))
-        steps += attention(_score_and_factor, outs, factors, extent, page_table, *self._terms(), *self.scoring)
+        scale, bias_scale, gain = self.scoring
+        # A kernel folds the last scalar into its exponentials, which saves a multiplication for each score. But the
+        # gradient rounds its scores, and in f32 it would show that their weights did not sum to 1.
+        may_fold = not self.bias and self.query.dtype is not F32
+        is_folded = may_fold and isinstance(scale, LateScalar) and scale.decide(_is_moderate)
+        scalars = (None, bias_scale, gain, scale) if is_folded else (scale, bias_scale, gain, _ONE)
+        steps += attention(_score_and_dropped, outs, factors, extent, page_table, *self._terms(), *scalars)
         return steps + [copy(out, means)] * (means is not out), statistics
 
     def backward(
@@ -120,9 +128,9 @@ class Problem:
         dense = list(map(_dense_stand_in, of_inputs))
         if extent.queries != self.query.shape[2]:
             steps += [fill(view, Scalar(F32, 0)) for view in dense]
-        outs, (scale, bias_scale, gain) = [*dense, *([of_bias] if of_bias else [])], self.scoring
-        arguments = (*self._terms(), bias_scale, gain, scale)
-        steps += attention_gradient(_weight_and_gradient, list(map(self._grouped, outs)), factors, extent, *arguments)
+        outs = [*dense, *([of_bias] if of_bias else [])]
+        arguments = (*self._terms(), *self.scoring, self.scoring.scale)
+        steps += attention_gradient(_score_and_dropped, list(map(self._grouped, outs)), factors, extent, *arguments)
         return finding + steps + [copy(out, own) for out, own in zip(of_inputs, dense, strict=True) if own is not out]
 
 
@@ -131,39 +139,25 @@ def _dense_stand_in(view: View) -> View:
     return view if view.layout.strides[3] == 1 or view.shape[3] == 1 else View.scratch(view.dtype, view.shape)
 
 
-def _score(product: Value, bias: Value | None, hidden: Value | None, scale: Value, bias_scale: Value) -> Value:
-    score = product * scale if bias is None else product * scale + bias * bias_scale
-    return score if hidden is None else where(hidden != 0, -math.inf, score)
+def _is_moderate(scale: float) -> bool:
+    return 2**-60 < scale < 2**60
 
 
-def _score_and_factor(
+def _score_and_dropped(
     product: Value,
+    weight: Value,
     bias: Value | None,
     hidden: Value | None,
     kept: Value | None,
-    scale: Value,
+    scale: Value | None,
     bias_scale: Value,
     gain: Value,
+    kernels_own: Value,
 ) -> list[Value]:
-    return [_score(product, bias, hidden, scale, bias_scale), _dropped(product.like(1), kept, gain)]
-
-
-def _dropped(x: Value, kept: Value | None, gain: Value) -> Value:
-    return x if kept is None else where(kept, x * gain, 0)
-
-
-def _weight_and_gradient(
-    product: Value,
-    of_weight: Value,
-    peak: Value,
-    whole: Value,
-    shared: Value,
-    bias: Value | None,
-    hidden: Value | None,
-    kept: Value | None,
-    bias_scale: Value,
-    gain: Value,
-    scale: Value,
-) -> list[Value]:
-    weight = where(whole == 0, 0, exp(_score(product, bias, hidden, scale, bias_scale) - peak) / whole)
-    return [weight, _dropped(weight, kept, gain), weight * (_dropped(of_weight, kept, gain) - shared)]
+    score = product
+    if scale is not None:
+        score = product * scale if bias is None else multiply_add(product, scale, bias * bias_scale)
+    return [
+        score if hidden is None else where(hidden != 0, -math.inf, score),
+        weight if kept is None else where(kept, weight * gain, 0),
+    ]
