@@ -83,6 +83,7 @@ bench: $(DEV)/installed $(TORCH)/installed
 
 evidence: $(DEV)/installed
 	$(DEV_PYTHON) -m bench.compiled "$(CASES)"
+	$(DEV_PYTHON) -m bench.compiled_attention "$(CASES)"
 
 # Given PYTHON, this uses that interpreter as it is and installs nothing.
 ifeq ($(origin PYTHON),file)

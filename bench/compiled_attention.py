@@ -8,7 +8,7 @@ from typing import Any
 from aclnn_gpu.backends.cuda.lowering import lower
 from aclnn_gpu.backends.interface import Launch
 from aclnn_gpu.core.descriptors import TensorType, TensorTypes
-from aclnn_gpu.core.dtypes import BF16, BOOL, F16, F32, I32, U8, DType
+from aclnn_gpu.core.dtypes import BF16, BOOL, F16, F32, I32, DType
 from aclnn_gpu.core.layout import Layout
 from aclnn_gpu.ops import MISSING, OPERATORS
 
@@ -43,10 +43,6 @@ def attention_launches(form: str, dtype: DType, features: int, tokens: int = 204
         return launches_of("FusedInferAttentionScoreV3", **given, attentionOut=query)
     if "masked" in form:
         given |= {"attenMask": tensor(BOOL, 2, 1, tokens, tokens), "sparseMode": 0}
-    if "dropout" in form:
-        given |= {"dropMask": tensor(U8, 2 * 32 * tokens * tokens // 8), "keepProb": 0.9}
-    if "biased" in form:
-        given |= dict.fromkeys(["realShift", "pseShift"], tensor(dtype, 1, 32, tokens, tokens))
     given |= {"key": key, "keyIn": key, "value": key, "headNum": 32, "dy": query, "attentionIn": query}
     given |= dict.fromkeys(["softmaxMax", "softmaxSum"], tensor(F32, 2, 32, tokens, 8))
     given |= dict.fromkeys(["softmaxMaxOut", "softmaxSumOut", "attentionOutOut", "dqOut", "dkOut", "dvOut"], MISSING)

@@ -1,6 +1,7 @@
 """Sums up attention's mask in a few numbers for each row, from which a kernel can tell the blocks that need it."""
 
 from ..core.dtypes import I32
+from ..core.layout import Layout
 from ..formula import Value, fold, maximum, minimum, where
 from .building import reduction
 from .kinds import Step
@@ -14,6 +15,7 @@ def visible_spans(mask: View) -> tuple[View, Step]:
 
     They are the row's first 0, the place after its last, and the place before which all from the first on are known to
     be 0. That is the second number if there is no gap, as with causal masks, windows and padding, and else the first.
+    A dimension of size 1 has stride 0, as packed sequences share it.
     """
     *rows, _ = mask.layout.without_repeats().shape
     distinct, spans = (
@@ -22,7 +24,8 @@ def visible_spans(mask: View) -> tuple[View, Step]:
     )
     outs = [spans.narrowed(4, k, 1) for k in range(3)]
     step = reduction(_span, outs, (4,), distinct, View.positions(distinct.shape, 4))
-    return spans.broadcast_to((*mask.shape[:4], 3)), step
+    strides = tuple(stride if size > 1 else 0 for size, stride in zip(spans.shape, spans.layout.strides, strict=True))
+    return View(spans.buffer, Layout(I32, (*mask.shape[:4], 3), strides)), step
 
 
 def _span(hidden: Value, position: Value) -> list[Value]:

@@ -44,9 +44,9 @@ def attend_few_rows(code: Code, formula: Formula, form: Form, most_features: int
                 numbers = [minimum(first + k, size - 1) for k in range(lanes)]
                 own, own_ropes = ([block.row(n) for block in blocks for n in numbers] for blocks in ([keys], ropes))
                 for row in code.range(0, count):
-                    products = _dots(code, queries + row * pitch, own, walk.depth)
+                    products = dots(code, queries + row * pitch, own, walk.depth)
                     if ropes:
-                        products += _dots(code, queries + row * pitch + walk.depth, own_ropes, walk.rope_depth)
+                        products += dots(code, queries + row * pitch + walk.depth, own_ropes, walk.rope_depth)
                     (weights + row * _KEYS)[Lanes(first, lanes)] = products
             for row in code.range(0, count):
                 band = [clamp(key - start, 0, _KEYS).cast(I32) for key in walk.band(row)]
@@ -58,7 +58,7 @@ def attend_few_rows(code: Code, formula: Formula, form: Form, most_features: int
             walk.store(row, sums + row * pitch, peaks[row], totals[row])
 
 
-def _dots(code: Code, query: Pointer, keys: Sequence[Pointer], depth: Value) -> Value:
+def dots(code: Code, query: Pointer, keys: Sequence[Pointer], depth: Value) -> Value:
     """A query's products with as many keys as a vector has lanes."""
     lanes = len(keys)
     totals = [code.variable(code.constant(0, F32), lanes) for _ in keys]

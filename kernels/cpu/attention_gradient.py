@@ -8,6 +8,7 @@ from aclnn_gpu.core.dtypes import F32, I64, DType
 from aclnn_gpu.formula import Value, maximum, minimum, where
 from aclnn_gpu.formula.tracing import Formula
 
+from .attention_few_rows import dots
 from .attention_panels import (
     LOG2_E,
     ROWS_MULTIPLE,
@@ -31,6 +32,7 @@ class GradientForm(NamedTuple):
     """What is compiled in of an AttentionGradient step, mostly under the names that it has there."""
 
     arrays: tuple[bool, ...]
+    has_few_rows: bool
     has_means: bool
     has_bias_gradient: bool
     bits_operand: int | None
@@ -211,15 +213,29 @@ class _QueryBlock:
         code, pitch, first_term = self._code, self._pitch, 6 + self._form.has_means
         for first in code.range(0, self._count, self._width):
             begin, end = self._seen.choose(first, start, size)
-            for products, cached, panels, depth in zip(
-                self._products, self._cached, self._panels, self._features, strict=True
+            for k, (products, cached, depth) in enumerate(
+                zip(self._products, self._cached, self._features, strict=True)
             ):
                 own, keys = products + begin * self._key_pitch + first, cached + begin * pitch
-                multiply_rows(
-                    code, own, self._key_pitch, keys, pitch, end - begin, panels + first * pitch, depth, False
-                )
+                if k == 0 and self._form.has_few_rows:
+                    self._multiply_by_dots(own, keys, end - begin, first)
+                else:
+                    panel = self._panels[k] + first * pitch
+                    multiply_rows(code, own, self._key_pitch, keys, pitch, end - begin, panel, depth, False)
             self._seen.stage(lambda lane: self._factors(self._keys.along(self._of_row(first + lane)))[first_term:])  # noqa: B023
             yield first, begin, end
+
+    def _multiply_by_dots(self, products: Pointer, keys: Pointer, size: Value, first: Value) -> None:
+        """Sums as the forward kernel for few rows does. Scores that rounded otherwise would not fit the statistics."""
+        code, lanes = self._code, self._lanes
+        for key in code.range(0, size):
+            products[Lanes(key * self._key_pitch, self._width)] = 0
+        for key in code.range(0, size, lanes):
+            some = [keys + minimum(key + k, size - 1) * self._pitch for k in range(lanes)]
+            for row in code.range(first, minimum(first + self._width, self._count)):
+                found = dots(code, self._rows[0] + row * self._pitch, some, self._features[0])
+                for k in range(lanes):
+                    products[(key + k) * self._key_pitch + row - first] = code.shuffle(found, found, [k])
 
     def _results(self, first: Value, shared: Value) -> Iterator[tuple[Lanes, tuple[Value, Value, Value]]]:
         """The place of each key's weights in a panel; and those, what dropout makes of them, and the scores' gradients.

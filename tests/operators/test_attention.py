@@ -81,8 +81,9 @@ def test_memory_grows_with_the_sequence_and_not_with_its_square(name):
     assert long <= 4 * short
 
 
-def test_a_growing_cache_needs_no_new_kernel():
-    kernels = {tuple(x.kernel for x in lowered("aclnnFlashAttentionScore", 1, n).launches) for n in range(2, 3000, 37)}
+@pytest.mark.parametrize("lengths", [range(2, 1024, 37), range(2048, 20000, 371)], ids=["whole", "split"])
+def test_a_growing_cache_needs_no_new_kernel(lengths):
+    kernels = {tuple(x.kernel for x in lowered("aclnnFlashAttentionScore", 1, n).launches) for n in lengths}
     assert len(kernels) == 1
 
 

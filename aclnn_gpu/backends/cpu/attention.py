@@ -35,7 +35,7 @@ def lower_attention(step: Attention) -> list[Step | Launch]:
     (query, key, value, *ropes), table = step.factors, step.page_table
     depth, rope_depth, breadth = query.shape[-1], ropes[0].shape[-1] if ropes else 0, value.shape[-1]
     room, rows = round_up(max(depth + rope_depth, breadth), _FEWEST_FEATURES), step.usual_rows
-    has_few_rows = 2 * rows <= panel_columns(host().processor)
+    has_few_rows = _has_few_rows(step)
     function, height = attention_few_rows.attend_few_rows, attention_few_rows.MOST_ROWS
     if not has_few_rows:
         wanted = ceil_div(_WANTED_UNITS, step.planes)
@@ -96,7 +96,7 @@ def _gradient(step: AttentionGradient) -> list[Step | Launch]:
         *spans,
     ]
     form = attention_gradient.GradientForm(
-        step.arrays, step.has_means, step.has_bias_gradient, step.bits_operand, _mask_term(step)
+        step.arrays, _has_few_rows(step), step.has_means, step.has_bias_gradient, step.bits_operand, _mask_term(step)
     )
     description = (step.formula, dtypes, scalar_dtypes, _key_strides(step), form, room)
     rows = sequences.size // packed * groups.size * heads.size * (queries.size + packed * PACKING_IN_ROWS)
@@ -112,6 +112,11 @@ def _gradient(step: AttentionGradient) -> list[Step | Launch]:
 
 def _scaled_sum(scale: Value, first: Value, *others: Value) -> Value:
     return sum(others, first) * scale
+
+
+def _has_few_rows(step: Attention) -> bool:
+    """Whether most lanes of a panel would go unused."""
+    return 2 * step.usual_rows <= panel_columns(host().processor)
 
 
 def _extent(step: Attention) -> list[Argument]:
