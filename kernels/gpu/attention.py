@@ -10,8 +10,8 @@ from .attention_blocks import (
     blocks_seen,
     exp2,
     extent_of_sequence,
-    is_below,
     is_in_band,
+    is_seen,
     keys_seen,
     load_terms,
     load_tokens,
@@ -96,7 +96,7 @@ def attend(
             for turn in range(block_count(blocks, IS_INNER)):
                 start = block_start(blocks, turn, TILE[1], IS_INNER)
                 key = start + tl.arange(0, TILE[1])
-                is_key = is_below(key, key_count, IS_INNER)
+                is_key = is_seen(key, blocks, IS_INNER)
                 page, token = _pages_of(paging, sequence, start, is_key, TILE[1])
                 places = pointers[4] + (corner[4] + page * strides[4][5] + token * strides[4][0])
                 keys = load_tokens(places, is_key, deep, features[0])

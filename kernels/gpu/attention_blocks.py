@@ -67,7 +67,8 @@ def queries_seeing(extent: tl.tuple, key: tl.tensor) -> tl.tuple:
 def blocks_seen(
     band: tl.tuple, exists: tl.tensor, spans: tl.tuple, place: tl.tuple, BLOCK: tl.constexpr, HAS_INNER: tl.constexpr
 ) -> tl.tuple:
-    """The numbers of the first block that any row sees, of the first inner one, and of the ones after the last of each.
+    """The numbers of the first block that any row sees, of the first inner one, and of the ones after the last of each;
+    and then the first column that any row sees, and the one after the last.
 
     `spans` is empty, or a pointer to what `steps.masks.visible_spans` finds and its strides. `place` has the rows'
     indices along those: the token, the head in its group, the group and the sequence.
@@ -79,20 +80,21 @@ def blocks_seen(
         low = tl.maximum(low, tl.load(found, exists, other=0))
         solid = tl.minimum(high, tl.load(found + 2, exists, other=0))
         high = tl.minimum(high, tl.load(found + 1, exists, other=0))
-    end = tl.max(tl.where(low < high, high, 0))
-    begin, end = tl.min(tl.where(low < high, low, end)) // BLOCK, tl.cdiv(end, BLOCK)
+    stop = tl.max(tl.where(low < high, high, 0))
+    first = tl.min(tl.where(low < high, low, stop))
+    begin, end = first // BLOCK, tl.cdiv(stop, BLOCK)
     inner_begin, inner_end = end, end
     if HAS_INNER:
         inner_begin = tl.cdiv(tl.max(tl.where(exists, low, 0)), BLOCK)
         inner_end = tl.min(tl.where(exists, solid, end * BLOCK)) // BLOCK
-    return within((begin, inner_begin, inner_end, end), begin, end)
+    return within((begin, inner_begin, inner_end, end, first, stop), begin, end)
 
 
 @triton.jit
 def within(blocks: tl.tuple, begin: tl.tensor, end: tl.tensor) -> tl.tuple:
     """Those of the blocks that are from `begin` up to `end`."""
     inner_begin = tl.minimum(tl.maximum(blocks[1], begin), end)
-    return begin, inner_begin, tl.minimum(tl.maximum(blocks[2], inner_begin), end), end
+    return begin, inner_begin, tl.minimum(tl.maximum(blocks[2], inner_begin), end), end, blocks[4], blocks[5]
 
 
 @triton.jit
@@ -113,8 +115,9 @@ def block_start(blocks: tl.tuple, turn: tl.tensor, BLOCK: tl.constexpr, IS_INNER
 
 
 @triton.jit
-def is_below(token: tl.tensor, count: tl.tensor, IS_INNER: tl.constexpr) -> tl.tensor:
-    return tl.full(token.shape, 1, tl.int1) if IS_INNER else token < count
+def is_seen(column: tl.tensor, blocks: tl.tuple, IS_INNER: tl.constexpr) -> tl.tensor:
+    """Which columns to read. Those before a window may be stale, and a weight of 0 would not cancel their NaN."""
+    return tl.full(column.shape, 1, tl.int1) if IS_INNER else (column >= blocks[4]) & (column < blocks[5])
 
 
 @triton.jit

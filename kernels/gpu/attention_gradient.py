@@ -19,8 +19,8 @@ from .attention_blocks import (
     blocks_seen,
     exp2,
     extent_of_sequence,
-    is_below,
     is_in_band,
+    is_seen,
     keys_seen,
     load_terms,
     load_tokens,
@@ -89,7 +89,7 @@ def of_queries(
             for IS_INNER in tl.static_range(1 + HAS_INNER):
                 for turn in range(block_count(blocks, IS_INNER)):
                     key = block_start(blocks, turn, TILE[1], IS_INNER) + tl.arange(0, TILE[1])
-                    keys = _tokens(call, key, is_below(key, own[3], IS_INNER), part, TILE, True)
+                    keys = _tokens(call, key, is_seen(key, blocks, IS_INNER), part, TILE, True)
                     found = _block(call, rows, keys, band, known, FORMULA, DTYPES, TERMS, False, IS_INNER, IS_WIDE)
                     whole += tl.sum(found[0], 1)
                     weighted += tl.sum(found[2], 1)
@@ -102,7 +102,7 @@ def of_queries(
         for IS_INNER in tl.static_range(1 + HAS_INNER):
             for turn in range(block_count(blocks, IS_INNER)):
                 key = block_start(blocks, turn, TILE[1], IS_INNER) + tl.arange(0, TILE[1])
-                keys = _tokens(call, key, is_below(key, own[3], IS_INNER), part, TILE, True)
+                keys = _tokens(call, key, is_seen(key, blocks, IS_INNER), part, TILE, True)
                 found = _block(call, rows, keys, band, known, FORMULA, DTYPES, TERMS, False, IS_INNER, IS_WIDE)
                 sums = tl.dot(found[2].to(keys[2].dtype), keys[2], sums, input_precision="ieee")
         sums *= scalars[len(scalars) - 1]
@@ -154,7 +154,7 @@ def of_keys_and_values(
                 starts = _starts(strides, own, sequence, group, member, heads, TERMS)
                 call = (pointers, scalars, features, strides, starts, own)
                 query = _queries_of(blocks, turn, TILE[1], IS_INNER)
-                queries = _tokens(call, query, is_below(query, own[1], IS_INNER), part, TILE, False)
+                queries = _tokens(call, query, is_seen(query, blocks, IS_INNER), part, TILE, False)
                 known = _known_of(call, queries)
                 found = _block(call, rows, queries, band, known, FORMULA, DTYPES, TERMS, True, IS_INNER, IS_WIDE)
                 of_values = tl.dot(found[1].to(queries[3].dtype), queries[3], of_values, input_precision="ieee")

@@ -39,6 +39,13 @@ def test_packed_sequences_share_a_mask_for_each_head(program):
     Call(program, example("FlashAttentionVarLenScore", make, training, **STATISTICS), F2).check()
 
 
+def test_values_before_a_window_are_not_read():
+    query, key, value = (np.ones((1, 1, tokens, 1), "f2") for tokens in (1, 2048, 2048))
+    value[0, 0, :2040] = np.nan
+    mask, settings = np.ones((2048, 2048), bool), (0.3, 1.0, 7, 0, 1, "BNSD", 0, 4)
+    assert ag.call("FlashAttentionScore", query, key, value, None, None, None, mask, None, *settings)[3].numpy() == 1
+
+
 def over_pages(given):
     """Packed queries, under a causal mask. Those of no sequence get 0, and no logarithm."""
     query, table = given["query"].transpose(0, 1)[None], given["blockTable"].long()

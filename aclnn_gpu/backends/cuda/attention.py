@@ -78,6 +78,11 @@ def _features(step: Attention) -> list[int]:
     return [view.shape[4] for view in (query, value, *others[: step.has_rope])]
 
 
+def _is_plain(step: Attention) -> bool:
+    """Whether it has no rope, bias or dropout, which take registers and shared memory."""
+    return not step.has_rope and len(step.terms) == bool(step.mask)
+
+
 def _tile(step: Attention) -> _Tile:
     depth, breadth, rope_depth = (*_features(step), 0)[:3]
     whole, deep, wide, rope = (
@@ -89,9 +94,10 @@ def _tile(step: Attention) -> _Tile:
     if whole * dtype.itemsize > _WIDEST_BYTES:
         deep = _DEPTH_OF_WIDE_KEYS
     height, tall = _SMALLEST_SIDE if step.usual_rows <= 2 * _SMALLEST_SIDE else block, 2 * _WARP_GROUP_ROWS
-    is_plain = not step.has_rope and len(step.terms) == bool(step.mask)
-    if height == _WARP_GROUP_ROWS and is_plain and step.usual_rows >= 2 * tall:
+    if height == _WARP_GROUP_ROWS and _is_plain(step) and step.usual_rows >= 2 * tall:
         height = tall if step.planes * step.tiles_of_a_plane(tall) >= _FEWEST_TALL_TILES else height
+    if any(term.dtype is BIT for term in step.terms):
+        block = min(block, 32)  # each bit is loaded alone, into a register of its own
     return _Tile(height, block, deep, wide, min(rope, _DEPTH_OF_WIDE_KEYS))
 
 
@@ -173,12 +179,12 @@ def _gradient(step: AttentionGradient, misaligned: Set[Buffer]) -> list[Step | L
     itemsize = of_query.dtype.itemsize
     widest, vector = _GRADIENT_BLOCK_BYTES // _SMALLEST_SIDE // itemsize, VECTOR_BYTES // itemsize
     deep, wide = (min(max(power_of_two(size), _SMALLEST_SIDE), widest) for size in features)
-    side = min(_GRADIENT_BLOCK_BYTES // (max(deep, wide) * itemsize), 32 if of_query.dtype is F32 else 64)
+    side = min(_GRADIENT_BLOCK_BYTES // (max(deep, wide) * itemsize), 64 if itemsize == 2 and _is_plain(step) else 32)
     packed, all_heads = sequences.size if step.is_packed else 1, groups.size * heads.size
     height = side
     if itemsize == 2 and side >= 32:
         # With one warp group, heads of 128 features leave ptxas too few registers to keep products in flight.
-        fewest = _LONG if side == 64 else _WARP_GROUP_ROWS + 1
+        fewest = _LONG if max(deep, wide) < 128 else _WARP_GROUP_ROWS + 1
         height = _WARP_GROUP_ROWS * (2 if min(queries.size, keys.size) >= packed * fewest else 1)
 
     known = View.scratch(F32, (3, *of_query.shape[:4], 1))
