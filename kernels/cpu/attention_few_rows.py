@@ -68,11 +68,9 @@ def dots(code: Code, query: Pointer, keys: Sequence[Pointer], depth: Value) -> V
             total.value = multiply_add(features, key[at].cast(F32), total.value)
     vectors = [total.value for total in totals]
     while len(vectors) > 1:  # each round adds neighbouring lanes, and puts the sums of two vectors in one
-        halves = [
-            [code.shuffle(*vectors[k : k + 2], range(odd, 2 * lanes, 2)) for odd in (0, 1)]
-            for k in range(0, len(vectors), 2)
-        ]
-        vectors = [evens + odds for evens, odds in halves]
+        evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [code.shuffle(a, b, evens) + code.shuffle(a, b, odds) for a, b in pairs]
     products, column = code.variable(vectors[0]), code.array(F32, lanes)
     for feature in code.range(depth & -lanes, depth):
         for k, key in enumerate(keys):
