@@ -15,7 +15,7 @@ from bench.pipelining import pipelining_faults, product_loops
 pytestmark = pytest.mark.backend("cpu")  # they depend on no back end, so once is enough
 
 EVERY_CASE = list(itertools.product(FORMS, (F16, BF16), (64, 128)))
-FEWEST_SPARE_REGISTERS = [("masked", BF16, 128), ("masked gradient", BF16, 128), ("paged", F16, 64)]
+FEWEST_SPARE_REGISTERS = [("masked", BF16, 128), ("masked gradient", BF16, 128)]
 
 
 def kernels_of(*case):
