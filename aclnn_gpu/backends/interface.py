@@ -26,9 +26,12 @@ class Launch(NamedTuple):
     choice: object = None  # among other kernels for the same arguments, which the device makes
 
 
-def launches_of(pieces: Iterable[Step | Launch], lower: Callable[[Step], list[Launch]]) -> list[Launch]:
+Part = Step | Launch  # of a step that is being lowered
+
+
+def launches_of(parts: Iterable[Part], lower: Callable[[Step], list[Launch]]) -> list[Launch]:
     """The launches of a step that was lowered in part to other steps."""
-    return [launch for piece in pieces for launch in (lower(piece) if isinstance(piece, Step) else [piece])]
+    return [launch for part in parts for launch in (lower(part) if isinstance(part, Step) else [part])]
 
 
 class Rows(NamedTuple):

@@ -1,6 +1,6 @@
 """A Map of one input that is dense along the rows to one output that is dense along the columns."""
 
-from aclnn_gpu.core.dtypes import F32, DType
+from aclnn_gpu.core.dtypes import BF16, F16, F32, U16, U32, DType
 from aclnn_gpu.formula import minimum
 from aclnn_gpu.formula.tracing import Formula
 
@@ -9,6 +9,7 @@ from .memory import LINE_BYTES, Lanes
 from .operands import LoopAxis, at_outer_index, read_operands
 from .tiles import transpose
 
+DTYPES = (F32, U32, F16, BF16, U16)
 LEAST_SIZE = 16  # of both axes, which is the widest square
 UNIT_COLUMNS, UNIT_ROWS = 16, 256  # few enough streams of the input for the processor to follow
 

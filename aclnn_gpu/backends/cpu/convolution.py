@@ -14,7 +14,7 @@ from ...kernels.cpu.patches import WindowForm
 from ...kernels.cpu.tiles import TILE_ROWS
 from ...steps import Step, View, copy, dense_input, mapping, reduction
 from ...steps.convolving import PLANE, Convolution, Spacing, WeightGradient, Windowed
-from ..interface import Argument, Launch
+from ..interface import Argument, Launch, Part
 from .arguments import operands_of
 from .compiler import CpuKernel, host
 from .products import NANOSECONDS_PER_PRODUCT, PACKING_IN_ROWS
@@ -31,7 +31,7 @@ _LEAST_WINOGRAD_CHANNELS = 16  # and filters, to repay the transforms of the ima
 _LEAST_WINOGRAD_TILES = 48  # to repay that of the weight
 
 
-def lower_convolution(step: Convolution) -> Sequence[Step | Launch]:
+def lower_convolution(step: Convolution) -> Sequence[Part]:
     image, steps = _readable(step.inputs[0])
     step = replace(step, inputs=(image, *step.inputs[1:]))
     if step.is_transposed:
@@ -42,7 +42,7 @@ def lower_convolution(step: Convolution) -> Sequence[Step | Launch]:
     return [*steps, *(_in_tiles(forwards) if _suits_winograd(forwards) else _by_patches(step))]
 
 
-def _by_patches(step: Convolution) -> Sequence[Step | Launch]:
+def _by_patches(step: Convolution) -> Sequence[Part]:
     weight, steps = _with_dense_filters(step.weight)
     groups, filters, channels, *kernel = weight.shape
     height = _even_part(filters, convolution.MOST_FILTERS, TILE_ROWS)
@@ -52,7 +52,7 @@ def _by_patches(step: Convolution) -> Sequence[Step | Launch]:
     return [*steps, _launch(convolution.convolve, (_form(step),), step, weight, own, units, _cost(step))]
 
 
-def _depthwise(step: Convolution, box: Shape) -> Sequence[Step | Launch]:
+def _depthwise(step: Convolution, box: Shape) -> Sequence[Part]:
     weight, steps = dense_input(step.weight, F32)
     units, own = _in_boxes(step, box)
     units, cost = units * step.outs[0].shape[0], _depthwise_cost(step)
@@ -73,7 +73,7 @@ def _suits_winograd(step: Windowed) -> bool:
     )
 
 
-def _in_tiles(step: Convolution) -> Sequence[Step | Launch]:
+def _in_tiles(step: Convolution) -> Sequence[Part]:
     weight, steps = (step.weight, []) if step.weight.dtype is F32 else dense_input(step.weight, F32)
     groups, filters, channels = shape = weight.shape[:PLANE]
     pitch = round_up(math.prod(shape), 1024) + 16  # so that the factors fall into different sets of the cache
@@ -131,7 +131,7 @@ def _launch(
     return Launch(kernel, units, arguments, cost)
 
 
-def lower_weight_gradient(step: WeightGradient) -> Sequence[Step | Launch]:
+def lower_weight_gradient(step: WeightGradient) -> Sequence[Part]:
     (image, steps), (gradient, more) = map(_readable, step.inputs)
     if not _pixel_lines(gradient)[0]:
         gradient, more = dense_input(step.inputs[1], F32)
@@ -157,7 +157,7 @@ def _parts(step: WeightGradient, units: int) -> int:
     return max(wanted, ceil_div(_pixels(step), _MOST_PIXELS_IN_PART))
 
 
-def _sums_by_patches(step: WeightGradient) -> tuple[View, list[Step | Launch]]:
+def _sums_by_patches(step: WeightGradient) -> tuple[View, list[Part]]:
     partials = _partials(step, _parts(step, _patch_blocks(step)[0]))
     return partials, [_patch_sums_launch(step, partials, None)]
 
@@ -179,7 +179,7 @@ def _patch_sums_launch(step: WeightGradient, partials: View, failure: View | Non
     return Launch(kernel, parts * units, arguments, _cost(step) / (_SECOND_TRIES_RARITY if failure else 1))
 
 
-def _sums_in_tiles(step: WeightGradient) -> tuple[View, list[Step | Launch]]:
+def _sums_in_tiles(step: WeightGradient) -> tuple[View, list[Part]]:
     groups, filters, channels, *_ = step.weight.shape
     (failure, search), (other, other_search) = map(_outliers_in, step.inputs)
     span = _even_part(channels, winograd.MOST_CHANNELS)
@@ -194,7 +194,7 @@ def _sums_in_tiles(step: WeightGradient) -> tuple[View, list[Step | Launch]]:
     return partials, [search, other_search, either, sums, _patch_sums_launch(step, partials, failure)]
 
 
-def _depthwise_sums(step: WeightGradient, box: Shape) -> tuple[View, list[Step | Launch]]:
+def _depthwise_sums(step: WeightGradient, box: Shape) -> tuple[View, list[Part]]:
     (units, own), batch = _in_boxes(step, box), step.inputs[0].shape[0]
     span = min(ceil_div(_LEAST_PIXELS_IN_PART, math.prod(box)), batch)
     taps_together = 4 if math.prod(step.weight.shape[2:]) <= 4 else 9

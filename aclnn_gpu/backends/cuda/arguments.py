@@ -45,11 +45,10 @@ class Printed:
 
 @dataclass(frozen=True)
 class ByCapability:
-    """A compile-time argument that has another value on cards older than the `least` capability."""
+    """A compile-time argument that is `older` for cards before capability 8.0, whose products hold tiles as f32."""
 
-    value: int
-    least: int
-    otherwise: int
+    usual: int
+    older: int
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def _source(kernel: GpuKernel, target: GpuTarget) -> Any:
         if isinstance(item, Printed):
             item = _define(item)
         if isinstance(item, ByCapability):
-            item = item.value if target.capability >= item.least else item.otherwise
+            item = item.usual if target.capability >= 80 else item.older
         constants[path] = item
         return "constexpr"
 

@@ -11,7 +11,7 @@ from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...steps import Buffer, Step, View, copy, fill
 from ...steps.convolving import PLANE, Convolution, Spacing, WeightGradient, Windowed
-from ..interface import VECTOR_BYTES, Launch
+from ..interface import VECTOR_BYTES, Launch, Part
 from .arguments import (
     FULL_CARD,
     KernelArgument,
@@ -42,7 +42,7 @@ class _ConvolutionTile(NamedTuple):
     warps: int = 4
 
 
-def lower_convolution(step: Convolution, misaligned: Set[Buffer]) -> Sequence[Step | Launch]:
+def lower_convolution(step: Convolution, misaligned: Set[Buffer]) -> Sequence[Part]:
     """The copies of operands that lie badly, and then one launch."""
     image, weight, *others = step.inputs
     steps: list[Step] = []
@@ -112,7 +112,7 @@ def _convolve(step: Convolution, is_direct: bool, misaligned: Set[Buffer]) -> La
     )
 
 
-def lower_weight_gradient(step: WeightGradient, misaligned: Set[Buffer]) -> Sequence[Step | Launch]:
+def lower_weight_gradient(step: WeightGradient, misaligned: Set[Buffer]) -> Sequence[Part]:
     """The copies of operands that lie badly, a launch whose programs each sum a part of the pixels, and the total."""
     image, gradient = step.inputs
     steps: list[Step] = []

@@ -8,7 +8,8 @@ from ...core.dtypes import BF16, F16, F32
 from ...core.layout import loop_axes
 from ...steps import Map, Matmul, View, mapping
 from ...steps.building import identity
-from .library_calls import MOST_INT, Handles, Libraries, Part, library_call
+from ..interface import Part
+from .library_calls import MOST_INT, Handles, Libraries, library_call
 
 # A library call costs the host up to 100 us, as it runs Python. An H100 takes about as long over this many
 # multiplications with our kernels, so from here on the card never waits for the host.

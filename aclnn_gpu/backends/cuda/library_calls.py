@@ -5,12 +5,10 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ...core.launch_header import HEADER_WORDS
-from ...steps import Buffer, Step
+from ...steps import Buffer
 from ..interface import Launch
 
 T = TypeVar("T")
-
-Part = Step | Launch  # a step for our kernels, or a library call
 
 MOST_INT = 2**31 - 1  # the libraries take sizes as C's int
 

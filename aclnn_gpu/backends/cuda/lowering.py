@@ -1,11 +1,9 @@
 """Turns steps into launches of the kernels in kernels/gpu. This needs neither a GPU nor CuPy."""
 
-import functools
 from collections.abc import Set
 
 from ...steps import (
     Attention,
-    AttentionGradient,
     Buffer,
     GroupedMatmul,
     Loop,
@@ -23,9 +21,9 @@ from ...steps import (
 from ...steps.convolving import Convolution, WeightGradient
 from ...steps.grouping import StepGroup
 from ...steps.ordering import in_order
-from ..interface import VECTOR_BYTES, Launch, launches_of
+from ..interface import VECTOR_BYTES, Launch, Part, launches_of
 from ..unrolling import unrolled
-from .attention import lower_attention, lower_attention_gradient, with_narrow_values
+from .attention import lower_attention
 from .convolution import lower_convolution, lower_weight_gradient
 from .elementwise import lower_map
 from .gemm import with_cublas
@@ -40,42 +38,38 @@ from .sorting import lower_sort
 
 
 def lower(step: Step, misaligned: Set[Buffer], libraries: Libraries | None = None) -> list[Launch]:
-    """Without `libraries`, products use our kernels. So do those in a loop, or among the pieces of another step."""
-    lower_piece = functools.partial(lower, misaligned=misaligned)
+    """Without `libraries`, products use our kernels. So do those in a loop, or among the parts of another step."""
+    return launches_of(_parts(step, misaligned, libraries), lambda part: lower(part, misaligned))
+
+
+def _parts(step: Step, misaligned: Set[Buffer], libraries: Libraries | None) -> Sequence[Part]:
     match step:
-        case Matmul() if libraries and (parts := with_cublas(step, libraries)):
-            return launches_of(parts, lower_piece)
         case Scatter(is_ordered=True):
-            return [launch for piece in in_order(step) for launch in lower(piece, misaligned)]
+            return in_order(step)
         case Map():
             return [lower_map(step, misaligned)._replace(steps=(step,))]
+        case Reduce():
+            return pieces_of(step) or [lower_reduce(step, misaligned)._replace(steps=(step,))]
         case StepGroup():
             return lower_group(step, misaligned, lower)
-        case Reduce() if pieces := pieces_of(step):
-            return [launch for piece in pieces for launch in lower(piece, misaligned)]
-        case Reduce():
-            return [lower_reduce(step, misaligned)._replace(steps=(step,))]
-        case Matmul() if pieces := with_dense_rows(step):
-            return [launch for piece in pieces for launch in lower(piece, misaligned)]
         case Matmul():
-            return lower_matmul(step, misaligned)
+            by_cublas = with_cublas(step, libraries) if libraries else None
+            return by_cublas or with_dense_rows(step) or lower_matmul(step, misaligned)
         case GroupedMatmul():
             return [lower_grouped_matmul(step, misaligned)]
-        case AttentionGradient():
-            return lower_attention_gradient(step, misaligned)
         case Attention():
-            return [lower_attention(piece, misaligned) for piece in with_narrow_values(step)]
+            return lower_attention(step, misaligned)
         case Convolution():
-            return launches_of(lower_convolution(step, misaligned), lower_piece)
+            return lower_convolution(step, misaligned)
         case WeightGradient():
-            return launches_of(lower_weight_gradient(step, misaligned), lower_piece)
+            return lower_weight_gradient(step, misaligned)
         case Sort():
             return lower_sort(step, misaligned)
         case Softmax():
             return lower_softmax(step, misaligned)
         case Routine():
             assert libraries
-            return launches_of(with_libraries(step, libraries), lower_piece)
+            return with_libraries(step, libraries)
         case Loop():
             # One kernel serves all iterations, so an address is aligned only if it stays so.
             drifting = {buffer.whole for buffer in step.moving_buffers if buffer.advance_bytes % VECTOR_BYTES}

@@ -50,7 +50,7 @@ def tile_depth(step: Matmul) -> int:
 def tile_argument(step: Matmul, tile: ProductTile) -> Hashable:
     """A kernel's TILE. Before capability 8.0 Triton uses no tensor cores, so all factors go as f32 does."""
     depth = tile_depth(step)
-    return tile.rows, tile.columns, ByCapability(depth, 80, _PLAIN_DEPTH) if uses_tensor_cores(step) else depth
+    return tile.rows, tile.columns, ByCapability(depth, _PLAIN_DEPTH) if uses_tensor_cores(step) else depth
 
 
 def tile_for(batch: int, m: int, n: int) -> ProductTile:

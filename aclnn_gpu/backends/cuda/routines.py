@@ -24,8 +24,9 @@ from ...steps.routines import (
     TriangularSolve,
     column_major,
 )
+from ..interface import Part
 from . import solvers
-from .library_calls import MOST_INT, Handles, Libraries, Part, library_call
+from .library_calls import MOST_INT, Handles, Libraries, library_call
 from .solvers import MatrixBatch
 
 _MOST_BATCHED_ORDER = 256  # beyond it one matrix keeps a card busy, and the routines for one are the faster
