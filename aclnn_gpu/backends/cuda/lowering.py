@@ -1,6 +1,6 @@
 """Turns steps into launches of the kernels in kernels/gpu. This needs neither a GPU nor CuPy."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 from ...steps import (
     Attention,
