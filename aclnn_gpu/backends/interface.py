@@ -81,6 +81,9 @@ class Queue(Protocol):
     def run(self, commands: Iterable["Command"], spares_a_core: bool = False) -> None:
         """Does what calling each command with this queue would, but is better for many or for long ones."""
 
+    def hurry(self) -> None:
+        """Tells a `run` on another thread that the program is now waiting, and needs no core spared."""
+
     def copy(self, rows: Rows) -> None: ...
 
     def fill(self, address: int, byte: int, count: int) -> None: ...

@@ -178,6 +178,7 @@ class Backlog:
         if not self._is_awaited:
             self._is_awaited, self._delay_seconds = True, _DELAY_SECONDS
             self._bell.ring()
+            self._runner.queue.hurry()
 
     def _lose_worker(self) -> None:
         self._has_worker = False

@@ -58,6 +58,9 @@ class CpuQueue:
             command(batch)
         batch.flush()
 
+    def hurry(self) -> None:
+        self._workers.hurry()
+
     def flush(self) -> None:
         """Finishes the kernels so far."""
 
@@ -95,7 +98,7 @@ class _Batch(CpuQueue):
 
     def __init__(self, workers: Workers, spares_a_core: bool) -> None:
         super().__init__(workers)
-        self._most_threads = workers.threads - spares_a_core
+        self._spares_a_core = spares_a_core
         self._empty()
 
     def _empty(self) -> None:
@@ -109,6 +112,6 @@ class _Batch(CpuQueue):
 
     def flush(self) -> None:
         if self.run_batch:
-            threads = min(int(self.shared_nanoseconds / _NANOSECONDS_PER_THREAD), self._most_threads)
-            self._workers.run(self.run_batch, self.records, threads)
+            threads = int(self.shared_nanoseconds / _NANOSECONDS_PER_THREAD)
+            self._workers.run(self.run_batch, self.records, threads, self._spares_a_core)
             self._empty()

@@ -27,6 +27,7 @@ class Workers:
 
     def _forget_helpers(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[int], None]] = queue.SimpleQueue()
+        self._held_back: dict[Callable[[int], None], None] = {}  # a job of each batch that is sparing a core
         self._unstarted = iter(range(self.threads - 1))
 
     def pieces_of(self, units: int, nanoseconds: float) -> int:
@@ -36,9 +37,13 @@ class Workers:
         each = max(each, min(share // _LONG_PIECE_NANOSECONDS, _MOST_PIECES_PER_THREAD))
         return min(units, int(each * self.threads or nanoseconds // NANOSECONDS_PER_PIECE)) or 1
 
-    def run(self, run_batch: Entry, records: "array.array[int]", threads: int) -> None:
-        """Runs a batch on `threads` threads, with the GIL released until all is done. See kernels/cpu/batch.py."""
-        state = array.array("q", (0, 0, may_fuse(), 0))
+    def run(self, run_batch: Entry, records: "array.array[int]", threads: int, spares_a_core: bool = False) -> None:
+        """Runs a batch on up to `threads` threads, with the GIL released until all is done. See kernels/cpu/batch.py.
+
+        If it spares a core, it takes that too once `hurry` is called.
+        """
+        state, threads = array.array("q", (0, 0, may_fuse(), 0)), min(threads, self.threads)
+        is_held_back = spares_a_core and threads == self.threads
 
         def join(length: int) -> None:
             run_batch(length, records.buffer_info()[0], state.buffer_info()[0])
@@ -47,11 +52,19 @@ class Workers:
             if threads > 1 and not is_exiting():
                 for _ in self._unstarted:
                     start_thread(self._help)
-                for _ in range(threads - 1):
+                for _ in range(threads - 1 - is_held_back):
                     self._jobs.put(join)
+                if is_held_back:
+                    self._held_back[join] = None
             join(len(records))
         finally:
             state[0] = -1  # or after an interrupt the helpers would wait for ever
+            self._held_back.pop(join, None)
+
+    def hurry(self) -> None:
+        for join in list(self._held_back):
+            self._held_back.pop(join, None)
+            self._jobs.put(join)
 
     def _help(self) -> None:
         while True:

@@ -54,6 +54,9 @@ class CudaQueue:
         for command in commands:
             command(self)
 
+    def hurry(self) -> None:
+        """A GPU takes none of the host's cores."""
+
     def copy(self, rows: Rows) -> None:
         if rows.height == 1 or max(rows.target_pitch, rows.source_pitch) > _LARGEST_PITCH:
             for row in range(rows.height):
