@@ -8,7 +8,6 @@ import triton
 
 from aclnn_gpu.backends.cuda.arguments import GpuKernel
 from aclnn_gpu.backends.cuda.compiler import GpuTarget
-from aclnn_gpu.backends.cuda.compiler_process import binary_of
 
 _H100 = GpuTarget(capability=90, driver_major=13)
 _INSTRUCTION = r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([^;]*);"

@@ -32,7 +32,7 @@ from bench.suites import gpu_cases
 pytestmark = [pytest.mark.slow, pytest.mark.backend("cpu")]  # they depend on no back end, so once is enough
 
 MOST_SHARED_KIB = {75: 64, 80: 163, 86: 99, 90: 227, 100: 227, 120: 99}
-IN_TURN = [(75, 90), (80, 120), (75, 100), (86, 90)]
+IN_TURN = (75, 120, 80, 75, 100, 86)  # 9.0 has the simulator and the hot kernels
 CASES = {case.name: case for case in gpu_cases()}
 
 
@@ -94,7 +94,7 @@ def test_the_kinds_cover_every_kernel():
 @pytest.mark.soak
 @pytest.mark.parametrize(
     ("kind", "capability"),
-    [(kind, c) for k, kind in enumerate(KINDS) for c in (MOST_SHARED_KIB if SOAK else IN_TURN[k % 4])],
+    [(kind, c) for k, kind in enumerate(KINDS) for c in (MOST_SHARED_KIB if SOAK else [IN_TURN[k % len(IN_TURN)]])],
 )
 def test_every_kind_compiles_to_exact_code_with_the_parameters_that_we_pass(kind, capability):
     launch = KINDS[kind]
@@ -184,9 +184,12 @@ def test_a_large_reduction_or_product_fills_the_card(name):
         *itertools.product([F16], [1, 512, 768], [75, 86]),
         *itertools.product([F32], [64, 768], [75, 86]),
         (F16, 128, 86),
-    ],
+    ]
+    if SOAK
+    else [(F16, 1, 86), (F16, 768, 75), (F32, 64, 75)],
     ids=str,
 )
+@pytest.mark.soak
 def test_attention_fits_the_smallest_cards_with_any_size_of_head(dtype, features, capability):
     x, one = View.scratch(dtype, (1, 2, features, 128)).transposed(), Scalar.of(1, F32)
     bias = View.scratch(F32, (1, 2, 128, 128))

@@ -9,7 +9,7 @@ from .code import Code, pieces_in
 from .dots import WidenedRow, float_dots
 from .memory import Lanes
 from .primitives import lanes_of
-from .product_walk import LEFT, RIGHT, Product, ProductWalk
+from .product_walk import LEFT, RIGHT, ProductForm, ProductWalk
 
 MOST_ROWS = 4
 UNIT_COLUMNS = 48
@@ -17,7 +17,7 @@ MOST_TILED_ROWS = 64
 _TILE_COLUMNS = 3  # with `MOST_ROWS` rows, the sums and the factors fill sixteen registers
 
 
-def multiply_few_rows(code: Code, product: Product, height: int, scales_sums: bool) -> None:
+def multiply_few_rows(code: Code, product: ProductForm, height: int, scales_sums: bool) -> None:
     """The left may have any dtype, and has at most `height` rows. The right may be quantised.
 
     Columns go one at a time: neighbours that are read together come from memory at less than half the speed.
@@ -40,7 +40,7 @@ def multiply_few_rows(code: Code, product: Product, height: int, scales_sums: bo
         walk.finish(corner, sums, UNIT_COLUMNS, row_count, column_count)
 
 
-def multiply_by_dots(code: Code, product: Product) -> None:
+def multiply_by_dots(code: Code, product: ProductForm) -> None:
     """Tiles of dot products, for at most `MOST_TILED_ROWS` rows of f32. The depth is whole vectors.
 
     A tile has a column from each third of the unit, since memory gives distant streams faster than one.

@@ -14,7 +14,7 @@ from .factors import widener
 from .memory import Lanes
 from .operands import Strides
 from .prefetching import Prefetcher
-from .product_walk import LEFT, OUT, RIGHT, Product, ProductWalk
+from .product_walk import LEFT, OUT, RIGHT, ProductForm, ProductWalk
 from .tiles import TILE_ROWS, multiply_tile, pack, panel_columns
 
 MOST_ROWS = 86 * TILE_ROWS  # of a unit, which all share its packing
@@ -38,7 +38,7 @@ def multiply(
 ) -> None:
     """Packs each block of the right matrix into panels, and meanwhile prefetches the next. Any size may be given."""
     depth_strides = (0, 1, 1 if is_dense_in_depth else None, *[None] * (len(dtypes) - 3))
-    product = Product(formula, dtypes, scalar_dtypes, column_strides, scale_count, depth_strides)
+    product = ProductForm(formula, dtypes, scalar_dtypes, column_strides, scale_count, depth_strides)
     walk, width = ProductWalk(code, product), panel_columns(code.processor)
     columns, rows, depth = walk.columns, walk.rows, walk.depth
     packed, per_word = (U32, 2) if product.dtypes[LEFT] is BF16 else (F32, 1)
@@ -76,7 +76,7 @@ def multiply(
                     walk.finish(own, sums, UNIT_COLUMNS, live, column_count)
 
 
-def multiply_unpacked(code: Code, product: Product) -> None:
+def multiply_unpacked(code: Code, product: ProductForm) -> None:
     """For too few rows to repay packing. The right matrix is f32 with dense rows, which are whole panels.
 
     Its blocks are wide and shallow, as memory gives long runs soonest.
@@ -118,7 +118,7 @@ def _each_height(code: Code, height: Value) -> Iterator[int]:
 
 
 def _next_block(
-    code: Code, walk: ProductWalk, product: Product, unit: Value, start: Value, size: int, turns: Value
+    code: Code, walk: ProductWalk, product: ProductForm, unit: Value, start: Value, size: int, turns: Value
 ) -> list[Prefetcher]:
     """For the block of the right matrix after the one at depth `start`; none, unless that is dense one way."""
     is_dense_in_depth = product.depth_strides[RIGHT] == 1

@@ -14,7 +14,7 @@ from .operands import LoopAxis, Strides, at_outer_index, read_operands
 OUT, LEFT, RIGHT = range(3)  # among the operands
 
 
-class Product(NamedTuple):
+class ProductForm(NamedTuple):
     """What is known of a product when its kernel is compiled."""
 
     formula: Formula
@@ -32,7 +32,7 @@ class ProductWalk:
     Axes: columns, rows, depth and the outer ones.
     """
 
-    def __init__(self, code: Code, product: Product) -> None:
+    def __init__(self, code: Code, product: ProductForm) -> None:
         self._code, self._product = code, product
         self.operands, self._scalars = read_operands(code, product.dtypes, product.scalar_dtypes)
         self._height, self._width, self.reciprocal = code.integers(3)

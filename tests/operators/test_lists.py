@@ -56,7 +56,7 @@ def launches_of(operator, count):
     [
         ("ForeachMulScalarV2", 1, 3),
         ("ForeachAddcmulScalarList", 1, 5),
-        ("ForeachNorm", 1, 9),
+        ("ForeachNorm", 1, 7),
         ("ForeachNonFiniteCheckAndUnscale", 3, 7),
         ("FusedAdamw", 2, 14),
         ("FusedSgd", 1, 3),

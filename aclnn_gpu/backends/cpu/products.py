@@ -9,7 +9,7 @@ from ...core.layout import Axis
 from ...core.settings import settings
 from ...kernels.cpu import few_rows, matmul
 from ...kernels.cpu.factors import RECIPROCAL_BITS
-from ...kernels.cpu.product_walk import RIGHT, Product
+from ...kernels.cpu.product_walk import RIGHT, ProductForm
 from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
 from ...steps import Matmul, Step, View, copy
 from ..interface import Launch
@@ -69,7 +69,7 @@ def lower_matmul(step: Matmul, is_block: bool = False) -> Launch:
     strides += [(x[1], x[0], 0) for x in rest[step.scale_count :]]
     axes = list(map(Axis, (n, m, k), zip(*strides, strict=True)))
     description = (step.formula, dtypes, scalar_dtypes, known_strides(axes[0]), step.scale_count)
-    product = Product(*description, known_strides(axes[2]))
+    product = ProductForm(*description, known_strides(axes[2]))
     height, batch, arithmetic = matmul.MOST_ROWS, math.prod(planes), m * NANOSECONDS_PER_PRODUCT
     cost = arithmetic + dtypes[RIGHT].itemsize * _NANOSECONDS_PER_BYTE  # of an element of the right matrix
     if _goes_by_dots(step) and not is_block:
