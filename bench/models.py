@@ -82,6 +82,16 @@ def speed(name: str) -> Iterator[Result | Ready]:
     yield result | reported({"ours": ours.seconds, "peer": theirs.seconds}, ROUNDS)
 
 
+def _after_a_pause(timer: Callable[[], float]) -> Callable[[], float]:
+    """OpenMP's threads spin for a while after their work, on cores that the other side needs."""
+
+    def paused() -> float:
+        time.sleep(0.05)
+        return timer()
+
+    return paused
+
+
 def suite() -> Iterator[Result]:
     """Each model of the suite, and then the geometric mean of their ratios and the worst of them."""
     rows = []
@@ -92,7 +102,7 @@ def suite() -> Iterator[Result]:
         flops = theirs.flops()
         ours.seconds()  # a second run may need other kernels
         theirs.seconds()
-        row |= fastest({"ours": ours.seconds, "peer": theirs.seconds}, ROUNDS)
+        row |= fastest({"ours": _after_a_pause(ours.seconds), "peer": _after_a_pause(theirs.seconds)}, ROUNDS)
         if (share := flops / row["ours"] / flops_of_a_core() / torch.get_num_threads()) >= _BOUND_BY_PRODUCTS:
             row["share_of_peak"] = share
         rows.append(row)

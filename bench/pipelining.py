@@ -7,16 +7,17 @@ import tempfile
 import triton
 
 from aclnn_gpu.backends.cuda.arguments import GpuKernel
-from aclnn_gpu.backends.cuda.compiler import GpuTarget
+from aclnn_gpu.backends.cuda.compiler_process import binaries_of
 
-_H100 = GpuTarget(capability=90, driver_major=13)
+from .compiled import H100
+
 _INSTRUCTION = r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([^;]*);"
 
 
 def loops_of(kernel: GpuKernel) -> list[list[str]]:
     """The SASS instructions of each innermost loop."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(binary_of(kernel, _H100).cubin)
+        file.write(binaries_of([kernel], H100)[0].cubin)
         file.flush()
         text = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", file.name], text=True)
     code = {int(address, 16): instruction for address, instruction in re.findall(_INSTRUCTION, text)}

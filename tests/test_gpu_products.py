@@ -135,7 +135,7 @@ def test_transposed_weights_give_the_same_product(program, monkeypatch):
 @pytest.mark.parametrize(("depth", "is_old"), [(4200, False), pytest.param(4201, True, marks=on_gpu)])
 def test_the_pieces_of_a_batch_of_i8_products_add_up_exactly(program, depth, is_old, monkeypatch):
     if is_old:  # as a card with no integer tensor cores multiplies
-        monkeypatch.setattr("aclnn_gpu.backends.cuda.product_tiles.ByCapability", lambda _, __, otherwise: otherwise)
+        monkeypatch.setattr("aclnn_gpu.backends.cuda.product_tiles.ByCapability", lambda _, older: older)
     a, b = whole_numbers((2, 3, depth), "i1", 1, 120, 127), whole_numbers((2, depth, 5), "i1", 2, 120, 127)
     out, bias = blank(program, (2, 3, 5), "i4"), whole_numbers((5,), "i4")
     given = [place(program, each) for each in (a, b, np.float32([1]))]
