@@ -178,6 +178,8 @@ class Bench:
         for name, workload, target in [
             ("dropout: GenMask and DoMask", workloads.dropout, 1 if self.is_gpu else 3),
             ("decode step, 32 x 128,000", workloads.decode_step, 3),
+            ("chain of 6 operators, 4M elements", functools.partial(workloads.chain, as_graph=False), None),
+            ("chain of 6 operators, 4M elements, as a graph", functools.partial(workloads.chain, as_graph=True), 2),
         ]:
             if pattern in name:
                 jobs[name] = functools.partial(self.workload, name, workload, target)

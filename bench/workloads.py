@@ -64,3 +64,27 @@ def decode_step(device: str, shrink: int) -> Calls:
     peer()
     assert (np.take_along_axis(chances.cpu().numpy(), tokens.numpy(), 1) > 0).all()
     return Calls(graph.replay, peer, to_compile, is_graph=True)
+
+
+def chain(device: str, shrink: int, as_graph: bool) -> Calls:
+    """Six operators in place, as an optimiser has them. Repeated, they keep their values bounded."""
+    start, step = np.random.default_rng(0).uniform(1, 2, (2, 4 * MEBI // shrink)).astype(np.float32)
+    x, y = ag.asarray(start.copy()), ag.asarray(step)
+    theirs, their_step = (torch.from_numpy(values.copy()).to(device) for values in (start, step))
+
+    def ours() -> None:
+        ag.neg_(ag.sub_(ag.div_(ag.add_(ag.mul_(x, 0.5), y), 4), 3))
+        ag.mul_(x, y)
+
+    def peer() -> object:
+        return theirs.mul_(0.5).add_(their_step).div_(4).sub_(3).neg_().mul_(their_step)
+
+    call: Callable[[], object] = ours
+    if as_graph:
+        with ag.capture() as graph:
+            ours()
+        call = graph.replay
+    call()
+    peer()
+    assert_same(x.numpy(), theirs.cpu().numpy())
+    return Calls(call, peer, peer, as_graph)
