@@ -322,6 +322,7 @@ def start(name, rank, folder):
 
 def main(root):
     """Prints each rank's exit status and its two outputs."""
+    os.setpgrp()  # if the leader of our group had left, launchers could not be told apart
     gc.freeze()  # or each child would copy all of PyTorch's objects as it exits
     children, results = {}, {name: [None] * size for name, (_, size, _) in JOBS.items()}
     waiting = list(JOBS)

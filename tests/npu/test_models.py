@@ -151,6 +151,7 @@ def test_a_growing_sequence_compiles_nothing_and_keeps_nothing():
         native = system().devices[0].native
         return len(native._kernels if ON_CPU else native._functions), resident
 
+    torch.ones(1 << 20, device="npu")  # the first large launch loads the kernel that shares out work among threads
     (kernels, _), (_, settled), (in_the_end, resident) = map(state_after, (3, 1000, 1000))
     assert in_the_end == kernels and resident - settled < 8 << 20
 
