@@ -97,6 +97,22 @@ def product(m: int, k: int, n: int, code: str, name: str, target: float | None, 
     )
 
 
+def experts(rows: int, count: int, side: int, code: str, target: float | None) -> Case:
+    """Groups of uneven sizes. The peer is told those, and so does not wait to read them."""
+    ends = [rows * (k + 1) ** 2 // count**2 for k in range(count)]
+    groups, out = Data((count,), np.int64, lambda: np.array(ends)), Data((rows, side), _dtype(code))
+
+    def call(torch: Any, x: Any, weights: Any, _: Any, y: Any) -> Any:
+        for weight, start, end in zip(weights, [0, *ends], ends, strict=False):
+            torch.mm(x[start:end], weight, out=y[start:end])
+        return y
+
+    factors = [normal((rows, side), code)], [normal((count, side, side), code, seed=1)]
+    arguments = (*factors, *[None] * 6, groups, *[None] * 3, 3, 0, 0, 0, None, [out], None, None)
+    name = f"{count} experts {NAMES.get(code, code)}, {rows} rows of {side}"
+    return plain_case(name, "GroupedMatmulV5", arguments, call, target, most_error=_ERROR[code])
+
+
 def attention(shape: tuple[int, int, int, int], target: float | None, is_gradient: bool = False) -> Case:
     """Causal, in bf16. The shape is the batch, the heads, the length and the features."""
     inputs, (_, heads, _, features) = [normal(shape, "bf16", seed=seed) for seed in range(4)], shape
@@ -188,6 +204,7 @@ def composite_cases(shrink: int, is_gpu: bool) -> list[Case]:
         ),
     ]
     return [
+        experts(side // 2, 8, side // 4 if is_gpu else side // 2, "bf16" if is_gpu else "f4", _CARD_PRODUCT),
         attention(heads, attending),
         attention(heads, attending, is_gradient=True),
         decoding_attention(4 if shrink == 1 else 1, keys, attending),
