@@ -11,6 +11,17 @@ Result = dict[str, Any]
 COLUMNS = ("Case", "Ours", "Peer", "Ratio", "Target", "Of a copy")
 ON_A_CARD = "operators timed with events"  # the label of such a run
 
+# The manual's tables, by how their cases' names start. All other cases are operators.
+_SECTIONS = {
+    "Whole models": ("model",),
+    "Host time of a call": ("host time", "through torch_npu", "the wheel alone"),
+    "Collectives": ("two ranks",),
+    "Start-up and compiling": ("the demo", "first use"),
+    "Sweeps": ("sweep", "families"),
+}
+_OPERATORS = "Operators"
+_MOST_NAMED = 8  # of the families in a row; the record has them all
+
 
 def duration(seconds: float, /) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
@@ -80,25 +91,61 @@ def save(record: dict[str, Any], path: Path) -> None:
 
 
 def markdown(record: dict[str, Any]) -> str:
-    """One table, with a further column of ratios for each run after the first."""
+    """A table for each section, with a further column of ratios for each run after the first."""
     first, *others = record["runs"]
-    ratios = [{result["case"]: cells(result)[3] for result in run["results"]} for run in others]
-    header = [*COLUMNS, *(f"Ratio, {run['label']}" for run in others)]
-    rows = [header, ["---", *["--:"] * (len(header) - 1)]]
-    rows += [[*cells(result), *(found.get(result["case"], "") for found in ratios)] for result in first["results"]]
     versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
-    caption = f"**{record['hardware']}**, {first['label']}. Commit {record['commit']}; {versions}.\n\n"
-    return caption + "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(map(_families, first["results"]))
+    text = f"### {record['hardware']}, {first['label']}\n\nMeasured at commit {record['commit']}, with {versions}.\n"
+    ratios = [{result["case"]: cells(result)[3] for result in run["results"]} for run in others]
+    for section in (*_SECTIONS, _OPERATORS):
+        if results := [result for result in first["results"] if _section(result) == section]:
+            if section == _OPERATORS and first["label"] != ON_A_CARD:  # the CPU's chart has the other ratios
+                results = _weakest(results)
+            share = "Of a copy" if section == _OPERATORS else "Arithmetic rate"
+            header = [*COLUMNS[:-1], share, *(f"Ratio, {run['label']}" for run in others)]
+            rows = [[*cells(result), *(found.get(result["case"], "") for found in ratios)] for result in results]
+            text += f"\n#### {section}\n\n{_table(header, rows)}" + "".join(map(_families, results))
+    return text
+
+
+def _section(result: Result) -> str:
+    return next((title for title, starts in _SECTIONS.items() if result["case"].startswith(starts)), _OPERATORS)
+
+
+def _weakest(results: list[Result]) -> list[Result]:
+    """Each operator's case with the lowest ratio, and all that miss a target or have no ratio."""
+    timed = sorted((result for result in results if "peer" in result), key=lambda each: each["ours"] / each["peer"])
+    lowest = {result["case"].split()[0].rstrip(",:"): result for result in timed}
+    return [
+        result
+        for result in results
+        if "peer" not in result or result in lowest.values() or any("missed" in cell for cell in cells(result))
+    ]
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    """Leaves out the columns that no row fills."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    kept_header, *kept_rows = zip(*columns, strict=True)
+    rule = ("---", *["--:"] * (len(columns) - 1))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (kept_header, rule, *kept_rows))
 
 
 def _families(result: Result) -> str:
     if "slow" not in result:
         return ""
-    slow = [f"{family} ({ratio:g})" for family, ratio in result["slow"].items()]
-    lists = {"Below 0.5x": slow, "Outgrowing their jobs": result["outgrowing"], "Timed nowhere": result["untimed"]}
-    lists |= {"Differing from the peer when grown": result["differing"]} if "differing" in result else {}
-    rows = [f"| {title} | {len(names)} | {', '.join(names)} |\n" for title, names in lists.items()]
-    return "".join(["\n| Families | | |\n| --- | --: | --- |\n", *rows])
+    slow = [f"{family} ({ratio:g}x)" for family, ratio in result["slow"].items()]
+    lists = {
+        "The ratio is below 0.5x": slow,
+        "Time or workspace grows too fast": result["outgrowing"],
+        "No benchmark of this run times the family": result["untimed"],
+        "The enlarged example differs from the peer, and is not timed": result.get("differing"),
+    }
+    rows = [
+        f"| {title} | {len(names)} | {', '.join(names[:_MOST_NAMED])}{' and others' * (len(names) > _MOST_NAMED)} |\n"
+        for title, names in lists.items()
+        if names is not None
+    ]
+    return "".join(["\n| Finding among the families | Count | Names |\n| --- | --: | --- |\n", *rows])
 
 
 def draw_chart(record: dict[str, Any], path: Path) -> None:
