@@ -1,6 +1,7 @@
 """C and C++ programs, built against the SDK."""
 
 import ctypes
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import Sdk
 
+from aclnn_gpu import acl
 from aclnn_gpu.cli import main
 from aclnn_gpu.ops import OPERATORS
 from aclnn_gpu.runtime.device import system
@@ -199,6 +201,29 @@ def test_listing_operators(capsys):
     assert main(["ops", "lerp"]) == 0
     assert "end: its dtype is that of self" in (shown := capsys.readouterr().out) and "aclnnLerps" not in shown
     assert main(["ops", "nonsense"]) == 1 and "'nonsense'" in capsys.readouterr().err
+
+
+@once
+def test_the_notes_on_one_operator_come_before_its_contract(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    assert main(["ops", "InplaceFrac"]) == 0
+    head, note, contract = capsys.readouterr().out.split("\n\n")
+    assert head.endswith("The fractional part, x - trunc(x).") and contract.startswith("Products: ")
+    assert note.splitlines() == [
+        "Whole numbers give +0.0, and infinities give NaN. Integers",
+        "give zeros, where PyTorch raises an error.",
+    ]
+    assert main(["ops", "*frac"]) == 0 and "Whole numbers" not in capsys.readouterr().out
+
+
+@once
+def test_summaries_and_notes_are_whole_and_lead_somewhere():
+    for name, operator in OPERATORS.items():
+        assert all(text.endswith(".") for text in (operator.summary, *operator.notes)), name
+        notes = " ".join(operator.notes)
+        assert all(hasattr(acl, other) for other in re.findall(r"\bacl[a-zA-Z]\w+", notes)), name
+        assert all(OPERATORS[other].notes for other in re.findall(r"See (acl\w+)", notes)), name
+        assert all((EXAMPLES.parents[1] / page).exists() for page in re.findall(r"docs/[\w-]+\.md", notes)), name
 
 
 @once

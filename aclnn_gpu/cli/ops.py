@@ -3,6 +3,7 @@
 import fnmatch
 import shutil
 import subprocess
+import textwrap
 from pathlib import Path
 
 from ..core.settings import product, settings
@@ -12,10 +13,11 @@ from ..ops.contracts import described
 from ..sdk.declarations import EXPORTS, WRITTEN_IN_C
 
 _PREFIXES = ("acl", "Acl", "Hccl")
+_WIDEST_NOTE = 100
 
 
 def run(pattern: str, needed_by: Path | None) -> int:
-    """Lists operators, or gives the contract of one. Returns 1 if none matches, or if the file needs what we lack."""
+    """Lists operators, or gives the notes and the contract of one. Returns 1 if the file needs what we lack."""
     if needed_by:
         needed = _matching(_imports(needed_by), pattern)
         lacking = [name for name in needed if name not in EXPORTS and name not in WRITTEN_IN_C]
@@ -32,10 +34,17 @@ def run(pattern: str, needed_by: Path | None) -> int:
         print(f"{name}({', '.join(parameter.name for parameter in operator.parameters)})")
         print(f"    {' '.join(dtype.short or str(dtype) for dtype in operator.dtypes)}: {operator.summary}")
         if len(names) == 1:
+            _print_notes(operator)
             _print_contract(operator)
     if not names:
         raise AclError(Status.ACL_ERROR_INVALID_PARAM, f"PATTERN is {pattern!r}, which is in no operator's name")
     return 0
+
+
+def _print_notes(operator: Operator) -> None:
+    width = min(shutil.get_terminal_size().columns, _WIDEST_NOTE)
+    for note in operator.notes:
+        print("", *textwrap.wrap(note, width, break_long_words=False, break_on_hyphens=False), sep="\n")
 
 
 def _print_contract(operator: Operator) -> None:

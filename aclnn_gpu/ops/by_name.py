@@ -13,12 +13,12 @@ Inputs = Mapping[str, Argument]  # by the names of the C parameters, in their or
 Out = TypeVar("Out", TensorArgument, list[TensorArgument])
 
 
-def by_name(parameters: str, summary: str | None, planner: Callable[[Inputs, Out], list[Step]]) -> Planner:
+def by_name(parameters: str, doc: str | None, planner: Callable[[Inputs, Out], list[Step]]) -> Planner:
     """Adapts `planner` to `operator`. The last of the C `parameters` is its output, and the others are its inputs."""
     *names, _ = (parameter.name for parameter in parse_parameters(parameters))
 
     def plan(*arguments: Argument) -> list[Step]:
         return planner(dict(zip(names, arguments[:-1], strict=True)), cast(Out, arguments[-1]))
 
-    plan.__doc__ = summary
+    plan.__doc__ = doc
     return plan

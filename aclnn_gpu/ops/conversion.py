@@ -19,7 +19,11 @@ _PER_WORD = 8  # numbers of 4 bits in an i32
 
 @operator("TransMatmulWeight", "aclTensor *mmWeightRef")
 def tile_weight(weight: TensorArgument) -> list[Step]:
-    """Stores a weight as FRACTAL_NZ where it is, which needs room for the padding."""
+    """Stores a weight as FRACTAL_NZ where it is, which needs room for the padding.
+
+    The weight's memory must have the room that aclnnCalculateMatmulWeightSizeV2 gives. The first phase changes the
+    descriptor's format and storage shape. On the default stream, the second phase waits for the result.
+    """
     _require_descriptor(weight)
     require_within_storage(weight)
     view, tiles = weight.view, tiles_of_weight(weight.view.layout)
@@ -42,7 +46,10 @@ def tiles_of_weight(layout: Layout) -> Tiles:
 
 @operator("NpuFormatCast", "const aclTensor *srcTensor, aclTensor *dstTensor", writes="dstTensor", tiles="own")
 def cast_format(source: TensorArgument, out: TensorArgument) -> list[Step]:
-    """Copies a tensor from a public format to a private one, or back."""
+    """Copies a tensor from a public format to a private one, or back.
+
+    aclnnNpuFormatCastCalculateSizeAndFormat gives the storage shape that the tensor in the private format must have.
+    """
     _require_descriptor(source)
     is_packing = out.format in PRIVATE_FORMATS
     plain, tiled = (source, out) if is_packing else (out, source)
@@ -74,7 +81,11 @@ def _require_c0(tensor: TensorArgument, tiles: Tiles) -> None:
     writes="weightInt4Pack",
 )
 def pack_weight(weight: TensorArgument, out: TensorArgument) -> list[Step]:
-    """Packs the low 4 bits of each i32, two to a byte along the rows."""
+    """Packs the low 4 bits of each i32, two to a byte along the rows.
+
+    The second phase does the work, in the order of its stream. CANN does it in the first phase, on the host.
+    `weightInt4Pack` may be in the format FRACTAL_NZ.
+    """
     *outer, length = weight.shape
     per_element = 1 if out.dtype is INT4 else _PER_WORD
     if length % max(per_element, 2):

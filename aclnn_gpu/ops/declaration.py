@@ -1,6 +1,7 @@
 """How an operator is declared, and how a declaration turns arguments into a plan."""
 
 import functools
+import inspect
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -59,7 +60,7 @@ class Operator:
         twin_output = plain.outputs[0] if plain else None
         self._plain = plain or self
         self.name, self.parameters, self.family = name, parameters, family
-        self.summary = (planner.__doc__ or "").partition("\n")[0]
+        self.summary, *self.notes = (" ".join(text.split()) for text in (inspect.getdoc(planner) or "").split("\n\n"))
         told = self._named(f"{roles.reads} {roles.writes}")
         updated = self._named(roles.updates) + [k for k in self._named("", r"\w+Ref") if k not in told]
         self.updated = [0] if twin_output is not None else sorted(updated)
@@ -290,6 +291,9 @@ def operator(
     The decorated function gets arguments that keep the operator's contract, checks that they fit one another, and
     returns the steps. It gets a LateScalar for each aclScalar, each floating number, and each integer that `varying`
     names; and a LateIntegers for each aclIntArray that it names.
+
+    Its docstring is for users. The first paragraph is the operator's summary, and the others are the notes that
+    `aclnn-gpu ops` prints.
 
     As in CANN, names tell the rest: `out`, `result` and `...Out` are written, `...Ref` is updated, and `...Optional`
     may be NULL. `reads`, `writes`, `updates` and `optional` name the exceptions. With `overwrites`, CANN does not read

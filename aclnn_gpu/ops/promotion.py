@@ -103,7 +103,7 @@ def promoting(
     rounds_scalars: bool = False,
     narrows: bool = False,
     check: Callable[..., object] | None = None,
-    summary: str | None = None,
+    doc: str | None = None,
     inplace: str | None = None,
     family: str | None = None,
     optional: str = "",
@@ -111,6 +111,7 @@ def promoting(
     """Declares an operator whose operands meet in a common type.
 
     The output comes last, after that many `settings`. The formula gets the other arguments, and so does `check`.
+    `doc` takes the place of the formula's docstring.
     """
     *names, output = (parameter.name for parameter in parse_parameters(parameters))
     count = len(names) - settings
@@ -128,7 +129,7 @@ def promoting(
 
         twin, reads = twin_parameters(parameters, inplace), " ".join(names)
         operator(name, parameters, family=family, inplace=twin, reads=reads, writes=output, optional=optional)(
-            by_name(parameters, summary or formula.__doc__, plan)
+            by_name(parameters, doc or formula.__doc__, plan)
         )
         return formula
 

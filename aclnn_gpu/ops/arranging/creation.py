@@ -18,13 +18,20 @@ _ENDS = "const aclScalar *start, const aclScalar *end, int64_t steps"
 
 @operator("Arange", _RANGE)
 def arange(start: LateScalar, end: LateScalar, step: LateScalar, out: TensorArgument) -> list[Step]:
-    """Numbers from start, step apart, up to but without end."""
+    """Numbers from start, step apart, up to but without end.
+
+    The size of `out` gives the number of elements, and `end` only has to lie in the direction of `step`. Floats are
+    computed in f64. If `out` holds integers, `start` and `step` are truncated first.
+    """
     return _range(start, end, step, out)
 
 
 @operator("Range", _RANGE)
 def closed_range(start: LateScalar, end: LateScalar, step: LateScalar, out: TensorArgument) -> list[Step]:
-    """Numbers from start, step apart, up to and with end."""
+    """Numbers from start, step apart, up to and with end.
+
+    See aclnnArange.
+    """
     return _range(start, end, step, out)
 
 
@@ -47,7 +54,10 @@ def _progression(index: Value, start: Value, step: Value) -> Value:
 
 @operator("Linspace", f"{_ENDS}, aclTensor *out")
 def linspace(start: LateScalar, end: LateScalar, steps: int, out: TensorArgument) -> list[Step]:
-    """Evenly spaced numbers from start to end."""
+    """Evenly spaced numbers from start to end.
+
+    `start` and `end` are first converted to the dtype of `out`.
+    """
     out.suggest(shape=(steps,))
     if out.size != steps:
         raise invalid(f"{out.name} has shape {list(out.shape)}; it must have steps, {steps}, elements")
@@ -58,7 +68,11 @@ def linspace(start: LateScalar, end: LateScalar, steps: int, out: TensorArgument
 
 @operator("LogSpace", f"{_ENDS}, double base, const aclTensor *result", family="logspace")
 def log_space(start: LateScalar, end: LateScalar, steps: int, base: LateScalar, out: TensorArgument) -> list[Step]:
-    """base to evenly spaced powers from start to end."""
+    """base to evenly spaced powers from start to end.
+
+    It is computed in f64 and rounded once. A card also rounds the ends, the base and the exponents to the dtype of the
+    output.
+    """
     if is_left_alone((steps,), out):
         return []
     target = require_copied_into(out, out.dtype, (steps,))

@@ -70,7 +70,10 @@ def diag(self: TensorArgument, offset: int, out: TensorArgument) -> list[Step]:
 
 @operator("DiagFlat", _PARAMETERS)
 def diag_flat(self: TensorArgument, offset: int, out: TensorArgument) -> list[Step]:
-    """The matrix with all the elements of self on a diagonal."""
+    """The matrix with all the elements of self on a diagonal.
+
+    If `self` is empty, we still write the result, where a card may leave the output unwritten.
+    """
     out.suggest(shape=(shape := (self.size + abs(offset),) * 2))
     if not (self.size or out.size):
         return []

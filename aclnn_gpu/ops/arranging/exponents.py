@@ -72,7 +72,15 @@ def encode(
     fixed: TensorArgument,
     var: TensorArgument,
 ) -> list[Step]:
-    """Parts a tensor without loss into mantissas and exponents, and perhaps counts how often each top byte occurs."""
+    """Parts a tensor without loss into mantissas and exponents, and perhaps counts how often each top byte occurs.
+
+    The format is our own and does not compress. So a card cannot decode it, and `varOut` must be kept along with the
+    other outputs.
+
+    `mantissaOut` gets all but the top byte of each element. The top bytes follow a header of 512 bytes in `fixedOut`,
+    and run on into `varOut`. The header starts with a 16-bit checksum. If aclnnHansDecode is given another `pdf` or
+    `reshuff`, that checksum makes the stream's next synchronise fail.
+    """
     cores = min(x.size // _ELEMENTS_PER_CORE, chip_of(settings().soc).vector_cores)
     needed = _HEADER_BYTES + x.size + x.size // _ELEMENTS_PER_EXTRA_BYTE + _BYTES_PER_CORE * cores
     width = x.dtype.itemsize
@@ -109,7 +117,10 @@ def decode(
     reshuffles: bool,
     out: TensorArgument,
 ) -> list[Step]:
-    """The tensor that HansEncode parted."""
+    """The tensor that HansEncode parted.
+
+    It decodes only what our own encoder wrote. See aclnnHansEncode.
+    """
     width = mantissa.dtype.itemsize
     out.suggest(shape=(mantissa.size * width // (width - 1),))
     with found_in_tiling():

@@ -18,7 +18,11 @@ _PARAMETERS = "const aclTensorList *tensors, int64_t dim, aclTensor *out"
 
 @operator("Cat", _PARAMETERS)
 def cat(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
-    """Joins tensors along a dimension that they have."""
+    """Joins tensors along a dimension that they have.
+
+    Each element is converted to the promoted type of all the tensors, and then to the dtype of `out`, to which that
+    type must be castable. Tensors of shape [0] are ignored. Each tensor takes a launch.
+    """
     if not (tensors := [tensor for tensor in tensors if tensor.shape != (0,)]):
         out.suggest(shape=(0,))
         return []
@@ -46,7 +50,11 @@ def cat(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[St
 
 @operator("Stack", _PARAMETERS)
 def stack(tensors: list[TensorArgument], dim: int, out: TensorArgument) -> list[Step]:
-    """Joins tensors of one shape along a new dimension."""
+    """Joins tensors of one shape along a new dimension.
+
+    Each element is converted to the promoted type of all the tensors, and then to the dtype of `out`, to which that
+    type must be castable. Each tensor takes a launch.
+    """
     first, common = tensors[0], _common_dtype(tensors, out)
     dim = require_dimension("dim", dim, first, len(first.shape) + 1)
     for tensor in tensors:

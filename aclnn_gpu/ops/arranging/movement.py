@@ -10,14 +10,21 @@ from ..declaration import operator
 
 @operator("Cast", "const aclTensor *self, const aclDataType dtype, aclTensor *out")
 def cast(self: TensorArgument, dtype_code: int, out: TensorArgument) -> list[Step]:
-    """Converts to another dtype."""
+    """Converts to another dtype.
+
+    Any dtype that the contract allows can be converted to any other, and no value makes that fail. Between equal dtypes
+    the bits are copied. docs/operators.md has the rules, under "Conversion".
+    """
     out.suggest(dtypes.from_code(dtype_code), self.shape)
     return [copy(out.view, self.view)]
 
 
 @operator("InplaceCopy", "aclTensor *selfRef, const aclTensor *src", family="copy", overwrites=True)
 def inplace_copy(self: TensorArgument, source: TensorArgument) -> list[Step]:
-    """Copies, broadcasting and converting."""
+    """Copies, broadcasting and converting.
+
+    Values are converted to the dtype of `selfRef` as in aclnnCast.
+    """
     require_broadcasts_into(source, self)
     return [copy(self.view, source.view)]
 
@@ -29,7 +36,10 @@ def inplace_copy(self: TensorArgument, source: TensorArgument) -> list[Step]:
     overwrites=True,
 )
 def fill_scalar(self: TensorArgument, value: LateScalar) -> list[Step]:
-    """Stores a scalar in every element."""
+    """Stores a scalar in every element.
+
+    Values are converted to the dtype of `selfRef` as in aclnnCast.
+    """
     require_promotion(self, "value", value.dtype)
     return [fill(self.view, value)]
 
@@ -41,7 +51,10 @@ def fill_scalar(self: TensorArgument, value: LateScalar) -> list[Step]:
     overwrites=True,
 )
 def fill_tensor(self: TensorArgument, value: TensorArgument) -> list[Step]:
-    """Stores a tensor's one value in every element."""
+    """Stores a tensor's one value in every element.
+
+    Values are converted to the dtype of `selfRef` as in aclnnCast.
+    """
     return [copy(self.view, value.view.permuted([]))]
 
 

@@ -151,7 +151,7 @@ def _origin(
     return where(at < 0, before(at, length), where(at < length, at, after(at, length)))
 
 
-def _declare(kind: str, mode: _PaddingMode, rank: int, words: str) -> None:
+def _declare(kind: str, mode: _PaddingMode, rank: int, words: str, note: str) -> None:
     name, family = f"{kind}Pad{rank}d", f"{kind.lower()}_pad{rank}d"
     has_shared_header = rank == 2 and kind != "Circular"
 
@@ -176,8 +176,14 @@ def _declare(kind: str, mode: _PaddingMode, rank: int, words: str) -> None:
         places, steps = _places(mode, self.shape, margins, shape)
         return (steps if grad.size else []) + add(places, target, source, None)
 
-    forward.__doc__ = f"self with {rank}-dimensional margins that {words}."
+    forward.__doc__ = f"self with {rank}-dimensional margins that {words}.\n\n{note}"
     backward.__doc__ = f"The gradient of {name}."
+    if name == "CircularPad3d":
+        backward.__doc__ += "\n\nUnlike in the forward operator, a margin must be less than the size of its dimension."
+    if has_shared_header:
+        backward.__doc__ += (
+            f"\n\nFor bf16, a margin may be at most {_MOST_BF16_MARGIN}, unless only the last dimension is padded."
+        )
     shared = "const aclTensor *self, const aclIntArray *padding"
     operator(name, f"{shared}, aclTensor *out", family=family)(forward)
     operator(
@@ -193,10 +199,10 @@ _REPLICATION = _PaddingMode(lambda at, _: 0, lambda _, n: n - 1, None)
 _CIRCULAR = _PaddingMode(lambda at, n: at + n, lambda at, n: at - n, _require_one_turn)
 
 for _rank in (1, 2, 3):
-    _declare("Reflection", _REFLECTION, _rank, "mirror it")
-    _declare("Replication", _REPLICATION, _rank, "repeat its edges")
+    _declare("Reflection", _REFLECTION, _rank, "mirror it", "A margin must be less than the size of its dimension.")
+    _declare("Replication", _REPLICATION, _rank, "repeat its edges", "A margin may exceed the size of its dimension.")
 for _rank in (2, 3):
-    _declare("Circular", _CIRCULAR, _rank, "wrap around")
+    _declare("Circular", _CIRCULAR, _rank, "wrap around", "A margin may be as large as the size of its dimension.")
 
 
 @operator(
@@ -209,7 +215,13 @@ for _rank in (2, 3):
 def unfold_grad(
     grad: TensorArgument, sizes: Numbers, dim: int, window: int, step: int, out: TensorArgument
 ) -> list[Step]:
-    """The gradient of taking windows along a dimension."""
+    """The gradient of taking windows along a dimension.
+
+    `dim` must be one of the last two dimensions, and is counted from 0. Along the second last, a window of up to 88
+    elements in f32, or 72 in f16 and bf16, always fits a card's buffer. A larger one may be refused.
+
+    If `gradOut` is empty, we write zeros, where a card may leave the output unwritten.
+    """
     if len(sizes) != len(grad.shape) - 1:
         raise invalid(f"inputSizes is {list(sizes)}; it must have one entry fewer than gradOut, {list(grad.shape)}")
     out.suggest(grad.dtype)

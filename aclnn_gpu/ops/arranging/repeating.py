@@ -20,7 +20,10 @@ _OWNERS = "repeats, as a list of slices,"
 
 @operator("Repeat", "const aclTensor *self, const aclIntArray *repeats, aclTensor *out")
 def repeat(self: TensorArgument, repeats: tuple[int, ...], out: TensorArgument) -> list[Step]:
-    """Copies of self, so many along each dimension."""
+    """Copies of self, so many along each dimension.
+
+    Of the dimensions of `self` that are longer than 1, at most 4 may be repeated, or 3 if the first is not among them.
+    """
     if len(repeats) < len(self.shape):
         raise invalid(f"repeats is {list(repeats)}; it must have an entry for each dimension of {list(self.shape)}")
     source = self.view.broadcast_to((1,) * (len(repeats) - len(self.shape)) + self.shape)
@@ -69,13 +72,19 @@ def _interleave(
 
 def _declare(name: str, repeats: str) -> None:
     def flat(self: TensorArgument, repeats: TensorArgument | int, length: int, out: TensorArgument) -> list[Step]:
-        """Each element, so many times over."""
+        """Each element, so many times over.
+
+        If `repeats` is a tensor, `outputSize` is trusted. If the repeats add up to more, the result is cut short.
+        """
         return _interleave(self, repeats, None, length, out)
 
     def along(
         self: TensorArgument, repeats: TensorArgument | int, dim: int, length: int, out: TensorArgument
     ) -> list[Step]:
-        """Each slice along a dimension, so many times over."""
+        """Each slice along a dimension, so many times over.
+
+        If `repeats` is a tensor, `outputSize` is trusted. If the repeats add up to more, the result is cut short.
+        """
         return _interleave(self, repeats, dim, length, out)
 
     first, last = f"const aclTensor *self, {repeats}", "int64_t outputSize, aclTensor *out"
@@ -89,7 +98,10 @@ _declare("RepeatInterleaveInt", "int64_t repeats")
 
 @operator("RepeatInterleaveTensor", "const aclTensor *repeats, int64_t outputSize, aclTensor *out", family=_FAMILY)
 def repeat_interleave_tensor(repeats: TensorArgument, length: int, out: TensorArgument) -> list[Step]:
-    """Each position in repeats, as many times as it says."""
+    """Each position in repeats, as many times as it says.
+
+    If `repeats` is a tensor, `outputSize` is trusted. If the repeats add up to more, the result is cut short.
+    """
     out.suggest(shape=(length,))
     if not (out.size or (repeats.size and length)):
         return []

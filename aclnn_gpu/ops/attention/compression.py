@@ -77,7 +77,10 @@ def compress(
     _kind_of_lengths: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """The weighted sum of each window of tokens."""
+    """The weighted sum of each window of tokens.
+
+    Each new set of lengths is planned anew, and each sequence has launches of its own.
+    """
     windows = _Windows(x, weight, ends, length, stride)
     target, weights = require_view(out, windows.shape), windows.weight.repeated(2)
     return [
@@ -104,7 +107,10 @@ def compress_backward(
     of_x: TensorArgument,
     of_weight: TensorArgument,
 ) -> list[Step]:
-    """The gradients of NsaCompress."""
+    """The gradients of NsaCompress.
+
+    Each new set of lengths is planned anew, and each sequence has launches of its own.
+    """
     windows = _Windows(x, weight, ends, length, stride)
     given, target = require_view(gradient, windows.shape), require_view(of_x, x.shape)
     sums = View.scratch(F32, (sum(bool(own) for _, own in windows.sequences), *weight.shape))
@@ -164,7 +170,11 @@ def attend_and_select(
     out: TensorArgument,
     indices: TensorArgument,
 ) -> list[Step]:
-    """Attention over the compressed keys, and the blocks of tokens to which each query gives the most weight."""
+    """Attention over the compressed keys, and the blocks of tokens to which each query gives the most weight.
+
+    Each new set of lengths is planned anew, and each sequence has launches of its own. Time and workspace grow with the
+    number of queries times the number of keys.
+    """
     queries, keys, values = by_heads(query, layout, heads), by_heads(key, layout), by_heads(value, layout)
     require_matching(queries, keys, values)
     require_blocks_fit(length, stride, block_size)

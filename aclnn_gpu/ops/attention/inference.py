@@ -40,6 +40,18 @@ _BAND = (
 )
 _COMPRESSED_MASK = (2048, 2048)
 _VARYING = ("actualSeqLengths", "actualSeqLengthsKv", "actualSharedPrefixLen", "preTokens", "nextTokens")
+_NOTES = """
+A card also takes quantised attention, left padding, shared prefixes and attention sinks. Those are refused here. For a
+`sparseMode` of 2 to 4, the mask must have the shape of CANN's compressed mask, but it is not read.
+
+Pages are read where they lie, and keys past a sequence's length are never read. One launch serves the whole batch,
+unless each sequence has a key tensor of its own. If there are few queries and room for 1,024 keys or more, the keys may
+be split, and one more launch merges the parts in a fixed order.
+
+New lengths reuse the cached plan, but they cannot be updated in a captured graph. The workspace does not depend on
+them, so the GetMaxWorkspaceSize functions of aclnnFusedInferAttentionScoreV3 and V4 are the first phase under another
+name.
+"""
 
 Lengths = Sequence[int] | None
 
@@ -83,7 +95,7 @@ def _declare(name: str, summary: str, *parts: str, family: str, aliases: dict[st
         named = dict(zip(names, arguments, strict=True))
         return _attend(_InferenceArguments(**{own: named[own] for own in used & named.keys()}))  # type: ignore[arg-type]
 
-    plan.__doc__ = summary
+    plan.__doc__ = f"{summary}\n\n{_NOTES}"
     operator(name, text, family=family, optional=optional, writes="softmaxLse", varying=varying)(plan)
 
 

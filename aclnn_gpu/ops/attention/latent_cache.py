@@ -46,7 +46,10 @@ def cache_keys_and_values(
     keys_out: TensorArgument,
     values_out: TensorArgument,
 ) -> list[Step]:
-    """KvRmsNormRopeCache; or with v, caches v and the RmsNorm of kv, whose first features are turned."""
+    """KvRmsNormRopeCache; or with v, caches v and the RmsNorm of kv, whose first features are turned.
+
+    A negative `index` stores nothing. If one is past the end of the cache, the stream's next synchronise fails.
+    """
     require_angles_of_tokens(x, cos)
     (batch, heads, length, _), normed, turned = x.shape, gamma.size, cos.shape[3]
 
@@ -107,7 +110,10 @@ def cache_latents(
     keys_out: TensorArgument,
     values_out: TensorArgument,
 ) -> list[Step]:
-    """Caches the RmsNorm of each token's first features, and the InterleaveRope of the others."""
+    """Caches the RmsNorm of each token's first features, and the InterleaveRope of the others.
+
+    A negative `index` stores nothing. If one is past the end of the cache, the stream's next synchronise fails.
+    """
     return cache_keys_and_values(
         *(x, gamma, cos, sin, index, key_cache, value_cache, key_scale, value_scale, key_offset, value_offset),
         *(None, epsilon, mode, keeps, keys_out, values_out),

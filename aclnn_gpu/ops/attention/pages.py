@@ -84,7 +84,13 @@ def store_tokens(
     _strides: Shape | None,
     _offsets: Shape | None,
 ) -> list[Step]:
-    """Stores each token's key and value at its slot in paged caches. A negative slot stores nothing."""
+    """Stores each token's key and value at its slot in paged caches. A negative slot stores nothing.
+
+    If a slot is past the end of the cache, the stream's next synchronise fails.
+
+    A card also has values of `scatterModeOptional` that compress the tokens, and "Nct" for tensors that are not
+    contiguous. Those are refused here, but the tensors may have any strides without them.
+    """
     pairs, steps = [(key, key_cache)], list[Step]()
     if value and value_cache and value.shape and value.size:
         require_view(value, (*key.shape[:2], value.shape[-1]))
@@ -116,7 +122,11 @@ def gather_sequences(
     mode: str | None,
     are_running: bool,
 ) -> list[Step]:
-    """The keys and values of sequences in paged caches, end to end. Rows past the last stay as they are."""
+    """The keys and values of sequences in paged caches, end to end. Rows past the last stay as they are.
+
+    `seqOffsetOptional` skips only whole blocks. If `blockTables` names a block that the caches lack, the stream's next
+    synchronise fails.
+    """
     count, tokens = blocks.shape[0], key.shape[0]
     require_view(value, (tokens, *value.shape[1:]))
     caches = [_pages(cache, x.shape[1:], mode == "PA_NZ") for x, cache in ((key, key_cache), (value, value_cache))]

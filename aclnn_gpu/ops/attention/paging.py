@@ -27,7 +27,11 @@ _NO_SLOT = -1
 def store_by_heads(
     keys: TensorArgument, _cache: TensorArgument, slots: TensorArgument, lengths: TensorArgument, cache: TensorArgument
 ) -> list[Step]:
-    """Stores tokens in a paged cache, where each sequence and each block has its heads first (vllm-ascend's)."""
+    """Stores tokens in a paged cache, where each sequence and each block has its heads first (vllm-ascend's).
+
+    Each token goes to its own slot, and whole elements are stored. vllm-ascend's kernel counts bytes in place of
+    elements, so it is right only for u8. `keyCacheIn` is not read.
+    """
     (_, heads, _, width), tokens = cache.shape, slots.size
     require_exact_shape(keys, (tokens * heads, width))
     ends, rows = View.scratch(I64, lengths.shape), View.scratch(keys.dtype, (tokens, heads, width))
@@ -75,7 +79,11 @@ def interleave_heads(
     parts: int,
     layers: int,
 ) -> list[Step]:
-    """Puts the tokens first in blocks that hold one group of heads after another (vllm-ascend's)."""
+    """Puts the tokens first in blocks that hold one group of heads after another (vllm-ascend's).
+
+    The chosen blocks are copied through the workspace, one cache at a time. If `blockIDs` names a block that a cache
+    lacks, the stream's next synchronise fails.
+    """
     if layers > len(keys):
         raise invalid(f"layerNum is {layers}; it must be at most the length of kCache, {len(keys)}")
     if heads % parts:
@@ -116,7 +124,11 @@ def locate_compressed(
     out_sin: TensorArgument,
     slots: TensorArgument,
 ) -> list[Step]:
-    """The angles and the slot of each group of cmpRatio tokens that the requests complete (vllm-ascend's)."""
+    """The angles and the slot of each group of cmpRatio tokens that the requests complete (vllm-ascend's).
+
+    If `kvBlockTable` has no block for a row, or `ropeCos` has no angles for it, the row gets the cosine 1, the sine 0
+    and the slot -1. vllm-ascend's kernel may give those values to the neighbouring rows too.
+    """
     rows, width = math.prod(out_cos.shape[:-1]), cos.shape[1]
     with found_in_tiling():
         if requests > (most := min(bounds.size - 1, positions.size, blocks.shape[0])):
@@ -183,7 +195,10 @@ _RUNS = "const aclTensor *groupLen, const aclTensor *groupKeyIdx, const aclTenso
 def find_runs(
     slots: TensorArgument, lengths: TensorArgument, tokens: TensorArgument, targets: TensorArgument, block: int
 ) -> list[Step]:
-    """The length, first token and first slot of each run of slots within a block, and then zeros (vllm-ascend's)."""
+    """The length, first token and first slot of each run of slots within a block, and then zeros (vllm-ascend's).
+
+    If there are more runs than `groupLen` has room for, the stream's next synchronise fails.
+    """
     outs = [require_view(tensor, lengths.shape, I32) for tensor in (lengths, tokens, targets)]
     room, is_first, is_full = lengths.size, View.scratch(BOOL, slots.shape), View.scratch(BOOL, (1,))
     begun, used = (View.scratch(I64, slots.shape) for _ in range(2))
@@ -231,7 +246,11 @@ def store_runs(
     targets: TensorArgument,
     block: int,
 ) -> list[Step]:
-    """Stores runs of tokens at runs of a cache's slots (vllm-ascend's)."""
+    """Stores runs of tokens at runs of a cache's slots (vllm-ascend's).
+
+    A token that is in several runs is stored for only one of them. The stream's next synchronise fails if a run is
+    longer than `blockSize`, or passes the end of the tokens or of the cache.
+    """
     count, width = keys.shape[0], math.prod(keys.shape[1:])
     if cache.size % width:
         raise invalid(f"{cache.name} has shape {list(cache.shape)}; it must hold whole tokens of {width} elements")

@@ -50,7 +50,11 @@ def rotate_and_cache(
     key_out: TensorArgument,
     value_out: TensorArgument,
 ) -> list[Step]:
-    """Splits x, or a product's sums, into queries, keys and values. Rotates the first two, and caches the last two."""
+    """Splits x, or a product's sums, into queries, keys and values. Rotates the first two, and caches the last two.
+
+    Keys and values are quantised by dividing by `scaleK` and `scaleV`. A token whose index is outside the cache is not
+    stored, and the stream's next synchronise fails.
+    """
     *tokens, width = x.shape
     heads, features = key_cache.shape[2:]
     is_paged, steps = cache_mode == "page", list[Step]()

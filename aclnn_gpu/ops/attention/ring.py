@@ -37,7 +37,11 @@ def merge(
     peaks: TensorArgument,
     totals: TensorArgument,
 ) -> list[Step]:
-    """The result and the statistics of attention over two sets of keys, from those over each."""
+    """The result and the statistics of attention over two sets of keys, from those over each.
+
+    In layout TND, each sequence's statistics are taken to lie with the heads first, as aclnnFlashAttentionVarLenScore
+    stores them. If `inputSoftmaxLayoutOptional` is "TND" too, they lie with the tokens first.
+    """
     require_view(out, earlier.shape)
     target, *results = (by_heads(tensor, layout, earlier_peaks.shape[1]) for tensor in (out, earlier, later))
     tensors = earlier_peaks, earlier_totals, later_peaks, later_totals, peaks, totals
@@ -80,7 +84,11 @@ def _mixed(a: Value, b: Value, share_a: Value, share_b: Value) -> Value:
 def merge_all(
     logarithms: Tensors, results: Tensors, _keeps: int, out: TensorArgument, merged: TensorArgument | None
 ) -> list[Step]:
-    """The result and the log-sum-exp of attention over several sets of keys, from those over each."""
+    """The result and the log-sum-exp of attention over several sets of keys, from those over each.
+
+    A part whose `lse` is infinite has no weight, because attention gives +inf there for a query that saw no key. If no
+    part has weight, the result is 0 and `lseOut` is -inf.
+    """
     require_length("localOut", results, logarithms)
     count, (rows, features) = len(results), results[0].shape
     stacks = View.scratch(F32, (count, rows)), View.scratch(results[0].dtype, (count, rows, features))

@@ -50,7 +50,12 @@ def _angles(x: TensorArgument, cos: TensorArgument, sin: TensorArgument, is_inte
 
 @operator("RotaryPositionEmbedding", f"const aclTensor *x, {_ANGLES}, int64_t mode, aclTensor *out")
 def rotate(x: TensorArgument, cos: TensorArgument, sin: TensorArgument, mode: int, out: TensorArgument) -> list[Step]:
-    """x * cos + rotated(x) * sin."""
+    """x * cos + rotated(x) * sin.
+
+    In mode 0 a feature is paired with the one half a row away, and in mode 1 with its neighbour. Modes 2 and 3, which
+    rotate within quarters of a row or move neighbours into the two halves, exist only on the Ascend 950 and are
+    refused.
+    """
     out.suggest(shape=x.shape)
     return [_turn(out.view, x.view, _angles(x, cos, sin, bool(mode)), bool(mode))] if x.size else []
 
@@ -98,7 +103,11 @@ def rotate_both(
     _layout: int,
     _mode: str | None = None,
 ) -> list[Step]:
-    """RotaryPositionEmbedding of queries and keys, in place. Features past those of cos stay as they are."""
+    """RotaryPositionEmbedding of queries and keys, in place. Features past those of cos stay as they are.
+
+    A feature is always paired with the one half a rotation's width away. The other values of `rotaryMode` in V2 exist
+    only on the Ascend 950, and are refused.
+    """
     *tokens, _, features = query.shape
     with found_in_tiling():
         require_view(key, (*tokens, key.shape[-2], features))
@@ -123,7 +132,10 @@ def rotate_backward(
     of_cos: TensorArgument | None,
     of_sin: TensorArgument | None,
 ) -> list[Step]:
-    """The gradient of RotaryPositionEmbedding; and if x is given, those of cos and sin."""
+    """The gradient of RotaryPositionEmbedding; and if x is given, those of cos and sin.
+
+    See aclnnRotaryPositionEmbedding.
+    """
     of_x.suggest(shape=gradient.shape)
     is_interleaved = bool(mode)
     angles, given = _angles(gradient, cos, sin, is_interleaved), _pairs(gradient.view, is_interleaved)
@@ -172,7 +184,10 @@ def rotate_from_cache(
     query_out: TensorArgument,
     key_out: TensorArgument,
 ) -> list[Step]:
-    """Turns queries and keys by the angles that a cache holds for each token's position, or for its several."""
+    """Turns queries and keys by the angles that a cache holds for each token's position, or for its several.
+
+    If a position is outside `cosSinCache`, the stream's next synchronise fails.
+    """
     tokens, turned = query.shape[0], cache.shape[1]
     require_view(key, (tokens, key.shape[1]))
     sections = sections if sections and any(sections) else ()
@@ -204,7 +219,10 @@ def rotate_from_cache_by_sections(
     query_out: TensorArgument,
     key_out: TensorArgument,
 ) -> list[Step]:
-    """RopeWithSinCosCacheV2 in cacheMode 0, where each of a token's positions serves a run of features."""
+    """RopeWithSinCosCacheV2 in cacheMode 0, where each of a token's positions serves a run of features.
+
+    If a position is outside `cosSinCache`, the stream's next synchronise fails.
+    """
     return rotate_from_cache(positions, query, key, cache, sections, features, is_in_halves, 0, query_out, key_out)
 
 

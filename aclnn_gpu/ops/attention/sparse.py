@@ -178,7 +178,13 @@ def attend_selected(
     totals: TensorArgument,
     out: TensorArgument,
 ) -> list[Step]:
-    """Attention over the blocks of keys that topkIndices names for each query, and the statistics for its gradient."""
+    """Attention over the blocks of keys that topkIndices names for each query, and the statistics for its gradient.
+
+    A block that `topkIndices` names twice counts once. As on a card, a `sparseMode` of 2 makes the attention causal
+    only if a mask is given, but always makes the gradient causal.
+
+    See aclnnBlockSparseAttention for the cost.
+    """
     ends, is_causal = (query_ends, key_ends), bool(mask and mode)
     call = _selected((query, key, value), indices, ends, scale, heads, is_causal, block_size, count)
     saved = [statistic_by_heads(tensor, layout, call.query) for tensor in (peaks, totals)]
@@ -217,7 +223,10 @@ def attend_selected_backward(
     mode: int,
     *of_inputs: TensorArgument,
 ) -> list[Step]:
-    """The gradients of NsaSelectedAttention. As on a card, they are causal in sparseMode 2 even with no mask."""
+    """The gradients of NsaSelectedAttention. As on a card, they are causal in sparseMode 2 even with no mask.
+
+    See aclnnNsaSelectedAttention.
+    """
     call = _selected((query, key, value), indices, (query_ends, key_ends), scale, heads, bool(mode), block_size, count)
     statistics = Statistics(*(statistic_by_heads(x, layout, call.query).narrowed(3, 0, 1) for x in (peaks, totals)))
     return _backward(call, layout, gradient, out, statistics, of_inputs)
@@ -309,7 +318,11 @@ def attend_in_blocks(
     out: TensorArgument,
     log_sums: TensorArgument | None,
 ) -> list[Step]:
-    """Attention in which each block of queries sees the blocks of keys that blockSparseMask marks."""
+    """Attention in which each block of queries sees the blocks of keys that blockSparseMask marks.
+
+    The choice of blocks is turned into a mask, so it saves no work: time and workspace grow with the number of queries
+    times the number of keys. Each new set of lengths is planned anew, and each sequence has launches of its own.
+    """
     lengths, layouts = (query_lengths, key_lengths), (layout, key_layout)
     call = _in_blocks((query, key, value), flags, block, lengths, layouts, groups, scale)
     target = result_by_heads(out, layout, call.query.shape)
@@ -353,7 +366,10 @@ def attend_in_blocks_backward(
     _after: int,
     *of_inputs: TensorArgument,
 ) -> list[Step]:
-    """The gradients of BlockSparseAttention."""
+    """The gradients of BlockSparseAttention.
+
+    See aclnnBlockSparseAttention.
+    """
     lengths, layouts = (query_lengths, key_lengths), (layout, key_layout)
     call = _in_blocks((query, key, value), flags, block, lengths, layouts, groups, scale)
     # Counted from the logarithm of their sum, the exponentials add up to 1.

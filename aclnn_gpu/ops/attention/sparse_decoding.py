@@ -94,7 +94,11 @@ def compress_last_window(
     page_size: int,
     cache: TensorArgument,
 ) -> list[Step]:
-    """Stores the weighted sum of a sequence's last window at its slot, if its last token completed that window."""
+    """Stores the weighted sum of a sequence's last window at its slot, if its last token completed that window.
+
+    The tokens of the window are first gathered into the workspace. New lengths reuse the cached plan. A card also takes
+    a call without `blockTableOptional`, which is refused here.
+    """
     require_overlap(window, stride)
     count, (heads, features) = blocks.shape[0], x.shape[2:]
     _require_lengths("actSeqLenOptional", lengths, count, 0, blocks.shape[1] * page_size)
@@ -198,7 +202,10 @@ def attend_to_selected(
     _mode: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """Attention of each sequence's last queries over chosen blocks of a paged cache. A negative index chooses none."""
+    """Attention of each sequence's last queries over chosen blocks of a paged cache. A negative index chooses none.
+
+    The chosen tokens are first gathered into the workspace. New lengths reuse the cached plan.
+    """
     decoding, batch = _Decoding(query, key, value, layout or "BSND", heads, groups, page_size), blocks.shape[0]
     if (decoding.keys.shape[3], decoding.values.shape[3]) != (192, 128) or heads > 16 * groups:
         raise misfit(query, "heads must have 192 features, those of value 128, and a group at most 16 heads")
@@ -283,7 +290,12 @@ def attend_to_compressed(
     out: TensorArgument,
     indices: TensorArgument,
 ) -> list[Step]:
-    """Attention over a paged cache of compressed keys; and the first block, the last two, and the weightiest others."""
+    """Attention over a paged cache of compressed keys; and the first block, the last two, and the weightiest others.
+
+    The keys and values are first gathered into the workspace: as many as `blockTableOptional` has room for, up to
+    8,192, whatever the lengths are. New lengths reuse the cached plan. A card also takes several queries for a
+    sequence, which is refused here.
+    """
     require_blocks_fit(window, stride, block_size)
     decoding, count = _Decoding(query, key, value, layout or "TND", heads, groups, page_size), blocks.shape[0]
     features = decoding.keys.shape[3], decoding.values.shape[3]

@@ -65,6 +65,17 @@ _VARYING = (
     "prefixOptional actualSeqQLenOptional actualSeqKvLenOptional qStartIdxOptional kvStartIdxOptional "
     "preTokens nextTokens"
 )
+_NOTES_ON_PACKING = """
+In layout TND, the lengths are given as running totals. They must end in the number of tokens, or else in 0, which
+leaves the remaining tokens out.
+
+As on a card, each sequence's statistics lie with the heads first, although their tensors have the shape [T, N, 8]. V4
+puts the tokens first if its layout for the softmax is "same_as_input".
+
+A bias is a vector that holds each sequence's bias in turn. The dropout masks of the sequences lie end to end too, but
+each is read from the start of the byte that holds its first bit. An attention mask with a row for each packed token is
+refused.
+"""
 
 Integers = Sequence[int] | None
 
@@ -129,7 +140,10 @@ def _declare(name: str, parts: Sequence[str], family: str, record: type[A], plan
         named = {own: argument for own, argument in zip(names, arguments, strict=True) if own in used}
         return planner(record(**named))  # type: ignore[arg-type]
 
-    plan.__doc__ = f"{planner.__doc__}{' Sequences are packed end to end.' * ('actualSeqQLen' in names)}"
+    plan.__doc__ = planner.__doc__
+    if "actualSeqQLen" in names:
+        summary, _, notes = (planner.__doc__ or "").partition("\n\n")
+        plan.__doc__ = f"{summary} Sequences are packed end to end.\n\n{notes}\n\n{_NOTES_ON_PACKING}"
     operator(name, parameters, family=family, optional="softmaxOutOut dpseOut", varying=_VARYING)(plan)
 
 
@@ -264,7 +278,16 @@ def _both(peak: Value, total: Value) -> list[Value]:
 
 
 def _forward(given: _ForwardArguments) -> list[Step]:
-    """Attention with a bias, a mask and dropout; and the statistics that its gradient takes."""
+    """Attention with a bias, a mask and dropout; and the statistics that its gradient takes.
+
+    A query's statistics are its greatest score and the sum of its exponentials. The workspace grows in proportion to
+    the length of the sequences, unless packed sequences have a bias. New lengths and prefixes reuse the cached plan,
+    and the same launches serve all the sequences.
+
+    For a `sparseMode` of 2 to 4 or 6 to 8, the mask must have the shape of CANN's compressed mask, but it is not read.
+    `pseType` must be 0 or 1: we neither generate an ALiBi bias nor read one in its compressed form. The forms of this
+    operator that take attention sinks are absent.
+    """
     call = _TrainingInputs(given)
     out = result_by_heads(given.attentionOutOut, call.layout, call.out_shape)
     statistics = [statistic_by_heads(x, call.layout, call.query) for x in (given.softmaxMaxOut, given.softmaxSumOut)]
@@ -278,7 +301,13 @@ def _forward(given: _ForwardArguments) -> list[Step]:
 
 
 def _backward(given: _BackwardArguments) -> list[Step]:
-    """The gradients of FlashAttentionScore."""
+    """The gradients of FlashAttentionScore.
+
+    If `attentionInOptional`, `softmaxMaxOptional` and `softmaxSumOptional` are all given, they are used as they are.
+    Otherwise all three are computed again. The sums are added in a fixed order, so the result is the same on every run.
+
+    See aclnnFlashAttentionScore for masks, biases and the cost.
+    """
     call, of_bias = _TrainingInputs(given), None
     gradient = result_by_heads(given.dy, call.layout, call.out_shape)
     tensors = given.dqOut, given.dkOut, given.dvOut, given.dqRopeOut, given.dkRopeOut

@@ -210,7 +210,11 @@ def route_and_quantise(
     demands: TensorArgument | None,
     scales_out: TensorArgument | None,
 ) -> list[Step]:
-    """MoeInitRoutingV2, with rows that are quantised to i8 by a fixed scale or by one for each."""
+    """MoeInitRoutingV2, with rows that are quantised to i8 by a fixed scale or by one for each.
+
+    A fixed scale and offset are applied in f16, as on a card. Rows that no choice of an expert fills get zeros, where a
+    card may leave them as they were.
+    """
     routing = _Routing(x, experts, range(count), capacity if drops else None, most_rows)
     routing.write_rows(out, mode, scale, offset, scales_out)
     routing.write_places(places)
@@ -243,7 +247,10 @@ def route_within_capacities(
     counts: TensorArgument | None,
     demands: TensorArgument | None,
 ) -> list[Step]:
-    """A row of x for each choice, by expert and perhaps up to a capacity; where each went; and the experts' counts."""
+    """A row of x for each choice, by expert and perhaps up to a capacity; where each went; and the experts' counts.
+
+    A choice is one of a token's experts. Rows that no choice fills get zeros, where a card may leave them as they were.
+    """
     options = most_rows, capacity, count, drops, kind_of_counts, counts_before_drops
     return route_and_quantise(x, experts, None, None, *options, _UNQUANTISED, out, places, counts, demands, None)
 
@@ -270,7 +277,10 @@ def route_to_active_experts(
     counts: TensorArgument,
     scales_out: TensorArgument,
 ) -> list[Step]:
-    """MoeInitRoutingQuantV2 for a range of the experts, in which quantising is optional."""
+    """MoeInitRoutingQuantV2 for a range of the experts, with optional quantising (the Custom form is vllm-ascend's).
+
+    CANN does not have aclnnMoeInitRoutingCustom. See aclnnMoeInitRoutingQuantV2.
+    """
     active = range(*bounds) if bounds else range(count)
     if bounds and (not active or active.stop > count or (drops and active != range(count))):
         rule = f"be [0, {count}] in dropPadMode 1" if drops else f"rise, up to expertNum, {count}"

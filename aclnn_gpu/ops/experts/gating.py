@@ -35,7 +35,10 @@ def choose_by_softmax(
     experts: TensorArgument,
     all_shares: TensorArgument | None,
 ) -> list[Step]:
-    """The k greatest of each row's softmax, or with renorm the softmax of its k greatest; and where they were."""
+    """The k greatest of each row's softmax, or with renorm the softmax of its k greatest; and where they were.
+
+    Of two experts with equal scores, the one with the lower number comes first.
+    """
     tokens, count, last = x.shape[:-1], x.shape[-1], len(x.shape) - 1
     if k > count:
         raise invalid(f"k is {k}; for x of shape {list(x.shape)} it must be at most {count}")
@@ -67,7 +70,11 @@ def choose_and_number(
     experts: TensorArgument,
     slots: TensorArgument,
 ) -> list[Step]:
-    """The k greatest of each row's softmax, where they were, and a number for each choice (inferred)."""
+    """The k greatest of each row's softmax, where they were, and a number for each choice (inferred).
+
+    Of two experts with equal scores, the one with the lower number comes first. The vendor publishes no header for this
+    operator, so the names of its parameters, and which of them are const, are inferred.
+    """
     steps = choose_by_softmax(x, finished, k, 0, False, weights, experts, None)
     return [*steps, copy(require_view(slots, weights.shape, I32), View.ordinals((k, *x.shape[:-1])).moved_last(0))]
 
@@ -104,7 +111,11 @@ def choose_in_groups(
     experts: TensorArgument,
     all_shares: TensorArgument,
 ) -> list[Step]:
-    """Each row's k best experts within its best groups, by sigmoid or softmax. The bias counts only in the choice."""
+    """Each row's k best experts within its best groups, by sigmoid or softmax. The bias counts only in the choice.
+
+    A `renorm` of 1 makes the chosen weights of a softmax add up to 1. CANN refuses that value. We take it because
+    vllm-ascend replaces this operator with one of its own that does.
+    """
     tokens, count = x.shape
     _require_groups(count, k, kept_groups, groups, 1 + sums_two)
     all_shares.suggest(F32, x.shape)

@@ -32,7 +32,11 @@ def choose_backward(
     epsilon: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
-    """The gradient of MoeGatingTopK by sigmoid, from all the shares that it found."""
+    """The gradient of MoeGatingTopK by sigmoid, from all the shares that it found.
+
+    As on an A2, `normType` must be 1, which is the sigmoid. The experts in a row of `expertIdx` must differ from one
+    another. That is not checked.
+    """
     (tokens, count), k = shares.shape, gradient.shape[1]
     if k > count:
         raise invalid(f"gradY has shape {list(gradient.shape)}; it may have at most the {count} columns of xNorm")
@@ -73,7 +77,10 @@ def require_choices(places: TensorArgument, k: int, is_dropped: DropRule) -> Cho
 def permute_backward(
     gradient: TensorArgument, places: TensorArgument, k: int, _is_padded: bool, out: TensorArgument
 ) -> list[Step]:
-    """The gradient of MoeTokenPermute: the sum of each token's rows."""
+    """The gradient of MoeTokenPermute: the sum of each token's rows.
+
+    A row that the forward operator dropped counts as zeros.
+    """
     choices = require_choices(places, k, is_beyond)
     return choices.mix(require_view(out, (places.size // k, gradient.shape[1])), gradient.view, None)
 
@@ -87,7 +94,10 @@ def permute_backward(
 def route_backward(
     gradient: TensorArgument, places: TensorArgument, k: int, drops: int, most_rows: int, out: TensorArgument
 ) -> list[Step]:
-    """The gradient of MoeInitRoutingV2: the sum of each token's rows."""
+    """The gradient of MoeInitRoutingV2: the sum of each token's rows.
+
+    A row that the forward operator dropped counts as zeros.
+    """
     choices, width = require_choices(places, k, is_unassigned if drops else is_beyond), gradient.shape[-1]
     target = require_view(out, (places.size // k, width))
     if not drops:
@@ -114,7 +124,10 @@ def unpermute_backward(
     of_answers: TensorArgument,
     of_weights: MaybeTensor,
 ) -> list[Step]:
-    """The gradients of MoeTokenUnpermute for its rows and their weights."""
+    """The gradients of MoeTokenUnpermute for its rows and their weights.
+
+    A dropped row counts as zeros, as in the forward operator. A row that no token has chosen gets the gradient 0.
+    """
     (tokens, width), k = gradient.shape, weights.shape[1] if weights else 1
     require_view(places, (tokens * k,))
     of_answers.suggest(gradient.dtype, answers.shape if answers else (places.size, width))
@@ -151,7 +164,10 @@ def finalise_backward(
     of_answers: TensorArgument,
     of_weights: TensorArgument,
 ) -> list[Step]:
-    """The gradients of MoeFinalizeRoutingV2 for its rows and their scales, where places lie token by token."""
+    """The gradients of MoeFinalizeRoutingV2 for its rows and their scales, where places lie token by token.
+
+    A dropped row counts as zeros, as in the forward operator. A row that no token has chosen gets the gradient 0.
+    """
     (tokens, width), k = gradient.shape, weights.shape[1] if weights else 1
     slots = require_view(places, (tokens * k,)).split(0, tokens, k)
     choices = Choices(slots, places.name, is_unassigned if drops else is_beyond)

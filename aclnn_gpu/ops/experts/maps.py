@@ -119,7 +119,15 @@ def permute_by_map(
     weights_out: MaybeTensor,
     indices: TensorArgument,
 ) -> list[Step]:
-    """A row of tokens for each flag, by expert; its probability; and where each went, or with padding its token."""
+    """A row of tokens for each flag, by expert; its probability; and where each went, or with padding its token.
+
+    Without padding, every token has the same number of rows. A token with fewer flags in the routing map gets the index
+    -1 for each one that is missing, and the rows that are left over get zeros. If a token has more flags, the stream's
+    next synchronise fails.
+
+    With padding, the operators that sum a token's rows add them in any order on a GPU, unless the program asks for
+    determinism.
+    """
     (tokens, experts), owners = flags.shape, flags.shape[is_padded]
     if most_rows > flags.size:
         raise invalid(f"numOutTokens is {most_rows}; it must be at most the {flags.size} elements of routingMap")
@@ -191,7 +199,10 @@ def permute_by_map_backward(
     of_x: TensorArgument,
     of_weights: MaybeTensor,
 ) -> list[Step]:
-    """The gradients of MoeTokenPermuteWithRoutingMap for its tokens and probabilities."""
+    """The gradients of MoeTokenPermuteWithRoutingMap for its tokens and probabilities.
+
+    See aclnnMoeTokenPermuteWithRoutingMap.
+    """
     target = require_view(of_x, (tokens, gradient.shape[1]))
     require_view(indices, gradient.shape[:1])
     if is_padded:
@@ -233,7 +244,10 @@ def unpermute_by_map(
     tokens_out: MaybeTensor,
     picked_out: MaybeTensor,
 ) -> list[Step]:
-    """Each token's rows, weighted and summed; with padding, the rows by token and their tokens; and the weights."""
+    """Each token's rows, weighted and summed; with padding, the rows by token and their tokens; and the weights.
+
+    See aclnnMoeTokenPermuteWithRoutingMap.
+    """
     tokens = weights.shape[0] if weights else shape[0] if shape else 0
     target, flat = require_view(out, (tokens, answers.shape[1])), require_view(indices, answers.shape[:1]).shape
     for unused in filter(None, [picked_out] * (not weights) + [order_out, tokens_out] * (not is_padded)):
@@ -277,7 +291,10 @@ def unpermute_by_map_backward(
     of_answers: TensorArgument,
     of_weights: MaybeTensor,
 ) -> list[Step]:
-    """The gradients of MoeTokenUnpermuteWithRoutingMap for its rows and probabilities."""
+    """The gradients of MoeTokenUnpermuteWithRoutingMap for its rows and probabilities.
+
+    See aclnnMoeTokenPermuteWithRoutingMap.
+    """
     (tokens, width), given, steps = gradient.shape, gradient.view, list[Step]()
     target, of_rows = require_view(of_answers, (places.size, width)), require_view(owners, places.shape).repeated(1)
     if is_padded:  # each row is then the one choice of a token of its own

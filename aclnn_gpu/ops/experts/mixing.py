@@ -23,7 +23,11 @@ def unpermute(
     _restore_shape: Shape | None,
     out: TensorArgument,
 ) -> list[Step]:
-    """Each token's rows, weighted and summed. A row that MoeTokenPermute dropped counts as 0."""
+    """Each token's rows, weighted and summed. A row that MoeTokenPermute dropped counts as 0.
+
+    An entry of `sortedIndices` that is past the last row of `permutedTokens` stands for such a dropped row, and is no
+    error.
+    """
     (tokens, k), width = weights.shape if weights else (places.size, 1), answers.shape[1]
     choices = Choices(require_view(places, (tokens * k,)).split(0, tokens, k), places.name, is_beyond)
     return choices.mix(require_view(out, (tokens, width)), answers.view, view_of(weights))
@@ -49,7 +53,10 @@ def finalise(
     out: TensorArgument,
     may_drop: bool = True,
 ) -> list[Step]:
-    """x1 + x2 + the weighted sum of each token's rows, each with its expert's bias. The place -1 gives a row of 0."""
+    """x1 + x2 + the weighted sum of each token's rows, each with its expert's bias. The place -1 gives a row of 0.
+
+    The expert's bias is still added for a choice whose entry in `expandedRowIdx` is -1.
+    """
     (tokens, k), width = weights.shape if weights else (places.size, 1), answers.shape[-1]
     slots = require_view(places, (tokens * k,))
     slots = slots.split(0, tokens, k) if mode >= 2 else slots.split(0, k, tokens).transposed()
@@ -89,6 +96,10 @@ def finalise_all_rows(
     experts: TensorArgument,
     out: TensorArgument,
 ) -> list[Step]:
-    """MoeFinalizeRoutingV2 in dropPadMode 0, with a row for each choice (inferred)."""
+    """MoeFinalizeRoutingV2 in dropPadMode 0, with a row for each choice (inferred).
+
+    The vendor publishes no header for this operator, so the names of its parameters, and which of them are const, are
+    inferred.
+    """
     require_view(places, answers.shape[:1])
     return finalise(answers, places, skip, other_skip, bias, weights, experts, 0, out, may_drop=False)

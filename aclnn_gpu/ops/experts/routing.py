@@ -26,7 +26,11 @@ def route(
     places: TensorArgument,
     in_order: TensorArgument,
 ) -> list[Step]:
-    """A row of x for each choice, by expert; where each choice went; and the experts in order (inferred)."""
+    """A row of x for each choice, by expert; where each choice went; and the experts in order (inferred).
+
+    The vendor publishes no header for this operator, so the names of its parameters, and which of them are const, are
+    inferred.
+    """
     return _routed(x.view, slots, experts, active, out, places, in_order)
 
 
@@ -97,7 +101,11 @@ def permute(
 @operator("MoeComputeExpertTokens", "const aclTensor *sortedExperts, int64_t numExperts, const aclTensor *out")
 @found_in_tiling()
 def find_ends(experts: TensorArgument, count: int, out: TensorArgument) -> list[Step]:
-    """Where each expert's rows end (inferred)."""
+    """Where each expert's rows end (inferred).
+
+    The vendor publishes no header for this operator, so the names of its parameters, and which of them are const, are
+    inferred.
+    """
     return count_below(require_view(out, (count,)), experts.view, inclusive=True)
 
 
@@ -120,7 +128,10 @@ def regroup_by_expert(
     sources: TensorArgument,
     totals: TensorArgument,
 ) -> list[Step]:
-    """Tokens that lie by rank and then by expert, by expert and then by rank; where each was; each expert's count."""
+    """Tokens that lie by rank and then by expert, by expert and then by rank; where each was; each expert's count.
+
+    If the counts in `expertTokenNumPerRank` point past the rows of `tokens`, the stream's next synchronise fails.
+    """
     (ranks, experts), rows = counts.shape, x.shape[:1]
     (by_rank, steps), (by_expert, more) = dense_input(counts.view, I64), dense_input(counts.view.transposed(), I64)
     old_ends, new_ends = (View.scratch(I64, (counts.size,)) for _ in range(2))

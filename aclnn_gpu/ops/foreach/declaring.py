@@ -20,6 +20,12 @@ _Numbers = LateScalar | list[LateScalar] | TensorArgument
 # The headers in which `out` is not const.
 _PLAIN_OUT = r"\w+V2"
 
+_NOTES = """
+A list may have at most 50 tensors, because a card skips the rest. Each output must have the shape of its input. It need
+not be contiguous, although the vendor's pages ask that of some Foreach operators.
+"""
+_NOTE_ON_F16 = "For f16, each product and quotient is rounded to f16 before it is used, as on an A2."
+
 
 def declare(name: str, inputs: str, function: Formula, summary: str, in_f16: Formula | None = None) -> None:
     """Declares aclnnForeach`name`. The formula gets an element or a number for each of the `inputs`."""
@@ -50,9 +56,8 @@ def declare(name: str, inputs: str, function: Formula, summary: str, in_f16: For
 
     constness = "" if re.fullmatch(_PLAIN_OUT, name) else "const "
     parameters = f"{inputs}, {constness}aclTensorList *out"
-    operator(f"Foreach{name}", parameters)(
-        by_name(parameters, f"For each place in the lists: {summary}.", plan if name.endswith("V2") else plan_as_tiling)
-    )
+    doc = "\n\n".join([f"For each place in the lists: {summary}.", _NOTES, *[_NOTE_ON_F16] * bool(in_f16)])
+    operator(f"Foreach{name}", parameters)(by_name(parameters, doc, plan if name.endswith("V2") else plan_as_tiling))
 
 
 def _numbers(name: str, numbers: _Numbers, model: Tensors, steps: list[Step]) -> Sequence[Hashable]:

@@ -33,7 +33,10 @@ def zeros(tensors: Tensors) -> list[Step]:
 
 @operator("ForeachNorm", f"{_X}, const aclScalar *scalar, const aclTensorList *out")
 def norms(tensors: Tensors, order: LateScalar, outs: Tensors) -> list[Step]:
-    """Each tensor's norm of order 1 or 2."""
+    """Each tensor's norm of order 1 or 2.
+
+    The list may have at most 256 tensors, because a card skips the rest.
+    """
     require_uniform("x", tensors)
     require_length("out", outs, tensors)
     known = Order.of(order)

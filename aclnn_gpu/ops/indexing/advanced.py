@@ -21,7 +21,12 @@ _ABSENT = -(2**62)  # in place of a mask's coordinates, once those run out
 
 @operator("Index", "const aclTensor *self, const aclTensorList *indices, aclTensor *out")
 def index(self: TensorArgument, indices: list[TensorArgument], out: TensorArgument) -> list[Step]:
-    """self[indices]."""
+    """self[indices].
+
+    A tensor of shape [0] in `indices` stands for a whole dimension, as `:` does in Python. It could also be an empty
+    index, so the shape of an empty `out` is not checked. A mask with one true element does not broadcast against longer
+    indices. Negative indices count from the end.
+    """
     require_dtypes(_INDEX_DTYPES, *(index for index in indices if index.size))
     if not out.size:  # in which case an empty index may be meant as one
         return []
@@ -38,7 +43,19 @@ def index(self: TensorArgument, indices: list[TensorArgument], out: TensorArgume
 def index_put(
     self: TensorArgument, indices: list[TensorArgument], values: TensorArgument, adds: bool, _: bool
 ) -> list[Step]:
-    """self[indices] = values, or += with every repeat counted."""
+    """self[indices] = values, or += with every repeat counted.
+
+    A tensor of shape [0] in `indices` stands for a whole dimension, as `:` does in Python. A mask with one true element
+    does not broadcast against longer indices. Negative indices count from the end.
+
+    torch_npu passes a program's empty index just as it passes `:`, and CANN takes both for the whole dimension. We tell
+    them apart where we can. torch_npu's stand-in for `:` has the dtype of `selfRef` and no storage. So nothing is
+    stored if an empty index has another dtype, or has storage, as one that comes from a mask or from `nonzero` does.
+    Otherwise, an empty last index beside indices of length 1 is refused.
+
+    One case cannot be told apart. If x is int64, `x[torch.tensor([], dtype=torch.int64), [1]] = 7` arrives as the very
+    same call as `x[:, [1]] = 7`, and fills the column. The same goes for an int32 tensor with int32 indices.
+    """
     _require_indices(self, indices)
     if not (self.size and values.size and indices) or _picks_nothing(self, indices):
         return []

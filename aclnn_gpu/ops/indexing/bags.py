@@ -37,7 +37,11 @@ def embedding_bag(
     bag_sizes: TensorArgument,
     winners: TensorArgument,
 ) -> list[Step]:
-    """The sum, mean or maximum of the rows of weight at each run of indices that offsets starts."""
+    """The sum, mean or maximum of the rows of weight at each run of indices that offsets starts.
+
+    If there are no indices, we still write the result, where a card may leave the output unwritten. For maxima, the
+    rows that `indices` chooses may have at most 2^30 elements together, and `output` must have fewer than 2^32.
+    """
     bags = offsets.size - has_end
     count, width, takes_maxima = indices.size, weight.shape[1], mode not in (_SUM, _MEAN)
     target = require_result(out, weight, (bags, width))

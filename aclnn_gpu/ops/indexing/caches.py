@@ -26,7 +26,11 @@ def scatter_list(
     _reduce: str | None,
     axis: int,
 ) -> list[Step]:
-    """Stores updates[k] in varRef[k] along an axis, from the start that indice[k] gives, and perhaps for its length."""
+    """Stores updates[k] in varRef[k] along an axis, from the start that indice[k] gives, and perhaps for its length.
+
+    If the start or the length for a tensor is out of range, that tensor stays as it is, and the stream's next
+    synchronise fails. Each tensor takes a launch.
+    """
     count, rank, shape = len(caches), len(updates.shape), caches[0].shape
     with found_in_tiling():
         if axis % rank == 0 or not -rank < axis < rank:

@@ -20,7 +20,10 @@ from .writing import add, tally
     "Bincount", "const aclTensor *self, const aclTensor *weights, int64_t minlength, aclTensor *out", optional="weights"
 )
 def bincount(self: TensorArgument, weights: TensorArgument | None, least: int, out: TensorArgument) -> list[Step]:
-    """How often each number occurs, or the sum of its weights. The output's size must exceed the greatest."""
+    """How often each number occurs, or the sum of its weights. The output's size must exceed the greatest.
+
+    If `self` is empty, we still write the result, where a card may leave the output unwritten.
+    """
     if not self.size:
         return [fill(out.view, size(0))]
     if least > out.size:
@@ -32,7 +35,10 @@ def bincount(self: TensorArgument, weights: TensorArgument | None, least: int, o
 
 @operator("Histc", "const aclTensor *self, int64_t bins, const aclScalar *min, const aclScalar *max, aclTensor *out")
 def histc(self: TensorArgument, bins: int, low: LateScalar, high: LateScalar, out: TensorArgument) -> list[Step]:
-    """How many elements are in each of equal bins from min to max, or over all the data if those are equal."""
+    """How many elements are in each of equal bins from min to max, or over all the data if those are equal.
+
+    As on a card, `min` and `max` are rounded to the dtype of `self`. If they overflow that dtype, we refuse the call.
+    """
     require_shape(out, (bins,))
     dtype = F32 if self.dtype.category is Category.FLOATING else F64
     is_left_to_the_data = low.to(dtype).decide(lambda a, b: _are_left_to_the_data(a, b, self.dtype), high.to(dtype))

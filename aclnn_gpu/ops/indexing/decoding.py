@@ -42,7 +42,12 @@ def advance_step(
     queries: int,
     block: int,
 ) -> list[Step]:
-    """Gives each of the first numQueries sequences its sampled token, and its next position, length and slot."""
+    """Gives each of the first numQueries sequences its sampled token, and its next position, length and slot.
+
+    This follows a card's kernel, which differs from vLLM's in three ways. Every sequence is looked up in the first row
+    of `blockTables`. Of the sequences that pad the batch, only one in n is cleared, where n is the chip's number of
+    vector cores, 48 or 40. And a card skips the queries after the first n, so we refuse a `numQueries` above n.
+    """
     updated = (tokens, positions, lengths, slots)
     with found_in_tiling():
         if not queries < sequences <= _MOST_SEQUENCES:
@@ -91,7 +96,11 @@ def advance_speculative_step(
     queries: int,
     block: int,
 ) -> list[Step]:
-    """Moves each sequence past its accepted tokens, and gives it the last of those and then its new drafts."""
+    """Moves each sequence past its accepted tokens, and gives it the last of those and then its new drafts.
+
+    With drafts in `specToken`, it has none of the oddities of aclnnAdvanceStep. If `specToken` or `acceptedNum` is
+    empty, it is that operator.
+    """
     if not (drafts.size and accepted.size):
         return advance_step(tokens, sampled, positions, lengths, slots, tables, sequences, queries, block)
     updated, shape = (tokens, positions, lengths, slots), (sequences, width := drafts.shape[1] + 1)

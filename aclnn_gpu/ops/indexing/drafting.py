@@ -42,7 +42,12 @@ def expand_for_drafting(
     added_places: TensorArgument,
     moved_places: TensorArgument,
 ) -> list[Step]:
-    """Each request's accepted tokens, its next one, room for drafts, and padding for the rejected (vllm-ascend's)."""
+    """Each request's accepted tokens, its next one, room for drafts, and padding for the rejected (vllm-ascend's).
+
+    Elements of the outputs that belong to no request get 0. Without `shiftInputIds`, so does all of
+    `outHiddenStateMappingOut`. Tokens that the outputs have no room for are dropped. If `queryStartLoc` is out of order
+    or points past the tokens, the stream's next synchronise fails.
+    """
     if count != tokens.size:
         raise invalid(f"totalInputTokens is {count}; it must be the length of {tokens.name}, {tokens.size}")
     requests, shape = bounds.size - 1, out_tokens.shape
@@ -141,7 +146,11 @@ def draft_from_history(
     drafts: TensorArgument,
     draft_counts: TensorArgument,
 ) -> list[Step]:
-    """Appends each row's sampled tokens, and drafts those that followed its ending before (vllm-ascend's)."""
+    """Appends each row's sampled tokens, and drafts those that followed its ending before (vllm-ascend's).
+
+    The longest match wins, and of equally long ones the earliest. If the rows of `tokenIds` have more than 32,768
+    elements, only matches of `minN` tokens are tried, as in vllm-ascend's kernel.
+    """
     rows, room = tokens.shape
     if longest < shortest:
         raise invalid(f"maxN is {longest}; it must be at least minN, {shortest}")

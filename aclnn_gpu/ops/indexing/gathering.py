@@ -23,7 +23,10 @@ def index_select(self: TensorArgument, dim: int, index: TensorArgument, out: Ten
 
 @operator("Gather", _ALONG.replace("int64_t", "const int64_t"))
 def gather(self: TensorArgument, dim: int, index: TensorArgument, out: TensorArgument) -> list[Step]:
-    """An element of self for each of index, which gives its position along a dimension."""
+    """An element of self for each of index, which gives its position along a dimension.
+
+    Negative indices count from the end, as in PyTorch's indexing.
+    """
     if not index.size:
         if len(index.shape) != max(len(self.shape), 1):
             raise invalid(f"index has shape {list(index.shape)}; it must have the rank of self, {list(self.shape)}")
@@ -36,7 +39,10 @@ def gather(self: TensorArgument, dim: int, index: TensorArgument, out: TensorArg
 
 @operator("GatherV2", _ALONG)
 def gather_v2(self: TensorArgument, dim: int, index: TensorArgument, out: TensorArgument) -> list[Step]:
-    """A slice of self for each element of an index of any shape."""
+    """A slice of self for each element of an index of any shape.
+
+    Negative indices count from the end, as in PyTorch's indexing.
+    """
     return _slices(self, dim, index.view.broadcast_to(index.shape or (1,)), out, wraps=True)
 
 
@@ -58,7 +64,10 @@ def gather_v3(
 
 @operator("GatherNd", "const aclTensor *self, const aclTensor *indices, bool negativeIndexSupport, aclTensor *out")
 def gather_nd(self: TensorArgument, indices: TensorArgument, wraps: bool, out: TensorArgument) -> list[Step]:
-    """A slice of self for each row of indices, which gives its first few positions."""
+    """A slice of self for each row of indices, which gives its first few positions.
+
+    Negative indices count from the end only if `negativeIndexSupport` is set.
+    """
     places = slices_at(self, indices, wraps)
     require_exact_shape(out, places.shape)
     return places.read(require_result(out, self, places.shape), self.view)
@@ -66,7 +75,10 @@ def gather_nd(self: TensorArgument, indices: TensorArgument, wraps: bool, out: T
 
 @operator("Take", "const aclTensor *self, const aclTensor *index, aclTensor *out")
 def take(self: TensorArgument, index: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The elements at these places in row-major order."""
+    """The elements at these places in row-major order.
+
+    Negative indices count from the end, as in PyTorch's indexing.
+    """
     target, (dense, steps) = require_result(out, self, index.shape), dense_input(self.view)
     places = Places.of_slices((self.size,), {0: index.view}, "index", wraps=True)
     return steps + places.read(target, dense.reshaped(self.size))

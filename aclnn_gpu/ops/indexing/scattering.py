@@ -26,7 +26,15 @@ _OPERATIONS = {Reduction.multiply: mul, Reduction.maximum: maximum, Reduction.mi
 def scatter(
     self: TensorArgument, dim: int, index: TensorArgument, source: TensorArgument, code: int, out: TensorArgument
 ) -> list[Step]:
-    """self, with each element of src stored at its index along a dimension, or combined with what is there."""
+    """self, with each element of src stored at its index along a dimension, or combined with what is there.
+
+    `reduce` is 0 to store, 1 to add or 2 to multiply. It may also be 3 for maxima or 4 for minima. With those two,
+    every repeat of an index counts here, while a card first picks one of the repeats. A card takes any other value as
+    0, and we refuse it.
+
+    For products, maxima and minima, and to store c128, `index` may have at most 2^30 elements, and `self` must have
+    fewer than 2^32.
+    """
     places, reduction = _checked(self, dim, index, out), Reduction(code)
     return _reduce(places, out.view, start_of(out, self), _matching(source, index), reduction)
 
@@ -41,7 +49,10 @@ def scatter(
 def scatter_value(
     self: TensorArgument, dim: int, index: TensorArgument, value: LateScalar, code: int, out: TensorArgument
 ) -> list[Step]:
-    """Scatter with one value for every index."""
+    """Scatter with one value for every index.
+
+    See aclnnScatter.
+    """
     places, reduction = _checked(self, dim, index, out), Reduction(code)
     source, steps = scalar_view(value, self.dtype)
     return steps + _reduce(places, out.view, start_of(out, self), source, reduction)
@@ -73,7 +84,13 @@ def scatter_reduce(
     keeps: bool,
     out: TensorArgument,
 ) -> list[Step]:
-    """Scatter with maxima, minima and means too, which may leave self's own elements out."""
+    """Scatter with maxima, minima and means too, which may leave self's own elements out.
+
+    CANN 9.1.0 does not export this operator, so with that version torch_npu computes it on the CPU. On an A2, later
+    versions take only sums that include `self`. We take every reduction.
+
+    For products, maxima and minima, `index` may have at most 2^30 elements, and `self` must have fewer than 2^32.
+    """
     places, reduction = _checked(self, dim, index, out), Reduction(code)
     return _reduce(places, out.view, start_of(out, self), _matching(source, index), reduction, keeps)
 
@@ -82,7 +99,10 @@ def scatter_reduce(
     "InplacePut", "aclTensor *selfRef, const aclTensor *index, const aclTensor *source, bool accumulate", family="put"
 )
 def put(self: TensorArgument, index: TensorArgument, source: TensorArgument, adds: bool) -> list[Step]:
-    """Stores or adds at these places in row-major order."""
+    """Stores or adds at these places in row-major order.
+
+    Negative indices count from the end, as in PyTorch's indexing.
+    """
     (dense, steps), (given, gathering) = dense_input(self.view), dense_input(source.view)
     places, flat = Places.of_slices((self.size,), {0: index.view}, "index", wraps=True), dense.reshaped(self.size)
     steps += gathering + _reduce(places, flat, flat, given.reshaped(*index.shape), Reduction(adds))

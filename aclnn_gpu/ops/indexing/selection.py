@@ -16,7 +16,11 @@ from .places import size, words_of
 
 @operator("MaskedSelect", "const aclTensor *self, const aclTensor *mask, aclTensor *out")
 def masked_select(self: TensorArgument, mask: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The elements at which a broadcast mask is non-zero."""
+    """The elements at which a broadcast mask is non-zero.
+
+    `out` must have room for every element. The second phase waits for the stream, so it cannot be captured in a graph.
+    It then sets the shape of `out`, which aclGetViewShape gives.
+    """
     shape = require_common_shape(self, mask)
     out.suggest(shape=(room := (math.prod(shape),)))
     if out.shape != room:
@@ -30,7 +34,14 @@ def masked_select(self: TensorArgument, mask: TensorArgument, out: TensorArgumen
 
 @operator("Nonzero", "const aclTensor *self, aclTensor *out")
 def nonzero(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The indices of the non-zero elements, a row for each."""
+    """The indices of the non-zero elements, a row for each.
+
+    The second phase waits for the stream, so it cannot be captured in a graph. It then sets the shape of `out`, which
+    aclGetViewShape gives.
+
+    `out` may have room for fewer elements than `self` has. If more than that are non-zero, it is reported as an index
+    out of range, where a card would write past the end.
+    """
     out.suggest(I64, room := (self.size, len(self.shape)))
     if (not self.shape and out.shape == (0, 0)) or not self.size:  # in the first, the caller has looked for itself
         return []
@@ -42,7 +53,10 @@ def nonzero(self: TensorArgument, out: TensorArgument) -> list[Step]:
 
 @operator("NonzeroV2", "const aclTensor *self, aclTensor *out")
 def nonzero_v2(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The indices of the non-zero elements, a column for each."""
+    """The indices of the non-zero elements, a column for each.
+
+    See aclnnNonzero.
+    """
     out.suggest(I64, room := (len(self.shape), self.size))
     if not self.size:
         return []

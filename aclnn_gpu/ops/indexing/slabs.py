@@ -34,7 +34,13 @@ def index_add(
     alpha: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
-    """self, with alpha times each slice of source added at its index."""
+    """self, with alpha times each slice of source added at its index.
+
+    For f16, `alpha` is first rounded to f16 unless `dim` is 0, as on a card.
+
+    If there are no indices or the input is empty, we still write the result, where a card may leave the output
+    unwritten.
+    """
     return _add_slices(self, dim, index, source, alpha.to(F16) if self.dtype is F16 and dim else alpha, out)
 
 
@@ -75,7 +81,11 @@ def index_add_v2(
 def index_copy(
     self: TensorArgument, dim: int, index: TensorArgument, source: TensorArgument, out: TensorArgument
 ) -> list[Step]:
-    """self, with each slice of source stored at its index."""
+    """self, with each slice of source stored at its index.
+
+    If there are no indices or the input is empty, we still write the result, where a card may leave the output
+    unwritten.
+    """
     require_like(self, out)
     places = slices_along(self, dim, index)
     return begin(out.view, start_of(out, self)) + store(places, out.view, require_source(source, self, index, places))
@@ -89,7 +99,10 @@ def index_copy(
 def index_fill(
     self: TensorArgument, dim: int, index: TensorArgument, value: LateScalar, out: TensorArgument
 ) -> list[Step]:
-    """self, with a value in the slices at these indices. Those out of range are skipped."""
+    """self, with a value in the slices at these indices. Those out of range are skipped.
+
+    Negative indices count from the end. CANN too skips the indices that are out of range, and reports nothing.
+    """
     if is_left_alone(self.shape, out):
         return []
     require_like(self, out)
@@ -115,7 +128,10 @@ def _is_inside(index: Value, length: Value) -> Value:
 def index_fill_tensor(
     self: TensorArgument, dim: int, index: LateIntegers, value: LateScalar, out: TensorArgument
 ) -> list[Step]:
-    """IndexFill with indices that the host knows."""
+    """IndexFill with indices that the host knows.
+
+    Negative indices count from the end. The first phase refuses an index that is out of range.
+    """
     if is_left_alone(self.shape, out):
         return []
     require_like(self, out)
@@ -158,7 +174,11 @@ def _runs(numbers: set[int]) -> Iterator[range]:
 def scatter_nd(
     data: TensorArgument, indices: TensorArgument, updates: TensorArgument, out: TensorArgument
 ) -> list[Step]:
-    """data, with a slice of updates stored at each row of indices."""
+    """data, with a slice of updates stored at each row of indices.
+
+    If there are no indices or the input is empty, we still write the result, where a card may leave the output
+    unwritten.
+    """
     require_like(data, out)
     places = slices_at(data, indices)
     require_exact_shape(updates, places.shape)

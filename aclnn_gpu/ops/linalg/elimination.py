@@ -28,7 +28,10 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # of 2^64: an odd number whose bits have no 
 
 @operator("Inverse", "const aclTensor *self, aclTensor *out")
 def inverse(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The inverse of each matrix."""
+    """The inverse of each matrix.
+
+    A singular matrix gives inf or NaN, where PyTorch raises an error. The vendor does not say what a card gives.
+    """
     require_matrices(self)
     require_same_shape(out, self)
     work, inverses = (working_room(self, self.shape) for _ in range(2))
@@ -42,14 +45,20 @@ def inverse(self: TensorArgument, out: TensorArgument) -> list[Step]:
 
 @operator("Slogdet", "const aclTensor *self, aclTensor *signOut, aclTensor *logOut")
 def slogdet(self: TensorArgument, sign: TensorArgument, logarithm: TensorArgument) -> list[Step]:
-    """The sign of each matrix's determinant, and the logarithm of its size."""
+    """The sign of each matrix's determinant, and the logarithm of its size.
+
+    The determinant of a matrix with two equal rows is exactly 0.
+    """
     steps, results = _determinants(self)
     return [*steps, *map(copy, _per_matrix(self, sign, logarithm), results)]
 
 
 @operator("Logdet", "const aclTensor *self, aclTensor *out")
 def logdet(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The logarithm of each matrix's determinant."""
+    """The logarithm of each matrix's determinant.
+
+    The determinant of a matrix with two equal rows is exactly 0.
+    """
     steps, results = _determinants(self)
     return [*steps, mapping(_logarithm, _per_matrix(self, out), *results)]
 

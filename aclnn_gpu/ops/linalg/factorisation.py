@@ -24,7 +24,11 @@ _REDUCED, _COMPLETE, _ONLY_R = range(3)
 
 @operator("LinalgCholesky", "const aclTensor *self, bool upper, aclTensor *out")
 def cholesky(self: TensorArgument, is_upper: bool, out: TensorArgument) -> list[Step]:
-    """The triangular factor of each symmetric positive definite matrix, of which it reads the same triangle."""
+    """The triangular factor of each symmetric positive definite matrix, of which it reads the same triangle.
+
+    A matrix that is not positive definite gives inf or NaN, where PyTorch raises an error. The vendor does not say what
+    a card gives.
+    """
     require_matrices(self)
     require_same_shape(out, self)
     matrix, result = (view.transposed() if is_upper else view for view in (self.view, out.view))
@@ -42,13 +46,19 @@ def _lower_factor(x: Value, row: Value, column: Value, failure: Value) -> Value:
 
 @operator("Qr", "const aclTensor *self, bool some, aclTensor *Q, aclTensor *R", writes="Q R")
 def qr(self: TensorArgument, is_reduced: bool, q: TensorArgument, r: TensorArgument) -> list[Step]:
-    """Each matrix as one with orthonormal columns times an upper triangular one."""
+    """Each matrix as one with orthonormal columns times an upper triangular one.
+
+    The signs of the factors are those that LAPACK chooses. On a GPU, each matrix of a batch takes a call of cuSOLVER.
+    """
     return linalg_qr(self, _REDUCED if is_reduced else _COMPLETE, q, r)
 
 
 @operator("LinalgQr", "const aclTensor *self, int64_t mode, aclTensor *Q, aclTensor *R", writes="Q R")
 def linalg_qr(self: TensorArgument, mode: int, q: TensorArgument, r: TensorArgument) -> list[Step]:
-    """Each matrix as one with orthonormal columns times an upper triangular one. Mode 2 gives only the second."""
+    """Each matrix as one with orthonormal columns times an upper triangular one. Mode 2 gives only the second.
+
+    The signs of the factors are those that LAPACK chooses. On a GPU, each matrix of a batch takes a call of cuSOLVER.
+    """
     order = require_matrices(self, is_square=False)
     *batch, rows, columns = self.shape
     inner = rows if mode == _COMPLETE else order

@@ -33,7 +33,14 @@ from .matrices import (
 def svd(
     input: TensorArgument, is_full: bool, has_vectors: bool, sigma: TensorArgument, u: TensorArgument, v: TensorArgument
 ) -> list[Step]:
-    """Each matrix as u diag(sigma) v*, with orthonormal columns in u and v, and sigma descending."""
+    """Each matrix as u diag(sigma) v*, with orthonormal columns in u and v, and sigma descending.
+
+    If a matrix is not finite, or its decomposition does not converge, the stream's next synchronise fails. The signs of
+    the singular vectors may differ between the CPU and a GPU.
+
+    On a GPU, a batch of matrices up to order 32 takes one call of cuSOLVER, and larger ones take a call each. cuSOLVER
+    may wait for the GPU inside that call.
+    """
     order = require_matrices(input, is_square=False)
     *batch, rows, columns = input.shape
     require_result(sigma, input, (*batch, order))

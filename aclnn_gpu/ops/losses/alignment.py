@@ -34,7 +34,12 @@ def alignment_loss(
     out: TensorArgument,
     alphas: TensorArgument,
 ) -> list[Step]:
-    """Minus the log of each target's likelihood over all alignments; and the log of the forward variables."""
+    """Minus the log of each target's likelihood over all alignments; and the log of the forward variables.
+
+    There may be at most 2^16 time steps, and as many samples. On a GPU, each time step takes a launch. New lengths
+    reuse the cached plan, as long as the shapes of the tensors stay the same. If a target is not a class, the stream's
+    next synchronise fails.
+    """
     lattice = Lattice(x, targets, durations, lengths, blank)
     times, count, _ = lattice.scores.shape
     require_shape(out, (count,))
@@ -72,7 +77,11 @@ def alignment_gradient(
     forgives: bool,
     out: TensorArgument,
 ) -> list[Step]:
-    """The gradient of CtcLoss, as PyTorch defines it: for log probabilities that come from a softmax."""
+    """The gradient of CtcLoss, as PyTorch defines it: for log probabilities that come from a softmax.
+
+    It repeats the forward pass, so the values in `logAlpha` and `negLogLikelihood` are not read. See aclnnCtcLoss for
+    the limits and the cost.
+    """
     lattice = Lattice(x, targets, durations, lengths, blank, least_width=rounded_alphas.shape[2])
     shape = lattice.scores.shape
     require_same_shape(out, x)

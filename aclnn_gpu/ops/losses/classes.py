@@ -48,7 +48,11 @@ def _forward(
     out: TensorArgument,
     total_weight: TensorArgument,
 ) -> list[Step]:
-    """Minus self at each target, times that class's weight; and the total of those weights."""
+    """Minus self at each target, times that class's weight; and the total of those weights.
+
+    The sums are kept in f32. With no reduction, `totalWeightOut` gets 0. If a target is neither a class nor
+    `ignoreIndex`, the stream's next synchronise fails.
+    """
     targets, how = _require_samples(self, target, weight), reduction_of(code)
     losses, weights = (
         require_losses(out, targets.shape, how),

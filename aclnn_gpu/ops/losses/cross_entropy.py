@@ -82,7 +82,12 @@ def cross_entropy(
     z_loss: TensorArgument,
     z_log_sum: TensorArgument,
 ) -> list[Step]:
-    """The cross entropy of each row's softmax with a class; and the log of that softmax."""
+    """The cross entropy of each row's softmax with a class; and the log of that softmax.
+
+    The sums are kept in f32. If a target is neither a class nor `ignoreIndex`, the stream's next synchronise fails.
+
+    As in CANN, the arguments for the z-loss have no effect, and `zlossOut` and `lseForZlossOut` are not written.
+    """
     how, smoothing = _require_options(x, target, weight, reduction_name, label_smoothing)
     for tensor in (z_loss, z_log_sum):
         tensor.suggest(shape=(0,))
@@ -147,7 +152,11 @@ def cross_entropy_gradient(
     _z_scale: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
-    """The gradient of CrossEntropyLoss with respect to its input."""
+    """The gradient of CrossEntropyLoss with respect to its input.
+
+    Label smoothing works, although the vendor's page allows only a `labelSmoothing` of 0. As in CANN, the arguments for
+    the z-loss have no effect.
+    """
     how, smoothing = _require_options(log_probs, target, weight, reduction_name, label_smoothing)
     require_same_shape(out, log_probs)
     gradients, classes = require_losses(gradient, target.shape, how), Scalar.of(out.shape[1], F32)

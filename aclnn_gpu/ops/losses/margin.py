@@ -19,7 +19,11 @@ from .reducing import reduced, reduction_of
 def multilabel_margin(
     self: TensorArgument, target: TensorArgument, code: int, out: TensorArgument, is_target: TensorArgument
 ) -> list[Step]:
-    """How far a row's other classes come within 1 of those that its target lists before a -1; and which those are."""
+    """How far a row's other classes come within 1 of those that its target lists before a -1; and which those are.
+
+    The sums are kept in f32. If a listed target is not a class, the stream's next synchronise fails. As in CANN, any
+    `reduction` other than 0 (none) and 1 (the mean) gives the sum.
+    """
     scores = self.view if self.shape else self.view.repeated(0)
     *rows, classes = shape = scores.shape
     require_shape(target, self.shape)

@@ -132,7 +132,10 @@ def smooth_error_slope(x: Value, target: Value, beta: Value) -> Value:
 
 @_loss("SoftMarginLoss", f"{_PLAIN}, aclTensor *out")
 def soft_margin(x: Value, target: Value) -> Value:
-    """log(1 + exp(-target * self))."""
+    """log(1 + exp(-target * self)).
+
+    As in CANN, any `reduction` other than 0 (none) and 1 (the mean) gives the sum.
+    """
     return -log_sigmoid(target * x)
 
 
@@ -144,7 +147,11 @@ def soft_margin_slope(x: Value, target: Value) -> Value:
 
 @_loss("BinaryCrossEntropy", f"{_PAIR}, const aclTensor *weight, int64_t reduction, aclTensor *out")
 def binary_entropy(x: Value, target: Value, weight: Value | None) -> Value:
-    """The cross entropy of the probabilities self and target."""
+    """The cross entropy of the probabilities self and target.
+
+    An element of `self` outside [0, 1] gives NaN, where PyTorch raises an error. The vendor does not say what a card
+    gives.
+    """
     return _weighed((target - 1) * maximum(log1p(-x), _LEAST_LOG) - target * maximum(log(x), _LEAST_LOG), weight)
 
 
@@ -184,7 +191,11 @@ def divergence(x: Value, target: Value, is_log: bool) -> Value:
 
 @_loss("KlDivBackward", f"{_GRADIENT}, {_PLAIN}, bool logTarget, aclTensor *out", _reduction_of_divergence, "self")
 def divergence_slope(_: Value, target: Value, is_log: bool) -> Value:
-    """The gradient of KlDiv with respect to self."""
+    """The gradient of KlDiv with respect to self.
+
+    If that input was broadcast, the gradient is summed to its shape. As in CANN, an unknown `reduction` is no error,
+    and is taken as none.
+    """
     return -(exp(target) if is_log else target)
 
 
@@ -195,5 +206,9 @@ def divergence_slope(_: Value, target: Value, is_log: bool) -> Value:
     "target",
 )
 def divergence_target_slope(x: Value, target: Value, is_log: bool) -> Value:
-    """The gradient of KlDiv with respect to target."""
+    """The gradient of KlDiv with respect to target.
+
+    If that input was broadcast, the gradient is summed to its shape. As in CANN, an unknown `reduction` is no error,
+    and is taken as none.
+    """
     return exp(target) * (target - x + 1) if is_log else where(target == 0, 0, log(target) - x + 1)

@@ -37,7 +37,14 @@ def linear_max_sum(
     local_target: TensorArgument,
     logits_out: MaybeTensor,
 ) -> list[Step]:
-    """The logits input @ weight^T, and what a cross entropy needs of each row of them."""
+    """The logits input @ weight^T, and what a cross entropy needs of each row of them.
+
+    `vocabEndIndex` is the first target that is left out. That follows a card's kernel, while the vendor's page includes
+    it. If a target is inside the range but past the rows of `weight`, the stream's next synchronise fails.
+
+    Without `vocabParallelLogitsOutOptional` the logits are kept in the workspace, so leaving that output out saves no
+    memory.
+    """
     rows, classes = shape = _shape_of_logits(input, weight)
     require_shape(target, (rows,))
     if end < start:
@@ -108,7 +115,11 @@ def linear_cross_entropy_gradient(
     input_grad: TensorArgument,
     weight_grad: TensorArgument,
 ) -> list[Step]:
-    """The gradients of a linear layer under a cross entropy, from the softmax or else from its rows' statistics."""
+    """The gradients of a linear layer under a cross entropy, from the softmax or else from its rows' statistics.
+
+    A matrix of the logits' size is kept in the workspace, so the form without `softmaxOptional` saves no memory. If a
+    target that is not masked is past the rows of `weight`, the stream's next synchronise fails.
+    """
     rows, classes = shape = _shape_of_logits(input, weight)
     for tensor in filter(None, (grad, local_target) if softmax else (grad, local_target, maxima, sums)):
         require_shape(tensor, (rows,))

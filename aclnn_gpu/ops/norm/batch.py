@@ -78,7 +78,14 @@ def batch_norm(
     saved_mean: MaybeTensor,
     saved_variance: MaybeTensor,
 ) -> list[Step]:
-    """Each channel normalised by the running statistics, or by its own, which then update those."""
+    """Each channel normalised by the running statistics, or by its own, which then update those.
+
+    The channels are dimension 1. If `runningMean` is NULL it is taken as 0, and if `runningVar` is NULL it is taken as
+    1.
+
+    `saveMean` and `saveInvstd` are written only in training. As in CANN, `saveInvstd` gets the variance, in spite of
+    its name. PyTorch saves 1 / sqrt(variance + eps) there.
+    """
     channels = channels_of(x)
     suggest_dtype(F32, saved_mean, saved_variance)
     wanted = asked_for([is_training] * 2, saveMean=saved_mean, saveInvstd=saved_variance)
@@ -137,7 +144,10 @@ def fast_batch_norm_backward(
     dweight: MaybeTensor,
     dbias: MaybeTensor,
 ) -> list[Step]:
-    """BatchNormBackward, whatever the version."""
+    """BatchNormBackward, whatever the version.
+
+    See aclnnBatchNormBackward.
+    """
     statistics = (running_mean, running_variance, saved_mean, saved_variance)
     return batch_norm_backward(dy, x, weight, *statistics, is_training, epsilon, mask, dx, dweight, dbias)
 
@@ -158,7 +168,11 @@ def batch_norm_backward(
     dweight: MaybeTensor,
     dbias: MaybeTensor,
 ) -> list[Step]:
-    """The gradients of BatchNorm for its input, weight and bias."""
+    """The gradients of BatchNorm for its input, weight and bias.
+
+    As in CANN, `saveInvstd` must hold the variance, which is what aclnnBatchNorm stores there. For an empty batch the
+    gradients of the weight and the bias are 0, where a card leaves them unwritten.
+    """
     dx, *affine = asked_for(mask[:3], gradInput=dx, gradWeight=dweight, gradBias=dbias)
     channels = channels_of(dy)
     with _checked_unless_empty(dy, x):

@@ -46,7 +46,11 @@ def group_norm(
     mean: TensorArgument,
     rstd: TensorArgument,
 ) -> list[Step]:
-    """Each group of a sample's channels less its mean, over its standard deviation, scaled and shifted."""
+    """Each group of a sample's channels less its mean, over its standard deviation, scaled and shifted.
+
+    The channels are dimension 1. `gamma`, `beta` and the statistics must have the dtype of `self`. As in CANN, an `eps`
+    of 0 or less is refused, although PyTorch takes it.
+    """
     if (samples, channels, area) != (*x.shape[:2], math.prod(x.shape[2:])):
         raise invalid(
             f"N, C and HxW are {samples}, {channels} and {area}; for self of shape {list(x.shape)} "
@@ -66,7 +70,10 @@ def group_norm_silu(
     mean: TensorArgument,
     rstd: TensorArgument,
 ) -> list[Step]:
-    """GroupNorm, and then SiLU."""
+    """GroupNorm, and then SiLU.
+
+    The channels are dimension 1.
+    """
     return group_norm_silu_v2(x, gamma, beta, groups, epsilon, True, out, mean, rstd)
 
 
@@ -87,7 +94,10 @@ def group_norm_silu_v2(
     mean: TensorArgument,
     rstd: TensorArgument,
 ) -> list[Step]:
-    """GroupNorm, and then SiLU if it is asked for."""
+    """GroupNorm, and then SiLU if it is asked for.
+
+    The channels are dimension 1.
+    """
     return _group_norm(x, gamma, beta, "group", groups, epsilon, ONE if activates else None, out, mean, rstd)
 
 
@@ -110,7 +120,10 @@ def group_norm_swish(
     mean: TensorArgument,
     rstd: TensorArgument,
 ) -> list[Step]:
-    """GroupNorm, and then y * sigmoid(swishScale * y) if it is asked for."""
+    """GroupNorm, and then y * sigmoid(swishScale * y) if it is asked for.
+
+    The channels are dimension 1. The outputs must be contiguous, because a card writes them as if they were.
+    """
     suggest_dtype(gamma.dtype, mean, rstd)
     with found_in_tiling():
         scale = slope.to(F32) if activates else None

@@ -46,7 +46,11 @@ def group_norm_backward(
     dgamma: MaybeTensor,
     dbeta: MaybeTensor,
 ) -> list[Step]:
-    """The gradients of GroupNorm for its input, gamma and beta."""
+    """The gradients of GroupNorm for its input, gamma and beta.
+
+    `gamma` and the statistics must have the dtype of `input`. On an A2 or an A3, a group may have at most 8,000
+    channels.
+    """
     try:
         wanted = asked_for(mask, gradInput=dx, gradGammaOut=dgamma, gradBetaOut=dbeta)
     except AclError as error:
@@ -84,7 +88,10 @@ def group_norm_swish_grad(
     dgamma: TensorArgument,
     dbeta: TensorArgument,
 ) -> list[Step]:
-    """The gradients of GroupNormSwish for x, gamma and beta."""
+    """The gradients of GroupNormSwish for x, gamma and beta.
+
+    `gamma`, `beta` and the statistics must have the dtype of `x`. A group may have at most 4,000 channels.
+    """
     affine = asked_for((for_gamma, for_beta), dgammaOut=dgamma, dbetaOut=dbeta)
     with found_in_tiling():
         require_groups("numGroups", groups, x.shape[1])

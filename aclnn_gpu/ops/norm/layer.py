@@ -52,7 +52,10 @@ def layer_norm(
     mean: MaybeTensor,
     rstd: MaybeTensor,
 ) -> list[Step]:
-    """x less its mean, over its standard deviation, scaled and shifted; and the mean and that factor."""
+    """x less its mean, over its standard deviation, scaled and shifted; and the mean and that factor.
+
+    It is computed in f32, and the variance comes from the deviations about the mean.
+    """
     rows = rows_of(x, "normalizedShape", tuple(shape))
     require_same_shape(out, x)
     options = _options(rows, weight, bias, epsilon)
@@ -106,7 +109,11 @@ def add_layer_norm(
     rstd: TensorArgument,
     x: TensorArgument,
 ) -> list[Step]:
-    """LayerNorm of x1 + x2 + bias; and that sum, if it is asked for."""
+    """LayerNorm of x1 + x2 + bias; and that sum, if it is asked for.
+
+    The sum is normalised in f32, before it is rounded for `xOut`. The outputs must be contiguous, because a card writes
+    them as if they were.
+    """
     suggest_dtype(F32 if x2.dtype is F32 else x1.dtype, y, x)
     suggest_dtype(F32, mean, rstd)
     with found_in_tiling():
@@ -138,7 +145,10 @@ def deep_norm(
     rstd: TensorArgument,
     y: TensorArgument,
 ) -> list[Step]:
-    """LayerNorm of alpha * x + gx."""
+    """LayerNorm of alpha * x + gx.
+
+    The sum is normalised in f32, without being rounded to the dtype of `x`.
+    """
     suggest_dtype(F32, mean, rstd)
     with found_in_tiling():
         require_shape_of(x, gx, y)

@@ -87,7 +87,10 @@ def add_layer_norm_grad(
     dgamma: TensorArgument,
     dbeta: TensorArgument,
 ) -> list[Step]:
-    """The gradients of AddLayerNorm for either addend, gamma and beta."""
+    """The gradients of AddLayerNorm for either addend, gamma and beta.
+
+    As on a card, a batch with no rows is refused.
+    """
     suggest_dtype(F32, dgamma, dbeta)
     with found_in_tiling():
         require_shape_of(dy, x1, x2, dx, dsum)
@@ -115,7 +118,10 @@ def deep_norm_grad(
     dbeta: TensorArgument,
     dgamma: TensorArgument,
 ) -> list[Step]:
-    """The gradients of DeepNorm for x, gx, beta and gamma."""
+    """The gradients of DeepNorm for x, gx, beta and gamma.
+
+    As on a card, a batch with no rows is refused.
+    """
     suggest_dtype(F32, dgamma, dbeta)
     with found_in_tiling():
         require_shape_of(dy, x, gx, dx, dgx)

@@ -43,7 +43,11 @@ def rms_norm_quant(
     epsilon: LateScalar,
     y: TensorArgument,
 ) -> list[Step]:
-    """RmsNorm along the last dimension, plus beta, over scale, plus offset, in 8 or 4 bits."""
+    """RmsNorm along the last dimension, plus beta, over scale, plus offset, in 8 or 4 bits.
+
+    The result is rounded to the nearest integer, with ties to even, and saturates. If `y` is i32, each of its elements
+    holds eight numbers of 4 bits.
+    """
     y.suggest(I8)
     for tensor in (gamma, beta):
         require_exact_shape(tensor, x.shape[-1:], (1, x.shape[-1]))
@@ -84,7 +88,13 @@ def add_rms_norm_quant(
     y2: TensorArgument,
     x: TensorArgument,
 ) -> list[Step]:
-    """AddRmsNorm, quantised by one or two sets of scales and zero points."""
+    """AddRmsNorm, quantised by one or two sets of scales and zero points.
+
+    The results are rounded to the nearest integer, with ties to even, and saturate.
+
+    Without `scales2Optional`, `y2Out` is not written. It still must not be empty, because a card then computes nothing
+    at all.
+    """
     return add_rms_norm_quant_v2(
         x1, x2, gamma, scales1, scales2, zeros1, zeros2, None, axis, epsilon, divides, y1, y2, x, None
     )
@@ -112,7 +122,10 @@ def add_rms_norm_quant_v2(
     x: MaybeTensor,
     normal: MaybeTensor,
 ) -> list[Step]:
-    """AddRmsNorm plus beta, quantised by one or two sets of scales and zero points; and AddRmsNorm's own results."""
+    """AddRmsNorm plus beta, quantised by one or two sets of scales and zero points; and AddRmsNorm's own results.
+
+    See aclnnAddRmsNormQuant.
+    """
     sums = present(x, normal)
     for tensor in (*sums, y1, y2):
         tensor.suggest(x1.dtype if tensor in sums else I8, x1.shape)
@@ -182,7 +195,13 @@ def add_rms_norm_dynamic_quant(
     scale1: TensorArgument,
     scale2: TensorArgument,
 ) -> list[Step]:
-    """AddRmsNorm, times one or two sets of factors, with each row scaled to fill 8 bits; and those scales."""
+    """AddRmsNorm, times one or two sets of factors, with each row scaled to fill 8 bits; and those scales.
+
+    The results are rounded to the nearest integer, with ties to even, and saturate.
+
+    The outputs of a result that is not asked for are not written. `y2Out` still must not be empty, because a card then
+    computes nothing at all.
+    """
     return add_rms_norm_dynamic_quant_v2(
         x1, x2, gamma, factors1, factors2, None, epsilon, None, y1, y2, x, scale1, scale2
     )
@@ -209,7 +228,10 @@ def add_rms_norm_dynamic_quant_v2(
     scale1: TensorArgument,
     scale2: TensorArgument,
 ) -> list[Step]:
-    """AddRmsNorm plus beta, times one or two sets of factors, with each row scaled to fill 8 or 4 bits."""
+    """AddRmsNorm plus beta, times one or two sets of factors, with each row scaled to fill 8 or 4 bits.
+
+    An output of i32 holds eight numbers of 4 bits in each element. See aclnnAddRmsNormDynamicQuant.
+    """
     mask = mask or (True, bool(factors2))
     for is_wanted, factors in zip(mask, (factors1, factors2), strict=True):
         if factors and not is_wanted:

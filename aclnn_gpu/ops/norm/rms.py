@@ -26,7 +26,13 @@ ADDENDS = "const aclTensor *x1, const aclTensor *x2, const aclTensor *gamma"
 def rms_norm(
     x: TensorArgument, gamma: TensorArgument, epsilon: LateScalar, y: TensorArgument, rstd: TensorArgument
 ) -> list[Step]:
-    """x over its root mean square along the dimensions of gamma, times gamma; and that factor."""
+    """x over its root mean square along the dimensions of gamma, times gamma; and that factor.
+
+    It is computed in f32. As in CANN, shapes that do not fit give the status 561002.
+
+    The shape of `rstdOut` may lack the ones at its end, but it must have an element for each row. A card also takes an
+    `rstdOut` that is too small, and writes past its end. Here that is refused.
+    """
     return _plain(rms_normalised, x, gamma, epsilon, y, rstd)
 
 
@@ -34,7 +40,10 @@ def rms_norm(
 def gemma_rms_norm(
     x: TensorArgument, gamma: TensorArgument, epsilon: LateScalar, y: TensorArgument, rstd: TensorArgument
 ) -> list[Step]:
-    """RmsNorm with the weights 1 + gamma."""
+    """RmsNorm with the weights 1 + gamma.
+
+    See aclnnRmsNorm.
+    """
     return _plain(_gemma_rms_norm, x, gamma, epsilon, y, rstd)
 
 
@@ -89,7 +98,10 @@ def add_rms_norm(
     rstd: MaybeTensor,
     x: MaybeTensor,
 ) -> list[Step]:
-    """RmsNorm of x1 + x2, and that sum."""
+    """RmsNorm of x1 + x2, and that sum.
+
+    The sum is normalised in f32, before it is rounded to the dtype in which it is stored.
+    """
     suggest_dtype(F32, rstd)
     is_one_row = not rstd and len(gamma.shape) == 2 and gamma.shape[0] == 1
     with found_in_tiling():
@@ -128,7 +140,10 @@ def _with_sum(
 def add_rms_norm_in_place(
     x1: TensorArgument, x2: TensorArgument, gamma: TensorArgument, epsilon: LateScalar, rstd: TensorArgument
 ) -> list[Step]:
-    """Replaces x1Ref with RmsNorm of the sum of the two, and x2Ref with that sum."""
+    """Replaces x1Ref with RmsNorm of the sum of the two, and x2Ref with that sum.
+
+    See aclnnAddRmsNorm.
+    """
     return _with_sum(x1, x2, gamma, epsilon, x1, rstd, x2)
 
 
@@ -147,7 +162,10 @@ def add_rms_norm_cast(
     rstd: TensorArgument,
     x: TensorArgument,
 ) -> list[Step]:
-    """AddRmsNorm, with the result in f32 as well."""
+    """AddRmsNorm, with the result in f32 as well.
+
+    See aclnnAddRmsNorm.
+    """
     return _with_sum(x1, x2, gamma, epsilon, y, rstd, x, y_in_f32)
 
 
@@ -166,7 +184,10 @@ def add_rms_norm_bias(
     rstd: TensorArgument,
     x: TensorArgument,
 ) -> list[Step]:
-    """AddRmsNorm, with beta added to the result (vllm-ascend's)."""
+    """AddRmsNorm, with beta added to the result (vllm-ascend's).
+
+    CANN does not have this operator. See aclnnAddRmsNorm.
+    """
     return _with_sum(x1, x2, gamma, epsilon, y, rstd, x, beta=beta)
 
 
@@ -189,7 +210,10 @@ def rms_norm_grad(
     dx: TensorArgument,
     dgamma: TensorArgument,
 ) -> list[Step]:
-    """The gradients of RmsNorm for x and gamma."""
+    """The gradients of RmsNorm for x and gamma.
+
+    As on a card, a batch with no rows is refused.
+    """
     dgamma.suggest(F32)
     with found_in_tiling():
         require_shape_of(x, dy, dx)

@@ -101,7 +101,10 @@ def adam_w(
     keeps_peak: bool,
     ascends: bool,
 ) -> list[Step]:
-    """A step of AdamW, given how many came before."""
+    """A step of AdamW, given how many came before.
+
+    `step` counts the steps before this one, as in CANN's kernel. The bias corrections are computed in f64.
+    """
     settings = _Hyperparameters(rate, beta1, beta2, decay, epsilon)
     return _steps(
         [x, mean, square, peak if keeps_peak else None], gradient, count, _room_for_rates()[0], settings, ascends
@@ -133,7 +136,11 @@ def adam_w_of_lists(
     keeps_peak: bool,
     ascends: bool,
 ) -> list[Step]:
-    """ApplyAdamWV2 for each place in the lists, with the gradients over a scale, unless foundInf is 1."""
+    """ApplyAdamWV2 for each place in the lists, with the gradients over a scale, unless foundInf is 1.
+
+    Each tensor in `stateSteps` counts the steps before this one. As in CANN, only its first element is read. The bias
+    corrections are computed in f64.
+    """
     settings = _Hyperparameters(rate, beta1, beta2, decay, epsilon)
     peaks = peaks if keeps_peak else None
     for tensors in filter(None, (gradients, means, squares, peaks)):
@@ -207,7 +214,10 @@ def adam_w_by_powers(
     keeps_peak: bool,
     ascends: bool,
 ) -> list[Step]:
-    """A step of AdamW, given the betas to the power of how many came before."""
+    """A step of AdamW, given the betas to the power of how many came before.
+
+    This works here on the products listed below, although the vendor's page names only the Ascend 950.
+    """
     peak = peak if keeps_peak else None
     settings = (power1, power2, rate, decay, beta1, beta2, epsilon)
     numbers = [require_one_element(setting) for setting in settings]
@@ -246,7 +256,10 @@ def averaged_adam(
     corrects: bool,
     decay: LateScalar,
 ) -> list[Step]:
-    """A step of Adam (mode 0) or AdamW (mode 1), and of a moving average of the parameter."""
+    """A step of Adam (mode 0) or AdamW (mode 1), and of a moving average of the parameter.
+
+    As in CANN, only the first element of `step` is read.
+    """
     state = (x, mean, square, average)
     (rates,), views = _room_for_rates(), [tensor.view for tensor in state]
     settings = _Hyperparameters(rate, beta1, beta2, decay if mode else Scalar(F64, 0), epsilon)

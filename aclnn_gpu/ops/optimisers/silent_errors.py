@@ -34,7 +34,13 @@ def silent_check(
     mode: int,
     result: TensorArgument,
 ) -> list[Step]:
-    """Whether val is too great, or has leapt too far for the range of earlier values, which sfdaRef keeps."""
+    """Whether val is too great, or has leapt too far for the range of earlier values, which sfdaRef keeps.
+
+    The vendor publishes no kernel, so some of this is inferred. `result` gets 0 if all is well, 1 for a fault, or 2 for
+    a warning. A leap is the distance of `val` from the last value, divided by the range of all earlier values.
+
+    Nothing is logged. Unless `npuAsdDetect` is 1, a fault makes the stream's next synchronise fail.
+    """
     state = [*(history.view.selected(0, k) for k in range(3)), step.view.permuted([])]
     bounds = [x.to(F32) for x in (fault_bound, fault_leap, warning_bound, warning_leap)]
     updated, level = [View.scratch(view.dtype, ()) for view in state], View.scratch(I32, ())
@@ -66,7 +72,12 @@ def silent_check_v2(
     mode: int,
     result: TensorArgument,
 ) -> list[Step]:
-    """Whether val is too many times the moving average of earlier values, which avgRef keeps."""
+    """Whether val is too many times the moving average of earlier values, which avgRef keeps.
+
+    The moving average is divided by 1 - beta1^step, as in torch_npu's own detector. The values in `max`, `dstSize`,
+    `dstStride` and `dstOffset` are not read. Unless `npuAsdDetect` is 1, a fault also clears `inputGradRef`. See
+    aclnnSilentCheck for the rest.
+    """
     fault_ratio.decide(_require_greater, warning_ratio)
     if not (sizes and strides and offset):
         return []

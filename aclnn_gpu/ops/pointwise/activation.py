@@ -37,13 +37,20 @@ def _gelu_argument(x: Value) -> Value:
 
 @elementwise("Gelu", UNARY)
 def gelu(x: Value) -> Value:
-    """GELU in its tanh form."""
+    """GELU in its tanh form.
+
+    CANN's kernel has this form too. torch_npu calls it for `F.gelu(x)` by default, so that result is up to 5e-4 from
+    PyTorch's exact one. aclnnGeluV2 has the exact form.
+    """
     return _gated(x, _gelu_argument(x))
 
 
 @promoting("GeluBackward", backward(out_kind="const aclTensor"), narrows=True)
 def gelu_backward(gradient: Value, x: Value) -> Value:
-    """The gradient of Gelu."""
+    """The gradient of Gelu.
+
+    It is the gradient of the tanh form, as in CANN's kernel. aclnnGeluBackwardV2 has the exact form.
+    """
     return gradient * _gated_slope(_gelu_argument(x), _GELU_SCALE * x * (1 + 3 * _GELU_CUBIC * x * x))
 
 
@@ -140,7 +147,10 @@ def log_sigmoid(x: Value) -> Value:
 
 @operator("LogSigmoidForward", f"{UNARY}, aclTensor *buffer", family="logsigmoid")
 def log_sigmoid_forward(self: TensorArgument, out: TensorArgument, buffer: TensorArgument) -> list[Step]:
-    """LogSigmoid. The buffer is not used."""
+    """The logarithm of Sigmoid.
+
+    `buffer` is neither read nor written.
+    """
     return promoted_map(log_sigmoid, out, {"self": self})
 
 
@@ -153,7 +163,10 @@ def log_sigmoid_forward(self: TensorArgument, out: TensorArgument, buffer: Tenso
 def log_sigmoid_gradient(
     gradient: TensorArgument, self: TensorArgument, buffer: TensorArgument, out: TensorArgument
 ) -> list[Step]:
-    """The gradient of LogSigmoid. The buffer is not used."""
+    """The gradient of LogSigmoid.
+
+    `buffer` is neither read nor written.
+    """
     return promoted_map(_log_sigmoid_backward, out, {"gradOutput": gradient, "self": self})
 
 

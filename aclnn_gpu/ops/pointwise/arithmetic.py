@@ -39,19 +39,34 @@ def _both_forms(name: str, extra: str, self_ref: str) -> Callable[[Callable[...,
 
 @_both_forms("Add", ", const aclScalar *alpha", "const aclTensor *selfRef")
 def add(self: TensorArgument, other: Other, alpha: LateScalar, out: TensorArgument) -> list[Step]:
-    """self + alpha * other."""
+    """self + alpha * other.
+
+    Integers wrap around, and on bools this is logical or. `alpha` must be castable to the promoted type of `self` and
+    `other`, and that type to the dtype of `out`.
+
+    As on an A2, a scalar `other` is first rounded to a promoted type of f16 or bf16, and `alpha` to one of bf16.
+    """
     return _combine(self, other, out, plus_scaled, alpha)
 
 
 @_both_forms("Sub", ", const aclScalar *alpha", "aclTensor *selfRef")
 def sub(self: TensorArgument, other: Other, alpha: LateScalar, out: TensorArgument) -> list[Step]:
-    """self - alpha * other."""
+    """self - alpha * other.
+
+    On bools this is exclusive or. See aclnnAdd for the rules on dtypes and scalars.
+    """
     return _combine(self, other, out, less_scaled, alpha)
 
 
 @_both_forms("Mul", "", "aclTensor *selfRef")
 def multiply(self: TensorArgument, other: Other, out: TensorArgument) -> list[Step]:
-    """self * other."""
+    """self * other.
+
+    Integers wrap around, and on bools this is logical and. For aclnnMul the promoted type of `self` and `other` must be
+    castable to the dtype of `out`. As in CANN, aclnnMuls does not check that.
+
+    As on an A2, a scalar `other` is first rounded to a promoted type of f16, but not to one of bf16.
+    """
     return _combine(self, other, out, mul)
 
 

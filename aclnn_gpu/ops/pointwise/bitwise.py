@@ -15,25 +15,40 @@ _TWIN = "aclTensor *selfRef, const aclTensor *other"
 
 @operator("BitwiseAndTensor", BINARY, inplace=f"const {_TWIN}", family="bitwise_and_tensor")
 def bitwise_and(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The bits that are set in both."""
+    """The bits that are set in both.
+
+    On bools this is the logical operation. The promoted type of `self` and `other` must be castable to the dtype of
+    `out`.
+    """
     return promoted_map(and_, out, {"self": self, "other": other})
 
 
 @operator("BitwiseOrTensor", BINARY, inplace=_TWIN, family="bitwise_or_tensor")
 def bitwise_or(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The bits that are set in either."""
+    """The bits that are set in either.
+
+    On bools this is the logical operation. The promoted type of `self` and `other` must be castable to the dtype of
+    `out`.
+    """
     return promoted_map(or_, out, {"self": self, "other": other})
 
 
 @operator("BitwiseXorTensor", BINARY, inplace=_TWIN)
 def bitwise_xor(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The bits that are set in just one."""
+    """The bits that are set in just one.
+
+    On bools this is the logical operation. The promoted type of `self` and `other` must be castable to the dtype of
+    `out`.
+    """
     return promoted_map(xor, out, {"self": self, "other": other})
 
 
 @elementwise("BitwiseNot", UNARY)
 def bitwise_not(x: Value) -> Value:
-    """Every bit inverted."""
+    """Every bit inverted.
+
+    On bools this is logical not.
+    """
     return ~x
 
 
@@ -47,11 +62,11 @@ for _name, _formula, _where, _bitwise_twin, _logical_twin in (
     ("Xor", xor, "just one", IN_PLACE, None),
 ):
     _summary = f"The bits that are set in {_where}."
-    promoting(f"Bitwise{_name}Scalar", WITH_SCALAR, inplace=_bitwise_twin, summary=_summary)(_formula)
+    promoting(f"Bitwise{_name}Scalar", WITH_SCALAR, inplace=_bitwise_twin, doc=_summary)(_formula)
     _summary = f"1 where there is something other than 0 in {_where}, else 0."
-    promoting(f"Logical{_name}", BINARY, _truth_values, inplace=_logical_twin, summary=_summary)(_formula)
+    promoting(f"Logical{_name}", BINARY, _truth_values, inplace=_logical_twin, doc=_summary)(_formula)
 
-promoting("LogicalNot", UNARY, _truth_values, inplace=IN_PLACE, summary="1 where self is 0, else 0.")(invert)
+promoting("LogicalNot", UNARY, _truth_values, inplace=IN_PLACE, doc="1 where self is 0, else 0.")(invert)
 
 
 def _is_within_width(count: Value) -> Value:
@@ -61,11 +76,17 @@ def _is_within_width(count: Value) -> Value:
 @promoting("LeftShift", "const aclTensor *self, const aclTensor *shiftBits, aclTensor *out")
 @promoting("LeftShifts", with_scalars("shiftBits"), family="left_shift")
 def shift_left(x: Value, count: Value) -> Value:
-    """The bits moved up. A count outside the width gives 0."""
+    """The bits moved up. A count outside the width gives 0.
+
+    A count is outside the width if it is negative, or at least the number of bits in the dtype.
+    """
     return where(_is_within_width(count), x << (count & x.dtype.bits - 1), 0)
 
 
 @promoting("RightShift", "const aclTensor *input, const aclTensor *shiftBits, aclTensor *out")
 def shift_right(x: Value, count: Value) -> Value:
-    """The bits moved down, keeping the sign. A count outside the width leaves only that."""
+    """The bits moved down, keeping the sign. A count outside the width leaves only that.
+
+    A count is outside the width if it is negative, or at least the number of bits in the dtype.
+    """
     return where(_is_within_width(count), x >> (count & x.dtype.bits - 1), x >> x.dtype.bits - 1 >> 1)

@@ -27,7 +27,7 @@ def clipped_swiglu(
 ) -> list[Step]:
     """SwiGlu with a limit on both factors and a bias on the second, which may be alternate elements.
 
-    The groups only let CANN leave the later rows undefined.
+    Every row is computed. CANN leaves the rows past the sum of `groupIndexOptional` undefined.
     """
     halves, scalars = require_halves(x, dim, out), [each.to(F32) for each in (alpha, limit, bias)]
     if not is_interleaved:

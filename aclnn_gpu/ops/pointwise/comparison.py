@@ -28,6 +28,10 @@ _RELATIONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "Ne": ("!=", ne),
 }
 _WITH_CONST_SELF_REF = ("LtScalar", "LtTensor", "GtTensor", "EqScalar", "EqTensor")
+_NOTES = """
+Floating operands are compared in their promoted type, so 0.1 in an f16 tensor equals the scalar 0.1. Integers are
+compared exactly, even with a scalar that their dtype cannot hold. The 1 or 0 is converted to the dtype of `out`.
+"""
 
 
 def _declare(relation: str, kind: str) -> None:
@@ -40,7 +44,7 @@ def _declare(relation: str, kind: str) -> None:
         return [mapping(_RELATIONS[relation][1], out.view, *views, compute=promoted)]
 
     name, other = relation + kind, f"const acl{kind} *other"
-    compare.__doc__ = f"1 where self {_RELATIONS[relation][0]} other, else 0."
+    compare.__doc__ = f"1 where self {_RELATIONS[relation][0]} other, else 0.\n\n{_NOTES}"
     operator(
         name,
         f"const aclTensor *self, {other}, aclTensor *out",
@@ -73,7 +77,10 @@ def _with_scalar(relation: str, self: TensorArgument, other: LateScalar, out: Te
 
 @operator("IsFinite", "const aclTensor *self, aclTensor *out", family="isfinite")
 def finiteness(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """True where self is neither infinite nor NaN."""
+    """True where self is neither infinite nor NaN.
+
+    `out` must be bool.
+    """
     out.suggest(BOOL)
     require_same_shape(out, self)
     if self.dtype.category is not Category.FLOATING:
@@ -99,7 +106,7 @@ def is_negative_infinity(x: Value) -> Value:
     return is_either_infinity(x) & (x < 0)
 
 
-promoting("Signbit", UNARY, truth, summary="True where self is negative or -0.0.")(has_sign_bit)
+promoting("Signbit", UNARY, truth, doc="True where self is negative or -0.0.")(has_sign_bit)
 
 
 @promoting(
@@ -120,7 +127,10 @@ def is_close(a: Value, b: Value, relative: Value, absolute: Value, nans_are_equa
     family="s_where",
 )
 def s_where(condition: TensorArgument, self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
-    """self where the condition is non-zero, else other."""
+    """self where the condition is non-zero, else other.
+
+    The chosen value is converted to the promoted type of `self` and `other`, and then to the dtype of `out`.
+    """
     flags, *choices = broadcast_inputs(out, condition, self, other)
     out.suggest(promoted := require_promotion(self, "other", other.dtype))
     if self.dtype is other.dtype is out.dtype:

@@ -23,7 +23,10 @@ def _part(whole: DType) -> Types:
 
 @operator("Complex", "const aclTensor *real, const aclTensor *imag, aclTensor *out")
 def cartesian(real: TensorArgument, imag: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The complex number with these parts."""
+    """The complex number with these parts.
+
+    As on an A2, aclnnComplex and aclnnReal are the only operators that take c32, whose two parts are f16.
+    """
     if out.dtype is not C32:
         return promoted_map(Complex, out, {"real": real, "imag": imag}, rule=_whole)
     return list(map(copy, parts_of(out.view), broadcast_inputs(out, real, imag)))
@@ -37,7 +40,10 @@ def polar(length: Value, angle: Value) -> Complex:
 
 @operator("Real", UNARY)
 def real_part(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The real part."""
+    """The real part.
+
+    As on an A2, aclnnComplex and aclnnReal are the only operators that take c32, whose two parts are f16.
+    """
     if self.dtype is not C32:
         return promoted_map(_real, out, {"self": self}, rule=_part)
     require_exact_dtype(F16, out)

@@ -36,7 +36,14 @@ _ONE = 1 << _FIXED_POINT_BITS
     family="div",
 )
 def div_mods(self: TensorArgument, other: LateScalar, mode: int, out: TensorArgument) -> list[Step]:
-    """Divides by a scalar, and leaves the quotient as it is (mode 0), truncates it (1) or floors it (2)."""
+    """Divides by a scalar, and leaves the quotient as it is (mode 0), truncates it (1) or floors it (2).
+
+    For f16, bf16 and f32 the quotient is computed in f32, and the divisor is never rounded to 16 bits. For f64 it is
+    computed in f64. Integers and bools are divided in f32 in mode 0, and exactly in modes 1 and 2, where a divisor of 0
+    gives 0. Complex numbers are divided by Smith's method, which does not overflow on the way, and only in mode 0.
+
+    The quotient is converted once, to the dtype of `out`. The dtype of `self` must be castable to that.
+    """
     return _by_scalar(self, other, mode, out)
 
 
@@ -47,7 +54,11 @@ def div_mods(self: TensorArgument, other: LateScalar, mode: int, out: TensorArgu
     family="div",
 )
 def divs(self: TensorArgument, other: LateScalar, out: TensorArgument) -> list[Step]:
-    """DivMods in mode 0, but that a 16-bit float's divisor may first be rounded to its dtype."""
+    """DivMods in mode 0, but that a 16-bit float's divisor may first be rounded to its dtype.
+
+    If `self` is f16 or bf16, `other` is rounded to that dtype first, as on an A2. It is not rounded if it is an f32 or
+    the other 16-bit float, or an f64 beside a bf16 tensor.
+    """
     if other.dtype.category < Category.COMPLEX and other.dtype not in _UNROUNDED_DIVISORS.get(self.dtype, ()):
         other = rounded_for(self.dtype, other)
     return _by_scalar(self, other, TRUE, out)
@@ -60,7 +71,11 @@ def divs(self: TensorArgument, other: LateScalar, out: TensorArgument) -> list[S
     family="div",
 )
 def div_mod(self: TensorArgument, other: TensorArgument, mode: int, out: TensorArgument) -> list[Step]:
-    """As DivMods, by a tensor."""
+    """As DivMods, by a tensor.
+
+    The quotient is computed as in aclnnDivMods. Here it is the promoted type of `self` and `other` that must be
+    castable to the dtype of `out`.
+    """
     require_castable(f"the common type of {self.name} and other", _suggested(self, other, mode, out), out)
     return _by_tensor(self, other, mode, out)
 

@@ -50,7 +50,11 @@ _SHORTCUTS: dict[float, Callable[[Any], Element]] = {
     inplace="const aclTensor *self",
 )
 def raised(x: Numeric, exponent: Numeric) -> Numeric:
-    """self to the power of exponent."""
+    """self to the power of exponent.
+
+    On f32 the result is within 1 ulp. Integers wrap around. An integer to a negative integer power is truncated, so it
+    is 0 unless the base is 1 or -1.
+    """
     if isinstance(x, Complex):
         return analytic.power(x, exponent)
     return power(x, exponent) if x.is_floating else _integer_power(x, exponent)
@@ -72,7 +76,11 @@ def _integer_power(x: Value, exponent: Value) -> Value:
     family="pow",
 )
 def raised_to_scalar(self: TensorArgument, exponent: LateScalar, out: TensorArgument) -> list[Step]:
-    """self to the power of exponent."""
+    """self to the power of exponent.
+
+    On f32 the result is within 1 ulp. The exponents 1, 2, 3, 0.5, -0.5, -1 and -2 are computed with products, square
+    roots and reciprocals. Integers wrap around, and a negative integer exponent is refused for them.
+    """
     operands: Inputs = {"self": self, "exponent": exponent}
     common = common_type(operands)
 

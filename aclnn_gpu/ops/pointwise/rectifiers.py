@@ -48,7 +48,10 @@ def threshold_backward(gradient: Value, x: Value, limit: Value) -> Value:
 
 @promoting("HardtanhBackward", backward("min", "max", out="out"), settings=2)
 def hardtanh_backward(gradient: Value, x: Value, low: Value, high: Value) -> Value:
-    """The gradient of Hardtanh, which is 0 at the bounds too."""
+    """The gradient of Hardtanh, which is 0 at the bounds too.
+
+    That follows CANN's kernel. The vendor's page says otherwise.
+    """
     return where((x <= low) | (x >= high), 0, gradient)
 
 

@@ -19,7 +19,10 @@ _DIVISIONS_PER_BIT = 1 / math.log2((1 + math.sqrt(5)) / 2)  # at worst, which is
 @promoting("FmodTensor", BINARY, unwrapped, inplace=IN_PLACE, narrows=True)
 @promoting("FmodScalar", WITH_SCALAR, unwrapped, rounds_scalars=True, inplace=IN_PLACE, narrows=True)
 def fmod(a: Value, b: Value) -> Value:
-    """The remainder that has the sign of self. An integer over 0 leaves itself."""
+    """The remainder that has the sign of self. An integer over 0 leaves itself.
+
+    The result is exact, however large the quotient is. PyTorch raises an error for an integer divisor of 0.
+    """
     if a.is_floating:
         return _f32_fmod(a, b) if a.dtype is F32 else library("fmod", a, b)
     divisor = where((b == 0) | (b == -1), 1, b)
@@ -46,7 +49,10 @@ def _f32_fmod(a: Value, b: Value) -> Value:
 @promoting("RemainderTensorScalar", WITH_SCALAR, unwrapped, rounds_scalars=True, inplace=IN_PLACE, family="remainder")
 @promoting("RemainderScalarTensor", OF_SCALAR, unwrapped, rounds_scalars=True, family="remainder", narrows=True)
 def remainder(a: Value, b: Value) -> Value:
-    """The remainder that has the sign of other. An integer over 0 leaves itself."""
+    """The remainder that has the sign of other. An integer over 0 leaves itself.
+
+    The result is as exact for a large quotient as for a small one. PyTorch raises an error for an integer divisor of 0.
+    """
     rest = fmod(a, b)
     return where((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
 

@@ -31,9 +31,7 @@ def _function(
         assert of_complex
         return of_complex(x)
 
-    promoting(name, parameters, floating, inplace=inplace, summary=summary, narrows=name in _DROP_IMAGINARY_PARTS)(
-        either
-    )
+    promoting(name, parameters, floating, inplace=inplace, doc=summary, narrows=name in _DROP_IMAGINARY_PARTS)(either)
 
 
 def _complex_log(base: float, z: Complex) -> Complex:
@@ -78,7 +76,7 @@ _function("Erf", "The error function.", formula.erf)
 _function("Erfc", "1 - erf(self), accurately for large arguments.", formula.erfc, inplace=CONST_IN_PLACE)
 _function("Lgamma", "The logarithm of the gamma function's magnitude.", inplace=None)
 _function("Digamma", "The derivative of Lgamma.", special.digamma, inplace=None)
-promoting("Erfinv", UNARY, floating, inplace=CONST_IN_PLACE, summary="The inverse of Erf.")(special.inverse_erf)
+promoting("Erfinv", UNARY, floating, inplace=CONST_IN_PLACE, doc="The inverse of Erf.")(special.inverse_erf)
 
 
 @promoting("Atan2", BINARY, floating, inplace=f"{IN_PLACE}, aclTensor *other", narrows=True)
@@ -91,7 +89,7 @@ for _name, _base, _summary in (
     ("LogAddExp", math.e, "log(exp(self) + exp(other)), with no overflow."),
     ("LogAddExp2", 2, "LogAddExp in base 2."),
 ):
-    promoting(_name, BINARY, floating, family=_name.lower(), summary=_summary)(partial(special.log_add_exp, base=_base))
+    promoting(_name, BINARY, floating, family=_name.lower(), doc=_summary)(partial(special.log_add_exp, base=_base))
 
 
 @promoting("XLogYTensor", BINARY, floating, inplace=IN_PLACE, narrows=True)

@@ -20,25 +20,37 @@ from ..elementwise import CONST_IN_PLACE, IN_PLACE, UNARY, elementwise
 
 @elementwise("Frac", "const aclTensor *input, aclTensor *out", inplace="aclTensor *inputRef")
 def frac(x: Value) -> Value:
-    """The fractional part, x - trunc(x)."""
+    """The fractional part, x - trunc(x).
+
+    Whole numbers give +0.0, and infinities give NaN. Integers give zeros, where PyTorch raises an error.
+    """
     return x - formula.trunc(x)
 
 
 @elementwise("Trunc", UNARY, inplace=IN_PLACE)
 def trunc(x: Value) -> Value:
-    """Rounds toward zero."""
+    """Rounds toward zero.
+
+    NaN, the infinities and the sign of zero are kept.
+    """
     return formula.trunc(x)
 
 
 @elementwise("Floor", UNARY, inplace=IN_PLACE)
 def floor(x: Value) -> Value:
-    """Rounds toward -inf."""
+    """Rounds toward -inf.
+
+    NaN, the infinities and the sign of zero are kept.
+    """
     return formula.floor(x)
 
 
 @elementwise("Ceil", UNARY, inplace=IN_PLACE)
 def ceil(x: Value) -> Value:
-    """Rounds toward +inf."""
+    """Rounds toward +inf.
+
+    NaN, the infinities and the sign of zero are kept.
+    """
     return formula.ceil(x)
 
 
@@ -71,7 +83,10 @@ def _round_scaled(x: Value, scale: Value, is_coarse: bool) -> Value:
 
 @operator("Abs", UNARY)
 def absolute(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The magnitude; f32 for c64."""
+    """The magnitude; f32 for c64.
+
+    The most negative integer of a dtype stays as it is.
+    """
     require_exact_dtype(PART_OF.get(self.dtype, self.dtype), out)
     require_same_shape(out, self)
     if self.dtype is BOOL:
@@ -92,7 +107,10 @@ def _length(z: Complex) -> Value:
 
 @operator("Neg", UNARY, inplace=IN_PLACE)
 def negate(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The negation."""
+    """The negation.
+
+    The most negative integer of a dtype stays as it is.
+    """
     require_castable(self.name, self.dtype, out)
     require_same_shape(out, self)
     return [mapping(neg, out.view, self.view)]
@@ -100,7 +118,10 @@ def negate(self: TensorArgument, out: TensorArgument) -> list[Step]:
 
 @operator("Sign", "const aclTensor *self, aclTensor *result")
 def sign(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """-1, 0 or 1; for a complex number, its direction."""
+    """-1, 0 or 1; for a complex number, its direction.
+
+    NaN and -0.0 give +0. The direction of a complex number z is z / |z|, or 0 if z is 0.
+    """
     require_same_shape(out, self)
     if self.dtype is BOOL:
         return [copy(out.view, self.view)]

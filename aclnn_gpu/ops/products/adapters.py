@@ -35,7 +35,11 @@ def add_lora(
     slice_size: int,
     _out: TensorArgument,
 ) -> list[Step]:
-    """Adds scale * (x @ weightA^T @ weightB^T) to y in place, with the weights that each row's index chooses."""
+    """Adds scale * (x @ weightA^T @ weightB^T) to y in place, with the weights that each row's index chooses.
+
+    As a card's kernel does, it updates `y` and never writes `out`. It updates as many columns from `yOffset` on as a
+    matrix of `weightB` has rows, whatever `ySliceSize` says. A row whose index is negative stays as it is.
+    """
     (rows, features), (adapters, layers, width, rank) = x.shape, up.shape
     with found_in_tiling():
         require_shape(y, (rows, y.shape[1]))

@@ -43,7 +43,10 @@ def matmul_all_reduce_v2(
     _mode: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """The sum over all ranks of x1 @ x2 + bias + x3."""
+    """The sum over all ranks of x1 @ x2 + bias + x3.
+
+    See aclnnMatmulAllReduce.
+    """
     require_shape(out, _shape_of_product(left, right, bias))
     own = exchanged(out.dtype, out.shape)
     step = matmul(_with_terms, own, left.view, right.view, view_of(bias), view_of(addend))
@@ -61,7 +64,11 @@ def matmul_all_reduce(
     mode: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """The sum over all ranks of x1 @ x2 + bias."""
+    """The sum over all ranks of x1 @ x2 + bias.
+
+    The product and the collective run one after the other, so they do not overlap as they do on a card.
+    docs/distributed.md has the rules for `group`, under "Products with collectives".
+    """
     return matmul_all_reduce_v2(left, right, bias, None, group, reduction, turn, mode, out)
 
 
@@ -85,7 +92,10 @@ def quant_matmul_all_reduce_v3(
     _mode: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """QuantMatmulAllReduceV2, where the ranks' terms and then their sum may each be rounded to 8 bits."""
+    """QuantMatmulAllReduceV2, where the ranks' terms and then their sum may each be rounded to 8 bits.
+
+    See aclnnMatmulAllReduce.
+    """
     require_shape(out, shape := _shape_of_product(left, right, bias))
     for tensor in present(scale, term_scale, sum_scale):
         if not (tensor is scale and scale.shape == (1,)):
@@ -123,7 +133,10 @@ def quant_matmul_all_reduce_v2(
     mode: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """QuantMatmulAllReduce with a scale for each row too."""
+    """QuantMatmulAllReduce with a scale for each row too.
+
+    See aclnnMatmulAllReduce.
+    """
     scales = (scale, row_scale, None, None)
     return quant_matmul_all_reduce_v3(left, right, bias, addend, *scales, group, reduction, turn, mode, out)
 
@@ -146,7 +159,10 @@ def quant_matmul_all_reduce(
     mode: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """The sum over all ranks of (x1 @ x2 + bias) * dequantScale + x3, for factors of 8 bits."""
+    """The sum over all ranks of (x1 @ x2 + bias) * dequantScale + x3, for factors of 8 bits.
+
+    See aclnnMatmulAllReduce.
+    """
     return quant_matmul_all_reduce_v2(left, right, bias, addend, scale, None, group, reduction, turn, mode, out)
 
 
@@ -167,7 +183,10 @@ def all_gather_matmul(
     out: TensorArgument,
     gathered_out: MaybeTensor,
 ) -> list[Step]:
-    """All ranks' rows of x1, times x2, plus bias."""
+    """All ranks' rows of x1, times x2, plus bias.
+
+    See aclnnMatmulAllReduce.
+    """
     rows, columns = _shape_of_product(left, right, bias)
     require_shape(out, (out.shape[0], columns))
     ranks = _count_ranks(out, out.shape[0], rows, f"the {rows} of x1 times the number of ranks")
@@ -194,7 +213,10 @@ def matmul_reduce_scatter(
     _mode: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """This rank's rows of the sum over all ranks of x1 @ x2 + bias."""
+    """This rank's rows of the sum over all ranks of x1 @ x2 + bias.
+
+    See aclnnMatmulAllReduce.
+    """
     rows, columns = shape = _shape_of_product(left, right, bias)
     require_shape(out, (out.shape[0], columns))
     ranks = _count_ranks(out, rows, out.shape[0], f"the {rows} of x1 over the number of ranks")

@@ -91,7 +91,14 @@ def feed_forward(
     are_ends: bool,
     out: TensorArgument,
 ) -> list[Step]:
-    """activation(x @ weight1 + bias1) @ weight2 + bias2. The weights may be quantised, and x too."""
+    """activation(x @ weight1 + bias1) @ weight2 + bias2. The weights may be quantised, and x too.
+
+    A gated activation is applied to the right half of the first product, and multiplies the left half. GELU has its
+    tanh form. `innerPrecise` changes nothing here.
+
+    If `x` is floating and the weights are quantised, each call first dequantises them into the workspace. New values in
+    `expertTokens` reuse the cached plan.
+    """
     m, k, n = math.prod(x.shape[:-1]), x.shape[-1], weight1.shape[-1]
     experts, is_gated = (len(tokens),) if tokens else (), name in _GATED
     require_exact_shape(weight1, (*experts, k, n))

@@ -37,7 +37,11 @@ def short_time_transform(
     is_one_sided: bool,
     gives_complex: bool,
 ) -> list[Step]:
-    """The Fourier transform of each frame of a signal, times a window at the frame's centre."""
+    """The Fourier transform of each frame of a signal, times a window at the frame's centre.
+
+    It uses NumPy's FFT on the CPU, and cuFFT on a GPU. There, a stream's first call with a new `nFft` or a new number
+    of frames makes a cuFFT plan, which allocates memory and may wait for the GPU.
+    """
     *batch, length = self.shape
     for name, value, most in (("nFft", points, length), ("winLength", width, points)):
         if value > most:

@@ -54,7 +54,11 @@ def grouped_on_host(
     split: int,
     outs: Tensors,
 ) -> list[Step]:
-    """A product for each weight, of its own tensor of x or of the rows up to its entry in the group list."""
+    """A product for each weight, of its own tensor of x or of the rows up to its entry in the group list.
+
+    The group list is on the host, and each group is a separate product. See aclnnGroupedMatmulV5 for the sums and for
+    quantised weights.
+    """
     is_ungrouped = min(len(lefts), len(outs)) > 1 or len(weights) == 1
     _require_transposed(False, *weights * is_ungrouped)
     terms = biases, scales, offsets, weight_scales, weight_offsets
@@ -79,7 +83,11 @@ def grouped_by_type_on_host(
     group_type: int,
     outs: Tensors,
 ) -> list[Step]:
-    """GroupedMatmul, where the weights may be a stack, and the groups may be of depths."""
+    """GroupedMatmul, where the weights may be a stack, and the groups may be of depths.
+
+    The group list is on the host, and each group is a separate product. See aclnnGroupedMatmulV5 for the sums and for
+    quantised weights.
+    """
     _require_lists(lefts, weights, outs)
     steps: list[Step] = []
     weights = floating_weights(lefts[0], weights, weight_scales, weight_offsets, steps)
@@ -135,7 +143,10 @@ def grouped_v3(
     group_type: int,
     outs: Tensors,
 ) -> list[Step]:
-    """GroupedMatmulV2 with the groups' ends on the device."""
+    """GroupedMatmulV2 with the groups' ends on the device.
+
+    See aclnnGroupedMatmulV5.
+    """
     terms = biases, scales, offsets, weight_scales, weight_offsets, None
     return grouped_v4(lefts, weights, *terms, ends, None, None, None, split, group_type, ENDS, 0, outs, None, None)
 
@@ -163,7 +174,24 @@ def grouped(
     features: MaybeTensors,
     found_scales: MaybeTensors,
 ) -> list[Step]:
-    """A product for each group of rows, with its own weight, or for each group of depths."""
+    """A product for each group of rows, with its own weight, or for each group of depths.
+
+    Sums of i8 are exact. Groups of depths (a `groupType` of 2) cut the dimension that is summed over. They need one
+    `x`, one weight and one output, and an empty one gives 0. With groups of rows, the output's rows past the last group
+    stay as they are.
+
+    The device reads the group list, so the call can be captured in a graph, and a stack of weights takes one launch on
+    a GPU. If the list's running totals fall, or pass the end of `x`, nothing is stored and the stream's next
+    synchronise fails. With a `groupListType` of 2, the groups that have rows must come first, in rising order of their
+    numbers. Any other order fails at the synchronise too.
+
+    Quantised weights that meet a floating `x` are first dequantised into the workspace, to the dtype of `x`. Weights of
+    4 bits that meet a quantised `x` are dequantised to f32. Each call does that for every expert, so these forms save
+    neither time nor memory.
+
+    If `x` is i8 and the weights have 4 bits, the result is ((x - 8) @ (weight * scale) + bias) * perTokenScale, as on a
+    card. To make up for the 8, the bias must be 8 times the column sums of weight * scale.
+    """
     _require_lists(lefts, weights, outs)
     require_absent("for every call", activation_inputs, activation_scales, activation_offsets, features, found_scales)
     _require_split(split, group_type == _UNGROUPED)
@@ -228,7 +256,10 @@ def grouped_v4(
     features: MaybeTensors,
     found_scales: MaybeTensors,
 ) -> list[Step]:
-    """GroupedMatmulV5 with no hint for tuning."""
+    """GroupedMatmulV5 with no hint for tuning.
+
+    See aclnnGroupedMatmulV5.
+    """
     return grouped(
         *(lefts, weights, biases, scales, offsets, weight_scales, weight_offsets, row_scales, group_list),
         *(activation_inputs, activation_scales, activation_offsets, split, group_type, list_type, activation),
@@ -260,7 +291,10 @@ def grouped_weight_nz(
     features: MaybeTensors,
     found_scales: MaybeTensors,
 ) -> list[Step]:
-    """GroupedMatmulV5 with no groups of depths. As in CANN, quantGroupSize is ignored."""
+    """GroupedMatmulV5 with no groups of depths. As in CANN, quantGroupSize is ignored.
+
+    See aclnnGroupedMatmulV5.
+    """
     return grouped(
         *(lefts, weights, biases, scales, offsets, weight_scales, weight_offsets, row_scales, group_list),
         *(activation_inputs, activation_scales, activation_offsets, split, group_type, list_type, activation),
@@ -412,7 +446,11 @@ def add_grouped(
     _turns_right: bool,
     _group_type: int,
 ) -> list[Step]:
-    """Adds the transpose of each group of rows of x, times those rows of weight, to the group's matrix in yRef."""
+    """Adds the transpose of each group of rows of x, times those rows of weight, to the group's matrix in yRef.
+
+    The device reads `groupList`, so the call can be captured in a graph. If its running totals fall, or pass the end of
+    `x`, nothing is stored and the stream's next synchronise fails.
+    """
     require_view(right, (left.shape[0], right.shape[1]))
     shape, steps = (ends.size, left.shape[1], right.shape[1]), list[Step]()
     if not (left.size and right.size and ends.size):

@@ -57,7 +57,16 @@ def gated_experts(
     found_scale: TensorArgument,
     limit: LateScalar | None = None,
 ) -> list[Step]:
-    """SwiGlu of a quantised product for each group of rows, as i8 with a scale for each row."""
+    """SwiGlu of a quantised product for each group of rows, as i8 with a scale for each row.
+
+    Rows past the last group get zeros and the scale 0, where a card leaves them as they were. A weight in FRACTAL_NZ is
+    read where it lies, but a view of five dimensions that shows its tiles is copied first. See aclnnGroupedMatmulV5 for
+    the group list and for weights of 4 bits.
+
+    vllm-ascend replaces aclnnGroupedMatmulSwigluQuantWeightNzV2 and aclnnGroupedMatmulSwigluQuantWeightNZ with
+    operators that have one more parameter, a limit on the inputs of SwiGlu. Ours have CANN's parameters, so the C
+    library refuses vllm-ascend's calls if that limit is positive.
+    """
     is_mixed = x.dtype is I8 and weights[0].dtype is not I8
     experts = QuantisedExperts(x, weights)
     rows, half, most_depth = experts.rows, experts.columns // 2, 19999 if experts.is_narrow else 65535
@@ -122,7 +131,10 @@ def gated_list_of_experts(
     found_scale: TensorArgument,
     found_offset: MaybeTensor,
 ) -> list[Step]:
-    """GroupedMatmulSwigluQuant of a list of weights, where a positive limit clips SwiGlu's inputs (vllm-ascend's)."""
+    """GroupedMatmulSwigluQuant of a list of weights, where a positive limit clips SwiGlu's inputs (vllm-ascend's).
+
+    CANN does not have this operator. `outputOffset` is never written. See aclnnGroupedMatmulSwigluQuantV2.
+    """
     if found_offset:
         found_offset.suggest(F32, (0,))
     terms = scales, present(correction), None, row_scale, None
@@ -149,7 +161,10 @@ def gated_stack_of_experts(
     found_scale: TensorArgument,
     found_offset: MaybeTensor,
 ) -> list[Step]:
-    """GroupedMatmulSwigluQuantV2 of a stack of weights, where groupList holds the groups' ends."""
+    """GroupedMatmulSwigluQuantV2 of a stack of weights, where groupList holds the groups' ends.
+
+    `outputOffset` is never written. See aclnnGroupedMatmulSwigluQuantV2.
+    """
     return gated_list_of_experts(
         x, [weight], correction, offset, [scale], row_scale, ends, None, out, found_scale, found_offset
     )

@@ -62,7 +62,11 @@ def mixed_experts(
     tuning: Sequence[int] | None,
     out: TensorArgument,
 ) -> list[Step]:
-    """Adds each row of a quantised grouped product, times its logit, to its token's row of a shared expert's answer."""
+    """Adds each row of a quantised grouped product, times its logit, to its token's row of a shared expert's answer.
+
+    Rows past the last group add nothing, and their row indices may be anything. A GPU adds a token's rows in any order,
+    unless the program asks for determinism. See aclnnGroupedMatmulV5 for the group list and for weights of 4 bits.
+    """
     experts = QuantisedExperts(x, [weight])
     rows, columns = experts.rows, experts.columns
     _require_sizes(experts, weight)
@@ -130,7 +134,10 @@ def mixed_experts_untuned(
     list_type: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """GroupedMatmulFinalizeRoutingV3 with no hint for tuning."""
+    """GroupedMatmulFinalizeRoutingV3 with no hint for tuning.
+
+    See aclnnGroupedMatmulFinalizeRoutingV3.
+    """
     routing = row_scale, group_list, shared, shares, tokens, dtype, shared_weight, first_shared
     return mixed_experts(
         x,
@@ -177,7 +184,10 @@ def mixed_symmetric_experts(
     list_type: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """GroupedMatmulFinalizeRoutingV2 with no offsets."""
+    """GroupedMatmulFinalizeRoutingV2 with no offsets.
+
+    See aclnnGroupedMatmulFinalizeRoutingV3.
+    """
     routing = row_scale, group_list, shared, shares, tokens, dtype, shared_weight, first_shared
     return mixed_experts(
         x, weight, scale, bias, None, None, None, *routing, turns_left, turns_right, list_type, None, out

@@ -14,7 +14,13 @@ _POWER_OF_LENGTH = {1: 0, 2: -1, 3: -0.5}  # that scales the result, by `norm`
 
 @operator("aclRfft1D", "const aclTensor *self, int64_t n, int64_t dim, int64_t norm, aclTensor *out", family="rfft1d")
 def real_transform(self: TensorArgument, points: int, dim: int, norm: int, out: TensorArgument) -> list[Step]:
-    """The transform along a dimension that is cut or padded to n, with real and imaginary parts in a new last one."""
+    """The transform along a dimension that is cut or padded to n, with real and imaginary parts in a new last one.
+
+    `n` must be a length. A card also takes -1, but then gives its result the wrong size, so that is refused here.
+
+    It uses NumPy's FFT on the CPU, and cuFFT on a GPU. There, a stream's first call with a new `n` or a new number of
+    signals makes a cuFFT plan, which allocates memory and may wait for the GPU.
+    """
     dim, rank = require_dimension("dim", dim, self), len(self.shape)
     require_shape(out, (*self.shape[:dim], points // 2 + 1, *self.shape[dim + 1 :], 2))
     outs = [out.view.selected(rank, part).moved_last(dim) for part in range(2)]

@@ -71,7 +71,11 @@ def addr(
     alpha: LateScalar | None,
     out: TensorArgument,
 ) -> list[Step]:
-    """beta * self + alpha * the outer product of two vectors."""
+    """beta * self + alpha * the outer product of two vectors.
+
+    If `betaOptional` is 0, `self` is ignored, even where it holds NaN. Unlike in the matrix products, an
+    `alphaOptional` of 0 does not hide a NaN in the vectors.
+    """
     compute = _common_dtype(out, self, left, right, may_narrow=True)
     require_fits(self, shape := left.shape + right.shape)
     out.suggest(shape=shape)

@@ -35,7 +35,17 @@ def weight_quant_matmul(
     group: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """x @ ((weight + antiquantOffset) * antiquantScale) + bias, for weights of 8 or 4 bits."""
+    """x @ ((weight + antiquantOffset) * antiquantScale) + bias, for weights of 8 or 4 bits.
+
+    `weight` is i8, ACL_INT4, or i32 with eight numbers of 4 bits in each element. Numbers of 4 bits are packed along
+    the dimension whose stride is 1. The kernel reads the weight as it is stored, and no dequantised copy is made.
+
+    A weight is dequantised to f32 as it is read. On a GPU, if `x` has more than four rows, it is dequantised to the
+    dtype of `x`, as it always is on a card.
+
+    If `weight` is a transposed view, `antiquantScale` and `antiquantOffsetOptional` must be transposed too, because a
+    card reads them so. The batches of matrices that a 310P takes are refused here.
+    """
     if len(x.shape) > 2 or len(weight.shape) > 2:
         raise declined(
             f"x has shape {list(x.shape)} and weight {list(weight.shape)}; aclnn-gpu has no batches in this product"
@@ -86,7 +96,10 @@ def weight_quant_matmul_v3(
     _precision: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """WeightQuantBatchMatmulV2, with a hint that less precision would do."""
+    """WeightQuantBatchMatmulV2, with a hint that less precision would do.
+
+    `innerPrecise` changes nothing here. See aclnnWeightQuantBatchMatmulV2.
+    """
     return weight_quant_matmul(x, weight, scale, offset, out_scale, out_offset, bias, group, out)
 
 

@@ -29,7 +29,10 @@ def quant_scatter(
     channel_axis: int,
     _reduction: int,
 ) -> list[Step]:
-    """Writes updates over quantScales, plus quantZeroPoints, to the rows of each batch that start at its index."""
+    """Writes updates over quantScales, plus quantZeroPoints, to the rows of each batch that start at its index.
+
+    A row whose index is outside the cache is not stored, and the stream's next synchronise fails.
+    """
     steps: list[Step] = []
     last = len(updates.shape) - 1
     with found_in_tiling():

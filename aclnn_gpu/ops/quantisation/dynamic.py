@@ -42,7 +42,10 @@ def quantise_rows(
     scale: TensorArgument,
     offset: MaybeTensor,
 ) -> list[Step]:
-    """Each row, scaled to fill 8 or 4 bits; the scale; and if wanted an offset, which makes it asymmetric."""
+    """Each row, scaled to fill 8 or 4 bits; the scale; and if wanted an offset, which makes it asymmetric.
+
+    Rows past the end of the last group belong to that group.
+    """
     out.suggest(I32 if code == I32.code else I8)  # CANN goes by the output's dtype alone
     view, low, high, afterwards = require_levels(out, x)
     outs = [view, *(require_row_scales(tensor, x) for tensor in present(scale, offset))]
@@ -92,7 +95,10 @@ def quantise_groups(
     code: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """x * scale + offset, rounded to 8 or 4 bits, where each group of rows has scales of its own."""
+    """x * scale + offset, rounded to 8 or 4 bits, where each group of rows has scales of its own.
+
+    Rows past the end of the last group belong to that group.
+    """
     scales = require_exact_shape(scale, (group_ends.size, x.shape[1]))
     view, low, high, afterwards = require_named_levels(code, out, x)
     if not x.size:

@@ -41,7 +41,11 @@ def dequant_swiglu_quant(
     found_scale: TensorArgument,
     clipping: tuple[LateScalar, ...] = (),
 ) -> list[Step]:
-    """SwiGlu of each row, which may be a quantised product's sums, in 8 bits. Groups of rows have their own scales."""
+    """SwiGlu of each row, which may be a quantised product's sums, in 8 bits. Groups of rows have their own scales.
+
+    `groupIndexOptional` must be a vector with the number of rows in each group. Rows past the end of the last group
+    belong to that group, where a card leaves them undefined. In static mode, `scaleOut` gets 0.
+    """
     is_static, width = mode != "dynamic", x.shape[-1]
     if counts and len(counts.shape) == 2:
         raise declined(f"{counts.name} has shape {list(counts.shape)}; aclnn-gpu takes only a vector of counts")
@@ -110,7 +114,17 @@ def dequant_swiglu_quant_v2(
     out: TensorArgument,
     found_scale: TensorArgument,
 ) -> list[Step]:
-    """DequantSwigluQuant, where a swigluMode of 1 takes ClippedSwiglu of alternate elements."""
+    """DequantSwigluQuant, where a swigluMode of 1 takes ClippedSwiglu of alternate elements.
+
+    vllm-ascend replaces this operator with one of its own, which differs where `swigluMode` is 1. That one takes the
+    two halves of a row, and reads a `clampLimit` of 0 as no limit. CANN's takes alternate elements, and ignores the
+    mode if there are no groups.
+
+    With groups, ours is CANN's, and the C library refuses vllm-ascend's calls in that mode. Without groups, ours
+    accepts that mode only where the two agree: for a `clampLimit` of 0, a `gluAlpha` of 1 and a `gluBias` of 0.
+
+    See aclnnDequantSwigluQuant for the groups.
+    """
     clipping = tuple(each.to(F32) for each in (alpha, limit, linear_bias)) if is_clipped and counts else ()
     terms = (column_scale, row_scale, bias, scale, offset)
     return dequant_swiglu_quant(x, *terms, counts, is_left, mode, out, found_scale, clipping)
@@ -181,7 +195,13 @@ def swiglu_quant(
     out: TensorArgument,
     found_factor: TensorArgument,
 ) -> list[Step]:
-    """SwiGlu of each row, times its group's scales, in 8 or 4 bits; and the factor with which a row fills them."""
+    """SwiGlu of each row, times its group's scales, in 8 or 4 bits; and the factor with which a row fills them.
+
+    In dynamic mode, `scaleOut` gets the factor by which a row was multiplied. That is the reciprocal of the scale that
+    other operators give. In static mode it gets 0.
+
+    Rows past the end of the last group belong to that group, where a card leaves them undefined.
+    """
     is_static, hidden = mode == "static", View.scratch(F32, (*x.shape[:-1], x.shape[-1] // 2))
     out.suggest(I8)
     levels, factors = require_levels(out, hidden, code == INT4.code), require_row_scales(found_factor, x)

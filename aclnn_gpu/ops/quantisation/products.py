@@ -51,7 +51,14 @@ def quant_matmul(
     out: TensorArgument,
     activation: Callable[[Value], Value] | None = None,
 ) -> list[Step]:
-    """x1 @ x2, for numbers of 8 or 4 bits, times a scale for each column and perhaps one for each row."""
+    """x1 @ x2, for numbers of 8 or 4 bits, times a scale for each column and perhaps one for each row.
+
+    The integer sums are exact, and so is the addition of an i32 `bias`. The dimension that is summed over may have at
+    most 65,535 elements.
+
+    For an i8 `out`, `offset` is rounded to an integer. A `scale` that aclnnTransQuantParamV2 has packed may hold an
+    offset too, and torch_npu passes both. In that case only `offset` is added.
+    """
     steps: list[Step] = []
     _require_short_lines(left, right, row_scale)
     a, b, shape = _require_factors(left, right, turns_left, turns_right, steps)
@@ -80,7 +87,10 @@ def quant_matmul_v3(
     turns_right: bool,
     out: TensorArgument,
 ) -> list[Step]:
-    """QuantMatmulV4 with no scales for the rows."""
+    """QuantMatmulV4 with no scales for the rows.
+
+    See aclnnQuantMatmulV4.
+    """
     return quant_matmul(left, right, scale, offset, None, bias, turns_left, turns_right, out)
 
 
@@ -101,7 +111,14 @@ def quant_matmul_v5(
     group: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """QuantMatmulV4, where x2 alone may have 4 bits, and blocks of the depth may have scales of their own."""
+    """QuantMatmulV4, where x2 alone may have 4 bits, and blocks of the depth may have scales of their own.
+
+    If only `x2` has 4 bits, the result is ((x1 - 8) @ (x2 * x2Scale) + yOffset) * x1Scale, as on a card. To make up for
+    the 8, `yOffset` must be 8 times the column sums of x2 * x2Scale.
+
+    The depth is the dimension that is summed over. If blocks of it have scales of their own, each block costs a
+    separate product. See aclnnQuantMatmulV4 for the rest.
+    """
     with found_in_tiling():
         _require_short_lines(left, right, row_scale)
     if not (row_scale and (len(scale.shape) > 1 or (out_offset and out_offset.size))):
@@ -131,7 +148,10 @@ def fused_quant_matmul(
     _group: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """GELU of QuantMatmulV4, in the form "gelu_erf" or "gelu_tanh"."""
+    """GELU of QuantMatmulV4, in the form "gelu_erf" or "gelu_tanh".
+
+    See aclnnQuantMatmulV4.
+    """
     activation = exact_gelu if form == "gelu_erf" else gelu
     return quant_matmul(left, right, scale, None, row_scale, bias, False, False, out, activation)
 

@@ -51,7 +51,11 @@ def scale_and_round(
     axis: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """x times scale, plus offset, rounded and saturated to 8 bits, or to 4."""
+    """x times scale, plus offset, rounded and saturated to 8 bits, or to 4.
+
+    An f32 `x` in FRACTAL_NZ gives numbers of 4 bits, packed eight to an i32, in FRACTAL_NZ. CANN wants a `scale` of 1
+    in that case and never reads it, while we apply it.
+    """
     if (dim := require_dimension("axis", axis, x)) < len(x.shape) - 2:
         raise invalid(f"axis is {axis}; it must be one of the last two dimensions of x, of shape {list(x.shape)}")
     channels = [tensor and require_per_channel(tensor, x.shape, dim) for tensor in (scale, offset)]
@@ -69,7 +73,10 @@ def scale_and_round_rows(
     code: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """AscendQuantV3 along the last dimension."""
+    """AscendQuantV3 along the last dimension.
+
+    See aclnnAscendQuantV3.
+    """
     return scale_and_round(x, scale, offset, scales_twice, rounding, code, -1, out)
 
 

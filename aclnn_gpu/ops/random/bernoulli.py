@@ -50,7 +50,10 @@ def _declare(form: str, prob: str) -> Callable[[P], P]:
 
 @_declare("", "aclScalar")
 def bernoulli(out: TensorArgument, prob: LateScalar, seed: LateScalar, offset: LateScalar) -> list[Step]:
-    """Stores 1 with a given probability, else 0."""
+    """Stores 1 with a given probability, else 0.
+
+    `offset` must be a multiple of 4. docs/random.md defines the result.
+    """
     bits = View.scratch(U8, (mask_bytes(out.shape),))
     drawing = draw_mask(bits, prob.derive(lambda chance: 1 - chance, F64), F32, (), seed, offset)
     return [drawing, copy(out.view, bits.as_bits(out.shape))]
@@ -58,7 +61,11 @@ def bernoulli(out: TensorArgument, prob: LateScalar, seed: LateScalar, offset: L
 
 @_declare("Tensor", "aclTensor")
 def bernoulli_tensor(out: TensorArgument, prob: TensorArgument, seed: LateScalar, offset: LateScalar) -> list[Step]:
-    """Stores 1 with each element's own probability, else 0."""
+    """Stores 1 with each element's own probability, else 0.
+
+    `prob` must broadcast to the shape of the result, as in PyTorch. Given another shape, a card pairs the first
+    elements of the two tensors and leaves the rest undefined. docs/random.md defines the result.
+    """
     require_broadcasts_into(prob, out)
     return [Source(seed, offset).mapping(_trial, [out.view], prob.view)]
 

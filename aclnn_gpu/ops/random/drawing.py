@@ -88,7 +88,7 @@ def filler(name: str, parameters: str, integer: str = "int64_t") -> Callable[[P]
             return planner(self, Source(seed, offset, more_offset), first, second)
 
         from_numbers.__doc__ = planner.__doc__
-        from_tensors.__doc__ = f"Inplace{name}, from a seed and offset in device memory."
+        from_tensors.__doc__ = f"Inplace{name}, from a seed and offset in device memory.\n\nSee aclnnInplace{name}."
         for suffix, state, function in (
             ("", f"{integer} seed", from_numbers),
             ("Tensor", "const aclTensor *seedTensor, const aclTensor *offsetTensor", from_tensors),

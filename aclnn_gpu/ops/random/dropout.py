@@ -43,7 +43,14 @@ def dropout_gen_mask_v2_tensor(
     prob_dtype_code: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """A dropout mask of one bit per element, 1 to keep, from a seed and offset in device memory."""
+    """A dropout mask of one bit per element, 1 to keep, from a seed and offset in device memory.
+
+    `prob` is the probability of dropping an element. `out` is u8, and must have exactly enough bytes for a bit for each
+    element of `shape`, rounded up to a multiple of 128 bits.
+
+    `seedTensor` and `offsetTensor` hold one 64-bit integer each. They are read on the device, when the stream reaches
+    the call, and are never changed. docs/random.md defines the bits.
+    """
     state = (seed.view, base_offset.view)
     return _generate(shape, prob, state, NO_SEED, offset, prob_dtype_code, out)
 
@@ -57,7 +64,10 @@ def dropout_gen_mask_v2_tensor(
 def dropout_gen_mask_v2(
     shape: Shape, prob: LateScalar, seed: LateScalar, offset: LateScalar, prob_dtype_code: int, out: TensorArgument
 ) -> list[Step]:
-    """DropoutGenMaskV2Tensor, with the seed and offset as numbers."""
+    """DropoutGenMaskV2Tensor, with the seed and offset as numbers.
+
+    For the same seed and offset, the bits are the same. See aclnnDropoutGenMaskV2Tensor.
+    """
     return _generate(shape, prob, (), seed, offset, prob_dtype_code, out)
 
 
@@ -70,7 +80,10 @@ def dropout_gen_mask_v2(
 def dropout_gen_mask(
     shape: Shape, prob: LateScalar, seed: LateScalar, offset: LateScalar, out: TensorArgument
 ) -> list[Step]:
-    """DropoutGenMaskV2 with `prob` in f32."""
+    """DropoutGenMaskV2 with `prob` in f32.
+
+    For the same seed and offset, the bits are the same. See aclnnDropoutGenMaskV2Tensor.
+    """
     return dropout_gen_mask_v2(shape, prob, seed, offset, F32.code, out)
 
 
@@ -129,7 +142,11 @@ def _needed(shape: Shape) -> str:
     "const aclTensor *self, const aclTensor *mask, double prob, aclTensor *out",
 )
 def dropout_do_mask(self: TensorArgument, mask: TensorArgument, prob: LateScalar, out: TensorArgument) -> list[Step]:
-    """Applies a dropout mask: zero where its bit is 0, else scaled by 1 / (1 - prob)."""
+    """Applies a dropout mask: zero where its bit is 0, else scaled by 1 / (1 - prob).
+
+    A bit of 1 gives x * (1 / k), where k is 1 - prob rounded to the dtype of `self`. A bit of 0 gives +0.0, even for
+    NaN. `mask` must have at least the bytes that aclnnDropoutGenMask makes, and is not read if `prob` is 0 or 1.
+    """
     return _apply(self, mask, out, prob.decide(_certainty), _scale(prob, self.dtype))
 
 
@@ -161,7 +178,10 @@ def dropout(
     out: TensorArgument,
     mask: TensorArgument,
 ) -> list[Step]:
-    """DropoutGenMask and DropoutDoMask in one."""
+    """DropoutGenMask and DropoutDoMask in one.
+
+    `maskOut` is not written if `train` is false, or if `p` is 0 or 1.
+    """
     mask.suggest(U8, (mask_bytes(x.shape),))
     certainty = prob.decide(_certainty)
     applying = _apply(x, mask, out, certainty if trains else False, _scale(prob, F32))
@@ -186,7 +206,10 @@ def dropout_v3(
     out: TensorArgument,
     mask: TensorArgument,
 ) -> list[Step]:
-    """Dropout, while training."""
+    """Dropout, while training.
+
+    This works here on the products listed below, although the vendor's page names only the Ascend 950.
+    """
     return dropout(x, prob, True, seed, offset, out, mask)
 
 

@@ -25,7 +25,18 @@ def multinomial_tensor(
     offset: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
-    """Draws indices in proportion to each row's weights, from a seed and offset in device memory."""
+    """Draws indices in proportion to each row's weights, from a seed and offset in device memory.
+
+    `self` has the shape [C] or [R, C], and its weights need not add up to 1. With replacement, an index whose weight is
+    0 is never drawn. Without replacement, the indices come in the order in which they were drawn, and those of weight 0
+    follow when the others run out. docs/random.md defines the indices.
+
+    A row that has a negative, NaN or infinite weight, or whose sum is 0, still gets indices that are in range. The
+    stream's next synchronise then returns 507018, with a message that names the row. A `numsamples` of 0 succeeds,
+    although CANN and PyTorch refuse it.
+
+    The workspace is under 1 byte for each weight if a few samples are drawn from long rows, and about 24 bytes at most.
+    """
     return _sample(self, samples, replacement, (seed.view, base_offset.view), NO_SEED, offset, out)
 
 
@@ -38,7 +49,10 @@ def multinomial_tensor(
 def multinomial(
     self: TensorArgument, samples: int, replacement: bool, seed: LateScalar, offset: LateScalar, out: TensorArgument
 ) -> list[Step]:
-    """MultinomialTensor, with the seed and offset as numbers."""
+    """MultinomialTensor, with the seed and offset as numbers.
+
+    For the same seed and offset, the indices are the same. See aclnnMultinomialTensor.
+    """
     return _sample(self, samples, replacement, (), seed, offset, out)
 
 

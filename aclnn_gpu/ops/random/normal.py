@@ -17,7 +17,10 @@ from .drawing import PhiloxBlock, Source, filler
 def normal(
     out: TensorArgument, source: Source, mean: TensorArgument | LateScalar, std: TensorArgument | LateScalar
 ) -> list[Step]:
-    """Fills with normal variates."""
+    """Fills with normal variates.
+
+    docs/random.md defines the numbers.
+    """
     moments = [x if isinstance(x, LateScalar) else x.view for x in (mean, std)]
     return [source.mapping(_normal, [out.view], *moments, F64 if out.dtype is F64 else F32)]
 
@@ -34,7 +37,10 @@ def _normal_of(
     offset: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
-    """Normal variates with the given means and standard deviations."""
+    """Normal variates with the given means and standard deviations.
+
+    This works here on the products listed below, although the vendor's page names only the Ascend 950.
+    """
     tensors = [x for x in (mean, std) if isinstance(x, TensorArgument)]
     if tensors:
         require_exact_shape(out, require_common_shape(*tensors))
@@ -58,7 +64,10 @@ for _mean, _std in itertools.product(_FORMS, repeat=2):
     overwrites=True,
 )
 def exponential(self: TensorArgument, count: int, rate: LateScalar, seed: LateScalar, offset: LateScalar) -> list[Step]:
-    """Fills with exponential variates of a given rate."""
+    """Fills with exponential variates of a given rate.
+
+    docs/random.md defines the numbers.
+    """
     if count != self.size:
         raise invalid(f"count is {count}; it must be the number of elements of selfRef, {self.size}")
     return [Source(seed, offset).mapping(_exponential, [self.view], rate.to(F32))]

@@ -17,7 +17,10 @@ from .drawing import PhiloxBlock, Source, filler
 
 @filler("Uniform", "double from, double to", integer="uint64_t")
 def uniform(self: TensorArgument, source: Source, low: LateScalar, high: LateScalar) -> list[Step]:
-    """Fills with real numbers that are uniform in [from, to)."""
+    """Fills with real numbers that are uniform in [from, to).
+
+    docs/random.md defines the numbers.
+    """
     dtype = self.dtype
     wide = widened(dtype) if dtype.category is Category.FLOATING else F64
 
@@ -45,7 +48,10 @@ def _uniform(block: PhiloxBlock, low: Value, high: Value, dtype: DType) -> Value
 
 @filler("Random", "int64_t from, int64_t to")
 def integers(self: TensorArgument, source: Source, low: LateScalar, high: LateScalar) -> list[Step]:
-    """Fills with integers that are uniform in [from, to)."""
+    """Fills with integers that are uniform in [from, to).
+
+    docs/random.md defines the numbers.
+    """
     dtype = self.dtype
 
     def require_choice(low: int, high: int) -> None:
@@ -73,7 +79,10 @@ def _rounded_inwards(block: PhiloxBlock, low: Value, high: Value, least: Value, 
 
 @operator("Randperm", "int64_t n, int64_t seed, int64_t offset, aclTensor *out", varying="seed offset")
 def permutation(count: int, seed: LateScalar, offset: LateScalar, out: TensorArgument) -> list[Step]:
-    """The integers below n, in a random order."""
+    """The integers below n, in a random order.
+
+    `n` may be at most 2^30. docs/random.md defines the order.
+    """
     out.suggest(I64)
     if count > MOST_SORTED:
         raise declined(f"n is {count}; here it must be at most 2^30")

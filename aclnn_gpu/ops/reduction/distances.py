@@ -20,7 +20,10 @@ _FEW_ROWS, _MANY_ROWS, _SHORT_ROW = 4, 32, 32
 
 @operator("Cdist", "const aclTensor *x1, const aclTensor *x2, float p, int64_t compute_mode, aclTensor *out")
 def cdist(x1: TensorArgument, x2: TensorArgument, p: LateScalar, _mode: int, out: TensorArgument) -> list[Step]:
-    """The p-norm distance from each row of x1 to each row of x2."""
+    """The p-norm distance from each row of x1 to each row of x2.
+
+    It always subtracts the rows, whatever `compute_mode` says. See aclnnNorm for its precision.
+    """
     if 0 in x1.shape[:-2] + x2.shape[:-2] and out.size and broadcast_shape(x1.shape[:-2], x2.shape[:-2]) is None:
         raise declined(
             f"x1 has shape {list(x1.shape)} and x2 has shape {list(x2.shape)}; their batches must broadcast together. "
@@ -99,13 +102,19 @@ def distance_gradient(
 
 @operator("Pdist", "const aclTensor *self, float p, aclTensor *out")
 def pdist(self: TensorArgument, p: LateScalar, out: TensorArgument) -> list[Step]:
-    """The p-norm distance between each two rows."""
+    """The p-norm distance between each two rows.
+
+    See aclnnNorm.
+    """
     return _pdist(self, Order.of(p), out)
 
 
 @operator("PdistForward", "const aclTensor *self, const aclScalar *pScalar, aclTensor *out")
 def pdist_forward(self: TensorArgument, p: LateScalar, out: TensorArgument) -> list[Step]:
-    """The p-norm distance between each two rows."""
+    """The p-norm distance between each two rows.
+
+    See aclnnNorm.
+    """
     return _pdist(self, Order.of(p), out)
 
 

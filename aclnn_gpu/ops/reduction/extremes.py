@@ -20,13 +20,19 @@ _SEARCH = "const aclTensor *self, int64_t dim, bool keepdim, aclTensor *out"
 
 @operator("Min", _WHOLE)
 def min_of_all(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The least element."""
+    """The least element.
+
+    If any element is NaN, so is the result. `out` has the shape [] or [1].
+    """
     return _of_whole(least, self, out)
 
 
 @operator("Max", _WHOLE)
 def max_of_all(self: TensorArgument, out: TensorArgument) -> list[Step]:
-    """The greatest element."""
+    """The greatest element.
+
+    If any element is NaN, so is the result. `out` has the shape [] or [1].
+    """
     return _of_whole(greatest, self, out)
 
 
@@ -37,13 +43,20 @@ def _of_whole(function: Callable[[Value], Value], self: TensorArgument, out: Ten
 
 @operator("Amin", f"{_OVER}, aclTensor *out")
 def amin(self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
-    """The least element over some dimensions; over all, if none is named."""
+    """The least element over some dimensions; over all, if none is named.
+
+    See aclnnAmax.
+    """
     return _of_slices(least, Slices.over(self, "dim", dims, keeps), out)
 
 
 @operator("Amax", f"{_OVER}, aclTensor *out")
 def amax(self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
-    """The greatest element over some dimensions; over all, if none is named."""
+    """The greatest element over some dimensions; over all, if none is named.
+
+    If any element of a slice is NaN, so is its result. An empty slice has no extreme, so the call is refused, unless
+    the contract says that nothing is done for an empty `self`.
+    """
     return _of_slices(greatest, Slices.over(self, "dim", dims, keeps), out, exactly=True)
 
 
@@ -52,7 +65,10 @@ def amax(self: TensorArgument, dims: Sequence[int], keeps: bool, out: TensorArgu
     "const aclTensor *self, const aclIntArray *dims, bool keepDims, bool noopWithEmptyDims, aclTensor *out",
 )
 def max_v2(self: TensorArgument, dims: Sequence[int], keeps: bool, is_noop: bool, out: TensorArgument) -> list[Step]:
-    """The greatest element over some dimensions; over all or none, if none is named."""
+    """The greatest element over some dimensions; over all or none, if none is named.
+
+    See aclnnAmax.
+    """
     return _of_slices(greatest, Slices.over(self, "dims", dims, keeps, is_noop), out)
 
 
@@ -60,19 +76,28 @@ def max_v2(self: TensorArgument, dims: Sequence[int], keeps: bool, is_noop: bool
 def aminmax(
     self: TensorArgument, dims: Sequence[int], keeps: bool, low: TensorArgument, high: TensorArgument
 ) -> list[Step]:
-    """The least and the greatest element over some dimensions; over all, if none is named."""
+    """The least and the greatest element over some dimensions; over all, if none is named.
+
+    See aclnnAmax.
+    """
     return _of_slices(_range, Slices.over(self, "dim", dims, keeps), low, high)
 
 
 @operator("AminmaxDim", f"const aclTensor *self, const int64_t dim, bool keepDim, {_RANGE}")
 def aminmax_dim(self: TensorArgument, dim: int, keeps: bool, low: TensorArgument, high: TensorArgument) -> list[Step]:
-    """The least and the greatest element along a dimension."""
+    """The least and the greatest element along a dimension.
+
+    See aclnnAmax.
+    """
     return _of_slices(_range, Slices.along(self, dim, keeps), low, high)
 
 
 @operator("AminmaxAll", f"const aclTensor *self, {_RANGE}")
 def aminmax_all(self: TensorArgument, low: TensorArgument, high: TensorArgument) -> list[Step]:
-    """The least and the greatest element."""
+    """The least and the greatest element.
+
+    See aclnnAmax.
+    """
     return _of_slices(_range, Slices.whole(self), low, high)
 
 
@@ -95,13 +120,19 @@ def _require_elements(slices: Slices) -> None:
 
 @operator("ArgMax", _SEARCH, family="argmax")
 def arg_max(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument) -> list[Step]:
-    """The first position of the greatest element along a dimension."""
+    """The first position of the greatest element along a dimension.
+
+    NaN beats every number.
+    """
     return _search(self, dim, keeps, out, finds_least=False)
 
 
 @operator("ArgMin", _SEARCH, family="argmin")
 def arg_min(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument) -> list[Step]:
-    """The first position of the least element along a dimension."""
+    """The first position of the least element along a dimension.
+
+    NaN beats every number.
+    """
     return _search(self, dim, keeps, out, finds_least=True)
 
 
@@ -120,13 +151,21 @@ def _position_of_best(x: Value, position: Value, index: DType, finds_least: bool
 
 @operator("MaxDim", f"{_SEARCH}, aclTensor *indices", writes="indices")
 def max_dim(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument, indices: TensorArgument) -> list[Step]:
-    """The greatest element along a dimension, and its first position."""
+    """The greatest element along a dimension, and its first position.
+
+    NaN beats every number. An empty slice has no extreme, so the call is refused, unless the contract says that nothing
+    is done for an empty `self`.
+    """
     return _with_positions(Slices.along(self, dim, keeps), out, indices, finds_least=False)
 
 
 @operator("MinDim", f"{_SEARCH}, aclTensor *indices", writes="indices")
 def min_dim(self: TensorArgument, dim: int, keeps: bool, out: TensorArgument, indices: TensorArgument) -> list[Step]:
-    """The least element along a dimension, and its first position."""
+    """The least element along a dimension, and its first position.
+
+    NaN beats every number. An empty slice has no extreme, so the call is refused, unless the contract says that nothing
+    is done for an empty `self`.
+    """
     return _with_positions(Slices.along(self, dim, keeps), out, indices, finds_least=True)
 
 

@@ -19,7 +19,11 @@ _OVER = "const aclTensor *self, const aclIntArray *dim"
 def var(
     self: TensorArgument, dims: Sequence[int] | None, is_unbiased: bool, keeps: bool, out: TensorArgument
 ) -> list[Step]:
-    """The variance over some dimensions; over all, if none is named."""
+    """The variance over some dimensions; over all, if none is named.
+
+    It is computed in f32, from the deviations about the mean. The divisor is the number of elements less the
+    correction, which `unbiased` makes 1. If the correction is that number or more, the result is inf or NaN.
+    """
     slices = Slices.over(self, "dim", dims, keeps)
     return _spread(slices, Scalar.of(max(slices.length - is_unbiased, 0), F32), False, out)
 
@@ -56,7 +60,7 @@ def _declare(name: str, outputs: str, summary: str, family: str | None = None, q
         divisor = correction.derive(lambda value: max(length - value, 0), F32)
         return _spread(slices, divisor, name.startswith("Std"), out, mean)
 
-    plan.__doc__ = f"{summary} over some dimensions, with the count lessened by the correction."
+    plan.__doc__ = f"{summary} over some dimensions, with the count lessened by the correction.\n\nSee aclnnVar."
     parameters = f"{_OVER}, {qualifier}int64_t correction, bool keepdim, {outputs}"
     operator(name, parameters, family=family, optional="dim", varying="correction")(plan)
 

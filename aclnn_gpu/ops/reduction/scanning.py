@@ -20,7 +20,10 @@ _CARRIED_IN = {Category.FLOATING: F64, Category.COMPLEX: C128}  # or a long sum 
 
 @operator("Cumsum", "const aclTensor *self, int64_t dim, aclDataType dtype, aclTensor *out")
 def cumsum(self: TensorArgument, dim: int, code: int, out: TensorArgument) -> list[Step]:
-    """The sums up to each element, along a dimension."""
+    """The sums up to each element, along a dimension.
+
+    For floating dtypes, the running value is kept in f64.
+    """
     out.suggest(dtypes.from_code(code))
     require_same_shape(out, self)
     return [_running(total, out.view, require_dimension("dim", dim, self), self.view)]
@@ -32,7 +35,10 @@ def cumsum(self: TensorArgument, dim: int, code: int, out: TensorArgument) -> li
     family="cumsum",
 )
 def cumsum_v2(self: TensorArgument, dim: int, is_exclusive: bool, is_reversed: bool, out: TensorArgument) -> list[Step]:
-    """The sums up to each element or just short of it, from either end of a dimension."""
+    """The sums up to each element or just short of it, from either end of a dimension.
+
+    For floating dtypes, the running value is kept in f64.
+    """
     require_same_shape(out, self)
     dim, order = require_dimension("dim", dim, self), slice(None, None, -1 if is_reversed else 1)
     x, sums = (tensor.view.broadcast_to(self.shape or (1,)).sliced(dim, order) for tensor in (self, out))
@@ -44,7 +50,10 @@ def cumsum_v2(self: TensorArgument, dim: int, is_exclusive: bool, is_reversed: b
 
 @operator("Cumprod", "const aclTensor *input, const aclScalar *dim, const aclDataType dtype, aclTensor *out")
 def cumprod(x: TensorArgument, dim: LateScalar, code: int, out: TensorArgument) -> list[Step]:
-    """The products up to each element, along a dimension."""
+    """The products up to each element, along a dimension.
+
+    For floating dtypes, the running value is kept in f64.
+    """
     out.suggest(dtype := x.dtype if code == aclDataType.ACL_DT_UNDEFINED else dtypes.from_code(code))
     require_same_shape(out, x)
     products = out.view if out.dtype is dtype else View.scratch(dtype, x.shape)
@@ -54,7 +63,10 @@ def cumprod(x: TensorArgument, dim: LateScalar, code: int, out: TensorArgument) 
 
 @operator("InplaceCumprod", "aclTensor *input, const aclScalar *dim", family="cumprod", updates="input")
 def cumprod_in_place(x: TensorArgument, dim: LateScalar) -> list[Step]:
-    """Replaces each element with the product up to it, along a dimension."""
+    """Replaces each element with the product up to it, along a dimension.
+
+    For floating dtypes, the running value is kept in f64.
+    """
     return cumprod(x, dim, x.dtype.code, x)
 
 
@@ -68,13 +80,19 @@ def _carried(x: Element, function: Callable[[Element], Element], dtype: DType) -
 
 @operator("Cummax", _EXTREME)
 def cummax(self: TensorArgument, dim: int, values: TensorArgument, indices: TensorArgument) -> list[Step]:
-    """The greatest element up to each, along a dimension, and its last position."""
+    """The greatest element up to each, along a dimension, and its last position.
+
+    NaN beats every number.
+    """
     return _extremes(self, dim, values, indices, finds_least=False)
 
 
 @operator("Cummin", _EXTREME)
 def cummin(self: TensorArgument, dim: int, values: TensorArgument, indices: TensorArgument) -> list[Step]:
-    """The least element up to each, along a dimension, and its last position."""
+    """The least element up to each, along a dimension, and its last position.
+
+    NaN beats every number.
+    """
     return _extremes(self, dim, values, indices, finds_least=True)
 
 

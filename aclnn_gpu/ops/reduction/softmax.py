@@ -23,7 +23,11 @@ _MASKED_SCORE = -10000  # CANN's
 
 @operator("Softmax", "const aclTensor *self, int64_t dim, aclTensor *out")
 def softmax(self: TensorArgument, dim: int, out: TensorArgument) -> list[Step]:
-    """exp(x - max) over its sum, along one dimension."""
+    """exp(x - max) over its sum, along one dimension.
+
+    It is computed in f32, or in f64 for f64, and is within 4 ulp. An element of -inf gives exactly 0. A slice gives NaN
+    if it is all -inf, or if it holds +inf or NaN. A tensor that is not row-major is copied through the workspace.
+    """
     shape = self.shape or (1,)
     dim = require_dimension("dim", dim, self)
     require_same_shape(out, self)
@@ -88,7 +92,10 @@ def _log_softmax_gradient(grad: Value, y: Value) -> Value:
 def masked_softmax(
     x: TensorArgument, mask: TensorArgument, scale: LateScalar, _is_causal: bool, y: TensorArgument
 ) -> list[Step]:
-    """Softmax along the last dimension of scale * x, with -10000 where the mask is true."""
+    """Softmax along the last dimension of scale * x, with -10000 where the mask is true.
+
+    CANN uses that number too, and not -inf.
+    """
     rows = _masked_rows(x, mask, y)
     return rows.reduce(_masked_softmax, [y.view], mask.view, scale.to(F32))
 

@@ -23,7 +23,11 @@ from ..slices import Slices
     "const aclTensor *self, const aclIntArray *dims, bool keepDims, aclDataType dtype, aclTensor *out",
 )
 def reduce_sum(self: TensorArgument, dims: Sequence[int], keeps: bool, code: int, out: TensorArgument) -> list[Step]:
-    """The sum over some dimensions; over all, if none is named."""
+    """The sum over some dimensions; over all, if none is named.
+
+    Each element is first converted to `dtype`, which must be the dtype of `out`. The elements are then added in a tree.
+    The sum is kept in f32 for f16 and bf16, and wraps around for integers. The sum of no elements is 0.
+    """
     out.suggest(dtypes.from_code(code))
     return _sum(total, Slices.over(self, "dims", dims, keeps), out, compute=out.dtype)
 
@@ -33,7 +37,10 @@ def reduce_sum(self: TensorArgument, dims: Sequence[int], keeps: bool, code: int
     "const aclTensor *self, const aclIntArray *dim, bool keepDim, aclDataType dtype, aclTensor *out",
 )
 def nansum(self: TensorArgument, dims: Sequence[int], keeps: bool, code: int, out: TensorArgument) -> list[Step]:
-    """The sum over some dimensions, with NaN taken as 0."""
+    """The sum over some dimensions, with NaN taken as 0.
+
+    See aclnnReduceSum.
+    """
     out.suggest(dtypes.from_code(code))
     return _sum(_total_of_numbers, Slices.over(self, "dim", dims, keeps), out, out.dtype)
 
@@ -53,7 +60,11 @@ def _sum(
 
 @operator("Prod", "const aclTensor *self, const aclDataType dtype, aclTensor *out")
 def prod(self: TensorArgument, code: int, out: TensorArgument) -> list[Step]:
-    """The product of all elements."""
+    """The product of all elements.
+
+    Each element is first converted to `dtype`. The product is kept in f32 for f16 and bf16, and wraps around for
+    integers. The product of no elements is 1.
+    """
     return _product(Slices.whole(self), code, out)
 
 
@@ -63,7 +74,11 @@ def prod(self: TensorArgument, code: int, out: TensorArgument) -> list[Step]:
     family="prod",
 )
 def prod_dim(self: TensorArgument, dim: int, keeps: bool, code: int, out: TensorArgument) -> list[Step]:
-    """The product along a dimension."""
+    """The product along a dimension.
+
+    Each element is first converted to `dtype`. The product is kept in f32 for f16 and bf16, and wraps around for
+    integers. The product of no elements is 1.
+    """
     return _product(Slices.along(self, dim, keeps), code, out)
 
 

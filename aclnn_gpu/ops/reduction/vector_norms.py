@@ -59,7 +59,11 @@ def _distance(x: Value, origin: Value, special: float | None, p: Value) -> Value
     "const aclTensor *self, const aclScalar *pScalar, const aclIntArray *dim, bool keepdim, aclTensor *out",
 )
 def p_norm(self: TensorArgument, p: LateScalar, dims: Sequence[int], keeps: bool, out: TensorArgument) -> list[Step]:
-    """The p-norm over some dimensions; over all, if none is named."""
+    """The p-norm over some dimensions; over all, if none is named.
+
+    The powers are summed in f32 and are not rescaled, so a 2-norm above 1.8e19 is inf. As on an A2, f64 and integers
+    are computed in f32 too. The norm of no elements is 0, for every p.
+    """
     slices = Slices.over(self, "dim", dims, keeps)
     return norms_of(slices, slices.results(out, exactly=True), Order.of(p))
 
@@ -72,7 +76,10 @@ def p_norm(self: TensorArgument, p: LateScalar, dims: Sequence[int], keeps: bool
 def vector_norm(
     self: TensorArgument, p: LateScalar, dims: Sequence[int], keeps: bool, code: int, out: TensorArgument
 ) -> list[Step]:
-    """The p-norm over some dimensions, in `dtype`."""
+    """The p-norm over some dimensions, in `dtype`.
+
+    See aclnnNorm.
+    """
     out.suggest(dtypes.from_code(code))
     slices = Slices.over(self, "dims", dims, keeps)
     return norms_of(slices, slices.results(out, exactly=True), Order.of(p))
@@ -84,7 +91,10 @@ def vector_norm(
     inplace="aclTensor *selfRef, const aclScalar *p, int64_t dim, const aclScalar *maxNorm",
 )
 def renorm(self: TensorArgument, p: LateScalar, dim: int, limit: LateScalar, out: TensorArgument) -> list[Step]:
-    """self, with each part at an index of a dimension scaled down until its p-norm is at most maxNorm."""
+    """self, with each part at an index of a dimension scaled down until its p-norm is at most maxNorm.
+
+    See aclnnNorm.
+    """
     require_like(self, out)
     dim = require_dimension("dim", dim, self)
     slices = Slices(self.view, [other for other in range(len(self.shape)) if other != dim])

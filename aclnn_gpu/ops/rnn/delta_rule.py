@@ -32,7 +32,10 @@ def gates(
     log_decay: TensorArgument,
     strength: TensorArgument,
 ) -> list[Step]:
-    """The gates of the delta rule: -exp(aLog) * softplus(a + dtBias), and the sigmoid of b (vllm-ascend's)."""
+    """The gates of the delta rule: -exp(aLog) * softplus(a + dtBias), and the sigmoid of b (vllm-ascend's).
+
+    It is computed in f32, whatever the dtypes of the inputs are.
+    """
     per_head = [require_exact_shape(tensor, a.shape[1:]) for tensor in (log_rate, bias)]
     outs = [require_view(log_decay, (1, *a.shape), F32), require_view(strength, (1, *a.shape), b.dtype)]
     return [mapping(_gates, outs, a.view, b.view, *per_head, beta.to(F32), limit.to(F32))]
@@ -63,7 +66,17 @@ def delta_rule(
     scale: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
-    """Takes each sequence's state through a few tokens by the gated delta rule, and stores it after each."""
+    """Takes each sequence's state through a few tokens by the gated delta rule, and stores it after each.
+
+    CANN and vllm-ascend each have an operator with this name and these parameters. In CANN's, `actualSeqLengths` holds
+    only lengths. In vllm-ascend's, it starts with a number of tokens to skip. Ours skips those tokens if
+    `numAcceptedTokens` is one element shorter than `actualSeqLengths`. Without `numAcceptedTokens`, the first number is
+    taken as a length, which comes to the same if it is 0.
+
+    A token that belongs to no sequence gives 0. The stream's next synchronise fails if a length is over 16, if an
+    accepted count is not from 1 to its length, or if a slot is outside `stateRef`. Each token takes three launches on a
+    GPU.
+    """
     (tokens, key_heads, depth), (_, heads, width) = query.shape, value.shape
     with found_in_tiling():
         if heads % key_heads:

@@ -57,7 +57,11 @@ def gru(
     recalled: Tensors | None,
     hiddens: Tensors | None,
 ) -> list[Step]:
-    """Layers of GRU cells over a sequence."""
+    """Layers of GRU cells over a sequence.
+
+    As in CANN, packed sequences are not taken, so `batchSizes` must be NULL or empty. See aclnnLSTM for the precision,
+    the limits and the cost.
+    """
     _require_unpacked(batch_sizes)
     network = Network.checked(CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     require_no_dropout(dropout, layers, trains)
@@ -101,7 +105,11 @@ def gru_backward(
     of_first: TensorArgument,
     of_params: Tensors,
 ) -> list[Step]:
-    """The gradients of GRU."""
+    """The gradients of GRU.
+
+    As in CANN, packed sequences are not taken, so `batchSizes` must be NULL or empty. See aclnnLSTM for the precision,
+    the limits and the cost.
+    """
     _require_unpacked(batch_sizes)
     network = Network.checked(CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     return backwards(

@@ -80,7 +80,14 @@ def lstm(
     cells: Tensors | None,
     squashed_cells: Tensors | None,
 ) -> list[Step]:
-    """Layers of LSTM cells over a sequence."""
+    """Layers of LSTM cells over a sequence.
+
+    It is computed in f32. The product of the numbers of time steps, layers and directions may be at most 2^16. Each of
+    those steps takes two launches on a GPU. On the CPU, a small cell goes through all its time steps in one launch.
+
+    Dropout between layers is refused. As in CANN, and unlike in PyTorch, an `input` that comes with `batchSizes` keeps
+    the rows of its padding. The output is 0 in those rows.
+    """
     network = Network.checked(CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     require_no_dropout(dropout, layers, trains)
     kept = (input_gates, candidates, forget_gates, output_gates, hiddens, cells, squashed_cells)
@@ -130,7 +137,10 @@ def lstm_backward(
     of_first_cell: TensorArgument,
     of_params: Tensors,
 ) -> list[Step]:
-    """The gradients of LSTM."""
+    """The gradients of LSTM.
+
+    `outputMask` is ignored, so every gradient is written. See aclnnLSTM.
+    """
     network = Network.checked(CELL, input, params, batch_sizes, has_bias, layers, is_bidirectional, is_batch_first)
     require_no_dropout(dropout, layers, trains)
     kept = (input_gates, candidates, forget_gates, output_gates, hiddens, cells, squashed_cells)

@@ -18,7 +18,10 @@ _FEWEST_PROMOTED = 10  # elements, for a scalar's own dtype to count
 def is_in_scalar_tensor(
     element: LateScalar, tests: TensorArgument, _: bool, inverts: bool, out: TensorArgument
 ) -> list[Step]:
-    """Whether any element of a tensor equals a scalar."""
+    """Whether any element of a tensor equals a scalar.
+
+    `out` has no dimensions, which is how torch_npu passes it. The vendor's page gives it the shape of `testElements`.
+    """
     element = _comparable(element, tests, tests.size >= _FEWEST_PROMOTED)
     out.suggest(BOOL, ())
     x = tests.view.broadcast_to(tests.shape or (1,))

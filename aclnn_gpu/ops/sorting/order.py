@@ -16,7 +16,11 @@ from ..results import is_left_alone, require_converted_result
 def sort_along(
     self: TensorArgument, _: bool, dim: int, descending: bool, values: TensorArgument, indices: TensorArgument
 ) -> list[Step]:
-    """The elements in order along a dimension, and where each was."""
+    """The elements in order along a dimension, and where each was.
+
+    The sort is always stable, whatever `stable` says. NaN counts as greater than every number. The dimension may have
+    at most 2^30 elements.
+    """
     values.suggest(self.dtype, self.shape)
     indices.suggest(I64, self.shape)
     dim = require_dimension("dim", dim, self)
@@ -30,7 +34,11 @@ def sort_along(
 
 @operator("Argsort", "const aclTensor *self, int64_t dim, bool descending, aclTensor *out")
 def argsort(self: TensorArgument, dim: int, descending: bool, out: TensorArgument) -> list[Step]:
-    """The positions that put the elements in order along a dimension."""
+    """The positions that put the elements in order along a dimension.
+
+    Of equal elements the earlier comes first, and NaN counts as greater than every number. For bf16, the dimension must
+    not have size 1.
+    """
     out.suggest(I64, self.shape)
     x = as_rows(self.view, dim := require_dimension("dim", dim, self))
     require_several_if_bf16(self, dim)
@@ -45,7 +53,11 @@ def argsort(self: TensorArgument, dim: int, descending: bool, out: TensorArgumen
 def topk(
     self: TensorArgument, k: int, dim: int, largest: bool, _: bool, values: TensorArgument, indices: TensorArgument
 ) -> list[Step]:
-    """The k greatest or least elements along a dimension, in order, and where each was."""
+    """The k greatest or least elements along a dimension, in order, and where each was.
+
+    The elements always come in order, whatever `sorted` says. Of equal elements the earlier comes first, and NaN counts
+    as greater than every number.
+    """
     dim, shape = require_dimension("dim", dim, self), self.shape or (1,)
     if not 0 <= k <= shape[dim]:
         raise invalid(

@@ -25,7 +25,10 @@ _ALONG = "const aclTensor *self, int64_t dim, bool keepDim, aclTensor *valuesOut
 def kthvalue(
     self: TensorArgument, k: int, dim: int, keeps: bool, values: TensorArgument, indices: TensorArgument
 ) -> list[Step]:
-    """The kth least element along a dimension, and where it was."""
+    """The kth least element along a dimension, and where it was.
+
+    {on_nan}Of equal elements the earlier comes first, and NaN counts as greater than every number.
+    """
     x, outs = _rows_and_results(self, dim, keeps, values, indices)
     if not 1 <= k <= x.shape[-1]:
         raise invalid(
@@ -58,7 +61,12 @@ def _declare(name: str, output: str, skips_nan: bool) -> None:
         return _median(*_rows_and_results(self, dim, keeps, values, indices), skips_nan)
 
     what = "The lower median" + " of what is not NaN" * skips_nan
-    of_all.__doc__, along.__doc__ = f"{what}.", f"{what} along a dimension, and where it was."
+    on_nan = "" if skips_nan else "If any of the elements is NaN, so is the median. "
+    of_all.__doc__ = f"{what}.\n\n{on_nan}For bf16, the last dimension of `self` must not have size 1."
+    along.__doc__ = f"""{what} along a dimension, and where it was.
+
+    Of equal elements the earlier counts as the lesser. For bf16, the dimension must not have size 1.
+    """
     operator(name, f"const aclTensor *self, aclTensor *{output}", family="median")(of_all)
     operator(f"{name}Dim", _ALONG, family="median")(along)
 

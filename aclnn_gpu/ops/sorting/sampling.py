@@ -58,7 +58,13 @@ def sample(
     chosen: TensorArgument,
     filtered: TensorArgument,
 ) -> list[Step]:
-    """Of the tokens that top-k and top-p keep, that whose probability over q is greatest."""
+    """Of the tokens that top-k and top-p keep, that whose probability over q is greatest.
+
+    Every row is sorted whole, so `topKGuess` has no effect. An output that the flags do not ask for is not written.
+
+    As on a card, the tokens that are kept use the first elements of their row of `q`. They do so in order of
+    probability if top-k or top-p applies to the row, and otherwise in order of their numbers.
+    """
     filters = _Filters(k, p, None, _MOST_K, takes_logits=True, is_second_version=False)
     view = _output(filtered, F32, logits.shape, True)
     survivors, steps = _filter(logits, filters, q, view if gives_logits else None)
@@ -89,7 +95,10 @@ def sample_v2(
     tokens: TensorArgument,
     weights: TensorArgument,
 ) -> list[Step]:
-    """TopKTopPSample with min-p too. It can list the tokens that are kept, and leave the choice to the caller."""
+    """TopKTopPSample with min-p too. It can list the tokens that are kept, and leave the choice to the caller.
+
+    See aclnnTopKTopPSample.
+    """
     most_k = min(round_up(most_k % 2**32, _K_MULTIPLE), _MOST_K)
     filters = _Filters(k, p, min_p, most_k, takes_logits, is_second_version=True)
     view = _output(filtered, F32, logits.shape, gives_logits)

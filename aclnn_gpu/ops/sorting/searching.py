@@ -26,7 +26,10 @@ def search_sorted(
     sorter: TensorArgument | None,
     out: TensorArgument,
 ) -> list[Step]:
-    """Where each element would go in a sorted sequence, or in the matching row of several."""
+    """Where each element would go in a sorted sequence, or in the matching row of several.
+
+    NaN counts as greater than every number, as in aclnnSort, and as equal to NaN.
+    """
     out.suggest(I32 if is_narrow else I64)
     require_same_shape(out, self)
     if not sequence.shape or (len(sequence.shape) > 1 and sequence.shape[:-1] != self.shape[:-1]):
@@ -53,7 +56,12 @@ def search_sorteds(
     sorter: TensorArgument | None,
     out: TensorArgument,
 ) -> list[Step]:
-    """Where a scalar would go in a sorted sequence."""
+    """Where a scalar would go in a sorted sequence.
+
+    As on a card, the scalar is converted to f32 and then to the dtype of the sequence. If the sequence holds integers
+    and that changes the scalar's value, we refuse the call. NaN counts as greater than every number, and as equal to
+    NaN.
+    """
     out.suggest(I32 if is_narrow else I64)
     target, converted = require_copied_into(out, out.dtype, ()), value.to(F32).to(sequence.dtype)
     if sequence.dtype.category is Category.INTEGER:

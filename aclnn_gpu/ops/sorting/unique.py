@@ -59,7 +59,15 @@ def _number_at(number: Value, origin: Value) -> Store:
 def unique(
     self: TensorArgument, _: bool, has_inverse: bool, values: TensorArgument, inverse: TensorArgument
 ) -> list[Step]:
-    """The distinct elements in order, and which of them each element is."""
+    """The distinct elements in order, and which of them each element is.
+
+    The values are always sorted, whatever `sorted` says. Each NaN is a distinct value. -0.0 and 0.0 are one value, as
+    in PyTorch, while an A2 may give both.
+
+    The outputs must have the shapes that they would need if all elements were distinct. The second phase waits for the
+    stream, so it cannot be captured in a graph, and then sets their true shapes. An output that was row-major is still
+    row-major, and what lies past its new end is undefined.
+    """
     return _unique(self, None, True, values, inverse if has_inverse else None, None)
 
 
@@ -73,7 +81,10 @@ def unique2(
     inverse: TensorArgument,
     counts: TensorArgument,
 ) -> list[Step]:
-    """Unique, and how often each occurs."""
+    """Unique, and how often each occurs.
+
+    See aclnnUnique.
+    """
     return _unique(
         self, None, True, values, inverse if has_inverse or has_counts else None, counts if has_counts else None
     )
@@ -89,7 +100,10 @@ def unique_dim(
     inverse: TensorArgument,
     counts: TensorArgument,
 ) -> list[Step]:
-    """Unique2 for whole slices along a dimension."""
+    """Unique2 for whole slices along a dimension.
+
+    See aclnnUnique.
+    """
     has_inverse |= inverse.shape != (0,)
     return _unique(self, dim, True, values, inverse if has_inverse else None, counts)
 
@@ -104,7 +118,10 @@ def unique_consecutive(
     inverse: TensorArgument,
     counts: TensorArgument,
 ) -> list[Step]:
-    """The first of each run of equal slices, or of equal elements if dim is 1000."""
+    """The first of each run of equal slices, or of equal elements if dim is 1000.
+
+    See aclnnUnique for the shapes of the outputs, and for the wait.
+    """
     along = None if dim == _NO_DIM else dim
     return _unique(self, along, False, values, inverse if has_inverse else None, counts if has_counts else None)
 

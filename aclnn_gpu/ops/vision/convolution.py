@@ -92,7 +92,21 @@ def convolution(
     out: TensorArgument,
     math_type: int,
 ) -> list[Step]:
-    """The correlation of input with each filter of weight, or its transpose, plus bias."""
+    """The correlation of input with each filter of weight, or its transpose, plus bias.
+
+    CANN's limits on kernels, strides and padding are enforced. The vendor's page also limits the padding and the sizes
+    of a plain convolution in one or two dimensions. Those limits are not enforced, because the vendor's source has a
+    path for larger ones.
+
+    The workspace holds copies of the operands that a kernel cannot read as they lie, and the partial sums of a weight's
+    gradient. A transposed convolution, and the gradient of an input, multiply the zeros past the edge just as they do
+    padding. So a weight that is not finite gives NaN there.
+
+    On the CPU, a 3 x 3 convolution and its gradients use Winograd's F(2 x 2, 3 x 3) if the stride and the dilation are
+    1, a group has at least 16 channels and 16 filters, and there are at least 192 windows. Each result still depends
+    only on its own window, and infinities and NaN come out as from a plain sum. If a tensor's greatest value is over
+    about 2,000 times its typical one, the plain sum is used, since it loses no precision beside such an outlier.
+    """
     options = _ConvolutionOptions(stride, padding, dilation, is_transposed, output_padding, groups)
     products, shape = _require_convolution(x, channels_first(x), channels_first(weight), options)
     if all(shape) and not (x.size and weight.size):
@@ -131,7 +145,10 @@ def convolution_backward(
     of_weight: TensorArgument | None,
     of_bias: TensorArgument | None,
 ) -> list[Step]:
-    """Those gradients of a convolution that outputMask asks for."""
+    """Those gradients of a convolution that outputMask asks for.
+
+    See aclnnConvolution.
+    """
     options = _ConvolutionOptions(stride, padding, dilation, is_transposed, output_padding, groups)
     outs = asked_for(mask, gradInput=of_x, gradWeight=of_weight, gradBias=of_bias)
     if is_transposed and len(stride) == 3 and any(map(int.__ge__, output_padding or (), stride)):
@@ -166,7 +183,10 @@ def conv_depthwise2d(
     out: TensorArgument,
     math_type: int,
 ) -> list[Step]:
-    """A convolution in which each channel is a group."""
+    """A convolution in which each channel is a group.
+
+    See aclnnConvolution.
+    """
     if tuple(kernel) != channels_first(weight).shape[2:]:
         raise invalid(f"kernelSize is {list(kernel)}; it must be the end of the shape of weight, {list(weight.shape)}")
     groups = max(x.shape[1], 1)

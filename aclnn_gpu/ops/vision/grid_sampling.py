@@ -41,7 +41,10 @@ def _declare(rank: int) -> None:
     def forward(
         self: TensorArgument, grid: TensorArgument, method: int, padding: int, aligns: bool, out: TensorArgument
     ) -> list[Step]:
-        """The planes of input, interpolated at the points of grid."""
+        """The planes of input, interpolated at the points of grid.
+
+        A point that is NaN gives 0.
+        """
         if rank == 2:
             ignore_formats(self, out)
         x, mode = _require_sampling(self, grid, rank, method, padding, aligns)

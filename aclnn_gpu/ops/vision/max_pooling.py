@@ -47,7 +47,11 @@ def _declare_sliding(name: str, rank: int) -> None:
         out: TensorArgument,
         indices: TensorArgument,
     ) -> list[Step]:
-        """The greatest element of each window, and its place in its plane."""
+        """The greatest element of each window, and its place in its plane.
+
+        NaN and -inf are treated as in PyTorch, although the vendor's pages rule them out. As on a card, the dilation
+        must be 1.
+        """
         window = _MaxWindow(kernel, stride, padding, dilation, rounds_up)
         ignore_formats(self, out, indices)
         indices.suggest(_INDEX_DTYPES[rank])
@@ -81,7 +85,10 @@ def _declare_adaptive(rank: int) -> None:
     def forward(
         self: TensorArgument, lengths: Sequence[int], out: TensorArgument, indices: TensorArgument
     ) -> list[Step]:
-        """The greatest elements of outputSize windows that cover each plane, and their places in it."""
+        """The greatest elements of outputSize windows that cover each plane, and their places in it.
+
+        NaN and -inf are treated as in PyTorch.
+        """
         indices.suggest(_INDEX_DTYPES[rank])
         sizes = require_images(self, rank).shape[-rank:]
         axes = adaptive(sizes, require_sizes("outputSize", lengths), divides=False)
@@ -114,7 +121,14 @@ def max_pool2d_with_mask(
     out: TensorArgument,
     mask: TensorArgument,
 ) -> list[Step]:
-    """The greatest element of each window, and a mask that only the backward operator can read."""
+    """The greatest element of each window, and a mask that only the backward operator can read.
+
+    The mask has CANN's shape, but its contents are our own. As on a card, torch_npu returns it for
+    `return_indices=True` in one and two dimensions. With TORCH_NPU_USE_COMPATIBLE_IMPL=1, torch_npu returns int32
+    indices instead.
+
+    See aclnnMaxPool2dWithIndices for NaN and the dilation.
+    """
     window = _MaxWindow(kernel, stride, padding, dilation, rounds_up)
     ignore_formats(self, out, mask)
     axes, x = _require_taps(self, 2, window), channels_first(self)
@@ -167,7 +181,11 @@ def max_pool(
     rounds_up: int,
     out: TensorArgument,
 ) -> list[Step]:
-    """The greatest element of each window, by ONNX's conventions."""
+    """The greatest element of each window, by ONNX's conventions.
+
+    NaN and -inf are treated as in PyTorch, although the vendor's pages rule them out. As on a card, the dilation must
+    be 1.
+    """
     ignore_formats(self, out)
     x = require_images(self, 2)
     kernel, stride = require_sizes("kernelShape", kernel, 2), require_sizes("strides", stride, 2) or (1, 1)

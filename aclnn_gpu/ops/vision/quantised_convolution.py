@@ -38,7 +38,10 @@ def quant_convolution(
     _rounding: str | None,
     out: TensorArgument,
 ) -> list[Step]:
-    """Convolution of i8 in three dimensions, times a scale for each filter, plus bias."""
+    """Convolution of i8 in three dimensions, times a scale for each filter, plus bias.
+
+    As on an A2, it is only for three dimensions. The sums are kept in f32, so they are exact only up to 2^24.
+    """
     filters, _, *kernel = weight.shape
     require_exact_shape(weight, (filters, x.shape[1], *kernel))
     slides = require_slides(x.name, x.shape, tuple(kernel), tuple(stride), tuple(dilation), at_both_ends(padding))

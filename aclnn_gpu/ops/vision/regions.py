@@ -93,7 +93,13 @@ def roi_align(
     scale: LateScalar,
     out: TensorArgument,
 ) -> list[Step]:
-    """The mean or the greatest of the samples in each bin of each box, as in ONNX."""
+    """The mean or the greatest of the samples in each bin of each box, as in ONNX.
+
+    The mode "max" takes the greatest weighted corner of the samples, as ONNX does.
+
+    With a `samplingRatio` of 0, each box costs a pass over its whole image for each row of bins. So a fixed ratio is
+    faster on a large image.
+    """
     x = require_images(self, 2) if self.size else self.view
     require_shape(images, rois.shape[:1])
     bins = require_sizes("[outputHeight, outputWidth]", (height, width))
@@ -112,7 +118,11 @@ def roi_align_v2(
     is_aligned: bool,
     out: TensorArgument,
 ) -> list[Step]:
-    """The mean of the samples in each bin of each box, as in torchvision."""
+    """The mean of the samples in each bin of each box, as in torchvision.
+
+    With a `samplingRatio` of 0, each box costs a pass over its whole image for each row of bins. So a fixed ratio is
+    faster on a large image.
+    """
     x = require_images(self, 2)
     boxes = _require_boxes(rows, x.shape[2:], (height, width), scale, ratio, is_aligned)
     return _pooled(_require_bins(out, boxes, x.shape[1]), x, boxes, False)

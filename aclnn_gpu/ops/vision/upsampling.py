@@ -82,6 +82,23 @@ def _gives(size: int, scale: float, length: int, tolerance: float) -> bool:
     return size * (scale - tolerance) - 1 < length <= size * (scale + tolerance)
 
 
+def _doc(name: str, method: Method, summary: str) -> str:
+    """The summary, and notes on the limits that the tables above give the operator."""
+    paragraphs = [summary]
+    if method in (nearest, nearest_exact):
+        paragraphs.append(
+            "A positive scale, if the operator takes one, is always used, as the vendor's pages say. On small planes, "
+            "PyTorch's nearest mode ignores the scale where a size stays the same or doubles."
+        )
+    if name in _SCALE_TOLERANCES:
+        paragraphs.append("As on a card, scales that do not give `outputSize` are refused.")
+    if most := _MOST_SHRINKING.get(name):
+        paragraphs.append(f"As on a card, a size may shrink by a factor of at most {most}.")
+    if most := _MOST_STRETCHING.get(name):
+        paragraphs.append(f"As on a card, the forward operator may have enlarged a size by a factor of at most {most}.")
+    return "\n\n".join(paragraphs)
+
+
 def _forward(name: str, family: str, method: Method, options: str, source: str = "self") -> None:
     rank = _rank_in(name)
 
@@ -96,7 +113,7 @@ def _forward(name: str, family: str, method: Method, options: str, source: str =
 
     parts = [f"const aclTensor *{source}", "const aclIntArray *outputSize", options, "aclTensor *out"]
     parameters = ", ".join(filter(None, parts))
-    planner = by_name(parameters, f"Resizes each plane by {_DESCRIPTIONS[method]}.", plan)
+    planner = by_name(parameters, _doc(name, method, f"Resizes each plane by {_DESCRIPTIONS[method]}."), plan)
     operator(f"Upsample{name}", parameters, family=f"upsample_{family}")(planner)
 
 
@@ -115,7 +132,7 @@ def _backward(name: str, family: str, method: Method, options: str, source: str,
 
     sizes = "const aclIntArray *outputSize, const aclIntArray *inputSize"
     parameters = f"const aclTensor *{source}, {sizes}, {options}, aclTensor *{target}"
-    planner = by_name(parameters, f"The gradient of resizing by {_DESCRIPTIONS[method]}.", plan)
+    planner = by_name(parameters, _doc(name, method, f"The gradient of resizing by {_DESCRIPTIONS[method]}."), plan)
     operator(f"Upsample{name}", parameters, family=f"upsample_{family}", writes=target, reads=source)(planner)
 
 
@@ -160,7 +177,10 @@ _backward("Bicubic2dAAGrad", "bicubic2d_aa_grad", antialiased_cubic, _CORNERS_HW
 
 @operator("Resize", "const aclTensor *self, const aclFloatArray *scales, const char *mode, aclTensor *out")
 def resize(self: TensorArgument, scales: Sequence[float], mode: str, out: TensorArgument) -> list[Step]:
-    """Resizes each plane by scales, in the mode nearest or bilinear."""
+    """Resizes each plane by scales, in the mode nearest or bilinear.
+
+    As on a card, the sizes of `out` must be those of `self` times `scales`, rounded down.
+    """
     x = require_images(self, 2)
     method: Method = nearest if mode == "nearest" else linear
     factors = [scales[dim] for dim in order_of(self)][2:]
