@@ -12,9 +12,12 @@ pytest.register_assert_rewrite("harness")
 
 if "SIMGPU" in os.environ:  # the simulator has none of NVIDIA's libraries, here or in the processes that tests start
     import simulated_libraries
+    import simulated_sharing
 
     os.environ["SIMGPU_EXTENSIONS"] = (
-        f"{os.environ.get('SIMGPU_EXTENSIONS', '')},{simulated_libraries.__name__}".lstrip(",")
+        f"{os.environ.get('SIMGPU_EXTENSIONS', '')},{simulated_libraries.__name__},{simulated_sharing.__name__}".lstrip(
+            ","
+        )
     )
     os.environ["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).parent}"
 

@@ -5,6 +5,7 @@ touches an unmapped part kills the process.
 """
 
 import itertools
+import os
 
 from simgpu.device.machine import machine
 from simgpu.device.memory import Kind, host_bytes, scribble
@@ -28,7 +29,7 @@ def _behind(address, size):
 
 
 def cuDeviceGetAttribute(value, attribute, device):
-    assert attribute == 102
+    assert attribute in (102, 103)
     value._obj.value = 1
 
 
@@ -47,7 +48,7 @@ def cuMemAddressFree(base, size):
 def cuMemCreate(handle, size, properties, flags):
     assert not size.value % GRANULE
     assert bytes(properties._obj) == b"".join(
-        n.to_bytes(4, "little") for n in (1, 0, 1, machine.thread.device)
+        n.to_bytes(4, "little") for n in (1, 1, 1, machine.thread.device)
     ) + bytes(16)
     handle._obj.value = next(_handles)
     _physical[handle._obj.value] = _host().create(size.value), size.value
@@ -76,3 +77,18 @@ def cuMemSetAccess(address, size, grants, count):
 def cuMemUnmap(address, size):
     assert _mapped.pop(address.value)[1] == size.value
     _host().unmap(_behind(address, size), size.value)
+
+
+def cuMemExportToShareableHandle(descriptor, handle, kind, flags):
+    """The descriptor is that of a file which holds the host's handle."""
+    assert kind == 1
+    pages, size = _physical[handle.value]
+    descriptor._obj.value = os.memfd_create("exported")
+    os.write(descriptor._obj.value, size.to_bytes(8) + _host().export(pages, size))
+
+
+def cuMemImportFromShareableHandle(handle, descriptor, kind):
+    assert kind == 1
+    exported = os.pread(descriptor.value, 72, 0)
+    handle._obj.value, size = next(_handles), int.from_bytes(exported[:8])
+    _physical[handle._obj.value] = _host().open(exported[8:], size), size

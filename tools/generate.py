@@ -67,7 +67,7 @@ def function_table() -> str:
         lines += [
             f"### {(module.__doc__ or '').rstrip('.')}",
             "",
-            "| Function | Returns | |",
+            "| Function | Returns | What it does |",
             "|---|---|---|",
         ]
         for name in names:
@@ -87,7 +87,7 @@ def function_table() -> str:
 
 def operator_table() -> str:
     labels = {product: product.name.rpartition("_")[2] for product in Product}
-    lines = ["| Operator | Arguments | Dtypes | Products | |", "|---|---|---|---|---|"]
+    lines = ["| Operator | Arguments | Dtypes | Products | What it computes |", "|---|---|---|---|---|"]
     for name, operator in sorted(OPERATORS.items()):
         if not operator.is_inplace_twin:
             twin = OPERATORS.get(name.replace("aclnn", "aclnnInplace"))

@@ -13,6 +13,7 @@ _MODULES = (
     *("_helpers", "_options"),
     *("_op_descriptors", "_single_ops", "_cores"),
     *("_compiler_options", "_descriptors", "_executors", "_virtual_memory", "_registered_memory", "_formats"),
+    *("_sharing", "_monitoring", "_profiling"),
     *("_communicators", "_collectives"),
 )
 

@@ -7,6 +7,7 @@ from ..core.enums import EventFlag, aclrtEventRecordedStatus, aclrtEventStatus, 
 from ..core.status import Status
 from ..runtime.event import AclEvent, EventKind
 from ..runtime.lifecycle import current
+from ..runtime.shared_event import SharedEvent
 from ..runtime.waiting import Deadline
 from ._boundary import OK, Handle, export
 from ._lookup import own_stream, resolve_in_context
@@ -14,7 +15,8 @@ from ._lookup import own_stream, resolve_in_context
 
 def _create(kind: EventKind, flags: int) -> tuple[int, int]:
     current()
-    return handles.publish(AclEvent(kind, flags)), OK
+    is_shared = kind is EventKind.CUDA_LIKE and flags == EventFlag.ACL_EVENT_IPC
+    return handles.publish(SharedEvent() if is_shared else AclEvent(kind, flags)), OK
 
 
 def _event(handle: Handle, name: str = "event") -> AclEvent:
@@ -35,7 +37,7 @@ def aclrtCreateEventWithFlag(flag: int) -> tuple[int, int]:
 
 @export("aclError aclrtCreateEventExWithFlag(aclrtEvent *event, uint32_t flag)")
 def aclrtCreateEventExWithFlag(flag: int) -> tuple[int, int]:
-    """Creates an event that is complete until it is recorded, as CUDA's are."""
+    """Creates an event that is complete until it is recorded, as CUDA's are. ACL_EVENT_IPC must stand alone."""
     return _create(EventKind.CUDA_LIKE, flag)
 
 

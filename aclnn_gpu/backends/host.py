@@ -1,5 +1,6 @@
 """Host memory."""
 
+import contextlib
 import ctypes
 import errno
 import mmap
@@ -12,6 +13,7 @@ from .interface import Rows
 
 UNBACKED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # MAP_NORESERVE: pages count only once they are touched
 
+_LEAST_FOR_HUGE_PAGES = 4 << 20  # as NumPy has it
 _MS_ASYNC = 1
 _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.msync.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -22,6 +24,18 @@ _io_vector = struct.Struct("2N").pack
 
 def physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+
+def private_pages(size: int) -> np.ndarray:
+    """Bytes that share no page with anything else."""
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(str(error)) from None
+    if size >= _LEAST_FOR_HUGE_PAGES:
+        with contextlib.suppress(OSError):  # the kernel may have none
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def copy_rows(rows: Rows) -> None:

@@ -156,6 +156,22 @@ class AddressSpace(Protocol):
 
     def unmap(self, address: int, size: int) -> None: ...
 
+    def export(self, physical: int, size: int) -> bytes:
+        """As NativeDevice.export_memory."""
+
+    def open(self, export_handle: bytes, size: int) -> int:
+        """As `create`, for memory that another process has exported."""
+
+
+class Sensors(NamedTuple):
+    """Figures of a whole device. None stands for one that is not known."""
+
+    bus_id: str
+    busy_percent: int | None
+    used_bytes: int | None
+    watts: float | None = None
+    celsius: int | None = None
+
 
 class NativeDevice(Allocator, Protocol):
     name: str
@@ -180,6 +196,20 @@ class NativeDevice(Allocator, Protocol):
         """Makes a command of any native records, given their nanoseconds. None if the back end has no use for that."""
 
     def free_memory(self) -> int: ...
+
+    def read_sensors(self) -> Sensors | None:
+        """None if it has none."""
+
+    def export_memory(self, address: int, size: int) -> bytes:
+        """Up to 64 bytes by which other processes can open a whole allocation.
+
+        On a CPU, that must consist of whole pages, and nothing may write to it meanwhile.
+        """
+
+    def open_memory(self, export_handle: bytes, size: int) -> int:
+        """The address here of another process's allocation. The handle may have been padded with zeros."""
+
+    def close_memory(self, address: int, size: int) -> None: ...
 
     def create_queue(self, handle: int | None = None) -> Queue:
         """A new queue, or one over another library's CUDA stream."""

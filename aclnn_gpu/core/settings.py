@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from .soc import DEFAULT_SOC, PRODUCT_OF_SOC, Product
 from .status import AclError, Status
 
-_MOST_CPU_DEVICES = 64
+MOST_DEVICES = 64
+
+# How torchrun and accelerate, DeepSpeed, Open MPI and MPICH each say how many ranks are on this machine.
+_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _MOST_LOCAL_RANKS = 1024
 _MOST_THREADS = 1024
 _CACHE_BYTES = 256 << 20
@@ -18,7 +21,7 @@ _CACHE_BYTES = 256 << 20
 class Settings:
     backend: str
     soc: str
-    cpu_devices: int
+    cpu_devices: int | None
     local_ranks: int  # the processes that a launcher such as torchrun has started on this machine
     threads: int
     memory_limit: int | None
@@ -29,11 +32,11 @@ class Settings:
 
 @functools.cache
 def settings() -> Settings:
-    local_ranks = _count("LOCAL_WORLD_SIZE", _MOST_LOCAL_RANKS) or 1
+    local_ranks = next(filter(None, (_count(name, _MOST_LOCAL_RANKS) for name in _LOCAL_RANKS)), 1)
     return Settings(
         backend=_choice("ACLNN_GPU_BACKEND", ("auto", "cuda", "cpu")) or "auto",
         soc=_choice("ACLNN_GPU_SOC", PRODUCT_OF_SOC) or DEFAULT_SOC,
-        cpu_devices=_count("ACLNN_GPU_CPU_DEVICES", _MOST_CPU_DEVICES) or 1,
+        cpu_devices=_count("ACLNN_GPU_CPU_DEVICES", MOST_DEVICES),
         local_ranks=local_ranks,
         threads=_count("ACLNN_GPU_THREADS", _MOST_THREADS) or max(_usable_cores() // local_ranks, 1),
         memory_limit=_count("ACLNN_GPU_MEMORY_LIMIT", 2**63 - 1),
@@ -74,13 +77,13 @@ def _usable_cores() -> int:
 def _visible_devices() -> tuple[int, ...] | None:
     """The ids in ASCEND_RT_VISIBLE_DEVICES, if it is set.
 
-    As on Ascend, the list ends at the first item that is not a larger id.
+    As on Ascend, the list ends at the first item that is not a larger id, or that no device can have.
     """
     if (text := os.environ.get("ASCEND_RT_VISIBLE_DEVICES")) is None:
         return None
     ids: list[int] = []
     for item in text.split(","):
-        if not item.isdecimal() or (ids and int(item) <= ids[-1]):
+        if not item.isdecimal() or int(item) >= MOST_DEVICES or (ids and int(item) <= ids[-1]):
             break
         ids.append(int(item))
     return tuple(ids)

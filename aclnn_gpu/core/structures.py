@@ -1,6 +1,6 @@
 """The C structures that functions read or fill in. Python callers get the same objects."""
 
-from ctypes import Structure, c_char, c_uint32, c_uint64
+from ctypes import Structure, c_char, c_int32, c_uint32, c_uint64, c_void_p
 
 
 class aclCANNPackageVersion(Structure):
@@ -27,6 +27,19 @@ class aclrtPhysicalMemProp(Structure):
     )
 
 
-BY_NAME = {
-    kind.__name__: kind for kind in (aclCANNPackageVersion, aclrtMemLocation, aclrtPtrAttributes, aclrtPhysicalMemProp)
-}
+class aclrtIpcEventHandle(Structure):
+    _fields_ = (("reserved", c_char * 64),)
+
+
+class aclrtUtilizationInfo(Structure):
+    _fields_ = (
+        *((f"{part}Utilization", c_int32) for part in ("cube", "vector", "aicpu", "memory")),
+        ("utilizationExtend", c_void_p),
+    )
+
+
+class aclrtMemUsageInfo(Structure):
+    _fields_ = (("name", c_char * 32), ("curMemSize", c_uint64), ("memPeakSize", c_uint64), ("reserved", c_uint64 * 8))
+
+
+BY_NAME = {name: kind for name, kind in list(globals().items()) if name.startswith("acl")}

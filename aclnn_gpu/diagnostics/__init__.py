@@ -1,4 +1,4 @@
-"""The checkers and the tracer. All observe the runtime, and are not even imported unless asked for."""
+"""The checkers, the tracer and the profiler. All observe the runtime, and cost nothing until they are asked for."""
 
 import atexit
 import functools

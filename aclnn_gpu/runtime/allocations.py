@@ -29,6 +29,7 @@ class Slab:
         self.blocks = [SlabBlock(self, base + k * capacity) for k in range(count)]
         self.idle = dict.fromkeys(self.blocks)
         self.users = 0
+        self.export_handle = b""  # the back end's, by which other processes open it
 
     def enter(self) -> None:
         """Puts it in the table."""
@@ -43,11 +44,12 @@ class Slab:
 
 
 class SlabBlock:
-    __slots__ = ("allocation", "base", "slab", "user")
+    __slots__ = ("allocation", "base", "is_exported", "slab", "user")
 
     def __init__(self, slab: Slab, base: int) -> None:
         self.slab, self.base = slab, base
         self.allocation: Allocation | None = None
+        self.is_exported = False  # if so, it is never used again, as another process may still write to it
         self.user: weakref.ref[Allocation] | None = None  # outlives `allocation` while tasks hold it
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..core import threads
 from ..core.status import AclError, Status
 from ..core.threads import Bell
+from . import standstill
 from .actions import Action
 from .batching import joined, run_joined
 from .runners import CpuRunner, Runner
@@ -107,6 +108,17 @@ class Backlog:
         """Whether its first task will end by itself, with no help from the program."""
         return bool((first := self.first) and first.task.ends_by_itself)
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether a kernel, a copy or a collective of its is under way."""
+        with self._lock:
+            if not self.entries:
+                return False
+            task = self.entries[0].task
+            if self._running:
+                return not task.calls_the_program
+            return bool(task.ends_by_itself and task.blocker and not task.blocker.is_set)
+
     def wait_unless_held(self, tasks: int | None = None, seconds: float = PATIENCE_SECONDS) -> bool:
         """Waits for that many tasks, unless the program is holding the stream. Returns whether they have left."""
         milestone = self.milestone(tasks)
@@ -142,7 +154,7 @@ class Backlog:
                 if threads.is_exiting() or not (has_work or (is_wanted and not self._is_closed)):
                     self._lose_worker()
                     return
-                blocker = self.entries[0].task.blocker if self.entries else None
+                blocker = (standstill.end or self.entries[0].task.blocker) if self.entries else None
             if blocker:
                 blocker.doze(self._bell, threads.NAP_SECONDS)
             elif not has_work:
@@ -188,7 +200,7 @@ class Backlog:
     def _run_first(self) -> bool:
         """Returns whether there was a task that could run."""
         with self._lock:
-            if self._running or not self.entries:
+            if self._running or not self.entries or standstill.end:
                 return False
             (task, site), is_cancelled = self.entries[0], self._finished < self._cancelled
             if task.blocker and not (task.blocker.is_set or is_cancelled):

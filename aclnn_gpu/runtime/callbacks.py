@@ -29,6 +29,8 @@ _subscribers: dict[int, "_Subscriber"] = {}  # by thread id
 
 
 class Callback(Action):
+    calls_the_program = True
+
     def __init__(self, name: str, function: Callable[[], object], subject: Subject = None) -> None:
         super().__init__(name, subject)
         self.function = function

@@ -117,8 +117,9 @@ class AclEvent:
             if flags & flag:
                 raise AclError(
                     Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
-                    f"flag is {flags:#x}, and {flag.name} is not supported; use ACL_EVENT_SYNC, "
-                    "ACL_EVENT_TIME_LINE or ACL_EVENT_CAPTURE_STREAM_PROGRESS",
+                    f"flag is {flags:#x}, and {flag.name} is not supported here; use ACL_EVENT_SYNC, "
+                    "ACL_EVENT_TIME_LINE or ACL_EVENT_CAPTURE_STREAM_PROGRESS, "
+                    f"or give {EventKind.CUDA_LIKE.value} ACL_EVENT_IPC alone",
                 )
         self._kind, self._flags = kind, flags
         self._lock = new_lock()

@@ -113,25 +113,26 @@ def _is_plain_work(task: Task) -> bool:
 def _with_waits_after_writes(nodes: Sequence[Node]) -> Sequence[Node]:
     """A replay takes one stream, so a wait must not come before the write of another lane that would end it."""
     writes = [(k, node.task) for k, node in enumerate(nodes) if isinstance(node.task, ValueWrite)]
-    for position, (_, wait, after) in enumerate(nodes):
-        if not isinstance(wait, ValueWait):
-            continue
-        if not (ends := [k for k, write in writes if wait.is_ended_by(write)]) or ends[0] < position:
-            continue
-        held = {position}
-        for k in range(position + 1, ends[0] + 1):
-            held |= {k} if nodes[k].after & held else set()
-        if ends[0] not in held:
-            order = sorted(range(len(nodes)), key=lambda k: ends[0] + 0.5 if k in held else k)
-            places = {old: new for new, old in enumerate(order)}
-            afters = [after | {ends[0]} if k == position else nodes[k].after for k in order]
-            return _with_waits_after_writes(
-                [
-                    nodes[k]._replace(after=frozenset(map(places.__getitem__, each)))
-                    for k, each in zip(order, afters, strict=True)
-                ]
-            )
+    for position, (_, wait, _) in enumerate(nodes):
+        if isinstance(wait, ValueWait):
+            end = next((k for k, write in writes if wait.is_ended_by(write)), position)
+            if end > position and (reordered := _moved_behind(nodes, position, end)):
+                return _with_waits_after_writes(reordered)
     return nodes
+
+
+def _moved_behind(nodes: Sequence[Node], early: int, late: int) -> list[Node] | None:
+    """Makes node `early` follow node `late`, and takes along all that follows it. None if `late` is among those."""
+    moved = {early}
+    for k in range(early + 1, late + 1):
+        if nodes[k].after & moved:
+            moved.add(k)
+    if late in moved:
+        return None
+    order = [*(k for k in range(late + 1) if k not in moved), *sorted(moved), *range(late + 1, len(nodes))]
+    new_position = {old: new for new, old in enumerate(order)}
+    afters = {k: node.after for k, node in enumerate(nodes)} | {early: nodes[early].after | {late}}
+    return [nodes[k]._replace(after=frozenset(new_position[old] for old in afters[k])) for k in order]
 
 
 def _straight_runs(nodes: Sequence[GraphNode]) -> list[range]:

@@ -5,7 +5,7 @@ from collections import Counter
 
 from ..core import handles
 from ..core.status import AclError, Status
-from . import determinism, virtual
+from . import determinism, shared_memory, virtual
 from .context import Context, make_current, this_thread
 from .device import Device
 from .graph import AclGraph
@@ -107,6 +107,8 @@ def reset_device(device: Device, is_forced: bool) -> None:
             return
         del default_contexts[device]
     destroy_context(context)
+    if not streams_on(device):
+        shared_memory.close_imports(device)
     with device.lock:
         if streams_on(device):  # of another context, which keeps the device open
             return
@@ -126,3 +128,5 @@ def _let_go_of_handles(device: Device) -> None:
             thing.destroy()
         elif isinstance(thing, virtual.PhysicalMemory) and thing.device is device:
             handles.withdraw(handle)
+            if thing.record:
+                thing.record.withdraw()

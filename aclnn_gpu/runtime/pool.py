@@ -35,6 +35,7 @@ class Pool:
     ) -> None:
         self.device_index, self.is_gpu, self.is_pinned, self.limit = device_index, is_gpu, is_pinned, limit
         self._allocator, self._most_cached = allocator, most_cached
+        self.on_count: Callable[[int], object] = int  # is told the allocated bytes when they change
         self.reserved_bytes = 0  # taken from the back end
         self._live_bytes = 0  # allocated and not freed
         self._held_bytes = 0  # freed, but held by tasks
@@ -63,9 +64,11 @@ class Pool:
 
     def allocate(self, size: int, padded_size: int, lease: Lease | None = None) -> Allocation:
         """If the lease names a stream, the memory may be a block that earlier work there still uses."""
-        capacity = round_up(_capacity(padded_size), PAGESIZE if self.is_pinned else 1)
+        has_own_pages = self.is_pinned or not (self.is_gpu or lease)  # so that they can be protected, or exported
+        capacity = round_up(_capacity(padded_size), PAGESIZE if has_own_pages else 1)
         request = (size, padded_size, capacity, lease)
         allocation = self._take_over(*request) or self._find_room(*request)
+        self.on_count(self._live_bytes)
         for observer in observers:
             observer.allocated(allocation)
         return allocation
@@ -118,6 +121,7 @@ class Pool:
                     self.reserved_bytes += size
             try:
                 if fits:
+                    self.on_count(self._live_bytes)
                     return create(size)
             except BaseException as error:
                 self.refund(size)
@@ -132,6 +136,7 @@ class Pool:
         with lock:
             self._live_bytes -= size
             self.reserved_bytes -= size
+        self.on_count(self._live_bytes)
 
     def _no_room(self, size: int) -> AclError:
         where = "pinned host memory" if self.is_pinned else f"device {self.device_index}"
@@ -185,6 +190,7 @@ class Pool:
                 if (stream, capacity) not in self._left_on:
                     self._left_on[stream, capacity] = deque(maxlen=_MOST_LEFT)
                 self._left_on[stream, capacity].append(block.user)
+        self.on_count(self._live_bytes)
 
     def reclaim(self) -> None:
         """Frees all that the program has allocated."""
@@ -209,7 +215,9 @@ class Pool:
                 if block not in self._returned:
                     continue
                 del self._returned[block]
-                self._roomy[slab.capacity][slab] = slab.idle[block] = block.user = None
+                block.user = None
+                if not block.is_exported:
+                    self._roomy[slab.capacity][slab] = slab.idle[block] = None
                 self._held_bytes -= slab.capacity
                 slab.users -= 1
                 if not slab.users:
@@ -228,7 +236,9 @@ class Pool:
             with lock:
                 if (slab := next(iter(self._cached), None)) is None:
                     return
-                del self._cached[slab], self._roomy[slab.capacity][slab]
+                del self._cached[slab]
+                if slab.idle:
+                    del self._roomy[slab.capacity][slab]
                 self.reserved_bytes -= slab.size
                 self._cached_bytes -= slab.size
                 slab.leave()

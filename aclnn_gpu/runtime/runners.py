@@ -11,6 +11,7 @@ from ..core.threads import new_lock
 from .failures import StreamErrors
 from .status_words import FinalReporter
 from .tasks import Work
+from .usage import UsageMeter
 from .waiting import FOREVER, Deadline, poll
 
 HANDOVER_NANOSECONDS = 20_000  # what passing work to another thread costs
@@ -54,6 +55,10 @@ class Runner(ABC):
 
 
 class CpuRunner(Runner):
+    def __init__(self, queue: Queue, errors: StreamErrors, usage: UsageMeter) -> None:
+        super().__init__(queue, errors)
+        self._usage = usage
+
     def is_prompt(self, work: Work) -> bool:
         return work.nanoseconds < HANDOVER_NANOSECONDS
 
@@ -69,7 +74,11 @@ class CpuRunner(Runner):
     def run_together(self, works: Sequence[Work], is_awaited: bool) -> None:
         """While the program sets the pace, it is left a core: a thread that took it would slow both down."""
         spares_a_core = not is_awaited and sum(work.nanoseconds for work in works) < _SHORT_BACKLOG_NANOSECONDS
-        self.queue.run([command for work in works for command in work.commands], spares_a_core)
+        self._usage.count_batches(1)
+        try:
+            self.queue.run([command for work in works for command in work.commands], spares_a_core)
+        finally:
+            self._usage.count_batches(-1)
 
     def wait_for_device(self, deadline: Deadline = FOREVER) -> None:
         pass
@@ -161,8 +170,8 @@ class GpuRunner(Runner):
         self._fenced, self._unfenced, self._reporting = deque(), [], deque()
 
 
-def runner_for(queue: Queue, errors: StreamErrors) -> Runner:
-    return (GpuRunner if queue.is_asynchronous else CpuRunner)(queue, errors)
+def runner_for(queue: Queue, errors: StreamErrors, usage: UsageMeter) -> Runner:
+    return GpuRunner(queue, errors) if queue.is_asynchronous else CpuRunner(queue, errors, usage)
 
 
 def notice_failures() -> None:

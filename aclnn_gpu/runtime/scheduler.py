@@ -5,19 +5,24 @@ a small kernel on the CPU. Otherwise it joins the backlog. So a CPU stream is mo
 stream has one only behind something that CUDA cannot express.
 """
 
+import contextlib
 import os
 import weakref
+from collections.abc import Iterator
 from typing import Protocol
 
 from ..backends.interface import Queue
 from ..core.status import AclError, Status
+from . import standstill
 from .actions import Action
-from .backlog import FORKED, Backlog, Feed, run_unattended
+from .backlog import FORKED, PATIENCE_SECONDS, Backlog, Feed, run_unattended
 from .failures import StreamErrors
 from .observers import observers
 from .runners import runner_for
 from .sites import caller
 from .tasks import Task, Work
+from .usage import UsageMeter
+from .waiting import Deadline, Signal, poll
 
 MOST_TASKS = 65536
 
@@ -42,8 +47,8 @@ class Port(Protocol):
 
 
 class Scheduler(Feed):
-    def __init__(self, queue: Queue, errors: StreamErrors) -> None:
-        self.runner, self._errors = runner_for(queue, errors), errors
+    def __init__(self, queue: Queue, errors: StreamErrors, usage: UsageMeter) -> None:
+        self.runner, self._errors = runner_for(queue, errors, usage), errors
         self.lock = self.runner.lock
         self.backlog = Backlog(self.runner, self)
         self.port: Port | None = None
@@ -63,7 +68,7 @@ class Scheduler(Feed):
 
     def _accept(self, task: Task) -> None:
         _busy.add(self)
-        is_first = not self.backlog.entries
+        is_first = not (self.backlog.entries or standstill.end)
         try:
             if is_first and isinstance(task, Work) and self.runner.is_prompt(task):
                 return self.runner.run(task)
@@ -123,7 +128,8 @@ class Scheduler(Feed):
         if port := self.port:
             tasks = len(self.backlog.entries)
             # With no call from here on, another thread cannot close the port in between: see Note [Abandoned sections].
-            is_barred = self._errors.context.failure or self._is_diverted or self.is_closed or observers
+            is_ended = self._errors.context.failure or self.is_closed
+            is_barred = is_ended or self._is_diverted or observers or standstill.end
             port.is_idle, port.is_open = not tasks, not is_barred and tasks < _MOST_TASKS_BEFORE_REPLAYS
 
     # Waiting
@@ -184,6 +190,35 @@ def wait_for_runnable_work() -> None:
         scheduler.collect()
         scheduler.backlog.wait_unless_held()
         scheduler.runner.wait_for_device()
+
+
+@contextlib.contextmanager
+def standing_still() -> Iterator[None]:
+    """While this is held, nothing writes to a CPU device's memory. Other threads go on queueing.
+
+    Only one thread may hold it at a time.
+    """
+    try:
+        while not _come_to_a_stand():
+            standstill.finish()  # a collective may be waiting for another rank of this very process
+            wait_for_runnable_work()
+        with standstill.lock:
+            yield
+    finally:
+        standstill.finish()
+
+
+def _come_to_a_stand() -> bool:
+    standstill.end = Signal()
+    schedulers = [scheduler for reference in _all.copy() if (scheduler := reference())]
+    for scheduler in schedulers:
+        with scheduler.lock:
+            if scheduler.port:
+                scheduler.pause_port(scheduler.port)
+    with contextlib.suppress(AclError):
+        poll(lambda: not any(each.backlog.is_writing for each in schedulers), Deadline(1000 * PATIENCE_SECONDS))
+        return True
+    return False
 
 
 def _restart_after_fork() -> None:

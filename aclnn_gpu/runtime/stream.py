@@ -40,7 +40,7 @@ class AclStream:
         self.queue = context.device.native.create_queue()
         self.id = context.device.take_stream_id()
         self.errors = StreamErrors(str(self), context.errors)
-        self.scheduler = Scheduler(self.queue, self.errors)
+        self.scheduler = Scheduler(self.queue, self.errors, context.device.usage)
         self.handle = handles.publish(self)
         live_streams[self.id] = self
 

@@ -62,6 +62,7 @@ class Task:
 
     blocker: Signal | None = None  # until it is set, the task holds its stream and does not start
     ends_by_itself = False  # as opposed to waiting for the program, in a callback or for an event
+    calls_the_program = False  # and so may run for any time
     is_queued = False  # whether it has joined a backlog
     may_be_late = False  # whether it may run just after some kernels that follow it
 

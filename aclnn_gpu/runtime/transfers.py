@@ -6,7 +6,7 @@ from mmap import PAGESIZE
 from ..backends.host import copy_rows, copy_unless_faulty, is_writable
 from ..backends.interface import Command, Rows
 from ..core.status import AclError, Status
-from . import capture
+from . import capture, standstill
 from .allocations import allocations_holding, block_at
 from .callbacks import HostCall
 from .device import Device
@@ -43,7 +43,8 @@ def _copy_few_bytes(rows: Rows, device: Device) -> bool:
         return False
     if host >= tag or block_at(host) or not allocations_holding([other], [(0, size, 0, 1)], device.index):
         return False
-    return copy_unless_faulty(target & ~tag, source & ~tag, size)
+    with standstill.lock:
+        return copy_unless_faulty(target & ~tag, source & ~tag, size)
 
 
 def copy_unchecked(name: str, rows: Rows, device: Device | None) -> None:
@@ -147,6 +148,9 @@ def _fillable(address: int, count: int) -> Place:
 
 def _run_now(command: Command, device: Device) -> None:
     queue = device.transfer_queue
+    if not device.is_gpu:
+        with standstill.lock:
+            return command(queue)
     try:
         command(queue)
         poll(queue.record().is_reached)

@@ -5,7 +5,6 @@ Anything may write the word, a kernel too, so a wait reads the memory itself. On
 
 import operator
 from collections.abc import Callable
-from time import monotonic
 
 from ..backends.interface import Fence, Queue, Rows
 from ..core.enums import WaitCondition
@@ -16,11 +15,10 @@ from .device import Device
 from .runners import Runner
 from .status_words import HostWord
 from .tasks import Work
-from .waiting import Signal, poll
+from .waiting import PolledSignal, poll
 
 WORD_BYTES = 8
 
-_SHORTEST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 200e-6, 5e-3
 _TESTS: dict[WaitCondition, Callable[[int, int], object]] = {
     WaitCondition.ACL_STREAM_WAIT_VALUE_GEQ: operator.ge,
     WaitCondition.ACL_STREAM_WAIT_VALUE_EQ: operator.eq,
@@ -76,21 +74,19 @@ class ValueWait(Action):
         return None if self.is_met() else Pause(self.name, _Condition(self))
 
 
-class _Condition(Signal):
-    """A signal that sets itself. Only a ValueWrite cuts its naps short."""
+class _Condition(PolledSignal):
+    """Only a ValueWrite cuts its naps short."""
 
     def __init__(self, wait: ValueWait) -> None:
-        self._wait, self._since, self._was_met = wait, monotonic(), False
+        super().__init__()
+        self._wait = wait
 
-    @property
-    def is_set(self) -> bool:  # type: ignore[override]
-        self._was_met = self._was_met or self._wait.is_met()
-        return self._was_met
+    def look(self) -> bool:
+        return self._wait.is_met()
 
     def doze(self, bell: Bell, seconds: float) -> None:
         _sleepers[bell] = self._wait.address
         try:
-            if not self.is_set:
-                bell.doze(min(max((monotonic() - self._since) / 4, _SHORTEST_NAP_SECONDS), _LONGEST_NAP_SECONDS))
+            super().doze(bell, seconds)
         finally:
             del _sleepers[bell]

@@ -18,6 +18,7 @@ from .allocations import Adopted
 from .device import Device
 from .observers import observers
 from .scheduler import retire_finished_work, wait_for_runnable_work
+from .shared_records import SharedRecord
 
 GRANULE = 2 << 20
 
@@ -37,19 +38,32 @@ def sweep(device: Device) -> None:
             _unheld[device].popleft()()
 
 
+def once_unheld(device: Device, give_back: Callable[[], None]) -> object:
+    """A token. Once it is released, the next `sweep` calls the function."""
+    return on_release(_unheld[device].append, give_back)
+
+
 class PhysicalMemory:
-    def __init__(self, device: Device, size: int) -> None:
+    def __init__(self, device: Device, size: int, export_handle: bytes = b"") -> None:
+        """With the back end's `export_handle`, it is another process's memory."""
         sweep(device)
         self.device, self.size = device, round_up(size, GRANULE)
         self.was_mapped = self._is_freed = False
+        self.is_imported = bool(export_handle)
+        self.record: SharedRecord | None = None  # if it is exported
         self.backings: weakref.WeakSet[_Backing] = weakref.WeakSet()
-        self.native = device.memory.charge(self.size, device.native.address_space.create)
-        destroy = functools.partial(_destroy, device, self.native, self.size)
-        self._token: object = on_release(_unheld[device].append, destroy)
+        space = device.native.address_space
+        if export_handle:
+            self.native, destroy = space.open(export_handle, self.size), space.destroy
+        else:
+            self.native, destroy = device.memory.charge(self.size, space.create), functools.partial(_destroy, device)
+        self._token = once_unheld(device, functools.partial(destroy, self.native, self.size))
 
     def free(self) -> Device:
         """Returns the device, to be swept once the caller has let go of this."""
         self._is_freed = True
+        if self.record:
+            self.record.withdraw()
         self.take_from_graphs()
         return self.device
 
@@ -78,7 +92,7 @@ class Reservation(Adopted):
         space, size = device.native.address_space, round_up(size, GRANULE)
         super().__init__(device.index, space.reserve(size), size)
         self.device = device
-        self._token = on_release(_unheld[device].append, functools.partial(space.unreserve, self.base, size))
+        self._token = once_unheld(device, functools.partial(space.unreserve, self.base, size))
         self._mappings: dict[int, Mapping] = {}  # by the address of each granule
         self._backings: dict[int, _Backing] = {}  # by granule, with those that are unmapped but still held
         _reservations[self.base] = self
@@ -115,7 +129,7 @@ class Reservation(Adopted):
                 f"virPtr is at byte {address - self.base} of {self}; "
                 f"that must be a multiple of {GRANULE}, with room for {physical.size} bytes"
             )
-        if physical.was_mapped and physical.device.native.ordinal is None:
+        if physical.was_mapped and not physical.device.is_gpu:
             wait_for_runnable_work()  # as the host may have to copy the pages
         with self.device.lock:
             sweep(self.device)
@@ -136,8 +150,9 @@ class Reservation(Adopted):
             self._mappings |= dict.fromkeys(granules, mapping)
             mapping.block.slab.enter()
         mapping.announce()
-        for observer in observers if physical.was_mapped else ():  # it may have been written at another address
-            observer.shared(self)
+        if physical.was_mapped or physical.is_imported or physical.record:  # it may be written at another address
+            for observer in observers:
+                observer.shared(self)
         physical.was_mapped = True
 
     def unmap(self, address: int) -> None:
@@ -211,7 +226,7 @@ class Mapping(Adopted):
         super().__init__(physical.device.index, backing.granules.start, physical.size)
         self.physical, self.backing, self.reservation_base = physical, backing, backing.reservation.base
         backing.users += 1
-        self._token = on_release(_unheld[backing.reservation.device].append, backing.lose_user)
+        self._token = once_unheld(backing.reservation.device, backing.lose_user)
 
     def __str__(self) -> str:
         return f"the mapping of {self.size} bytes at {self.base:#x}"

@@ -10,6 +10,7 @@ from ..core.threads import NAP_SECONDS, Bell
 
 _SPIN_SECONDS = 300e-6
 _LONGEST_POLL_SECONDS = 2e-3
+_SHORTEST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 200e-6, 5e-3
 
 # The C library replaces this, as it keeps Python's own handler out of calls. It may raise KeyboardInterrupt.
 check_interrupts: Callable[[], None] = lambda: None  # noqa: E731
@@ -70,6 +71,25 @@ class Signal:
                 bell.doze(seconds)
         finally:
             self._bells.remove(bell)
+
+
+class PolledSignal(Signal):
+    """A signal that sets itself once `look` succeeds. Its waiters' naps grow with the wait."""
+
+    def __init__(self) -> None:
+        self._since, self._was_seen = monotonic(), False
+
+    def look(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def is_set(self) -> bool:  # type: ignore[override]
+        self._was_seen = self._was_seen or self.look()
+        return self._was_seen
+
+    def doze(self, bell: Bell, seconds: float) -> None:
+        if not self.is_set:
+            bell.doze(min(max((monotonic() - self._since) / 4, _SHORTEST_NAP_SECONDS), _LONGEST_NAP_SECONDS))
 
 
 class _ThreadRole(threading.local):

@@ -18,7 +18,7 @@ from ..core.status import AclError, HcclResult, Status
 from ..diagnostics import finish
 from ..runtime import allocations, callbacks, context, determinism, device, observers, sites, waiting
 from ..runtime.context import this_thread
-from . import atb, pyacl, unsupported, vllm_kernels, wheel_errors
+from . import atb, mspti, pyacl, unsupported, vllm_kernels, wheel_errors
 from .declarations import EXPORTS, fingerprint
 from .native_sites import NativeSite
 from .queue_logger import keep_queue_logger
@@ -31,6 +31,7 @@ _OBJECTS_PER_COLLECTION = 20_000
 prepare_call, attend_to_port = calls.prepare, ports.attend
 plan_in_python, launch_in_python = adoption.plan_in_python, adoption.launch_in_python
 explain_wheel_error = wheel_errors.explain
+enable_activity, flush_activities = mspti.enable, mspti.flush
 set_up_atb, execute_atb = atb.set_up, atb.execute
 adapt_with_lora, refuse_kernel = vllm_kernels.adapt, vllm_kernels.refuse
 

@@ -18,6 +18,11 @@ WRITTEN_IN_C: tuple[str, ...] = (
     "rtGetSocVersion",
 )  # in c/extras.c
 WRITTEN_IN_C += ("AtbPagedCacheLoadGetWorkspaceSize", "AtbPagedCacheLoad")  # in c/atb.c
+WRITTEN_IN_C += (
+    *("halGetAPIVersion", "aclprofGetSupportedFeaturesV2", "msptiSubscribe", "msptiUnsubscribe"),
+    *(f"msptiActivity{verb}" for verb in ("RegisterCallbacks", "Enable", "Disable", "IsEnabled", "FlushAll")),
+    *(f"msptiActivity{verb}" for verb in ("GetNextRecord", "PushExternalCorrelationId", "PopExternalCorrelationId")),
+)  # in c/profiling.c
 
 _HEADERS = {
     "_descriptors": "aclnn/acl_meta.h",
@@ -26,6 +31,7 @@ _HEADERS = {
     "_compiler_options": "acl/acl_op_compiler.h",
     "_op_descriptors": "acl/acl_op.h",
     "_single_ops": "acl/acl_op_compiler.h",
+    "_profiling": "acl/acl_prof.h",
     "_communicators": "hccl/hccl_comm.h",
     "_collectives": "hccl/hccl.h",
 }

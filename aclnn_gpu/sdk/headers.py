@@ -19,6 +19,7 @@ _INCLUDES = {
     "acl/acl_mdl.h": ["acl/acl_rt.h"],
     "acl/acl_op.h": ["acl/acl_rt.h"],
     "acl/acl_op_compiler.h": ["acl/acl_op.h"],
+    "acl/acl_prof.h": ["acl/acl_base.h"],
     "acl/acl_rt.h": ["acl/acl_base.h"],
     "acl/error_codes/rt_error_codes.h": ["<stddef.h>"],
     "aclnn/acl_meta.h": ["<stdbool.h>", "acl/acl_base.h"],
@@ -50,6 +51,8 @@ typedef void (*aclrtHostFunc)(void *args);
 typedef struct aclDataBuffer aclDataBuffer;
 typedef struct aclTensorDesc aclTensorDesc;
 typedef struct aclopAttr aclopAttr;
+typedef struct aclprofConfig aclprofConfig;
+typedef struct aclprofAicoreEvents aclprofAicoreEvents;
 
 typedef struct aclrtErrorInfo {
     uint8_t tryRepair, hasDetail, reserved[2];
@@ -131,7 +134,7 @@ static inline void HcclCommConfigInit(HcclCommConfig *config)
 }"""
 _CPP_INCLUDES = "#ifdef __cplusplus\n#include <cstdint>\n#include <cstdlib>\n#endif"
 _C_TYPES: dict[object, str] = {ctypes.c_char: "char", ctypes.c_uint32: "uint32_t", ctypes.c_uint64: "uint64_t"}
-_C_TYPES |= {ctypes.c_uint8: "uint8_t", ctypes.c_int32: "int32_t"}
+_C_TYPES |= {ctypes.c_uint8: "uint8_t", ctypes.c_int32: "int32_t", ctypes.c_void_p: "void *"}
 _OPAQUE = ("OpExecutor", "Tensor", "Scalar", "IntArray", "FloatArray", "BoolArray", "TensorList", "ScalarList")
 
 

@@ -11,7 +11,7 @@ from ..acl._phases import OPERATOR_OF
 from ..core import structures
 from ..core.signature import Parameter, Signature
 from ..core.status import HcclResult, Status
-from . import unsupported
+from . import mspti, unsupported
 from .declarations import EXPORTS, fingerprint
 from .headers import headers
 from .replay.layout import DESCRIPTORS, Letter, c_declarations, letters_of
@@ -21,7 +21,7 @@ _HERE = Path(__file__).parent
 _PARTS = (
     *("python", "leaks", "collection", "signals", "isolation", "rebinding", "waits", "calls"),
     *("values", "handles", "first_phase", "second_phase", "services", "extras", "forks", "pytorch"),
-    *("atb", "vllm_kernels"),
+    *("profiling", "atb", "vllm_kernels"),
 )
 # How c/handles.c may deal with a call. Each takes the place for the result, and then the call's arguments.
 _QUICK = {
@@ -29,12 +29,6 @@ _QUICK = {
     **{f"aclDestroy{name[3:]}": f"QUICK_DESTROY({letter.name}, " for name, letter in DESCRIPTORS.items()},
     "aclDestroyAclOpExecutor": "QUICK_DESTROY(EXECUTOR, ",
     **{name: f"quick_{name}(" for name in ("aclCreateTensor", "aclCreateScalar", "aclSetAclOpExecutorRepeatable")},
-}
-# vllm-ascend has operators of its own under these names of CANN's. They differ from CANN's where the condition holds.
-_OWN_IN_VLLM = {
-    "aclnnGroupedMatmulSwigluQuantWeightNZ": "limit > 0",
-    "aclnnGroupedMatmulSwigluQuantWeightNzV2": "limit > 0",
-    "aclnnDequantSwigluQuantV2": "swigluMode == 1 && groupIndexOptional",
 }
 _UNSIGNED = ("uint64_t", "uint32_t", "size_t", "aclFloat16")
 _POINTERS = (
@@ -49,7 +43,14 @@ _POINTERS = (
     "aclrtHostFunc",
 )
 _WIDEST_MEMBERS = {"aclrtStreamAttrValue": "failureMode"}  # of the unions, which Python sees as that number
-_ELEMENTS = {"int64_t": "INT64", "float": "FLOAT", "bool": "BOOL", "uint8_t": "BOOL"}  # any other is a handle
+_ELEMENTS = {
+    "int64_t": "INT64",
+    "int32_t": "INT32",
+    "uint32_t": "INT32",
+    "float": "FLOAT",
+    "bool": "BOOL",
+    "uint8_t": "BOOL",
+}  # any other is a handle
 _FAILURES = {
     "aclError": Status.ACL_ERROR_INTERNAL_ERROR.name,
     "aclnnStatus": Status.ACLNN_ERR_INNER.name,
@@ -89,6 +90,7 @@ def source() -> str:
             *(f'#include "{path}"' for path in headers()),
             *(f"#define {name} {_literal(text)}" for name, text in texts.items()),
             f"#define LONGEST_SEQUENCE {LONGEST_SEQUENCE}",
+            f"#define ACTIVITY_BYTES {mspti.RECORD_BYTES}",
             c_declarations(),
             f"#define FUNCTIONS {len(EXPORTS)}",
             f"static const wchar_t EXECUTABLE[] = {{{executable}, 0}};",
@@ -117,7 +119,7 @@ def _phase(number: int, name: str) -> str:
         words.append(f"bits_of({value})" if letter is Letter.REAL else f"(uint64_t){value}")
     call = f'"{"".join(letters)}", (uint64_t[]){{{", ".join(words)}}}'
     arguments = f"{number}, __func__, {caller}, {call}, workspaceSize, executor"
-    if differs := _OWN_IN_VLLM.get(operator.name):
+    if differs := unsupported.OWN_IN_VLLM.get(name):
         parameters, plan = ", ".join(map(str, signature.parameters)), arguments.replace("__func__", "name")
         return f"OWN_IN_VLLM({name}, ({parameters}, double limit), {differs}, first_phase({plan}))"
     return f"{signature} {{ return first_phase({arguments}); }}"
@@ -184,6 +186,8 @@ def _argument(parameter: Parameter, annotation: str) -> tuple[str, str]:
         return "K", f"(unsigned long long){name}->{_WIDEST_MEMBERS[base]}"
     if parameter.is_pointer and annotation == "int":
         return "L", f"(long long)*{name}"
+    if base in structures.BY_NAME and not parameter.is_pointer:
+        return "K", f"(unsigned long long)(uintptr_t)&{name}"
     if parameter.is_pointer or base in _POINTERS:
         return "K", f"(unsigned long long)(uintptr_t){name}"
     if base in ("float", "double"):

@@ -6,6 +6,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import zlib
 from pathlib import Path
@@ -22,6 +23,7 @@ LIBRARIES = (
     *(f"aclnn_{part}" for part in ("math", "rand", "ops_infer", "ops_train")),
     *("acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "hccl"),  # which torch_npu is linked with
     *("hcomm", "atb", "vllm_ascend_kernels"),
+    *("msprofiler", "mspti", "ascend_hal"),  # which its profilers load
     # Those that vllm-ascend's extension is linked with.
     *("register", "platform", "ascendalog", "runtime", "error_manager", "profapi", "ge_common_base", "unified_dlog"),
     *("mmpa", "ascend_dump", "c_sec"),
@@ -33,7 +35,10 @@ _FOLDERS = {
     "ASCEND_OPP_PATH": "/opp",
 }
 _DEFAULTS = {"TASK_QUEUE_ENABLE": "0"}  # handing a call to torch_npu's queue thread costs more than making it
+_COMMANDS = {"npu-smi": "npu_smi", "msprof": "msprof"}  # with their modules in aclnn_gpu.cli
+_COMMAND_FOLDER = "tools/profiler/bin"
 _SEARCH_PATHS = {
+    "PATH": f"/{_COMMAND_FOLDER}",
     "LD_LIBRARY_PATH": "/lib64",
     "LIBRARY_PATH": "/lib64",
     "PYTHONPATH": "/python/site-packages",
@@ -114,6 +119,10 @@ def files(root: Path) -> dict[str, str]:
     for part in ("compiler", "opp", "runtime", "toolkit", "share/info/runtime"):
         texts[f"{part}/version.info"] = f"Version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
     texts[f"{platform.machine()}-linux/ascend_toolkit_install.info"] = f"version={CANN_VERSION_TEXT}\n# {NOTICE}\n"
+    for command, module in _COMMANDS.items():
+        run = f"exec {shlex.quote(sys.executable)} -Pm aclnn_gpu.cli.{module}"
+        texts[f"{_COMMAND_FOLDER}/{command}"] = f'#!/bin/sh\n# {NOTICE}\n{run} "$@"\n'
+    texts["tools/profiler/profiler_tool/analysis/msprof/msprof.py"] = f"# {NOTICE}\n# torch_npu looks for this file.\n"
     modules = pyacl.package() | tbe.package()
     return texts | {f"python/site-packages/{path}": f"# {NOTICE}\n{text}" for path, text in modules.items()}
 
@@ -129,6 +138,8 @@ def _build(root: Path, texts: dict[str, str]) -> None:
     for name, text in texts.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(os.fsencode(text))
+    for command in _COMMANDS:
+        (root / _COMMAND_FOLDER / command).chmod(0o755)
     library, *aliases = (root / f"lib64/lib{name}.so" for name in LIBRARIES)
     library.parent.mkdir()
     _compile(shim.source(), library, "-O1", f"-I{root}/include", "-pthread", "-ldl", "-lm")

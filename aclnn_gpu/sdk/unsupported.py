@@ -3,17 +3,14 @@
 from ..core.status import AclError, Status
 
 FUNCTIONS: dict[str, tuple[str, ...]] = {
-    "memory shared between processes": (
-        *("aclrtMemExportToShareableHandle", "aclrtMemImportFromShareableHandle"),
-        *("aclrtMemSetPidToShareableHandle", "aclrtDeviceGetBareTgid"),
-    ),
     "kernels compiled for Ascend": (
         *("aclrtBinaryLoadFromData", "aclrtBinaryGetFunction", "aclrtGetFunctionAddr"),
         *("rtDevBinaryRegister", "rtFunctionRegister", "rtGetC2cCtrlAddr", "rtKernelLaunch"),
     ),
     "CANN's log": ("CheckLogLevel",),
     "dumps": ("aclmdlInitDump", "aclmdlSetDump", "aclmdlFinalizeDump"),
-    "the Ascend profiler": (
+    "the profiler's interface for Ascend C kernels": (
+        "halGetDeviceInfo",
         *("MsprofRegisterCallback", "MsprofGetHashId", "MsprofSysCycleTime"),
         *(f"MsprofReport{part}" for part in ("Api", "AdditionalInfo", "CompactInfo")),
     ),
@@ -31,13 +28,22 @@ METHODS = (
 )
 # What stands for failure where the result is no status.
 _FAILURES = dict.fromkeys(["MsprofGetHashId", "MsprofSysCycleTime", "CheckLogLevel"], 0)
-_OF_OPERATORS = "vllm-ascend's own form of this operator, for a clipped SwiGlu"  # see c/vllm_kernels.c
+# vllm-ascend has operators of its own under these names of CANN's. They differ from CANN's where the condition, which
+# is C, holds. See c/vllm_kernels.c.
+OWN_IN_VLLM = {
+    "aclnnGroupedMatmulSwigluQuantWeightNZGetWorkspaceSize": "limit > 0",
+    "aclnnGroupedMatmulSwigluQuantWeightNzV2GetWorkspaceSize": "limit > 0",
+    "aclnnDequantSwigluQuantV2GetWorkspaceSize": "swigluMode == 1 && groupIndexOptional",
+}
+_FEATURE_OF = {
+    **{name: feature for feature, names in FUNCTIONS.items() for name in names},
+    **dict.fromkeys(METHODS, "kernels compiled for Ascend"),
+    **dict.fromkeys(OWN_IN_VLLM, "vllm-ascend's own form of this operator, for a clipped SwiGlu"),
+}
 
 
 def refusal(function: str) -> AclError:
-    feature = next((feature for feature, names in FUNCTIONS.items() if function in names), None)
-    feature = feature or ("kernels compiled for Ascend" if function in METHODS else _OF_OPERATORS)
-    message = f"not supported: aclnn-gpu does not provide {feature}"
+    message = f"not supported: aclnn-gpu does not provide {_FEATURE_OF[function]}"
     # Not ACL_ERROR_RT_FEATURE_NOT_SUPPORT, after which torch_npu goes on as if the call had worked.
     return AclError(Status.ACL_ERROR_API_NOT_SUPPORT, message)
 

@@ -6,7 +6,9 @@ the operators that it looks for before it gives such an error.
 """
 
 import functools
+import os
 import re
+import time
 from pathlib import Path
 
 from ..core.version import CANN_VERSION_TEXT
@@ -22,10 +24,13 @@ def _probed_operators() -> dict[str, list[str]]:
 
 
 def explain(function: str, message: str) -> str | None:
-    """The message of an error that the wheel's `function` raises, with its cause first. None if we are not that."""
+    """The message of an error that the wheel's `function` raises, with its cause last. None if we are not that."""
     if "aclnn-gpu" in message or " NPU function error: " in message or not (missing := _missing(function, message)):
         return None
-    return f"aclnn-gpu, which stands in for CANN {CANN_VERSION_TEXT} here, does not have {missing}. {message}"
+    if not re.search(r"\) ERR\d{5}", message):  # without such a line, the wheel prints one of its own at exit
+        place = f"PID:{os.getpid()}, Device:-1, RankID:-1"
+        message += f"\n[ERROR] {time.strftime('%F-%T')} ({place}) ERR00007 PTA feature not supported"
+    return f"{message.rstrip()}\naclnn-gpu, which stands in for CANN {CANN_VERSION_TEXT} here, does not have {missing}."
 
 
 def _missing(function: str, message: str) -> str | None:

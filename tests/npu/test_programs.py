@@ -301,11 +301,10 @@ def test_errors_that_blame_cann_say_what_is_missing():
 
         x = torch.ones(2, 32, dtype=torch.float16).npu()
         for call, arguments, missing in [
-            (torch.npu.utilization, (), "function aclrtGetDeviceUtilizationRate"),
             (torch_npu.npu_rms_norm_dynamic_mx_quant, (x, x[0]), "operator aclnnRmsNormDynamicMxQuant"),
             (torch_npu.npu_dynamic_mx_quant, (x,), "operator aclnnDynamicMxQuant"),
         ] * 2:  # as the wheel probes only once
-            error = error_of(call, *arguments)
+            error = error_of(call, *arguments).splitlines()[-1]
             assert error.startswith("aclnn-gpu") and f"does not have the {missing}" in error, error
         assert "aclnn-gpu" not in error_of(torch_npu.npu_swiglu, x, 7)
     """)

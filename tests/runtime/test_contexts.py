@@ -135,6 +135,27 @@ def test_visible_devices(visible, count):
     run_python(code, ACLNN_GPU_BACKEND="cpu", ACLNN_GPU_CPU_DEVICES="4", ASCEND_RT_VISIBLE_DEVICES=visible)
 
 
+@pytest.mark.parametrize(
+    ("variables", "count", "remedy"),
+    [
+        ({}, 1, "ACLNN_GPU_CPU_DEVICES=2"),
+        ({"LOCAL_SIZE": "2"}, 2, "ACLNN_GPU_CPU_DEVICES=3"),
+        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "3"}, 3, "ACLNN_GPU_CPU_DEVICES=4"),
+        ({"ASCEND_RT_VISIBLE_DEVICES": "4"}, 1, "2 ascending ids in ASCEND_RT_VISIBLE_DEVICES"),
+        ({"ASCEND_RT_VISIBLE_DEVICES": "0,1,7", "LOCAL_SIZE": "2"}, 3, "4 ascending ids"),
+    ],
+)
+def test_a_launcher_gets_the_devices_that_it_asks_for(variables, count, remedy):
+    code = f"""
+        assert ok(acl.aclrtGetDeviceCount()) == {count}
+        with Program({count - 1}) as program:
+            program.run("InplaceFrac", x := program.tensor(np.float32([1.5])))
+            assert x.read() == 0.5
+        refused(acl.aclrtSetDevice({count}), 107001, {remedy!r})
+    """
+    run_python(code, ACLNN_GPU_BACKEND="cpu", ACLNN_GPU_CPU_DEVICES="", **variables)
+
+
 def test_queries(program):
     assert [acl.aclDataTypeSize(t) for t in (acl.ACL_BF16, acl.ACL_STRING, acl.ACL_INT4, 33, 40)] == [
         2,

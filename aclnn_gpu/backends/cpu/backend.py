@@ -18,14 +18,14 @@ from ...core.settings import settings
 from ...kernels.cpu import batch
 from ...steps import Buffer, Step
 from ...ttir import Kernel
-from .. import compilation
-from ..host import physical_memory
+from .. import compilation, shared_pages
+from ..host import physical_memory, private_pages
 from ..interface import Command, GraphNode, Launch, LoweredKernel, Starter, one_by_one
 from . import lowering
 from .compiler import CpuKernel
 from .queues import DEVICE_TAG, CpuQueue, NativeLaunches
 from .routines import NumpyCall
-from .virtual import HostAddressSpace
+from .virtual import HostAddressSpace, open_pages, share_in_place
 from .workers import NANOSECONDS_PER_PIECE, Entry, Workers
 
 _ALIGNMENT = 256  # as CUDA has it. CANN promises 64, but llama.cpp relies on 128
@@ -41,7 +41,7 @@ class HostAllocator:
         self._arrays: dict[int, np.ndarray] = {}
 
     def allocate(self, size: int) -> int:
-        storage = np.empty(size + self._alignment, np.uint8)
+        storage = np.empty(size + self._alignment, np.uint8) if size % PAGESIZE else private_pages(size)
         address = round_up(address_of(storage), self._alignment) | self._tag
         self._arrays[address] = storage
         return address
@@ -74,6 +74,18 @@ class CpuDevice(HostAllocator):
     def free_memory(self) -> int:
         """Pages are taken only when they are touched, so the pool's own limit is all there is."""
         return self.total_memory
+
+    def read_sensors(self) -> None:
+        return None
+
+    def export_memory(self, address: int, size: int) -> bytes:
+        return share_in_place(address & ~DEVICE_TAG, size)
+
+    def open_memory(self, export_handle: bytes, size: int) -> int:
+        return open_pages(export_handle) | DEVICE_TAG
+
+    def close_memory(self, address: int, size: int) -> None:
+        shared_pages.detach(address & ~DEVICE_TAG)
 
     def create_queue(self, handle: int | None = None) -> CpuQueue:
         return CpuQueue(self._workers)
@@ -161,7 +173,7 @@ class CpuBackend:
 
     def __init__(self) -> None:
         workers = Workers(settings().threads)
-        self.devices = [CpuDevice(workers) for _ in range(settings().cpu_devices)]
+        self.devices = [CpuDevice(workers) for _ in range(settings().cpu_devices or 1)]
 
     def lower(self, step: Step, misaligned: Set[Buffer]) -> list[Launch]:
         return lowering.lower(step)

@@ -1,19 +1,24 @@
 """Virtual memory in the host's address space.
 
 Physical memory is private pages, which move to wherever they are mapped, so a fork copies them as it does all others.
-Only shared pages can be at two addresses at once. Those are the rare exception, and a child is given a copy.
+Only shared pages can be at two addresses at once. Those are the rare exception, and a child is given a copy,
+unless they were exported to other processes.
 """
 
 import ctypes
 import itertools
 import mmap
 import os
+import struct
 from ctypes import c_int, c_size_t, c_ssize_t
 
+from ...core.status import AclError, Status
+from .. import shared_pages
 from ..host import UNBACKED
 
 _NO_ACCESS, _ALL_ACCESS = 0, mmap.PROT_READ | mmap.PROT_WRITE
 _PRIVATE, _SHARED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS
+_EXPORT_HANDLE = struct.Struct("i")
 _MAP_FIXED = 0x10
 _MREMAP_TO_ADDRESS, _MREMAP_LEAVING_NO_HOLE = 3, 5
 _libc = ctypes.CDLL(None)
@@ -24,9 +29,10 @@ _libc.mmap.restype = _libc.mremap.restype = c_ssize_t
 
 
 class _PhysicalPages:
-    def __init__(self, size: int) -> None:
-        self.size, self.is_shared = size, False
-        self.home = _anonymous(size, _PRIVATE)  # where they are, unless they are private and mapped
+    def __init__(self, size: int, imported_at: int = 0) -> None:
+        self.size = size
+        self.is_shared = self.is_exported = bool(imported_at)
+        self.home = imported_at or _anonymous(size, _PRIVATE)  # where they are, unless they are private and mapped
         self.addresses: set[int] = set()
 
     def map(self, address: int) -> None:
@@ -43,13 +49,21 @@ class _PhysicalPages:
         _checked(_libc.mmap(address, self.size, _NO_ACCESS, UNBACKED | _MAP_FIXED, -1, 0))
         self.addresses.remove(address)
 
-    def share(self, contents: int | bytes) -> None:
+    def share(self, contents: int | bytes, new_home: int = 0) -> None:
         """Puts new shared pages with these contents at all its addresses."""
-        if self.is_shared:
-            _libc.munmap(self.home, self.size)
-        self.home, self.is_shared = ctypes.memmove(_anonymous(self.size, _SHARED), contents, self.size), True
+        old_home, has_home = self.home, self.is_shared or not self.addresses
+        self.home = ctypes.memmove(new_home or _anonymous(self.size, _SHARED), contents, self.size)
+        self.is_shared = True
+        if has_home:
+            _libc.munmap(old_home, self.size)
         for address in list(self.addresses):
             self.map(address)
+
+    def export(self) -> bytes:
+        number, new_home = shared_pages.create(self.size)
+        self.share(next(iter(self.addresses), self.home), new_home)
+        self.is_exported = True
+        return _EXPORT_HANDLE.pack(number)
 
 
 _next_handle = itertools.count(1).__next__
@@ -86,6 +100,27 @@ class HostAddressSpace:
     def unmap(self, address: int, size: int) -> None:
         _pages_at.pop(address).unmap(address & ~self._tag)
 
+    def export(self, physical: int, size: int) -> bytes:
+        return _pages[physical].export()
+
+    def open(self, export_handle: bytes, size: int) -> int:
+        handle = _next_handle()
+        _pages[handle] = _PhysicalPages(size, open_pages(export_handle))
+        return handle
+
+
+def share_in_place(address: int, size: int) -> bytes:
+    """Replaces private pages by a copy that other processes can open."""
+    number, copy = shared_pages.create(size)
+    _checked(_libc.mremap(ctypes.memmove(copy, address, size), size, size, _MREMAP_TO_ADDRESS, address))
+    return _EXPORT_HANDLE.pack(number)
+
+
+def open_pages(export_handle: bytes) -> int:
+    if address := shared_pages.attach(*_EXPORT_HANDLE.unpack_from(export_handle)):
+        return address
+    raise AclError(Status.ACL_ERROR_RT_PARAM_INVALID, "the exporter has freed the memory; it must keep it until now")
+
 
 def _anonymous(size: int, flags: int) -> int:
     return _checked(_libc.mmap(0, size, _ALL_ACCESS, flags, -1, 0))
@@ -99,7 +134,7 @@ def _checked(address: int) -> int:
 
 def _take_snapshots() -> None:
     for pages in list(_pages.values()):
-        if pages.is_shared:
+        if pages.is_shared and not pages.is_exported:
             _snapshots[pages] = bytes((ctypes.c_char * pages.size).from_address(pages.home))
 
 

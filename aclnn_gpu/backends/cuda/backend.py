@@ -9,7 +9,7 @@ from ...core.launch_header import HEADER_WORDS, LaunchHeader
 from ...core.status import AclError
 from ...steps import Buffer, Step
 from ...ttir import Kernel
-from ..interface import Command, GraphNode, Launch, LoweredKernel, Starter, one_by_one
+from ..interface import Command, GraphNode, Launch, LoweredKernel, Sensors, Starter, one_by_one
 from .arguments import GpuKernel
 from .compiler import GpuTarget, PtxKernel
 from .compiler_process import binaries_of
@@ -28,6 +28,7 @@ from .errors import unusable
 from .fusion import fuse
 from .libraries import CudaLibraries
 from .lowering import lower
+from .monitoring import read_sensors
 from .queues import CudaGraph, CudaQueue
 from .tuning import Tuner
 from .virtual import CudaAddressSpace
@@ -50,6 +51,8 @@ class CudaDevice:
         self.processors: int = properties["multiProcessorCount"]
         self.total_memory: int = properties["totalGlobalMem"]
         self.cache_bytes: int = properties["l2CacheSize"]
+        domain, bus, slot = (properties.get(f"pci{part}ID", 0) for part in ("Domain", "Bus", "Device"))
+        self._bus_id = f"{domain:04X}:{bus:02X}:{slot:02X}.0"
         self.target = GpuTarget(10 * properties["major"] + properties["minor"], driver_major)
         self.selection = PrimaryContext(ordinal)
         self.pinned = PinnedAllocator(self.selection)
@@ -69,6 +72,19 @@ class CudaDevice:
 
     def free_memory(self) -> int:
         return int(self.selection.call(runtime.memGetInfo)[0])
+
+    def read_sensors(self) -> Sensors:
+        return read_sensors(self._bus_id)
+
+    def export_memory(self, address: int, size: int) -> bytes:
+        return bytes(self.selection.call(runtime.ipcGetMemHandle, address))
+
+    def open_memory(self, export_handle: bytes, size: int) -> int:
+        """CUDA counts the openings of an allocation, and enables access to its GPU if that is another."""
+        return int(self.selection.call(runtime.ipcOpenMemHandle, export_handle))
+
+    def close_memory(self, address: int, size: int) -> None:
+        self.selection.call(runtime.ipcCloseMemHandle, address)
 
     def create_queue(self, handle: int | None = None) -> CudaQueue:
         return CudaQueue(self.selection, handle)

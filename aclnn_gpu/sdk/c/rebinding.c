@@ -8,11 +8,12 @@ struct wrapper {
     void *wrapped;
 };
 
-/* C++'s library is not in the global scope of a Python program. */
+/* The libraries of C++ and of PyTorch are not in the global scope of a Python program. */
 static void *find_symbol(const char *symbol)
 {
-    void *found = dlsym(RTLD_DEFAULT, symbol), *cxx = found ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
-    return cxx ? dlsym(cxx, symbol) : found;
+    const char *home = strncmp(symbol, "_ZN3c10", 7) ? "libstdc++.so.6" : "libc10.so";
+    void *found = dlsym(RTLD_DEFAULT, symbol), *library = found ? NULL : dlopen(home, RTLD_LAZY | RTLD_NOLOAD);
+    return library ? dlsym(library, symbol) : found;
 }
 
 struct range {

@@ -1,6 +1,6 @@
 /* Arguments and results, between C and Python. */
 
-enum element { INT64, FLOAT, BOOL, HANDLE };
+enum element { INT64, INT32, FLOAT, BOOL, HANDLE };
 
 static object *sequence(const void *items, uint64_t count, enum element kind)
 {
@@ -11,6 +11,7 @@ static object *sequence(const void *items, uint64_t count, enum element kind)
         PyTuple_SetItem(tuple, (ssize_t)k,
                         kind == FLOAT   ? PyFloat_FromDouble(((const float *)items)[k])
                         : kind == BOOL  ? PyLong_FromLongLong(((const unsigned char *)items)[k])
+                        : kind == INT32 ? PyLong_FromLongLong(((const int32_t *)items)[k])
                         : kind == INT64 ? PyLong_FromLongLong(((const int64_t *)items)[k])
                                         : PyLong_FromLongLong((intptr_t)((void *const *)items)[k]));
     return tuple;

@@ -20,6 +20,7 @@
     X(std_condition, STD_CONDITION_WAIT, true) \
     X(std_future, "_ZNSt28__atomic_futex_unsigned_base19_M_futex_wait_untilEPjjbNSt6chrono8durationIlSt5ratioILl1ELl1EEEE" \
                   "NS2_IlS3_ILl1ELl1000000000EEEE", true) \
+    X(pool_wait, "_ZN3c1010ThreadPool16waitWorkCompleteEv", true) /* for the threads that destroy events */ \
     X(once, "pthread_once", *(volatile int *)first & 1) /* while another thread initialises */ \
     X(guard, "__cxa_guard_acquire", ((volatile char *)first)[1])
 #define LOCKS(X) \
