@@ -135,9 +135,23 @@ def test_private_apis_are_confined():
     assert users - for_the_wheel == {"backends/cuda/compiler.py", "backends/cuda/driver.py"}
 
 
-def test_gpus_are_counted_without_cuda(tmp_path):
+@pytest.fixture
+def nvml_folder(tmp_path):
     source, library = Path(__file__).parent / "c/nvml.c", tmp_path / "libnvidia-ml.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    return str(tmp_path)
+
+
+def test_sensors_are_read_through_nvml(nvml_folder):
+    code = """
+        from aclnn_gpu.backends.cuda.monitoring import read_sensors
+        assert read_sensors("0000:3B:00.0") == ("0000:3B:00.0", 73, 4, None, 41)
+        assert read_sensors("0000:01:00.0") == ("0000:01:00.0", None, None, None, None)
+    """
+    run_python(code, LD_LIBRARY_PATH=nvml_folder)
+
+
+def test_gpus_are_counted_without_cuda(nvml_folder):
     code = """
         assert ok(acl.aclrtGetDeviceCount()) == 3
         for listed, count in {"2,0": 2, "1,7,0": 1, "0,-1,1": 1, "GPU-a1,GPU-a2": 2, "0, GPU-a": 1}.items():
@@ -145,5 +159,5 @@ def test_gpus_are_counted_without_cuda(tmp_path):
             assert ok(acl.aclrtGetDeviceCount()) == count, listed
         assert "cupy" not in sys.modules
     """
-    environment = {"ACLNN_GPU_BACKEND": "auto", "CUDA_VISIBLE_DEVICES": "0,1,2", "LD_LIBRARY_PATH": str(tmp_path)}
+    environment = {"ACLNN_GPU_BACKEND": "auto", "CUDA_VISIBLE_DEVICES": "0,1,2", "LD_LIBRARY_PATH": nvml_folder}
     run_python(code, **environment)

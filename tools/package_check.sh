@@ -31,6 +31,7 @@ cp "$source/examples/npu/train.py" .
 for origin in dist/*.whl "git+file://$source"; do
     pip install --quiet "$origin"
     aclnn-gpu demo
+    npu-smi info >/dev/null
     aclnn-gpu sdk sdk
     test -f venv/lib/python*/site-packages/aclnn_gpu/py.typed
     test "$(xargs <venv/lib/python*/site-packages/aclnn_gpu-*/top_level.txt)" = "aclnn_gpu aclnn_gpu_autoload"

@@ -2,14 +2,32 @@
 
 from typing import TypeVarTuple
 
-from ..formula import Numeric, Table, Value, is_finite, maximum, total, where
-from ..formula.folds import totals
+from ..formula import Numeric, Table, Value, exp, is_finite, log, maximum, total, where
+from ..formula.folds import greatest, totals
 
 Forwarded = TypeVarTuple("Forwarded")  # the arguments that one formula only hands on to another
 
 
 def look_up(table: Table, index: Value) -> Value:
     return table[index]
+
+
+def with_bias(sums: Value, bias: Value | None) -> Value:
+    return sums if bias is None else sums + bias
+
+
+def softmax_of(x: Value) -> Value:
+    weight = exp(x - greatest(x), is_at_most_zero=True)
+    return weight / total(weight)
+
+
+def peak_and_log_sum(x: Value) -> list[Value]:
+    """The greatest x, and the log of the sum of exp(x) less that.
+
+    They are to be subtracted in turn, as the first may be huge.
+    """
+    peak = greatest(x)
+    return [peak, log(total(exp(x - peak, is_at_most_zero=True)))]
 
 
 def sums_of(*terms: Value) -> list[Value]:

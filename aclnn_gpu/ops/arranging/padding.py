@@ -77,9 +77,7 @@ class _PaddingMode(NamedTuple):
     require_reach: Callable[[int, int, int], None] | None  # checks two margins against a length
 
 
-def _require_margins(
-    mode: _PaddingMode, self: TensorArgument, padding: Numbers, may_lack_channels: bool = False
-) -> tuple[Margins, Shape]:
+def _require_margins(self: TensorArgument, padding: Numbers, may_lack_channels: bool = False) -> tuple[Margins, Shape]:
     margins, shape = _margins("padding", padding, self)
     batch = int(may_lack_channels or len(self.shape) == len(margins) + 2)
     if 0 in self.shape[batch:] or (not batch and 0 in shape):
@@ -156,7 +154,7 @@ def _declare(kind: str, mode: _PaddingMode, rank: int, words: str, note: str) ->
     has_shared_header = rank == 2 and kind != "Circular"
 
     def forward(self: TensorArgument, padding: Numbers, out: TensorArgument) -> list[Step]:
-        margins, shape = _require_margins(mode, self, padding)
+        margins, shape = _require_margins(self, padding)
         target = require_result(out, self, shape)
         _require_reach(mode, self, margins)
         return list(_copies(mode, target, self.view, margins))
@@ -170,7 +168,7 @@ def _declare(kind: str, mode: _PaddingMode, rank: int, words: str, note: str) ->
                 f"padding is {list(padding)}; for {self.dtype} it must be at most {_MOST_BF16_MARGIN}, "
                 "unless only the last dimension is padded"
             )
-        margins, shape = _require_margins(mode, self, padding, rank < 3 and mode is not _REPLICATION)
+        margins, shape = _require_margins(self, padding, rank < 3 and mode is not _REPLICATION)
         target, source = require_result(out, self, self.shape), require_result(grad, self, shape)
         _require_reach(mode, self, margins)
         places, steps = _places(mode, self.shape, margins, shape)

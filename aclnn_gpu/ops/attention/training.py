@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from operator import mul
 from typing import TypeVar
 
 from ...core.division import ceil_div
@@ -330,9 +331,9 @@ def _backward(given: _BackwardArguments) -> list[Step]:
     steps = [*call.steps, fill(sums, _ZERO)]
     steps += problem.backward(gradient, saved, extent, outs, as_term(sums, call.scores_shape))
     if not call.packed_bias:
-        return [*steps, mapping(_product, of_bias, sums, problem.scoring.bias_scale)]
+        return [*steps, mapping(mul, of_bias, sums, problem.scoring.bias_scale)]
     dense, afterwards = dense_output(of_bias)
-    steps.append(mapping(_product, sums, sums, problem.scoring.bias_scale))
+    steps.append(mapping(mul, sums, sums, problem.scoring.bias_scale))
     return [*steps, call.packed_bias.pack(dense.reshaped(dense.layout.size), sums), *afterwards]
 
 
@@ -375,10 +376,6 @@ def _backward_with_ropes(
         *problem.backward(gradient, saved, extent, [*wholes[2:], outs[2]], None),
         *map(copy, targets, parts[2] + parts[3]),
     ]
-
-
-def _product(x: Value, scale: Value) -> Value:
-    return x * scale
 
 
 def _declare_version(version: str, is_packed: bool) -> None:

@@ -17,7 +17,8 @@ def described(contract: Contract) -> Iterator[str]:
     for clause in others:
         if lines := list(_by_argument(clause.rules)):
             harm = f", or else a card {clause.silently}" if clause.silently else ""
-            yield f"Also{clause.scope}{harm}:"
+            ours = f", though not on a card, as aclnn-gpu lacks {clause.lacks}" if clause.lacks else ""
+            yield f"Also{clause.scope}{harm}{ours}:"
             yield from (f"    {line}" for line in lines)
     if skipping := [*contract.skips_first, *contract.skips]:
         yield f"Nothing is done if {' or '.join(skipping)} is empty."

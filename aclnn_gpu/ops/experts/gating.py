@@ -1,17 +1,17 @@
 """Choosing each token's experts from its scores."""
 
 import math
+from operator import mul
 
 from ...core.division import round_up
 from ...core.dtypes import BOOL, F32, I32, I64
 from ...core.status import invalid
-from ...formula import Value, exp, logistic, total, where
-from ...formula.folds import greatest
+from ...formula import Value, logistic, total, where
 from ...steps import Indexed, LateScalar, Step, View, copy, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import found_in_tiling, require_view
 from ..declaration import operator
-from ..formulas import look_up, sum_of
+from ..formulas import look_up, softmax_of, sum_of, with_bias
 from ..indexing.places import size
 from ..sorting.order import sort_rows
 
@@ -50,9 +50,9 @@ def choose_by_softmax(
         all_shares.suggest(F32, (0,))
     if chooses_first:
         best = View.scratch(x.dtype, target.shape)
-        steps = [*sort_rows(x.view, best, chosen, descending=True), reduction(_softmax, target, [last], best)]
+        steps = [*sort_rows(x.view, best, chosen, descending=True), reduction(softmax_of, target, [last], best)]
     else:
-        steps = [reduction(_softmax, shares, [last], x.view), *sort_rows(shares, target, chosen, descending=True)]
+        steps = [reduction(softmax_of, shares, [last], x.view), *sort_rows(shares, target, chosen, descending=True)]
     is_finished = finished and require_view(finished, tokens).repeated(last)
     return [
         *steps,
@@ -77,11 +77,6 @@ def choose_and_number(
     """
     steps = choose_by_softmax(x, finished, k, 0, False, weights, experts, None)
     return [*steps, copy(require_view(slots, weights.shape, I32), View.ordinals((k, *x.shape[:-1])).moved_last(0))]
-
-
-def _softmax(x: Value) -> Value:
-    powers = exp(x - greatest(x))
-    return powers / total(powers)
 
 
 def _unless_finished(expert: Value, is_finished: Value | None, count: Value) -> Value:
@@ -120,10 +115,12 @@ def choose_in_groups(
     _require_groups(count, k, kept_groups, groups, 1 + sums_two)
     all_shares.suggest(F32, x.shape)
     shares = require_view(all_shares, x.shape) if keeps_shares else View.scratch(F32, x.shape)
-    steps: list[Step] = [mapping(logistic, shares, x.view) if is_sigmoid else reduction(_softmax, shares, [1], x.view)]
+    steps: list[Step] = [
+        mapping(logistic, shares, x.view) if is_sigmoid else reduction(softmax_of, shares, [1], x.view)
+    ]
     scores = View.scratch(F32, x.shape) if bias else shares
     if bias:
-        steps.append(mapping(_biased, scores, shares, require_view(bias, (count,))))
+        steps.append(mapping(with_bias, scores, shares, require_view(bias, (count,))))
     if kept_groups < groups:
         scores, masking = _in_best_groups(scores.split(1, groups, count // groups), kept_groups, 1 + sums_two)
         steps += masking
@@ -135,7 +132,7 @@ def choose_in_groups(
         mapping(look_up, picked, Indexed(shares.repeated(1)), chosen),
         reduction(_normalised, target, [1], picked, *scalars)
         if is_sigmoid or normalises
-        else mapping(_scaled, target, picked, scalars[0]),
+        else mapping(mul, target, picked, scalars[0]),
         copy(require_view(experts, (tokens, k), I32), chosen),
     ]
 
@@ -168,10 +165,6 @@ def _in_best_groups(scores: View, kept: int, counted: int) -> tuple[View, list[S
     ]
 
 
-def _biased(share: Value, bias: Value) -> Value:
-    return share + bias
-
-
 def _is_among(chosen: Value, group: Value) -> Value:
     return total((chosen == group).cast(I32)) > 0
 
@@ -182,7 +175,3 @@ def _unless_left_out(score: Value, is_kept: Value) -> Value:
 
 def _normalised(share: Value, factor: Value, epsilon: Value) -> Value:
     return share / (total(share) + epsilon) * factor
-
-
-def _scaled(share: Value, factor: Value) -> Value:
-    return share * factor

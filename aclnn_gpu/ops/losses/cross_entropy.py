@@ -3,28 +3,18 @@
 from ...core.dtypes import F32, I64
 from ...core.scalars import Scalar
 from ...core.status import AclError, Status
-from ...formula import Table, Value, exp, log, total, where
-from ...formula.folds import greatest
+from ...formula import Table, Value, exp, total, where
 from ...steps import LateScalar, Step, View, copy, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import require_broadcasts_into, require_same_shape
 from ..declaration import operator
-from ..formulas import sum_of
+from ..formulas import peak_and_log_sum, sum_of
 from ..results import require_copied_into
 from .classes import by_class, class_of, weighted_totals
 from .reducing import Reduction, require_losses
 
 _OPTIONS = "char *reductionOptional, int64_t ignoreIndex, double labelSmoothing, double lseSquareScaleForZloss"
 _REDUCTIONS = {None: Reduction.MEAN, "none": Reduction.NONE, "mean": Reduction.MEAN, "sum": Reduction.SUM}
-
-
-def _peak_and_log_sum(x: Value) -> tuple[Value, Value]:
-    """The greatest x, and the log of the sum of exp(x) less that.
-
-    They are subtracted in turn, as the first may be huge.
-    """
-    peak = greatest(x)
-    return peak, log(total(exp(x - peak, is_at_most_zero=True)))
 
 
 @operator(
@@ -43,7 +33,7 @@ def with_soft_labels(
 
 
 def _with_soft_labels(x: Value, label: Value) -> list[Value]:
-    peak, log_sum = _peak_and_log_sum(x)
+    peak, log_sum = peak_and_log_sum(x)
     log_prob = x - peak - log_sum
     return [exp(log_prob, is_at_most_zero=True) - label, sum_of(-label * log_prob)]
 
@@ -108,7 +98,7 @@ def cross_entropy(
 
 
 def _log_probs(x: Value, weight: Value | None, smooths: bool) -> list[Value]:
-    peak, log_sum = _peak_and_log_sum(x)
+    peak, log_sum = peak_and_log_sum(x)
     log_prob = x - peak - log_sum
     results = [log_prob, peak, log_sum]
     return [*results, total(log_prob if weight is None else log_prob * weight)] if smooths else results

@@ -14,11 +14,12 @@ from ...steps.grouped_products import Grouping, grouped_matmul
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_exact_shape
 from ..declaration import operator
+from ..formulas import with_bias
 from ..optional import MaybeTensor
 from ..pointwise.activation import fast_gelu, gelu, swish
 from ..pointwise.rectifiers import relu
 from ..quantisation.levels import loosened, saturated
-from ..quantisation.products import restored, with_bias
+from ..quantisation.products import restored
 
 Activation = Callable[[Value], Value]
 

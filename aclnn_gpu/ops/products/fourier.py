@@ -1,12 +1,13 @@
 """The short-time Fourier transform."""
 
 import math
+from operator import mul
 
 from ...core.dtypes import C64, C128, F32, F64, PART_OF
 from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import declined, invalid
-from ...formula import Complex, Numeric, Value
+from ...formula import Complex, Value
 from ...formula.complex import parts
 from ...steps import Step, View, copy, fill, mapping
 from ...steps.routines import Fourier
@@ -58,7 +59,7 @@ def short_time_transform(
     return [
         fill(weights, Scalar.of(0, F64)),
         weigh,
-        mapping(_weighted, frames, windows_in(self.view, [slide]).transposed(), weights),
+        mapping(mul, frames, windows_in(self.view, [slide]).transposed(), weights),
         Fourier((spectra,), (frames,)),
         mapping(scaled_parts, outs, spectra, Scalar.of(points**-0.5 if is_normalised else 1, outs[0].dtype)),
     ]
@@ -70,10 +71,6 @@ def _require_spectra(out: TensorArgument, self: TensorArgument, shape: Shape, gi
     require_exact_dtype(part if not gives_complex else C64 if part is F32 else C128, out)
     require_shape(out, shape if gives_complex else (*shape, 2))
     return parts_of(out.view) if gives_complex else [out.view.selected(len(shape), k) for k in range(2)]
-
-
-def _weighted(x: Numeric, weight: Numeric) -> Numeric:
-    return x * weight
 
 
 def scaled_parts(x: Complex, gain: Value) -> tuple[Value, ...]:

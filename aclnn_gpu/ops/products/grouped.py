@@ -11,9 +11,9 @@ from ...steps.grouped_products import grouped_matmul
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape, require_view
 from ..declaration import operator
+from ..formulas import with_bias
 from ..lists import Tensors
 from ..quantisation.levels import require_elements
-from ..quantisation.products import with_bias
 from .group_lists import ENDS, require_groups
 from .grouped_terms import GroupTerms, MaybeTensors, given, require_absent
 from .grouped_weights import NARROW, QuantisedExperts, floating_weights

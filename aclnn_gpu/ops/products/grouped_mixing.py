@@ -1,6 +1,7 @@
 """A quantised grouped product whose rows are added to their tokens: the second half of a quantised expert."""
 
 from collections.abc import Sequence
+from operator import mul
 
 from ...core.dtypes import F32, I64
 from ...core.scalars import Scalar
@@ -87,7 +88,7 @@ def mixed_experts(
                 f"sharedInputOffset is {first_shared}; the {shared.shape[0]} rows of {shared.name} must then lie "
                 f"within the {out.shape[0]} of {out.name}"
             )
-        steps.append(mapping(_scaled, target.narrowed(0, first_shared, shared.shape[0]), given, shared_weight.to(F32)))
+        steps.append(mapping(mul, target.narrowed(0, first_shared, shared.shape[0]), given, shared_weight.to(F32)))
     terms = [each and require_view(each, (rows,)).repeated(1) for each in (tokens, shares)]
     table = Indexed(target.transposed(), (tokens.name,))
     return [*steps, scatter(_to_token, [table], answers, *terms, View.positions(answers.shape, 0), end, adds=True)]
@@ -102,10 +103,6 @@ def _require_sizes(experts: QuantisedExperts, weight: TensorArgument) -> None:
     else:
         return
     raise invalid(f"{weight.name} stands for matrices of {[depth, columns]}; in those {rule}")
-
-
-def _scaled(x: Value, factor: Value) -> Value:
-    return x * factor
 
 
 def _to_token(x: Value, token: Value, share: Value | None, row: Value, end: Value) -> Store:

@@ -8,11 +8,12 @@ from ...formula import Value
 from ...steps import View
 from ..arguments import TensorArgument
 from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape
+from ..formulas import with_bias
 from ..lists import Tensors
 from ..pointwise.activation import fast_gelu, gelu, swish
 from ..pointwise.rectifiers import relu
 from ..quantisation.parameters import PACKED
-from ..quantisation.products import requantised_sums, restored, with_bias
+from ..quantisation.products import requantised_sums, restored
 
 MaybeTensors = Tensors | None
 

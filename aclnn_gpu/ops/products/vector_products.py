@@ -1,7 +1,9 @@
 """Products with vectors, which take more dtypes than those of matrices."""
 
+from operator import mul
+
 from ...core.dtypes import BF16, F16, F32, DType, promote, promote_with_scalar, widened
-from ...formula import Numeric, Value, where
+from ...formula import Value, where
 from ...steps import LateScalar, Step, View, mapping, reduction
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
@@ -55,11 +57,7 @@ def dot(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> lis
 def ger(self: TensorArgument, other: TensorArgument, out: TensorArgument) -> list[Step]:
     """The outer product of two vectors."""
     compute, factors = _common_dtype(out, self, other), _outer_factors(self, other, out)
-    return [mapping(_times, out.view, *factors, compute=compute)]
-
-
-def _times(a: Numeric, b: Numeric) -> Numeric:
-    return a * b
+    return [mapping(mul, out.view, *factors, compute=compute)]
 
 
 @operator("Addr", f"const aclTensor *self, {_VECTORS}, aclTensor *out", inplace=f"aclTensor *selfRef, {_VECTORS}")

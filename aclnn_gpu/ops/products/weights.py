@@ -11,10 +11,11 @@ from ...steps.kinds import Matmul
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_exact_shape
 from ..declaration import operator
+from ..formulas import with_bias
 from ..optional import present
 from ..quantisation.levels import has_dense_columns, words_of
 from ..quantisation.parameters import PACKED, scale_in
-from ..quantisation.products import requantised_sums, with_bias
+from ..quantisation.products import requantised_sums
 
 _ARGUMENTS = (
     "const aclTensor *x, const aclTensor *weight, const aclTensor *antiquantScale, "

@@ -11,6 +11,7 @@ from ...steps import Matmul, Step, View, mapping, matmul
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import found_in_tiling, require_exact_dtype, require_exact_shape
 from ..declaration import operator
+from ..formulas import with_bias
 from ..optional import MaybeTensor
 from ..pointwise.activation import exact_gelu, gelu
 from .blockwise import BlockTerms, require_blocks, sum_of_blocks
@@ -239,10 +240,6 @@ def _require_factors(
             f"x1 and x2 stand for shapes {shapes}; aclnn-gpu sums at most {Matmul.MOST_QUANTISED_DEPTH} products"
         )
     return a, b, (*batch, a.shape[-2], b.shape[-1])
-
-
-def with_bias(sums: Value, bias: Value | None) -> Value:
-    return sums if bias is None else sums + bias
 
 
 def restored(

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from ...core.dtypes import F32, widened
 from ...core.status import invalid
-from ...formula import Value, exp, log, total, where
-from ...formula.folds import greatest
+from ...formula import Value, exp, total, where
 from ...steps import LateScalar, Softmax, Step, View, dense_input, dense_output, mapping
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import (
@@ -15,6 +14,7 @@ from ..checks import (
     require_same_shape,
 )
 from ..declaration import operator
+from ..formulas import peak_and_log_sum, softmax_of
 from ..slices import Slices
 
 _BACKWARD = "const aclTensor *gradOutput, const aclTensor *output, int64_t dim, aclTensor *out"
@@ -44,12 +44,9 @@ def log_softmax(self: TensorArgument, dim: int, out: TensorArgument) -> list[Ste
     slices = Slices.along(self, dim)
     # Two steps, or a long slice would take the logarithm anew for each element.
     shifts = [slices.scratch(widened(self.dtype)) for _ in range(2)]
-    return [*slices.reduce(_shifts, shifts), mapping(_shifted, out.view, self.view, *shifts)] if self.size else []
-
-
-def _shifts(x: Value) -> list[Value]:
-    peak = greatest(x)
-    return [peak, log(total(exp(x - peak, is_at_most_zero=True)))]
+    return (
+        [*slices.reduce(peak_and_log_sum, shifts), mapping(_shifted, out.view, self.view, *shifts)] if self.size else []
+    )
 
 
 def _shifted(x: Value, peak: Value, log_sum: Value) -> Value:
@@ -129,13 +126,8 @@ def _masked_rows(x: TensorArgument, mask: TensorArgument, *alike: TensorArgument
     return Slices.along(x, -1)
 
 
-def _softmax(x: Value) -> Value:
-    weight = exp(x - greatest(x), is_at_most_zero=True)
-    return weight / total(weight)
-
-
 def _masked_softmax(x: Value, mask: Value, scale: Value) -> Value:
-    return _softmax(where(mask, _MASKED_SCORE, x * scale))
+    return softmax_of(where(mask, _MASKED_SCORE, x * scale))
 
 
 def _masked_gradient(grad: Value, y: Value, mask: Value, scale: Value) -> Value:
@@ -176,4 +168,4 @@ def _addend(tensor: TensorArgument, shape: tuple[int, ...]) -> View:
 
 
 def _biased_softmax(x: Value, scale: Value, *addends: Value) -> Value:
-    return _softmax(sum(addends, x * scale))
+    return softmax_of(sum(addends, x * scale))

@@ -29,7 +29,7 @@ def lstm_cell(
     gates: TensorArgument,
 ) -> list[Step]:
     """One step of an LSTM, after its products: the new states, and the four gates."""
-    _require_states(cell, new_hidden, new_cell)
+    require_like(cell, new_hidden, new_cell)
     terms = [_gates(tensor, cell) for tensor in (from_input, from_hidden)]
     terms += [_gates(bias, cell, rank=1) for bias in (input_bias, hidden_bias) if bias]
     outs = [new_hidden.view, new_cell.view, *_gates(gates, cell)]
@@ -54,7 +54,7 @@ def lstm_cell_backward(
     of_bias: TensorArgument | None,
 ) -> list[Step]:
     """The gradients of ThnnFusedLstmCell."""
-    _require_states(cell, new_cell, of_cell, *present(of_hidden, of_new_cell))
+    require_like(cell, new_cell, of_cell, *present(of_hidden, of_new_cell))
     inputs = map(view_of, (of_hidden, of_new_cell, cell, new_cell))
     step = mapping(_step_back, [of_cell.view, *_gates(of_gates, cell)], *inputs, *_gates(gates, cell))
     if not has_bias:
@@ -62,10 +62,6 @@ def lstm_cell_backward(
     if not of_bias:
         raise AclError(Status.ACLNN_ERR_PARAM_NULLPTR, "gradBiasOut is NULL; with hasBias it must not be")
     return [step, reduction(sum_of, require_result(of_bias, cell, gates.shape[1:]).repeated(0), [0], of_gates.view)]
-
-
-def _require_states(cell: TensorArgument, *others: TensorArgument) -> None:
-    require_like(cell, *others)
 
 
 def _gates(tensor: TensorArgument, cell: TensorArgument, rank: int = 2) -> list[View]:

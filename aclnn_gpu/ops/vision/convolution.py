@@ -7,12 +7,12 @@ from typing import NamedTuple
 from ...core.dtypes import F32
 from ...core.layout import Shape
 from ...core.status import invalid
-from ...formula import Value, total
 from ...steps import Step, View, dense_input, reduction
 from ...steps.convolving import Spacing, convolved, weight_gradient
 from ..arguments import TensorArgument
 from ..checks import require_shape
 from ..declaration import operator
+from ..formulas import sum_of, with_bias
 from ..math_types import allows_hf32, factor_dtype
 from ..optional import asked_for
 from .images import channels_first, require_shaped, require_sizes
@@ -42,13 +42,15 @@ class _Products(NamedTuple):
 
     def forward(self, y: View, x: View, weight: View, bias: View | None) -> Step:
         views = self._grouped(y, 1), self._grouped(x, 1), self._grouped(weight, 0)
-        return convolved(_biased, *views, self.spacings, bias and self._grouped(bias, 0), allows_hf32=self.allows_hf32)
+        return convolved(
+            with_bias, *views, self.spacings, bias and self._grouped(bias, 0), allows_hf32=self.allows_hf32
+        )
 
     def transposed(self, x: View, y: View, weight: View, bias: View | None) -> Step:
         swapped = self._grouped(weight, 0).permuted([0, 2, 1, *range(3, len(weight.shape) + 1)])
         views = self._grouped(x, 1), self._grouped(y, 1), swapped
         return convolved(
-            _biased,
+            with_bias,
             *views,
             self.spacings,
             bias and self._grouped(bias, 0),
@@ -323,12 +325,4 @@ def _gradients(
 def _bias_gradient(bias: View, gradient: View) -> Step:
     by_channel = gradient.moved_last(1)
     others = range(len(by_channel.shape) - 1)
-    return reduction(_sum, bias.broadcast_to((*(1 for _ in others), *bias.shape)), others, by_channel)
-
-
-def _biased(product: Value, bias: Value | None) -> Value:
-    return product if bias is None else product + bias
-
-
-def _sum(x: Value) -> Value:
-    return total(x) + 0  # +0.0 for no terms
+    return reduction(sum_of, bias.broadcast_to((*(1 for _ in others), *bias.shape)), others, by_channel)

@@ -1,4 +1,4 @@
-"""HansEncode and HansDecode, in the format that docs/operators.md gives."""
+"""HansEncode and HansDecode, in the format that their notes give."""
 
 import numpy as np
 from example import Example

@@ -1,4 +1,4 @@
-"""Watching for silent data corruption. The vendor publishes no kernel, so these follow docs/operators.md."""
+"""Watching for silent data corruption. The vendor publishes no kernel, so these follow the operators' notes."""
 
 import numpy as np
 from example import Example
