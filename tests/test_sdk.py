@@ -40,7 +40,7 @@ def test_the_cmake_package(sdk, tmp_path):
 @pytest.mark.parametrize("language", [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]], ids=["c", "c++"])
 def test_each_header_stands_alone(sdk, tmp_path, language):
     headers = sorted(path for path in sdk.root.glob("include/**/*.h") if path.parent.name != "level2")
-    assert len(headers) == 16 + len({operator.family for operator in OPERATORS.values()})
+    assert len(headers) == 17 + len({operator.family for operator in OPERATORS.values()})
     for number, header in enumerate(headers):
         (tmp_path / str(number)).write_text(f'#include "{header}"\n')
     sdk.run(*language, "-fsyntax-only", "-Wall", "-Wextra", "-pedantic", "-Werror", *tmp_path.iterdir())

@@ -48,9 +48,9 @@ Pages are read where they lie, and keys past a sequence's length are never read.
 unless each sequence has a key tensor of its own. If there are few queries and room for 1,024 keys or more, the keys may
 be split, and one more launch merges the parts in a fixed order.
 
-New lengths reuse the cached plan, but they cannot be updated in a captured graph. The workspace does not depend on
-them, so the GetMaxWorkspaceSize functions of aclnnFusedInferAttentionScoreV3 and V4 are the first phase under another
-name.
+New lengths reuse the cached plan. A captured graph keeps its lengths, unless the call is in a task group that is
+updated. The workspace does not depend on the lengths, so the GetMaxWorkspaceSize functions of
+aclnnFusedInferAttentionScoreV3 and V4 are the first phase under another name.
 """
 
 Lengths = Sequence[int] | None

@@ -130,6 +130,7 @@ class Contract:
 
 def _as_condition(rule: Rule) -> str:
     noun, name = rule.limit.property.noun, " with ".join(rule.names)
+    noun = "its format" if rule.limit.field == "formats" else noun
     subject = name if noun == "it" else noun.replace("its", f"{name}'s")
     return f"{subject} is {rule.limit.wanted}"
 
