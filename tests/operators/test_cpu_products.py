@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+import reference
 from harness import assert_same, run_python
 from numerics import whole_numbers
 from reference import convert
 
+from aclnn_gpu.backends.cpu.compiler import host
 from aclnn_gpu.backends.cpu.lowering import lower
-from aclnn_gpu.core.dtypes import F32
+from aclnn_gpu.core.dtypes import BF16, F32
 from aclnn_gpu.steps import View, copy, matmul
 from aclnn_gpu.steps.building import identity
 
@@ -45,6 +47,24 @@ def test_products_of_whole_numbers_are_exact(program, kernel, m, k, n, is_turned
     program.run("BatchMatMul", among_nans(program, a)[0], among_nans(program, b, is_turned)[0], out, 0)
     assert np.array_equal(out.read(), a.astype("i8") @ b.astype("i8"))
     assert np.isnan(whole.read()).sum() == whole.read().size - 2 * m * n
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [(5, 32, 5), (16, 96, 49), (17, 64, 100), (33, 160, 47), (49, 32, 97), (64, 2048, 64), (9, 8192, 13)],
+)
+def test_a_batch_of_rows_in_bf16(program, m, k, n):
+    """The sums are small enough for bf16 to hold."""
+    factors = View.scratch(BF16, (m, k)), View.scratch(BF16, (n, k)).transposed()
+    if host().processor.has_bf16_pairs:
+        assert kernels_of(matmul(identity, View.scratch(BF16, (m, n)), *factors)) == ["multiply_row_lanes"]
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-1, 2, (3, m, k)), rng.integers(-1, 2, (3, k, n)) * (rng.random((3, k, n)) < 0.25)
+    out, whole = among_nans(program, np.zeros((3, m, n), reference.BF16))
+    left, right = (among_nans(program, x.astype(reference.BF16), is_turned=x is b)[0] for x in (a, b))
+    program.run("BatchMatMul", left, right, out, 0)
+    assert np.array_equal(out.read(), a @ b)
+    assert np.isnan(whole.read()).sum() == whole.read().size - 3 * m * n
 
 
 @pytest.mark.parametrize("columns", [200, 202])

@@ -8,7 +8,7 @@ from ...core.dtypes import BF16, F32
 from ...core.layout import Axis
 from ...core.settings import settings
 from ...formula.hf32 import to_hf32
-from ...kernels.cpu import few_rows, matmul, strips
+from ...kernels.cpu import few_rows, matmul, row_lanes, strips
 from ...kernels.cpu.factors import RECIPROCAL_BITS
 from ...kernels.cpu.product_walk import RIGHT, ProductForm
 from ...kernels.cpu.tiles import TILE_ROWS, panel_columns
@@ -65,6 +65,16 @@ def _goes_by_dots(step: Matmul) -> bool:
     return 1 < m <= min(most, k // lanes)
 
 
+def _goes_in_row_lanes(step: Matmul) -> bool:
+    """Whether the factors go in pairs, and the left one is cheaper to pack than the right."""
+    left, right = (view.layout for view in step.inputs[:2])
+    (m, k), n = left.shape[-2:], right.shape[-1]
+    if not (host().processor.has_bf16_pairs and left.dtype is right.dtype is BF16) or step.strips:
+        return False
+    fits = m <= min(row_lanes.MOST_ROWS, n) and 0 < round_up(m, row_lanes.LANES) * k <= row_lanes.MOST_LEFT_ELEMENTS
+    return fits and left.strides[-1] == right.strides[-2] == 1 and not k % row_lanes.DEPTH_MULTIPLE
+
+
 def _goes_unpacked(step: Matmul) -> bool:
     """Whether the right matrix has rows that tiles can read as they are, and is used too little to be worth packing."""
     left, right = (view.layout for view in step.inputs[:2])
@@ -114,6 +124,9 @@ def lower_matmul(step: Matmul, is_block: bool = False) -> Launch:
         scales_sums = (m, step.scale_count, step.group) == (1, 1, Matmul.GROUP_MULTIPLE)
         kernel = CpuKernel(few_rows.multiply_few_rows, (product, 1 << (m - 1).bit_length(), scales_sums))
         width = few_rows.UNIT_COLUMNS
+    elif _goes_in_row_lanes(step) and not is_block:
+        kernel = CpuKernel(row_lanes.multiply_row_lanes, (product, ceil_div(m, row_lanes.LANES)))
+        width = row_lanes.UNIT_COLUMNS
     elif _goes_unpacked(step) and not is_block:
         kernel = CpuKernel(matmul.multiply_unpacked, (product,))
         width = _unit_size(n, matmul.MOST_UNPACKED_COLUMNS, matmul.UNIT_COLUMNS, batch)
