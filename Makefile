@@ -55,6 +55,27 @@ $(VLLM)/installed: pyproject.toml tools/install_vllm.sh
 	tools/install_vllm.sh $(VLLM) $(CUDA)
 	touch $@
 
+# Training libraries and launchers against PyTorch's CPU device. Each name in STACKS is a file of tests/stacks.
+STACKS ?= architectures trl client_faults deepspeed fsdp accelerate ray llamafactory swift
+STACKS_APART := llamafactory swift
+STACKS_TOGETHER := $(filter-out $(STACKS_APART),$(STACKS))
+STACKS_PYTEST := -m pytest --confcutdir tests/stacks $(TESTS)
+.PHONY: stacks stacks-training $(STACKS_APART:%=stacks-%)
+stacks: $(if $(STACKS_TOGETHER),stacks-training) $(addprefix stacks-,$(filter $(STACKS_APART),$(STACKS)))
+
+stacks-training: .venv-stacks-training/installed
+	$(RUNNER) $(<D)/bin/python $(STACKS_PYTEST) $(STACKS_TOGETHER:%=tests/stacks/test_%.py)
+
+# Their pins conflict with the others', so each has an environment to itself.
+$(STACKS_APART:%=stacks-%): stacks-%: .venv-stacks-%/installed
+	$(RUNNER) $(<D)/bin/python $(STACKS_PYTEST) tests/stacks/test_$*.py
+
+STACKS_INSTALLED := $(patsubst %,.venv-stacks-%/installed,training $(STACKS_APART))
+$(STACKS_INSTALLED): .venv-stacks-%/installed: .venv-stacks-%/prepared tests/stacks/requirements/%.txt
+	$(@D)/bin/pip install --quiet --requirement tests/stacks/requirements/$*.txt --editable ".[torch,test$(CUDA:%=,%)]"
+	$(if $(filter llamafactory,$*),$(@D)/bin/pip uninstall --quiet --yes torchaudio torchvision)
+	touch $@
+
 # A slice of the tests of torch_npu beside PyTorch's CUDA build, for each release or for those in RELEASES.
 test-versions:
 	PYTHON="$(PYTHON)" SIMULATOR="$(RUNNER)" tools/torch_versions.sh $(RELEASES)
