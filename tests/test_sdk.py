@@ -263,6 +263,13 @@ def test_vllm_ascends_limit_is_not_ignored(sdk, tmp_path, name, statuses):
     assert sdk.run(tmp_path / name).stdout == statuses
 
 
+def test_vllm_ascends_kernels(sdk, tmp_path):
+    program = sdk.build(SOURCES / "vllm_kernels.cpp", tmp_path)
+    platform, tokens, products, refusal = sdk.run(program).stdout.split("\n", 3)
+    assert (platform, tokens, products) == ("48 131072 0", "0 0 9 0 12 16 0 1001001", "21 2 65 6 109 10 ")
+    assert 'format_mode is "NZ"' in refusal
+
+
 @once
 def test_a_batch_of_copies_names_the_one_that_fails(sdk):
     code = """if True:

@@ -34,6 +34,8 @@ explain_wheel_error = wheel_errors.explain
 enable_activity, flush_activities = mspti.enable, mspti.flush
 set_up_atb, execute_atb = atb.set_up, atb.execute
 adapt_with_lora, refuse_kernel = vllm_kernels.adapt, vllm_kernels.refuse
+multiply_heads, locate_tokens = vllm_kernels.multiply_heads, vllm_kernels.locate_tokens
+platform_fact = vllm_kernels.platform_fact
 
 
 def attach(

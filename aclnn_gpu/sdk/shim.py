@@ -21,7 +21,7 @@ _HERE = Path(__file__).parent
 _PARTS = (
     *("python", "leaks", "collection", "signals", "isolation", "rebinding", "waits", "calls"),
     *("values", "handles", "first_phase", "second_phase", "services", "extras", "forks", "pytorch"),
-    *("profiling", "atb", "vllm_kernels"),
+    *("profiling", "atb", "platform", "vllm_kernels"),
 )
 # How c/handles.c may deal with a call. Each takes the place for the result, and then the call's arguments.
 _QUICK = {

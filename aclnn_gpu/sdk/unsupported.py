@@ -15,17 +15,8 @@ FUNCTIONS: dict[str, tuple[str, ...]] = {
         *(f"MsprofReport{part}" for part in ("Api", "AdditionalInfo", "CompactInfo")),
     ),
 }
-# The C++ methods by which Ascend C kernels are planned. They throw.
-METHODS = (
-    "_ZN2fe13PlatFormInfos13GetLocalMemBwERKNS_12LocalMemTypeERm",
-    "_ZN2fe13PlatFormInfos15GetLocalMemSizeERKNS_12LocalMemTypeERm",
-    "_ZN2fe13PlatFormInfos20SetCoreNumByCoreTypeERKSs",
-    "_ZN2fe13PlatFormInfos22GetPlatformResWithLockERKSsS2_RSs",
-    "_ZN2fe19PlatformInfoManager24InitRuntimePlatformInfosERKSs",
-    "_ZN2fe19PlatformInfoManager31GetRuntimePlatformInfosByDeviceERKjRNS_13PlatFormInfosEb",
-    "_ZN2fe19PlatformInfoManager8InstanceEv",
-    "_ZNK2fe13PlatFormInfos10GetCoreNumEv",
-)
+# The C++ methods for planning Ascend C kernels that c/platform.c lacks. They throw.
+METHODS = ("_ZN2fe13PlatFormInfos13GetLocalMemBwERKNS_12LocalMemTypeERm",)
 # What stands for failure where the result is no status.
 _FAILURES = dict.fromkeys(["MsprofGetHashId", "MsprofSysCycleTime", "CheckLogLevel"], 0)
 # vllm-ascend has operators of its own under these names of CANN's. They differ from CANN's where the condition, which

@@ -73,7 +73,7 @@ aclError aclrtMemcpyBatchAsync(void **dsts, size_t *destMaxs, void **srcs, size_
     return *failIndex = SIZE_MAX, ACL_SUCCESS;
 }
 
-/* The planners of Ascend C kernels look this up, and crash without it before they can be refused. */
+/* The planners of Ascend C kernels look this up, and crash without it. */
 int rtGetSocVersion(char *name, uint32_t size)
 {
     const char *own = aclrtGetSocName();

@@ -54,6 +54,23 @@ LAUNCHER(sgmv_expand, "16sgmv_expand_implENS_10AscendTypeEPvS1_S1_S1_jS1_jS1_S1_
     ADAPT(lengths, runs, y, pitch, first, tokens, rank, features, 1);
 }
 
+LAUNCHER(batch_matmul_transpose, "27batch_matmul_transpose_implEPvS0_S0_S0_S0_j", aclrtStream stream, void *a, void *b,
+         void *c, void *tiling)
+{
+    struct call call;
+    if (!enter(&call, __builtin_return_address(0))) return;
+    leave(&call, PyObject_CallMethod(bridge, "multiply_heads", "sKKKKK", __func__, stream, a, b, c, tiling));
+}
+
+LAUNCHER(get_masked_input_and_mask, "30get_masked_input_and_mask_implEPvS0_S0_S0_lllllljj", aclrtStream stream, void *tokens,
+         void *rows, void *mask, long start, long end, long padding, long added_start, long added_end, long count)
+{
+    struct call call;
+    if (!enter(&call, __builtin_return_address(0))) return;
+    leave(&call, PyObject_CallMethod(bridge, "locate_tokens", "sKKKKllllll", __func__, stream, tokens, rows, mask, count,
+                                     start, end, padding, added_start, added_end));
+}
+
 static void refuse_kernel(const char *name, void *caller, aclrtStream stream)
 {
     struct call call;
@@ -63,8 +80,6 @@ static void refuse_kernel(const char *name, void *caller, aclrtStream stream)
 #define REFUSED(name, symbol) \
     LAUNCHER(name, symbol, aclrtStream stream) { refuse_kernel(__func__, __builtin_return_address(0), stream); }
 
-REFUSED(batch_matmul_transpose, "27batch_matmul_transpose_implEPvS0_S0_S0_S0_j")
-REFUSED(get_masked_input_and_mask, "30get_masked_input_and_mask_implEPvS0_S0_S0_lllllljj")
 REFUSED(mla_preprocess, "19mla_preprocess_implEPv"
                         "S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_S0_j")
 
