@@ -1,3 +1,3 @@
 """Normalisations, and their gradients."""
 
-from . import batch, group, group_gradients, layer, layer_gradients, quantised, rms, synchronised  # noqa: F401
+from . import batch, group, group_gradients, hyper_connections, layer, layer_gradients, quantised, rms, synchronised  # noqa: F401
