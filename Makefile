@@ -12,10 +12,12 @@ DEMO := .venv-demo$(if $(CUDA),-$(CUDA))
 DEV := .venv-dev-$(DEV_CUDA)
 TORCH := .venv-torch-$(DEV_CUDA)
 TRITON := .venv-triton-$(DEV_CUDA)
-VLLM := .venv-vllm
+# The release of vllm-ascend: 0.23.0, or 0.35.0rc1.
+VLLM_RELEASE ?= 0.23.0
+VLLM := .venv-vllm-$(VLLM_RELEASE)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests:$$PWD/tests/operators" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: card-check llama opinfo signatures gpt2 example demo test test-gpu-code test-torch test-triton liger bench-triton vllm bench-vllm test-versions check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: card-check llama opinfo signatures gpt2 example demo test test-gpu-code test-torch test-triton liger bench-triton vllm vllm-suite bench-vllm test-versions check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -41,18 +43,23 @@ test-triton: $(TRITON)/installed
 # Liger Kernel's own tests, which this downloads. TESTS="--sample 12" is CI's share of them.
 liger: $(TRITON)/installed
 	$(TRITON)/bin/pip install --quiet transformers
-	$(RUNNER) $(TRITON)/bin/python tools/liger_suite.py $(TESTS)
+	$(RUNNER) $(TRITON)/bin/python -m tools.liger_suite $(TESTS)
 
 # vllm-ascend's server against transformers. This needs micromamba, and takes a quarter of an hour.
 vllm: $(VLLM)/installed
 	PYTHONPATH="$$PWD:$$PWD/tests" $(RUNNER) $(VLLM)/bin/python -m pytest --confcutdir tests/serving tests/serving $(TESTS)
+
+# vllm-ascend's own tests of its operators and Triton kernels, which this downloads. TESTS="--files rope" runs some.
+vllm-suite: $(VLLM)/installed
+	$(VLLM)/bin/pip install --quiet --no-warn-conflicts setuptools-scm
+	$(RUNNER) $(VLLM)/bin/python -m tools.vllm_suite $(TESTS)
 
 bench-vllm: $(VLLM)/installed
 	$(VLLM)/bin/python -m bench.serving
 
 $(VLLM)/installed: pyproject.toml tools/install_vllm.sh
 	rm -rf $(VLLM)
-	tools/install_vllm.sh $(VLLM) $(CUDA)
+	VLLM_RELEASE=$(VLLM_RELEASE) tools/install_vllm.sh $(VLLM) $(CUDA)
 	touch $@
 
 # Training libraries and launchers against PyTorch's CPU device. Each name in STACKS is a file of tests/stacks.

@@ -7,18 +7,16 @@ import argparse
 import math
 import os
 import random
-import re
-import subprocess
 import sys
-import tarfile
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 import torch
 
+from .suites import BUILD, PYTEST_OPTIONS, downloaded, expect_failures
+
 RELEASE = "0.8.7"
-WORK = Path(__file__).parent.parent / "build" / "liger"
 
 _MOST_ELEMENTS = 1 << 22  # the product of a test's sizes
 
@@ -66,13 +64,7 @@ class Selection:
         items[:] = [item for item in items if _size(item) <= _MOST_ELEMENTS and "world_size" not in item.fixturenames]
         if self._count:
             items[:] = random.Random(0).sample(items, self._count)
-        for item in items:
-            for row in _EXPECTED + _BY_CHANCE:
-                tests, error, cause = row
-                if re.search(tests, item.nodeid):
-                    raises = pytest.RaisesExc(Exception, match=error)
-                    item.add_marker(pytest.mark.xfail(reason=cause, raises=raises, strict=row in _EXPECTED))
-                    break
+        expect_failures(items, _EXPECTED, _BY_CHANCE)
 
 
 class Isolation:
@@ -102,24 +94,15 @@ def _size(item: pytest.Item) -> int:
     return math.prod(each for each in flat if type(each) is int and each > 0)
 
 
-def downloaded() -> Path:
-    if not (root := WORK / f"liger_kernel-{RELEASE}").exists():
-        options = ["--quiet", "--no-deps", "--no-binary", "liger-kernel", "--dest", str(WORK)]
-        subprocess.run([sys.executable, "-m", "pip", "download", *options, f"liger-kernel=={RELEASE}"], check=True)
-        with tarfile.open(f"{root}.tar.gz") as archive:
-            archive.extractall(WORK, filter="data")
-    return root
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to pytest.")
     parser.add_argument("--sample", type=int, help="run only so many tests, chosen with a fixed seed")
     options, others = parser.parse_known_args()
-    os.chdir(root := downloaded())
+    os.chdir(root := downloaded("liger-kernel", RELEASE, BUILD / "liger"))
     sys.path[:0] = [str(root / "src"), str(root)]
     operators = sorted((root / "src/liger_kernel/ops/backends/_ascend/ops").glob("*.py"))
     files = [path for each in operators if (path := Path(f"test/transformers/test_{each.name}")).exists()]
-    arguments = ["-c", os.devnull, "--rootdir", ".", "-p", "no:cacheprovider", *map(str, files), *others]
+    arguments = [*PYTEST_OPTIONS, *map(str, files), *others]
     return pytest.main(arguments, [Selection(options.sample), Isolation()])
 
 
