@@ -7,10 +7,11 @@ from ._helpers import aclrtErrorInfo as aclrtErrorInfo
 from ._startup import aclInit as aclInit, aclFinalize as aclFinalize, aclnnInit as aclnnInit, aclnnFinalize as aclnnFinalize
 from ._startup import aclGetRecentErrMsg as aclGetRecentErrMsg, aclrtPeekAtLastError as aclrtPeekAtLastError, aclrtGetLastError as aclrtGetLastError
 from ._devices import aclrtSetDevice as aclrtSetDevice, aclrtResetDevice as aclrtResetDevice, aclrtResetDeviceForce as aclrtResetDeviceForce, aclrtGetDevice as aclrtGetDevice
-from ._devices import aclrtGetDeviceCount as aclrtGetDeviceCount, aclrtSynchronizeDevice as aclrtSynchronizeDevice, aclrtSynchronizeDeviceWithTimeout as aclrtSynchronizeDeviceWithTimeout, aclrtGetRunMode as aclrtGetRunMode
-from ._devices import aclrtGetSocName as aclrtGetSocName, aclrtGetDeviceInfo as aclrtGetDeviceInfo, aclGetDeviceCapability as aclGetDeviceCapability, aclrtGetPrimaryCtxState as aclrtGetPrimaryCtxState
-from ._devices import aclrtDeviceCanAccessPeer as aclrtDeviceCanAccessPeer, aclrtDeviceEnablePeerAccess as aclrtDeviceEnablePeerAccess, aclrtDeviceDisablePeerAccess as aclrtDeviceDisablePeerAccess, aclrtCreateContext as aclrtCreateContext
-from ._devices import aclrtDestroyContext as aclrtDestroyContext, aclrtSetCurrentContext as aclrtSetCurrentContext, aclrtGetCurrentContext as aclrtGetCurrentContext, aclrtCtxGetCurrentDefaultStream as aclrtCtxGetCurrentDefaultStream
+from ._devices import aclrtGetDeviceCount as aclrtGetDeviceCount, aclrtGetPhyDevIdByUserDevId as aclrtGetPhyDevIdByUserDevId, aclrtSynchronizeDevice as aclrtSynchronizeDevice, aclrtSynchronizeDeviceWithTimeout as aclrtSynchronizeDeviceWithTimeout
+from ._devices import aclrtGetRunMode as aclrtGetRunMode, aclrtGetSocName as aclrtGetSocName, aclrtGetDeviceInfo as aclrtGetDeviceInfo, aclGetDeviceCapability as aclGetDeviceCapability
+from ._devices import aclrtGetPrimaryCtxState as aclrtGetPrimaryCtxState, aclrtDeviceCanAccessPeer as aclrtDeviceCanAccessPeer, aclrtDeviceEnablePeerAccess as aclrtDeviceEnablePeerAccess, aclrtDeviceDisablePeerAccess as aclrtDeviceDisablePeerAccess
+from ._devices import aclrtCreateContext as aclrtCreateContext, aclrtDestroyContext as aclrtDestroyContext, aclrtSetCurrentContext as aclrtSetCurrentContext, aclrtGetCurrentContext as aclrtGetCurrentContext
+from ._devices import aclrtCtxGetCurrentDefaultStream as aclrtCtxGetCurrentDefaultStream
 from ._streams import aclrtCreateStream as aclrtCreateStream, aclrtCreateStreamWithConfig as aclrtCreateStreamWithConfig, aclrtDestroyStream as aclrtDestroyStream, aclrtDestroyStreamForce as aclrtDestroyStreamForce
 from ._streams import aclrtSynchronizeStream as aclrtSynchronizeStream, aclrtSynchronizeStreamWithTimeout as aclrtSynchronizeStreamWithTimeout, aclrtStreamQuery as aclrtStreamQuery, aclrtSetStreamFailureMode as aclrtSetStreamFailureMode
 from ._streams import aclrtSetStreamOverflowSwitch as aclrtSetStreamOverflowSwitch, aclrtGetStreamOverflowSwitch as aclrtGetStreamOverflowSwitch, aclrtStreamGetId as aclrtStreamGetId, aclrtStreamGetFlags as aclrtStreamGetFlags
@@ -274,134 +275,134 @@ aclnnGroupedMatmulV3 = aclnnGroupedMatmulV4 = aclnnGroupedMatmulV5 = aclnnGroupe
 aclnnGtScalar = aclnnGtTensor = aclnnHansDecode = aclnnHansEncode = _second_phase
 aclnnHardshrink = aclnnHardshrinkBackward = aclnnHardsigmoid = aclnnHardsigmoidBackward = _second_phase
 aclnnHardswish = aclnnHardswishBackward = aclnnHardswishBackwardV2 = aclnnHardtanh = _second_phase
-aclnnHardtanhBackward = aclnnHeaviside = aclnnHistc = aclnnIm2col = _second_phase
-aclnnIm2colBackward = aclnnIncreFlashAttentionV4 = aclnnIndex = aclnnIndexAdd = _second_phase
-aclnnIndexAddV2 = aclnnIndexCopy = aclnnIndexFill = aclnnIndexFillTensor = _second_phase
-aclnnIndexPutImpl = aclnnIndexSelect = aclnnInplaceAcos = aclnnInplaceAcosh = _second_phase
-aclnnInplaceAdd = aclnnInplaceAddRelu = aclnnInplaceAddRmsNorm = aclnnInplaceAddbmm = _second_phase
-aclnnInplaceAddcdiv = aclnnInplaceAddcmul = aclnnInplaceAddmm = aclnnInplaceAddr = _second_phase
-aclnnInplaceAdds = aclnnInplaceAsin = aclnnInplaceAsinh = aclnnInplaceAtan = _second_phase
-aclnnInplaceAtan2 = aclnnInplaceAtanh = aclnnInplaceBaddbmm = aclnnInplaceBernoulli = _second_phase
-aclnnInplaceBernoulliTensor = aclnnInplaceBitwiseAndScalar = aclnnInplaceBitwiseAndTensor = aclnnInplaceBitwiseOrScalar = _second_phase
-aclnnInplaceBitwiseOrTensor = aclnnInplaceBitwiseXorScalar = aclnnInplaceBitwiseXorTensor = aclnnInplaceCeil = _second_phase
-aclnnInplaceCelu = aclnnInplaceClampMax = aclnnInplaceClampMaxTensor = aclnnInplaceClampMinTensor = _second_phase
-aclnnInplaceCopy = aclnnInplaceCos = aclnnInplaceCosh = aclnnInplaceCumprod = _second_phase
-aclnnInplaceDiv = aclnnInplaceDivMod = aclnnInplaceDivMods = aclnnInplaceDivs = _second_phase
-aclnnInplaceElu = aclnnInplaceEqScalar = aclnnInplaceEqTensor = aclnnInplaceErf = _second_phase
-aclnnInplaceErfc = aclnnInplaceErfinv = aclnnInplaceExp = aclnnInplaceExp2 = _second_phase
-aclnnInplaceExpm1 = aclnnInplaceFillDiagonal = aclnnInplaceFillScalar = aclnnInplaceFillTensor = _second_phase
-aclnnInplaceFloor = aclnnInplaceFloorDivide = aclnnInplaceFloorDivides = aclnnInplaceFmodScalar = _second_phase
-aclnnInplaceFmodTensor = aclnnInplaceFrac = aclnnInplaceGeScalar = aclnnInplaceGeTensor = _second_phase
-aclnnInplaceGtScalar = aclnnInplaceGtTensor = aclnnInplaceHardsigmoid = aclnnInplaceHardswish = _second_phase
-aclnnInplaceHardtanh = aclnnInplaceIndexCopy = aclnnInplaceIndexFill = aclnnInplaceIndexFillTensor = _second_phase
-aclnnInplaceLeScalar = aclnnInplaceLeTensor = aclnnInplaceLeakyRelu = aclnnInplaceLerp = _second_phase
-aclnnInplaceLerps = aclnnInplaceLog = aclnnInplaceLog10 = aclnnInplaceLog1p = _second_phase
-aclnnInplaceLog2 = aclnnInplaceLogicalAnd = aclnnInplaceLogicalNot = aclnnInplaceLogicalOr = _second_phase
-aclnnInplaceLtScalar = aclnnInplaceLtTensor = aclnnInplaceMaskedFillScalar = aclnnInplaceMaskedFillTensor = _second_phase
-aclnnInplaceMaskedScatter = aclnnInplaceMish = aclnnInplaceMul = aclnnInplaceMuls = _second_phase
-aclnnInplaceNanToNum = aclnnInplaceNeScalar = aclnnInplaceNeTensor = aclnnInplaceNeg = _second_phase
-aclnnInplaceNormal = aclnnInplaceNormalTensor = aclnnInplaceOne = aclnnInplacePowTensorScalar = _second_phase
-aclnnInplacePowTensorTensor = aclnnInplacePut = aclnnInplaceQuantScatter = aclnnInplaceRReluWithNoise = _second_phase
-aclnnInplaceRandom = aclnnInplaceRandomTensor = aclnnInplaceReciprocal = aclnnInplaceRelu = _second_phase
-aclnnInplaceRemainderTensorScalar = aclnnInplaceRemainderTensorTensor = aclnnInplaceRenorm = aclnnInplaceRound = _second_phase
-aclnnInplaceRoundDecimals = aclnnInplaceRsqrt = aclnnInplaceScatter = aclnnInplaceScatterReduce = _second_phase
-aclnnInplaceScatterUpdate = aclnnInplaceScatterValue = aclnnInplaceSelu = aclnnInplaceSigmoid = _second_phase
-aclnnInplaceSin = aclnnInplaceSinc = aclnnInplaceSinh = aclnnInplaceSqrt = _second_phase
-aclnnInplaceSub = aclnnInplaceSubs = aclnnInplaceTan = aclnnInplaceTanh = _second_phase
-aclnnInplaceThreshold = aclnnInplaceTril = aclnnInplaceTriu = aclnnInplaceTrunc = _second_phase
-aclnnInplaceUniform = aclnnInplaceUniformTensor = aclnnInplaceXLogYScalarOther = aclnnInplaceXLogYTensor = _second_phase
-aclnnInplaceZero = aclnnInstanceNorm = aclnnInterleaveRope = aclnnInverse = _second_phase
-aclnnIou = aclnnIsClose = aclnnIsFinite = aclnnIsInScalarTensor = _second_phase
-aclnnIsInTensorScalar = aclnnIsInf = aclnnIsNegInf = aclnnIsPosInf = _second_phase
-aclnnKlDiv = aclnnKlDivBackward = aclnnKlDivTargetBackward = aclnnKthvalue = _second_phase
-aclnnKvRmsNormRopeCache = aclnnKvRmsNormRopeCacheV2 = aclnnL1Loss = aclnnL1LossBackward = _second_phase
-aclnnLSTM = aclnnLayerNorm = aclnnLayerNormBackward = aclnnLayerNormWithImplMode = _second_phase
-aclnnLeScalar = aclnnLeTensor = aclnnLeakyRelu = aclnnLeakyReluBackward = _second_phase
-aclnnLeftShift = aclnnLeftShifts = aclnnLerp = aclnnLerps = _second_phase
-aclnnLgamma = aclnnLinalgCholesky = aclnnLinalgCross = aclnnLinalgQr = _second_phase
-aclnnLinalgVectorNorm = aclnnLinspace = aclnnLog = aclnnLog10 = _second_phase
-aclnnLog1p = aclnnLog2 = aclnnLogAddExp = aclnnLogAddExp2 = _second_phase
-aclnnLogSigmoid = aclnnLogSigmoidBackward = aclnnLogSigmoidForward = aclnnLogSoftmax = _second_phase
-aclnnLogSoftmaxBackward = aclnnLogSpace = aclnnLogSumExp = aclnnLogdet = _second_phase
-aclnnLogicalAnd = aclnnLogicalNot = aclnnLogicalOr = aclnnLogicalXor = _second_phase
-aclnnLogit = aclnnLogitGrad = aclnnLstmBackward = aclnnLtScalar = _second_phase
-aclnnLtTensor = aclnnMaskedScale = aclnnMaskedSelect = aclnnMaskedSoftmaxWithRelPosBias = _second_phase
-aclnnMatmul = aclnnMatmulAllReduce = aclnnMatmulAllReduceV2 = aclnnMatmulReduceScatter = _second_phase
-aclnnMatmulWeightNz = aclnnMax = aclnnMaxDim = aclnnMaxN = _second_phase
-aclnnMaxPool = aclnnMaxPool2dWithIndices = aclnnMaxPool2dWithIndicesBackward = aclnnMaxPool2dWithMask = _second_phase
-aclnnMaxPool2dWithMaskBackward = aclnnMaxPool3dWithArgmax = aclnnMaxPool3dWithArgmaxBackward = aclnnMaxUnpool2d = _second_phase
-aclnnMaxUnpool2dBackward = aclnnMaxUnpool3d = aclnnMaxUnpool3dBackward = aclnnMaxV2 = _second_phase
-aclnnMaximum = aclnnMean = aclnnMeanV2 = aclnnMedian = _second_phase
-aclnnMedianDim = aclnnMin = aclnnMinDim = aclnnMinN = _second_phase
-aclnnMinimum = aclnnMish = aclnnMishBackward = aclnnMm = _second_phase
-aclnnModulate = aclnnMoeComputeExpertTokens = aclnnMoeFinalizeRouting = aclnnMoeFinalizeRoutingV2 = _second_phase
-aclnnMoeFinalizeRoutingV2Grad = aclnnMoeGatingTopK = aclnnMoeGatingTopKBackward = aclnnMoeGatingTopKSoftmax = _second_phase
-aclnnMoeGatingTopKSoftmaxV2 = aclnnMoeInitRouting = aclnnMoeInitRoutingCustom = aclnnMoeInitRoutingQuant = _second_phase
-aclnnMoeInitRoutingQuantV2 = aclnnMoeInitRoutingV2 = aclnnMoeInitRoutingV2Grad = aclnnMoeInitRoutingV3 = _second_phase
-aclnnMoeReRouting = aclnnMoeTokenPermute = aclnnMoeTokenPermuteGrad = aclnnMoeTokenPermuteWithRoutingMap = _second_phase
-aclnnMoeTokenPermuteWithRoutingMapGrad = aclnnMoeTokenUnpermute = aclnnMoeTokenUnpermuteGrad = aclnnMoeTokenUnpermuteWithRoutingMap = _second_phase
-aclnnMoeTokenUnpermuteWithRoutingMapGrad = aclnnMseLoss = aclnnMseLossBackward = aclnnMul = _second_phase
-aclnnMuls = aclnnMultilabelMarginLoss = aclnnMultinomial = aclnnMultinomialTensor = _second_phase
-aclnnMv = aclnnNLLLoss = aclnnNLLLoss2d = aclnnNLLLoss2dBackward = _second_phase
-aclnnNLLLossBackward = aclnnNanMedian = aclnnNanMedianDim = aclnnNanToNum = _second_phase
-aclnnNeScalar = aclnnNeTensor = aclnnNeg = aclnnNgramSpecDecode = _second_phase
-aclnnNonzero = aclnnNonzeroV2 = aclnnNorm = aclnnNormalFloatFloat = _second_phase
-aclnnNormalFloatTensor = aclnnNormalTensorFloat = aclnnNormalTensorTensor = aclnnNpuFormatCast = _second_phase
-aclnnNsaCompress = aclnnNsaCompressAttention = aclnnNsaCompressAttentionInfer = aclnnNsaCompressGrad = _second_phase
-aclnnNsaCompressWithCache = aclnnNsaSelectedAttention = aclnnNsaSelectedAttentionGrad = aclnnNsaSelectedAttentionInfer = _second_phase
-aclnnOneHot = aclnnPdist = aclnnPdistForward = aclnnPermute = _second_phase
-aclnnPolar = aclnnPowScalarTensor = aclnnPowTensorScalar = aclnnPowTensorTensor = _second_phase
-aclnnPrelu = aclnnPreluBackward = aclnnProd = aclnnProdDim = _second_phase
-aclnnPromptFlashAttentionV3 = aclnnQr = aclnnQuantConvolution = aclnnQuantMatmulAllReduce = _second_phase
-aclnnQuantMatmulAllReduceV2 = aclnnQuantMatmulAllReduceV3 = aclnnQuantMatmulReduceSumWeightNz = aclnnQuantMatmulV3 = _second_phase
-aclnnQuantMatmulV4 = aclnnQuantMatmulV5 = aclnnQuantMatmulWeightNz = aclnnQuantize = _second_phase
-aclnnRReluWithNoise = aclnnRandperm = aclnnRange = aclnnReal = _second_phase
-aclnnReciprocal = aclnnRecurrentGatedDeltaRule = aclnnReduceLogSum = aclnnReduceNansum = _second_phase
-aclnnReduceSum = aclnnReflectionPad1d = aclnnReflectionPad1dBackward = aclnnReflectionPad2d = _second_phase
-aclnnReflectionPad2dBackward = aclnnReflectionPad3d = aclnnReflectionPad3dBackward = aclnnRelu = _second_phase
-aclnnRemainderScalarTensor = aclnnRemainderTensorScalar = aclnnRemainderTensorTensor = aclnnRenorm = _second_phase
-aclnnRepeat = aclnnRepeatInterleave = aclnnRepeatInterleaveGrad = aclnnRepeatInterleaveInt = _second_phase
-aclnnRepeatInterleaveIntWithDim = aclnnRepeatInterleaveTensor = aclnnRepeatInterleaveWithDim = aclnnReplicationPad1d = _second_phase
-aclnnReplicationPad1dBackward = aclnnReplicationPad2d = aclnnReplicationPad2dBackward = aclnnReplicationPad3d = _second_phase
-aclnnReplicationPad3dBackward = aclnnReshapeAndCacheBnsd = aclnnResize = aclnnRightShift = _second_phase
-aclnnRingAttentionUpdateV2 = aclnnRmsNorm = aclnnRmsNormGrad = aclnnRmsNormQuant = _second_phase
-aclnnRoiAlign = aclnnRoiAlignV2 = aclnnRoiAlignV2Backward = aclnnRoll = _second_phase
-aclnnRopeWithSinCosCache = aclnnRopeWithSinCosCacheV2 = aclnnRotaryPositionEmbedding = aclnnRotaryPositionEmbeddingGrad = _second_phase
-aclnnRotateQuant = aclnnRound = aclnnRoundDecimals = aclnnRsqrt = _second_phase
-aclnnRsub = aclnnRsubs = aclnnSWhere = aclnnScale = _second_phase
-aclnnScaledMaskedSoftmax = aclnnScaledMaskedSoftmaxBackward = aclnnScatter = aclnnScatterAdd = _second_phase
-aclnnScatterList = aclnnScatterNd = aclnnScatterNdUpdate = aclnnScatterPaKvCache = _second_phase
-aclnnScatterReduce = aclnnScatterValue = aclnnSearchSorted = aclnnSearchSorteds = _second_phase
-aclnnSelu = aclnnSeluBackward = aclnnShrink = aclnnSigmoid = _second_phase
-aclnnSigmoidBackward = aclnnSign = aclnnSignbit = aclnnSilentCheck = _second_phase
-aclnnSilentCheckV2 = aclnnSilu = aclnnSiluBackward = aclnnSimThreadExponential = _second_phase
-aclnnSin = aclnnSinc = aclnnSinh = aclnnSituGlu = _second_phase
-aclnnSituGluGrad = aclnnSlice = aclnnSliceV2 = aclnnSlogdet = _second_phase
-aclnnSmoothL1Loss = aclnnSmoothL1LossBackward = aclnnSoftMarginLoss = aclnnSoftMarginLossBackward = _second_phase
-aclnnSoftmax = aclnnSoftmaxBackward = aclnnSoftmaxCrossEntropyWithLogits = aclnnSoftplus = _second_phase
-aclnnSoftplusBackward = aclnnSoftshrink = aclnnSoftshrinkBackward = aclnnSort = _second_phase
-aclnnSplitTensor = aclnnSplitWithSize = aclnnSqrt = aclnnSquare = _second_phase
-aclnnSquaredRelu = aclnnStack = aclnnStd = aclnnStdMeanCorrection = _second_phase
-aclnnStoreKVBlock = aclnnStoreKvBlockMetadata = aclnnStridedSlice = aclnnStridedSliceAssignV2 = _second_phase
-aclnnSub = aclnnSubs = aclnnSum = aclnnSvd = _second_phase
-aclnnSwiGlu = aclnnSwiGluGrad = aclnnSwiGluQuantV2 = aclnnSwish = _second_phase
-aclnnSwishBackward = aclnnSyncBatchNormGatherStats = aclnnTake = aclnnTan = _second_phase
-aclnnTanh = aclnnTanhBackward = aclnnTfScatterAdd = aclnnThnnFusedLstmCell = _second_phase
-aclnnThnnFusedLstmCellBackward = aclnnThreshold = aclnnThresholdBackward = aclnnTopKTopPSample = _second_phase
-aclnnTopKTopPSampleV2 = aclnnTopk = aclnnTrace = aclnnTransMatmulWeight = _second_phase
-aclnnTransQuantParamV2 = aclnnTransQuantParamV3 = aclnnTransformBiasRescaleQkv = aclnnTransposeBatchMatMul = _second_phase
-aclnnTransposeKvCacheByBlock = aclnnTriangularSolve = aclnnTril = aclnnTriu = _second_phase
-aclnnTrunc = aclnnUnfoldGrad = aclnnUnique = aclnnUnique2 = _second_phase
-aclnnUniqueConsecutive = aclnnUniqueDim = aclnnUpsampleBicubic2d = aclnnUpsampleBicubic2dAA = _second_phase
-aclnnUpsampleBicubic2dAAGrad = aclnnUpsampleBicubic2dBackward = aclnnUpsampleBilinear2d = aclnnUpsampleBilinear2dAA = _second_phase
-aclnnUpsampleBilinear2dAABackward = aclnnUpsampleBilinear2dBackward = aclnnUpsampleBilinear2dBackwardV2 = aclnnUpsampleLinear1d = _second_phase
-aclnnUpsampleLinear1dBackward = aclnnUpsampleNearest1d = aclnnUpsampleNearest1dBackward = aclnnUpsampleNearest1dV2 = _second_phase
-aclnnUpsampleNearest2d = aclnnUpsampleNearest2dBackward = aclnnUpsampleNearest2dV2 = aclnnUpsampleNearest3d = _second_phase
-aclnnUpsampleNearest3dBackward = aclnnUpsampleNearestExact1d = aclnnUpsampleNearestExact1dBackward = aclnnUpsampleNearestExact2d = _second_phase
-aclnnUpsampleNearestExact2dBackward = aclnnUpsampleNearestExact3d = aclnnUpsampleNearestExact3dBackward = aclnnUpsampleTrilinear3d = _second_phase
-aclnnUpsampleTrilinear3dBackward = aclnnVar = aclnnVarCorrection = aclnnVarMean = _second_phase
-aclnnWeightQuantBatchMatmulV2 = aclnnWeightQuantBatchMatmulV3 = aclnnXLogYScalarOther = aclnnXLogYScalarSelf = _second_phase
-aclnnXLogYTensor = _second_phase
+aclnnHardtanhBackward = aclnnHcPre = aclnnHcPreInvRms = aclnnHcPreSinkhorn = _second_phase
+aclnnHeaviside = aclnnHistc = aclnnIm2col = aclnnIm2colBackward = _second_phase
+aclnnIncreFlashAttentionV4 = aclnnIndex = aclnnIndexAdd = aclnnIndexAddV2 = _second_phase
+aclnnIndexCopy = aclnnIndexFill = aclnnIndexFillTensor = aclnnIndexPutImpl = _second_phase
+aclnnIndexSelect = aclnnInplaceAcos = aclnnInplaceAcosh = aclnnInplaceAdd = _second_phase
+aclnnInplaceAddRelu = aclnnInplaceAddRmsNorm = aclnnInplaceAddbmm = aclnnInplaceAddcdiv = _second_phase
+aclnnInplaceAddcmul = aclnnInplaceAddmm = aclnnInplaceAddr = aclnnInplaceAdds = _second_phase
+aclnnInplaceAsin = aclnnInplaceAsinh = aclnnInplaceAtan = aclnnInplaceAtan2 = _second_phase
+aclnnInplaceAtanh = aclnnInplaceBaddbmm = aclnnInplaceBernoulli = aclnnInplaceBernoulliTensor = _second_phase
+aclnnInplaceBitwiseAndScalar = aclnnInplaceBitwiseAndTensor = aclnnInplaceBitwiseOrScalar = aclnnInplaceBitwiseOrTensor = _second_phase
+aclnnInplaceBitwiseXorScalar = aclnnInplaceBitwiseXorTensor = aclnnInplaceCeil = aclnnInplaceCelu = _second_phase
+aclnnInplaceClampMax = aclnnInplaceClampMaxTensor = aclnnInplaceClampMinTensor = aclnnInplaceCopy = _second_phase
+aclnnInplaceCos = aclnnInplaceCosh = aclnnInplaceCumprod = aclnnInplaceDiv = _second_phase
+aclnnInplaceDivMod = aclnnInplaceDivMods = aclnnInplaceDivs = aclnnInplaceElu = _second_phase
+aclnnInplaceEqScalar = aclnnInplaceEqTensor = aclnnInplaceErf = aclnnInplaceErfc = _second_phase
+aclnnInplaceErfinv = aclnnInplaceExp = aclnnInplaceExp2 = aclnnInplaceExpm1 = _second_phase
+aclnnInplaceFillDiagonal = aclnnInplaceFillScalar = aclnnInplaceFillTensor = aclnnInplaceFloor = _second_phase
+aclnnInplaceFloorDivide = aclnnInplaceFloorDivides = aclnnInplaceFmodScalar = aclnnInplaceFmodTensor = _second_phase
+aclnnInplaceFrac = aclnnInplaceGeScalar = aclnnInplaceGeTensor = aclnnInplaceGtScalar = _second_phase
+aclnnInplaceGtTensor = aclnnInplaceHardsigmoid = aclnnInplaceHardswish = aclnnInplaceHardtanh = _second_phase
+aclnnInplaceIndexCopy = aclnnInplaceIndexFill = aclnnInplaceIndexFillTensor = aclnnInplaceLeScalar = _second_phase
+aclnnInplaceLeTensor = aclnnInplaceLeakyRelu = aclnnInplaceLerp = aclnnInplaceLerps = _second_phase
+aclnnInplaceLog = aclnnInplaceLog10 = aclnnInplaceLog1p = aclnnInplaceLog2 = _second_phase
+aclnnInplaceLogicalAnd = aclnnInplaceLogicalNot = aclnnInplaceLogicalOr = aclnnInplaceLtScalar = _second_phase
+aclnnInplaceLtTensor = aclnnInplaceMaskedFillScalar = aclnnInplaceMaskedFillTensor = aclnnInplaceMaskedScatter = _second_phase
+aclnnInplaceMish = aclnnInplaceMul = aclnnInplaceMuls = aclnnInplaceNanToNum = _second_phase
+aclnnInplaceNeScalar = aclnnInplaceNeTensor = aclnnInplaceNeg = aclnnInplaceNormal = _second_phase
+aclnnInplaceNormalTensor = aclnnInplaceOne = aclnnInplacePowTensorScalar = aclnnInplacePowTensorTensor = _second_phase
+aclnnInplacePut = aclnnInplaceQuantScatter = aclnnInplaceRReluWithNoise = aclnnInplaceRandom = _second_phase
+aclnnInplaceRandomTensor = aclnnInplaceReciprocal = aclnnInplaceRelu = aclnnInplaceRemainderTensorScalar = _second_phase
+aclnnInplaceRemainderTensorTensor = aclnnInplaceRenorm = aclnnInplaceRound = aclnnInplaceRoundDecimals = _second_phase
+aclnnInplaceRsqrt = aclnnInplaceScatter = aclnnInplaceScatterReduce = aclnnInplaceScatterUpdate = _second_phase
+aclnnInplaceScatterValue = aclnnInplaceSelu = aclnnInplaceSigmoid = aclnnInplaceSin = _second_phase
+aclnnInplaceSinc = aclnnInplaceSinh = aclnnInplaceSqrt = aclnnInplaceSub = _second_phase
+aclnnInplaceSubs = aclnnInplaceTan = aclnnInplaceTanh = aclnnInplaceThreshold = _second_phase
+aclnnInplaceTril = aclnnInplaceTriu = aclnnInplaceTrunc = aclnnInplaceUniform = _second_phase
+aclnnInplaceUniformTensor = aclnnInplaceXLogYScalarOther = aclnnInplaceXLogYTensor = aclnnInplaceZero = _second_phase
+aclnnInstanceNorm = aclnnInterleaveRope = aclnnInverse = aclnnIou = _second_phase
+aclnnIsClose = aclnnIsFinite = aclnnIsInScalarTensor = aclnnIsInTensorScalar = _second_phase
+aclnnIsInf = aclnnIsNegInf = aclnnIsPosInf = aclnnKlDiv = _second_phase
+aclnnKlDivBackward = aclnnKlDivTargetBackward = aclnnKthvalue = aclnnKvRmsNormRopeCache = _second_phase
+aclnnKvRmsNormRopeCacheV2 = aclnnL1Loss = aclnnL1LossBackward = aclnnLSTM = _second_phase
+aclnnLayerNorm = aclnnLayerNormBackward = aclnnLayerNormWithImplMode = aclnnLeScalar = _second_phase
+aclnnLeTensor = aclnnLeakyRelu = aclnnLeakyReluBackward = aclnnLeftShift = _second_phase
+aclnnLeftShifts = aclnnLerp = aclnnLerps = aclnnLgamma = _second_phase
+aclnnLinalgCholesky = aclnnLinalgCross = aclnnLinalgQr = aclnnLinalgVectorNorm = _second_phase
+aclnnLinspace = aclnnLog = aclnnLog10 = aclnnLog1p = _second_phase
+aclnnLog2 = aclnnLogAddExp = aclnnLogAddExp2 = aclnnLogSigmoid = _second_phase
+aclnnLogSigmoidBackward = aclnnLogSigmoidForward = aclnnLogSoftmax = aclnnLogSoftmaxBackward = _second_phase
+aclnnLogSpace = aclnnLogSumExp = aclnnLogdet = aclnnLogicalAnd = _second_phase
+aclnnLogicalNot = aclnnLogicalOr = aclnnLogicalXor = aclnnLogit = _second_phase
+aclnnLogitGrad = aclnnLstmBackward = aclnnLtScalar = aclnnLtTensor = _second_phase
+aclnnMaskedScale = aclnnMaskedSelect = aclnnMaskedSoftmaxWithRelPosBias = aclnnMatmul = _second_phase
+aclnnMatmulAllReduce = aclnnMatmulAllReduceV2 = aclnnMatmulReduceScatter = aclnnMatmulWeightNz = _second_phase
+aclnnMax = aclnnMaxDim = aclnnMaxN = aclnnMaxPool = _second_phase
+aclnnMaxPool2dWithIndices = aclnnMaxPool2dWithIndicesBackward = aclnnMaxPool2dWithMask = aclnnMaxPool2dWithMaskBackward = _second_phase
+aclnnMaxPool3dWithArgmax = aclnnMaxPool3dWithArgmaxBackward = aclnnMaxUnpool2d = aclnnMaxUnpool2dBackward = _second_phase
+aclnnMaxUnpool3d = aclnnMaxUnpool3dBackward = aclnnMaxV2 = aclnnMaximum = _second_phase
+aclnnMean = aclnnMeanV2 = aclnnMedian = aclnnMedianDim = _second_phase
+aclnnMin = aclnnMinDim = aclnnMinN = aclnnMinimum = _second_phase
+aclnnMish = aclnnMishBackward = aclnnMm = aclnnModulate = _second_phase
+aclnnMoeComputeExpertTokens = aclnnMoeFinalizeRouting = aclnnMoeFinalizeRoutingV2 = aclnnMoeFinalizeRoutingV2Grad = _second_phase
+aclnnMoeGatingTopK = aclnnMoeGatingTopKBackward = aclnnMoeGatingTopKSoftmax = aclnnMoeGatingTopKSoftmaxV2 = _second_phase
+aclnnMoeInitRouting = aclnnMoeInitRoutingCustom = aclnnMoeInitRoutingQuant = aclnnMoeInitRoutingQuantV2 = _second_phase
+aclnnMoeInitRoutingV2 = aclnnMoeInitRoutingV2Grad = aclnnMoeInitRoutingV3 = aclnnMoeReRouting = _second_phase
+aclnnMoeTokenPermute = aclnnMoeTokenPermuteGrad = aclnnMoeTokenPermuteWithRoutingMap = aclnnMoeTokenPermuteWithRoutingMapGrad = _second_phase
+aclnnMoeTokenUnpermute = aclnnMoeTokenUnpermuteGrad = aclnnMoeTokenUnpermuteWithRoutingMap = aclnnMoeTokenUnpermuteWithRoutingMapGrad = _second_phase
+aclnnMseLoss = aclnnMseLossBackward = aclnnMul = aclnnMuls = _second_phase
+aclnnMultilabelMarginLoss = aclnnMultinomial = aclnnMultinomialTensor = aclnnMv = _second_phase
+aclnnNLLLoss = aclnnNLLLoss2d = aclnnNLLLoss2dBackward = aclnnNLLLossBackward = _second_phase
+aclnnNanMedian = aclnnNanMedianDim = aclnnNanToNum = aclnnNeScalar = _second_phase
+aclnnNeTensor = aclnnNeg = aclnnNgramSpecDecode = aclnnNonzero = _second_phase
+aclnnNonzeroV2 = aclnnNorm = aclnnNormalFloatFloat = aclnnNormalFloatTensor = _second_phase
+aclnnNormalTensorFloat = aclnnNormalTensorTensor = aclnnNpuFormatCast = aclnnNsaCompress = _second_phase
+aclnnNsaCompressAttention = aclnnNsaCompressAttentionInfer = aclnnNsaCompressGrad = aclnnNsaCompressWithCache = _second_phase
+aclnnNsaSelectedAttention = aclnnNsaSelectedAttentionGrad = aclnnNsaSelectedAttentionInfer = aclnnOneHot = _second_phase
+aclnnPdist = aclnnPdistForward = aclnnPermute = aclnnPolar = _second_phase
+aclnnPowScalarTensor = aclnnPowTensorScalar = aclnnPowTensorTensor = aclnnPrelu = _second_phase
+aclnnPreluBackward = aclnnProd = aclnnProdDim = aclnnPromptFlashAttentionV3 = _second_phase
+aclnnQr = aclnnQuantConvolution = aclnnQuantMatmulAllReduce = aclnnQuantMatmulAllReduceV2 = _second_phase
+aclnnQuantMatmulAllReduceV3 = aclnnQuantMatmulReduceSumWeightNz = aclnnQuantMatmulV3 = aclnnQuantMatmulV4 = _second_phase
+aclnnQuantMatmulV5 = aclnnQuantMatmulWeightNz = aclnnQuantize = aclnnRReluWithNoise = _second_phase
+aclnnRandperm = aclnnRange = aclnnReal = aclnnReciprocal = _second_phase
+aclnnRecurrentGatedDeltaRule = aclnnReduceLogSum = aclnnReduceNansum = aclnnReduceSum = _second_phase
+aclnnReflectionPad1d = aclnnReflectionPad1dBackward = aclnnReflectionPad2d = aclnnReflectionPad2dBackward = _second_phase
+aclnnReflectionPad3d = aclnnReflectionPad3dBackward = aclnnRelu = aclnnRemainderScalarTensor = _second_phase
+aclnnRemainderTensorScalar = aclnnRemainderTensorTensor = aclnnRenorm = aclnnRepeat = _second_phase
+aclnnRepeatInterleave = aclnnRepeatInterleaveGrad = aclnnRepeatInterleaveInt = aclnnRepeatInterleaveIntWithDim = _second_phase
+aclnnRepeatInterleaveTensor = aclnnRepeatInterleaveWithDim = aclnnReplicationPad1d = aclnnReplicationPad1dBackward = _second_phase
+aclnnReplicationPad2d = aclnnReplicationPad2dBackward = aclnnReplicationPad3d = aclnnReplicationPad3dBackward = _second_phase
+aclnnReshapeAndCacheBnsd = aclnnResize = aclnnRightShift = aclnnRingAttentionUpdateV2 = _second_phase
+aclnnRmsNorm = aclnnRmsNormGrad = aclnnRmsNormQuant = aclnnRoiAlign = _second_phase
+aclnnRoiAlignV2 = aclnnRoiAlignV2Backward = aclnnRoll = aclnnRopeWithSinCosCache = _second_phase
+aclnnRopeWithSinCosCacheV2 = aclnnRotaryPositionEmbedding = aclnnRotaryPositionEmbeddingGrad = aclnnRotateQuant = _second_phase
+aclnnRound = aclnnRoundDecimals = aclnnRsqrt = aclnnRsub = _second_phase
+aclnnRsubs = aclnnSWhere = aclnnScale = aclnnScaledMaskedSoftmax = _second_phase
+aclnnScaledMaskedSoftmaxBackward = aclnnScatter = aclnnScatterAdd = aclnnScatterList = _second_phase
+aclnnScatterNd = aclnnScatterNdUpdate = aclnnScatterPaKvCache = aclnnScatterReduce = _second_phase
+aclnnScatterValue = aclnnSearchSorted = aclnnSearchSorteds = aclnnSelu = _second_phase
+aclnnSeluBackward = aclnnShrink = aclnnSigmoid = aclnnSigmoidBackward = _second_phase
+aclnnSign = aclnnSignbit = aclnnSilentCheck = aclnnSilentCheckV2 = _second_phase
+aclnnSilu = aclnnSiluBackward = aclnnSimThreadExponential = aclnnSin = _second_phase
+aclnnSinc = aclnnSinh = aclnnSituGlu = aclnnSituGluGrad = _second_phase
+aclnnSlice = aclnnSliceV2 = aclnnSlogdet = aclnnSmoothL1Loss = _second_phase
+aclnnSmoothL1LossBackward = aclnnSoftMarginLoss = aclnnSoftMarginLossBackward = aclnnSoftmax = _second_phase
+aclnnSoftmaxBackward = aclnnSoftmaxCrossEntropyWithLogits = aclnnSoftplus = aclnnSoftplusBackward = _second_phase
+aclnnSoftshrink = aclnnSoftshrinkBackward = aclnnSort = aclnnSplitTensor = _second_phase
+aclnnSplitWithSize = aclnnSqrt = aclnnSquare = aclnnSquaredRelu = _second_phase
+aclnnStack = aclnnStd = aclnnStdMeanCorrection = aclnnStoreKVBlock = _second_phase
+aclnnStoreKvBlockMetadata = aclnnStridedSlice = aclnnStridedSliceAssignV2 = aclnnSub = _second_phase
+aclnnSubs = aclnnSum = aclnnSvd = aclnnSwiGlu = _second_phase
+aclnnSwiGluGrad = aclnnSwiGluQuantV2 = aclnnSwish = aclnnSwishBackward = _second_phase
+aclnnSyncBatchNormGatherStats = aclnnTake = aclnnTan = aclnnTanh = _second_phase
+aclnnTanhBackward = aclnnTfScatterAdd = aclnnThnnFusedLstmCell = aclnnThnnFusedLstmCellBackward = _second_phase
+aclnnThreshold = aclnnThresholdBackward = aclnnTopKTopPSample = aclnnTopKTopPSampleV2 = _second_phase
+aclnnTopk = aclnnTrace = aclnnTransMatmulWeight = aclnnTransQuantParamV2 = _second_phase
+aclnnTransQuantParamV3 = aclnnTransformBiasRescaleQkv = aclnnTransposeBatchMatMul = aclnnTransposeKvCacheByBlock = _second_phase
+aclnnTriangularSolve = aclnnTril = aclnnTriu = aclnnTrunc = _second_phase
+aclnnUnfoldGrad = aclnnUnique = aclnnUnique2 = aclnnUniqueConsecutive = _second_phase
+aclnnUniqueDim = aclnnUpsampleBicubic2d = aclnnUpsampleBicubic2dAA = aclnnUpsampleBicubic2dAAGrad = _second_phase
+aclnnUpsampleBicubic2dBackward = aclnnUpsampleBilinear2d = aclnnUpsampleBilinear2dAA = aclnnUpsampleBilinear2dAABackward = _second_phase
+aclnnUpsampleBilinear2dBackward = aclnnUpsampleBilinear2dBackwardV2 = aclnnUpsampleLinear1d = aclnnUpsampleLinear1dBackward = _second_phase
+aclnnUpsampleNearest1d = aclnnUpsampleNearest1dBackward = aclnnUpsampleNearest1dV2 = aclnnUpsampleNearest2d = _second_phase
+aclnnUpsampleNearest2dBackward = aclnnUpsampleNearest2dV2 = aclnnUpsampleNearest3d = aclnnUpsampleNearest3dBackward = _second_phase
+aclnnUpsampleNearestExact1d = aclnnUpsampleNearestExact1dBackward = aclnnUpsampleNearestExact2d = aclnnUpsampleNearestExact2dBackward = _second_phase
+aclnnUpsampleNearestExact3d = aclnnUpsampleNearestExact3dBackward = aclnnUpsampleTrilinear3d = aclnnUpsampleTrilinear3dBackward = _second_phase
+aclnnVar = aclnnVarCorrection = aclnnVarMean = aclnnWeightQuantBatchMatmulV2 = _second_phase
+aclnnWeightQuantBatchMatmulV3 = aclnnXLogYScalarOther = aclnnXLogYScalarSelf = aclnnXLogYTensor = _second_phase
 
 def aclRfft1DGetWorkspaceSize(self: Handle, n: int, dim: int, norm: int, out: Handle) -> tuple[int, int, int]: ...
 def aclStftGetWorkspaceSize(self: Handle, windowOptional: Handle, out: Handle, nFft: int, hopLength: int, winLength: int, normalized: bool, onesided: bool, returnComplex: bool) -> tuple[int, int, int]: ...
@@ -717,6 +718,9 @@ def aclnnHardshrinkBackwardGetWorkspaceSize(gradOutput: Handle, self: Handle, la
 def aclnnHardshrinkGetWorkspaceSize(self: Handle, lambd: Handle, out: Handle) -> tuple[int, int, int]: ...
 aclnnSoftshrinkGetWorkspaceSize = aclnnHardshrinkGetWorkspaceSize
 def aclnnHardtanhBackwardGetWorkspaceSize(gradOutput: Handle, self: Handle, min: Handle, max: Handle, out: Handle) -> tuple[int, int, int]: ...
+def aclnnHcPreGetWorkspaceSize(x: Handle, hcFn: Handle, hcScale: Handle, hcBase: Handle, hcMult: int, hcSinkhornIters: int, hcEps: float, normEps: float, yOut: Handle, postOut: Handle, combFragOut: Handle) -> tuple[int, int, int]: ...
+def aclnnHcPreInvRmsGetWorkspaceSize(x: Handle, epsilon: float, out: Handle) -> tuple[int, int, int]: ...
+def aclnnHcPreSinkhornGetWorkspaceSize(mixes: Handle, rsqrt: Handle, hcScale: Handle, hcBase: Handle, x: Handle, hcMult: int, hcSinkhornIters: int, hcEps: float, yOut: Handle, postOut: Handle, combFragOut: Handle) -> tuple[int, int, int]: ...
 def aclnnHeavisideGetWorkspaceSize(input: Handle, values: Handle, out: Handle) -> tuple[int, int, int]: ...
 def aclnnHistcGetWorkspaceSize(self: Handle, bins: int, min: Handle, max: Handle, out: Handle) -> tuple[int, int, int]: ...
 def aclnnIm2colBackwardGetWorkspaceSize(gradOutput: Handle, inputSize: Handle, kernelSize: Handle, dilation: Handle, padding: Handle, stride: Handle, out: Handle) -> tuple[int, int, int]: ...

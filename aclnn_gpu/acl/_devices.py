@@ -54,6 +54,13 @@ def aclrtGetDeviceCount() -> tuple[int, int]:
     return count_devices(), OK
 
 
+@export("aclError aclrtGetPhyDevIdByUserDevId(int32_t userDevId, int32_t *phyDevId)")
+def aclrtGetPhyDevIdByUserDevId(userDevId: int) -> tuple[int, int]:
+    """The id that the device would have without ASCEND_RT_VISIBLE_DEVICES."""
+    index, listed = system().device(userDevId, "userDevId").index, settings().visible_devices
+    return listed[index] if listed else index, OK
+
+
 @export("aclError aclrtSynchronizeDevice(void)")
 def aclrtSynchronizeDevice() -> int:
     """Waits for the streams of the current context, and reports their task errors."""

@@ -23,6 +23,7 @@ WRITTEN_IN_C += (
     *(f"msptiActivity{verb}" for verb in ("RegisterCallbacks", "Enable", "Disable", "IsEnabled", "FlushAll")),
     *(f"msptiActivity{verb}" for verb in ("GetNextRecord", "PushExternalCorrelationId", "PopExternalCorrelationId")),
 )  # in c/profiling.c
+WRITTEN_IN_C += ("direct_kernel_soc_query_failed",)  # in c/vllm_kernels.c
 
 _HEADERS = {
     "_descriptors": "aclnn/acl_meta.h",

@@ -156,6 +156,14 @@ def test_a_launcher_gets_the_devices_that_it_asks_for(variables, count, remedy):
     run_python(code, ACLNN_GPU_BACKEND="cpu", ACLNN_GPU_CPU_DEVICES="", **variables)
 
 
+def test_physical_ids_are_those_that_were_listed():
+    code = """
+        assert [ok(acl.aclrtGetPhyDevIdByUserDevId(k)) for k in (0, 1)] == [1, 3]
+        refused(acl.aclrtGetPhyDevIdByUserDevId(2), 107001, "userDevId is 2")
+    """
+    run_python(code, ACLNN_GPU_BACKEND="cpu", ACLNN_GPU_CPU_DEVICES="4", ASCEND_RT_VISIBLE_DEVICES="1,3")
+
+
 def test_queries(program):
     assert [acl.aclDataTypeSize(t) for t in (acl.ACL_BF16, acl.ACL_STRING, acl.ACL_INT4, 33, 40)] == [
         2,

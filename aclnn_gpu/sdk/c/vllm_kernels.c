@@ -1,5 +1,8 @@
 /* The functions by which vllm-ascend's extension launches its Ascend C kernels. vllm_kernels.py does the work. */
 
+/* The extension of 0.35.0rc1 refuses to be imported if its kernels could not learn the chip. */
+ACL_FUNC_VISIBILITY bool direct_kernel_soc_query_failed(void) { return false; }
+
 struct adaptation {
     aclrtStream stream;
     int dtype;
