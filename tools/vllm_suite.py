@@ -29,7 +29,12 @@ _SECONDS_FOR_A_FILE = 1800
 # It imports causal_conv1d_fn, which this release does not have.
 _UNIMPORTABLE = "triton/test_causal_conv1d.py"
 # docs/vllm.md has the evidence.
-_EXPECTED: list[Failure] = []
+_EXPECTED: list[Failure] = [
+    ("test_fused_qkvzba", "Can't instantiate abstract class", "the test instantiates an abstract class of vLLM's"),
+    ("test_hamming_dist_top_k", "aclnnHammingDistTopK .* not in libopapi", "we lack aclnnHammingDistTopK"),
+    ("test_triton_fusion_ops", "FwdH .* not in libopapi", "we lack aclnnChunkGatedDeltaRuleFwdH"),
+    ("test_kv_quant_sparse", "SparseFlashAttention .* not in libopapi", "we lack aclnnKvQuantSparseFlashAttention"),
+]
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

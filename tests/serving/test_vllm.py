@@ -23,6 +23,12 @@ TOLERANCES = {"float16": 0.02, "bfloat16": 0.15, "w8a8": 0.4}
 EAGER = ("--enforce-eager",)
 
 
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    """0.35.0rc1 writes a folder `runtime` where it is started."""
+    monkeypatch.chdir(tmp_path)
+
+
 def graphs(mode="FULL_AND_PIECEWISE", **others):
     return "--compilation-config", json.dumps({"cudagraph_mode": mode, "cudagraph_capture_sizes": [1, 4], **others})
 
