@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -106,8 +107,8 @@ def test_lora(tmp_path, options):
 def test_sleep_and_wake(tmp_path):
     reference = saved("dense", tmp_path, "float16")
     # vllm-ascend refuses to wake with weights in tiles.
-    variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ASCEND_ENABLE_NZ": "0"}
-    with served(tmp_path, "--enable-sleep-mode", *graphs(), **variables) as server:
+    options = "--enable-sleep-mode", '--additional-config={"weight_nz_mode": 0}', *graphs()
+    with served(tmp_path, *options, VLLM_SERVER_DEV_MODE="1") as server:
         assert_agrees(server, {"model": reference}, "float16")
         server.post("/sleep?level=1").close()
         server.post("/wake_up").close()
@@ -116,14 +117,14 @@ def test_sleep_and_wake(tmp_path):
 
 @pytest.mark.parametrize("options", [EAGER, graphs()], ids=["eager", "graphs"])
 def test_the_checker_finds_the_samplers_race_and_no_other(tmp_path, options):
-    """vllm-ascend waits for its stream before each replay, which hides the race."""
+    """vllm-ascend waits for its stream before each replay, which hides the race. 0.35.0rc1 has another sampler."""
     reference = saved("dense", tmp_path, "float16")
     with served(tmp_path, *options, is_checked=True) as server:
         assert_agrees(server, {"model": reference}, "float16")
         assert "aclnn-gpu error" not in server.log.read_text()
         list(server.stream(PROMPTS[0], NEW_TOKENS, temperature=1))
     findings = server.log.read_text().split("aclnn-gpu error")[1:]
-    assert bool(findings) == (options is EAGER)
+    assert bool(findings) == (options is EAGER and version("vllm-ascend") == "0.23.0")
     assert all("[race]" in finding and "sampler.py" in finding for finding in findings)
 
 
