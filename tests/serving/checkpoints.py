@@ -39,7 +39,10 @@ CONFIGS = {
 def saved(kind, folder, dtype):
     """The reference computes in f32, on weights that `dtype` holds exactly."""
     torch.manual_seed(1)
-    transformers.AutoModelForCausalLM.from_config(CONFIGS[kind]).to(getattr(torch, dtype)).save_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[kind])
+    if kind == "latent":  # or rounding decides between two experts for one token, by how the requests are batched
+        model.model.layers[1].mlp.gate.e_score_correction_bias[1::2] = 1
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 

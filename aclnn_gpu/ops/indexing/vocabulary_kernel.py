@@ -24,7 +24,7 @@ def _locate(
 ) -> list[Step]:
     """The share holds the tokens from start to end, then padding, and then those from added_start to added_end."""
     bounds = [Scalar.of(bound, I64) for bound in (start, end, padding, added_start, added_end)]
-    return [mapping(_row_and_absence, (rows.view, mask.view), tokens.view, *bounds)]
+    return [mapping(_row_and_absence, [rows.view, mask.view], tokens.view, *bounds)]
 
 
 def _row_and_absence(
