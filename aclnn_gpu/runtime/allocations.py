@@ -5,7 +5,7 @@ Freed blocks that a pool keeps stay in the table, which is how a use after free 
 
 import bisect
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..core.threads import new_lock
@@ -128,3 +128,12 @@ def allocations_holding(
     except IndexError:
         return None
     return found
+
+
+def allocations_among(holders: object) -> Iterator[Allocation]:
+    """Those in nested lists and tuples, such as what keeps a task's memory alive."""
+    if isinstance(holders, Allocation):
+        yield holders
+    elif isinstance(holders, list | tuple):
+        for each in holders:
+            yield from allocations_among(each)

@@ -11,8 +11,11 @@ from ..core.partitions import may_fuse
 from ..core.status import AclError, Status
 from . import virtual
 from .actions import Action
+from .allocations import allocations_among
 from .context import Context
 from .fusion import fused
+from .joined_replays import JoinedGraph, JoinedReplay, can_join
+from .observers import observers
 from .stream import AclStream
 from .tasks import Task, Work
 from .value_waits import ValueWait, ValueWrite
@@ -30,6 +33,7 @@ class AclGraph:
         self._is_complete = self._is_fused = self.is_destroyed = False
         self._nodes: Sequence[Node] = ()
         self._replay: list[Task] = []
+        self._joined: JoinedGraph | None = None
         self.handles: list[int] = []  # of its task groups
 
     def build(self, nodes: Sequence[Node]) -> None:
@@ -39,6 +43,7 @@ class AclGraph:
             positions = list(group)
             run = nodes[positions[0] : positions[-1] + 1]
             replay += [self._as_one(run, positions[0], is_fused)] if is_work else [node.task for node in run]
+        self._joined = JoinedGraph(replay, self.context.device) if can_join(replay, self.context.device) else None
         self._nodes, self._replay, self._is_fused, self._is_complete = nodes, replay, is_fused, True
 
     def _as_one(self, nodes: Sequence[Node], first: int, is_fused: bool) -> Work:
@@ -63,8 +68,8 @@ class AclGraph:
     def _require_memory(self) -> None:
         for _, task, _ in self._nodes:
             works = task.subject if isinstance(task.subject, list) else [task]
-            for mapping in virtual.mappings_among([work.keeps_alive for work in works if isinstance(work, Work)]):
-                if mapping.backing in virtual.gaps:
+            for mapping in allocations_among([work.keeps_alive for work in works if isinstance(work, Work)]):
+                if isinstance(mapping, virtual.Mapping) and mapping.backing in virtual.gaps:
                     raise AclError(
                         Status.ACL_ERROR_RT_PARAM_INVALID,
                         f"modelRI has {task.name}, which uses {mapping}; that is unmapped, and must be mapped again",
@@ -83,6 +88,8 @@ class AclGraph:
             self._require_memory()
         if self._is_fused and not may_fuse():
             self.build(self._nodes)
+        if self._joined and not observers:
+            return stream.submit(JoinedReplay(self._joined))
         for task in self._replay:
             if isinstance(task, Action):
                 task.replay(stream.submit)
@@ -94,7 +101,7 @@ class AclGraph:
         self.discard()
 
     def discard(self) -> None:
-        self._nodes, self._replay, self.is_destroyed = (), [], True
+        self._nodes, self._replay, self._joined, self.is_destroyed = (), [], None, True
         while self.handles:
             handles.withdraw(self.handles.pop())
 

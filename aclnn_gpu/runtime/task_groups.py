@@ -9,6 +9,7 @@ from ..core import handles
 from ..core.status import AclError, Status
 from .actions import Action
 from .capture import Capture, capture_of
+from .joined_replays import WorkSource
 from .observers import observers
 from .runners import Runner
 from .stream import AclStream
@@ -17,7 +18,7 @@ from .tasks import Task, Work
 _WRONG_STATE = Status.ACL_ERROR_STREAM_TASK_GROUP_STATUS
 
 
-class TaskGroup(Action):
+class TaskGroup(WorkSource):
     """The node that stands for the tasks in their graph."""
 
     def __init__(self, capture: Capture, works: list[Work]) -> None:

@@ -3,6 +3,7 @@
 Anything may write the word, a kernel too, so a wait reads the memory itself. On a GPU it first waits for its stream.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable
 
@@ -15,7 +16,7 @@ from .device import Device
 from .runners import Runner
 from .status_words import HostWord
 from .tasks import Work
-from .waiting import PolledSignal, poll
+from .waiting import PolledSignal, Signal, poll
 
 WORD_BYTES = 8
 
@@ -34,6 +35,12 @@ def _word(target: int, source: int) -> Rows:
     return Rows(target, WORD_BYTES, source, WORD_BYTES, WORD_BYTES, 1)
 
 
+def wake_waiters(address: int) -> None:
+    for bell, awaited in list(_sleepers.items()):
+        if awaited == address:
+            bell.ring()
+
+
 class ValueWrite(Work):
     def __init__(self, device: Device, address: int, value: int, holder: object) -> None:
         source = HostWord(device.host_words)
@@ -42,9 +49,7 @@ class ValueWrite(Work):
         def write(queue: Queue) -> None:
             queue.copy(_word(address, source.address))
             _writes[address] = queue.record()
-            for bell, awaited in list(_sleepers.items()):
-                if awaited == address:
-                    bell.ring()
+            wake_waiters(address)
 
         super().__init__("aclrtValueWrite", [write], 0, (source, holder))
 
@@ -53,12 +58,21 @@ class ValueWait(Action):
     def __init__(self, device: Device, address: int, value: int, condition: WaitCondition, holder: object) -> None:
         super().__init__("aclrtValueWait")
         self.address, self._value, self._test = address, value, _TESTS[condition]
-        self._device, self._holder, self._seen = device, holder, HostWord(device.host_words)
+        self._device, self.holder, self._seen = device, holder, HostWord(device.host_words)
 
     def is_ended_by(self, write: ValueWrite) -> bool:
         return write.address == self.address and bool(self._test(write.value, self._value))
 
+    def reads(self, write: ValueWrite) -> bool:
+        return abs(write.address - self.address) < WORD_BYTES
+
+    def condition(self) -> Signal:
+        return _Condition(self)
+
     def is_met(self) -> bool:
+        if not self._device.is_gpu:
+            word = ctypes.c_uint64.from_address(self.address & ~self._device.native.address_tag)
+            return bool(self._test(word.value, self._value))
         queue = self._device.transfer_queue
         try:
             if (write := _writes.get(self.address)) and write.is_reached():
@@ -71,7 +85,7 @@ class ValueWait(Action):
 
     def run(self, runner: Runner) -> Action | None:
         runner.wait_for_device()
-        return None if self.is_met() else Pause(self.name, _Condition(self))
+        return None if self.is_met() else Pause(self.name, self.condition())
 
 
 class _Condition(PolledSignal):

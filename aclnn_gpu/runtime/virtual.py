@@ -8,7 +8,7 @@ memory that is unmapped and freed.
 import functools
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ..core import partitions
 from ..core.division import round_up
@@ -239,11 +239,3 @@ def unmap_all(device: Device) -> None:
 
 def reservation_at(address: int) -> Reservation | None:
     return next((each for each in tuple(_reservations.values()) if each.base <= address < each.end), None)
-
-
-def mappings_among(holders: object) -> Iterator[Mapping]:
-    if isinstance(holders, Mapping):
-        yield holders
-    elif isinstance(holders, list | tuple):
-        for each in holders:
-            yield from mappings_among(each)

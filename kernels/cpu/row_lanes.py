@@ -38,7 +38,7 @@ def multiply_row_lanes(code: Code, product: ProductForm, vectors: int) -> None:
                     _store_transposed(code, panel + at.start * height + row, height, [x[at] for x in rows])
         for first in code.range(0, column_count, width):
             columns = [corner[RIGHT] + minimum(first + k, column_count - 1) * pitch for k in range(width)]
-            tile = _tile(code, panel, vectors, columns, pairs, width * pitch)
+            tile = _tile(code, panel, vectors, columns, pairs, pairs.like(width) * pitch)
             for k, total in enumerate(tile):
                 by_column[Lanes(first * height + k * LANES, LANES)] = total
         for row in code.range(0, row_count, LANES):

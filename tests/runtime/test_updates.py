@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import D2D, ok, refused
+from harness import D2D, Tensor, ok, refused
 
 from aclnn_gpu import acl
 
@@ -101,6 +101,35 @@ def test_a_replay_waits_for_the_update_of_its_group(program, is_replay_first):
             ok(acl.aclmdlRIExecuteAsync(graph.handle, program.stream))
         program.wait()
         assert y.read() == [6 / divisor]
+
+
+@pytest.mark.aclnn_unchecked
+@pytest.mark.parametrize("undoing", ["write", "fill", "kernel", "group"])
+def test_a_replay_reads_a_word_after_its_own_earlier_tasks(program, undoing):
+    """The word meets the condition when the replay starts, but not when it gets to the wait."""
+    flag, other, x = word(program), program.new_stream(), program.tensor(np.float32([8]))
+    signed = Tensor(program, np.int64([0]), flag.address, [1], [1], 0)
+    ok(acl.aclrtValueWrite(flag.address, 1, 0, other))
+    program.wait(other)
+    with program.capture() as graph:
+        if undoing == "write":
+            ok(acl.aclrtValueWrite(flag.address, 0, 0, program.stream))
+        elif undoing == "fill":
+            ok(acl.aclrtMemsetAsync(flag.address, 8, 0, 8, program.stream))
+        elif undoing == "kernel":
+            program.queue("InplaceZero", signed)
+        else:
+            group_of(program, "InplaceZero", signed)
+        ok(acl.aclrtValueWait(flag.address, 1, EQ, program.stream))
+        program.queue("InplaceDivMods", x, np.float32(2), 0)
+    ok(acl.aclmdlRIExecuteAsync(graph.handle, program.stream))
+    ok(acl.aclrtValueWait(flag.address, 0, EQ, other))
+    program.wait(other)
+    refused(acl.aclrtSynchronizeStreamWithTimeout(program.stream, 50), 507046)
+    assert x.read() == [8]
+    ok(acl.aclrtValueWrite(flag.address, 1, 0, other))
+    program.wait()
+    assert x.read() == [4]
 
 
 def test_an_update_runs_nothing_and_may_name_other_tensors(program):
