@@ -2,6 +2,8 @@
 
 import functools
 import os
+import re
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -32,7 +34,8 @@ class Settings:
 
 @functools.cache
 def settings() -> Settings:
-    local_ranks = next(filter(None, (_count(name, _MOST_LOCAL_RANKS) for name in _LOCAL_RANKS)), 1)
+    local_ranks = next(filter(None, (_count(name, _MOST_LOCAL_RANKS) for name in _LOCAL_RANKS)), 0)
+    local_ranks = local_ranks or _ranks_of_accelerate() or 1
     return Settings(
         backend=_choice("ACLNN_GPU_BACKEND", ("auto", "cuda", "cpu")) or "auto",
         soc=_choice("ACLNN_GPU_SOC", PRODUCT_OF_SOC) or DEFAULT_SOC,
@@ -68,6 +71,15 @@ def _count(name: str, most: int) -> int | None:
     if not (text.isdecimal() and 1 <= int(text) <= most):
         raise _refusal(name, f"a whole number from 1 to {most}")
     return int(text)
+
+
+def _ranks_of_accelerate() -> int | None:
+    """The ranks that this process is to start, if it is accelerate's launcher. With one device, that starts one."""
+    program, *arguments = sys.argv or [""]
+    if not re.search(r"(^|/)accelerate(-launch|/commands/launch\.py)?$", program):
+        return None
+    found = re.search(r"--num[-_]processes[= ](\d+)", " ".join(arguments))
+    return min(int(found[1]), MOST_DEVICES) if found else None
 
 
 def _usable_cores() -> int:

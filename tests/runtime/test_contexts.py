@@ -164,6 +164,19 @@ def test_physical_ids_are_those_that_were_listed():
     run_python(code, ACLNN_GPU_BACKEND="cpu", ACLNN_GPU_CPU_DEVICES="4", ASCEND_RT_VISIBLE_DEVICES="1,3")
 
 
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        ("env/bin/accelerate launch --num_processes 3 train.py --num_processes 5", 3),
+        ("site/accelerate/commands/launch.py --num-processes=2 train.py", 2),
+        ("train.py --num_processes 3", 1),
+    ],
+)
+def test_accelerates_launcher_counts_as_many_devices_as_it_wants_ranks(line, count):
+    code = f"sys.argv = {line.split()}; assert ok(acl.aclrtGetDeviceCount()) == {count}"
+    run_python(code, ACLNN_GPU_BACKEND="cpu", ACLNN_GPU_CPU_DEVICES="")
+
+
 def test_queries(program):
     assert [acl.aclDataTypeSize(t) for t in (acl.ACL_BF16, acl.ACL_STRING, acl.ACL_INT4, 33, 40)] == [
         2,

@@ -10,8 +10,6 @@ import torch
 from shell import run
 
 JOBS = Path(__file__).with_name("jobs")
-# For launchers that count the devices first. The others get as many as they ask for.
-TWO_DEVICES = {"ACLNN_GPU_CPU_DEVICES": "2"}
 RANKS = 2
 BATCHES = tiny.tokens(4, 2 * RANKS, 12)
 ADAMW = {"lr": 3e-3, "weight_decay": 0.0}

@@ -4,7 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from launching import JOBS, TWO_DEVICES, assert_trained_as_on_the_cpu, launch
+import pytest
+from launching import JOBS, assert_trained_as_on_the_cpu, launch
 
 
 def kept_on_loopback(home):
@@ -20,10 +21,12 @@ def kept_on_loopback(home):
     }
 
 
-def test_two_actors(tmp_path):
-    """Ray counts devices with `import acl`, which `aclnn-gpu run` provides."""
+@pytest.mark.parametrize("is_counting", [False, True])
+def test_two_actors(tmp_path, is_counting):
+    """Unless it is told how many there are, Ray counts devices with `import acl`, which `aclnn-gpu run` provides."""
+    devices = {"ACLNN_GPU_CPU_DEVICES": "2"} if is_counting else {"RAY_OVERRIDE_RESOURCES": '{"NPU": 2}'}
     with tempfile.TemporaryDirectory() as sockets:  # pytest's folder has too long a path for them
         command = "aclnn-gpu", "run", "--", "python", JOBS / "actors.py", sockets
-        reports = launch(tmp_path, *command, **TWO_DEVICES, **kept_on_loopback(tmp_path))
+        reports = launch(tmp_path, *command, **devices, **kept_on_loopback(tmp_path))
     assert sorted((found["visible"], found["count"]) for found in reports) == [("0", 1), ("1", 1)]
     assert_trained_as_on_the_cpu(reports)
