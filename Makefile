@@ -17,7 +17,7 @@ VLLM_RELEASE ?= 0.23.0
 VLLM := .venv-vllm-$(VLLM_RELEASE)
 DEV_PYTHON := PYTHONPATH="$$PWD:$$PWD/tests:$$PWD/tests/operators" $(RUNNER) $(DEV)/bin/python
 
-.PHONY: card-check llama opinfo signatures gpt2 example demo test test-gpu-code test-torch test-triton liger bench-triton vllm vllm-suite bench-vllm test-versions check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
+.PHONY: card-check llama opinfo signatures gpt2 example demo test test-gpu-code test-torch test-triton liger bench-triton bench-tools vllm vllm-suite bench-vllm test-versions check soak package-check image-check docker-test lint generate bench evidence gpu-check clean
 
 demo: $(DEMO)/installed
 	$(RUNNER) $(DEMO)/bin/aclnn-gpu demo
@@ -145,6 +145,9 @@ bench: $(DEV)/installed $(TORCH)/installed
 
 bench-triton: $(TRITON)/installed
 	$(TRITON)/bin/python -m bench.user_kernels "$(CASES)"
+
+bench-tools: $(TORCH)/installed
+	$(TORCH)/bin/python -m bench.everyday_tools
 
 evidence: $(DEV)/installed
 	$(DEV_PYTHON) -m bench.compiled "$(CASES)"

@@ -33,9 +33,13 @@ class EventRecord(SharedRecord):
 class _Announcement(Action):
     """Tells other processes that its stream has got this far."""
 
-    def __init__(self, shared: EventRecord, number: int) -> None:
+    def __init__(self, shared: EventRecord, number: int, is_on_gpu: bool) -> None:
         super().__init__("aclrtRecordEvent")
-        self._shared, self._number, self._slot = shared, number, number % _RING
+        self._shared, self._number, self._slot, self._is_on_gpu = shared, number, number % _RING, is_on_gpu
+
+    @property
+    def is_prompt(self) -> bool:
+        return not self._is_on_gpu
 
     def run(self, runner: Runner) -> None:
         try:
@@ -78,6 +82,10 @@ class _ForeignWait(Action):
         super().__init__("aclrtStreamWaitEvent")
         self.blocker = self._record = record
 
+    @property
+    def is_prompt(self) -> bool:
+        return self._record.is_set
+
     def run(self, runner: Runner) -> None:
         self._record.require_success()
 
@@ -109,7 +117,10 @@ class SharedEvent(AclEvent):
             if shared := self._shared:
                 number = shared.latest + 1
                 shared.recorders[number % _RING] = os.getpid()
-                stream.submit(_Announcement(shared, number))  # first, so that whoever sees the mark can rely on it
+                # This comes first, so that whoever sees the mark can rely on it.
+                stream.submit(announcement := _Announcement(shared, number, stream.context.device.is_gpu))
+                if announcement.is_queued:
+                    stream.scheduler.backlog.hurry()  # as another process may be waiting
                 shared.latest = self._own_number = number
             super().record(stream)
             self._stream = stream
