@@ -6,6 +6,7 @@ import random
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from .vllm_server import Server
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CLIENTS = 16
 SHAPES = ((16, 64), (128, 32))  # tokens of a prompt, and of its answer
-_ROUNDS, _SAMPLES_OF_MEMORY = 2, 5
+_ROUNDS, _SAMPLES_OF_MEMORY = 4, 5
 
 _random = random.Random(0)
 
@@ -39,28 +40,24 @@ def _served(server: Server, length: int, count: int) -> float:
     return tokens / (time.perf_counter() - start)
 
 
-def _generated(dtype: torch.dtype, length: int, count: int) -> float:
-    model, prompts = (
-        transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype),
-        torch.tensor(_prompts(length)),
-    )
+def _generated(model: transformers.PreTrainedModel, length: int, count: int) -> float:
+    prompts = torch.tensor(_prompts(length))
     options = {"attention_mask": torch.ones_like(prompts), "do_sample": False, "pad_token_id": 0}
-    model.generate(prompts[:, :2], max_new_tokens=2, **options | {"attention_mask": None})
     start = time.perf_counter()
     model.generate(prompts, min_new_tokens=count, max_new_tokens=count, **options)
     return CLIENTS * count / (time.perf_counter() - start)
 
 
 def compare(server: Server) -> None:
+    """The three sides take turns, and each one's best round counts."""
+    load = partial(transformers.AutoModelForCausalLM.from_pretrained, MODEL)
+    sides = [partial(_served, server), *(partial(_generated, load(dtype=x)) for x in (torch.float32, torch.bfloat16))]
     print("| Prompt | Answer | Ours | f32 | bf16 | Ratio |\n|--:|--:|--:|--:|--:|--:|")
     for length, count in SHAPES:
-        _served(server, length, 4)
-        ours = max(_served(server, length, count) for _ in range(_ROUNDS))
-        peers = [_generated(dtype, length, count) for dtype in (torch.float32, torch.bfloat16)]
-        print(
-            f"| {length} | {count} | {ours:.0f} | {peers[0]:.0f} | {peers[1]:.0f} | {ours / max(peers):.2f} |",
-            flush=True,
-        )
+        rounds = [[side(length, count) for side in sides] for _ in range(_ROUNDS)]
+        ours, *peers = map(max, zip(*rounds, strict=True))
+        cells = [length, count, *(f"{speed:.0f}" for speed in (ours, *peers)), f"{ours / max(peers):.2f}"]
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def endure(server: Server, requests: int) -> None:
