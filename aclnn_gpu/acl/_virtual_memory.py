@@ -7,13 +7,13 @@ import ctypes
 from ..backends.host import is_mapped
 from ..core import enums, handles
 from ..core.status import AclError, Status
-from ..core.structures import aclrtPhysicalMemProp
+from ..core.structures import aclrtMemAccessDesc, aclrtPhysicalMemProp
 from ..runtime import virtual
 from ..runtime.device import Device, system
 from ..runtime.lifecycle import current
 from ..runtime.observers import note_creation
 from ._boundary import OK, Address, Handle, HostAddress, export
-from ._lookup import invalid_parameter, member, not_null, resolve
+from ._lookup import host_bytes, invalid_parameter, member, not_null, resolve
 from ._memory import positive, usable
 
 _MOST_BYTES = 2**46
@@ -114,6 +114,30 @@ def aclrtMapMem(virPtr: Address, size: int, offset: int, handle: Handle, flags: 
     if size != physical.size:
         raise invalid_parameter(f"size is {size}; it must be that of the physical memory, {physical.size}")
     _reservation(virPtr).map(not_null(virPtr, "virPtr"), physical)
+    return OK
+
+
+@export("aclError aclrtMemSetAccess(void *virPtr, size_t size, aclrtMemAccessDesc *desc, size_t count)")
+def aclrtMemSetAccess(virPtr: Address, size: int, desc: HostAddress, count: int) -> int:
+    """Accepts only what aclrtMapMem has granted already: reading and writing, for the memory's own device."""
+    address, length = not_null(virPtr, "virPtr"), ctypes.sizeof(aclrtMemAccessDesc)
+    mapping, *_ = _reservation(address).holding(
+        "virPtr", address, address + positive(size), Status.ACL_ERROR_RT_PARAM_INVALID
+    )
+    granted = (
+        enums.aclrtMemAccessFlags.ACL_RT_MEM_ACCESS_FLAGS_READWRITE,
+        enums.aclrtMemLocationType.ACL_MEM_LOCATION_TYPE_DEVICE,
+        mapping.device_index,
+    )
+    descriptions = host_bytes(not_null(desc, "desc"), not_null(count, "count") * length, "desc")
+    for k in range(count):
+        each = aclrtMemAccessDesc.from_buffer_copy(descriptions, k * length)
+        if (each.flags, each.location.type, each.location.id) != granted:
+            raise AclError(
+                Status.ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                f"desc[{k}] has flags {each.flags} for location {each.location.id} of type {each.location.type}; "
+                f"only ACL_RT_MEM_ACCESS_FLAGS_READWRITE for device {mapping.device_index} is provided",
+            )
     return OK
 
 

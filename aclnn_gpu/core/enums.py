@@ -318,6 +318,12 @@ class EventFlag(IntEnum):
     ACL_EVENT_IPC = 0x40
 
 
+class aclrtMemAccessFlags(IntEnum):
+    ACL_RT_MEM_ACCESS_FLAGS_NONE = 0
+    ACL_RT_MEM_ACCESS_FLAGS_READ = 1
+    ACL_RT_MEM_ACCESS_FLAGS_READWRITE = 3
+
+
 class SharingFlag(IntEnum):
     ACL_RT_IPC_MEM_EXPORT_FLAG_DEFAULT = 0
     ACL_RT_IPC_MEM_EXPORT_FLAG_DISABLE_PID_VALIDATION = 1

@@ -1,6 +1,6 @@
 """The C structures that functions read or fill in. Python callers get the same objects."""
 
-from ctypes import Structure, c_char, c_int32, c_uint32, c_uint64, c_void_p
+from ctypes import Structure, c_char, c_int32, c_uint8, c_uint32, c_uint64, c_void_p
 
 
 class aclCANNPackageVersion(Structure):
@@ -25,6 +25,10 @@ class aclrtPhysicalMemProp(Structure):
         ("location", aclrtMemLocation),
         ("reserve", c_uint64),
     )
+
+
+class aclrtMemAccessDesc(Structure):
+    _fields_ = (("flags", c_uint32), ("location", aclrtMemLocation), ("rsv", c_uint8 * 12))
 
 
 class aclrtIpcEventHandle(Structure):

@@ -161,6 +161,9 @@ def test_physical_memory(program, peer, is_mapped_first):
     physical = ok(acl.aclrtMallocPhysical(SIZE, eval(PROPERTIES), 0))
     address = ok(acl.aclrtReserveMemAddress(SIZE, 0, None, 0))
     ok(acl.aclrtMapMem(address, SIZE, 0, physical, 0))
+    device = acl.ACL_MEM_LOCATION_TYPE_DEVICE
+    ok(acl.aclrtMemSetAccess(address, SIZE, np.uint32([acl.ACL_RT_MEM_ACCESS_FLAGS_READWRITE, 0, device, 0, 0, 0]), 1))
+    refused(acl.aclrtMemSetAccess(address, SIZE, np.uint32([1, 0, device, 0, 0, 0]), 1), 207000, "desc[0] has flags 1")
     upload(address, np.float32([1, 2]))
     if not is_mapped_first:
         ok(acl.aclrtUnmapMem(address))
