@@ -282,10 +282,10 @@ def test_a_batch_of_copies_names_the_one_that_fails(sdk):
         host, on_device = acl.ACL_MEM_LOCATION_TYPE_HOST, acl.ACL_MEM_LOCATION_TYPE_DEVICE
         up_then_down = (c.c_uint32 * 16)(0, on_device, 0, host, 0, 0, 0, 0, 0, host, 0, on_device)
         words = lambda *values: (c.c_size_t * len(values))(*values)
-        for room in (8, 2):
-            targets, sources = words(device, c.addressof(target)), words(c.addressof(source), device + 3)
+        for start in (device + 3, c.addressof(source)):
+            targets, sources = words(device, c.addressof(target)), words(c.addressof(source), start)
             sizes, counts = words(8, 4), (c.c_size_t(2), up_then_down, words(0, 1), c.c_size_t(2))
-            status = copy(targets, words(8, room), sources, sizes, *counts, c.byref(failed), None)
+            status = copy(targets, words(8, 8), sources, sizes, *counts, c.byref(failed), None)
             print(bool(status), c.c_ssize_t(failed.value).value, target.value.decode())
     """
     assert sdk.run(sys.executable, "-c", code).stdout == "False -1 defg\nTrue 1 defg\n"

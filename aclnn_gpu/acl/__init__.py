@@ -9,8 +9,8 @@ from ._helpers import aclrtErrorInfo
 from ._phases import export_operators
 
 _MODULES = (
-    *("_startup", "_devices", "_streams", "_events", "_memory", "_callbacks", "_graphs", "_updates"),
-    *("_helpers", "_options"),
+    *("_startup", "_devices", "_streams", "_events", "_memory", "_batched_copies", "_callbacks", "_graphs"),
+    *("_updates", "_helpers", "_options"),
     *("_op_descriptors", "_single_ops", "_cores"),
     *("_compiler_options", "_descriptors", "_executors", "_virtual_memory", "_registered_memory", "_formats"),
     *("_sharing", "_monitoring", "_profiling"),

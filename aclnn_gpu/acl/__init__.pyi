@@ -24,6 +24,7 @@ from ._memory import aclrtMalloc as aclrtMalloc, aclrtMallocAlign32 as aclrtMall
 from ._memory import aclrtFreeHost as aclrtFreeHost, aclrtGetMemInfo as aclrtGetMemInfo, aclrtPointerGetAttributes as aclrtPointerGetAttributes, aclrtMemcpy as aclrtMemcpy
 from ._memory import aclrtMemcpyAsync as aclrtMemcpyAsync, aclrtMemcpy2d as aclrtMemcpy2d, aclrtMemcpy2dAsync as aclrtMemcpy2dAsync, aclrtMemset as aclrtMemset
 from ._memory import aclrtMemsetAsync as aclrtMemsetAsync
+from ._batched_copies import aclrtMemcpyBatchAsync as aclrtMemcpyBatchAsync
 from ._callbacks import aclrtLaunchHostFunc as aclrtLaunchHostFunc, aclrtSubscribeReport as aclrtSubscribeReport, aclrtLaunchCallback as aclrtLaunchCallback, aclrtProcessReport as aclrtProcessReport
 from ._callbacks import aclrtUnSubscribeReport as aclrtUnSubscribeReport
 from ._graphs import aclmdlRICaptureBegin as aclmdlRICaptureBegin, aclmdlRICaptureEnd as aclmdlRICaptureEnd, aclmdlRICaptureGetInfo as aclmdlRICaptureGetInfo, aclmdlRICaptureThreadExchangeMode as aclmdlRICaptureThreadExchangeMode

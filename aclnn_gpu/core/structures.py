@@ -31,6 +31,10 @@ class aclrtMemAccessDesc(Structure):
     _fields_ = (("flags", c_uint32), ("location", aclrtMemLocation), ("rsv", c_uint8 * 12))
 
 
+class aclrtMemcpyBatchAttr(Structure):
+    _fields_ = (("dstLoc", aclrtMemLocation), ("srcLoc", aclrtMemLocation), ("rsv", c_uint8 * 16))
+
+
 class aclrtIpcEventHandle(Structure):
     _fields_ = (("reserved", c_char * 64),)
 

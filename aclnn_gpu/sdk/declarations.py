@@ -10,13 +10,7 @@ from .replay.layout import c_declarations, letters_of
 
 __all__ = ["EXPORTS", "WRITTEN_IN_C", "fingerprint", "header_of"]
 
-WRITTEN_IN_C: tuple[str, ...] = (
-    "aclAppLog",
-    "HcclSetConfig",
-    "HcclGetConfig",
-    "aclrtMemcpyBatchAsync",
-    "rtGetSocVersion",
-)  # in c/extras.c
+WRITTEN_IN_C: tuple[str, ...] = ("aclAppLog", "HcclSetConfig", "HcclGetConfig", "rtGetSocVersion")  # in c/extras.c
 WRITTEN_IN_C += ("AtbPagedCacheLoadGetWorkspaceSize", "AtbPagedCacheLoad")  # in c/atb.c
 WRITTEN_IN_C += (
     *("halGetAPIVersion", "aclprofGetSupportedFeaturesV2", "msptiSubscribe", "msptiUnsubscribe"),

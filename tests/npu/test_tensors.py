@@ -53,6 +53,27 @@ def test_pinned_and_non_blocking():
     assert back.equal(x * 2) and pageable.equal(sample(1000))
 
 
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_lists_there_and_back(non_blocking):
+    sources = [sample(5).pin_memory(), sample(3, 700, seed=1), sample(1, seed=2).pin_memory()]
+    on_device, back = ([torch.zeros_like(x, device=device) for x in sources] for device in ("npu", "cpu"))
+    torch._foreach_copy_(on_device, sources, non_blocking)
+    torch._foreach_copy_(back, on_device, non_blocking)
+    torch.npu.synchronize()
+    assert_close(back, sources, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("source", [sample(3, 4, dtype=torch.int16), sample(4)], ids=["converted", "broadcast"])
+def test_a_list_is_not_copied_as_bytes_into_other_tensors(source):
+    """The wheel would do that if the copy does not block."""
+    target = torch.zeros(3, 4, device="npu")
+    with pytest.raises(RuntimeError, match="does not convert or broadcast"):
+        torch._foreach_copy_([target], [source], non_blocking=True)
+    assert_equal(target, torch.zeros(3, 4))
+    torch._foreach_copy_([target], [source])
+    assert_equal(target, source.float().expand(3, 4))
+
+
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.bfloat16, torch.float32, torch.complex64], ids=str)
 @pytest.mark.parametrize("shape", [(), (0, 2), (2, 3), (40, 50)])
 def test_printing(shape, dtype):

@@ -51,28 +51,6 @@ HcclResult HcclGetConfig(HcclConfig config, HcclConfigValue *configValue)
     return config ? HCCL_E_PARA : !configValue ? HCCL_E_PTR : (configValue->value = hccl_determinism, 0);
 }
 
-struct batch_attribute {
-    aclrtMemLocation target, source;
-    uint8_t reserved[16];
-};
-
-/* Each attribute gives the direction of the copies from its index on. */
-aclError aclrtMemcpyBatchAsync(void **dsts, size_t *destMaxs, void **srcs, size_t *sizes, size_t numBatches,
-                               struct batch_attribute *attrs, size_t *attrsIndexes, size_t numAttrs, size_t *failIndex,
-                               aclrtStream stream)
-{
-    if (!(dsts && destMaxs && srcs && sizes && numBatches && attrs && attrsIndexes && numAttrs && failIndex))
-        return ACL_ERROR_INVALID_PARAM;
-    for (size_t k = 0, attribute = 0; k < numBatches; k++) {
-        while (attribute + 1 < numAttrs && attrsIndexes[attribute + 1] <= k) attribute++;
-        bool is_upload = attrs[attribute].source.type == ACL_MEM_LOCATION_TYPE_HOST;
-        aclrtMemcpyKind kind = is_upload ? ACL_MEMCPY_HOST_TO_DEVICE : ACL_MEMCPY_DEVICE_TO_HOST;
-        aclError status = aclrtMemcpyAsync(dsts[k], destMaxs[k], srcs[k], sizes[k], kind, stream);
-        if (status) return *failIndex = k, status;
-    }
-    return *failIndex = SIZE_MAX, ACL_SUCCESS;
-}
-
 /* The planners of Ascend C kernels look this up, and crash without it. */
 int rtGetSocVersion(char *name, uint32_t size)
 {
