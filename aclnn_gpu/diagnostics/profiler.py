@@ -1,9 +1,10 @@
 """The recorder behind CANN's profiling interfaces: the operators, copies and collectives that devices run."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ..core.layout import Layout
 from ..runtime.device import Device
@@ -11,6 +12,7 @@ from ..runtime.observers import observers
 from ..runtime.scheduler import wait_for_runnable_work
 from ..runtime.stream import AclStream
 from ..runtime.tasks import Call, Collective, KernelCall, Subject, Task
+from ..steps.plan import Plan
 from .timing import TaskTimer, TimedTask, now
 
 
@@ -25,6 +27,10 @@ class TaskType(StrEnum):
 class TensorShape(NamedTuple):
     dtype: str
     shape: Sequence[int]
+
+
+_Tensors = tuple[list[TensorShape], list[TensorShape]]  # the inputs and the outputs
+_TENSORS_OF_PLAN: WeakKeyDictionary[Plan, _Tensors] = WeakKeyDictionary()
 
 
 class Activity(NamedTuple):
@@ -91,20 +97,21 @@ def _type_of(subject: Subject) -> TaskType:
     return TaskType.COLLECTIVE if isinstance(subject, Collective) else TaskType.TRANSFER
 
 
-def _tensors_of(subject: Subject) -> tuple[list[TensorShape], list[TensorShape]]:
-    """The inputs and the outputs."""
-    read: list[Layout] = []
-    written: list[Layout] = []
+def _tensors_of(subject: Subject) -> _Tensors:
     if isinstance(subject, Call):
-        read = [operand.layout for operand in subject.plan.operands if operand.source]
-        written = [operand.layout for operand in subject.plan.operands if operand.target]
-    elif isinstance(subject, KernelCall):
+        if (known := _TENSORS_OF_PLAN.get(plan := subject.plan)) is None:
+            read = _shapes_of(operand.layout for operand in plan.operands if operand.source)
+            written = _shapes_of(operand.layout for operand in plan.operands if operand.target)
+            known = _TENSORS_OF_PLAN[plan] = read, written
+        return known
+    if isinstance(subject, KernelCall):
         read, written = (
-            [layout for k, layout in subject.layouts.items() if k in subject.kernel.touched(is_written)]
+            _shapes_of(layout for k, layout in subject.layouts.items() if k in subject.kernel.touched(is_written))
             for is_written in (False, True)
         )
-    return [_shape_of(layout) for layout in read], [_shape_of(layout) for layout in written]
+        return read, written
+    return [], []
 
 
-def _shape_of(layout: Layout) -> TensorShape:
-    return TensorShape(str(layout.dtype).removeprefix("ACL_"), layout.shape)
+def _shapes_of(layouts: Iterable[Layout]) -> list[TensorShape]:
+    return [TensorShape(str(layout.dtype).removeprefix("ACL_"), layout.shape) for layout in layouts]
