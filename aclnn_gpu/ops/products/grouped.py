@@ -4,22 +4,29 @@ import itertools
 from collections.abc import Sequence
 
 from ...core.dtypes import BF16, F16, F32, I8
-from ...core.layout import Shape
 from ...core.status import invalid
 from ...steps import Step, View, copy, matmul
 from ...steps.grouped_products import grouped_matmul
 from ..arguments import TensorArgument
-from ..checks import require_dtypes, require_rank, require_same_dtype, require_shape, require_view
+from ..checks import require_dtypes, require_rank, require_shape, require_view
 from ..declaration import operator
 from ..formulas import with_bias
 from ..lists import Tensors
 from ..quantisation.levels import require_elements
 from .group_lists import ENDS, require_groups
+from .grouped_checks import (
+    product_shape,
+    require_depths,
+    require_ends,
+    require_lists,
+    require_rows,
+    require_split,
+    require_transposed,
+)
 from .grouped_terms import GroupTerms, MaybeTensors, given, require_absent
 from .grouped_weights import NARROW, QuantisedExperts, floating_weights
 
 _UNGROUPED, _BY_ROWS, _BY_DEPTH = -1, 0, 2
-_LONGEST_DENSE_DIMENSION = 65535
 
 
 def _lists(names: str, kind: str = "const aclTensorList") -> str:
@@ -60,7 +67,7 @@ def grouped_on_host(
     quantised weights.
     """
     is_ungrouped = min(len(lefts), len(outs)) > 1 or len(weights) == 1
-    _require_transposed(False, *weights * is_ungrouped)
+    require_transposed(False, *weights * is_ungrouped)
     terms = biases, scales, offsets, weight_scales, weight_offsets
     return grouped_by_type_on_host(lefts, weights, *terms, ends, split, _UNGROUPED if is_ungrouped else _BY_ROWS, outs)
 
@@ -88,41 +95,31 @@ def grouped_by_type_on_host(
     The group list is on the host, and each group is a separate product. See aclnnGroupedMatmulV5 for the sums and for
     quantised weights.
     """
-    _require_lists(lefts, weights, outs)
+    require_lists(lefts, weights, outs)
     steps: list[Step] = []
     weights = floating_weights(lefts[0], weights, weight_scales, weight_offsets, steps)
     terms = GroupTerms(lefts[0], weights, outs, biases, scales)
     require_absent(f"for factors of {lefts[0].dtype}", offsets)
-    _require_split(split, group_type == _UNGROUPED or len(outs) > 1)
-    _require_transposed(group_type == _BY_DEPTH, *lefts)
+    require_split(split, group_type == _UNGROUPED or len(outs) > 1)
+    require_transposed(group_type == _BY_DEPTH, *lefts)
     is_stack = group_type == _BY_ROWS and len(weights[0].shape) == 3 and len(lefts) + len(weights) + len(outs) == 3
     if is_stack or group_type == _BY_DEPTH:
         count = (
-            _require_depths(lefts, weights, outs, biases, weight_scales)
+            require_depths(lefts, weights, outs, biases, weight_scales)
             if group_type
-            else _require_rows(lefts[0], weights, outs[0])
+            else require_rows(lefts[0], weights, outs[0])
         )
-        sizes = _require_ends(ends or (), count, lefts[0].shape[group_type == _BY_DEPTH])
+        sizes = require_ends(ends or (), count, lefts[0].shape[group_type == _BY_DEPTH])
         return steps + _apart(terms, lefts[0].view, weights[0].view, outs[0].view, sizes, group_type == _BY_DEPTH)
     if ends:
         for left in lefts:
             require_rank(left, 2)
-        sizes = _require_ends(ends, len(weights), sum(left.shape[0] for left in lefts))
+        sizes = require_ends(ends, len(weights), sum(left.shape[0] for left in lefts))
         if len(lefts) == 1 < len(weights):
             return steps + _separate(terms, lefts * len(weights), _row_pieces(lefts[0].view, sizes), weights, outs)
         if [left.shape[0] for left in lefts] != sizes:
             raise invalid(f"groupListOptional is {list(ends)}; it must cover just the rows of x")
     return steps + _separate(terms, lefts, [left.view for left in lefts], weights, outs, group_type == _UNGROUPED)
-
-
-def _require_ends(ends: Sequence[int], count: int, length: int) -> list[int]:
-    """The sizes of the groups."""
-    sizes = [end - start for start, end in itertools.pairwise((0, *ends))]
-    if len(ends) != count or min(sizes, default=0) < 0:
-        raise invalid(f"groupListOptional is {list(ends)}; it must rise from 0, in {count} entries")
-    if sum(sizes) != length:
-        raise invalid(f"groupListOptional is {list(ends)}; it must cover just the {length} rows or columns of x")
-    return sizes
 
 
 @operator(
@@ -192,15 +189,15 @@ def grouped(
     If `x` is i8 and the weights have 4 bits, the result is ((x - 8) @ (weight * scale) + bias) * perTokenScale, as on a
     card. To make up for the 8, the bias must be 8 times the column sums of weight * scale.
     """
-    _require_lists(lefts, weights, outs)
+    require_lists(lefts, weights, outs)
     require_absent("for every call", activation_inputs, activation_scales, activation_offsets, features, found_scales)
-    _require_split(split, group_type == _UNGROUPED)
+    require_split(split, group_type == _UNGROUPED)
     most = max(max(left.shape[:1], default=0) for left in lefts)
     if tuning and not 0 <= tuning[0] <= most:
         raise invalid(f"tuningConfigOptional starts with {tuning[0]}; that must be from 0 to the rows of x, {most}")
     if group_type != _UNGROUPED and len(outs) > 1:
         raise invalid(f"out has {len(outs)} members; for a groupType of {group_type} it must have one")
-    _require_transposed(group_type == _BY_DEPTH, *lefts)
+    require_transposed(group_type == _BY_DEPTH, *lefts)
     steps: list[Step] = []
     weights = floating_weights(lefts[0], weights, weight_scales, weight_offsets, steps)
     if weights[0].dtype in NARROW and lefts[0].dtype in (I8, *NARROW):
@@ -222,9 +219,9 @@ def grouped(
     if not group_list:
         raise invalid(f"groupListOptional is NULL; it must be given for a groupType of {group_type} and one x")
     if group_type == _BY_DEPTH:
-        count, rights = _require_depths(lefts, weights, outs, biases, weight_scales), [weights[0].view]
+        count, rights = require_depths(lefts, weights, outs, biases, weight_scales), [weights[0].view]
     else:
-        count = _require_rows(lefts[0], weights, outs[0])
+        count = require_rows(lefts[0], weights, outs[0])
         rights = [weight.view if len(weights) == 1 else weight.view.repeated(0) for weight in weights]
     entries, grouping = require_groups(group_list, list_type, count, steps, group_type == _BY_DEPTH)
     factors = terms.function, outs[0].view, lefts[0].view
@@ -302,46 +299,6 @@ def grouped_weight_nz(
     )
 
 
-def _require_lists(*lists: Tensors) -> None:
-    for tensors in lists:
-        for tensor in tensors:
-            require_same_dtype(tensor, tensors[0])
-
-
-def _require_split(split: int, are_outs_separate: bool) -> None:
-    if split not in (allowed := (0, 1) if are_outs_separate else (2, 3)):
-        form = "an output for each group" if are_outs_separate else "one output for all groups"
-        raise invalid(f"splitItem is {split}; with {form} it must be {allowed[0]} or {allowed[1]}")
-
-
-def _is_transposed(tensor: TensorArgument) -> bool:
-    return tensor.view.layout.strides[-2:] == (1, *tensor.shape[-2:-1]) and min(tensor.shape[-2:]) > 1
-
-
-def _require_transposed(is_wanted: bool, *tensors: TensorArgument) -> None:
-    for tensor in tensors:
-        if len(tensor.shape) > 1 and min(tensor.shape) > 1 and _is_transposed(tensor) != is_wanted:
-            raise invalid(
-                f"{tensor.name} is {tensor.view.layout}; for these groups it must {'' if is_wanted else 'not '}be "
-                "the transpose of a dense matrix"
-            )
-
-
-def _product_shape(left: TensorArgument, weight: TensorArgument) -> Shape:
-    if left.shape[-1] != weight.shape[-2]:
-        raise invalid(
-            f"{left.name} has shape {list(left.shape)} and {weight.name} has shape {list(weight.shape)}; "
-            "the columns of the first must be as many as the rows of the second"
-        )
-    for factor in (left, weight):
-        if factor.shape[-2 if _is_transposed(factor) else -1] > _LONGEST_DENSE_DIMENSION:
-            raise invalid(
-                f"{factor.name} has shape {list(factor.shape)}; "
-                f"its dense dimension may be at most {_LONGEST_DENSE_DIMENSION} long"
-            )
-    return (*left.shape[:-1], weight.shape[-1])
-
-
 def _row_pieces(view: View, sizes: Sequence[int]) -> list[View]:
     starts = itertools.accumulate(sizes, initial=0)
     return [view.narrowed(0, start, size) for start, size in zip(starts, sizes, strict=False)]
@@ -357,7 +314,7 @@ def _separate(
     for left, weight in zip(lefts, weights, strict=True):
         require_rank(left, *range(2, 7 if is_ungrouped else 3))
         require_rank(weight, 2)
-    shapes = [(*a.shape[:-1], _product_shape(x, w)[-1]) for a, x, w in zip(rows, lefts, weights, strict=True)]
+    shapes = [(*a.shape[:-1], product_shape(x, w)[-1]) for a, x, w in zip(rows, lefts, weights, strict=True)]
     if len(outs) == len(weights):
         for out, shape in zip(outs, shapes, strict=True):
             require_shape(out, shape)
@@ -370,29 +327,6 @@ def _separate(
         matmul(terms.function, target, a, weight.view, *terms.arguments(number))
         for number, (target, a, weight) in enumerate(zip(targets, rows, weights, strict=True))
     ]
-
-
-def _require_rows(left: TensorArgument, weights: Tensors, out: TensorArgument) -> int:
-    """The number of groups, for a stack of weights or a list of them."""
-    require_rank(left, 2)
-    for weight in weights:
-        require_rank(weight, 3 if len(weights) == 1 else 2)
-        require_shape(out, _product_shape(left, weight))
-    return weights[0].shape[0] if len(weights) == 1 else len(weights)
-
-
-def _require_depths(lefts: Tensors, weights: Tensors, outs: Tensors, *absent: MaybeTensors) -> int:
-    """The number of groups."""
-    require_absent("for a groupType of 2", *absent)
-    if (counts := [len(lefts), len(weights), len(outs)]) != [1, 1, 1]:
-        raise invalid(f"x, weight and the output have {counts} members; for a groupType of 2 each has one")
-    (left,), (weight,), (out,) = lefts, weights, outs
-    require_dtypes((F16, BF16, F32), left)
-    for tensor, rank in ((left, 2), (weight, 2), (out, 3)):
-        require_rank(tensor, rank)
-    _require_transposed(False, weight)
-    require_shape(out, (out.shape[0], *_product_shape(left, weight)))
-    return out.shape[0]
 
 
 def _apart(terms: GroupTerms, a: View, b: View, out: View, sizes: Sequence[int], is_of_depth: bool) -> list[Step]:
