@@ -31,6 +31,24 @@ def spare_port():
         return spare.getsockname()[1]
 
 
+def train(model, optimizer, batches, rank):
+    """Returns the losses of a rank's share of each batch."""
+    losses = []
+    for batch in batches:
+        ids = batch.chunk(RANKS)[rank].npu()
+        loss = model(ids, labels=ids).loss
+        step(model, optimizer, loss)
+        losses.append(loss.item())
+    return losses
+
+
+def step(model, optimizer, loss):
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 def expected_losses(rank):
     """The losses of a rank's share of each batch, when one model on the CPU learns from the whole batches."""
     model, losses = tiny.model(), []
@@ -38,10 +56,7 @@ def expected_losses(rank):
     for batch in BATCHES:
         shares = [model(ids, labels=ids).loss for ids in batch.chunk(RANKS)]
         losses.append(shares[rank].item())
-        torch.stack(shares).mean().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP)
-        optimizer.step()
-        optimizer.zero_grad()
+        step(model, optimizer, torch.stack(shares).mean())
     return losses
 
 

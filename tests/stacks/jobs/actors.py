@@ -1,4 +1,4 @@
-"""Starts Ray, and two actors with an NPU each that train one model. Ray must find the devices by itself."""
+"""Starts Ray, and two actors with an NPU each that train one model."""
 
 import os
 import sys
@@ -14,20 +14,12 @@ class Rank:
         # As in most programs for Ray, the driver has not imported PyTorch when Ray counts the devices.
         import tiny
         import torch
-        from launching import ADAMW, BATCHES, CLIP, report
+        from launching import ADAMW, BATCHES, report, train
 
         torch.npu.set_device(0)
         torch.distributed.init_process_group("hccl", f"file://{os.getcwd()}/meeting", rank=rank, world_size=RANKS)
-        model, losses = torch.nn.parallel.DistributedDataParallel(tiny.model().npu()), []
-        optimizer = torch.optim.AdamW(model.parameters(), **ADAMW)
-        for batch in BATCHES:
-            ids = batch.chunk(RANKS)[rank].npu()
-            loss = model(ids, labels=ids).loss
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP)
-            optimizer.step()
-            optimizer.zero_grad()
-            losses.append(loss.item())
+        model = torch.nn.parallel.DistributedDataParallel(tiny.model().npu())
+        losses = train(model, torch.optim.AdamW(model.parameters(), **ADAMW), BATCHES, rank)
         report(rank, visible=os.environ["ASCEND_RT_VISIBLE_DEVICES"], count=torch.npu.device_count(), losses=losses)
         torch.distributed.destroy_process_group()
 

@@ -5,7 +5,7 @@ import os
 import tiny
 import torch
 import torch.distributed.checkpoint as checkpoints
-from launching import ADAMW, BATCHES, CLIP, RANKS, report
+from launching import ADAMW, BATCHES, report, train
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.fsdp import fully_shard
 
@@ -21,31 +21,18 @@ def state_of(model, optimizer):
     return dict(zip(("model_state_dict", "optim_state_dict"), get_state_dict(model, optimizer), strict=True))
 
 
-def train(model, optimizer, batches):
-    losses = []
-    for batch in batches:
-        ids = batch.chunk(RANKS)[rank].npu()
-        loss = model(ids, labels=ids).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP)
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
-    return losses
-
-
 rank = int(os.environ["LOCAL_RANK"])
 torch.npu.set_device(rank)
 torch.distributed.init_process_group("hccl")
 
 model, optimizer = sharded()
-losses = train(model, optimizer, BATCHES[:2])
+losses = train(model, optimizer, BATCHES[:2], rank)
 checkpoints.save(state_of(model, optimizer), checkpoint_id="checkpoint")
 
 model, optimizer = sharded()
 checkpoints.load(state := state_of(model, optimizer), checkpoint_id="checkpoint")
 set_state_dict(model, optimizer, **state)
-losses += train(model, optimizer, BATCHES[2:])
+losses += train(model, optimizer, BATCHES[2:], rank)
 
 report(rank, device=str(model.device), losses=losses)
 torch.distributed.destroy_process_group()
