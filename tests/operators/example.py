@@ -16,7 +16,7 @@ from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS, full_name
 
 MISFITS = (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError)  # from sizes that make no sense
-ROUNDINGS = 8
+ROUNDINGS, TRIES_TO_TIP = 8, 64
 # Options of an example whose result has its dtype, for integers that PyTorch widens or refuses.
 VIA_I64, VIA_F64 = ({"integers_as": name, "out_dtypes": "="} for name in ("i8", "f8"))
 
@@ -258,9 +258,13 @@ def rounded(rng, value):
 def rounding_errors(call):
     """An example's ulps suit its own values and sizes. Others may cancel, which shows in PyTorch's errors too."""
     rng, errors = np.random.default_rng(0), dict.fromkeys(call.expected, 0)
-    for _ in range(ROUNDINGS):
+    # A level has no error at all until some rounding tips it over, and that may take many tries to find.
+    levels = [name for name, exact in call.expected.items() if any(x.dtype == np.int8 for x in members(exact))]
+    for attempt in range(TRIES_TO_TIP if levels else ROUNDINGS):
         results = [result for result in call.reference(functools.partial(rounded, rng)) if result is not None]
         for (name, exact), result in zip(call.expected.items(), results, strict=True):
+            if attempt >= ROUNDINGS and name not in levels:
+                continue
             for right, rough in zip(members(exact), members(result), strict=True):
                 errors[name] = max(errors[name], np.nan_to_num(abs(right - as_array(rough)), posinf=0).max(initial=0))
     return errors

@@ -139,7 +139,11 @@ def test_wild_contents_are_refused_or_harmless(program, example):
             if isinstance(tensor, Tensor) and (SOAK or category(values.dtype) == 1):
                 for contents in chosen(example, list(wild_contents(values, rng))):
                     tensor.write(contents)
-                    fresh = {key: x.alias(*x.geometry) for key, x in call.arguments.items() if isinstance(x, Tensor)}
+                    fresh = {
+                        key: x.with_format(x.format if x.has_format else None)
+                        for key, x in call.arguments.items()
+                        if isinstance(x, Tensor)
+                    }
                     launch(program, call.operator, *ok(call.prepare(**fresh)), call.arguments)  # a call may cut a shape
                 tensor.write(values)
 

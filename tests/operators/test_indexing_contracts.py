@@ -44,6 +44,7 @@ def handles(program, arguments):
         ("GatherV3", [f4(3), 0, i8(2), 0, 0, f4(2)], INVALID, "mode is 0"),
         ("IndexAddV2", [i8(2, 2), 0, i8(1), i8(1, 2), I64(1), 0, i8(2, 2)], COPY_FAILED, "where mode is 0"),
         ("IndexPutImpl", [f4(2, 3), [np.ones(2, bool), i8(2)], f4(1), False, False], INVALID, "indices[1]"),
+        ("IndexPutImpl", [f4(4), [np.zeros((0, 2), "c8")], f4(1), False, False], INVALID, "ACL_COMPLEX64"),
         ("InplaceFillDiagonal", [np.zeros((2, 2), "f2"), F(1e6), False], INVALID, "must not overflow"),
         ("InplacePut", [bf16(3), i8(1), bf16(1), True], INVALID, "where accumulate is 1"),
         ("ReflectionPad2dBackward", [bf16(1, 17, 9), bf16(1, 9, 9), (0, 0, 8, 0), bf16(1, 9, 9)], INVALID, "most 7"),
@@ -56,6 +57,10 @@ def handles(program, arguments):
 )
 def test_refusals(program, name, arguments, status, phrase):
     refused(program.prepare(name, *handles(program, arguments)), status, phrase)
+
+
+def test_an_empty_tensor_may_have_any_number_of_pieces(program):
+    program.run("SplitTensor", program.tensor(f4(0)).alias((2**40, 0), (1, 1), 0), 1, 0, [program.tensor(f4(1, 0))])
 
 
 def test_a_gather_at_one_index_keeps_the_dimension():

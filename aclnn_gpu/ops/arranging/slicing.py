@@ -85,8 +85,9 @@ def split_tensor(self: TensorArgument, piece: int, dim: int, outs: list[TensorAr
     dim = require_dimension("dim", dim, self)
     if bool(piece) != bool(length := self.shape[dim]) or piece < 0:
         raise invalid(f"splitSections is {piece}; it must be positive, or 0 if dimension {dim} of self is empty")
-    count = ceil_div(length, piece) if piece else 1
-    if len(outs) != count and self.size:
+    if not self.size:
+        return []
+    if len(outs) != (count := ceil_div(length, piece)):
         message = f"out holds {len(outs)} tensors; it must hold one for each of the {count} pieces"
         raise invalid(message) if len(outs) < count else declined(f"{message}. A card leaves the others unwritten")
     return _split(self, dim, [min(piece, length - k * piece) for k in range(count)], outs)

@@ -168,6 +168,8 @@ def _by_dimension(
                     raise declined(f"{index.name} has shape []; we take only masks with at least one dimension")
                 _require_mask_shape(index, self, dim)
             else:
+                with unchecked_on_a_card():  # which looks only at the dtypes of those that are not empty
+                    require_dtypes(_INDEX_DTYPES, index)
                 numbers[dim] = index.view
         dim += span
     if dim > len(shape) or not (numbers or masks):

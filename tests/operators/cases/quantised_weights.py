@@ -63,9 +63,10 @@ def of_levels(x, first, second, given):
 
 
 def of_weights(x, first, second, given):
-    """A card dequantises in f16."""
-    first, second = (first + given.offset1).half() * given.scale1, (second + given.offset2).half() * given.scale2
-    return silu(x @ first) @ second
+    """A card dequantises in f16, so both the sum and the product are rounded. So is the hidden layer."""
+    first = ((first + given.offset1).half() * given.scale1).half().to(x.dtype)
+    second = ((second + given.offset2).half() * given.scale2).half().to(x.dtype)
+    return silu(x @ first).half().to(x.dtype) @ second
 
 
 EXAMPLES = [
