@@ -189,6 +189,13 @@ class Plan:
         def stand_in(view: View) -> View:
             if view.buffer.whole not in buffers:
                 return view
+            if not view.layout.size:
+                # After a reduction over nothing, its formula still reads what is repeated along the empty dimension.
+                shape = tuple(
+                    size or int(not stride) for size, stride in zip(view.shape, view.layout.strides, strict=True)
+                )
+                once = View(view.buffer, view.layout._replace(shape=shape))
+                return view if 0 in shape else stand_in(once).broadcast_to(view.shape)
             if view.dtype is INT4:
                 spanned = View(view.buffer, Layout.row_major(U8, (view.layout.extent()[1] // 2,)))
                 return View(stand_in(spanned).buffer, view.layout)

@@ -5,6 +5,7 @@ import pytest
 import reference
 from harness import Tensor, assert_same, view_of
 from inputs import sample
+from numerics import overlapping
 
 from aclnn_gpu import acl
 
@@ -95,3 +96,11 @@ def test_a_view_that_overlaps_itself_stays_within_its_storage(program):
     first, second = tensor.read()[:, 0]
     assert first in (0, 3)
     assert second == 1
+
+
+@pytest.mark.parametrize("shift", [-2, 1])
+def test_a_bias_beside_an_empty_product(program, shift):
+    bias, out = overlapping(program, np.float32([[1, 2, 3], [4, 5, 6]]), shift)
+    a, b = (program.tensor(np.zeros(shape, np.float32)) for shape in ((2, 0), (0, 3)))
+    program.run("Addmm", bias, a, b, np.float32(2), np.float32(1), out, 0)
+    assert_same(out.read(), np.float32([[2, 4, 6], [8, 10, 12]]))
