@@ -68,17 +68,24 @@ def test_calls_that_wait_with_the_gil_held(queue):
 def test_training_beside_other_threads_and_a_loader(queue):
     code = """
         def meddle():
+            assert (torch.ones(70_000, device="npu") * 2)[-1].item() == 2
+            torch.npu.empty_cache()
+            torch.npu.current_stream().query()
+
+        def keep_meddling():
             torch.npu.set_device(0)
+            meddle()
+            has_begun.set()
             while not is_done:
-                assert (torch.ones(70_000, device="npu") * 2)[-1].item() == 2
-                torch.npu.empty_cache()
-                torch.npu.current_stream().query()
+                meddle()
                 time.sleep(0.01)
 
-        is_done, other = False, threading.Thread(target=meddle)
+        is_done, has_begun, other = False, threading.Event(), threading.Thread(target=keep_meddling)
         weight = torch.zeros(4, device="npu", requires_grad=True)
         weight.register_hook(lambda gradient: gradient + 0)  # Python, on autograd's thread
         other.start()
+        # PyTorch's first call of an operator takes glibc's atexit lock, and a worker that is forked then would hang.
+        has_begun.wait()
         loader = torch.utils.data.DataLoader(torch.full((80, 4), 3.0), batch_size=2, num_workers=2, pin_memory=True)
         for _ in range(2):
             for batch in loader:
