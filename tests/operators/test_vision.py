@@ -124,3 +124,12 @@ def test_adaptive_means_share_their_gradient_whether_windows_tile_overlap_or_rep
         source, out = (blank(program, tuple(x.shape), "f4") for _ in range(2))
         program.run("AdaptiveAvgPool2dBackward", place(program, gradient), source, out)
         np.testing.assert_allclose(out.read(), x.grad.numpy(), rtol=1e-6)
+
+
+def test_a_deformable_tap_in_the_padding_is_0_whatever_the_image_holds():
+    x, offsets = np.ones((1, 1, 4, 4), "f4"), np.zeros((1, 27, 4, 4), "f4")
+    x[0, 0, 0, 0], offsets[:, 18:] = np.inf, 1  # the masks
+    weight, ones = np.ones((1, 1, 3, 3), "f4"), (1, 1, 1, 1)
+    out, _ = ag.call("DeformableConv2d", x, weight, offsets, None, (3, 3), ones, ones, ones, 1, 1, True)
+    expected = torch.nn.functional.conv2d(torch.from_numpy(x), torch.from_numpy(weight), padding=1)
+    np.testing.assert_array_equal(np.asarray(out), expected.numpy())

@@ -13,7 +13,6 @@ from ...core.layout import Shape
 from ...core.scalars import Scalar
 from ...core.status import invalid
 from ...formula import Store, Table, Value, floor, where
-from ...formula.complex import convert_real
 from ...steps import Indexed, Step, View, copy, dense_input, mapping, matmul, reduction, scatter
 from ...steps.building import identity
 from ..arguments import TensorArgument
@@ -21,6 +20,7 @@ from ..checks import require_result, require_shape
 from ..declaration import operator
 from ..formulas import sum_of
 from .images import sums_for
+from .taps import weighted
 
 _MOST_TAPS, _MOST_DEPTH = 2048, 65535
 
@@ -193,10 +193,7 @@ def _corners(axes: Sequence[Value]) -> list[tuple[_Neighbour, _Neighbour]]:
 def _interpolated(x: Table, axes: Sequence[Value]) -> list[Value]:
     """The slopes across and down at a tap, and the value there."""
     terms = [
-        [
-            convert_real(x[a.place, b.place], F32) * k
-            for k in (a.weight * b.slope, a.slope * b.weight, a.weight * b.weight)
-        ]
+        [weighted(x[a.place, b.place], k) for k in (a.weight * b.slope, a.slope * b.weight, a.weight * b.weight)]
         for a, b in _corners(axes)
     ]
     return [p + q + r + s for p, q, r, s in zip(*terms, strict=True)]

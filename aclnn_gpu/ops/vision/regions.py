@@ -20,6 +20,7 @@ from ..checks import require_shape
 from ..declaration import operator
 from .box_weights import UNTOUCHED, Side, adaptive_weights
 from .images import Piece, clear, part, pieces, require_images, require_shaped, require_sizes, sums_for
+from .taps import weighted
 
 _BINS = "int64_t pooledHeight, int64_t pooledWidth, float spatialScale, int64_t samplingRatio, bool aligned"
 
@@ -211,16 +212,11 @@ def _whole(image: Value) -> Value:
     return convert_real(floor(image), I64)
 
 
-def _weighted(x: Value, weight: Value) -> Value:
-    """x * weight, where an element that weighs nothing spreads no NaN."""
-    return where(weight == 0, 0, x * weight)
-
-
 def _sampled(
     x: Table, takes_greatest: bool, image: Value, ratio: Value, scale: Value, is_aligned: bool, *axes: Value
 ) -> Value:
     corners = _corners(image, ratio, scale, is_aligned, axes)
-    terms = [_weighted(convert_real(x[index], F32), weight) for index, weight in corners]
+    terms = [weighted(x[index], weight) for index, weight in corners]
     if takes_greatest:  # of the weighted corners, as ONNX has it
         return functools.reduce(maximum, terms)
     return functools.reduce(Value.__add__, terms) / (ratio * ratio)
@@ -272,11 +268,11 @@ def _mixed(out: View, x: View, dim: int, weights: list[View]) -> Step:
 
 
 def _mean(x: Value, weight: Value) -> Value:
-    return total(_weighted(x, weight))
+    return total(weighted(x, weight))
 
 
 def _greatest(x: Value, least: Value, most: Value) -> Value:
-    return greatest(where(least == UNTOUCHED, -math.inf, maximum(_weighted(x, least), _weighted(x, most))))
+    return greatest(where(least == UNTOUCHED, -math.inf, maximum(weighted(x, least), weighted(x, most))))
 
 
 def _chosen(x: Table, image: Value) -> Value:

@@ -240,7 +240,8 @@ def _divisor(
     return total(rule(position, tap, *arguments)[2])
 
 
-def _weighted(x: Value, weight: Value) -> Value:
+def weighted(x: Value, weight: Value) -> Value:
+    """x * weight, where an element that weighs nothing spreads no NaN."""
     return where(weight == 0, 0, convert_real(x, weight.dtype) * weight)
 
 
@@ -250,16 +251,16 @@ def _over(x: Value, divisor: Value | None) -> Value:
 
 
 def _sum_of_few(x: Table, earlier: Value | None, divisor: Value | None, *rows: Value) -> Value:
-    first, *others = (_weighted(x[index], weight) for index, weight in zip(rows[::2], rows[1::2], strict=True))
+    first, *others = (weighted(x[index], weight) for index, weight in zip(rows[::2], rows[1::2], strict=True))
     return _over(sum(others, first if earlier is None else earlier + first), divisor)
 
 
 def _sum_of_many(x: Value, weight: Value, divisor: Value | None) -> Value:
-    return _over(total(_weighted(x, weight)), divisor)
+    return _over(total(weighted(x, weight)), divisor)
 
 
 def _share(y: Value, weight: Value, divisor: Value | None) -> Value:
-    return _over(_weighted(y, weight), divisor)
+    return _over(weighted(y, weight), divisor)
 
 
 def _share_at(y: Value, weight: Value, divisor: Value | None, index: Value) -> Store:
