@@ -2,7 +2,9 @@
 
 from typing import TypeVarTuple
 
+from ..core.dtypes import F16, F32, I64
 from ..formula import Numeric, Table, Value, exp, is_finite, log, maximum, total, where
+from ..formula.complex import convert_real
 from ..formula.folds import greatest, totals
 
 Forwarded = TypeVarTuple("Forwarded")  # the arguments that one formula only hands on to another
@@ -14,6 +16,15 @@ def look_up(table: Table, index: Value) -> Value:
 
 def with_bias(sums: Value, bias: Value | None) -> Value:
     return sums if bias is None else sums + bias
+
+
+def difference(end: Value, start: Value) -> Value:
+    return end.cast(I64) - start.cast(I64)
+
+
+def rounded_to_f16(x: Value) -> Value:
+    """A number as it is after a step that a card takes in f16."""
+    return convert_real(convert_real(x, F16), F32)
 
 
 def softmax_of(x: Value) -> Value:

@@ -11,6 +11,7 @@ from ..arguments import TensorArgument
 from ..checks import found_in_tiling, require_view
 from ..declaration import operator
 from ..formats import may_be_tiled
+from ..formulas import difference
 from ..indexing.bisection import search
 from ..indexing.places import followed_by, size
 from ..optional import MaybeTensor
@@ -136,7 +137,7 @@ def gather_sequences(
     sizes, steps = require_view(lengths, (count + are_running,)), list[Step]()
     if are_running:
         sizes = View.scratch(I64, (count,))
-        steps.append(mapping(_difference, sizes, *(lengths.view.narrowed(0, k, count) for k in (1, 0))))
+        steps.append(mapping(difference, sizes, *(lengths.view.narrowed(0, k, count) for k in (1, 0))))
     sequences, columns, places = (View.scratch(I64, (tokens,)) for _ in range(3))
     rows, offsets = View.ordinals((tokens,)), skips and Indexed(require_view(skips, (count,)))
     terms = Indexed(ends), Indexed(sizes), offsets, size(count), size(caches[0].shape[1] or 1)
@@ -158,10 +159,6 @@ def gather_sequences(
         indices = (followed_by(view, len(target.shape) - 1) for view in (sequences, columns, places))
         steps += [mapping(_from_block, target.as_unsigned(), source, table, *indices, size(count)), *afterwards]
     return steps
-
-
-def _difference(end: Value, start: Value) -> Value:
-    return end.cast(I64) - start.cast(I64)
 
 
 def _is_negative(length: Value) -> Value:

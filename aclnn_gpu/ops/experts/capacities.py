@@ -8,6 +8,7 @@ from ...steps import Indexed, Step, View, copy, dense_output, fill, mapping, red
 from ..arguments import TensorArgument
 from ..checks import found_in_tiling, require_view
 from ..declaration import operator
+from ..formulas import difference
 from ..indexing.places import size
 from ..quantisation.levels import filling_levels
 from ..sorting.order import sort_rows
@@ -96,7 +97,7 @@ class _Routing:
         return self.starts.narrowed(0, 1, len(self.active))
 
     def _counting(self, out: View) -> Step:
-        return mapping(_difference, out, self._ends, self.starts.narrowed(0, 0, len(self.active)))
+        return mapping(difference, out, self._ends, self.starts.narrowed(0, 0, len(self.active)))
 
     def write_rows(
         self,
@@ -167,10 +168,6 @@ def _destination(
         return Store(where(expert < limit, place, -1), at=choice)
     turn = place - starts[minimum(expert, limit)]
     return Store(where((expert < limit) & (turn < capacity), expert * capacity + turn, -1), at=choice)
-
-
-def _difference(end: Value, start: Value) -> Value:
-    return end - start
 
 
 def _is_idle(count: Value) -> Value:

@@ -1,8 +1,9 @@
 """Moving tokens' rows by computed indices."""
 
-from ...core.dtypes import F16, F32, I64
+from ...core.dtypes import I64
 from ...formula import Store, Table, Value, clamp, maximum, nearest, where
 from ...steps import Indexed, Step, View, dense_input, mapping, scatter
+from ..formulas import rounded_to_f16
 from ..indexing.bisection import search
 from ..indexing.places import followed_by, size
 from ..sorting.order import sort_rows
@@ -49,9 +50,5 @@ def _own_position(place: Value, position: Value) -> Store:
 
 def level_in_f16(x: Value, scale: Value, offset: Value | None) -> Value:
     """A row's element by a fixed scale, which a card applies in f16."""
-
-    def rounded(value: Value) -> Value:
-        return value.cast(F16).cast(F32)
-
-    scaled = rounded(rounded(x) * rounded(scale))
-    return clamp(nearest(scaled if offset is None else rounded(scaled + rounded(offset))), -128, 127)
+    scaled = rounded_to_f16(rounded_to_f16(x) * rounded_to_f16(scale))
+    return clamp(nearest(scaled if offset is None else rounded_to_f16(scaled + rounded_to_f16(offset))), -128, 127)

@@ -12,6 +12,7 @@ from ...steps import Indexed, Step, View, copy, fill, mapping, reduction
 from ..arguments import TensorArgument
 from ..checks import found_in_tiling, require_shape
 from ..declaration import operator
+from ..formulas import look_up
 from .places import size
 
 _TENSORS = (
@@ -115,7 +116,7 @@ def advance_speculative_step(
     lasts, table = View.scratch(I64, (sequences, 1)), Indexed(tables.view.repeated(1), ("inputPositions / blockSize",))
     return [
         reduction(_last_accepted, lasts, [1], sampled.view, View.positions(shape, 1), size(width)),
-        mapping(_token_at, batch.tokens.narrowed(1, 0, 1), Indexed(sampled.view.repeated(1)), lasts),
+        mapping(look_up, batch.tokens.narrowed(1, 0, 1), Indexed(sampled.view.repeated(1)), lasts),
         copy(batch.tokens.narrowed(1, 1, width - 1), drafts.view),
         mapping(_past_accepted, batch.positions, batch.positions, accepted.view.repeated(1)),
         mapping(_plus_one, batch.lengths, batch.positions),
@@ -141,7 +142,3 @@ def _last_accepted(token: Value, place: Value, width: Value) -> Value:
     """The place before the first rejected token, which is negative, or else the last place."""
     first, least = best(token, place, token, finds_least=True)
     return where((least < 0) & (first > 0), first, width) - 1
-
-
-def _token_at(row: Table, place: Value) -> Value:
-    return row[place]

@@ -9,6 +9,7 @@ from ...steps.building import identity
 from ..arguments import TensorArgument
 from ..checks import require_exact_shape, require_view
 from ..declaration import operator
+from ..formulas import sum_of_products
 from ..indexing.places import size
 
 _MIXING = "int64_t hcMult, int64_t hcSinkhornIters, double hcEps"
@@ -111,7 +112,7 @@ def _mixing(
     by_columns = reduction(_normalised, logits, [rows], other, eps)
     return [
         mapping(_weight_before, pre, *terms(0, streams), eps),
-        reduction(_weighted_sum, y.repeated(rows), [rows], x.view, pre.repeated(columns)),
+        reduction(sum_of_products, y.repeated(rows), [rows], x.view, pre.repeated(columns)),
         mapping(_weight_after, post, *terms(1, streams)),
         mapping(_logit, logits.reshaped(*tokens, streams**2), *terms(2, streams**2)),
         reduction(_softmax, other, [columns], logits, eps),
@@ -131,10 +132,6 @@ def _weight_before(mix: Value, factor: Value, scale: Value, base: Value, epsilon
 
 def _weight_after(mix: Value, factor: Value, scale: Value, base: Value) -> Value:
     return 2 * logistic(_logit(mix, factor, scale, base))
-
-
-def _weighted_sum(x: Value, weight: Value) -> Value:
-    return total(x * weight)
 
 
 def _softmax(x: Value, epsilon: Value) -> Value:

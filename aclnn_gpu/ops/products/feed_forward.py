@@ -8,13 +8,12 @@ from typing import NamedTuple
 from ...core.dtypes import BF16, F16, F32
 from ...core.status import invalid
 from ...formula import Value
-from ...formula.complex import convert_real
 from ...steps import LateIntegers, Step, View, dense_input, dense_output, mapping, matmul, stored
 from ...steps.grouped_products import Grouping, grouped_matmul
 from ..arguments import TensorArgument, with_unit_dimensions
 from ..checks import require_exact_shape
 from ..declaration import operator
-from ..formulas import with_bias
+from ..formulas import rounded_to_f16, with_bias
 from ..optional import MaybeTensor
 from ..pointwise.activation import fast_gelu, gelu, swish
 from ..pointwise.rectifiers import relu
@@ -150,8 +149,7 @@ def _require_requantising(
 
 
 def _rounded(x: Value, is_half: bool = True) -> Value:
-    """As it is after a step that a card takes in f16."""
-    return convert_real(convert_real(x, F16), F32) if is_half else x
+    return rounded_to_f16(x) if is_half else x
 
 
 def _dequantised(level: Value, scale: Value, offset: Value, is_half: bool) -> Value:

@@ -13,9 +13,8 @@ from ..optional import MaybeTensor
 from .parameters import scale_in
 
 _SQUARE, _GROUP = 128, 256
-_BIAS_OF_LOW_HALF = Scalar.of(
-    8, F32
-)  # CANN multiplies 4 bits at a time, and takes this off to give the low ones a sign
+# CANN multiplies 4 bits at a time, and takes this off to give the low ones a sign.
+_BIAS_OF_LOW_HALF = Scalar.of(8, F32)
 
 Term = View | Scalar | None
 
