@@ -141,7 +141,7 @@ class Tensor:
         return min(offset, *strides) >= 0 and reach < self.storage.size
 
     def with_format(self, format):
-        return Tensor(self.program, self.storage, self.address, *self.geometry, format)
+        return Tensor(self.program, self.storage, self.address, *self.geometry, format, self.storage_shape)
 
     def write(self, values):
         view_of(self.storage, *self.geometry)[...] = values
