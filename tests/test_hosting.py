@@ -135,6 +135,31 @@ def test_garbage_is_collected_promptly_and_only_in_the_programs_code(host, where
     """)
 
 
+def test_a_collection_that_falls_to_us_is_not_put_off_for_good(host):
+    host("""
+        class Cycle:
+            freed = 0
+
+            def __del__(self):
+                Cycle.freed += 1
+
+        for length in (8, 8, 100_000):
+            divide(length)
+        gc.collect()
+        gc.set_threshold(20)
+        gc.disable()
+        young, set_device = [[] for _ in range(15_000)], lib.aclrtSetDevice
+        gc.enable()
+        set_device(0)  # the first allocation since is ours
+        assert gc.get_count()[0] < 0
+        for turn in range(150):
+            cycle = Cycle()
+            cycle.self = cycle
+            divide(100 + turn)  # which is planned anew, so that most allocations are ours
+        assert Cycle.freed
+    """)
+
+
 def test_tracers_mocks_and_numpys_modes_do_not_reach_us(host):
     host("""
         import numpy, unittest.mock

@@ -7,6 +7,7 @@
  * is made to find no garbage, and is owed to the program. */
 
 enum { GENERATIONS = 3, MOST_BORROWED = 512, MOST_KEPT_YOUNG = 32768, OBJECTS_PER_CALL = 16, SEARCHED_BYTES = 32768 };
+enum { OVERDRAFT = 4096 };
 
 static object *gc, *gc_callbacks;
 static int no_count, *young_count = &no_count; /* the first of gc.get_count() */
@@ -15,6 +16,9 @@ static int owed_count, calls_until_repaid;
 static int borrow_count(void)
 {
     int borrowed = *young_count < 0 ? 0 : *young_count < MOST_BORROWED ? *young_count : MOST_BORROWED;
+    /* An owed collection must not fall to us again, or it could be put off for good. Other calls leave the count at 0
+     * or more, since below that Python stops counting what is freed. */
+    if (calls_until_repaid) borrowed += OVERDRAFT;
     *young_count -= borrowed;
     return borrowed;
 }
