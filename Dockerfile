@@ -10,7 +10,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/venv \
     && install -d -m 1777 /cache /project
-ENV PATH=/opt/venv/bin:$PATH \
+ENV PATH=/opt/venv/bin:/opt/Ascend/tools/profiler/bin:$PATH \
     ACLNN_GPU_CACHE_DIR=/cache \
     ASCEND_HOME_PATH=/opt/Ascend \
     ASCEND_TOOLKIT_HOME=/opt/Ascend \
@@ -48,6 +48,8 @@ COPY --from=package /out /
 USER 1000:1000
 
 FROM cuda-base AS test
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/*
 # Add `bench` for PyTorch, which is several GB. Without it, the tests that need it are skipped.
 ARG EXTRAS=test
 # hadolint ignore=SC2086

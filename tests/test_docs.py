@@ -3,9 +3,12 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from manual import PAGES, ROOT, RUNNERS, blocks, follow, pages_with_commands
+
+import aclnn_gpu
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +42,8 @@ def is_run(page, block, earlier, later):
         is_compared = block.runner in ("", "npu", "triton")
         return is_compared and [(other.language, other.runner) for other in earlier[-1:]] == [("sh", block.runner)]
     if block.language in ("py", "toml"):
-        sources = [path.read_text() for path in ROOT.glob(f"[at]*/**/*.{block.language}")]
+        folders = (Path(aclnn_gpu.__file__).parent, ROOT / "tests", ROOT / "tools")
+        sources = [path.read_text() for folder in folders for path in folder.rglob(f"*.{block.language}")]
         excerpts = block.text.split("\n\n") if block.language == "toml" else [block.text]
         return all(any(excerpt.strip() in source for source in sources) for excerpt in excerpts)
     if block.language == "yaml":

@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,3 +117,16 @@ def test_a_full_disk_leaves_no_drafts_in_the_cache(tmp_path):
     """
     run_python(code, ACLNN_GPU_CACHE_DIR=str(tmp_path))
     assert [path.is_dir() for path in tmp_path.rglob("*")] == [True]
+
+
+@pytest.mark.slow
+def test_the_suite_is_collected_without_pytorch():
+    """As in the Dockerfile's test image."""
+    run_python(f"""
+        import sys, pytest
+        from importlib.machinery import PathFinder
+
+        find = PathFinder.find_spec
+        PathFinder.find_spec = lambda name, *rest: None if name == "torch" else find(name, *rest)
+        sys.exit(pytest.main(["--collect-only", "-q", "-p", "no:cacheprovider", {str(Path(__file__).parent)!r}]))
+    """)

@@ -5,15 +5,17 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+import aclnn_gpu
+
+PACKAGE = Path(aclnn_gpu.__file__).resolve().parent
 
 
 @cache
 def definitions():
     """Each class and function of the package, with its file. A glob does not follow the links to kernels/."""
-    paths = {path.resolve() for folder in ("aclnn_gpu", "kernels") for path in (ROOT / folder).rglob("*.py")}
+    paths = {path.resolve() for folder in (PACKAGE, *PACKAGE.glob("kernels/*")) for path in folder.rglob("*.py")}
     return [
-        (path.relative_to(ROOT.resolve()), node)
+        (path.relative_to(PACKAGE.parent), node)
         for path in sorted(paths)
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ClassDef | ast.FunctionDef)

@@ -63,6 +63,7 @@ for target in "${@:-cpu}"; do
     read -ra default_command < <(b inspect --type image --format '{{range .OCIv1.Config.Cmd}}{{.}} {{end}}{{println}}' aclnn-gpu)
     docker run --user "$stranger" aclnn-gpu "${default_command[@]}"
     test "$(docker run aclnn-gpu id -u)" != 0
+    docker run aclnn-gpu sh -c 'npu-smi info && msprof --help' >/dev/null
     has_triton=$(docker run aclnn-gpu python -c 'import importlib.util as u; print(bool(u.find_spec("triton")))')
     test "$has_triton" = "$([ "$target" = cpu ] && echo False || echo True)"
     b rm aclnn-gpu >/dev/null

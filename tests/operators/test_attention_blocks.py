@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from cases.attention import STATISTICS, attend, cached, example, factors, gradients, spans, training
 from example import Call
 from harness import assert_same
 
 import aclnn_gpu as ag
+
+torch = pytest.importorskip("torch")
 
 F2 = np.dtype("f2")
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from convolutions import Layer, exact_results, run_layer
 from harness import assert_same
 from numerics import noise, place, whole_numbers
 
 import aclnn_gpu as ag
+
+pytest.importorskip("torch")
+from convolutions import Layer, exact_results, run_layer
 
 ALLOW_LOWER, USE_HF32 = 1, 3
 ONE = np.float32(1)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from harness import assert_same, ok, to_torch
 
 from aclnn_gpu import acl
@@ -17,6 +16,8 @@ from aclnn_gpu.ops.declaration import TensorTypes
 from aclnn_gpu.steps import Buffer, View, copy
 from aclnn_gpu.steps.grouping import StepGroup, grouped
 from bench.compiled import inspect
+
+torch = pytest.importorskip("torch")
 
 TWO = Scalar.of(2, F32)
 ADAM = (1e-3, 0.9, 0.99, 0.1, 1e-8, False, False)

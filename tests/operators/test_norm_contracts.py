@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from cases.channel_norm import OF_INSTANCES
 from cases.losses import divergence, slope
 from cases.optimisers import SETTINGS, adam, one, state
@@ -14,6 +13,8 @@ from torch.nn import functional
 import aclnn_gpu as ag
 from aclnn_gpu.core.soc import Product
 from aclnn_gpu.ops import OPERATORS
+
+torch = pytest.importorskip("torch")
 
 TILING_FAILED, COPY_FAILED = 561002, 561103
 ALL_THREE, SINGLE = (True,) * 3, dtypes("f4")

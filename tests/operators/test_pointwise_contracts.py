@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 from harness import assert_same, dtypes, from_torch, raises, to_torch
 
 import aclnn_gpu as ag
+
+torch = pytest.importorskip("torch")
 
 INVALID, INNER_NULLPTR, TILING = 161002, 561103, 561002
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 from harness import assert_same, ok, refused
 from plans import record_plans
 
 from aclnn_gpu import acl
 from aclnn_gpu.ops import OPERATORS
+
+torch = pytest.importorskip("torch")
 
 HEADS, GROUPS, FEATURES, SCALE = 4, 2, 24, 0.2
 TRIANGLE = np.triu(np.ones((2048, 2048), bool), 1)
